@@ -1,0 +1,185 @@
+"""What every device offers: memory at addresses of the caller's choosing, modules, and launches.
+
+Every address here is a *program address*: the number that the CUDA program holds in its pointers. A device
+either maps that very address or translates it when a kernel uses it. Nothing is asynchronous: a method
+returns when its work is done. Methods may be called from several threads, and a launch releases the GIL.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+Bytes = bytes | bytearray | memoryview
+Dim3 = tuple[int, int, int]
+
+
+class Span(NamedTuple):
+    address: int
+    size: int
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    backend: str
+    """`cpu`, `hip`, `cuda` or `intel`."""
+    name: str
+    arch: str
+    """`cpu`, `gfx1201`, `sm_90`, `spirv`: what `compile --arch` takes."""
+    memory_bytes: int
+    multiprocessors: int
+    max_shared_bytes: int
+    """The most shared memory that one block can have, static and dynamic together."""
+    max_threads_per_block: int = 1024
+    runs_binaries: bool = False
+    """Modules go to a CUDA driver as they were recorded, so kernels need no PTX."""
+    details: Mapping[str, str] = field(default_factory=dict)
+    """Library paths and versions, for reports."""
+
+
+@dataclass(frozen=True)
+class ArrayShape:
+    """A CUDA array. Its bytes are read and written tightly packed: texels, rows, slices, then mip levels."""
+
+    width: int
+    height: int
+    """0 for one dimension."""
+    depth: int
+    """0 for fewer than three dimensions; the layers of a layered array or a cubemap."""
+    format: int
+    """A `CUarray_format`."""
+    channels: int
+    flags: int = 0
+    """`CUDA_ARRAY3D_*` bits."""
+    levels: int = 0
+    """0 for a plain array, else the number of mip levels."""
+
+
+@dataclass(frozen=True)
+class Texture:
+    """A texture or surface object: where its texels are, and how they are sampled."""
+
+    resource: Literal["array", "linear", "pitch2d"]
+    address: int
+    shape: ArrayShape
+    pitch: int = 0
+    surface: bool = False
+    address_modes: tuple[int, int, int] = (0, 0, 0)
+    """A `CUaddress_mode` for each dimension."""
+    filter_mode: int = 0
+    flags: int = 0
+    """`CU_TRSF_*` bits."""
+    border: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)
+    mip_filter_mode: int = 0
+    mip_bias: float = 0.0
+    mip_clamp: tuple[float, float] = (0.0, 0.0)
+    max_anisotropy: int = 0
+
+
+@dataclass(frozen=True)
+class Program:
+    """A module to load."""
+
+    ptx: str | None = None
+    binary: bytes | None = None
+    """The fatbin or cubin, for a device that `runs_binaries`. It is preferred there."""
+    variables: Mapping[str, int] = field(default_factory=dict)
+    """`.global` and `.const` variables that the caller has mapped and fills, by name. The module maps and
+    initialises the others itself."""
+    functions: Mapping[str, int] = field(default_factory=dict)
+    """The values that pointers to these functions must have. The module chooses the others."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    grid: Dim3
+    block: Dim3
+    params: bytes
+    """The whole parameter buffer, each parameter at its aligned offset."""
+    shared_bytes: int = 0
+    cooperative: bool = False
+    cluster: Dim3 | None = None
+    timeout: float | None = None
+    """Seconds. Compiling does not count."""
+    schedule: int = 0
+    """Where the device picks the order of threads: 0 is the usual order, any other value seeds another."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    printed: bytes = b""
+    """What device `printf` wrote."""
+    written: Sequence[Span] | None = None
+    """Covers every byte of global memory that the launch wrote; None where the device cannot tell."""
+    seconds: float = 0.0
+
+
+class Module(ABC):
+    """Loaded code. Loading is cheap: a kernel is compiled when it is first needed."""
+
+    @abstractmethod
+    def variable(self, name: str) -> Span | None:
+        """Where a `.global` or `.const` variable is, or None if there is none of that name."""
+
+    @abstractmethod
+    def prepare(self, kernel: str) -> None:
+        """Compile `kernel` now. Raises `Untranslated`."""
+
+    @abstractmethod
+    def launch(self, kernel: str, launch: Launch) -> Outcome:
+        """Run `kernel` to its end. Raises `Untranslated` or `KernelFault`."""
+
+    @abstractmethod
+    def unload(self) -> None:
+        """Release the code, and the variables that the module mapped itself."""
+
+
+class Device(ABC):
+    info: DeviceInfo
+
+    @abstractmethod
+    def map(
+        self, size: int, address: int | None = None, *, host: memoryview | None = None, label: str = ""
+    ) -> int:
+        """Make `size` bytes usable, at `address` if one is given, and return their address.
+
+        They read as zeros, unless `host` backs them: then kernels use that memory, and the caller sees
+        their stores when the launch has returned at the latest. Mappings may touch, and one access may cross
+        from one into the next. `label` names the mapping in fault reports. Raises `OutOfMemory`.
+        """
+
+    def map_array(self, shape: ArrayShape, size: int, address: int | None = None) -> int:
+        """Like `map`, for memory that only copies, textures and surfaces reach."""
+        return self.map(size, address, label="array")
+
+    @abstractmethod
+    def unmap(self, address: int) -> None:
+        """Undo the `map` that returned `address`."""
+
+    @abstractmethod
+    def read(self, address: int, size: int) -> bytes:
+        """Raises `DeviceError` unless all of the range is mapped, as do `write`, `copy` and `fill`."""
+
+    @abstractmethod
+    def write(self, address: int, data: Bytes) -> None: ...
+
+    def view(self, address: int, size: int) -> memoryview | None:
+        """The bytes themselves, writable and with no copy, where they are in this process's memory."""
+        return None
+
+    def copy(self, destination: int, source: int, size: int) -> None:
+        self.write(destination, self.read(source, size))
+
+    def fill(self, address: int, pattern: bytes, count: int) -> None:
+        self.write(address, pattern * count)
+
+    @abstractmethod
+    def bind_texture(self, handle: int, texture: Texture | None) -> None:
+        """Make kernels that use `handle` reach `texture`. None forgets the handle."""
+
+    @abstractmethod
+    def load(self, program: Program) -> Module:
+        """Raises `Untranslated` if nothing in `program` can run here."""
+
+    @abstractmethod
+    def close(self) -> None: ...

@@ -1,0 +1,40 @@
+"""The devices, one a back end. Each is imported only when it is asked for."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+from zluda_trace.translate.device import Device
+from zluda_trace.translate.errors import DeviceUnavailable
+
+BACKENDS = ("cpu", "hip", "cuda", "intel")
+
+
+@dataclass(frozen=True)
+class DeviceChoice:
+    backend: str = "auto"
+    """One of `BACKENDS`, or `auto`: hip if there is an AMD GPU, else cpu."""
+    ordinal: int = 0
+    driver: Path | None = None
+    """For cuda: the libcuda to use instead of the system's."""
+    translate: bool = False
+    """For cuda: put kernels through our compiler first."""
+    reserve: tuple[tuple[int, int], ...] = ()
+    """Address and size of each range that will be mapped by address: some drivers must be told early."""
+
+
+def open_device(choice: DeviceChoice) -> Device:
+    """Raises `DeviceUnavailable`. Only `auto` ever falls back."""
+    if choice.backend == "auto":
+        try:
+            return _open("hip", choice)
+        except DeviceUnavailable:
+            return _open("cpu", choice)
+    if choice.backend not in BACKENDS:
+        raise DeviceUnavailable(f"unknown back end {choice.backend!r}: choose from {', '.join(BACKENDS)}")
+    return _open(choice.backend, choice)
+
+
+def _open(backend: str, choice: DeviceChoice) -> Device:
+    device: Device = import_module(f"{__name__}.{backend}").open_device(choice)
+    return device
