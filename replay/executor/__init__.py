@@ -1,0 +1,1 @@
+"""CUDA's driver, runtime and NVML calls, carried out on a device."""

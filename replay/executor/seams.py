@@ -1,0 +1,108 @@
+"""Where the executor meets whoever drives it: a live program under `run`, or a trace under `replay`.
+
+Under `run` there is a `Caller`, and the executor does all of each call on its device.
+
+Under `replay` there is none. The trace's steps already say what was allocated, copied and launched, and the
+replay engine carries those out, so the executor touches no device and no host memory: it checks each call,
+keeps CUDA's state, and takes over the recorded handles and addresses instead of making its own.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from zluda_trace.tracer.format.arguments import Arguments
+from zluda_trace.translate.device import Device
+
+
+class Unsupported(Exception):
+    """We lack this call, or this use of it. The message says which."""
+
+
+class Unresolved(Exception):
+    """In a replay: the answer depends on something that the trace does not hold, on timing or on capacity."""
+
+
+class Caller(Protocol):
+    """The live program. Each method acts for the thread whose call is being served."""
+
+    def read(self, address: int, size: int) -> bytes: ...
+
+    def write(self, address: int, data: bytes | memoryview) -> None: ...
+
+    def share(self, size: int, address: int | None = None) -> tuple[int, memoryview]:
+        """Memory that both sides see: its address in the program, and our view of it.
+
+        It is new and zero; or, given `address`, it is the program's own memory there, with its contents.
+        """
+
+    def unshare(self, address: int) -> None: ...
+
+    def reserve(self, size: int, alignment: int) -> int:
+        """Addresses that the program will not use for anything else, for device memory."""
+
+    def release(self, address: int, size: int) -> None: ...
+
+    def call_back(self, function: int, *words: int) -> int:
+        """Call a function of the program's, and wait for it."""
+
+    def call_driver(self, name: str, arguments: Arguments) -> int | None:
+        """Make a driver call from inside the program, so that a recorder there sees it nested under the call
+        being served, and fill in `arguments.outputs`. None if nothing is recording: execute it directly."""
+
+    def print(self, text: bytes, *, error: bool = False) -> None:
+        """Write to the program's standard output, or its standard error."""
+
+
+@dataclass(frozen=True)
+class Output:
+    """Memory that a library call is declared to write: `count` elements, `rows` times, `batches` times."""
+
+    address: int
+    dtype: str
+    """A NumPy or ml_dtypes name: `float32`, `bfloat16`, `complex64`, `int32`."""
+    count: int
+    rows: int = 1
+    row_stride: int = 0
+    """In bytes, as is `batch_stride`."""
+    batches: int = 1
+    batch_stride: int = 0
+    absolute: float = 0.0
+    """An element is close if it is within `absolute + relative * abs(recorded)`."""
+    relative: float = 0.0
+
+
+@dataclass(frozen=True)
+class LibraryResult:
+    implementation: str
+    """What ran, such as `numpy` or `hipblas`."""
+    outputs: tuple[Output, ...]
+    mismatch: str = ""
+    """In a replay: how a result that goes to host memory differs from the recorded one, beyond tolerance."""
+    inexact: bool = False
+    """In a replay: such a result differs, within tolerance."""
+
+
+LibraryWork = Callable[[Device], LibraryResult]
+"""A math-library call with its arguments resolved. Raises `Untranslated`."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a recorded call comes to when it is made again."""
+
+    status: int
+    work: LibraryWork | None = None
+    """For a library call that computes: the engine runs it once memory is as it was."""
+    mismatch: str = ""
+    """How an out-value differs from the recorded one."""
+
+
+class Replayer(Protocol):
+    """Makes the recorded calls of one process again, in order."""
+
+    def handles(self, library: str, name: str) -> bool:
+        """Whether calls of this export are replayed as such, so that the calls under them are passed over."""
+
+    def replay(self, thread: int, name: str, arguments: Arguments, status: int) -> Answer:
+        """`arguments.outputs` and `status` are the recorded ones. Raises `Unsupported` or `Unresolved`."""

@@ -1,0 +1,1 @@
+"""The trace file: its records, and how they are written and read. docs/format.md describes it."""

@@ -1,0 +1,133 @@
+"""Opening a stranger's SQLite file: read-only, with no trust in its schema, and a clear word if it is no trace."""
+
+import json
+import shutil
+import sqlite3
+import tempfile
+import zipfile
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from zluda_trace.tracer.errors import TraceError
+from zluda_trace.tracer.format import schema
+
+BUNDLED_TRACE = "trace.db"
+MOST_BUNDLED_BYTES = 16 << 30
+_MOST_EXPANSION = 1100  # deflate cannot do better than 1032 to 1
+_MAGIC = b"SQLite format 3\0"
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, check_same_thread=False)
+    try:
+        for pragma in ("trusted_schema=OFF", "query_only=ON", "cell_size_check=ON", "mmap_size=0"):
+            connection.execute(f"PRAGMA {pragma}")
+    except sqlite3.Error:
+        connection.close()
+        raise
+    return connection
+
+
+def open_checked(path: Path, member: str, cleanup: ExitStack) -> tuple[sqlite3.Connection, dict[str, Any]]:
+    """A connection to the trace at `path`, or to `member` of the bundle there, and its `meta` table."""
+    try:
+        file = _unpack(path, member, cleanup) if _head(path).startswith(b"PK") else path
+        if Path(f"{file}-journal").is_file():
+            file = _recover(file, cleanup)
+        _check_header(file)
+        connection = cleanup.enter_context(closing(connect(file)))
+        return connection, _check_contents(connection)
+    except FileNotFoundError:
+        raise TraceError(f"{path}: no such file") from None
+    except OSError as error:
+        raise TraceError(f"{path}: {error.strerror or error}") from error
+    except _Refused as error:
+        raise TraceError(f"{path}: {error}") from None
+    except (sqlite3.Error, ValueError, TypeError, RecursionError) as error:
+        raise TraceError(f"{path}: the trace is damaged: {error}") from error
+
+
+class _Refused(Exception):
+    pass
+
+
+def _head(path: Path) -> bytes:
+    if path.exists() and not path.is_file():
+        raise _Refused("is a folder, not a trace" if path.is_dir() else "not a regular file")
+    with path.open("rb") as file:
+        return file.read(100)
+
+
+def _scratch(cleanup: ExitStack) -> Path:
+    return Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="zluda-trace-"))) / "trace.db"
+
+
+def _unpack(path: Path, member: str, cleanup: ExitStack) -> Path:
+    try:
+        with zipfile.ZipFile(path) as bundle:
+            entry = bundle.getinfo(member)
+            most = min(MOST_BUNDLED_BYTES, path.stat().st_size * _MOST_EXPANSION)
+            if (
+                entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+                or entry.file_size > most
+            ):
+                raise _Refused(f"{member} in this bundle is too large, or packed in a way that we never use")
+            copy = _scratch(cleanup)
+            with bundle.open(entry) as source, copy.open("wb") as target:
+                shutil.copyfileobj(source, target)
+            return copy
+    except (_Refused, OSError):
+        raise
+    except KeyError:
+        raise _Refused(f"a zip file with no {member}, so not a bundle") from None
+    except Exception as error:  # zipfile passes on whatever its decompressors raise
+        raise _Refused(f"the bundle is damaged: {error}") from error
+
+
+def _recover(path: Path, cleanup: ExitStack) -> Path:
+    """A writer died in mid-commit. Rolling back writes to the file, so do it to a copy."""
+    copy = _scratch(cleanup)
+    shutil.copyfile(f"{path}-journal", f"{copy}-journal")
+    shutil.copyfile(path, copy)
+    with closing(sqlite3.connect(copy)) as connection:
+        connection.execute("PRAGMA schema_version")
+    return copy
+
+
+def _check_header(path: Path) -> None:
+    head = _head(path)
+    if not head:
+        raise _Refused("the file is empty")
+    if not _MAGIC.startswith(head[: len(_MAGIC)]):
+        raise _Refused("not a trace: it is not an SQLite file")
+    if len(head) < 100:
+        raise _Refused(f"the file is cut short: it has only {len(head)} bytes")
+    if int.from_bytes(head[68:72]) != schema.APPLICATION_ID:
+        raise _Refused("not a trace: it is another program's SQLite database")
+    expected, size = int.from_bytes(head[16:18]) * int.from_bytes(head[28:32]), path.stat().st_size
+    if size < expected:
+        raise _Refused(f"the file is cut short: it has {size:,} of {expected:,} bytes")
+
+
+def _check_contents(connection: sqlite3.Connection) -> dict[str, Any]:
+    # A view, a virtual table or a generated column would run the file's own SQL when we read it.
+    stored = {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE rootpage > 0")}
+
+    def check(name: str) -> None:
+        rows = connection.execute(f"PRAGMA table_xinfo({name})") if name in stored else ()
+        if missing := {*schema.metadata.tables[name].c.keys()} - {row[1] for row in rows if not row[6]}:
+            raise ValueError(f"table {name} lacks {', '.join(sorted(missing))}")
+
+    check("meta")
+    meta = {str(key): json.loads(value) for key, value in connection.execute("SELECT key, value FROM meta")}
+    if not isinstance(needed := meta.get("min_reader_version"), int):
+        raise ValueError("it does not say which version wrote it")
+    if needed > schema.FORMAT_VERSION:
+        raise _Refused(
+            f"written by a newer zluda-trace: it needs format version {needed}, and this one reads up to "
+            f"{schema.FORMAT_VERSION}. Upgrade zluda-trace"
+        )
+    for name in schema.metadata.tables:
+        check(name)
+    return meta

@@ -1,0 +1,237 @@
+"""Writing a trace.
+
+Rows are gathered and go to the file at `commit`, all or none, so a trace whose writer dies holds everything
+up to its last commit. The journal is a rollback journal and not a write-ahead log: a trace only grows, and
+pages at the end of the file need no journal, so the data is written once and stays in one file.
+"""
+
+import json
+import os
+import sqlite3
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from operator import itemgetter
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+import xxhash
+import zstandard
+from sqlalchemy import NullPool, create_engine
+from sqlalchemy.exc import DBAPIError
+
+from zluda_trace.tracer.errors import TraceError
+from zluda_trace.tracer.format import schema
+from zluda_trace.tracer.format.pages import PAGE_SIZE, Hashes
+from zluda_trace.tracer.format.records import Call, Image, Launch, Pack, Page, Step, Write
+
+PACK_BYTES = 256 << 10
+_LONGEST_WRITE = 1 << 16  # pages in one row
+_REMEMBERED_LAUNCHES = 1 << 16
+_SAMPLE_BYTES = 16 << 10
+_function_of = itemgetter(Call._fields.index("function"))
+_STATUS = Call._fields.index("status")
+
+
+class TraceWriter:
+    """Use it in a `with` block. The trace is marked complete only by `close(complete=True)`."""
+
+    def __init__(self, path: Path, *, force: bool = False, **meta: Any) -> None:
+        self.path = path
+        self.stored_bytes = 0
+        """Page contents so far, before compression."""
+        _create(path, force)
+        self._rows: defaultdict[type, list[Any]] = defaultdict(list)
+        self._last_ids: Counter[type] = Counter()
+        self._meta: dict[str, Any] = {}
+        self._calls: Counter[int] = Counter()
+        self._failures: Counter[int] = Counter()
+        self._kernel_launches: Counter[int] = Counter()
+        self._launch_ids: dict[tuple[Any, ...], int] = {}
+        self._image_ids: dict[bytes, int] = {}
+        self._pack = bytearray()
+        self._pack_pages: dict[int, tuple[int, int]] = {}
+        self._compressor = zstandard.ZstdCompressor(level=1)
+        engine = create_engine(
+            "sqlite://", creator=lambda: sqlite3.connect(path, check_same_thread=False), poolclass=NullPool
+        )
+        with self._failing():
+            self._connection = engine.connect()
+            for pragma in ("synchronous=OFF", "cache_size=-32768", f"application_id={schema.APPLICATION_ID}"):
+                self._connection.exec_driver_sql(f"PRAGMA {pragma}")
+            self._connection.exec_driver_sql("BEGIN")
+            schema.metadata.create_all(self._connection, checkfirst=False)
+        self.set_meta(
+            format_version=schema.FORMAT_VERSION,
+            min_reader_version=schema.MIN_READER_VERSION,
+            id=uuid.uuid4().hex,
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            kind="recording",
+            complete=False,
+        )
+        self.set_meta(**meta)
+        self.commit()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, at: TracebackType | None) -> None:
+        if error is None:
+            self.close(complete=False)
+        else:
+            with suppress(TraceError):
+                self.close(complete=False)
+
+    def set_meta(self, **values: Any) -> None:
+        self._meta.update(values)
+
+    def next_id(self, record: type) -> int:
+        self._last_ids[record] += 1
+        return self._last_ids[record]
+
+    def put(self, record: tuple[Any, ...]) -> None:
+        """Store a record, in place of any with the same id."""
+        self._rows[type(record)].append(schema.LAYOUTS[type(record)].to_row(record))
+
+    def add_calls(self, calls: Sequence[tuple[Any, ...]]) -> None:
+        """Store new calls, as `Call`s or as plain tuples in that order."""
+        self._calls.update(map(_function_of, calls))
+        self.finish_calls(calls)
+
+    def finish_calls(self, calls: Sequence[tuple[Any, ...]]) -> None:
+        """Store again calls that were added while they were in flight."""
+        self._failures.update(_function_of(call) for call in calls if call[_STATUS])
+        self._rows[Call].extend(calls)
+
+    def add_launch(self, step: Step, launch: Launch) -> None:
+        """Store a launch step. `step.launch` and `launch.id` are chosen here."""
+        key = schema.LAYOUTS[Launch].to_row(launch)[1:]
+        if (launch_id := self._launch_ids.get(key)) is None:
+            if len(self._launch_ids) == _REMEMBERED_LAUNCHES:
+                self._launch_ids.clear()
+            launch_id = self._launch_ids[key] = self.next_id(Launch)
+            self._rows[Launch].append((launch_id, *key))
+        self._kernel_launches[launch.kernel] += 1
+        self.put(step._replace(launch=launch_id))
+
+    def add_image(self, kind: str, data: bytes) -> int:
+        """Store device code, once however often it is given, and return its id."""
+        digest = xxhash.xxh3_128_digest(data)
+        if digest not in self._image_ids:
+            self._image_ids[digest] = self.next_id(Image)
+            self.put(Image(self._image_ids[digest], kind, len(data), zstandard.compress(data, 6)))
+        return self._image_ids[digest]
+
+    def add_write(
+        self,
+        step: int,
+        allocation: int,
+        first_page: int,
+        hashes: Hashes,
+        contents: bytes | memoryview | None = None,
+    ) -> None:
+        """Store the hashes of consecutive pages, and their contents if they are given."""
+        for start in range(0, len(hashes), _LONGEST_WRITE):
+            piece = hashes[start : start + _LONGEST_WRITE]
+            stored = piece[:1] if (piece == piece[0]).all() else piece
+            self._rows[Write].append((step, allocation, first_page + start, len(piece), stored.tobytes()))
+        if contents is not None:
+            self.add_contents(hashes, contents)
+
+    def add_contents(self, hashes: Hashes, contents: bytes | memoryview) -> None:
+        """Store those of the pages that the trace does not hold yet. Only the last may be short."""
+        distinct, positions = np.unique(hashes, return_index=True)
+        with self._failing():
+            held = self._connection.exec_driver_sql(
+                "SELECT id FROM pages WHERE id IN (SELECT value FROM json_each(?))", (str(distinct.tolist()),)
+            ).scalars()
+            wanted = np.sort(positions[~np.isin(distinct, list(held))])
+        view = memoryview(contents).cast("B")
+        for position, page_hash in zip(wanted.tolist(), hashes[wanted].tolist(), strict=True):
+            if page_hash not in self._pack_pages:
+                page = view[position * PAGE_SIZE : (position + 1) * PAGE_SIZE]
+                self._pack_pages[page_hash] = len(self._pack), len(page)
+                self._pack += page
+                self.stored_bytes += len(page)
+                if len(self._pack) >= PACK_BYTES:
+                    self._write_pack()
+
+    def commit(self) -> None:
+        """Raises `TraceError` if the disk refuses. The file then holds the commits before this one."""
+        self._write_pack()
+        with self._failing():
+            execute = self._connection.exec_driver_sql
+            for record, rows in self._rows.items():
+                if rows:
+                    execute(schema.LAYOUTS[record].put_sql, rows)
+            for statement, counts in (
+                ("UPDATE functions SET calls = calls + ?2 WHERE id = ?1", self._calls),
+                ("UPDATE functions SET failures = failures + ?2 WHERE id = ?1", self._failures),
+                ("UPDATE kernels SET launches = launches + ?2 WHERE id = ?1", self._kernel_launches),
+            ):
+                if counts:
+                    execute(statement, list(counts.items()))
+                    counts.clear()
+            if self._meta:
+                values = [(key, json.dumps(value)) for key, value in self._meta.items()]
+                execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", values)
+            self._connection.commit()
+        self._rows.clear()
+        self._meta.clear()
+
+    def close(self, *, complete: bool) -> None:
+        if self._connection.closed:
+            return
+        self.set_meta(complete=complete)
+        self.commit()
+        self._connection.close()
+
+    def _write_pack(self) -> None:
+        if not self._pack:
+            return
+        raw, pack = bytes(self._pack), self.next_id(Pack)
+        pages = [(page_hash, pack, *place) for page_hash, place in self._pack_pages.items()]
+        self._pack.clear()
+        self._pack_pages.clear()
+        with self._failing():
+            self._connection.exec_driver_sql(
+                schema.LAYOUTS[Pack].put_sql, (pack, len(raw), self._shrink(raw))
+            )
+            self._connection.exec_driver_sql(schema.LAYOUTS[Page].put_sql, pages)
+
+    def _shrink(self, raw: bytes) -> bytes:
+        # Most device data is floating-point noise, where compressing halves the speed to save a tenth.
+        sample = raw[:_SAMPLE_BYTES]
+        if len(self._compressor.compress(sample)) > 0.85 * len(sample):
+            return raw
+        return min(raw, self._compressor.compress(raw), key=len)
+
+    @contextmanager
+    def _failing(self) -> Iterator[None]:
+        if hasattr(self, "_connection") and self._connection.closed:
+            raise TraceError(f"{self.path}: the trace is closed")
+        try:
+            yield
+        except DBAPIError as error:
+            if hasattr(self, "_connection"):
+                self._connection.close()
+            raise TraceError(f"{self.path}: cannot write the trace: {error.orig}") from error
+
+
+def _create(path: Path, force: bool) -> None:
+    try:
+        if force:
+            if path.exists() and not path.is_file():
+                raise TraceError(f"{path}: not a regular file")
+            path.unlink(missing_ok=True)
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        # SQLite would play a journal left by an earlier file of this name into the new one.
+        Path(f"{path}-journal").unlink(missing_ok=True)
+    except FileExistsError:
+        raise TraceError(f"{path}: already exists (--force replaces it)") from None
+    except OSError as error:
+        raise TraceError(f"{path}: cannot create the file: {error.strerror}") from error

@@ -1,0 +1,3 @@
+from zluda_trace.tui.cli.main import main
+
+main()

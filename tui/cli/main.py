@@ -1,0 +1,75 @@
+"""The `zluda-trace` command: it gathers the commands, and turns errors into one line and an exit status.
+
+A command is a function with its own name in the file of that name. A file may instead hold a Typer `app`, for
+a command with subcommands, and `SETTINGS`, the context settings of its command.
+"""
+
+import os
+import sys
+import traceback
+from importlib import import_module
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from zluda_trace.replay.errors import ReplayError
+from zluda_trace.tracer.errors import TracerError
+from zluda_trace.translate.errors import TranslateError
+from zluda_trace.tui.cli.output import BAD_INPUT, OUR_BUG, complain
+
+COMMANDS = (
+    *("record", "replay", "diff", "explain", "view", "info", "dump"),
+    *("check", "extract", "bundle", "compile", "run", "doctor", "cache"),
+)
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"zluda-trace {version('zluda-trace')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Record a CUDA program, replay it on another GPU or the CPU, and find what goes wrong."""
+
+
+for _name in COMMANDS:
+    if not find_spec(f"{__package__}.{_name}"):
+        continue
+    _module = import_module(f"{__package__}.{_name}")
+    if hasattr(_module, "app"):
+        app.add_typer(_module.app, name=_name)
+    else:
+        app.command(_name, context_settings=getattr(_module, "SETTINGS", None))(getattr(_module, _name))
+
+
+def main() -> None:
+    try:
+        app(prog_name="zluda-trace")
+    except (TracerError, TranslateError, ReplayError) as error:
+        complain(str(error))
+        sys.exit(BAD_INPUT)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        sys.exit(BAD_INPUT)
+    except Exception:
+        traceback.print_exc()
+        complain("this is a bug in zluda-trace; please report it with the text above")
+        sys.exit(OUR_BUG)

@@ -1,0 +1,66 @@
+"""What the commands share: exit statuses, common options, safe printing and the progress bar."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+FINE, DIVERGED, BAD_INPUT, INCOMPLETE, OUR_BUG = range(5)
+
+TraceArgument = Annotated[Path, typer.Argument(metavar="TRACE", help="A trace, or a bundle that holds one.")]
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+BackendOption = Annotated[
+    str,
+    typer.Option("--backend", help="cpu, hip, cuda, intel, or auto: hip if there is an AMD GPU, else cpu."),
+]
+DriverOption = Annotated[
+    Path | None, typer.Option("--driver", metavar="LIBCUDA", help="The libcuda for --backend cuda to use.")
+]
+ForceFlag = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([KMGT])(i?))?B?", re.IGNORECASE)
+
+
+def printable(text: str) -> str:
+    """Text from a trace may hold escape codes: show them instead of obeying them."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def say(text: str = "") -> None:
+    print(printable(text))
+
+
+def complain(text: str) -> None:
+    print(f"zluda-trace: {printable(text)}", file=sys.stderr)
+
+
+def say_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def parse_size(text: str) -> int:
+    """`25MB`, `2GiB` or a number of bytes."""
+    if not (found := _SIZE.fullmatch(text.strip())):
+        raise typer.BadParameter(f"{text!r} is not a size such as 25MB or 2GiB")
+    power = "KMGT".index(found[2].upper()) + 1 if found[2] else 0
+    return int(float(found[1]) * (1024 if found[3] else 1000) ** power)
+
+
+@contextmanager
+def progress(description: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function of (done, total), which draws a bar if standard error is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(description, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
