@@ -1,8 +1,8 @@
 """A call's arguments, as they are stored.
 
 The blob is a run of unsigned LEB128 numbers: how many words there are, then the words, one for each
-parameter (a float as its bits). After them, to the end, come the pointees: the memory that arguments point to,
-and structures passed by value. Each is a tag, a length and that many bytes. The tag is twice the slot's
+parameter (a float as its bits). After them, to the end, come the pointees: the memory that arguments point
+to, and structures passed by value. Each is a tag, a length and that many bytes. The tag is twice the slot's
 number, plus one if the bytes were read when the call returned. The trace names each function's slots, so a
 blob outlives changes to the API description.
 """

@@ -1,4 +1,4 @@
-"""Opening a stranger's SQLite file: read-only, with no trust in its schema, and a clear word if it is no trace."""
+"""Opening a stranger's SQLite file: read-only, and with no trust in its schema."""
 
 import json
 import shutil

@@ -109,8 +109,8 @@ class RecordedMemory:
         layout, skip = LAYOUTS[Write], 0
         while rows := self.trace.query_sql(
             f"{layout.select_sql} WHERE allocation = ? AND step <= ? AND first_page < ? "
-            f"AND first_page + page_count > ? ORDER BY step DESC, rowid DESC LIMIT {_WRITES_AT_A_TIME} OFFSET ?",
-            *(allocation.id, step, first + count, first, skip),
+            "AND first_page + page_count > ? ORDER BY step DESC, rowid DESC LIMIT ? OFFSET ?",
+            *(allocation.id, step, first + count, first, _WRITES_AT_A_TIME, skip),
         ):
             with self.trace.reading():
                 writes = [layout.from_row(row) for row in rows]

@@ -1,0 +1,149 @@
+"""Running work in a process of its own, because LLVM and GPU drivers can kill or hang the one they are in.
+
+The work is a generator function. What it yields comes back in order, and what it raises is raised here.
+"""
+
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import IO, Any, Generic, Self, TypeVar
+
+Message = TypeVar("Message")
+
+_MESSAGES_AHEAD = 16
+_LAST_WORDS = 4096
+_ORPHAN_CHECK_SECONDS = 1.0
+_START = "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from {} import _serve; _serve()"
+
+
+class WorkerLost(Exception):
+    """The worker died, or said nothing for too long and was stopped."""
+
+    def __init__(self, message: str, *, hung: bool = False) -> None:
+        super().__init__(message)
+        self.hung = hung
+
+
+class Worker(Generic[Message]):
+    """Use it in a `with` block: leaving the block ends the process."""
+
+    def __init__(self, work: Callable[..., Iterator[Message]], *arguments: Any) -> None:
+        self.patience: float | None = None
+        """Seconds to wait for the next message. It may be changed between messages."""
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _START.format(__name__)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+        )
+        self._inbox: queue.Queue[tuple[str, Any]] = queue.Queue(_MESSAGES_AHEAD)
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+        assert self._process.stdin
+        with suppress(BrokenPipeError), self._process.stdin as pipe:
+            pickle.dump(sys.path, pipe)
+            pickle.dump((work, arguments), pipe)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.kill()
+        self._process.wait()
+        while self._listener.is_alive():
+            with suppress(queue.Empty):
+                self._inbox.get(timeout=0.002)
+        self._errors.close()
+
+    def __iter__(self) -> Iterator[Message]:
+        while True:
+            try:
+                kind, value = self._inbox.get(timeout=self.patience)
+            except queue.Empty:
+                raise WorkerLost(f"no answer within {self.patience:g} s", hung=True) from None
+            if kind == "message":
+                yield value
+            elif kind == "done":
+                return
+            elif kind == "error":
+                raise value
+            else:
+                raise WorkerLost(self._cause_of_death())
+
+    def _listen(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as pipe:
+            try:
+                while True:
+                    self._inbox.put(pickle.load(pipe))
+            except (EOFError, pickle.UnpicklingError):
+                self._inbox.put(("closed", None))
+            except Exception as error:
+                self._inbox.put(("error", error))
+
+    def _cause_of_death(self) -> str:
+        status = self._process.wait()
+        how = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
+        self._errors.seek(max(0, self._errors.seek(0, os.SEEK_END) - _LAST_WORDS))
+        lines = self._errors.read().decode(errors="replace").strip().splitlines()
+        return f"the worker {how}" + (f": {lines[-1]}" if lines else "")
+
+
+def call_in_worker(
+    function: Callable[..., Message], *arguments: Any, timeout: float | None = None
+) -> Message:
+    """`function(*arguments)`, in a fresh worker. Raises `WorkerLost`."""
+    with Worker(_once, function, *arguments) as worker:
+        worker.patience = timeout
+        result: Message = next(iter(worker))
+        return result
+
+
+def _once(function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
+    yield function(*arguments)
+
+
+def _serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends us
+    pipe = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # drivers print
+    threading.Thread(target=_die_with, args=(os.getppid(),), daemon=True).start()
+    try:
+        work, arguments = pickle.load(sys.stdin.buffer)
+        for message in work(*arguments):
+            _send(pipe, "message", message)
+        _send(pipe, "done", None)
+    except Exception as error:
+        _send(pipe, "error", _portable(error))
+    os._exit(0)  # a driver in a bad state may hang in its exit handlers
+
+
+def _send(pipe: IO[bytes], kind: str, value: Any) -> None:
+    pipe.write(pickle.dumps((kind, value), pickle.HIGHEST_PROTOCOL))
+    pipe.flush()
+
+
+def _portable(error: Exception) -> Exception:
+    where = f"In the worker:\n{traceback.format_exc()}"
+    try:
+        error = pickle.loads(pickle.dumps(error))
+    except Exception:
+        error = RuntimeError(repr(error))
+    error.add_note(where)
+    return error
+
+
+def _die_with(parent: int) -> None:
+    pause = threading.Event()
+    while os.getppid() == parent:
+        pause.wait(_ORPHAN_CHECK_SECONDS)
+    os._exit(1)
