@@ -1,0 +1,311 @@
+"""A CUDA driver: NVIDIA's, or anybody's `libcuda.so`.
+
+NVIDIA's gets a stream for each thread, so that launches can overlap and a copy can pass a running kernel.
+Another's is there to be judged, so it is asked for as little as possible: plain copies on the null stream.
+"""
+
+import ctypes
+import struct
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from ctypes import byref, c_int
+from pathlib import Path
+
+from zluda_trace.translate.device import Bytes, DeviceInfo, Launch
+from zluda_trace.translate.devices.gpu.library import Library
+from zluda_trace.translate.devices.gpu.runtime import Runtime, address_of
+from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, FaultKind, KernelFault, Untranslated
+
+PROTOTYPES = {
+    "cuArray3DCreate_v2": "pp",
+    "cuArrayDestroy": "q",
+    "cuCtxCreate_v2": "pui",
+    "cuCtxSetCurrent": "q",
+    "cuCtxSynchronize": "",
+    "cuDeviceGet": "pi",
+    "cuDeviceGetAttribute": "pii",
+    "cuDeviceGetName": "pii",
+    "cuDevicePrimaryCtxRetain": "pi",
+    "cuDeviceTotalMem_v2": "pi",
+    "cuDriverGetVersion": "p",
+    "cuEventCreate": "pu",
+    "cuEventElapsedTime": "pqq",
+    "cuEventRecord": "qq",
+    "cuFuncGetAttribute": "piq",
+    "cuFuncGetParamInfo": "qqpp",
+    "cuFuncSetAttribute": "qii",
+    "cuGetErrorName": "ip",
+    "cuInit": "u",
+    "cuLaunchCooperativeKernel": "quuuuuuuqp",
+    "cuLaunchKernel": "quuuuuuuqpp",
+    "cuLaunchKernelEx": "pqpp",
+    "cuMemAddressFree": "qq",
+    "cuMemAddressReserve": "pqqqq",
+    "cuMemAlloc_v2": "pq",
+    "cuMemCreate": "pqpq",
+    "cuMemFree_v2": "q",
+    "cuMemHostGetDevicePointer_v2": "pqu",
+    "cuMemHostRegister_v2": "qqu",
+    "cuMemHostUnregister": "q",
+    "cuMemMap": "qqqqq",
+    "cuMemRelease": "q",
+    "cuMemSetAccess": "qqpq",
+    "cuMemUnmap": "qq",
+    "cuMemcpy3D_v2": "p",
+    "cuMemcpyDtoDAsync_v2": "qqqq",
+    "cuMemcpyDtoHAsync_v2": "qqqq",
+    "cuMemcpyDtoH_v2": "qqq",
+    "cuMemcpyHtoDAsync_v2": "qqqq",
+    "cuMemcpyHtoD_v2": "qqq",
+    "cuMemsetD8Async": "quqq",
+    "cuMipmappedArrayCreate": "ppu",
+    "cuMipmappedArrayDestroy": "q",
+    "cuMipmappedArrayGetLevel": "pqu",
+    "cuModuleGetFunction": "pqp",
+    "cuModuleGetGlobal_v2": "ppqp",
+    "cuModuleLoadData": "pp",
+    "cuModuleLoadDataEx": "ppupp",
+    "cuModuleUnload": "q",
+    "cuStreamCreate": "pu",
+    "cuStreamQuery": "q",
+    "cuStreamSynchronize": "q",
+    "cuSurfObjectCreate": "pp",
+    "cuSurfObjectDestroy": "q",
+    "cuTexObjectCreate": "pppp",
+    "cuTexObjectDestroy": "q",
+}
+
+NOT_READY = 600
+FAULTS: dict[int, FaultKind] = {
+    700: "out-of-bounds",
+    702: "timeout",
+    710: "assert",
+    714: "stack",
+    715: "trap",
+    716: "misaligned",
+    717: "out-of-bounds",
+    719: "trap",
+}
+"""The statuses with which a kernel ends. Any other is a crash."""
+
+MULTIPROCESSORS, CAPABILITY_MAJOR, CAPABILITY_MINOR, SHARED_OPT_IN = 16, 75, 76, 97
+STATIC_SHARED, MAX_DYNAMIC_SHARED, LARGE_CLUSTERS = 1, 8, 14
+SHARED_WITHOUT_ASKING = 48 << 10
+PORTABLE_CLUSTER = 8
+JIT_ERROR_LOG, JIT_ERROR_LOG_SIZE = 5, 6
+NON_BLOCKING = 1
+LAUNCH_CONFIG = struct.Struct("7IQQI4x")
+LAUNCH_ATTRIBUTE = struct.Struct("I4x3I52x")
+COOPERATIVE, CLUSTER_DIMENSION = 2, 4
+
+
+class Driver(Library, Runtime):
+    prototypes = PROTOTYPES
+
+    def __init__(self, path: Path | None, ordinal: int) -> None:
+        """Loads and initialises the driver, and makes no context yet. Raises `DeviceUnavailable`."""
+        self.foreign = path is not None
+        self.context = 0
+        self._thread = threading.local()
+        try:
+            super().__init__(path.absolute() if path else "libcuda.so.1")
+        except OSError as error:
+            raise DeviceUnavailable(f"no CUDA driver: {error}") from None
+        try:
+            self.call("cuInit", 0)
+            self.device = self.get("cuDeviceGet", ordinal, kind=c_int)
+        except DeviceError as error:
+            raise DeviceUnavailable(f"the CUDA driver has no device {ordinal}: {error}") from None
+
+    def open_context(self) -> None:
+        """The primary context where there is one, since the math libraries work in that."""
+        try:
+            self.context = self.get("cuDevicePrimaryCtxRetain", self.device)
+        except DeviceError:
+            self.context = self.get("cuCtxCreate_v2", 0, self.device)
+
+    def status(self, name: str, *arguments: object) -> int:
+        self.make_current()
+        return super().status(name, *arguments)
+
+    def make_current(self) -> None:
+        """Give the calling thread the context. Call it before using `library` directly."""
+        if self.context and not getattr(self._thread, "current", False):
+            self._thread.current = True
+            if self.has("cuCtxSetCurrent"):
+                self.call("cuCtxSetCurrent", self.context)
+
+    def describe(self, status: int) -> str:
+        name = ctypes.c_char_p()
+        with suppress(DeviceError):
+            self.status("cuGetErrorName", status, byref(name))
+        return f"{name.value.decode()} ({status})" if name.value else f"status {status}"
+
+    def ask(self, default: int, name: str, *arguments: object, kind: object = c_int) -> int:
+        """The answer to a query that the driver need not know."""
+        try:
+            return self.get(name, *arguments, kind=kind) or default
+        except DeviceError:
+            return default
+
+    def info(self) -> DeviceInfo:
+        def attribute(number: int, default: int) -> int:
+            return self.ask(default, "cuDeviceGetAttribute", number, self.device)
+
+        name = ctypes.create_string_buffer(b"CUDA device", 256)
+        with suppress(DeviceError):
+            self.status("cuDeviceGetName", name, len(name), self.device)
+        version = self.ask(0, "cuDriverGetVersion")
+        return DeviceInfo(
+            backend="cuda",
+            name=name.value.decode(errors="replace"),
+            arch=f"sm_{attribute(CAPABILITY_MAJOR, 8)}{attribute(CAPABILITY_MINOR, 0)}",
+            memory_bytes=self.ask(1 << 40, "cuDeviceTotalMem_v2", self.device, kind=ctypes.c_size_t),
+            multiprocessors=attribute(MULTIPROCESSORS, 1),
+            max_shared_bytes=attribute(SHARED_OPT_IN, SHARED_WITHOUT_ASKING),
+            details={
+                "library": self.real_path("cuInit"),
+                "version": f"{version // 1000}.{version % 1000 // 10}",
+            },
+        )
+
+    @property
+    def stream(self) -> int:
+        if not hasattr(self._thread, "stream"):
+            self._thread.stream = 0 if self.foreign else self.get("cuStreamCreate", NON_BLOCKING)
+        return int(self._thread.stream)
+
+    def allocate(self, size: int) -> int:
+        return self.get("cuMemAlloc_v2", size)
+
+    def free(self, native: int) -> None:
+        if self.has("cuMemFree_v2"):
+            self.call("cuMemFree_v2", native)
+
+    def upload(self, native: int, data: Bytes) -> None:
+        if self.foreign:
+            self.call("cuMemcpyHtoD_v2", native, address_of(data), len(data))
+        else:
+            self._on_stream("cuMemcpyHtoDAsync_v2", native, address_of(data), len(data))
+
+    def download(self, native: int, size: int) -> bytes:
+        data = bytes(size) if size > 1 else bytearray(size)  # Python shares its one-byte strings.
+        if self.foreign:
+            self.call("cuMemcpyDtoH_v2", address_of(data), native, size)
+        else:
+            self._on_stream("cuMemcpyDtoHAsync_v2", address_of(data), native, size)
+        return bytes(data)
+
+    def copy(self, destination: int, source: int, size: int) -> None:
+        if self.foreign:
+            super().copy(destination, source, size)
+        else:
+            self._on_stream("cuMemcpyDtoDAsync_v2", destination, source, size)
+
+    def set_bytes(self, native: int, value: int, size: int) -> None:
+        if self.foreign:
+            super().set_bytes(native, value, size)
+        else:
+            self._on_stream("cuMemsetD8Async", native, value, size)
+
+    def load_image(self, image: bytes) -> int:
+        """Load a fatbin, a cubin or PTX text. Raises `Untranslated` with the driver's own words."""
+        image += b"\0"
+        log = ctypes.create_string_buffer(2048)
+        try:
+            if self.foreign and self.has("cuModuleLoadData"):
+                return self.get("cuModuleLoadData", image)
+            options = struct.pack("2i", JIT_ERROR_LOG, JIT_ERROR_LOG_SIZE)
+            values = (ctypes.c_uint64 * 2)(ctypes.addressof(log), len(log))
+            return self.get("cuModuleLoadDataEx", image, 2, options, values)
+        except DeviceError as error:
+            words = " ".join(log.value.decode(errors="replace").split())
+            raise Untranslated(f"the driver refused the module: {error}. {words}".rstrip(". ")) from None
+
+    def unload_image(self, module: int) -> None:
+        if not self.lost and self.has("cuModuleUnload"):
+            self.call("cuModuleUnload", module)
+
+    def function(self, module: int, name: str) -> int:
+        try:
+            return self.get("cuModuleGetFunction", module, name.encode())
+        except DeviceError as error:
+            raise Untranslated(f"the driver has no kernel {name}: {error}") from None
+
+    def parameter_offsets(self, function: int) -> list[int] | None:
+        """Where each parameter starts, and last where they end. None if the driver will not say."""
+        offsets, end = [], 0
+        offset, size = ctypes.c_size_t(), ctypes.c_size_t()
+        while self.has("cuFuncGetParamInfo") and not self.status(
+            "cuFuncGetParamInfo", function, len(offsets), byref(offset), byref(size)
+        ):
+            offsets.append(offset.value)
+            end = offset.value + size.value
+        return [*offsets, end] if offsets else None
+
+    def run(self, function: int, launch: Launch, offsets: Sequence[int] | None) -> float:
+        """Launch, wait, and return the seconds that the kernel took. Raises `KernelFault`."""
+        self._allow(function, launch)
+        start = time.perf_counter()
+        self._mark(0)
+        self._start(function, launch, offsets)
+        self._mark(1)
+        if launch.timeout is not None and self.has("cuStreamQuery"):
+            self.wait(lambda: self.status("cuStreamQuery", self.stream) != NOT_READY, launch.timeout)
+        if self.foreign and self.has("cuCtxSynchronize"):
+            status = self.status("cuCtxSynchronize")
+        else:
+            status = self.status("cuStreamSynchronize", self.stream)
+        if status:
+            self.lost = True
+            message = f"the kernel ended with {self.describe(status)}"
+            raise KernelFault(FAULTS.get(status, "crash"), message, device_lost=True)
+        if self.foreign:
+            return time.perf_counter() - start
+        milliseconds = ctypes.c_float()
+        self.call("cuEventElapsedTime", byref(milliseconds), *self._thread.events)
+        return milliseconds.value / 1000
+
+    def _on_stream(self, name: str, *arguments: object) -> None:
+        stream = self.stream
+        self.call(name, *arguments, stream)
+        self.call("cuStreamSynchronize", stream)
+
+    def _mark(self, event: int) -> None:
+        if not self.foreign:
+            if not hasattr(self._thread, "events"):
+                self._thread.events = [self.get("cuEventCreate", 0) for _ in range(2)]
+            self.status("cuEventRecord", self._thread.events[event], self.stream)
+
+    def _allow(self, function: int, launch: Launch) -> None:
+        """Ask for what a kernel has to ask for. If the driver refuses, the launch will say so."""
+        if not self.has("cuFuncSetAttribute"):
+            return
+        if launch.shared_bytes:
+            static = self.ask(0, "cuFuncGetAttribute", STATIC_SHARED, function)
+            if static + launch.shared_bytes > SHARED_WITHOUT_ASKING:
+                self.status("cuFuncSetAttribute", function, MAX_DYNAMIC_SHARED, launch.shared_bytes)
+        if launch.cluster and launch.cluster[0] * launch.cluster[1] * launch.cluster[2] > PORTABLE_CLUSTER:
+            self.status("cuFuncSetAttribute", function, LARGE_CLUSTERS, 1)
+
+    def _start(self, function: int, launch: Launch, offsets: Sequence[int] | None) -> None:
+        params = launch.params.ljust(offsets[-1] if offsets else 0, b"\0")
+        base, size = address_of(params), ctypes.c_size_t(len(params))
+        pointers = extra = None
+        if offsets:
+            pointers = struct.pack(f"{len(offsets)}Q", *(base + offset for offset in offsets))
+        elif params:
+            extra = struct.pack("5Q", 1, base, 2, ctypes.addressof(size), 0)
+        shape = (*launch.grid, *launch.block, launch.shared_bytes, self.stream)
+        if launch.cluster or (launch.cooperative and extra):
+            wanted = [(CLUSTER_DIMENSION, *launch.cluster)] if launch.cluster else []
+            wanted += [(COOPERATIVE, 1, 0, 0)] * launch.cooperative
+            attributes = b"".join(LAUNCH_ATTRIBUTE.pack(*attribute) for attribute in wanted)
+            config = LAUNCH_CONFIG.pack(*shape, address_of(attributes), len(wanted))
+            self.call("cuLaunchKernelEx", config, function, pointers, extra)
+        elif launch.cooperative:
+            self.call("cuLaunchCooperativeKernel", function, *shape, pointers)
+        else:
+            self.call("cuLaunchKernel", function, *shape, pointers, extra)

@@ -1,0 +1,210 @@
+"""Getting recorded addresses back from a CUDA driver.
+
+The driver honours an address in `cuMemAddressReserve` if the range is rounded to 32 MiB and nothing of this
+process lies in it, which is likeliest before a context exists. So the ranges are fenced off before the driver
+is even loaded, and handed over right after `cuInit`.
+
+A range that something of this process already occupies may be free in the next process, since Linux places
+libraries at random: that is a `DeviceError`, and the caller tries again. A range that no process would get
+(the driver has no virtual-memory calls, ignores the address, or keeps the range for itself) is *relocated*:
+its mappings are plain allocations, and pointers to them are rewritten in launch parameters.
+"""
+
+import ctypes
+import mmap
+import struct
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import groupby
+
+from zluda_trace.translate.device import Span
+from zluda_trace.translate.devices import DeviceChoice
+from zluda_trace.translate.devices.cuda.driver import Driver
+from zluda_trace.translate.devices.gpu.memory import GpuDevice, Mapping
+from zluda_trace.translate.devices.gpu.pages import Chunk, Pages
+from zluda_trace.translate.devices.gpu.runtime import address_of
+from zluda_trace.translate.errors import DeviceError, OutOfMemory
+
+GRANULE = 32 << 20
+RANDOM_AREA = range(1 << 44, 1 << 47)
+"""Where Linux puts heaps and libraries. The driver's own fixed ranges are below it."""
+MAP_FIXED_NOREPLACE = 0x100000
+PINNED, ON_DEVICE, READ_WRITE, DEVICE_MAPPED = 1, 1, 3, 2
+VIRTUAL_MEMORY_CALLS = ("cuMemAddressReserve", "cuMemCreate", "cuMemMap", "cuMemSetAccess", "cuMemUnmap")
+
+
+def granules(address: int, size: int) -> range:
+    return range(address // GRANULE, (address + max(size, 1) - 1) // GRANULE + 1)
+
+
+def runs(numbers: Iterable[int]) -> list[Span]:
+    """Granule numbers, joined into ranges of addresses."""
+    groups = groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0])
+    joined = [[number for _, number in group] for _, group in groups]
+    return [Span(run[0] * GRANULE, len(run) * GRANULE) for run in joined]
+
+
+@contextmanager
+def fenced(spans: list[Span]) -> Iterator[None]:
+    """Keep new mappings of this process out of the spans."""
+    libc = ctypes.CDLL(None)
+    libc.mmap.restype = ctypes.c_int64
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_FIXED_NOREPLACE
+    fences = [
+        (libc.mmap(ctypes.c_void_p(address), ctypes.c_size_t(size), 0, flags, -1, ctypes.c_long(0)), size)
+        for address, size in spans
+        if address in RANDOM_AREA
+    ]
+    try:
+        yield
+    finally:
+        for address, size in fences:
+            if address != -1:
+                libc.munmap(ctypes.c_void_p(address), ctypes.c_size_t(size))
+
+
+class VirtualPages(Pages):
+    """Pages that the GPU sees at their program addresses."""
+
+    def __init__(self, driver: Driver) -> None:
+        super().__init__()
+        self.driver = driver
+        self._reservations: list[Span] = []
+        self._reserved: set[int] = set()
+        self._refused: set[int] = set()
+
+    def reserve(self, address: int, size: int) -> bool:
+        """Whether the range can have its own address."""
+        wanted = set(granules(address, size))
+        if not wanted & self._refused:
+            for span in runs(wanted - self._reserved):
+                found = self._reserved if self._reserve(span) else self._refused
+                found.update(granules(*span))
+        return wanted <= self._reserved
+
+    def _reserve(self, span: Span) -> bool:
+        driver = self.driver
+        if not all(map(driver.has, VIRTUAL_MEMORY_CALLS)):
+            return False
+        got = driver.ask(0, "cuMemAddressReserve", span.size, 0, span.address, 0, kind=ctypes.c_uint64)
+        if got == span.address:
+            self._reservations.append(span)
+            return True
+        if got:
+            self._give_back(Span(got, span.size))
+        if span.address in RANDOM_AREA and (not driver.foreign or (got and occupied(span))):
+            message = f"{span.size >> 20} MiB at {span.address:#x} are taken in this process"
+            raise DeviceError(message, "cuMemAddressReserve")
+        return False
+
+    def create(self, address: int, size: int) -> int:
+        driver = self.driver
+        properties = struct.pack("4i16x", PINNED, 0, ON_DEVICE, driver.device)
+        handle = driver.get("cuMemCreate", size, properties, 0)
+        try:
+            driver.call("cuMemMap", address, size, 0, handle, 0)
+        finally:
+            driver.call("cuMemRelease", handle)  # The mapping keeps the memory alive.
+        driver.call(
+            "cuMemSetAccess", address, size, struct.pack("3i", ON_DEVICE, driver.device, READ_WRITE), 1
+        )
+        return address
+
+    def destroy(self, chunk: Chunk) -> None:
+        self.driver.call("cuMemUnmap", chunk.address, chunk.size)
+
+    def close(self) -> None:
+        super().close()
+        while self._reservations:
+            self._give_back(self._reservations.pop())
+
+    def _give_back(self, span: Span) -> None:
+        with suppress(DeviceError):
+            self.driver.call("cuMemAddressFree", *span)
+
+
+def occupied(span: Span) -> bool:
+    with open("/proc/self/maps") as maps:  # noqa: PTH123
+        ranges = [[int(bound, 16) for bound in line.split()[0].split("-")] for line in maps]
+    return any(start < span.address + span.size and span.address < end for start, end in ranges)
+
+
+class CudaDevice(GpuDevice):
+    """The memory of a CUDA device. `driver.library` and `driver.context` are there for forwarding calls."""
+
+    pages: VirtualPages
+
+    def __init__(self, choice: DeviceChoice) -> None:
+        spans = runs(number for span in choice.reserve for number in granules(*span))
+        with fenced(spans):
+            self.driver = Driver(choice.driver, choice.ordinal)
+        super().__init__(self.driver, VirtualPages(self.driver))
+        exact = [self.pages.reserve(*span) for span in spans]
+        self.driver.open_context()
+        self.info = self.driver.info()
+        self.relocated = False
+        self._registered: set[Mapping] = set()
+        self._say_addresses(relocated=not all(exact))
+
+    def place(self, size: int, address: int | None, host: memoryview | None) -> Mapping:
+        if host is not None and address in (None, address_of(host)) and (mapping := self._register(host)):
+            return mapping
+        if address is not None and self._hold(address, size, host):
+            return Mapping(address, size, host=host)
+        native = self.driver.allocate(size)
+        if address is None and self.overlapping(native, size):
+            try:  # A relocated mapping has that number: keep this allocation until another is found.
+                return self.place(size, None, host)
+            finally:
+                self.driver.free(native)
+        if address is not None:
+            self._say_addresses(relocated=True)
+        return Mapping(address or native, size, native=native, host=host)
+
+    def release(self, mapping: Mapping) -> None:
+        if mapping in self._registered:
+            self._registered.remove(mapping)
+            self.driver.call("cuMemHostUnregister", mapping.address)
+        else:
+            super().release(mapping)
+
+    def relocate(self, params: bytes) -> bytes:
+        """Launch parameters, with each aligned word that points into a relocated mapping rewritten."""
+        if not self.relocated:
+            return params
+        words = [self._moved(word) for (word,) in struct.iter_unpack("Q", params[: len(params) & ~7])]
+        return struct.pack(f"{len(words)}Q", *words) + params[len(words) * 8 :]
+
+    def _moved(self, word: int) -> int:
+        mapping = self.overlapping(word) or self.overlapping(word - 1)  # A pointer may stand at the very end.
+        return word if mapping is None or mapping.native is None else word - mapping.address + mapping.native
+
+    def _hold(self, address: int, size: int, host: memoryview | None) -> bool:
+        if (host is not None and address == address_of(host)) or not self.pages.reserve(address, size):
+            return False
+        try:
+            self.pages.hold(address, size)
+        except DeviceError as error:
+            if isinstance(error, OutOfMemory) or not self.driver.foreign:
+                raise
+            return False
+        return True
+
+    def _register(self, host: memoryview) -> Mapping | None:
+        """Let kernels use host memory where it is."""
+        address = address_of(host)
+        try:
+            self.driver.call("cuMemHostRegister_v2", address, len(host), DEVICE_MAPPED)
+        except DeviceError:
+            return None
+        native = self.driver.get("cuMemHostGetDevicePointer_v2", address, 0)
+        mapping = Mapping(address, len(host), native=native)
+        self._registered.add(mapping)
+        self._say_addresses(relocated=native != address)
+        return mapping
+
+    def _say_addresses(self, relocated: bool) -> None:
+        self.relocated |= relocated
+        addresses = "relocated" if self.relocated else "recorded"
+        self.info = replace(self.info, details={**self.info.details, "addresses": addresses})

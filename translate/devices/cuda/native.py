@@ -1,0 +1,176 @@
+"""The cuda device that gives recorded images to the driver as they are.
+
+The driver decides where a module's variables are, while the program's pointers to them hold the recorded
+addresses. So such a variable exists twice. The copy at the recorded address is the true one: it goes to the
+driver's before each launch of the module, and the bytes that the kernel changed there come back. A launch
+parameter that points into it is turned to the driver's copy, so that one kernel sees one variable.
+"""
+
+import ctypes
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+
+from zluda_trace.translate.device import ArrayShape, Launch, Module, Outcome, Program, Span, Texture
+from zluda_trace.translate.devices import DeviceChoice
+from zluda_trace.translate.devices.cuda.console import Console
+from zluda_trace.translate.devices.cuda.memory import CudaDevice
+from zluda_trace.translate.devices.cuda.textures import Textures
+from zluda_trace.translate.devices.gpu.memory import Mapping, merge
+from zluda_trace.translate.errors import DeviceError, KernelFault, Untranslated
+
+
+@dataclass
+class Alias:
+    address: int
+    native: int
+    size: int
+    agreed: bytes = b""
+    """What the driver's copy holds."""
+
+
+class NativeModule(Module):
+    def __init__(self, device: "NativeDevice", program: Program) -> None:
+        self._device = device
+        self._driver = device.driver
+        self._program = program
+        self.handle = self._load(program)
+        self._kernels: dict[str, tuple[int, list[int] | None]] = {}
+        self._own: dict[str, Span] = {}
+        self._aliases = {
+            name: Alias(address, *found)
+            for name, address in program.variables.items()
+            if (found := self._find(name))
+        }
+
+    def _load(self, program: Program) -> int:
+        images = [image for image in (program.binary, program.ptx and program.ptx.encode()) if image]
+        if not images:
+            raise Untranslated("the module has no code")
+        for image in images[:-1]:
+            with suppress(Untranslated):
+                return self._driver.load_image(image)
+        return self._driver.load_image(images[-1])
+
+    def _find(self, name: str) -> Span | None:
+        size = ctypes.c_size_t()
+        try:
+            native = self._driver.get("cuModuleGetGlobal_v2", ctypes.byref(size), self.handle, name.encode())
+        except DeviceError:
+            return None
+        return Span(native, size.value)
+
+    def variable(self, name: str) -> Span | None:
+        if alias := self._aliases.get(name):
+            return Span(alias.address, alias.size)
+        if name not in self._own and (found := self._find(name)):
+            self._own[name] = found
+            self._device.borrow(found, name)
+        return self._own.get(name)
+
+    def function(self, kernel: str) -> int:
+        """The driver's `CUfunction`."""
+        self.prepare(kernel)
+        return self._kernels[kernel][0]
+
+    def prepare(self, kernel: str) -> None:
+        if kernel not in self._kernels:
+            function = self._driver.function(self.handle, kernel)
+            self._kernels[kernel] = function, self._driver.parameter_offsets(function)
+
+    def launch(self, kernel: str, launch: Launch) -> Outcome:
+        self.prepare(kernel)
+        function, offsets = self._kernels[kernel]
+        device = self._device
+        launch = replace(launch, params=self._parameters(launch.params))
+        with device.working(), device.textures.working(), self._variables_lent():
+            device.console.enter()
+            try:
+                seconds = self._driver.run(function, launch, offsets)
+            except KernelFault as fault:
+                fault.printed, complaints = device.console.leave()
+                fault.message = ": ".join(
+                    [fault.message, *complaints.decode(errors="replace").splitlines()[:1]]
+                )
+                raise
+            except BaseException:
+                device.console.leave()
+                raise
+            printed, complaints = device.console.leave()
+        if complaints:
+            os.write(2, complaints)
+        return Outcome(printed, seconds=seconds)
+
+    def unload(self) -> None:
+        while self._own:
+            self._device.unmap(self._own.popitem()[1].address)
+        self._driver.unload_image(self.handle)
+
+    def _parameters(self, params: bytes) -> bytes:
+        moved = bytearray(self._device.relocate(params))
+        for alias in self._aliases.values():
+            for index, (word,) in enumerate(struct.iter_unpack("Q", params[: len(params) & ~7])):
+                if 0 <= word - alias.address < alias.size:
+                    struct.pack_into("Q", moved, index * 8, word - alias.address + alias.native)
+        return bytes(moved)
+
+    @contextmanager
+    def _variables_lent(self) -> Iterator[None]:
+        device = self._device
+        for alias in self._aliases.values():
+            if (now := device.read(alias.address, alias.size)) != alias.agreed:
+                self._driver.upload(alias.native, now)
+                alias.agreed = now
+        yield
+        for alias in self._aliases.values():
+            if (now := self._driver.download(alias.native, alias.size)) != alias.agreed:
+                merged = bytearray(device.read(alias.address, alias.size))
+                merge(merged, alias.agreed, now)
+                device.write(alias.address, merged)
+                alias.agreed = now
+
+
+class NativeDevice(CudaDevice):
+    def __init__(self, choice: DeviceChoice) -> None:
+        super().__init__(choice)
+        self.info = replace(self.info, runs_binaries=True)
+        self.textures = Textures(self)
+        self.console = Console()
+        self._borrowed: set[Mapping] = set()
+
+    def load(self, program: Program) -> NativeModule:
+        return NativeModule(self, program)
+
+    def borrow(self, span: Span, label: str) -> None:
+        """Let `read` and `write` reach memory that the driver owns."""
+        with self.lock:
+            self.check_room(span.size, span.address)
+            mapping = Mapping(*span, label, native=span.address)
+            self._borrowed.add(mapping)
+            self.adopt(mapping, zero=False)
+
+    def map_array(self, shape: ArrayShape, size: int, address: int | None = None) -> int:
+        with self.lock:
+            self.check_room(size, address)
+            native = self.driver.allocate(size)
+            mapping = Mapping(address or native, size, "array", native)
+            self.textures.declare(mapping, shape)
+            return self.adopt(mapping, zero=True)
+
+    def release(self, mapping: Mapping) -> None:
+        self.textures.forget(mapping)
+        if mapping in self._borrowed:
+            self._borrowed.remove(mapping)
+        else:
+            super().release(mapping)
+
+    def bind_texture(self, handle: int, texture: Texture | None) -> None:
+        with self.lock:
+            self.textures.bind(handle, texture)
+
+    def close(self) -> None:
+        self.textures.close()
+        super().close()
+        self.console.close()

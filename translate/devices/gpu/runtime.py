@@ -1,0 +1,54 @@
+"""The little that a device needs of a vendor's runtime. Addresses here are the runtime's own: *native*."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from zluda_trace.translate.device import Bytes
+from zluda_trace.translate.errors import KernelFault
+
+SPIN_SECONDS = 0.002
+"""How long a wait polls without sleeping. Most kernels have ended by then."""
+
+
+class Runtime(ABC):
+    """Every method returns when its work is done."""
+
+    lost = False
+    """A kernel faulted or never ended: any further call may fail or hang."""
+
+    @abstractmethod
+    def allocate(self, size: int) -> int: ...
+
+    @abstractmethod
+    def free(self, native: int) -> None: ...
+
+    @abstractmethod
+    def upload(self, native: int, data: Bytes) -> None: ...
+
+    @abstractmethod
+    def download(self, native: int, size: int) -> bytes: ...
+
+    def copy(self, destination: int, source: int, size: int) -> None:
+        self.upload(destination, self.download(source, size))
+
+    def set_bytes(self, native: int, value: int, size: int) -> None:
+        self.upload(native, bytes([value]) * size)
+
+    def wait(self, finished: Callable[[], bool], timeout: float) -> None:
+        """Poll until a kernel has `finished`. No GPU runtime can stop one, so a time-out loses the device."""
+        start = time.monotonic()
+        while not finished():
+            waited = time.monotonic() - start
+            if waited > timeout:
+                self.lost = True
+                raise KernelFault("timeout", f"still running after {timeout:g} s", device_lost=True)
+            if waited > SPIN_SECONDS:
+                time.sleep(min(waited / 20, 0.01))
+
+
+def address_of(data: Bytes) -> int:
+    """Where the bytes are in this process. The caller keeps `data` alive."""
+    return int(np.frombuffer(data, np.uint8).ctypes.data)
