@@ -14,9 +14,9 @@ from ctypes import byref, c_int
 from pathlib import Path
 
 from zluda_trace.translate.device import Bytes, DeviceInfo, Launch
-from zluda_trace.translate.devices.gpu.library import Library
-from zluda_trace.translate.devices.gpu.runtime import Runtime, address_of
+from zluda_trace.translate.devices.gpu.runtime import CodeRuntime, address_of
 from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, FaultKind, KernelFault, Untranslated
+from zluda_trace.translate.library import Library
 
 PROTOTYPES = {
     "cuArray3DCreate_v2": "pp",
@@ -68,6 +68,7 @@ PROTOTYPES = {
     "cuModuleLoadData": "pp",
     "cuModuleLoadDataEx": "ppupp",
     "cuModuleUnload": "q",
+    "cuOccupancyMaxActiveBlocksPerMultiprocessor": "pqiq",
     "cuStreamCreate": "pu",
     "cuStreamQuery": "q",
     "cuStreamSynchronize": "q",
@@ -101,7 +102,7 @@ LAUNCH_ATTRIBUTE = struct.Struct("I4x3I52x")
 COOPERATIVE, CLUSTER_DIMENSION = 2, 4
 
 
-class Driver(Library, Runtime):
+class Driver(Library, CodeRuntime):
     prototypes = PROTOTYPES
 
     def __init__(self, path: Path | None, ordinal: int) -> None:
@@ -109,6 +110,7 @@ class Driver(Library, Runtime):
         self.foreign = path is not None
         self.context = 0
         self._thread = threading.local()
+        self._modules: dict[int, int] = {}
         try:
             super().__init__(path.absolute() if path else "libcuda.so.1")
         except OSError as error:
@@ -245,8 +247,26 @@ class Driver(Library, Runtime):
             end = offset.value + size.value
         return [*offsets, end] if offsets else None
 
-    def run(self, function: int, launch: Launch, offsets: Sequence[int] | None) -> float:
-        """Launch, wait, and return the seconds that the kernel took. Raises `KernelFault`."""
+    def load_kernel(self, code: bytes, name: str) -> int:
+        module = self.load_image(code)
+        function = self.function(module, name)
+        self._modules[function] = module
+        return function
+
+    def unload_kernel(self, kernel: int) -> None:
+        self.unload_image(self._modules.pop(kernel))
+
+    def resident_blocks(self, kernel: int, threads: int, shared_bytes: int) -> int:
+        self._allow(kernel, Launch((1, 1, 1), (threads, 1, 1), b"", shared_bytes))
+        query = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
+        each = self.ask(1, query, kernel, threads, shared_bytes)
+        return each * self.ask(1, "cuDeviceGetAttribute", MULTIPROCESSORS, self.device)
+
+    def run(self, kernel: int, launch: Launch) -> float:
+        return self.launch(kernel, launch, [0, len(launch.params)])
+
+    def launch(self, function: int, launch: Launch, offsets: Sequence[int] | None) -> float:
+        """Like `run`, for a kernel with the parameters that `parameter_offsets` describes."""
         self._allow(function, launch)
         start = time.perf_counter()
         self._mark(0)

@@ -12,7 +12,9 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
+from zluda_trace.translate import ptx
 from zluda_trace.translate.device import ArrayShape, Launch, Module, Outcome, Program, Span, Texture
 from zluda_trace.translate.devices import DeviceChoice
 from zluda_trace.translate.devices.cuda.console import Console
@@ -78,7 +80,22 @@ class NativeModule(Module):
     def prepare(self, kernel: str) -> None:
         if kernel not in self._kernels:
             function = self._driver.function(self.handle, kernel)
-            self._kernels[kernel] = function, self._driver.parameter_offsets(function)
+            self._kernels[kernel] = (
+                function,
+                self._driver.parameter_offsets(function) or self._offsets(kernel),
+            )
+
+    def _offsets(self, kernel: str) -> list[int] | None:
+        """The layout of the parameters according to the PTX, for a driver that does not tell."""
+        with suppress(Untranslated):
+            if self._index and (function := self._index.kernels.get(kernel)):
+                signature = function.signature
+                return [*(param.offset for param in signature.params), signature.param_bytes]
+        return None
+
+    @cached_property
+    def _index(self) -> ptx.Module | None:
+        return ptx.index(self._program.ptx) if self._program.ptx else None
 
     def launch(self, kernel: str, launch: Launch) -> Outcome:
         self.prepare(kernel)
@@ -88,7 +105,7 @@ class NativeModule(Module):
         with device.working(), device.textures.working(), self._variables_lent():
             device.console.enter()
             try:
-                seconds = self._driver.run(function, launch, offsets)
+                seconds = self._driver.launch(function, launch, offsets)
             except KernelFault as fault:
                 fault.printed, complaints = device.console.leave()
                 fault.message = ": ".join(

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from zluda_trace.translate.device import Bytes
+from zluda_trace.translate.device import Bytes, Launch
 from zluda_trace.translate.errors import KernelFault
 
 SPIN_SECONDS = 0.002
@@ -47,6 +47,25 @@ class Runtime(ABC):
                 raise KernelFault("timeout", f"still running after {timeout:g} s", device_lost=True)
             if waited > SPIN_SECONDS:
                 time.sleep(min(waited / 20, 0.01))
+
+
+class CodeRuntime(Runtime):
+    """A runtime that runs the kernels of our own compiler. Each takes one argument, `Launch.params`."""
+
+    @abstractmethod
+    def load_kernel(self, code: bytes, name: str) -> int:
+        """Returns a handle. Raises `Untranslated`."""
+
+    @abstractmethod
+    def unload_kernel(self, kernel: int) -> None: ...
+
+    @abstractmethod
+    def resident_blocks(self, kernel: int, threads: int, shared_bytes: int) -> int:
+        """How many blocks are sure to run at the same time."""
+
+    @abstractmethod
+    def run(self, kernel: int, launch: Launch) -> float:
+        """Launch, wait, and return the seconds that the kernel took. Raises `KernelFault`."""
 
 
 def address_of(data: Bytes) -> int:
