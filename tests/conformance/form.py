@@ -1,0 +1,56 @@
+"""One instruction form: a piece of PTX that turns the inputs %x0, %x1... into the results %r0, %r1..."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import product
+
+from zluda_trace.translate.device import Texture
+
+ROUNDINGS = ("rn", "rz", "rm", "rp")
+
+
+@dataclass(frozen=True)
+class Form:
+    name: str
+    code: str
+    results: tuple[str, ...]
+    """Kinds of value, from `values.KINDS`, like `inputs`."""
+    inputs: tuple[str, ...]
+    alone: bool = False
+    """Needs a kernel of its own, because the code around it could change what the compiler makes of it."""
+    texture: Texture | None = None
+    """What the handle in %image stands for."""
+    bound: Callable | None = None
+    """For an approximate form: says which cases pass, given inputs, results and the hardware's results."""
+
+
+def form(name, results, inputs, code=None, **options):
+    """Without `code`, the name is the instruction, and its operands are the results and then the inputs."""
+    results, inputs = tuple(results.split()), tuple(inputs.split())
+    if code is None:
+        operands = [f"%r{i}" for i in range(len(results))] + [f"%x{i}" for i in range(len(inputs))]
+        code = f"{name} {', '.join(operands)};"
+    return Form(name, code, results, inputs, **options)
+
+
+def written(instruction, results, inputs, **options):
+    """A form that is named by its whole text, for those that differ in their operands."""
+    return form(instruction.replace("%", ""), results, inputs, instruction + ";", **options)
+
+
+def spellings(pattern):
+    """Expand `add rn|rz ftz? f32`: one of the alternatives of each word, or none of them after a `?`."""
+    choices = [([""] if word.endswith("?") else []) + word.rstrip("?").split("|") for word in pattern.split()]
+    return [".".join(filter(None, words)) for words in product(*choices)]
+
+
+def typed(pattern, results, inputs, **options):
+    """A form for each spelling. In the kinds, T stands for its last word, and S for the one before."""
+    for name in spellings(pattern):
+        *_, second, last = name.split(".")
+        kinds = [text.replace("T", last).replace("S", second) for text in (results, inputs)]
+        yield form(name, *kinds, **options)
+
+
+def vector(prefix, start, count):
+    return "{" + ", ".join(f"%{prefix}{start + i}" for i in range(count)) + "}"
