@@ -46,9 +46,9 @@ def build_library(
 ) -> Path:
     """The path of a shared library whose file name is `name`.
 
-    `sources` are C and assembly files; the headers beside them may be included. `generated` are files to write
-    into the folder where the compiler runs: those ending in `.c` or `.S` are compiled too, and the others may be
-    included or named in `flags`.
+    `sources` are C and assembly files; the headers beside them may be included. `generated` are files to
+    write into the folder where the compiler runs: those ending in `.c` or `.S` are compiled too, and the
+    others may be included or named in `flags`.
     """
     require_linux()
     files = {

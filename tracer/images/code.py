@@ -1,0 +1,111 @@
+"""Finding device code in a file, and choosing the PTX that matches what a GPU ran."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from zluda_trace.tracer.images import elf, fatbin
+from zluda_trace.tracer.images.architecture import Architecture, ptx_architecture
+from zluda_trace.tracer.images.cubin import Cubin
+from zluda_trace.tracer.images.errors import ImageError
+from zluda_trace.tracer.images.ptx_outline import PtxOutline
+
+_FATBIN_SECTIONS = (".nv_fatbin", "__nv_relfatbin")
+
+
+@dataclass(frozen=True)
+class Code:
+    """One module, as it is for one GPU."""
+
+    ptx: bytes | None = None
+    cubin: bytes | None = None
+    """The machine code for that GPU; None where the driver would compile the PTX."""
+    binary: bytes | None = None
+    """What to give a CUDA driver: the image, less the code for other GPUs. None if that is just `ptx`."""
+    note: str = ""
+    """Why there is no PTX, or how it differs from the machine code."""
+
+    @cached_property
+    def outline(self) -> Cubin | PtxOutline:
+        """The kernels, their parameters and the variables."""
+        return Cubin(self.cubin) if self.cubin else PtxOutline(self.ptx or b"")
+
+
+def kind_of(image: bytes | memoryview) -> str:
+    """`fatbin`, `cubin` or `ptx`."""
+    head = bytes(image[:4])
+    return "fatbin" if head == fatbin.MAGIC else "cubin" if head == elf.MAGIC else "ptx"
+
+
+def images_in(path: Path) -> Iterator[bytes | memoryview]:
+    """The modules in a file: PTX, a fatbin, a cubin, or a program, library or object file with fatbins."""
+    try:
+        with path.open("rb") as file:
+            is_elf = file.read(4) == elf.MAGIC
+        if is_elf and not (host := elf.Elf.open(path)).is_cubin:
+            for name in _FATBIN_SECTIONS:
+                yield from fatbin.split(host.section(name) or b"")
+        elif kind_of(data := path.read_bytes()) == "fatbin":
+            yield from fatbin.split(data)
+        elif is_elf or b".version" in data:
+            yield data
+        else:
+            raise ImageError("neither PTX, a fatbin, a cubin nor an ELF binary")
+    except ImageError as error:
+        raise ImageError(f"{path}: {error}") from error
+
+
+def choose(image: bytes | memoryview, capability: int | None = None, *, force_ptx: bool = False) -> Code:
+    """The code that a GPU of this compute capability (90 for 9.0) runs, and the PTX nearest to it.
+
+    With no capability, the newest PTX is taken. `force_ptx` is the driver's CUDA_FORCE_PTX_JIT.
+    """
+    kind = kind_of(image)
+    if kind == "ptx":
+        return Code(ptx=bytes(image).partition(b"\0")[0])
+    if kind == "cubin":
+        cubin = Cubin(data := bytes(image))
+        ptx = cubin.ptx
+        note = "" if ptx else f"the module is a cubin for {cubin.architecture}, which holds no PTX"
+        return Code(ptx if ptx and ptx_architecture(ptx) else None, data, data, note)
+    return _choose_entries(fatbin.entries(image), capability, force_ptx)
+
+
+def _choose_entries(entries: list[fatbin.Entry], capability: int | None, force_ptx: bool) -> Code:
+    def rank(entry: fatbin.Entry) -> tuple[int, int]:
+        return entry.architecture.number, ("", "f", "a").index(entry.architecture.suffix)
+
+    def newest(among: list[fatbin.Entry], gpu: int | None) -> fatbin.Entry | None:
+        usable = [e for e in among if gpu is None or e.architecture.runs_on(gpu, compiled=e.kind == "cubin")]
+        return max(usable, key=rank, default=None)
+
+    sources = [entry for entry in entries if entry.kind == "ptx"]
+    cubins = [entry for entry in entries if entry.kind == "cubin" and not force_ptx]
+    if capability is None and (source := newest(sources, None)):
+        capability = source.architecture.number
+    ran = newest(cubins, capability)
+    same = [entry for entry in sources if ran and entry.architecture == ran.architecture]
+    source = same[0] if same else newest(sources, capability) or min(sources, key=rank, default=None)
+    kept = [entry for entry in entries if entry is ran or entry is source]
+    cubin = ran.data() if ran else None
+    ptx = source.data() if source else Cubin(cubin).ptx if cubin else None
+    note = "" if ptx and not source else _note(entries, ran, source, capability)
+    return Code(ptx, cubin, fatbin.join(kept or entries), note)
+
+
+def _note(
+    entries: list[fatbin.Entry], ran: fatbin.Entry | None, source: fatbin.Entry | None, capability: int | None
+) -> str:
+    if not source:
+        held = sorted({entry.architecture for entry in entries if entry.kind == "cubin"})
+        if held:
+            return f"the fatbin has no PTX, only machine code for {', '.join(map(str, held))}"
+        return "the fatbin has no PTX and no machine code"
+    if ran and ran.architecture != source.architecture:
+        return f"no PTX matches the {ran.architecture} code that ran: this is for {source.architecture}"
+    if not ran and capability and not source.architecture.runs_on(capability, compiled=False):
+        return (
+            f"nothing in the fatbin is for {Architecture(capability)}: this PTX is for {source.architecture}"
+        )
+    return ""

@@ -1,0 +1,122 @@
+"""The little of ELF that host binaries and cubins need.
+
+pyelftools defines the file's header. Section and symbol tables are read as NumPy arrays instead: a library
+can have a million symbols and a cubin ten thousand sections, and the program waits while we read them.
+"""
+
+import io
+import mmap
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from elftools.common.exceptions import ELFError
+from elftools.common.utils import struct_parse
+from elftools.elf.structs import ELFStructs
+from numpy.typing import NDArray
+
+from zluda_trace.tracer.images.errors import ImageError
+
+MAGIC = b"\x7fELF"
+SYMTAB, NOBITS, DYNSYM = 2, 8, 11
+OBJECT, FUNCTION = 1, 2
+
+_SECTION = np.dtype(
+    {
+        "names": ["name", "type", "flags", "address", "offset", "size", "link", "info", "align", "entry"],
+        "formats": ["<u4", "<u4", "<u8", "<u8", "<u8", "<u8", "<u4", "<u4", "<u8", "<u8"],
+    }
+)
+_SYMBOL = np.dtype(
+    {
+        "names": ["name", "info", "other", "section", "value", "size"],
+        "formats": ["<u4", "u1", "u1", "<u2", "<u8", "<u8"],
+    }
+)
+_IN_FIRST_SECTION = 0xFFFF  # the header has no room for the number
+
+_STRUCTS = ELFStructs(little_endian=True, elfclass=64)
+_STRUCTS.create_basic_structs()
+
+Table = NDArray[np.void]
+
+
+class Elf:
+    def __init__(self, data: bytes | mmap.mmap) -> None:
+        self.data = data
+        if data[:6] != MAGIC + b"\x02\x01":
+            raise ImageError("not a 64-bit little-endian ELF file")
+        try:
+            self.header: Any = struct_parse(_STRUCTS.Elf_Ehdr, io.BytesIO(data[:64]))
+        except ELFError as error:
+            raise ImageError(f"the ELF header is damaged: {error}") from error
+        start, count = self.header.e_shoff, self.header.e_shnum
+        if start and not count:
+            count = int(self._table(_SECTION, start, 1)["size"][0])
+        self.sections = self._table(_SECTION, start, count)
+
+    @classmethod
+    def open(cls, path: Path) -> "Elf":
+        """Only the parts that are used are read from the disk."""
+        with path.open("rb") as file:
+            if file.read(4) != MAGIC:
+                raise ImageError("not an ELF file")
+            return cls(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+    @property
+    def is_cubin(self) -> bool:
+        return bool(self.header.e_machine == "EM_CUDA")
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Of the sections."""
+        if not len(self.sections):
+            return []
+        index = self.header.e_shstrndx
+        strings = int(self.sections["link"][0]) if index == _IN_FIRST_SECTION else index
+        return self.strings(strings, self.sections["name"].tolist())
+
+    @cached_property
+    def _indexes(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.names)}
+
+    def section(self, name: str) -> memoryview | None:
+        return None if name not in self._indexes else self.contents(self._indexes[name])
+
+    def contents(self, index: int) -> memoryview:
+        start, end = self._extent(index)
+        return memoryview(self.data)[start:end]
+
+    def strings(self, index: int, offsets: list[int]) -> list[str]:
+        start, end = self._extent(index)
+        stops = [self.data.find(b"\0", start + offset, end) for offset in offsets]
+        if -1 in stops:
+            raise ImageError("a name lies outside its string table")
+        pairs = zip(offsets, stops, strict=True)
+        return [self.data[start + offset : stop].decode(errors="replace") for offset, stop in pairs]
+
+    def symbol_tables(self, kind: int) -> list[tuple[Table, int]]:
+        """The defined symbols of each table of this kind, and the section that holds their names."""
+        tables = []
+        for index in np.flatnonzero(self.sections["type"] == kind).tolist():
+            start, end = self._extent(index)
+            symbols = self._table(_SYMBOL, start, (end - start) // _SYMBOL.itemsize)
+            tables.append((symbols[symbols["section"] != 0], int(self.sections["link"][index])))
+        return tables
+
+    def _extent(self, index: int) -> tuple[int, int]:
+        if index >= len(self.sections):
+            raise ImageError(f"the ELF file has no section {index}")
+        section = self.sections[index]
+        if section["type"] == NOBITS:
+            return 0, 0
+        start, size = int(section["offset"]), int(section["size"])
+        if start + size > len(self.data):
+            raise ImageError("a section lies outside the ELF file")
+        return start, start + size
+
+    def _table(self, row: np.dtype[np.void], start: int, count: int) -> Table:
+        if start + count * row.itemsize > len(self.data):
+            raise ImageError("the ELF file is cut short")
+        return np.frombuffer(self.data, row, count, start)

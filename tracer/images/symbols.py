@@ -1,0 +1,29 @@
+"""The functions of a host binary or library, by name."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from zluda_trace.tracer.images.elf import DYNSYM, FUNCTION, SYMTAB, Elf
+
+
+def function_symbols(path: Path, prefixes: Sequence[str], *, exported: bool = False) -> dict[str, int]:
+    """The functions whose names start with one of `prefixes`, and what to add to the load bias to reach each.
+
+    The bias is 0 for an executable that is not position-independent. Unless `exported` is set, this includes
+    what was linked statically, as far as symbols remain.
+    """
+    elf = Elf.open(path)
+    found: dict[str, int] = {}
+    for kind in (DYNSYM,) if exported else (SYMTAB, DYNSYM):
+        for symbols, strings in elf.symbol_tables(kind):
+            text = np.frombuffer(elf.contents(strings), np.uint8)
+            functions = symbols[(symbols["info"] & 0xF == FUNCTION) & (symbols["name"] < len(text))]
+            for prefix in prefixes:
+                chosen = functions
+                for position, letter in enumerate(prefix.encode()):
+                    chosen = chosen[text.take(chosen["name"] + position, mode="clip") == letter]
+                names = elf.strings(strings, chosen["name"].tolist())
+                found.update(zip(names, chosen["value"].tolist(), strict=True))
+    return found
