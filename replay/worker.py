@@ -23,6 +23,8 @@ _LAST_WORDS = 4096
 _ORPHAN_CHECK_SECONDS = 1.0
 _START = "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from {} import _serve; _serve()"
 
+_pipe: IO[bytes] | None = None
+
 
 class WorkerLost(Exception):
     """The worker died, or said nothing for too long and was stopped."""
@@ -112,24 +114,31 @@ def _once(function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
     yield function(*arguments)
 
 
+def tell(message: Any) -> None:
+    """Inside a worker: send a message from anywhere, as if the work had yielded it."""
+    _send("message", message)
+
+
 def _serve() -> None:
+    global _pipe
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends us
-    pipe = os.fdopen(os.dup(1), "wb")
+    _pipe = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # drivers print
     threading.Thread(target=_die_with, args=(os.getppid(),), daemon=True).start()
     try:
         work, arguments = pickle.load(sys.stdin.buffer)
         for message in work(*arguments):
-            _send(pipe, "message", message)
-        _send(pipe, "done", None)
+            tell(message)
+        _send("done", None)
     except Exception as error:
-        _send(pipe, "error", _portable(error))
+        _send("error", _portable(error))
     os._exit(0)  # a driver in a bad state may hang in its exit handlers
 
 
-def _send(pipe: IO[bytes], kind: str, value: Any) -> None:
-    pipe.write(pickle.dumps((kind, value), pickle.HIGHEST_PROTOCOL))
-    pipe.flush()
+def _send(kind: str, value: Any) -> None:
+    if _pipe:
+        _pipe.write(pickle.dumps((kind, value), pickle.HIGHEST_PROTOCOL))
+        _pipe.flush()
 
 
 def _portable(error: Exception) -> Exception:

@@ -204,8 +204,8 @@ class Step(NamedTuple):
     """Device `printf` text; None where it was not captured."""
     detail: Json | None = None
     """For a transfer: `extent` [bytes in a row, rows, slices], and `to` and (for a copy) `from`, each
-    [address, bytes from row to row, bytes from slice to slice]. For overlapping launches: `overlapped`, the
-    first of them, on each."""
+    [address, bytes from row to row, bytes from slice to slice]; for a fill also `pattern`, the repeated bytes
+    in hexadecimal. For overlapping launches: `overlapped`, the first of them, on each."""
 
 
 class Write(NamedTuple):

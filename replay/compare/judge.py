@@ -1,0 +1,196 @@
+"""Comparing one operation's outputs with the recording's, a bounded piece at a time."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zluda_trace.replay.compare import elements
+from zluda_trace.replay.compare.elements import DTYPES, FLOATS, Array
+from zluda_trace.replay.compare.outputs import Range
+from zluda_trace.replay.compare.patterns import Sample, pattern_of
+from zluda_trace.tracer.errors import NotCaptured
+from zluda_trace.tracer.format.pages import PAGE_SIZE
+from zluda_trace.tracer.format.records import Allocation, Json
+
+Pages = NDArray[np.int64]
+"""Page numbers within one allocation, in rising order."""
+PageReader = Callable[[Allocation, Pages], bytes]
+"""Gives those pages end to end. Raises `NotCaptured`."""
+
+PAGES_AT_A_TIME = 1024
+MOST_OUTPUTS = 16
+MOST_RANGES = 8
+
+
+@dataclass(frozen=True)
+class Sides:
+    before: PageReader
+    recorded: PageReader
+    replayed: PageReader
+
+
+@dataclass
+class Judgement:
+    verdict: str
+    reason: str = ""
+    detail: Json = field(default_factory=dict)
+
+    def hint(self, *hints: str) -> None:
+        if hints:
+            self.detail.setdefault("hints", []).extend(hints)
+
+
+@dataclass
+class Summary:
+    """How one range differs. `first_index` and `ranges` are about the elements beyond tolerance, if any are."""
+
+    allocation: int
+    name: str
+    address: int
+    offset: int
+    size: int
+    dtype: str
+    count: int
+    tolerance: Json
+    differing: int = 0
+    beyond_tolerance: int = 0
+    first_index: int | None = None
+    recorded: int | float | str | None = None
+    replayed: int | float | str | None = None
+    ranges: list[list[int]] = field(default_factory=list)
+    """The first few, as [first, last]."""
+    max_abs: float = 0.0
+    max_rel: float = 0.0
+    max_ulp: int = 0
+    new_nans: int = 0
+    new_infs: int = 0
+    pattern: str | None = None
+    hashes_only: bool = False
+    """The recorded contents are absent: `first_index` is the start of the first page whose hash differs."""
+
+
+def judge(ranges: Sequence[Range], differing: Mapping[int, Pages], sides: Sides) -> Judgement:
+    """`differing` holds, by allocation id, the pages whose hashes differ."""
+    summaries = [
+        summary
+        for found in ranges
+        if (summary := _summarise(found, differing.get(found.allocation.id), sides)) is not None
+    ]
+    if not summaries:
+        return Judgement("identical")
+    summaries.sort(key=lambda summary: list(_SEVERITY).index(_verdict_of(summary)))
+    outputs = [asdict(summary) for summary in summaries[:MOST_OUTPUTS]]
+    return Judgement(_verdict_of(summaries[0]), describe(outputs[0]), {"outputs": outputs})
+
+
+_SEVERITY = ("different", "unchecked", "close")
+
+
+def _verdict_of(summary: Summary) -> str:
+    if summary.beyond_tolerance or (summary.hashes_only and summary.dtype not in FLOATS):
+        return "different"
+    return "unchecked" if summary.hashes_only else "close"
+
+
+def describe(output: Mapping[str, Any]) -> str:
+    where = f"{output['name']} ({output['dtype']}[{output['count']}] at {output['address']:#x})"
+    if output["hashes_only"] and not output["beyond_tolerance"]:
+        return f"{where}: a page's hash differs from index {output['first_index']}, and the trace lacks its contents"
+    if not output["beyond_tolerance"]:
+        how = (
+            f"by at most {output['max_ulp']} ULP" if output["max_ulp"] else "in NaN payloads or signs of zero"
+        )
+        return f"{where}: {output['differing']} differ, {how}"
+    first = f"first at index {output['first_index']}: {output['replayed']}, recorded {output['recorded']}"
+    return f"{where}: {output['beyond_tolerance']} wrong, {first}" + (
+        f"; {output['pattern']}" if output["pattern"] else ""
+    )
+
+
+def pieces(found: Range, pages: Pages | None) -> Iterator[Pages]:
+    """Those of `pages` that the range touches, a batch at a time."""
+    if pages is not None:
+        pages = pages[(pages >= found.offset // PAGE_SIZE) & (pages * PAGE_SIZE < found.offset + found.size)]
+        for start in range(0, len(pages), PAGES_AT_A_TIME):
+            yield pages[start : start + PAGES_AT_A_TIME]
+
+
+def elements_on(found: Range, pages: Pages, *readers: PageReader) -> tuple[NDArray[np.int64], list[Array]]:
+    """The indices of the range's elements on these pages, and their values as each reader has them."""
+    dtype = DTYPES[found.dtype]
+    data = [reader(found.allocation, pages) for reader in readers]
+    count = len(data[0]) // dtype.itemsize
+    offsets = (pages[:, None] * PAGE_SIZE + np.arange(0, PAGE_SIZE, dtype.itemsize)).ravel()[:count]
+    inside = found.holds(offsets)
+    indices = (offsets[inside] - found.offset) // dtype.itemsize
+    return indices, [np.frombuffer(side, dtype, count)[inside] for side in data]
+
+
+def _summarise(found: Range, pages: Pages | None, sides: Sides) -> Summary | None:
+    itemsize = DTYPES[found.dtype].itemsize
+    tolerance = {"relative": found.tolerance.relative, "absolute": found.tolerance.absolute}
+    place = found.allocation.id, found.name, found.address, found.offset, found.size
+    summary = Summary(*place, found.dtype, found.size // itemsize, tolerance)
+    for batch in pieces(found, pages):
+        try:
+            indices, (recorded, replayed) = elements_on(found, batch, sides.recorded, sides.replayed)
+        except NotCaptured:
+            summary.hashes_only = True
+            if summary.first_index is None:
+                summary.first_index = max(0, int(batch[0]) * PAGE_SIZE - found.offset) // itemsize
+            continue
+        unequal = np.flatnonzero(elements.bits(recorded) != elements.bits(replayed))
+        if not len(unequal):
+            continue
+        wrong = unequal[~found.tolerance.allows(recorded[unequal], replayed[unequal], recorded)]
+        _measure(summary, recorded[unequal], replayed[unequal])
+        if len(wrong):
+            pattern = pattern_of(Sample(recorded, replayed, _before(found, batch, sides), indices, wrong))
+            if not summary.beyond_tolerance:
+                summary.first_index, summary.ranges, summary.pattern = None, [], pattern
+            elif pattern != summary.pattern:
+                summary.pattern = None
+            summary.beyond_tolerance += len(wrong)
+        shown = wrong if summary.beyond_tolerance else unequal
+        if len(shown) and summary.first_index is None:
+            summary.first_index = int(indices[shown[0]])
+            summary.recorded = elements.plain(recorded[shown[0]])
+            summary.replayed = elements.plain(replayed[shown[0]])
+        _extend(summary.ranges, indices[shown])
+    return summary if summary.differing or summary.hashes_only else None
+
+
+def _before(found: Range, pages: Pages, sides: Sides) -> Array | None:
+    try:
+        return elements_on(found, pages, sides.before)[1][0]
+    except NotCaptured:
+        return None
+
+
+def _measure(summary: Summary, recorded: Array, replayed: Array) -> None:
+    summary.differing += len(recorded)
+    a, b = elements.as_float64(recorded), elements.as_float64(replayed)
+    summary.new_nans += int((np.isnan(b) & ~np.isnan(a)).sum())
+    summary.new_infs += int((np.isinf(b) & ~np.isinf(a)).sum())
+    finite = np.isfinite(a) & np.isfinite(b)
+    absolute, relative = elements.errors(recorded, replayed)
+    summary.max_abs = float(absolute.max(initial=summary.max_abs, where=np.isfinite(absolute)))
+    summary.max_rel = float(relative.max(initial=summary.max_rel, where=np.isfinite(relative)))
+    summary.max_ulp = int(elements.ulps(recorded, replayed).max(initial=summary.max_ulp, where=finite))
+
+
+def _extend(ranges: list[list[int]], indices: NDArray[np.int64]) -> None:
+    if not len(indices):
+        return
+    breaks = np.flatnonzero(np.diff(indices) > 1)[: MOST_RANGES + 1]
+    firsts, lasts = indices[np.r_[0, breaks + 1]], indices[np.r_[breaks, -1]]
+    for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True):
+        if ranges and ranges[-1][1] + 1 == first:
+            ranges[-1][1] = last
+        elif len(ranges) < MOST_RANGES:
+            ranges.append([first, last])
+        else:
+            return

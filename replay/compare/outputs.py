@@ -1,0 +1,204 @@
+"""Dividing what an operation wrote into typed ranges.
+
+One allocation may hold many buffers, as a framework's pool does. A range starts where one of the kernel's
+pointers points, and runs to the next such place or to the last page that was written.
+"""
+
+import struct
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zluda_trace.replay.compare.elements import DTYPES, FLOATS
+from zluda_trace.replay.compare.tolerance import Tolerance
+from zluda_trace.replay.compare.traits import LOADED, Origin, Traits, dtype_of
+from zluda_trace.replay.executor.seams import Output
+from zluda_trace.replay.sourcecode import SourceCode
+from zluda_trace.tracer.format.pages import PAGE_SIZE
+from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.tracer.format.records import Allocation, Kernel, Launch, Step
+
+_COMPLEX = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
+_ARRAY_FORMATS = {1: "uint8", 2: "uint16", 3: "uint32", 8: "int8", 9: "int16", 10: "int32"}
+_ARRAY_FORMATS |= {0x10: "float16", 0x20: "float32"}
+
+
+@dataclass(frozen=True)
+class Criteria:
+    """The user's say in what counts as a match."""
+
+    exact: bool = False
+    tolerance: float | None = None
+    """A relative tolerance for floats, in place of the earned one."""
+    dtype: str | None = None
+    """The type of every kernel's outputs, in place of the inferred ones."""
+
+    def decide(self, earned: Tolerance) -> Tolerance:
+        if self.exact:
+            return Tolerance()
+        return earned if self.tolerance is None else Tolerance(self.tolerance, scaled=True)
+
+
+@dataclass(frozen=True)
+class Range:
+    allocation: Allocation
+    offset: int
+    size: int
+    dtype: str
+    name: str
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    layout: Output | None = None
+    """Which bytes belong to it, where a library call declares gaps."""
+
+    @property
+    def address(self) -> int:
+        return self.allocation.address + self.offset
+
+    def holds(self, offsets: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Which of these offsets into the allocation lie in the range."""
+        within = offsets - self.offset
+        inside: NDArray[np.bool_] = (within >= 0) & (within < self.size)
+        if not (layout := self.layout):
+            return inside
+        axes = [(layout.batch_stride, layout.batches), (layout.row_stride, layout.rows)]
+        for stride, count in sorted(axes, reverse=True):
+            if stride > 0 and count > 1:
+                within = within - np.minimum(within // stride, count - 1) * stride
+        return inside & (within < _row_bytes(layout))
+
+
+class AddressBook:
+    """Finds the allocation that an address lies in."""
+
+    def __init__(self, allocations: Iterable[Allocation]) -> None:
+        self.allocations = sorted(allocations, key=lambda allocation: allocation.address)
+        self._starts = [allocation.address for allocation in self.allocations]
+
+    def find(self, address: int) -> Allocation | None:
+        position = bisect_right(self._starts, address) - 1
+        if position >= 0 and address - self._starts[position] < self.allocations[position].size:
+            return self.allocations[position]
+        return None
+
+    def pointed_into(self, data: bytes) -> list[Allocation]:
+        """The allocations that any eight bytes of `data`, at a multiple of four, point into or just past."""
+        if not self.allocations:
+            return []
+        starts = np.array(self._starts, np.uint64)
+        ends = starts + np.array([allocation.size for allocation in self.allocations], np.uint64)
+        found: set[int] = set()
+        for skip in (0, 4) if len(data) >= 12 else (0,):
+            words = np.frombuffer(data, np.uint64, (len(data) - skip) // 8, skip)
+            words = words[(words >= starts[0]) & (words <= ends[-1])]
+            positions = np.searchsorted(starts, words, side="right") - 1
+            found.update(np.unique(positions[words <= ends[positions]]).tolist())
+        return [self.allocations[position] for position in sorted(found)]
+
+
+def pointers_in(params: bytes) -> Iterator[tuple[int, int]]:
+    """The offset and value of all that could be a pointer in a parameter buffer."""
+    for offset in range(0, len(params) - 7, 4):
+        yield offset, struct.unpack_from("<Q", params, offset)[0]
+
+
+def launch_ranges(
+    allocation: Allocation,
+    end: int,
+    launch: Launch,
+    kernel: Kernel,
+    traits: Traits,
+    criteria: Criteria,
+) -> list[Range]:
+    """The first `end` bytes of an allocation, divided as this launch sees them."""
+    origins: defaultdict[int, list[Origin]] = defaultdict(list)
+    for offset, pointer in pointers_in(launch.params):
+        written_through = not traits.stores or traits.stores_through([offset])
+        if written_through and 0 <= pointer - allocation.address < end:
+            origins[pointer - allocation.address].append(offset)
+    if allocation.name:
+        origins[0].append(allocation.name)
+    starts = sorted({0, *origins})
+    ranges = []
+    for start, stop in zip(starts, [*starts[1:], end], strict=True):
+        stores = traits.stores_through(origins[start]) or traits.stores_through([LOADED]) or traits.stores
+        texel = _ARRAY_FORMATS.get((allocation.detail or {}).get("format", 0))
+        dtype = criteria.dtype or texel or dtype_of(stores) or "uint32"
+        if (start | stop) % DTYPES[dtype].itemsize and (stop < allocation.size or dtype not in FLOATS):
+            dtype = "uint8"
+        name = _name(allocation, origins[start], kernel)
+        tolerance = criteria.decide(traits.earned.tolerance(dtype))
+        whole = (stop - start) // DTYPES[dtype].itemsize * DTYPES[dtype].itemsize
+        ranges.append(Range(allocation, start, whole, dtype, name, tolerance))
+        ranges.append(Range(allocation, start + whole, stop - start - whole, "uint8", name))
+    return [found for found in ranges if found.size]
+
+
+def library_ranges(outputs: Sequence[Output], book: AddressBook, criteria: Criteria) -> list[Range]:
+    """The outputs that a library call declares."""
+    ranges = []
+    for number, output in enumerate(outputs):
+        row_stride, batch_stride = output.row_stride, output.batch_stride
+        start = output.address + min(0, (output.rows - 1) * row_stride)
+        start += min(0, (output.batches - 1) * batch_stride)
+        size = _row_bytes(output) + (output.rows - 1) * abs(row_stride)
+        size += (output.batches - 1) * abs(batch_stride)
+        if min(output.count, output.rows, output.batches) <= 0 or not (allocation := book.find(start)):
+            continue
+        offset = start - allocation.address
+        ranges.append(
+            Range(
+                allocation,
+                offset,
+                min(size, allocation.size - offset),
+                _COMPLEX.get(output.dtype, output.dtype),
+                f"output {number}" if len(outputs) > 1 else "output",
+                criteria.decide(Tolerance(output.relative, output.absolute)),
+                replace(output, row_stride=abs(row_stride), batch_stride=abs(batch_stride)),
+            )
+        )
+    return ranges
+
+
+def written_ranges(trace: Trace, step: Step, source: SourceCode | None = None) -> list[Range]:
+    """The ranges in which a step changed something when it was recorded, with their inferred types."""
+    pages: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+    for number in range(max(step.first or step.id, step.id - 4096), step.id + 1):
+        for write in trace.writes_of(number):
+            pages[write.allocation].append((write.first_page, write.first_page + write.page_count))
+    ranges = []
+    for allocation_id, stretches in pages.items():
+        allocation = trace.get(Allocation, allocation_id)
+        end = min(allocation.size, max(stop for _, stop in stretches) * PAGE_SIZE)
+        if step.kind == "launch":
+            kernel = trace.kernel_of(step)
+            traits = (source or SourceCode(trace)).traits(kernel)
+            found = launch_ranges(allocation, end, trace.get(Launch, step.launch), kernel, traits, Criteria())
+        else:
+            dtype = "uint8" if end % 4 else "float32" if step.kind == "library" else "uint32"
+            found = [Range(allocation, 0, end, dtype, _name(allocation, [], None))]
+        ranges += [
+            candidate
+            for candidate in found
+            if any(
+                start * PAGE_SIZE < candidate.offset + candidate.size and candidate.offset < stop * PAGE_SIZE
+                for start, stop in stretches
+            )
+        ]
+    return ranges
+
+
+def _row_bytes(output: Output) -> int:
+    parts = 2 if output.dtype in _COMPLEX else 1
+    return output.count * parts * DTYPES[_COMPLEX.get(output.dtype, output.dtype)].itemsize
+
+
+def _name(allocation: Allocation, origins: list[Origin], kernel: Kernel | None) -> str:
+    for number, place in enumerate(kernel.params if kernel else ()):
+        for origin in origins:
+            if isinstance(origin, int) and len(place) == 2 and 0 <= origin - place[0] < place[1]:
+                return f"argument {number}" + (f"+{origin - place[0]}" if place[1] > 8 else "")
+    return allocation.name or f"allocation {allocation.id}"

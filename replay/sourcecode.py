@@ -1,0 +1,112 @@
+"""The PTX behind a trace's kernels, and the patch that may stand in for it."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from zluda_trace.replay.compare.traits import Traits
+from zluda_trace.replay.errors import ReplayError
+from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.tracer.format.records import Kernel, Module
+from zluda_trace.translate import ptx
+from zluda_trace.translate.errors import Untranslated
+
+_CACHED_MODULES = 64
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    module: ptx.Module
+    function: ptx.Function
+
+
+class SourceCode:
+    def __init__(self, trace: Trace, patch: str | None = None) -> None:
+        self.trace = trace
+        self._patch = ptx.index(patch) if patch else None
+        self.indexed = lru_cache(_CACHED_MODULES)(self._index)
+        self._spliced = lru_cache(_CACHED_MODULES)(self._splice)
+        self._traits: dict[int, Traits] = {}
+
+    def recorded(self, kernel: Kernel) -> KernelSource:
+        """Raises `Untranslated` if the trace has no PTX for it."""
+        module = self.indexed(kernel.module)
+        if kernel.name not in module.kernels:
+            raise Untranslated("no PTX: the module's PTX lacks this kernel")
+        return KernelSource(module, module.kernels[kernel.name])
+
+    def is_patched(self, kernel: Kernel) -> bool:
+        return self._patch is not None and kernel.name in self._patch.kernels
+
+    def current(self, kernel: Kernel) -> KernelSource:
+        """The patch's version if it has one, else the recorded one."""
+        if not self._patch or not self.is_patched(kernel):
+            return self.recorded(kernel)
+        module = self._patch
+        if ptx.reach(module, module.kernels[kernel.name]).problems:
+            # It may hold the kernel alone, and lean on the variables and functions of the recorded module.
+            module = self._spliced(kernel.id) or module
+        return KernelSource(module, module.kernels[kernel.name])
+
+    def traits(self, kernel: Kernel) -> Traits:
+        """Of the recorded kernel: a patch earns no tolerance. Without PTX, nothing is known."""
+        if kernel.id not in self._traits:
+            try:
+                source = self.recorded(kernel)
+                self._traits[kernel.id] = Traits.of(source.module, source.function)
+            except Untranslated:
+                self._traits[kernel.id] = Traits()
+        return self._traits[kernel.id]
+
+    def _index(self, module_id: int) -> ptx.Module:
+        module = self.trace.get(Module, module_id)
+        if (text := self.trace.ptx(module)) is None:
+            raise Untranslated(f"no PTX: {module.detail.get('note') or 'the module has only machine code'}")
+        return ptx.index(text)
+
+    def _splice(self, kernel_id: int) -> ptx.Module | None:
+        assert self._patch
+        kernel = self.trace.get(Kernel, kernel_id)
+        try:
+            old = self.recorded(kernel)
+        except Untranslated:
+            return None
+        text, new = old.module.text, self._patch.kernels[kernel.name].text
+        module = ptx.index(text[: old.function.start] + new + text[old.function.end :])
+        return None if ptx.reach(module, module.kernels[kernel.name]).problems else module
+
+
+def read_patch(path: Path, trace: Trace) -> str:
+    """The text of a patch, once it is known to fit the trace."""
+    raw = path.read_bytes()
+    text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+    try:
+        kernels = ptx.index(text).kernels
+        replaced = [kernel for kernel in trace.kernels.values() if kernel.name in kernels]
+        for kernel in replaced:
+            size = kernels[kernel.name].signature.param_bytes
+            recorded = max((sum(place) for place in kernel.params), default=size)
+            if size != recorded:
+                raise ReplayError(
+                    f"{path}: {kernel.name} takes {size} bytes of parameters, but was launched with {recorded}"
+                )
+    except Untranslated as error:
+        raise ReplayError(f"{path}: {error}") from error
+    if not replaced:
+        names = ", ".join(list(kernels)[:3]) or "none"
+        raise ReplayError(f"{path}: the trace launches none of this file's kernels ({names})")
+    return text
+
+
+def only_what_is_reached(source: KernelSource) -> str:
+    """The module's text without the functions that the kernel cannot reach. Line numbers stay as they are."""
+    module = source.module
+    kept = {function.name for function in ptx.reach(module, source.function).functions}
+    for function in module.address_taken:
+        kept.update(reached.name for reached in ptx.reach(module, function).functions)
+    pieces, position = [], 0
+    for function in sorted(module.functions.values(), key=lambda function: function.start):
+        if function.name not in kept and function.defined:
+            pieces += module.text[position : function.start], "\n" * function.text.count("\n")
+            position = function.end
+    return "".join([*pieces, module.text[position:]])
