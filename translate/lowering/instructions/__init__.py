@@ -1,0 +1,1 @@
+"""Rules for what a thread computes. `rules.py` says how to add one."""

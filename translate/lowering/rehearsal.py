@@ -1,0 +1,141 @@
+"""A target that keeps no code. Running each form of instruction on it finds all that the rules refuse."""
+
+from collections.abc import Hashable, Sequence
+
+from zluda_trace.translate import ptx
+from zluda_trace.translate.errors import Blocker
+from zluda_trace.translate.lowering.access import Access, Update
+from zluda_trace.translate.lowering.flow import Flow
+from zluda_trace.translate.lowering.ir import Value
+from zluda_trace.translate.lowering.op import storage
+from zluda_trace.translate.lowering.rules import Unsupported
+from zluda_trace.translate.passes.blocks import Block, Routine
+from zluda_trace.translate.passes.calls import word_count
+from zluda_trace.translate.targets.base import WIDE_SPECIALS, Barrier, Target
+
+_PASSED: set[Hashable] = set()
+"""Forms that are known to lower, in any kernel."""
+_MAX_PASSED = 1 << 16
+
+
+class Rehearsal(Target):
+    def blockers(self) -> list[Blocker]:
+        found = []
+        for routine in self.plan.routines.values():
+            self.flow = self.make_flow(routine)
+            for block in routine.blocks:
+                for instruction in block.instructions:
+                    if reason := self._refusal(instruction):
+                        found.append(Blocker(reason, instruction.line, instruction.text))
+        return found
+
+    def _refusal(self, instruction: ptx.Instruction) -> str:
+        form = (instruction.opcode, instruction.modifiers, *map(_form, instruction.operands))
+        if form in _PASSED:
+            return ""
+        try:
+            self.flow.lower(instruction)
+        except Unsupported as error:
+            return str(error)
+        except ptx.PtxError as error:
+            return error.blocker.reason
+        if instruction.opcode != "call" and len(_PASSED) < _MAX_PASSED:
+            _PASSED.add(form)
+        return ""
+
+    def _some(self, type: str) -> Value:
+        return Value(self.b, type, "undef")
+
+    def make_flow(self, routine: Routine) -> Flow:
+        return _NoFlow(self, routine)
+
+    def hardware_register(self, name: str) -> Value:
+        return self._some("i64" if name in WIDE_SPECIALS else "i32")
+
+    def symbol_at(self, index: int) -> Value:
+        return self._some("i64")
+
+    def variable_address(self, variable: ptx.Variable) -> Value:
+        return self._some("i64")
+
+    def to_generic(self, space: str, address: Value) -> Value:
+        return address
+
+    def from_generic(self, space: str, address: Value) -> Value:
+        return address
+
+    def in_space(self, space: str, address: Value) -> Value:
+        return self._some("i1")
+
+    def load(self, access: Access) -> list[Value]:
+        return [self._some(access.type)] * access.count
+
+    def store(self, access: Access, values: Sequence[Value]) -> None:
+        pass
+
+    def atomic(self, access: Access, update: Update) -> Value:
+        return update.combine(self._some(access.type), *update.operands)
+
+    def fence(self, order: str, scope: str) -> None:
+        pass
+
+    def barrier(self, barrier: Barrier) -> Value | None:
+        return self._some("i32")
+
+    def sync_warp(self, members: Value) -> None:
+        pass
+
+    def active(self) -> Value:
+        return self._some("i32")
+
+    def ballot(self, predicate: Value, members: Value) -> Value:
+        return self._some("i32")
+
+    def shuffle(self, value: Value, lane: Value, members: Value | None = None) -> Value:
+        return value
+
+    def trap(self) -> None:
+        pass
+
+    def service(self, name: str, arguments: Sequence[Value]) -> Value:
+        return self._some("i64")
+
+    def allocate(self, size: Value, align: int) -> Value:
+        return self._some("i64")
+
+    def save_stack(self) -> Value:
+        return self._some("i64")
+
+    def restore_stack(self, mark: Value) -> None:
+        pass
+
+
+class _NoFlow(Flow):
+    def emit(self) -> None:
+        pass
+
+    def fetch(self, register: ptx.Register) -> Value:
+        return Value(self.b, storage(register), "undef")
+
+    def keep(self, block: Block, register: ptx.Register, value: Value) -> None:
+        pass
+
+    def call(self, callee: Routine, words: list[Value]) -> list[Value]:
+        return [self.b.const("i32", 0)] * word_count(callee.results)
+
+
+def _form(operand: ptx.Operand | ptx.Variable | None) -> Hashable:
+    """All of an operand that a rule's refusal may depend on."""
+    if isinstance(operand, ptx.Register):
+        return operand.type, operand.negated, operand.selector
+    if isinstance(operand, ptx.Address):
+        return "[]", _form(operand.base), *map(_form, operand.more)
+    if isinstance(operand, ptx.Vector):
+        return "{}", *map(_form, operand.items)
+    if isinstance(operand, ptx.Pair):
+        return "|", _form(operand.first), _form(operand.second)
+    if isinstance(operand, ptx.VariableRef):
+        return _form(operand.variable)
+    if isinstance(operand, ptx.Variable):
+        return operand.space, operand.type
+    return operand

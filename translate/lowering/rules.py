@@ -1,0 +1,94 @@
+"""The table of instructions: which forms exist, and the function that gives each its meaning.
+
+    @rule("add|sub {sat} s32")
+    def saturating(op: Op) -> Value: ...
+
+A pattern is the opcodes, then one slot for each modifier or type. `a|b` is a choice, and braces make a slot
+optional. Modifiers may come in any order: each takes the first free slot that accepts it. An instruction with
+a modifier that no pattern accepts is refused, so none is ever ignored by accident.
+
+Every module in `instructions/` (what a thread computes) and `system/` (memory, calls and synchronisation) is
+loaded, so a new rule needs no other change.
+"""
+
+import pkgutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Literal, TypeVar
+
+if TYPE_CHECKING:
+    from zluda_trace.translate.lowering.ir import Value
+    from zluda_trace.translate.lowering.op import Op
+
+Kind = Literal["pure", "effect", "warp"]
+"""`pure`: the results follow from the operands alone. `warp`: lanes exchange values or wait for others.
+`effect`: anything else, such as memory or the lane's number."""
+
+Meaning = Callable[["Op"], "Value | None"]
+_M = TypeVar("_M", bound=Meaning)
+
+
+class Unsupported(Exception):
+    """Raised by a rule or a target. The framework adds the line and the text."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    pattern: str
+    meaning: Meaning
+    kind: Kind
+    slots: tuple[tuple[frozenset[str], bool], ...]
+    """What each accepts, and whether it may stay empty."""
+
+    def accepts(self, modifiers: tuple[str, ...]) -> bool:
+        free = list(self.slots)
+        for modifier in modifiers:
+            slot = next((slot for slot in free if modifier in slot[0]), None)
+            if slot is None:
+                return False
+            free.remove(slot)
+        return all(optional for _, optional in free)
+
+
+_RULES: dict[str, list[Rule]] = {}
+
+
+def rule(*patterns: str, kind: Kind = "pure") -> Callable[[_M], _M]:
+    """A value that the function returns goes to the first operand. Of rules that match, the first wins."""
+
+    def register(meaning: _M) -> _M:
+        for pattern in patterns:
+            opcodes, *words = pattern.split()
+            slots = tuple((frozenset(word.strip("{}").split("|")), word[0] == "{") for word in words)
+            for opcode in opcodes.split("|"):
+                _RULES.setdefault(opcode, []).append(Rule(pattern, meaning, kind, slots))
+        return meaning
+
+    return register
+
+
+@cache
+def table() -> dict[str, list[Rule]]:
+    """All rules, by opcode."""
+    for folder in ("system", "instructions"):
+        package = import_module(f"{__package__}.{folder}")
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            import_module(module.name)
+    return _RULES
+
+
+def all_rules() -> Iterator[tuple[str, Rule]]:
+    return ((opcode, entry) for opcode, entries in sorted(table().items()) for entry in entries)
+
+
+@lru_cache(maxsize=1 << 14)
+def find(opcode: str, modifiers: tuple[str, ...]) -> Rule:
+    """Raises `Unsupported`."""
+    if opcode not in table():
+        raise Unsupported(f"unsupported instruction {opcode}")
+    for entry in table()[opcode]:
+        if entry.accepts(modifiers):
+            return entry
+    raise Unsupported(f"unsupported instruction {'.'.join((opcode, *modifiers))}")

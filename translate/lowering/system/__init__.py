@@ -1,0 +1,1 @@
+"""Rules for instructions that need the machine: moves, memory, atomics, calls, barriers and lane exchange."""

@@ -1,0 +1,83 @@
+"""Atomic operations and fences."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from zluda_trace.translate import ptx
+from zluda_trace.translate.lowering.access import ORDERS, SCOPES, Update, access_to
+from zluda_trace.translate.lowering.ir import Value
+from zluda_trace.translate.lowering.op import Op
+from zluda_trace.translate.lowering.rules import rule
+from zluda_trace.translate.lowering.system.memory import vector_length
+
+_COMMON = (
+    f"{{relaxed|acquire|release|acq_rel}} {{{SCOPES}}} {{global|shared|shared::cta|shared::cluster}} "
+    "{L2::cache_hint}"
+)
+_NAMES = {"inc": "uinc_wrap", "dec": "udec_wrap", "exch": "xchg"}
+_COMBINE: dict[str, Callable[..., Value]] = {
+    "add": lambda old, x: old + x,
+    "and": lambda old, x: old & x,
+    "or": lambda old, x: old | x,
+    "xor": lambda old, x: old ^ x,
+    "min": lambda old, x: old.slt(x).select(old, x),
+    "max": lambda old, x: old.sgt(x).select(old, x),
+    "umin": lambda old, x: old.ult(x).select(old, x),
+    "umax": lambda old, x: old.ugt(x).select(old, x),
+    "uinc_wrap": lambda old, x: old.uge(x).select(0, old + 1),
+    "udec_wrap": lambda old, x: (old.eq(0) | old.ugt(x)).select(x, old - 1),
+    "xchg": lambda old, x: x,
+    "cas": lambda old, expected, new: old.eq(expected).select(new, old),
+}
+
+
+@rule(
+    f"atom|red {_COMMON} add|min|max u32|s32|u64|s64",
+    f"atom|red {_COMMON} and|or|xor b32|b64|u32|s32|u64|s64",
+    f"atom|red {_COMMON} inc|dec u32",
+    f"atom {_COMMON} exch|cas b16|b32|b64|b128|u32|s32|u64|s64",
+    kind="effect",
+)
+def integer(op: Op) -> Value | None:
+    name = op.choice("add|min|max|and|or|xor|inc|dec|exch|cas")
+    name = f"u{name}" if name in ("min", "max") and not op.signed else _NAMES.get(name, name)
+    first = int(op.opcode == "atom")
+    operands = tuple(op.source(first + 1 + n) for n in range(2 if name == "cas" else 1))
+    access = access_to(op, op.operand(first), operands[0].type)
+    old = op.target.atomic(access, Update(name, _COMBINE[name], operands))
+    return old if first else None
+
+
+@rule(
+    f"atom|red {_COMMON} add {{v2|v4}} f32|f64",
+    f"atom|red {_COMMON} add|min|max {{noftz}} {{v2|v4|v8}} f16|f16x2|bf16|bf16x2",
+    kind="effect",
+)
+def floating(op: Op) -> None:
+    """Each element of a vector is atomic by itself. `add.f32` flushes subnormals, except in shared memory."""
+    first, count, width = int(op.opcode == "atom"), vector_length(op), ptx.TYPE_BITS[op.type]
+    access = access_to(op, op.operand(first), f"i{width}")
+    name = op.choice("add|min|max") + (".ftz" if op.type == "f32" and access.space != "shared" else "")
+    name = f"{name}.{op.type}"
+    combine = partial(_apply, op, name.replace("add", "add.rn"))
+    for n, item in enumerate(op.items(first + 1, count)):
+        element = replace(access, offset=access.offset + n * width // 8)
+        old = op.target.atomic(element, Update(name, combine, (op.read(item, op.type).as_int(),)))
+        if first:
+            op.write(op.items(0, count)[n], old)
+
+
+def _apply(op: Op, name: str, old: Value, operand: Value) -> Value:
+    return op.apply(name, old, operand).as_int()
+
+
+@rule(
+    "membar cta|gl|sys",
+    f"fence {{sc|acq_rel|acquire|release}} {{mbarrier_init|sync_restrict::shared::cta}} {SCOPES}",
+    "fence|membar proxy alias|async {global|shared::cta|shared::cluster}",
+    kind="effect",
+)
+def fence(op: Op) -> None:
+    order = op.choice(ORDERS, "sc" if op.opcode == "membar" else "acq_rel")
+    op.target.fence(order, op.choice(SCOPES, "gpu"))

@@ -1,0 +1,52 @@
+"""Find the registers that are live at the edges of each block."""
+
+from zluda_trace.translate import ptx
+from zluda_trace.translate.lowering.op import CARRY
+from zluda_trace.translate.passes.blocks import Routine
+
+
+def uses(instruction: ptx.Instruction) -> list[ptx.Register]:
+    """With the guard and the carry flag."""
+    found = ptx.reads(instruction)
+    if instruction.opcode in ("addc", "subc", "madc"):
+        found.append(CARRY)
+    if instruction.guard:
+        found.append(instruction.guard)
+    return found
+
+
+def definitions(instruction: ptx.Instruction) -> list[ptx.Register]:
+    return [*ptx.writes(instruction), CARRY] if "cc" in instruction.modifiers else ptx.writes(instruction)
+
+
+def find_liveness(routine: Routine) -> None:
+    routine.registers, routine.numbers = [], {}
+    written = []
+    for block in routine.blocks:
+        defined: set[str] = set()
+        exposed = []
+        for instruction in block.instructions:
+            results = definitions(instruction)
+            read = uses(instruction) + results if instruction.guard else uses(instruction)
+            exposed += [register for register in read if register.key not in defined]
+            defined.update([register.key for register in results])
+        if block.condition and block.condition.key not in defined:
+            exposed.append(block.condition)
+        block.live_in = block.live_out = 0
+        for register in exposed:
+            if register.key not in routine.numbers:
+                routine.numbers[register.key] = len(routine.registers)
+                routine.registers.append(register._replace(negated=False, selector=""))
+            block.live_in |= routine.bit(register)
+        written.append(defined)
+    killed = [sum(1 << routine.numbers[key] for key in keys if key in routine.numbers) for keys in written]
+    changed = True
+    while changed:
+        changed = False
+        for block, kills in zip(reversed(routine.blocks), reversed(killed), strict=True):
+            live = 0
+            for successor in block.successors:
+                live |= successor.live_in
+            if live != block.live_out:
+                block.live_out, changed = live, True
+                block.live_in |= live & ~kills

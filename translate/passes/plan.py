@@ -1,0 +1,103 @@
+"""Run the passes over all that a kernel reaches, and lay out what its functions share."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from zluda_trace.translate import ptx
+from zluda_trace.translate.errors import Blocker
+from zluda_trace.translate.passes.blocks import Routine, build_blocks
+from zluda_trace.translate.passes.calls import MAX_PARAMETER_BYTES, in_memory, pass_in_memory
+from zluda_trace.translate.passes.guards import expand_guards
+from zluda_trace.translate.passes.indirect import resolve_indirect
+from zluda_trace.translate.passes.liveness import find_liveness
+from zluda_trace.translate.passes.rewrite import Names
+
+MAX_INSTRUCTIONS = 1_000_000
+"""In all the functions that one kernel reaches."""
+
+
+@dataclass(eq=False)
+class Plan:
+    module: ptx.Module
+    kernel: ptx.Function
+    reach: ptx.Reach
+    routines: dict[str, Routine] = field(default_factory=dict)
+    """By PTX name, the kernel first. Its `symbol` is `kernel`."""
+    shared: dict[ptx.Variable, int] = field(default_factory=dict)
+    """The offset of each shared variable. Those of unknown length are at `shared_bytes`."""
+    shared_bytes: int = 0
+    """Where dynamic shared memory starts."""
+    symbols: list[str] = field(default_factory=list)
+    """What the code needs from `Linker.table`. It grows during lowering, so keep it with the compiled
+    code."""
+    problems: list[Blocker] = field(default_factory=list)
+
+    def symbol_index(self, name: str) -> int:
+        if name not in self.symbols:
+            self.symbols.append(name)
+        return self.symbols.index(name)
+
+    def symbol_name(self, variable: ptx.Variable) -> str:
+        if self.module.variables.get(variable.name) == variable:
+            return variable.name
+        owner = next(f for f in self.reach.functions if variable in f.body.variables)
+        return f"{owner.name}/{variable.name}"
+
+    def space_of(self, variable: ptx.Variable) -> str:
+        """Only the kernel's own parameters are in `param`. All others are `local`."""
+        if variable.space == "param" and id(variable) not in self._kernel_params:
+            return "local"
+        return variable.space
+
+    @cached_property
+    def _kernel_params(self) -> set[int]:
+        return {id(param) for param in self.kernel.signature.params}
+
+
+def make_plan(module: ptx.Module, kernel: ptx.Function) -> Plan:
+    reach = ptx.reach(module, kernel)
+    plan = Plan(module, kernel, reach, problems=list(reach.problems))
+    if module.address_size != 64:
+        plan.problems.append(Blocker(f"addresses of {module.address_size} bits are not supported"))
+    if sum(len(function.body.statements) for function in reach.functions) > MAX_INSTRUCTIONS:
+        plan.problems.append(
+            Blocker(f"the kernel has more than {MAX_INSTRUCTIONS} instructions", kernel.line)
+        )
+        return plan
+    if any(not function.body.statements and function.body.problems for function in reach.functions):
+        return plan
+    for number, function in enumerate(reach.functions):
+        if function.defined and (function is kernel or not function.is_kernel):
+            plan.routines[function.name] = _routine(
+                plan, function, f"function{number}" if number else "kernel"
+            )
+    _lay_out_shared(plan)
+    return plan
+
+
+def _routine(plan: Plan, function: ptx.Function, symbol: str) -> Routine:
+    names = Names()
+    statements = resolve_indirect(function, plan.reach, names)
+    statements = pass_in_memory(function, statements, names)
+    statements = expand_guards(statements, names)
+    routine = Routine(function, symbol, build_blocks(statements, plan.problems))
+    find_liveness(routine)
+    signature = function.signature
+    if not function.is_kernel:
+        routine.params, routine.results = in_memory(signature.params), in_memory(signature.results)
+    if sum(variable.size for variable in (*signature.params, *signature.results)) > MAX_PARAMETER_BYTES:
+        plan.problems.append(
+            Blocker(f"the parameters take more than {MAX_PARAMETER_BYTES} bytes", function.line)
+        )
+    return routine
+
+
+def _lay_out_shared(plan: Plan) -> None:
+    variables = [variable for variable in plan.reach.variables if variable.space == "shared"]
+    for variable in sorted(variables, key=lambda variable: (not variable.size, variable.line)):
+        plan.shared_bytes += -plan.shared_bytes % (
+            variable.align if variable.size else max(variable.align, 16)
+        )
+        plan.shared[variable] = plan.shared_bytes
+        plan.shared_bytes += variable.size
+    plan.shared |= {variable: plan.shared_bytes for variable in variables if not variable.size}

@@ -1,0 +1,1 @@
+"""What differs between machines: address spaces, special registers, barriers, lane exchange, control flow."""

@@ -1,0 +1,221 @@
+"""What a target supplies to the rules. One instance lowers one kernel.
+
+Warps have 32 lanes everywhere. On a machine with wider waves, lane numbers and masks are those of the
+thread's own 32. `members` is always an `i32` mask of the lanes that take part, as in `shfl.sync`.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from zluda_trace.translate import ptx
+from zluda_trace.translate.linker import GRID_WORKSPACE
+from zluda_trace.translate.lowering.access import Access, Update
+from zluda_trace.translate.lowering.flow import Flow
+from zluda_trace.translate.lowering.ir import WARP, Builder, Unit, Value
+from zluda_trace.translate.lowering.rules import Unsupported
+from zluda_trace.translate.passes.blocks import Routine
+from zluda_trace.translate.passes.plan import Plan
+
+WIDE_SPECIALS = ("clock64", "globaltimer")
+_HARDWARE = re.compile(r"n?(tid|ctaid)\.[xyz]|laneid|dynamic_smem_size|clock64|globaltimer")
+_SPECIAL_ALIASES = {f"{n}clusterid.{axis}": f"{n}ctaid.{axis}" for n in ("", "n") for axis in "xyz"}
+_SPECIAL_CONSTANTS = {
+    **{f"cluster_ctaid.{axis}": 0 for axis in "xyz"},
+    **{f"cluster_nctaid.{axis}": 1 for axis in "xyz"},
+    **{f"envreg{n}": 0 for n in (0, *range(3, 32))},
+    "cluster_ctarank": 0,
+    "cluster_nctarank": 1,
+    "is_explicit_cluster": 0,
+    "gridid": 1,
+    "smid": 0,
+    "nsmid": 1,
+    "nwarpid": 64,
+}
+"""Each block is a cluster of its own, and all run on multiprocessor 0."""
+
+_DERIVED: dict[str, Callable[["Target"], Value]] = {
+    "warpid": lambda t: t.thread_index() >> 5,
+    "lanemask_eq": lambda t: 1 << t.special("laneid"),
+    "lanemask_lt": lambda t: (1 << t.special("laneid")) - 1,
+    "lanemask_le": lambda t: (2 << t.special("laneid")) - 1,
+    "lanemask_ge": lambda t: -1 << t.special("laneid"),
+    "lanemask_gt": lambda t: -2 << t.special("laneid"),
+    "clock": lambda t: t.special("clock64").resize(32),
+    "clock_hi": lambda t: t.special("clock64").split(32)[1],
+    "globaltimer_lo": lambda t: t.special("globaltimer").resize(32),
+    "globaltimer_hi": lambda t: t.special("globaltimer").split(32)[1],
+    "total_smem_size": lambda t: t.special("dynamic_smem_size") + t.plan.shared_bytes,
+    "envreg1": lambda t: t.symbol(GRID_WORKSPACE).split(32)[1],
+    "envreg2": lambda t: t.symbol(GRID_WORKSPACE).resize(32),
+}
+
+
+class Barrier(NamedTuple):
+    number: Value
+    """0 to 15."""
+    threads: Value | None
+    """How many it waits for; None for all that have not exited."""
+    wait: bool = True
+    """False for `bar.arrive`."""
+    vote: Value | None = None
+    """For `bar.red`: the `i1` to count."""
+
+
+class Target(ABC):
+    flow: Flow
+    """The function that is being lowered."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.unit = Unit()
+
+    @property
+    def b(self) -> Builder:
+        return self.flow.b
+
+    @abstractmethod
+    def make_flow(self, routine: Routine) -> Flow: ...
+
+    def finish(self) -> str:
+        """The whole module, when all functions are lowered."""
+        return str(self.unit)
+
+    # Special registers and addresses
+
+    def special(self, name: str) -> Value:
+        name = _SPECIAL_ALIASES.get(name, name)
+        if _HARDWARE.fullmatch(name):
+            return self.hardware_register(name)
+        if name in _DERIVED:
+            return _DERIVED[name](self)
+        if name in _SPECIAL_CONSTANTS:
+            return self.b.const("i32", _SPECIAL_CONSTANTS[name])
+        raise Unsupported(f"unsupported special register %{name}")
+
+    @abstractmethod
+    def hardware_register(self, name: str) -> Value:
+        """`tid`, `ntid`, `ctaid` or `nctaid` with `.x`, `.y` or `.z`, `laneid` or `dynamic_smem_size` as an
+        `i32`; `clock64` or `globaltimer` as an `i64`."""
+
+    def thread_index(self) -> Value:
+        """The thread's number in its block."""
+        x, y, z = (self.special(f"tid.{axis}") for axis in "xyz")
+        return (z * self.special("ntid.y") + y) * self.special("ntid.x") + x
+
+    def symbol(self, name: str) -> Value:
+        """A program address that is known only at launch: see `linker.py`."""
+        return self.symbol_at(self.plan.symbol_index(name))
+
+    @abstractmethod
+    def symbol_at(self, index: int) -> Value:
+        """One `i64` of the table that `Linker.table(plan.symbols)` gives."""
+
+    def address_of(self, variable: ptx.Variable) -> Value:
+        """An `i64` address in the variable's own space."""
+        if variable.type in ptx.syntax.OPAQUE_TYPES:
+            raise Unsupported("texture and surface references are not supported, only objects")
+        if variable.space in ("global", "const"):
+            return self.symbol(self.plan.symbol_name(variable))
+        return self.variable_address(variable)
+
+    @abstractmethod
+    def variable_address(self, variable: ptx.Variable) -> Value:
+        """`address_of` where `plan.space_of(variable)` is `shared`, `local` or `param`."""
+
+    @abstractmethod
+    def to_generic(self, space: str, address: Value) -> Value:
+        """From `shared`, `local` or `param`; all `i64`. Global and constant addresses are generic already."""
+
+    @abstractmethod
+    def from_generic(self, space: str, address: Value) -> Value: ...
+
+    @abstractmethod
+    def in_space(self, space: str, address: Value) -> Value:
+        """Whether a generic address is in `shared`, `local` or `param`."""
+
+    # Memory
+
+    @abstractmethod
+    def load(self, access: Access) -> list[Value]: ...
+
+    @abstractmethod
+    def store(self, access: Access, values: Sequence[Value]) -> None: ...
+
+    @abstractmethod
+    def atomic(self, access: Access, update: Update) -> Value:
+        """Returns the old value."""
+
+    @abstractmethod
+    def fence(self, order: str, scope: str) -> None:
+        """`order` is `sc`, `acq_rel`, `acquire` or `release`."""
+
+    def allocate(self, size: Value, align: int) -> Value:
+        """`alloca`: an `i64` local address."""
+        raise Unsupported("alloca is not supported on this target")
+
+    def save_stack(self) -> Value:
+        raise Unsupported("stacksave is not supported on this target")
+
+    def restore_stack(self, mark: Value) -> None:
+        raise Unsupported("stackrestore is not supported on this target")
+
+    # Threads together
+
+    @abstractmethod
+    def barrier(self, barrier: Barrier) -> Value | None:
+        """With a `vote`, returns how many threads voted true, as an `i32`."""
+
+    @abstractmethod
+    def sync_warp(self, members: Value) -> None: ...
+
+    @abstractmethod
+    def active(self) -> Value:
+        """The mask of the lanes that are running this instruction together."""
+
+    @abstractmethod
+    def ballot(self, predicate: Value, members: Value) -> Value:
+        """The mask of the `members` that have not exited and whose `predicate` holds."""
+
+    @abstractmethod
+    def shuffle(self, value: Value, lane: Value, members: Value | None = None) -> Value:
+        """The `i32` `value` of `lane`, which is 0 to 31. With no `members`, the whole warp takes part."""
+
+    def fold(self, name: str, value: Value, members: Value) -> Value:
+        """The members' `i32` values combined by `add`, `and`, `or`, `xor`, `smin`, `smax`, `umin` or
+        `umax`."""
+        b, present = self.b, self.ballot(self.b.const("i1", 1), members)
+        identity = {"and": -1, "umin": -1, "smin": 0x7FFFFFFF, "smax": 0x80000000}.get(name, 0)
+        total = b.const("i32", identity)
+        for lane in range(WARP):
+            other = self.shuffle(value, b.const("i32", lane), members)
+            other = (present & 1 << lane).ne(0).select(other, identity)
+            total = b.intrinsic(name, total, other) if "m" in name else b.binary(name, total, other)
+        return total
+
+    def match(self, value: Value, members: Value) -> Value:
+        """The mask of the members whose `i32` `value` equals this lane's."""
+        same = self.b.const("i32", 0)
+        for lane in range(WARP):
+            other = self.shuffle(value, self.b.const("i32", lane), members)
+            same |= other.eq(value).select(1 << lane, 0, "i32")
+        return same & self.ballot(self.b.const("i1", 1), members)
+
+    # The rest
+
+    def approximate(self, name: str, *operands: Value) -> Value | None:
+        """The machine's own form of an approximate instruction such as `ex2.approx.ftz.f32`, if it has one
+        that keeps within the manual's bounds. Otherwise the rule computes it."""
+        return None
+
+    def pause(self) -> None:  # noqa: B027
+        """`nanosleep`: the thread is waiting for another."""
+
+    @abstractmethod
+    def trap(self) -> None:
+        """End the launch with a fault at `flow.line`. Lowering goes on in an open block."""
+
+    @abstractmethod
+    def service(self, name: str, arguments: Sequence[Value]) -> Value:
+        """One of `passes.calls.SERVICES`. Arguments and result are `i64`, and pointers are generic."""

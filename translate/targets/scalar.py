@@ -1,0 +1,235 @@
+"""What the GPU targets share: one LLVM thread for each PTX thread, and the PTX's own control flow."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+
+from zluda_trace.translate import ptx
+from zluda_trace.translate.lowering.access import Access, Update
+from zluda_trace.translate.lowering.flow import Flow
+from zluda_trace.translate.lowering.ir import Value, bits, spell
+from zluda_trace.translate.lowering.op import storage
+from zluda_trace.translate.passes.blocks import Block, Routine
+from zluda_trace.translate.passes.calls import load_words, store_words, word_count
+from zluda_trace.translate.targets.base import Target
+
+NATIVE_UPDATES = ("add", "and", "or", "xor", "xchg", "min", "max", "umin", "umax", "uinc_wrap", "udec_wrap")
+_ORDERINGS = {"acquire": "acquire", "release": "release", "acq_rel": "acq_rel", "sc": "seq_cst"}
+
+
+class ScalarTarget(Target):
+    stack_space = 0
+    """The address space of `alloca`."""
+    context: Sequence[str] = ()
+    """Values, such as `ptr addrspace(1) %table`, that `begin_kernel` defines and every call passes on."""
+    function_convention = ""
+    function_attributes = "convergent nounwind"
+    flow: "ScalarFlow"
+
+    def make_flow(self, routine: Routine) -> Flow:
+        return ScalarFlow(self, routine)
+
+    @abstractmethod
+    def begin_kernel(self) -> str:
+        """Emit the kernel's prologue, and return its header: what stands between `define` and the brace."""
+
+    @abstractmethod
+    def end_thread(self) -> None:
+        """`exit` in a device function. Lowering goes on in an open block."""
+
+    def end_kernel(self) -> None:
+        """Emitted before each return of the kernel."""
+
+    @abstractmethod
+    def reach(self, access: Access, use: Callable[[Value], list[Value]]) -> list[Value]:
+        """Call `use` with an LLVM pointer to the access, and return what it gives.
+
+        A target may branch and call it more than once, say once for each space of a generic address. For a
+        local variable `flow.variable_slot` is the pointer: going through an integer would keep it out of
+        registers.
+        """
+
+    @abstractmethod
+    def sync_scope(self, scope: str) -> str:
+        """Such as `syncscope("agent")`, or empty."""
+
+    def load(self, access: Access) -> list[Value]:
+        b, type = self.b, access.type
+
+        def plain(pointer: Value) -> list[Value]:
+            marks = ", !invariant.load !{}" if access.invariant else ""
+            text = f"load {spell(type, access.count)}, {pointer}, align {access.size}{marks}"
+            whole = b.emit(type, access.count, text)
+            if access.count == 1:
+                return [whole]
+            return [b.emit(type, 1, f"extractelement {whole}, i32 {n}") for n in range(access.count)]
+
+        def ordered(pointer: Value) -> list[Value]:
+            parts = [
+                b.emit(word, 1, f"load atomic volatile {word}, {at} {how}")
+                for word, at, how in self._words(access, pointer)
+            ]
+            return b.join(parts).split(bits(type))
+
+        return self._guarded(access, ordered if _is_ordered(access) else plain, access.count)
+
+    def store(self, access: Access, values: Sequence[Value]) -> None:
+        b, type = self.b, access.type
+
+        def plain(pointer: Value) -> list[Value]:
+            whole = values[0]
+            if access.count > 1:
+                whole = Value(b, type, "poison", access.count)
+                for n, value in enumerate(values):
+                    whole = b.emit(type, access.count, f"insertelement {whole}, {value}, i32 {n}")
+            b.do(f"store {whole}, {pointer}, align {access.size}")
+            return []
+
+        def ordered(pointer: Value) -> list[Value]:
+            parts = b.join(values).split(min(access.size * 8, 64))
+            for part, (_, at, how) in zip(parts, self._words(access, pointer), strict=True):
+                b.do(f"store atomic volatile {part}, {at} {how}")
+            return []
+
+        self._guarded(access, ordered if _is_ordered(access) else plain, 0)
+
+    def _words(self, access: Access, pointer: Value) -> list[tuple[str, Value, str]]:
+        """An ordered access in pieces of 64 bits at most: the type, pointer and ordering of each."""
+        size = min(access.size, 8)
+        scope = "sys" if access.order == "volatile" else access.scope
+        how = f"{self.sync_scope(scope)} {_ORDERINGS.get(access.order, 'monotonic')}, align {size}"
+        return [(f"i{size * 8}", self.advance(pointer, n), how) for n in range(0, access.size, size)]
+
+    def advance(self, pointer: Value, offset: int) -> Value:
+        return (
+            self.b.emit(pointer.type, 1, f"getelementptr i8, {pointer}, i64 {offset}") if offset else pointer
+        )
+
+    def atomic(self, access: Access, update: Update) -> Value:
+        return self._guarded(access, lambda pointer: [self.update(pointer, access, update)], 1)[0]
+
+    def update(self, pointer: Value, access: Access, update: Update) -> Value:
+        """Override this to give more updates, such as `add.f32`, an instruction of the machine's."""
+        b, type = self.b, access.type
+        scope, order = self.sync_scope(access.scope), _ORDERINGS.get(access.order, "monotonic")
+        if update.name in NATIVE_UPDATES:
+            return b.emit(type, 1, f"atomicrmw {update.name} {pointer}, {update.operands[0]} {scope} {order}")
+
+        def exchange(expected: Value, new: Value) -> Value:
+            failure = "acquire" if order in ("acquire", "acq_rel") else "monotonic"
+            pair = b.emit(
+                f"{{{type}, i1}}", 1, f"cmpxchg {pointer}, {expected}, {new} {scope} {order} {failure}"
+            )
+            return b.emit(type, 1, f"extractvalue {pair}, 0")
+
+        if update.name == "cas":
+            return exchange(*update.operands)
+        slot, again, done = self.flow.slot(type), b.name("again"), b.name("done")
+        first = b.emit(type, 1, f"load atomic {type}, {pointer} {scope} monotonic, align {access.size}")
+        b.do(f"store {first}, {slot}")
+        b.do(f"br label %{again}")
+        b.start(again)
+        old = b.emit(type, 1, f"load {type}, {slot}")
+        seen = exchange(old, update.combine(old, *update.operands))
+        b.do(f"store {seen}, {slot}")
+        b.branch(seen.eq(old), done, again)
+        b.start(done)
+        return old
+
+    def fence(self, order: str, scope: str) -> None:
+        self.b.do(f"fence {self.sync_scope(scope)} {_ORDERINGS[order]}")
+
+    def _guarded(self, access: Access, use: Callable[[Value], list[Value]], results: int) -> list[Value]:
+        if access.where is None:
+            return self.reach(access, use)
+        zeros = [self.b.const(access.type, 0)] * results
+        return self.b.either(access.where, lambda: self.reach(access, use), lambda: zeros)
+
+
+def _is_ordered(access: Access) -> bool:
+    return access.order != "weak" and access.space in ("generic", "global", "shared")
+
+
+class ScalarFlow(Flow):
+    target: ScalarTarget
+
+    def __init__(self, target: ScalarTarget, routine: Routine) -> None:
+        super().__init__(target, routine)
+        self._slots: dict[str | ptx.Variable, Value] = {}
+
+    def slot(self, type: str, align: int = 0) -> Value:
+        """A pointer to a new stack slot."""
+        space = f"addrspace({self.target.stack_space})" if self.target.stack_space else ""
+        suffix = (f", align {align}" if align else "") + (f", {space}" if space else "")
+        return Value(self.b, f"ptr {space}".strip(), self.b.alloca(type, suffix))
+
+    def variable_slot(self, variable: ptx.Variable) -> Value:
+        """A pointer to a variable whose `plan.space_of` is `local`."""
+        if variable not in self._slots:
+            self._slots[variable] = self.slot(f"[{word_count([variable])} x i32]", max(variable.align, 4))
+        return self._slots[variable]
+
+    def _register_slot(self, register: ptx.Register) -> Value:
+        if register.key not in self._slots:
+            self._slots[register.key] = self.slot(storage(register))
+        return self._slots[register.key]
+
+    def fetch(self, register: ptx.Register) -> Value:
+        return self.b.emit(storage(register), 1, f"load {storage(register)}, {self._register_slot(register)}")
+
+    def keep(self, block: Block, register: ptx.Register, value: Value) -> None:
+        self.b.do(f"store {value}, {self._register_slot(register)}")
+
+    def call(self, callee: Routine, words: list[Value]) -> list[Value]:
+        b, target, count = self.b, self.target, word_count(callee.results)
+        arguments = ", ".join([*target.context, *map(str, words)])
+        text = f"call {target.function_convention} {_returned(callee)} @{callee.symbol}({arguments})"
+        if not count:
+            b.do(text)
+            return []
+        result = b.emit(_returned(callee), 1, text)
+        return [b.emit("i32", 1, f"extractvalue {result}, {n}") for n in range(count)]
+
+    def emit(self) -> None:
+        b, routine = self.b, self.routine
+        header = self.target.begin_kernel() if routine.function.is_kernel else self._begin_function()
+        for register in routine.registers_in(routine.blocks[0].live_in):
+            self.keep(routine.blocks[0], register, self.zero(register))
+        b.do("br label %b0")
+        for block in routine.blocks:
+            b.start(f"b{block.index}")
+            self.lower_block(block)
+            labels = [f"b{successor.index}" for successor in block.successors]
+            if block.condition:
+                b.branch(self.condition(block.condition), *labels)
+            elif labels:
+                b.do(f"br label %{labels[0]}")
+            else:
+                self._leave(block)
+        self.target.unit.items[routine.symbol] = b.define(header)
+
+    def _begin_function(self) -> str:
+        target, routine = self.target, self.routine
+        words = [Value(self.b, "i32", f"%a{n}") for n in range(word_count(routine.params))]
+        store_words(target, routine.params, words)
+        params = ", ".join([*target.context, *map(str, words)])
+        name = f"{_returned(routine)} @{routine.symbol}({params})"
+        return f"internal {target.function_convention} {name} {target.function_attributes}"
+
+    def _leave(self, block: Block) -> None:
+        b, routine = self.b, self.routine
+        if routine.function.is_kernel:
+            self.target.end_kernel()
+        elif block.exits:
+            self.target.end_thread()
+        if not word_count(routine.results):
+            b.do("ret void")
+            return
+        result = Value(b, _returned(routine), "poison")
+        for n, word in enumerate(load_words(self.target, routine.results)):
+            result = b.emit(result.type, 1, f"insertvalue {result}, {word}, {n}")
+        b.do(f"ret {result}")
+
+
+def _returned(routine: Routine) -> str:
+    count = word_count(routine.results)
+    return "{" + ", ".join(["i32"] * count) + "}" if count else "void"
