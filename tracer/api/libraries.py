@@ -1,0 +1,92 @@
+"""The libraries that the API description covers: what their exports are called, and their files."""
+
+import re
+from typing import NamedTuple
+
+CUDA_VERSIONS = (13, 12)
+"""The major versions that are described, newest first."""
+
+
+class Identity(NamedTuple):
+    prefixes: tuple[str, ...]
+    stem: str
+    majors: tuple[int, int]
+    """The number in its soname, for each of `CUDA_VERSIONS`."""
+    status: str
+    """The enum that its functions return."""
+    unsupported: str
+    """The status for a call that is not supported."""
+    invalid: str
+    """The status for a bad argument."""
+    broken: str
+    """The status once the device is gone."""
+
+    @property
+    def sonames(self) -> dict[int, str]:
+        return {cuda: f"{self.stem}.so.{n}" for cuda, n in zip(CUDA_VERSIONS, self.majors, strict=True)}
+
+
+def _statuses(prefix: str, unsupported: str, invalid: str, broken: str) -> tuple[str, str, str]:
+    return prefix + unsupported, prefix + invalid, prefix + broken
+
+
+_USUAL = ("NOT_SUPPORTED", "INVALID_VALUE", "EXECUTION_FAILED")
+
+# An export belongs to the first library here that has a prefix of it.
+LIBRARIES = {
+    "runtime": Identity(
+        ("cuda", "__cuda"), "libcudart", (13, 12), "cudaError_t",
+        *_statuses("cudaError", "NotSupported", "InvalidValue", "LaunchFailure"),
+    ),
+    "cublaslt": Identity(
+        ("cublasLt",), "libcublasLt", (13, 12), "cublasStatus_t", *_statuses("CUBLAS_STATUS_", *_USUAL)
+    ),
+    "cublas": Identity(
+        ("cublas",), "libcublas", (13, 12), "cublasStatus_t", *_statuses("CUBLAS_STATUS_", *_USUAL)
+    ),
+    "cufft": Identity(
+        ("cufft",), "libcufft", (12, 11), "cufftResult",
+        *_statuses("CUFFT_", "NOT_SUPPORTED", "INVALID_VALUE", "EXEC_FAILED"),
+    ),
+    "cusparse": Identity(
+        ("cusparse",), "libcusparse", (12, 12), "cusparseStatus_t", *_statuses("CUSPARSE_STATUS_", *_USUAL)
+    ),
+    "curand": Identity(
+        ("curand",), "libcurand", (10, 10), "curandStatus_t",
+        *_statuses("CURAND_STATUS_", "ARCH_MISMATCH", "OUT_OF_RANGE", "LAUNCH_FAILURE"),
+    ),
+    "cusolver": Identity(
+        ("cusolver",), "libcusolver", (12, 11), "cusolverStatus_t", *_statuses("CUSOLVER_STATUS_", *_USUAL)
+    ),
+    "cudnn": Identity(
+        ("cudnn",), "libcudnn", (9, 9), "cudnnStatus_t",
+        *_statuses("CUDNN_STATUS_", "NOT_SUPPORTED", "BAD_PARAM", "EXECUTION_FAILED"),
+    ),
+    "driver": Identity(
+        ("cu",), "libcuda", (1, 1), "CUresult",
+        *_statuses("CUDA_ERROR_", "NOT_SUPPORTED", "INVALID_VALUE", "LAUNCH_FAILED"),
+    ),
+    "nvrtc": Identity(
+        ("nvrtc",), "libnvrtc", (13, 12), "nvrtcResult",
+        *_statuses("NVRTC_ERROR_", "INTERNAL_ERROR", "INVALID_INPUT", "INTERNAL_ERROR"),
+    ),
+    "nvjitlink": Identity(
+        ("nvJitLink", "__nvJitLink"), "libnvJitLink", (13, 12), "nvJitLinkResult",
+        *_statuses("NVJITLINK_ERROR_", "INTERNAL", "INVALID_INPUT", "INTERNAL"),
+    ),
+    "nvml": Identity(
+        ("nvml",), "libnvidia-ml", (1, 1), "nvmlReturn_t",
+        *_statuses("NVML_ERROR_", "NOT_SUPPORTED", "INVALID_ARGUMENT", "GPU_IS_LOST"),
+    ),
+    "nvtx": Identity(("nvtx",), "libnvToolsExt", (1, 1), "", "", "", ""),
+}  # fmt: skip
+
+
+def library_of(export: str) -> str | None:
+    """The library that an export of this name would be in."""
+    return next((name for name, known in LIBRARIES.items() if export.startswith(known.prefixes)), None)
+
+
+def base_of_versioned(export: str) -> str:
+    """nvJitLink exports each function once for each release: `__nvJitLinkCreate_12_4` is `nvJitLinkCreate`."""
+    return re.sub(r"^__(nvJitLink\w+?)_\d+_\d+$", r"\1", export)
