@@ -9,13 +9,14 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from zluda_trace.replay.compare.elements import DTYPES, FLOATS
+from zluda_trace.replay.compare.elements import DTYPES
 from zluda_trace.replay.compare.tolerance import Tolerance
-from zluda_trace.replay.compare.traits import LOADED, Origin, Traits, dtype_of
+from zluda_trace.replay.compare.traits import LOADED, Origin, dtype_of
 from zluda_trace.replay.executor.seams import Output
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.format.pages import PAGE_SIZE
@@ -84,6 +85,11 @@ class AddressBook:
             return self.allocations[position]
         return None
 
+    def overlapping(self, address: int, size: int) -> list[Allocation]:
+        first = max(0, bisect_right(self._starts, address) - 1)
+        near = self.allocations[first : bisect_right(self._starts, address + size - 1)]
+        return [allocation for allocation in near if allocation.address + allocation.size > address]
+
     def pointed_into(self, data: bytes) -> list[Allocation]:
         """The allocations that any eight bytes of `data`, at a multiple of four, point into or just past."""
         if not self.allocations:
@@ -106,32 +112,29 @@ def pointers_in(params: bytes) -> Iterator[tuple[int, int]]:
 
 
 def launch_ranges(
-    allocation: Allocation,
-    end: int,
-    launch: Launch,
-    kernel: Kernel,
-    traits: Traits,
-    criteria: Criteria,
+    source: SourceCode, steps: Sequence[Step], allocation: Allocation, end: int, criteria: Criteria
 ) -> list[Range]:
-    """The first `end` bytes of an allocation, divided as this launch sees them."""
-    origins: defaultdict[int, list[Origin]] = defaultdict(list)
-    for offset, pointer in pointers_in(launch.params):
-        written_through = not traits.stores or traits.stores_through([offset])
-        if written_through and 0 <= pointer - allocation.address < end:
-            origins[pointer - allocation.address].append(offset)
-    if allocation.name:
-        origins[0].append(allocation.name)
-    starts = sorted({0, *origins})
+    """The first `end` bytes of an allocation, divided as these launches see them."""
+    starts: dict[int, tuple[Kernel, list[Origin]]] = {}
+    for step in steps:
+        kernel = source.trace.kernel_of(step)
+        traits = source.traits(kernel)
+        for offset, pointer in pointers_in(source.trace.get(Launch, step.launch).params):
+            written_through = not traits.stores or traits.stores_through([offset])
+            if written_through and 0 <= pointer - allocation.address < end:
+                starts.setdefault(pointer - allocation.address, (kernel, []))[1].append(offset)
+    starts.setdefault(0, (kernel, []))[1].extend(filter(None, [allocation.name]))
+    texel = _ARRAY_FORMATS.get((allocation.detail or {}).get("format", 0))
     ranges = []
-    for start, stop in zip(starts, [*starts[1:], end], strict=True):
-        stores = traits.stores_through(origins[start]) or traits.stores_through([LOADED]) or traits.stores
-        texel = _ARRAY_FORMATS.get((allocation.detail or {}).get("format", 0))
+    for start, stop in pairwise([*sorted(starts), end]):
+        kernel, origins = starts[start]
+        traits = source.traits(kernel)
+        stores = traits.stores_through(origins) or traits.stores_through([LOADED]) or traits.stores
         dtype = criteria.dtype or texel or dtype_of(stores) or "uint32"
-        if (start | stop) % DTYPES[dtype].itemsize and (stop < allocation.size or dtype not in FLOATS):
-            dtype = "uint8"
-        name = _name(allocation, origins[start], kernel)
+        itemsize, name = DTYPES[dtype].itemsize, _name(allocation, origins, kernel)
+        # Bytes that make no whole, aligned element are compared as bytes.
+        whole = 0 if start % itemsize else (stop - start) // itemsize * itemsize
         tolerance = criteria.decide(traits.earned.tolerance(dtype))
-        whole = (stop - start) // DTYPES[dtype].itemsize * DTYPES[dtype].itemsize
         ranges.append(Range(allocation, start, whole, dtype, name, tolerance))
         ranges.append(Range(allocation, start + whole, stop - start - whole, "uint8", name))
     return [found for found in ranges if found.size]
@@ -165,6 +168,7 @@ def library_ranges(outputs: Sequence[Output], book: AddressBook, criteria: Crite
 
 def written_ranges(trace: Trace, step: Step, source: SourceCode | None = None) -> list[Range]:
     """The ranges in which a step changed something when it was recorded, with their inferred types."""
+    source = source or SourceCode(trace)
     pages: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
     for number in range(max(step.first or step.id, step.id - 4096), step.id + 1):
         for write in trace.writes_of(number):
@@ -174,9 +178,7 @@ def written_ranges(trace: Trace, step: Step, source: SourceCode | None = None) -
         allocation = trace.get(Allocation, allocation_id)
         end = min(allocation.size, max(stop for _, stop in stretches) * PAGE_SIZE)
         if step.kind == "launch":
-            kernel = trace.kernel_of(step)
-            traits = (source or SourceCode(trace)).traits(kernel)
-            found = launch_ranges(allocation, end, trace.get(Launch, step.launch), kernel, traits, Criteria())
+            found = launch_ranges(source, [step], allocation, end, Criteria())
         else:
             dtype = "uint8" if end % 4 else "float32" if step.kind == "library" else "uint32"
             found = [Range(allocation, 0, end, dtype, _name(allocation, [], None))]

@@ -29,15 +29,17 @@ def connect(path: Path) -> sqlite3.Connection:
     return connection
 
 
-def open_checked(path: Path, member: str, cleanup: ExitStack) -> tuple[sqlite3.Connection, dict[str, Any]]:
-    """A connection to the trace at `path`, or to `member` of the bundle there, and its `meta` table."""
+def open_checked(
+    path: Path, member: str, cleanup: ExitStack
+) -> tuple[Path, sqlite3.Connection, dict[str, Any]]:
+    """The trace at `path`, or `member` of the bundle there: its SQLite file, a connection, and its `meta`."""
     try:
         file = _unpack(path, member, cleanup) if _head(path).startswith(b"PK") else path
         if Path(f"{file}-journal").is_file():
             file = _recover(file, cleanup)
         _check_header(file)
         connection = cleanup.enter_context(closing(connect(file)))
-        return connection, _check_contents(connection)
+        return file, connection, _check_contents(connection)
     except FileNotFoundError:
         raise TraceError(f"{path}: no such file") from None
     except OSError as error:

@@ -4,17 +4,20 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from zluda_trace.tracer.errors import NotCaptured
-from zluda_trace.tracer.format.pages import PAGE_SIZE, UNKNOWN, Hashes, page_count
+from zluda_trace.tracer.format.pages import PAGE_SIZE, UNKNOWN, ZERO_PAGE, Hashes, page_count
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.records import Allocation, Pack, Write
 from zluda_trace.tracer.format.schema import LAYOUTS
 
-MOST_ALLOCATION_BYTES = 1 << 39
+MOST_ALLOCATION_BYTES = 1 << 38
 _MOST_PACK_BYTES = 4 << 20
 _CACHED_PACKS = 64
 _WRITES_AT_A_TIME = 256
+_HASHES_AT_A_TIME = 1 << 16
+_AMONG = "id IN (SELECT value FROM json_each(?))"
 
 
 class RecordedMemory:
@@ -67,11 +70,10 @@ class RecordedMemory:
     def contents(self, hashes: Hashes) -> list[memoryview | None]:
         """The page with each of these hashes, or None where the trace lacks it."""
         wanted = set(hashes.tolist())
-        found: dict[int, memoryview] = {}
+        found = {ZERO_PAGE: memoryview(bytes(PAGE_SIZE))}
         for trace in filter(None, (self.trace, self.result)):
             rows = trace.query_sql(
-                "SELECT id, pack, offset, size FROM pages WHERE id IN (SELECT value FROM json_each(?)) "
-                "ORDER BY pack",
+                f"SELECT id, pack, offset, size FROM pages WHERE {_AMONG} ORDER BY pack",
                 str(list(wanted - found.keys())),
             )
             with trace.reading():
@@ -79,15 +81,29 @@ class RecordedMemory:
                     found[page_hash] = self._pack(trace, pack)[offset : offset + size]
         return [found.get(page_hash) for page_hash in hashes.tolist()]
 
-    def join(self, allocation: Allocation, first: int, hashes: Hashes) -> bytes:
-        """The bytes of consecutive pages of an allocation. Raises `NotCaptured`."""
-        pages = self.contents(hashes)
-        if None in pages:
+    def held(self, hashes: Hashes) -> NDArray[np.bool_]:
+        """Which of these pages the recording has the contents of."""
+        distinct = np.unique(hashes)
+        found = [ZERO_PAGE]
+        for start in range(0, len(distinct), _HASHES_AT_A_TIME):
+            batch = str(distinct[start : start + _HASHES_AT_A_TIME].tolist())
+            found += [row[0] for row in self.trace.query_sql(f"SELECT id FROM pages WHERE {_AMONG}", batch)]
+        return np.isin(hashes, found)
+
+    def gather(self, allocation: Allocation, pages: NDArray[np.int64], hashes: Hashes) -> bytes:
+        """Pages of an allocation, in rising order and with these hashes, end to end. Raises `NotCaptured`."""
+        found = [page for page in self.contents(hashes) if page is not None]
+        if len(found) < len(pages):
             raise NotCaptured(f"the trace does not hold the contents of allocation {allocation.id} there")
-        data = b"".join(filter(None, pages))
-        if len(data) != min(len(pages) * PAGE_SIZE, allocation.size - first * PAGE_SIZE):
+        if list(map(len, found)) != np.minimum(allocation.size - pages * PAGE_SIZE, PAGE_SIZE).tolist():
             raise self.trace.damaged(f"a page of allocation {allocation.id} has the wrong size")
-        return data
+        return b"".join(found)
+
+    def pages(self, allocation: Allocation, step: int, pages: NDArray[np.int64]) -> bytes:
+        """Pages of an allocation once `step` is over, end to end. Raises `NotCaptured`."""
+        first = int(pages[0])
+        hashes = self.hashes(allocation, step, first, int(pages[-1]) + 1 - first)
+        return self.gather(allocation, pages, hashes[pages - first])
 
     def read(self, allocation: Allocation, step: int, offset: int = 0, size: int | None = None) -> bytes:
         """Bytes of an allocation once `step` is over, cut at its end. Raises `NotCaptured`."""
@@ -95,7 +111,7 @@ class RecordedMemory:
         if offset >= stop:
             return b""
         first = offset // PAGE_SIZE
-        data = self.join(allocation, first, self.hashes(allocation, step, first, page_count(stop) - first))
+        data = self.pages(allocation, step, np.arange(first, page_count(stop)))
         return data[offset - first * PAGE_SIZE : stop - first * PAGE_SIZE]
 
     def last_write(self, allocation: Allocation, step: int, offset: int) -> int | None:

@@ -67,3 +67,13 @@ def runs(mask: NDArray[np.bool_], longest: int | None = None) -> Iterator[tuple[
         piece = longest or stop - start
         for first in range(start, stop, piece):
             yield first, min(piece, stop - first)
+
+
+def consecutive(pages: NDArray[np.int64]) -> list[tuple[int, int]]:
+    """Rising page numbers as stretches: the first page of each, and the one after its last."""
+    if not len(pages):
+        return []
+    breaks = np.flatnonzero(np.diff(pages) != 1)
+    return list(
+        zip(pages[np.r_[0, breaks + 1]].tolist(), (pages[np.r_[breaks, -1]] + 1).tolist(), strict=True)
+    )

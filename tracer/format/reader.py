@@ -31,7 +31,7 @@ class Trace:
         self.member = member
         self._lock = threading.RLock()
         with ExitStack() as cleanup:
-            raw, self.meta = open_checked(self.path, member, cleanup)
+            self.file, raw, self.meta = open_checked(self.path, member, cleanup)
             engine = create_engine("sqlite://", creator=lambda: raw, poolclass=StaticPool)
             self._connection = cleanup.enter_context(engine.connect())
             self._cleanup = cleanup.pop_all()

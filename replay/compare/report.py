@@ -1,0 +1,156 @@
+"""What a result comes to: the counts, the first divergence, and the exit status."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import func, literal, select
+
+from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.tracer.format.schema import table
+
+DIVERGENT = ("different", "faulted")
+UNJUDGED = ("untranslated", "unchecked")
+MOST_LISTED = 1000
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Operations with one name, verdict and reason for not being judged; or unsupported calls of one name."""
+
+    name: str
+    verdict: str
+    reason: str
+    count: int
+    first_call: int
+
+
+@dataclass(frozen=True)
+class Report:
+    trace: Trace
+    result: Trace
+    verdicts: dict[str, int]
+    call_divergences: int
+    unsupported_calls: list[Finding]
+    first_divergence: r.Json | None
+
+    @property
+    def backend(self) -> str:
+        return str(self.result.meta.get("backend"))
+
+    def exit_status(self, allow_untranslated: bool = False) -> int:
+        if self.call_divergences or any(self.verdicts[verdict] for verdict in DIVERGENT):
+            return 1
+        unjudged = sum(self.verdicts[verdict] for verdict in UNJUDGED)
+        if sum(self.verdicts.values()) == unjudged:
+            return 3
+        return 3 if (unjudged or self.unsupported_calls) and not allow_untranslated else 0
+
+    def operations(self, *verdicts: str) -> Iterator[r.Verdict]:
+        """Those with one of these verdicts, or all."""
+        return self.result.scan(r.Verdict, table(r.Verdict).c.verdict.in_(verdicts or r.VERDICTS))
+
+    def divergent_calls(self) -> Iterator[r.Divergence]:
+        return self.result.scan(r.Divergence, table(r.Divergence).c.unsupported == 0)
+
+    def unjudged(self) -> list[Finding]:
+        """The commonest first."""
+        c = table(r.Verdict).c
+        grouped = select(c.name, c.verdict, c.reason, func.count(), func.min(c.call))
+        grouped = grouped.where(c.verdict.in_(UNJUDGED)).group_by(c.name, c.verdict, c.reason)
+        return _findings(self.result, grouped)
+
+    def to_json(self) -> r.Json:
+        listed = zip(range(MOST_LISTED), self.operations(*r.VERDICTS[1:]), strict=False)
+        calls = zip(range(MOST_LISTED), self.divergent_calls(), strict=False)
+        return {
+            "backend": self.backend,
+            "device": self.result.meta.get("device"),
+            "verdicts": self.verdicts,
+            "call_divergences": self.call_divergences,
+            "first_divergence": self.first_divergence,
+            "trace_complete": self.trace.complete,
+            "operations": [operation_json(self.trace, verdict) for _, verdict in listed],
+            "calls": [_call_json(divergence) for _, divergence in calls],
+            "unsupported_calls": [
+                {
+                    "function": found.name,
+                    "reason": found.reason,
+                    "count": found.count,
+                    "call": found.first_call,
+                }
+                for found in self.unsupported_calls
+            ],
+        }
+
+
+def report(trace: Trace, result: Trace) -> Report:
+    verdicts, calls = table(r.Verdict).c, table(r.Divergence).c
+    counts = dict(map(tuple, result.query(select(verdicts.verdict, func.count()).group_by(verdicts.verdict))))
+    if unknown := counts.keys() - {*r.VERDICTS}:
+        raise result.damaged(f"{unknown.pop()!r} is no verdict")
+    unsupported = select(calls.name, literal("untranslated"), calls.reason, func.count(), func.min(calls.id))
+    firsts = [
+        *(
+            operation_json(trace, verdict)
+            for verdict in result.find(r.Verdict, verdicts.verdict.in_(DIVERGENT), order=verdicts.id, limit=1)
+        ),
+        *map(_call_json, result.find(r.Divergence, calls.unsupported == 0, order=calls.id, limit=1)),
+    ]
+    return Report(
+        trace,
+        result,
+        {verdict: counts.get(verdict, 0) for verdict in r.VERDICTS},
+        result.query(select(func.count()).where(calls.unsupported == 0))[0][0],
+        _findings(result, unsupported.where(calls.unsupported != 0).group_by(calls.name, calls.reason)),
+        min(firsts, key=lambda first: first["call"], default=None),
+    )
+
+
+def label(verdict: r.Verdict) -> str:
+    """As `--call` takes it: `412`, or `412.3` for a node of a graph."""
+    return f"{verdict.call}.{verdict.node}" if verdict.node else str(verdict.call)
+
+
+def readable_name(trace: Trace, verdict: r.Verdict) -> str:
+    step = trace.get(r.Step, verdict.id)
+    return (trace.kernel_of(step).demangled if step.kind == "launch" else "") or verdict.name
+
+
+def operation_json(trace: Trace, verdict: r.Verdict) -> r.Json:
+    detail = {key: value for key, value in (verdict.detail or {}).items() if key != "declared"}
+    with trace.reading():
+        output = dict((detail.get("outputs") or [{}])[0])
+    return {
+        "call": verdict.call,
+        "node": verdict.node,
+        "kernel": verdict.name,
+        "demangled": readable_name(trace, verdict),
+        "verdict": verdict.verdict,
+        "reason": verdict.reason,
+        "buffer": output.get("name"),
+        "address": output.get("address"),
+        "index": output.get("first_index"),
+        **{key: value for key, value in detail.items() if key not in ("call", "kernel", "verdict")},
+    }
+
+
+def _call_json(divergence: r.Divergence) -> r.Json:
+    return {
+        "call": divergence.id,
+        "kernel": None,
+        "function": divergence.name,
+        "reason": divergence.reason,
+        "recorded": divergence.recorded,
+        "replayed": divergence.replayed,
+    }
+
+
+def _findings(result: Trace, grouped: Any) -> list[Finding]:
+    with result.reading():
+        found = [
+            Finding(str(a), str(b), str(c), count, int(call))
+            for a, b, c, count, call in result.query(grouped)
+        ]
+    return sorted(found, key=lambda finding: (-finding.count, finding.first_call))

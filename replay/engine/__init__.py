@@ -1,0 +1,1 @@
+"""The replay engine. `supervisor` drives it; the rest runs in a worker."""

@@ -1,0 +1,121 @@
+"""Making one process's recorded calls again, to see whether they come out as they did."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from zluda_trace.replay.engine.messages import Attempt
+from zluda_trace.replay.engine.options import Options
+from zluda_trace.replay.executor.seams import Answer, LibraryWork, Replayer, Unresolved, Unsupported
+from zluda_trace.replay.worker import tell
+from zluda_trace.tracer.api.display import status_name
+from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.tracer.format.schema import table
+
+STICKY_ERRORS = frozenset({700, 702, 710, 714, 715, 716, 717, 718, 719})
+"""After a kernel's fault, every call returns its error. The fault is the kernel's to answer for."""
+_ONLY_PARENTS = frozenset({"runtime", "nvml", "nvtx", "nvrtc", "nvjitlink"})
+
+
+@dataclass(frozen=True)
+class _Open:
+    """A call whose descendants are still to come."""
+
+    id: int
+    kind: str
+    """`driver`, `translated` (a library call that is replayed as one), or `other`."""
+
+
+class CallReplay:
+    def __init__(
+        self,
+        trace: Trace,
+        process: int,
+        replayer: Replayer,
+        options: Options,
+        *,
+        reported: int,
+        fatal: Collection[int],
+        risky: bool,
+    ) -> None:
+        """Calls up to `reported` are made only for their effect, and the `fatal` ones not at all.
+
+        `risky` says that calls go to a driver, which may not survive them.
+        """
+        self.work: dict[int, LibraryWork] = {}
+        """By call: library calls that have been reached, and not yet run."""
+        self.refusals: dict[int, str] = {}
+        """By call: why a library call that has been reached is not translated."""
+        self.position = 0
+        self._trace = trace
+        self._replayer = replayer
+        self._options = options
+        self._reported, self._fatal, self._risky = reported, fatal, risky
+        self._stacks: dict[int, list[_Open]] = {}
+        threads, calls = table(r.Thread).c, table(r.Call).c
+        wanted = [
+            function.id for function in trace.functions.values() if function.library not in _ONLY_PARENTS
+        ]
+        ours = calls.thread.in_(select(threads.id).where(threads.process == process))
+        self._calls: Iterator[r.Call] = trace.scan(r.Call, ours, calls.function.in_(wanted))
+        self._next = next(self._calls, None)
+
+    def until(self, last: int | None) -> None:
+        while self._next is not None and (last is None or self._next.id <= last):
+            call, self._next = self._next, next(self._calls, None)
+            self._make(call)
+            self.position = call.id
+
+    def _make(self, call: r.Call) -> None:
+        function = self._trace.function_of(call)
+        around = self._enclosing(call)
+        kinds = {entry.kind for entry in around}
+        is_driver = function.library == "driver"
+        wanted = is_driver or (
+            "translated" not in kinds and self._replayer.handles(function.library, function.name)
+        )
+        answer = None
+        if wanted and "driver" not in kinds and call.status is not None and call.id not in self._fatal:
+            # Under a translated call, the driver is only kept informed: nobody there needs its answers.
+            answer = self._ask(call, function.name, call.status, is_driver, quiet="translated" in kinds)
+        if answer and answer.work and not call.status:
+            self.work[call.id] = answer.work
+        around.append(_Open(call.id, "driver" if is_driver else "translated" if answer else "other"))
+
+    def _enclosing(self, call: r.Call) -> list[_Open]:
+        """The calls that are open around this one, outermost first."""
+        stack = self._stacks.setdefault(call.thread, [])
+        parent = call.parent
+        while stack and stack[-1].id != parent:
+            if parent is not None and stack[-1].id < parent < call.id:
+                # The parent is a call that we pass over. Its own parent may be one that we know.
+                above = self._trace.get(r.Call, parent).parent
+                parent = above if above is None or above < parent else None
+            else:
+                stack.pop()
+        return stack
+
+    def _ask(self, call: r.Call, name: str, status: int, is_driver: bool, quiet: bool) -> Answer | None:
+        quiet |= call.id <= self._reported or not self._options.covers(call.id) or status in STICKY_ERRORS
+        row = r.Divergence(call.id, name, status, None, "")
+        if self._risky:
+            tell(Attempt((row,), self._options.timeout))
+        try:
+            answer = self._replayer.replay(call.thread, name, self._trace.arguments_of(call), status)
+        except Unresolved as error:
+            self.refusals[call.id] = str(error)
+            return None
+        except Unsupported as error:
+            self.refusals[call.id] = str(error)
+            if is_driver and not quiet and not status:
+                tell(row._replace(reason=str(error), unsupported=True))
+            return None
+        finally:
+            if is_driver:
+                self.refusals.pop(call.id, None)
+        if not quiet and (answer.status != status or answer.mismatch):
+            statuses = f"returned {status_name(name, answer.status)}, recorded {status_name(name, status)}"
+            tell(row._replace(replayed=answer.status, reason=answer.mismatch or statuses))
+        return answer

@@ -1,0 +1,238 @@
+"""Keeping a device's memory in step with the recording's.
+
+For each page the mirror knows two hashes: the one that the trace has at the current step, and the one that the
+device holds. Moving on in time only notes which pages may now disagree; `sync` then uploads those that do. So
+the cost of a replay follows what changed, and memory that no operation sees is never touched.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Pages
+from zluda_trace.replay.compare.outputs import AddressBook
+from zluda_trace.replay.engine.hasher import Hasher
+from zluda_trace.replay.engine.timeline import Upcoming
+from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.memory import MOST_ALLOCATION_BYTES, RecordedMemory
+from zluda_trace.tracer.format.pages import PAGE_SIZE, ZERO_PAGE, Hashes, consecutive, hash_pages, page_count
+from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.tracer.format.schema import table
+from zluda_trace.translate.device import ArrayShape, Device, Span, Texture
+from zluda_trace.translate.errors import DeviceError, Untranslated
+
+Stretch = tuple[int, int]
+"""The first page, and the one after the last."""
+
+
+@dataclass(eq=False)
+class Buffer:
+    allocation: r.Allocation
+    recorded: Hashes
+    held: Hashes | None = None
+    """None until it is mapped."""
+    stale: list[Stretch] = field(default_factory=list)
+    lacking: int = 0
+    """How many pages differ from the recording's because the trace does not hold their contents."""
+    kept: set[int] = field(default_factory=set)
+    """In a chained replay: pages that differ from the recording's, and are meant to."""
+    refusal: str = ""
+    """Why the device would not map it."""
+
+    def __post_init__(self) -> None:
+        self.lacks: NDArray[np.bool_] = np.zeros(len(self.recorded), np.bool_)
+
+    def span(self, first: int, stop: int) -> Span:
+        offset = first * PAGE_SIZE
+        return Span(self.allocation.address + offset, min(stop * PAGE_SIZE, self.allocation.size) - offset)
+
+
+class Mirror:
+    def __init__(self, trace: Trace, device: Device, process: int, step: int = 0) -> None:
+        self.trace = trace
+        self.device = device
+        self.memory = RecordedMemory(trace)
+        self.step = step
+        self.buffers: dict[int, Buffer] = {}
+        self.textures = {texture.id: texture for texture in trace.live(r.Texture, step, process)}
+        self._bound: dict[int, r.Texture] = {}
+        self._unsynced: set[Buffer] = set()
+        self._book: AddressBook | None = None
+        self._live_bytes = 0
+        self._hasher = Hasher(device)
+        ours, our_textures = (table(record).c.process == process for record in (r.Allocation, r.Texture))
+        self._births = Upcoming(trace, r.Allocation, "born", step, ours)
+        self._deaths = Upcoming(trace, r.Allocation, "died", step, ours)
+        self._new_textures = Upcoming(trace, r.Texture, "born", step, our_textures)
+        self._old_textures = Upcoming(trace, r.Texture, "died", step, our_textures)
+        self._writes = Upcoming(trace, r.Write, "step", step)
+        for allocation in trace.live(r.Allocation, step, process):
+            self._add(allocation).recorded = self.memory.hashes(allocation, step)
+
+    @property
+    def book(self) -> AddressBook:
+        self._book = self._book or AddressBook(buffer.allocation for buffer in self.buffers.values())
+        return self._book
+
+    def advance(self, step: int) -> None:
+        """Move to the moment when `step` is over."""
+        if step <= self.step:
+            return
+        self.step = step
+        for allocation in self._deaths.until(step):
+            self._remove(allocation)
+        for allocation in self._births.until(step):
+            if allocation.died is None or allocation.died > step:
+                self._add(allocation)
+        self.textures |= {texture.id: texture for texture in self._new_textures.until(step)}
+        for texture in self._old_textures.until(step):
+            self.textures.pop(texture.id, None)
+        for write in self._writes.until(step):
+            if buffer := self.buffers.get(write.allocation):
+                hashes = self.memory.hashes_of(write, buffer.allocation)
+                buffer.recorded[write.first_page : write.first_page + write.page_count] = hashes
+                self.doubt(buffer, write.first_page, write.first_page + write.page_count)
+
+    def doubt(self, buffer: Buffer, first: int, stop: int) -> None:
+        """Have the next `sync` look at these pages."""
+        buffer.stale.append((first, stop))
+        if len(buffer.stale) > PAGES_AT_A_TIME:
+            buffer.stale = [(0, len(buffer.recorded))]
+        self._unsynced.add(buffer)
+
+    def sync(self) -> None:
+        """Make the device hold what the recording did, as far as the trace has it."""
+        for buffer in sorted(self._unsynced, key=lambda buffer: buffer.allocation.id):
+            if buffer.held is None:
+                self._map(buffer)
+            for first, stop in merged(buffer.stale):
+                self._restore(buffer, first, stop)
+            buffer.stale.clear()
+        self._unsynced.clear()
+        if self._bound != self.textures:
+            self._bind_textures()
+
+    def observe(self, stretches: Iterable[tuple[Buffer, int, int]]) -> dict[int, Pages]:
+        """Look at these pages on the device. Gives, by allocation, those that have changed."""
+        looked = [(buffer, first, stop) for buffer, first, stop in stretches if buffer.held is not None]
+        found = self._hasher.hash([buffer.span(first, stop) for buffer, first, stop in looked])
+        changed: dict[int, list[Pages]] = {}
+        for (buffer, first, stop), hashes in zip(looked, found, strict=True):
+            assert buffer.held is not None
+            if len(pages := np.flatnonzero(hashes != buffer.held[first:stop]) + first):
+                changed.setdefault(buffer.allocation.id, []).append(pages)
+                buffer.held[first:stop] = hashes
+                self.doubt(buffer, int(pages[0]), int(pages[-1]) + 1)
+        return {allocation: np.unique(np.concatenate(pages)) for allocation, pages in changed.items()}
+
+    def stretches(self, spans: Iterable[Span]) -> Iterator[tuple[Buffer, int, int]]:
+        """The pages that these addresses lie on."""
+        for address, size in spans:
+            for allocation in self.book.overlapping(address, size):
+                start, stop = max(0, address - allocation.address), address + size - allocation.address
+                yield self.buffers[allocation.id], start // PAGE_SIZE, page_count(min(stop, allocation.size))
+
+    def read(self, allocation: r.Allocation, pages: Pages) -> bytes:
+        """These pages as the device holds them, end to end."""
+        buffer = self.buffers[allocation.id]
+        return b"".join(self.device.read(*buffer.span(first, stop)) for first, stop in consecutive(pages))
+
+    def forget(self, buffer: Buffer) -> None:
+        """Give up what the device holds of it, to restore all of it anew."""
+        if buffer.held is not None:
+            self.device.unmap(buffer.allocation.address)
+        buffer.held = None
+        buffer.kept.clear()
+        self.doubt(buffer, 0, len(buffer.recorded))
+
+    def _add(self, allocation: r.Allocation) -> Buffer:
+        pages = self.memory.pages_in(allocation)
+        self._live_bytes += allocation.size
+        if self._live_bytes > 2 * MOST_ALLOCATION_BYTES:
+            raise self.trace.damaged("its allocations are larger than any machine's memory")
+        buffer = self.buffers[allocation.id] = Buffer(allocation, np.zeros(pages, np.int64))
+        self.doubt(buffer, 0, pages)
+        self._book = None
+        return buffer
+
+    def _remove(self, allocation: r.Allocation) -> None:
+        if buffer := self.buffers.pop(allocation.id, None):
+            self.forget(buffer)
+            self._unsynced.discard(buffer)
+            self._live_bytes -= allocation.size
+            self._book = None
+
+    def _map(self, buffer: Buffer) -> None:
+        allocation = buffer.allocation
+        try:
+            if allocation.kind == "array":
+                with self.trace.reading():
+                    shape = _shape(allocation.detail or {})
+                self.device.map_array(shape, allocation.size, allocation.address)
+            else:
+                label = allocation.name or f"allocation {allocation.id}"
+                self.device.map(allocation.size, allocation.address, label=label)
+        except (DeviceError, Untranslated) as error:
+            if is_address_collision(error):
+                raise
+            buffer.refusal = f"allocation {allocation.id} cannot be mapped: {error}"
+            return
+        buffer.refusal = ""
+        buffer.held = np.full(len(buffer.recorded), ZERO_PAGE, np.int64)
+        buffer.held[-1:] = hash_pages(bytes((allocation.size - 1) % PAGE_SIZE + 1))
+
+    def _restore(self, buffer: Buffer, first: int, stop: int) -> None:
+        if (held := buffer.held) is None:
+            return
+        wanted = np.flatnonzero(held[first:stop] != buffer.recorded[first:stop]) + first
+        if buffer.kept:
+            wanted = wanted[~np.isin(wanted, list(buffer.kept))]
+        have = self.memory.held(buffer.recorded[wanted])
+        if buffer.lacking or not have.all():
+            buffer.lacking += int((~have).sum()) - int(buffer.lacks[first:stop].sum())
+            buffer.lacks[first:stop] = False
+            buffer.lacks[wanted[~have]] = True
+        wanted = wanted[have]
+        for start in range(0, len(wanted), PAGES_AT_A_TIME):
+            pages = wanted[start : start + PAGES_AT_A_TIME]
+            data = memoryview(self.memory.gather(buffer.allocation, pages, buffer.recorded[pages]))
+            for stretch in consecutive(pages):
+                address, size = buffer.span(*stretch)
+                self.device.write(address, data[:size])
+                data = data[size:]
+            held[pages] = buffer.recorded[pages]
+
+    def _bind_textures(self) -> None:
+        for key in self._bound.keys() - self.textures.keys():
+            self.device.bind_texture(self._bound.pop(key).handle, None)
+        for key in sorted(self.textures.keys() - self._bound.keys()):
+            texture = self.textures[key]
+            with self.trace.reading():
+                fields = {k: tuple(v) if isinstance(v, list) else v for k, v in texture.description.items()}
+                described = Texture(**{**fields, "shape": _shape(texture.description["shape"])})
+                try:
+                    self.device.bind_texture(texture.handle, described)
+                except DeviceError as error:
+                    raise Untranslated(f"texture {texture.handle:#x} cannot be made: {error}") from error
+            self._bound[key] = texture
+
+
+def _shape(fields: r.Json) -> ArrayShape:
+    return ArrayShape(**{name: int(fields.get(name, 0)) for name in ArrayShape.__dataclass_fields__})
+
+
+def is_address_collision(error: Exception) -> bool:
+    """A recorded address is taken in this process, and may be free in the next."""
+    return isinstance(error, DeviceError) and error.function == "cuMemAddressReserve"
+
+
+def merged(stretches: Iterable[Stretch]) -> list[Stretch]:
+    joined: list[Stretch] = []
+    for first, stop in sorted(stretches):
+        if joined and first <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(joined[-1][1], stop)
+        else:
+            joined.append((first, stop))
+    return joined

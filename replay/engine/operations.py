@@ -1,0 +1,56 @@
+"""The operations of a trace: what is run, and judged, as one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from zluda_trace.replay.executor.seams import LibraryWork
+from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.tracer.format.schema import table
+
+
+@dataclass(frozen=True)
+class Operation:
+    steps: tuple[r.Step, ...]
+    """Each gets the verdict. There are several only where launches had to overlap."""
+    first: int
+    """The step before which it starts."""
+    work: LibraryWork | None = None
+    """For a library call."""
+
+    @property
+    def last(self) -> r.Step:
+        return self.steps[-1]
+
+    def recorded_writes(self, trace: Trace) -> Iterator[r.Write]:
+        if self.first == self.last.id:
+            yield from trace.writes_of(self.first)
+        else:
+            step = table(r.Write).c.step
+            yield from trace.find(r.Write, step.between(self.first, self.last.id), order=step)
+
+
+def names_of(trace: Trace, step: r.Step) -> tuple[str, str]:
+    """The kernel's name, mangled and not; or the library function's, twice."""
+    if step.kind == "launch":
+        kernel = trace.kernel_of(step)
+        return kernel.name, kernel.demangled or kernel.name
+    name = trace.function_of(trace.get(r.Call, step.call)).name
+    return name, name
+
+
+def blank_verdict(trace: Trace, step: r.Step, verdict: str, reason: str = "") -> r.Verdict:
+    return r.Verdict(step.id, step.call, step.node, names_of(trace, step)[0], verdict, reason)
+
+
+def starting_at(trace: Trace, step: r.Step) -> Operation:
+    """The operation that this launch begins: itself, or all the launches that overlapped it."""
+    if not (step.detail and step.detail.get("overlapped") == step.id):
+        return Operation((step,), step.id)
+    group = []
+    for later in trace.scan(r.Step, table(r.Step).c.kind == "launch", start=step.id):
+        if (later.detail or {}).get("overlapped") == step.id:
+            group.append(later)
+            if later.first == step.id:
+                break
+    return Operation(tuple(group), step.id)

@@ -1,0 +1,240 @@
+"""The worker's side of a replay: one recorded process, step by step."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from time import monotonic
+
+from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Judgement
+from zluda_trace.replay.engine import stability, transfers
+from zluda_trace.replay.engine.calls import CallReplay
+from zluda_trace.replay.engine.messages import DeviceLost, DifferingPages, Message, Opened, Reached
+from zluda_trace.replay.engine.operations import Operation, blank_verdict, names_of, starting_at
+from zluda_trace.replay.engine.options import Options
+from zluda_trace.replay.engine.poison import Poison
+from zluda_trace.replay.engine.stage import Stage, open_for
+from zluda_trace.replay.engine.trial import Run, Trial
+from zluda_trace.replay.executor.executor import Executor
+from zluda_trace.replay.executor.seams import Replayer
+from zluda_trace.replay.sourcecode import SourceCode
+from zluda_trace.replay.worker import tell
+from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.pages import consecutive
+from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.tracer.format.schema import table
+from zluda_trace.translate.device import Device
+from zluda_trace.translate.errors import KernelFault, Untranslated
+
+_PROGRESS_SECONDS = 0.1
+_NO_INPUTS = "the trace does not hold all of its inputs"
+
+
+@dataclass
+class Plan:
+    """One worker's task. After a worker's death the next one gets it again, with the rest filled in."""
+
+    path: Path
+    process: int
+    options: Options
+    done_call: int = 0
+    done_step: int = 0
+    fatal_calls: set[int] = field(default_factory=set)
+    fatal_kernels: dict[int, str] = field(default_factory=dict)
+    """Why compiling each of them killed a worker."""
+
+
+def replay_process(plan: Plan) -> Iterator[Message]:
+    with Trace(plan.path) as trace:
+        device = open_for(trace, plan.process, plan.options.device)
+        yield Opened(device.info)
+        Session(trace, device, plan).run()
+        yield Opened(device.info)
+
+
+def replayer_for(device: Device) -> Replayer:
+    if device.info.runs_binaries:
+        from zluda_trace.replay.forward.forwarder import Forwarder
+
+        return Forwarder(device)
+    return Executor()
+
+
+class Session:
+    def __init__(self, trace: Trace, device: Device, plan: Plan) -> None:
+        self.trace = trace
+        self.plan = plan
+        self.options = options = plan.options
+        self.stage = Stage(SourceCode(trace, options.patch), device, plan.process, plan.done_step)
+        self.mirror = self.stage.mirror
+        self.calls = CallReplay(
+            trace,
+            plan.process,
+            replayer_for(device),
+            options,
+            reported=plan.done_call,
+            fatal=plan.fatal_calls,
+            risky=device.info.runs_binaries,
+        )
+        self.poison = Poison(self.mirror) if options.poison else None
+        self._library_calls: dict[int, Operation] = {}
+        """By their first step."""
+        self._last_launch = 0
+
+    def run(self) -> None:
+        told = monotonic()
+        ours = table(r.Step).c.process == self.plan.process
+        for step in self.trace.scan(r.Step, ours, start=self.plan.done_step + 1):
+            if step.id <= self.mirror.step:
+                continue
+            if not self._reach(step):
+                break
+            operation = self._operation_at(step)
+            if not (operation and self._operate(operation)):
+                self._pass(step)
+            if monotonic() - told > _PROGRESS_SECONDS:
+                tell(Reached(self.calls.position, self.mirror.step))
+                told = monotonic()
+        self.calls.until(self.options.last_call)
+        tell(Reached(self.calls.position, self.mirror.step))
+
+    def _reach(self, step: r.Step) -> bool:
+        """Make the calls up to this step's. False if the step is past all that was asked for."""
+        last = self.options.last_call
+        self.calls.until(step.call if last is None else min(step.call, last))
+        while self.calls.work:
+            call, work = self.calls.work.popitem()
+            for end in self.trace.steps_of(call):
+                if end.kind == "library" and end.id > self.plan.done_step:
+                    self._library_calls[end.id] = Operation((end,), end.first or end.id, work)
+        return last is None or step.call <= last or bool(self._library_calls)
+
+    def _operation_at(self, step: r.Step) -> Operation | None:
+        # What a library call allocates and finds before it starts to work is part of its input.
+        if step.kind not in ("allocate", "free", "found"):
+            for end, operation in self._library_calls.items():
+                if operation.first <= step.id:
+                    del self._library_calls[end]
+                    return Operation(operation.steps, step.id, operation.work)
+        if step.kind == "launch":
+            self._last_launch = step.id
+            return starting_at(self.trace, step)
+        if step.kind == "library":
+            self._report_untranslated_call(step)
+        return None
+
+    def _report_untranslated_call(self, step: r.Step) -> None:
+        """A library call that we lack is judged by its launches. With none, its writes have no other author."""
+        reason = self.calls.refusals.pop(step.call, "") or "this function is not translated"
+        silent = self._last_launch < (step.first or step.id) and self.trace.writes_of(step.id)
+        if silent and self.options.selects(step.call, *names_of(self.trace, step)):
+            self._report(Operation((step,), step.id), Judgement("untranslated", reason))
+
+    def _pass(self, step: r.Step, last: int | None = None) -> None:
+        if self.poison:
+            self.mirror.advance(step.id - 1)
+            self.poison.note(step)
+        transfers.follow(self.mirror, step, last=last, chained=self.options.chained)
+
+    def _operate(self, operation: Operation) -> bool:
+        """False if it is a library call that has to be replayed by its launches after all."""
+        end = operation.last
+        start = end._replace(id=operation.first)
+        wanted = any(self.options.selects(s.call, *names_of(self.trace, s)) for s in operation.steps)
+        if not end.captured and self.trace.get(r.Call, end.call).status is None:
+            wanted = False  # The program was stopped in it.
+        # With hashes only, what comes later needs this one's outputs, whether or not it is judged.
+        if not wanted and not (end.captured and self._lacks_outputs(operation)):
+            self._pass(start, end.id)
+            return True
+        run = None
+        try:
+            trial = Trial(self.stage, operation, self.options.timeout)
+            judgement, run = self._try(trial, wanted)
+        except Untranslated as error:
+            if operation.work and operation.first < end.id:
+                self.calls.refusals[end.call] = str(error)
+                first = self.trace.get(r.Step, operation.first)
+                inner = self._operation_at(first)
+                return inner is not None and self._operate(inner)
+            blockers = [{"reason": b.reason, "line": b.line, "text": b.text} for b in error.blockers]
+            judgement = Judgement("untranslated", str(error), {"blockers": blockers})
+        except KernelFault as fault:
+            judgement = self._faulted(trial, fault)
+            if fault.device_lost:
+                self._report(operation, judgement, wanted)
+                raise DeviceLost from fault
+        self._report(operation, judgement, wanted)
+        if run is None:
+            self._pass(start, end.id)
+        else:
+            self.mirror.advance(end.id)
+            if self.options.chained:
+                buffers = self.mirror.buffers
+                touched = [
+                    (buffers[n], *s) for n, p in run.touched.items() if n in buffers for s in consecutive(p)
+                ]
+                transfers.keep_differences(self.mirror, touched)
+        return True
+
+    def _lacks_outputs(self, operation: Operation) -> bool:
+        return transfers.lacks_contents(self.mirror, operation.recorded_writes(self.trace))
+
+    def _try(self, trial: Trial, wanted: bool) -> tuple[Judgement, Run | None]:
+        operation, options = trial.operation, self.options
+        kernels = [self.trace.kernel_of(step) for step in operation.steps if step.kind == "launch"]
+        for kernel in kernels:
+            if cause := self.plan.fatal_kernels.get(kernel.id):
+                return Judgement("faulted", cause), None
+        if not operation.last.captured and not operation.last.status:
+            trial.compile()
+            return Judgement("unchecked", "its memory was not captured"), None
+        run = trial.run()
+        if not wanted:
+            return Judgement("unchecked"), run
+        judgement = trial.judge(run, options.criteria)
+        if judgement.verdict != "identical" and not trial.inputs_known:
+            return Judgement("unchecked", f"its output differs, but {_NO_INPUTS}"), run
+        if judgement.verdict != "identical":
+            self._send_pages(trial, run)
+            judgement.hint(*dict.fromkeys(h for k in kernels for h in self.stage.source.traits(k).hints))
+        if not options.chained:
+            stability.reconsider(trial, run, judgement, options)
+            if self.poison:
+                self.poison.test(trial, run, judgement, options.criteria)
+        if len(operation.steps) > 1:
+            judgement.hint(f"{len(operation.steps)} launches overlapped, and are judged together")
+        if any(map(self.stage.source.is_patched, kernels)):
+            judgement.detail["patched"] = True
+        return judgement, run
+
+    def _faulted(self, trial: Trial, fault: KernelFault) -> Judgement:
+        operation = trial.operation
+        if not trial.inputs_known:
+            return Judgement("unchecked", f"{_NO_INPUTS}, and without them: {fault}")
+        if fault.kind in ("timeout", "deadlock") and (operation.last.detail or {}).get("overlapped"):
+            return Judgement("unchecked", "it waits for the host or for other work, which a replay lacks")
+        place = {key: getattr(fault, key) for key in ("kind", "line", "block", "thread", "address")}
+        judgement = Judgement("faulted", str(fault), {"fault": place})
+        if status := operation.last.status:
+            judgement.hint(f"it failed when it was recorded too, with CUDA error {status}")
+        return judgement
+
+    def _send_pages(self, trial: Trial, run: Run) -> None:
+        for allocation, pages in run.differing.items():
+            buffer = self.mirror.buffers[allocation]
+            assert buffer.held is not None
+            for start, end in consecutive(pages):
+                for first in range(start, end, PAGES_AT_A_TIME):
+                    stop = min(end, first + PAGES_AT_A_TIME)
+                    contents = self.stage.device.read(*buffer.span(first, stop))
+                    tell(
+                        DifferingPages(
+                            trial.operation.last.id, allocation, first, buffer.held[first:stop], contents
+                        )
+                    )
+
+    def _report(self, operation: Operation, judgement: Judgement, wanted: bool = True) -> None:
+        for step in operation.steps if wanted else ():
+            row = blank_verdict(self.trace, step, judgement.verdict, judgement.reason)
+            tell(row._replace(detail=judgement.detail or None))
+        tell(Reached(self.calls.position, operation.last.id))

@@ -1,0 +1,122 @@
+"""Telling a difference that thread order makes from one that a fault makes.
+
+The operation is run again: under other schedules on the CPU, or simply again on NVIDIA's own driver. That its
+output varies is not enough, or any fault in a kernel with an atomic would be excused. The elements that are
+wrong must be the ones that vary, and by about as much.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from zluda_trace.replay.compare import elements
+from zluda_trace.replay.compare.elements import Array
+from zluda_trace.replay.compare.judge import Judgement, Pages, elements_on, pieces
+from zluda_trace.replay.compare.outputs import Range
+from zluda_trace.replay.engine.options import Options
+from zluda_trace.replay.engine.trial import Run, Trial
+from zluda_trace.tracer.errors import NotCaptured
+from zluda_trace.translate.errors import KernelFault, Untranslated
+
+RUNS_ON_A_DIFFERENCE = 4
+_SPREAD_FACTOR = 16
+"""A few runs show only part of the spread that all orders have."""
+
+
+@dataclass
+class _Watched:
+    """A piece of a wrong range, and what each run left there."""
+
+    found: Range
+    pages: Pages
+    whole: bool
+    recorded: Array
+    replayed: Array
+    runs: list[Array] = field(default_factory=list)
+
+    def explained(self) -> bool:
+        unequal = np.flatnonzero(elements.bits(self.recorded) != elements.bits(self.replayed))
+        allowed = self.found.tolerance.allows(self.recorded[unequal], self.replayed[unequal], self.recorded)
+        if not len(wrong := unequal[~allowed]):
+            return True
+        patterns = np.stack([elements.bits(run) for run in self.runs])
+        varies = (patterns != patterns[0]).any(axis=0)
+        if self.whole and varies.any() and (np.sort(patterns) == np.sort(patterns[0])).all():
+            # Only the order varies, as in a list that threads append to: the values must be the recorded ones.
+            recorded, replayed = np.sort(self.recorded), np.sort(self.replayed)
+            unequal = np.flatnonzero(elements.bits(recorded) != elements.bits(replayed))
+            return bool(self.found.tolerance.allows(recorded[unequal], replayed[unequal], recorded).all())
+        if varies[wrong].mean() < 0.5:
+            return False
+        with np.errstate(invalid="ignore"):
+            spread = np.ptp(np.stack([elements.as_float64(run[wrong]) for run in self.runs]), axis=0).max()
+        error = elements.errors(self.recorded[wrong], self.replayed[wrong])[0].max()
+        return not elements.is_float(self.recorded) or bool(error <= _SPREAD_FACTOR * spread)
+
+
+def reconsider(trial: Trial, first: Run, judgement: Judgement, options: Options) -> None:
+    """Run the operation again where that can tell more, and amend the judgement."""
+    info = trial.stage.device.info
+    on_cpu = info.backend == "cpu"
+    witness = on_cpu or (info.runs_binaries and options.device.driver is None)
+    suspicious = witness and judgement.verdict == "different" and not judgement.detail.get("beside_memory")
+    count = max(options.repeat, RUNS_ON_A_DIFFERENCE if suspicious else 1)
+    if count == 1 or (on_cpu and first.library) or trial.operation.last.status:
+        return
+    if not trial.can_undo(first):
+        if options.repeat > 1:
+            judgement.hint("it was not repeated: the trace lacks the memory that it started from")
+        return
+    watched = _watch(trial, first, options) if suspicious else []
+    # A patch may itself bring in a race, which is then its fault: it is the recorded kernel that must vary.
+    source = trial.stage.source
+    patched = not first.library and any(
+        source.is_patched(trial.trace.kernel_of(step)) for step in trial.operation.steps
+    )
+    outcomes = set()
+    try:
+        for number in range(count):
+            again = number or (patched and witness)
+            run = trial.run(patched=not witness, schedule=number) if again else first
+            outcomes.add(_fingerprint(trial, run))
+            for piece in watched:
+                piece.runs.append(elements_on(piece.found, piece.pages, trial.sides.replayed)[1][0])
+    except (Untranslated, KernelFault) as error:
+        if isinstance(error, KernelFault) and error.device_lost:
+            raise
+        judgement.hint(f"running it again failed: {error}")
+        return
+    if len(outcomes) == 1:
+        return
+    how = "thread schedules on the CPU" if on_cpu else "native runs" if witness else "runs on this device"
+    finding = f"{count} {how} give {len(outcomes)} different results"
+    if witness and (judgement.verdict != "different" or (watched and all(p.explained() for p in watched))):
+        judgement.verdict, judgement.reason = "unstable", "; ".join(filter(None, (finding, judgement.reason)))
+    else:
+        judgement.hint(finding)
+
+
+def _watch(trial: Trial, run: Run, options: Options) -> list[_Watched]:
+    watched = []
+    for found in trial.ranges(run, options.criteria):
+        touched = list(pieces(found, run.touched.get(found.allocation.id)))
+        differing = next(pieces(found, run.differing.get(found.allocation.id)), None)
+        if differing is not None:
+            pages = touched[0] if len(touched) == 1 else differing
+            try:
+                values = elements_on(found, pages, trial.sides.recorded, trial.sides.replayed)[1]
+            except NotCaptured:
+                return []
+            watched.append(_Watched(found, pages, len(touched) == 1, values[0], values[1]))
+    return watched
+
+
+def _fingerprint(trial: Trial, run: Run) -> int:
+    held = {allocation: trial.mirror.buffers[allocation].held for allocation in run.changed}
+    return hash(
+        tuple(
+            (allocation, pages.tobytes(), hashes[pages].tobytes())
+            for allocation, pages in sorted(run.changed.items())
+            if (hashes := held[allocation]) is not None
+        )
+    )

@@ -1,0 +1,121 @@
+"""A device that holds one recorded process: its memory as it was at some step, and its modules."""
+
+import struct
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+
+from zluda_trace.replay.engine.mirror import Buffer, Mirror
+from zluda_trace.replay.sourcecode import SourceCode
+from zluda_trace.tracer.errors import NotCaptured
+from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.tracer.format.schema import table
+from zluda_trace.translate.device import Device, Launch, Module, Program
+from zluda_trace.translate.devices import DeviceChoice, open_device
+from zluda_trace.translate.errors import DeviceError, Untranslated
+
+_MOST_THREADS = 1024
+_MOST_BLOCKS = (1 << 31) - 1, 65535, 65535
+_MOST_PARAM_BYTES = 32768
+
+
+def open_for(trace: Trace, process: int, choice: DeviceChoice) -> Device:
+    """The device, told beforehand of every address that the process will use."""
+    if choice.backend == "cuda":
+        rows = trace.query_sql(
+            "SELECT address, max(size) FROM allocations WHERE process = ? AND kind != 'array' "
+            "AND address BETWEEN 1 AND 1 << 47 AND size BETWEEN 1 AND 1 << 38 GROUP BY address",
+            process,
+        )
+        choice = replace(choice, reserve=tuple((int(address), int(size)) for address, size in rows))
+    return open_device(choice)
+
+
+class Stage:
+    def __init__(self, source: SourceCode, device: Device, process: int, step: int = 0) -> None:
+        self.trace = source.trace
+        self.source = source
+        self.device = device
+        self.mirror = Mirror(self.trace, device, process, step)
+        self._modules: dict[tuple[int, str | None], Module | Untranslated] = {}
+        self._variables: dict[int, list[r.Allocation]] = {}
+
+    def prepare(self, kernel: r.Kernel, *, patched: bool = True, text: str | None = None) -> Module:
+        """The module that holds `kernel`, compiled: from `text`, the patch or the trace. Memory must be synced."""
+        if text is None and patched and self.source.is_patched(kernel):
+            text = self.source.current(kernel).module.text
+        key = kernel.module, text
+        if key not in self._modules:
+            try:
+                self._modules[key] = self.device.load(self._program(kernel.module, text))
+            except Untranslated as error:
+                self._modules[key] = error
+            except DeviceError as error:
+                self._modules[key] = Untranslated(f"the module does not load: {error}")
+        if isinstance(module := self._modules[key], Untranslated):
+            raise Untranslated(*module.blockers)
+        module.prepare(kernel.name)
+        return module
+
+    def launch_of(self, step: r.Step, timeout: float) -> Launch:
+        row = self.trace.get(r.Launch, step.launch)
+        fits = all(0 < size <= most for size, most in zip(row.grid, _MOST_BLOCKS, strict=True))
+        fits &= min(row.block) > 0 and row.block_x * row.block_y * row.block_z <= _MOST_THREADS
+        if not fits or len(row.params) > _MOST_PARAM_BYTES or not 0 <= row.shared_bytes < 1 << 24:
+            raise self.trace.damaged(f"call {step.call} launches a shape that no GPU takes")
+        attributes = row.attributes or {}
+        with self.trace.reading():
+            x, y, z = map(int, attributes.get("cluster") or (1, 1, 1))
+        cluster = (x, y, z) if x * y * z > 1 else None
+        cooperative = bool(attributes.get("cooperative"))
+        return Launch(row.grid, row.block, row.params, row.shared_bytes, cooperative, cluster, timeout)
+
+    def reach(self, step: r.Step) -> list[Buffer]:
+        """What the recorder examined for this step."""
+        buffers = self.mirror.buffers
+        return (
+            list(buffers.values()) if step.reach is None else [buffers[n] for n in step.reach if n in buffers]
+        )
+
+    def inputs(self, step: r.Step) -> list[Buffer]:
+        """The memory that this step can have read."""
+        reach = self.reach(step)
+        if step.kind != "launch" or self.source.traits(kernel := self.trace.kernel_of(step)).chases_pointers:
+            return reach
+        pointed = self.mirror.book.pointed_into(self.trace.get(r.Launch, step.launch).params)
+        return [
+            buffer
+            for buffer in reach
+            if buffer.allocation in pointed or buffer.allocation.module == kernel.module
+        ]
+
+    def variables(self, module: int) -> list[r.Allocation]:
+        if module not in self._variables:
+            self._variables[module] = self.trace.find(r.Allocation, table(r.Allocation).c.module == module)
+        return self._variables[module]
+
+    def _program(self, module_id: int, text: str | None) -> Program:
+        module = self.trace.get(r.Module, module_id)
+        live = [found for found in self.variables(module_id) if found.id in self.mirror.buffers]
+        variables = {found.name: found.address for found in live if found.name}
+        if self.device.info.runs_binaries and text is None and module.binary is not None:
+            return Program(self.trace.ptx(module), self.trace.image(module.binary), variables)
+        text = text or self.source.indexed(module_id).text
+        return Program(text, None, variables, self._function_addresses(module, live))
+
+    def _function_addresses(self, module: r.Module, variables: Iterable[r.Allocation]) -> dict[str, int]:
+        """The driver does not tell them, but it wrote them into the variables that they initialise."""
+        with self.trace.reading():
+            found = {
+                str(name): int(value) for name, value in dict(module.detail.get("functions", {})).items()
+            }
+        for allocation in variables:
+            with suppress(Untranslated, NotCaptured, struct.error):
+                code = self.source.indexed(module.id)
+                variable = code.variables.get(allocation.name or "")
+                for entry in code.initial(variable).relocations if variable else ():
+                    if entry.symbol in code.functions and entry.size == 8:
+                        data = self.mirror.memory.read(allocation, allocation.born, entry.offset, 8)
+                        found.setdefault(entry.symbol, struct.unpack("<Q", data)[0] - entry.addend)
+        return found

@@ -1,0 +1,120 @@
+"""Replaying a trace: starting workers, outliving them, and storing what they find as a result."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from zluda_trace.replay.compare.results import ResultWriter
+from zluda_trace.replay.engine.messages import Attempt, DeviceLost, DifferingPages, Message, Opened, Reached
+from zluda_trace.replay.engine.mirror import is_address_collision
+from zluda_trace.replay.engine.options import Options
+from zluda_trace.replay.engine.session import Plan, replay_process
+from zluda_trace.replay.errors import ReplayError
+from zluda_trace.replay.worker import Worker, WorkerLost
+from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.translate.device import DeviceInfo
+from zluda_trace.translate.errors import DeviceError
+
+Progress = Callable[[int, int], None]
+"""Takes how much is done, and how much there is."""
+
+ADDRESS_TRIES = 12
+"""Each process has its libraries at other addresses, so a recorded range that is taken may be free next time."""
+
+
+def replay(
+    trace: Trace, options: Options, output: Path | None = None, progress: Progress | None = None
+) -> Path:
+    """Replay `trace`, and give the path of the result: `output`, or TRACE.BACKEND.db."""
+    if trace.is_result:
+        raise ReplayError(
+            f"{trace.path} is a replay's result: replay {trace.meta.get('parent_name')} instead"
+        )
+    if options.first_call > max(1, last := trace.last_id(r.Call)):
+        raise ReplayError(f"there is no call {options.first_call}: the trace ends with call {last}")
+    with ResultWriter(trace, output) as result:
+        supervisor = _Supervisor(trace, result, progress)
+        for process in _processes(trace):
+            supervisor.replay(Plan(trace.file, process, options))
+        device = supervisor.device
+        assert device
+        return result.finish(
+            device.backend,
+            device={"name": device.name, "arch": device.arch, "details": dict(device.details)},
+            criteria=asdict(options.criteria),
+            chained=options.chained,
+            patch=options.patch,
+            translate=options.device.translate,
+            foreign=options.device.driver is not None,
+            repeat=options.repeat,
+        )
+
+
+def _processes(trace: Trace) -> list[int]:
+    """Those that made a call. With none, one worker still runs, to say whether the back end is there."""
+    return sorted({thread.process for thread in trace.scan(r.Thread)}) or [1]
+
+
+class _Supervisor:
+    def __init__(self, trace: Trace, result: ResultWriter, progress: Progress | None) -> None:
+        self.device: DeviceInfo | None = None
+        self._result = result
+        self._progress = progress
+        self._calls = trace.last_id(r.Call)
+        self._attempt: Attempt | None = None
+
+    def replay(self, plan: Plan) -> None:
+        collisions = 0
+        while True:
+            if self.device:  # `auto` is decided once
+                choice = replace(plan.options.device, backend=self.device.backend)
+                plan.options = replace(plan.options, device=choice)
+            self._attempt = None
+            try:
+                with Worker(replay_process, plan) as worker:
+                    for message in worker:
+                        self._receive(message, plan)
+                        worker.patience = self._attempt.seconds if self._attempt else None
+                return
+            except DeviceLost:
+                collisions = 0
+            except WorkerLost as loss:
+                self._blame(loss, plan)
+            except DeviceError as error:
+                if not is_address_collision(error) or (collisions := collisions + 1) == ADDRESS_TRIES:
+                    raise
+
+    def _receive(self, message: Message, plan: Plan) -> None:
+        match message:
+            case Opened(device):
+                self.device = device
+            case Attempt():
+                self._attempt = message
+            case Reached(call, step):
+                self._attempt = None
+                plan.done_call, plan.done_step = max(plan.done_call, call), max(plan.done_step, step)
+                if self._progress:
+                    self._progress(call, self._calls)
+            case DifferingPages():
+                self._result.add_pages(*vars(message).values())
+            case _:
+                self._result.put(message)
+
+    def _blame(self, loss: WorkerLost, plan: Plan) -> None:
+        """The worker's end is the verdict on what it was doing."""
+        if not (attempt := self._attempt):
+            raise ReplayError(f"the replay stopped between operations, after call {plan.done_call}: {loss}")
+        cause = str(loss)
+        if attempt.compiling is not None:
+            cause = plan.fatal_kernels[attempt.compiling] = f"while compiling it, {cause}"
+        for row in attempt.rows:
+            if isinstance(row, r.Verdict):
+                fault = {"kind": "timeout" if loss.hung else "crash"}
+                self._result.put(row._replace(reason=cause, detail={"fault": fault}))
+                plan.done_step = max(plan.done_step, row.id)
+            elif row.id in plan.fatal_calls:
+                raise ReplayError(f"the replay cannot get past call {row.id}: {cause}")
+            else:
+                self._result.put(row._replace(reason=cause))
+                plan.fatal_calls.add(row.id)

@@ -1,0 +1,158 @@
+"""Carrying out the steps that are not operations, where restoring pages is not enough.
+
+That is so in two cases. A trace with hashes only lacks the contents that a copy or a fill left, so the transfer
+is made again. And a chained replay has pages that differ on purpose: a copy must carry the difference along,
+and any other write must replace just the bytes that it wrote.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zluda_trace.replay.engine.mirror import Buffer, Mirror
+from zluda_trace.tracer.errors import NotCaptured
+from zluda_trace.tracer.format.pages import PAGE_SIZE
+from zluda_trace.tracer.format.records import TRANSFERS, Step, Write
+from zluda_trace.translate.device import Span
+
+
+@dataclass(frozen=True)
+class Box:
+    """Rows of bytes, in slices."""
+
+    address: int
+    extent: tuple[int, int, int]
+    strides: tuple[int, int]
+
+    @classmethod
+    def of(cls, mirror: Mirror, step: Step, side: str) -> "Box | None":
+        """None unless all of it is on the device."""
+        if step.kind not in TRANSFERS or not step.detail or side not in step.detail:
+            return None
+        with mirror.trace.reading():
+            width, rows, slices = map(int, step.detail["extent"])
+            address, row_stride, slice_stride = map(int, step.detail[side])
+        box = cls(address, (width, rows, slices), (row_stride, slice_stride))
+        if min(box.extent) < 1 or min(box.strides) < 0 or width * rows * slices > box.span.size:
+            return None
+        end = address + box.span.size
+        mapped = sum(
+            min(end, found.address + found.size) - max(address, found.address)
+            for found in mirror.book.overlapping(*box.span)
+            if not mirror.buffers[found.id].refusal
+        )
+        return box if mapped == box.span.size else None
+
+    @property
+    def span(self) -> Span:
+        width, rows, slices = self.extent
+        return Span(self.address, width + (rows - 1) * self.strides[0] + (slices - 1) * self.strides[1])
+
+    @property
+    def dense(self) -> bool:
+        return self.span.size == np.prod(self.extent)
+
+    def within(self, data: bytes | bytearray) -> NDArray[np.uint8]:
+        """Its bytes, given those of its span."""
+        return np.ndarray(self.extent[::-1], np.uint8, data, strides=(*self.strides[::-1], 1))
+
+    def holds(self, addresses: NDArray[np.int64]) -> NDArray[np.bool_]:
+        rest = addresses - self.address
+        inside: NDArray[np.bool_] = rest >= 0
+        for stride, count in zip(self.strides[::-1], self.extent[:0:-1], strict=True):
+            rest = rest - np.minimum(rest // max(stride, 1), count - 1) * stride
+        return inside & (rest < self.extent[0])
+
+
+def follow(mirror: Mirror, step: Step, *, last: int | None = None, chained: bool = False) -> None:
+    """Take over what the recording did from `step` to `last`, without running a kernel."""
+    last = last or step.id
+    mirror.advance(step.id - 1)
+    if step.captured and step.kind in ("copy", "fill") and _must_redo(mirror, step) and _redo(mirror, step):
+        mirror.advance(last)
+        if chained and (target := Box.of(mirror, step, "to")):
+            keep_differences(mirror, list(mirror.stretches([target.span])))
+    elif drifted := [buffer for buffer in mirror.buffers.values() if buffer.kept] if chained else []:
+        _write_through(mirror, step, last, drifted)
+    else:
+        mirror.advance(last)
+
+
+def keep_differences(mirror: Mirror, stretches: list[tuple[Buffer, int, int]]) -> None:
+    """In a chained replay: let these pages stay as the device has them."""
+    for buffer, first, stop in stretches:
+        if buffer.held is not None:
+            buffer.kept -= {page for page in buffer.kept if first <= page < stop}
+            differing = np.flatnonzero(buffer.held[first:stop] != buffer.recorded[first:stop]) + first
+            buffer.kept.update(differing[~buffer.lacks[differing]].tolist())
+
+
+def lacks_contents(mirror: Mirror, writes: Iterable[Write]) -> bool:
+    """Whether the trace has only hashes for some of these pages."""
+    hashes = b"".join(write.hashes for write in writes)
+    return not mirror.memory.held(np.frombuffer(hashes, np.int64, len(hashes) // 8)).all()
+
+
+def _must_redo(mirror: Mirror, step: Step) -> bool:
+    boxes = filter(None, (Box.of(mirror, step, side) for side in ("from", "to")))
+    drifts = any(buffer.kept for buffer, _, _ in mirror.stretches(box.span for box in boxes))
+    return drifts or lacks_contents(mirror, mirror.trace.writes_of(step.id))
+
+
+def _redo(mirror: Mirror, step: Step) -> bool:
+    mirror.sync()
+    device, target, source = mirror.device, Box.of(mirror, step, "to"), Box.of(mirror, step, "from")
+    with mirror.trace.reading():
+        pattern = bytes.fromhex((step.detail or {}).get("pattern", ""))
+    if not target or not (source or (pattern and target.extent[0] % len(pattern) == 0)):
+        return False
+    if source and source.dense and target.dense:
+        device.copy(target.address, *source.span)
+    elif not source and target.dense:
+        device.fill(target.address, pattern, target.span.size // len(pattern))
+    else:
+        rows: Any = np.resize(np.frombuffer(pattern, np.uint8), target.extent[0])
+        data = bytearray(device.read(*target.span))
+        target.within(data)[...] = source.within(device.read(*source.span)) if source else rows
+        device.write(target.address, data)
+    mirror.observe(mirror.stretches([target.span]))
+    return True
+
+
+def _write_through(mirror: Mirror, step: Step, last: int, drifted: list[Buffer]) -> None:
+    """Give the pages that differ on purpose just the bytes that the recording wrote."""
+    target = Box.of(mirror, step, "to")
+    covered = list(mirror.stretches([target.span])) if target else []
+    before = {buffer: (pages := np.array(sorted(buffer.kept)), buffer.recorded[pages]) for buffer in drifted}
+    mirror.advance(last)
+    for buffer, (pages, hashes) in before.items():
+        allocation = buffer.allocation
+        if allocation.id not in mirror.buffers:
+            continue
+        touched = hashes != buffer.recorded[pages]
+        for _, first, stop in (stretch for stretch in covered if stretch[0] is buffer):
+            touched |= (pages >= first) & (pages < stop)
+        for page, old in zip(pages[touched, None], hashes[touched, None], strict=True):
+            stretch = buffer, int(page[0]), int(page[0]) + 1
+            span = buffer.span(*stretch[1:])
+            with suppress(NotCaptured):
+                new = np.frombuffer(mirror.memory.gather(allocation, page, buffer.recorded[page]), np.uint8)
+                if target:
+                    written = target.holds(np.arange(span.address, span.address + span.size))
+                else:
+                    written = _changed_words(mirror.memory.gather(allocation, page, old), new)
+                held = np.frombuffer(mirror.device.read(*span), np.uint8)
+                mirror.device.write(span.address, np.where(written, new, held).tobytes())
+                mirror.observe([stretch])
+                keep_differences(mirror, [stretch])
+
+
+def _changed_words(old: bytes, new: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Whole four-byte words, so that a value is not pieced together from two."""
+    changed = np.zeros(PAGE_SIZE, np.bool_)
+    changed[: len(new)] = np.frombuffer(old, np.uint8) != new
+    return np.repeat(changed.reshape(-1, 4).any(axis=1), 4)[: len(new)]

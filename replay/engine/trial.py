@@ -1,0 +1,244 @@
+"""Running one operation from the recorded state, as often as needed, and seeing what it left."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+
+from zluda_trace.replay.compare.judge import Judgement, Pages, Sides, judge
+from zluda_trace.replay.compare.outputs import Criteria, Range, launch_ranges, library_ranges
+from zluda_trace.replay.engine.messages import Attempt
+from zluda_trace.replay.engine.mirror import Buffer, merged
+from zluda_trace.replay.engine.operations import Operation, blank_verdict
+from zluda_trace.replay.engine.stage import Stage
+from zluda_trace.replay.executor.seams import LibraryResult
+from zluda_trace.replay.worker import tell
+from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.pages import PAGE_SIZE, UNKNOWN, Hashes
+from zluda_trace.translate.device import Launch, Module, Outcome, Span
+from zluda_trace.translate.errors import DeviceError, KernelFault, Untranslated
+
+COMPILE_SECONDS = 900.0
+"""Also the limit for restoring and comparing memory."""
+GRACE_SECONDS = 20.0
+"""How long past the time-out a device may take to give up by itself."""
+_MOST_REHASHED_BYTES = 1 << 30
+_PRINTED_SHOWN = 2000
+
+
+@dataclass
+class Run:
+    changed: dict[int, Pages]
+    """By allocation: the pages that the run changed."""
+    touched: dict[int, Pages]
+    """Those, and the ones that the recording changed."""
+    differing: dict[int, Pages]
+    """Those of the touched that are not as the recording left them."""
+    printed: bytes = b""
+    library: LibraryResult | None = None
+    seconds: float = 0.0
+
+
+class Trial:
+    """The mirror stays at the step before the operation, so that `sync` undoes a run."""
+
+    def __init__(self, stage: Stage, operation: Operation, timeout: float) -> None:
+        self.stage = stage
+        self.mirror = stage.mirror
+        self.trace = stage.trace
+        self.operation = operation
+        self.timeout = timeout
+        self._rows = tuple(blank_verdict(self.trace, step, "faulted") for step in operation.steps)
+        self._announce(COMPILE_SECONDS)
+        self.mirror.advance(operation.first - 1)
+        self.mirror.sync()
+        self.inputs = list(dict.fromkeys(b for step in operation.steps for b in stage.inputs(step)))
+        self.inputs_known = not any(buffer.lacking for buffer in self.inputs)
+        self._writes: dict[int, list[r.Write]] = {}
+        for write in operation.recorded_writes(self.trace):
+            if write.allocation in self.mirror.buffers:
+                self._writes.setdefault(write.allocation, []).append(write)
+        self.sides = Sides(self._before, self._recorded, self.mirror.read)
+
+    def compile(self, *, patched: bool = True) -> list[Module]:
+        """Raises `Untranslated`."""
+        if refusals := [buffer.refusal for buffer in self.inputs if buffer.refusal]:
+            raise Untranslated(*refusals)
+        modules = []
+        for step in self.operation.steps if self.operation.work is None else ():
+            kernel = self.trace.kernel_of(step)
+            self._announce(COMPILE_SECONDS, kernel.id)
+            modules.append(self.stage.prepare(kernel, patched=patched))
+        return modules
+
+    def run(
+        self, *, patched: bool = True, schedule: int = 0, meddle: Callable[[], None] | None = None
+    ) -> Run:
+        """Raises `Untranslated` or `KernelFault`. `meddle` may change memory just before the start."""
+        self.mirror.sync()
+        modules = self.compile(patched=patched)
+        if meddle:
+            meddle()
+        self._announce(self.timeout + GRACE_SECONDS)
+        if self.operation.work:
+            return self.observe(self._call_library)
+        launches = [
+            replace(self.stage.launch_of(step, self.timeout), schedule=schedule)
+            for step in self.operation.steps
+        ]
+        return self.observe(lambda: (self._launch(modules, launches), None))
+
+    def observe(
+        self, act: Callable[[], tuple[Outcome, LibraryResult | None]], after: Run | None = None
+    ) -> Run:
+        """Do something on the device, and find out what it did to memory: alone, or `after` a run."""
+        try:
+            outcome, library = act()
+        except KernelFault as fault:
+            if not fault.device_lost:
+                self._take_stock()
+            raise
+        except DeviceError as error:
+            raise KernelFault("crash", str(error), device_lost=True) from error
+        self._announce(COMPILE_SECONDS)  # Comparing a large output may take longer than making it did.
+        if outcome.written is None:
+            reach = dict.fromkeys(b for step in self.operation.steps for b in self.stage.reach(step))
+            reach |= dict.fromkeys(self.mirror.buffers[allocation] for allocation in self._writes)
+            looked = [(buffer, 0, len(buffer.recorded)) for buffer in reach]
+        else:
+            looked = list(self.mirror.stretches(outcome.written))
+        changed = self.mirror.observe(looked)
+        for allocation, pages in after.changed.items() if after else ():
+            changed[allocation] = np.union1d(pages, changed.get(allocation, pages))
+        touched, differing = {}, {}
+        for allocation in sorted(changed.keys() | self._writes.keys()):
+            written = merged(
+                (w.first_page, w.first_page + w.page_count) for w in self._writes.get(allocation, ())
+            )
+            pages = np.concatenate([changed.get(allocation, np.arange(0)), *(np.arange(*w) for w in written)])
+            touched[allocation] = pages = np.unique(pages)
+            held, expected = self.mirror.buffers[allocation].held, self.expected(allocation, pages)
+            if held is not None and len(wrong := pages[held[pages] != expected]):
+                differing[allocation] = wrong
+        return Run(changed, touched, differing, outcome.printed, library, outcome.seconds)
+
+    def expected(self, allocation: int, pages: Pages) -> Hashes:
+        """The hashes of these pages as the recorded operation left them."""
+        buffer = self.mirror.buffers[allocation]
+        hashes: Hashes = buffer.recorded[pages]
+        for write in self._writes.get(allocation, ()):
+            written = self.mirror.memory.hashes_of(write, buffer.allocation)
+            here = slice(*np.searchsorted(pages, (write.first_page, write.first_page + write.page_count)))
+            hashes[here] = written[pages[here] - write.first_page]
+        return hashes
+
+    def ranges(self, run: Run, criteria: Criteria, pages: Mapping[int, Pages] | None = None) -> list[Range]:
+        """The typed ranges that cover the differing pages, or the given ones."""
+        if run.library:
+            return library_ranges(run.library.outputs, self.mirror.book, criteria)
+        allocations = [self.mirror.buffers[n].allocation for n in (run.differing if pages is None else pages)]
+        return [
+            found
+            for allocation in allocations
+            for found in launch_ranges(
+                self.stage.source,
+                self.operation.steps,
+                allocation,
+                min(allocation.size, (int(run.touched[allocation.id][-1]) + 1) * PAGE_SIZE),
+                criteria,
+            )
+        ]
+
+    def judge(self, run: Run, criteria: Criteria) -> Judgement:
+        judgement = judge(self.ranges(run, criteria), run.differing, self.sides)
+        if run.library:
+            self._judge_library(run.library, judgement, criteria)
+        else:
+            self._judge_printed(run.printed, judgement)
+        if judgement.verdict == "different" and any(
+            (self.expected(allocation, pages) == UNKNOWN).all() for allocation, pages in run.differing.items()
+        ):
+            judgement.verdict = "unchecked"
+            judgement.reason = "it wrote memory that the recorder did not examine"
+        if status := self.operation.last.status:
+            judgement.verdict = "different"
+            judgement.reason = f"it failed with CUDA error {status} when it was recorded, and here it did not"
+        return judgement
+
+    def can_undo(self, run: Run) -> bool:
+        """Whether the trace holds what the run overwrote, so that it can be run again."""
+        if not self.inputs_known or any(buffer.kept for buffer in self.mirror.buffers.values()):
+            return False
+        memory, buffers = self.mirror.memory, self.mirror.buffers
+        return all(memory.held(buffers[n].recorded[pages]).all() for n, pages in run.changed.items())
+
+    def _announce(self, seconds: float, compiling: int | None = None) -> None:
+        tell(Attempt(self._rows, seconds, compiling))
+
+    def _call_library(self) -> tuple[Outcome, LibraryResult]:
+        assert self.operation.work
+        result = self.operation.work(self.stage.device)
+        ranges = library_ranges(result.outputs, self.mirror.book, Criteria())
+        # A library on a GPU also writes its workspace; our own references write their outputs alone.
+        exact = not self.stage.device.info.runs_binaries
+        return Outcome(
+            written=[Span(found.address, found.size) for found in ranges] if exact else None
+        ), result
+
+    def _launch(self, modules: Sequence[Module], launches: Sequence[Launch]) -> Outcome:
+        names = [self.trace.kernel_of(step).name for step in self.operation.steps]
+        if len(modules) == 1:
+            return modules[0].launch(names[0], launches[0])
+        with ThreadPoolExecutor(len(modules)) as pool:
+            running = [pool.submit(module.launch, names[n], launches[n]) for n, module in enumerate(modules)]
+        return Outcome(b"".join(future.result().printed for future in running))
+
+    def _take_stock(self) -> None:
+        """After a fault, nothing says what was written."""
+        small: list[Buffer] = []
+        for buffer in self.mirror.buffers.values():
+            if buffer.allocation.size <= _MOST_REHASHED_BYTES:
+                small.append(buffer)
+            else:
+                self.mirror.forget(buffer)
+        self.mirror.observe((buffer, 0, len(buffer.recorded)) for buffer in small)
+
+    def _before(self, allocation: r.Allocation, pages: Pages) -> bytes:
+        return self.mirror.memory.gather(
+            allocation, pages, self.mirror.buffers[allocation.id].recorded[pages]
+        )
+
+    def _recorded(self, allocation: r.Allocation, pages: Pages) -> bytes:
+        return self.mirror.memory.gather(allocation, pages, self.expected(allocation.id, pages))
+
+    def _judge_library(self, result: LibraryResult, judgement: Judgement, criteria: Criteria) -> None:
+        judgement.detail["implementation"] = result.implementation
+        if judgement.verdict != "identical":
+            judgement.detail["declared"] = [asdict(output) for output in result.outputs]
+        if judgement.verdict != "different" and (result.mismatch or (result.inexact and criteria.exact)):
+            judgement.verdict = "different"
+            judgement.reason = result.mismatch or "the result that goes to the host is not exact"
+            judgement.detail["beside_memory"] = True
+        elif judgement.verdict == "identical" and result.inexact:
+            judgement.verdict, judgement.reason = (
+                "close",
+                "the result that goes to the host is within tolerance",
+            )
+
+    def _judge_printed(self, printed: bytes, judgement: Judgement) -> None:
+        texts = [step.printed for step in self.operation.steps if step.printed is not None]
+        recorded = b"".join(texts)
+        if texts and not _same_text(recorded, printed):
+            shown = [text[:_PRINTED_SHOWN].decode(errors="replace") for text in (recorded, printed)]
+            judgement.detail |= {
+                "printed": {"recorded": shown[0], "replayed": shown[1]},
+                "beside_memory": True,
+            }
+            if judgement.verdict != "different":
+                judgement.verdict, judgement.reason = "different", "its printf text differs"
+
+
+def _same_text(recorded: bytes, replayed: bytes) -> bool:
+    """Threads print in no fixed order. Where they print parts of lines, only the words can be compared."""
+    return sorted(recorded.split()) == sorted(replayed.split())
