@@ -1,0 +1,163 @@
+"""`cvt`: between integers, between floats, and from each to the other."""
+
+from zluda_trace.translate import ptx
+from zluda_trace.translate.lowering.instructions.formats import (
+    FORMATS,
+    absolute,
+    compare,
+    finish,
+    flush,
+    format_of,
+    is_nan,
+    magnitude,
+    unpack,
+    widen,
+)
+from zluda_trace.translate.lowering.instructions.integer import clamp, extreme
+from zluda_trace.translate.lowering.instructions.rounding import MODES, from_integer, narrow, round_off
+from zluda_trace.translate.lowering.ir import Value
+from zluda_trace.translate.lowering.op import Op
+from zluda_trace.translate.lowering.rules import Unsupported, rule
+
+INTEGERS = "u8|u16|u32|u64|s8|s16|s32|s64"
+FLOATS = "f16|bf16|f32|f64"
+WHOLE = {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
+LARGEST_BYTE_FLOATS = {"e4m3": 448.0, "e5m2": 57344.0}
+
+
+def _source(op: Op, index: int = 1) -> Value:
+    """A `float` or `double`. Only an f32 is ever flushed."""
+    x = widen(op.source(index))
+    return flush(x) if op.has("ftz") and op.type in ("f32", "bf16") else x
+
+
+def _range(type: str) -> tuple[int, int]:
+    low = -(1 << ptx.TYPE_BITS[type] - 1) if type[0] == "s" else 0
+    return low, low + (1 << ptx.TYPE_BITS[type]) - 1
+
+
+@rule(f"cvt {{sat}} {INTEGERS} {INTEGERS}")
+def integer_to_integer(op: Op) -> Value:
+    (value,) = op.sources(1)
+    if op.has("sat"):
+        (low, high), (lowest, highest) = map(_range, op.types)
+        value = extreme("max", op.signed, value, low) if low > lowest else value
+        value = extreme("min", op.signed, value, high) if high < highest else value
+    return value.resize(ptx.TYPE_BITS[op.types[0]], op.signed)
+
+
+@rule(f"cvt {MODES} {{ftz}} {{sat}} {FLOATS} {INTEGERS}")
+def integer_to_float(op: Op) -> Value:
+    to, mode = op.types[0], op.choice(MODES)
+    if to not in FORMATS:
+        raise Unsupported("a conversion to an integer rounds with .rni, .rzi, .rmi or .rpi")
+    if to in ("f32", "f64"):
+        return finish(op, from_integer(op.source(1), op.signed, to, mode))
+    # What a float cannot hold exactly is out of range for f16 anyway.
+    single = from_integer(op.source(1), op.signed, "f32", "rn" if to == "f16" else "odd")
+    return finish(op, narrow(single, to, mode))
+
+
+def truncate(x: Value, type: str) -> Value:
+    """A `float` or `double` as the nearest integer of a PTX type towards zero. NaN gives 0.
+
+    `llvm.fptosi.sat` means the same, but x86 does it one lane at a time.
+    """
+    low, high = _range(type)
+    inside = compare("ogt", x, float(low)) & compare("olt", x, float(high + 1))
+    wide = f"i{max(ptx.TYPE_BITS[type], 32)}"
+    whole = inside.select(x, 0.0).cast("fptoui" if type in ("u32", "u64") else "fptosi", wide)
+    whole = compare("ole", x, float(low)).select(low, whole) if low else whole
+    return compare("oge", x, float(high + 1)).select(high, whole).resize(ptx.TYPE_BITS[type])
+
+
+@rule(f"cvt {'|'.join(WHOLE)} {{ftz}} {{sat}} {INTEGERS} {FLOATS}")
+def float_to_integer(op: Op) -> Value:
+    """Always saturates. NaN gives 0, or just the top bit where either type has 64 bits."""
+    to = op.types[0]
+    if to in FORMATS:
+        raise Unsupported("a conversion from an integer rounds with .rn, .rz, .rm or .rp")
+    x = _source(op)
+    result = truncate(x if op.has("rzi") else op.b.intrinsic(WHOLE[op.choice(WHOLE)], x), to)
+    return is_nan(x).select(1 << result.bits - 1, result) if 64 in (x.bits, result.bits) else result
+
+
+def _finite(x: Value) -> Value:
+    """`.satfinite`: an infinity becomes the largest number of its sign."""
+    return magnitude(x).eq(format_of(x).infinity).select(x.as_int() - 1, x.as_int()).bitcast(x.type)
+
+
+def _to_float(op: Op, x: Value, to: str) -> Value:
+    x = x.cast("fpext", "double") if to == "f64" else narrow(x, to, op.choice(MODES, "rn"))
+    x = flush(x) if op.has("ftz") and to == "f32" else x
+    return finish(op, _finite(x) if op.has("satfinite") else x)
+
+
+@rule(
+    f"cvt {{{MODES}|{'|'.join(WHOLE)}}} {{ftz}} {{sat}} {FLOATS} {FLOATS}",
+    "cvt rn|rz {relu} {satfinite} f16|bf16 f32",
+)
+def float_to_float(op: Op) -> Value:
+    if op.has("sat") and op.types[0] == "bf16":
+        raise Unsupported("a bf16 cannot be saturated")
+    x, whole = _source(op), op.choice(WHOLE)
+    return _to_float(op, op.b.intrinsic(WHOLE[whole], x) if whole else x, op.types[0])
+
+
+@rule("cvt rn|rz {relu} {satfinite} f16x2|bf16x2 f32")
+def pair_to_halves(op: Op) -> Value:
+    return op.b.join([_to_float(op, x, op.types[0][:-2]) for x in reversed(op.sources(2, "f32"))])
+
+
+@rule("cvt rna {satfinite} tf32 f32", "cvt rn|rz {relu} {satfinite} tf32 f32")
+def to_tensor_float(op: Op) -> Value:
+    (x,), mode = op.sources(1, "f32"), op.choice("rna|rn|rz")
+    nan = x.as_int() if mode == "rna" else 0x7FFFFFFF
+    bits = is_nan(x).select(nan, round_off(finish(op, x).as_int(), 13, mode)) & -0x2000
+    if op.has("satfinite"):
+        beyond = op.b.compare("uge" if mode == "rna" else "eq", bits & 0x7FFFFFFF, 0x7F800000)
+        bits = beyond.select(bits - 0x2000, bits)
+    return bits
+
+
+def to_byte_float(x: Value, to: str) -> Value:
+    """A `float` as an `e4m3` or `e5m2`, to nearest and saturated."""
+    form, size = FORMATS[to], absolute(x)
+    size = compare("olt", size, LARGEST_BYTE_FLOATS[to]).select(size, LARGEST_BYTE_FLOATS[to])
+    lost = 23 - form.fraction
+    normal = (round_off(size.as_int(), lost, "rn") >> lost) - (127 - form.bias << form.fraction)
+    # Beside this number, a float's last bit is worth as much as a subnormal's.
+    subnormal = (size + 2.0 ** (24 - form.bias - form.fraction)).as_int()
+    bits = compare("olt", size, 2.0 ** (1 - form.bias)).select(subnormal, normal)
+    return is_nan(x).select(0x7F, bits | x.as_int() >> 24 & 0x80).resize(8)
+
+
+def from_byte_float(byte: Value, type: str) -> Value:
+    """An `e4m3` or `e5m2` as a `half`, which holds both exactly."""
+    bits = byte.resize(16)
+    if type == "e5m2":
+        return (bits << 8).bitcast("half")
+    scaled = ((bits & 0x80) << 8 | (bits & 0x7F) << 7).bitcast("half") * 256.0
+    return (bits & 0x7F).eq(0x7F).select(byte.b.from_bits("half", 0x7FFF), scaled)
+
+
+@rule("cvt rn satfinite {relu} e4m3x2|e5m2x2 f32|f16x2")
+def to_byte_floats(op: Op) -> Value:
+    sources = op.sources(2)[::-1] if op.type == "f32" else unpack(op.source(1, "f16x2"), "f16x2")
+    return op.b.join([to_byte_float(finish(op, widen(x)), op.types[0][:4]) for x in sources])
+
+
+@rule("cvt rn {relu} f16x2 e4m3x2|e5m2x2")
+def from_byte_floats(op: Op) -> Value:
+    if op.type == "f16x2":
+        raise Unsupported("a conversion to an 8-bit float needs .satfinite")
+    return op.b.join([finish(op, from_byte_float(byte, op.type[:4])) for byte in op.source(1).split(8)])
+
+
+@rule("cvt pack sat u16|s16 s32", "cvt pack sat u2|s2|u4|s4|u8|s8 s32 b32")
+def pack(op: Op) -> Value:
+    to = op.choice("u2|s2|u4|s4|u8|s8|u16|s16")
+    width = int(to[1:])
+    high, low = (clamp(op.source(index, "s32"), width, to[0] == "s") & (1 << width) - 1 for index in (1, 2))
+    packed = high << width | low
+    return packed if width == 16 else op.source(3, "b32") << 2 * width | packed
