@@ -24,9 +24,14 @@ class Unresolved(Exception):
 
 
 class Caller(Protocol):
-    """The live program. Each method acts for the thread whose call is being served."""
+    """The live program. Each method acts for the thread whose call is being served, if there is one: the
+    threads that run streams call them too."""
 
-    def read(self, address: int, size: int) -> bytes: ...
+    @property
+    def pid(self) -> int: ...
+
+    def read(self, address: int, size: int) -> bytes:
+        """Raises `OSError` on a bad address, as `write` does."""
 
     def write(self, address: int, data: bytes | memoryview) -> None: ...
 

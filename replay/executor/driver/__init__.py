@@ -1,0 +1,1 @@
+"""The driver API, one family of calls a file."""

@@ -1,0 +1,137 @@
+"""Kernel launches, with the driver's checks."""
+
+from math import prod
+from typing import Any, NamedTuple
+
+from zluda_trace.replay.executor.driver.copies import pointee
+from zluda_trace.replay.executor.driver.functions import function_of
+from zluda_trace.replay.executor.model import attributes
+from zluda_trace.replay.executor.model.code import Kernel, KernelLaunch
+from zluda_trace.replay.executor.model.images import read_words
+from zluda_trace.replay.executor.model.operations import RecordEvent
+from zluda_trace.replay.executor.model.streams import NOTHING, Event, Operation
+from zluda_trace.replay.executor.process import Thread
+from zluda_trace.replay.executor.registry import handles
+from zluda_trace.replay.executor.seams import Caller
+from zluda_trace.replay.executor.status import Status, require
+from zluda_trace.tracer.api.call import Call
+from zluda_trace.translate.device import Dim3, Launch
+
+BUFFER_POINTER, BUFFER_SIZE = 1, 2
+"""The keys in a launch's `extra`."""
+COOPERATIVE, CLUSTER_DIMENSION, PROGRAMMATIC_EVENT, COMPLETION_EVENT = 2, 4, 7, 12
+"""`CUlaunchAttributeID`s. The others are hints."""
+NEARBY_BYTES = 4096
+"""Arguments this close together, as they are on a stack, are fetched in one read."""
+
+
+class Shape(NamedTuple):
+    grid: Dim3
+    block: Dim3
+    shared_bytes: int
+
+    @classmethod
+    def of(cls, fields: Any) -> "Shape":
+        """From a `CUlaunchConfig` or a kernel node's parameters."""
+        grid = (fields.gridDimX, fields.gridDimY, fields.gridDimZ)
+        return cls(grid, (fields.blockDimX, fields.blockDimY, fields.blockDimZ), fields.sharedMemBytes)
+
+    def is_possible(self) -> bool:
+        (x, y, z), (most_x, most_y, most_z) = self.grid, attributes.MAX_GRID
+        fits = 0 < x <= most_x and 0 < y <= most_y and 0 < z <= most_z
+        return (
+            fits
+            and 0 < prod(self.block) <= attributes.MAX_THREADS
+            and self.block[2] <= attributes.MAX_BLOCK[2]
+        )
+
+
+def _parameters(caller: Caller, kernel: Kernel, pointers: int, extra: int) -> bytes:
+    params, size = kernel.signature.params, kernel.signature.param_bytes
+    if not params:
+        return b""
+    require(bool(pointers) != bool(extra))
+    if extra:
+        options = {}
+        while key := read_words(caller, extra, 1)[0]:
+            require(key in (BUFFER_POINTER, BUFFER_SIZE))
+            options[key], extra = read_words(caller, extra + 8, 1)[0], extra + 16
+        require(len(options) == 2)
+        given = read_words(caller, options[BUFFER_SIZE], 1)[0]
+        return caller.read(options[BUFFER_POINTER], min(given, size)).ljust(size, b"\0")
+    places = list(zip(read_words(caller, pointers, len(params)), params, strict=True))
+    low, high = min(at for at, _ in places), max(at + param.size for at, param in places)
+    nearby = caller.read(low, high - low) if high - low <= NEARBY_BYTES else None
+    buffer = bytearray(size)
+    for at, param in places:
+        value = nearby[at - low : at - low + param.size] if nearby else caller.read(at, param.size)
+        buffer[param.offset : param.offset + param.size] = value
+    return bytes(buffer)
+
+
+def make_launch(
+    thread: Thread,
+    handle: int,
+    shape: Shape,
+    pointers: int,
+    extra: int = 0,
+    *,
+    cooperative: bool = False,
+    cluster: Dim3 | None = None,
+) -> Operation:
+    require(handle, Status.INVALID_HANDLE)
+    require(shape.is_possible())
+    if not thread.live:
+        thread.in_doubt = True
+        return NOTHING
+    function = function_of(thread, handle)
+    kernel, threads = function.kernel, prod(shape.block)
+    directives = kernel.signature.directives
+    require(threads <= kernel.max_threads and shape.shared_bytes <= kernel.max_dynamic_shared)
+    if required := directives.get("reqntid"):
+        require(shape.block == (*required, 1, 1)[:3])
+    if cluster is None and (declared := directives.get("reqnctapercluster")):
+        x, y, z = (*declared, 1, 1)[:3]
+        cluster = (x, y, z)
+    if cluster:
+        require(all(part and whole % part == 0 for whole, part in zip(shape.grid, cluster, strict=True)))
+    if cooperative:
+        resident = kernel.resident_blocks(threads, shape.shared_bytes) * kernel.info.multiprocessors
+        require(prod(shape.grid) <= resident, Status.COOPERATIVE_LAUNCH_TOO_LARGE)
+    params = _parameters(thread.process.caller, kernel, pointers, extra)
+    function.prepare()
+    return KernelLaunch(
+        function, Launch(shape.grid, shape.block, params, shape.shared_bytes, cooperative, cluster)
+    )
+
+
+@handles("cuLaunchKernel", "cuLaunchCooperativeKernel")
+def launch(thread: Thread, call: Call) -> None:
+    stream = thread.stream_of(call)
+    handle, gx, gy, gz, bx, by, bz, shared, _, pointers, *extra = call.arguments.words
+    shape = Shape((gx, gy, gz), (bx, by, bz), shared)
+    thread.enqueue(stream, make_launch(thread, handle, shape, pointers, *extra, cooperative=not extra))
+
+
+@handles("cuLaunchKernelEx")
+def launch_with_attributes(thread: Thread, call: Call) -> None:
+    config = pointee(thread, call, "config")
+    stream = thread.stream(config.hStream, per_thread=call.function.per_thread)
+    given = {entry.id: entry.value for entry in call.input("config.attrs") or ()}
+    size = given[CLUSTER_DIMENSION].clusterDim if CLUSTER_DIMENSION in given else None
+    operation = make_launch(
+        thread,
+        call["f"],
+        Shape.of(config),
+        call.word("kernelParams"),
+        call.word("extra"),
+        cooperative=COOPERATIVE in given and bool(given[COOPERATIVE].cooperative),
+        cluster=(size.x, size.y, size.z) if size and size.x * size.y * size.z > 1 else None,
+    )
+    thread.enqueue(stream, operation)
+    for attribute in given.keys() & {PROGRAMMATIC_EVENT, COMPLETION_EVENT}:
+        event = thread.get(Event, given[attribute].programmaticEvent.event)
+        if stream.capture:
+            event.capture, event.frontier = stream.capture, list(stream.frontier)
+        else:
+            thread.enqueue(stream, RecordEvent(event))

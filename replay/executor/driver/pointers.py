@@ -1,0 +1,120 @@
+"""What a pointer is, and advice about managed memory, which is remembered and changes nothing."""
+
+from zluda_trace.replay.executor.model.images import read_words
+from zluda_trace.replay.executor.model.memory import HOST_KINDS, Allocation
+from zluda_trace.replay.executor.model.streams import NOTHING
+from zluda_trace.replay.executor.model.transfers import DEVICE, HOST
+from zluda_trace.replay.executor.process import Thread
+from zluda_trace.replay.executor.registry import handles
+from zluda_trace.replay.executor.status import require
+from zluda_trace.tracer.api.call import Call
+
+NO_DEVICE, CPU = -2, -1
+HOST_POINTER, SYNC_MEMOPS = 4, 6
+"""`CUpointer_attribute`s."""
+READ_MOSTLY, PREFERRED_LOCATION, ACCESSED_BY, LAST_PREFETCH = 1, 2, 3, 4
+"""`CUmem_range_attribute`s. Each pair of `CUmem_advise` values sets and unsets one of the first three."""
+
+
+def _attributes(thread: Thread, address: int, found: Allocation | None) -> dict[int, tuple[int, int]]:
+    """The size and the value of each `CUpointer_attribute`."""
+    known = found or Allocation("device", 0, 0)
+    context = known.context or thread.process.primary
+    return {
+        1: (8, context.handle if found else 0),
+        2: (4, (HOST if known.kind in HOST_KINDS else DEVICE) if found else 0),
+        3: (8, address if found else 0),
+        HOST_POINTER: (8, address if known.view is not None or not found else 0),
+        SYNC_MEMOPS: (4, known.advice.get(-SYNC_MEMOPS, 0)),
+        7: (8, known.id),
+        8: (4, int(known.kind == "managed")),
+        9: (4, 0 if found else NO_DEVICE),
+        10: (4, 0),
+        11: (8, known.address),
+        12: (8, known.size),
+        13: (4, int(bool(found))),
+        14: (8, 0),
+        15: (4, 0),
+        16: (4, 3 if found else 0),
+        17: (8, getattr(known.owner, "handle", 0) if known.kind == "pool" else 0),
+        18: (8, known.size),
+        19: (8, known.address),
+        20: (8, known.id),
+    }
+
+
+def _encoded(values: dict[int, tuple[int, int]], attribute: int) -> bytes:
+    require(attribute in values)
+    size, value = values[attribute]
+    return value.to_bytes(size, "little", signed=value < 0)
+
+
+@handles("cuPointerGetAttribute", live_only=True)
+def get_attribute(thread: Thread, call: Call) -> None:
+    thread.initialized()
+    found = thread.allocation(call["ptr"])
+    require(call["attribute"] != HOST_POINTER or found.view is not None)
+    thread.put(call, "data", _encoded(_attributes(thread, call["ptr"], found), call["attribute"]))
+
+
+@handles("cuPointerGetAttributes", live_only=True)
+def get_attributes(thread: Thread, call: Call) -> None:
+    thread.initialized()
+    caller, count = thread.process.caller, call["numAttributes"]
+    require(count and call.word("attributes") and call.word("data"))
+    values = _attributes(thread, call["ptr"], thread.process.memory.find(call["ptr"]))
+    wanted = memoryview(caller.read(call.word("attributes"), 4 * count)).cast("i")
+    for attribute, into in zip(wanted, read_words(caller, call.word("data"), count), strict=True):
+        caller.write(into, _encoded(values, attribute))
+
+
+@handles("cuPointerSetAttribute", live_only=True)
+def set_attribute(thread: Thread, call: Call) -> None:
+    require(call["attribute"] == SYNC_MEMOPS)
+    thread.allocation(call["ptr"]).advice[-SYNC_MEMOPS] = int(any(thread.fetch(call, "value", 4)))
+
+
+def _managed(thread: Thread, call: Call) -> Allocation:
+    thread.context()
+    allocation = thread.allocation(call["devPtr"])
+    require(allocation.kind == "managed" and 0 < call["count"] <= allocation.end - call["devPtr"])
+    return allocation
+
+
+def _location(call: Call) -> int:
+    if "location" in call:
+        return int(call["location"].id) if call["location"]["type"] == 1 else CPU
+    return int(call["device"] if "device" in call else call["dstDevice"])
+
+
+@handles("cuMemAdvise", live_only=True)
+def advise(thread: Thread, call: Call) -> None:
+    advice = _managed(thread, call).advice
+    require(1 <= call["advice"] <= 6)
+    attribute, sets = (call["advice"] + 1) // 2, call["advice"] % 2
+    if sets:
+        advice[attribute] = 1 if attribute == READ_MOSTLY else _location(call)
+    else:
+        advice.pop(attribute, None)
+
+
+@handles("cuMemPrefetchAsync", live_only=True)
+def prefetch(thread: Thread, call: Call) -> None:
+    _managed(thread, call).advice[LAST_PREFETCH] = _location(call)
+    thread.stream_of(call)
+
+
+@handles("cuMemRangeGetAttribute", live_only=True)
+def range_attribute(thread: Thread, call: Call) -> None:
+    advice, attribute, size = _managed(thread, call).advice, call["attribute"], call["dataSize"]
+    require(READ_MOSTLY <= attribute <= LAST_PREFETCH and size % 4 == 0 < size < 1 << 16)
+    values = [advice.get(attribute, 0 if attribute == READ_MOSTLY else NO_DEVICE)] + [NO_DEVICE] * (
+        size // 4 - 1
+    )
+    thread.put(call, "data", b"".join(value.to_bytes(4, "little", signed=True) for value in values))
+
+
+@handles("cuStreamAttachMemAsync", live_only=True)
+def attach(thread: Thread, call: Call) -> None:
+    require(thread.allocation(call["dptr"]).kind == "managed" and call["flags"] in (1, 2, 4))
+    thread.enqueue(thread.stream_of(call), NOTHING)

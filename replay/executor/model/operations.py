@@ -1,0 +1,123 @@
+"""The operations that are neither launches nor transfers."""
+
+import time
+from dataclasses import dataclass
+from typing import ClassVar
+
+from zluda_trace.replay.executor.model.context import Context
+from zluda_trace.replay.executor.model.memory import Allocation
+from zluda_trace.replay.executor.model.streams import NOTHING, Event, Operation, Stream
+from zluda_trace.replay.executor.seams import LibraryResult, LibraryWork
+
+
+@dataclass(frozen=True, eq=False)
+class RecordEvent(Operation):
+    node_type: ClassVar[int] = 7
+    event: Event
+
+    def start(self, stream: Stream) -> None:
+        self.event.task, self.event.capture = stream.push(NOTHING), None
+
+
+@dataclass(frozen=True, eq=False)
+class WaitEvent(Operation):
+    node_type: ClassVar[int] = 6
+    event: Event
+
+    def start(self, stream: Stream) -> None:
+        if self.event.task and not self.event.task.done:
+            stream.push(NOTHING, [self.event.task])
+
+
+@dataclass(frozen=True, eq=False)
+class HostFunction(Operation):
+    node_type: ClassVar[int] = 3
+    brief: ClassVar[bool] = False
+    function: int
+    data: int
+
+    def run(self, context: Context) -> None:
+        context.process.flush_printed()
+        context.process.caller.call_back(self.function, self.data)
+
+
+@dataclass(frozen=True, eq=False)
+class StreamCallback(Operation):
+    brief: ClassVar[bool] = False
+    after_fault: ClassVar[bool] = True
+    function: int
+    stream: int
+    data: int
+
+    def run(self, context: Context) -> None:
+        context.process.flush_printed()
+        context.process.caller.call_back(self.function, self.stream, context.error, self.data)
+
+
+@dataclass(frozen=True)
+class ValueStep:
+    """Write a word, or wait until one meets `condition`, a `CUstreamWaitValue_flags`."""
+
+    address: int
+    size: int
+    value: int
+    condition: int | None = None
+
+    def is_met(self, found: int) -> bool:
+        mask = (1 << 8 * self.size) - 1
+        at_least = (found - self.value) & mask <= mask >> 1
+        tests = (at_least, found == self.value, found & self.value, ~(found | self.value) & mask)
+        return bool(tests[self.condition or 0])
+
+
+@dataclass(frozen=True, eq=False)
+class Values(Operation):
+    node_type: ClassVar[int] = 12
+    brief: ClassVar[bool] = False
+    steps: tuple[ValueStep, ...]
+
+    def run(self, context: Context) -> None:
+        device = context.process.device
+        for step in self.steps:
+            if step.condition is None:
+                device.write(step.address, step.value.to_bytes(step.size, "little"))
+                continue
+            while not context.error:
+                if step.is_met(int.from_bytes(device.read(step.address, step.size), "little")):
+                    break
+                time.sleep(0.0002)
+
+
+@dataclass(frozen=True, eq=False)
+class Allocate(Operation):
+    """A graph's allocation. It is mapped when the node is made, and keeps its address for every launch."""
+
+    node_type: ClassVar[int] = 10
+    allocation: Allocation
+
+
+@dataclass(frozen=True, eq=False)
+class Free(Operation):
+    node_type: ClassVar[int] = 11
+    allocation: Allocation
+
+    def run(self, context: Context) -> None:
+        if self.allocation.kind != "graph":
+            context.process.memory.free(self.allocation)
+
+
+@dataclass(eq=False)
+class LibraryCall(Operation):
+    """In a graph it looks like a kernel node, as the library's own launches would."""
+
+    node_type: ClassVar[int] = 0
+    brief: ClassVar[bool] = False
+    name: str
+    work: LibraryWork
+    result: LibraryResult | None = None
+
+    def run(self, context: Context) -> None:
+        self.result = self.work(context.process.device)
+
+    def describe(self) -> str:
+        return self.name

@@ -1,0 +1,65 @@
+"""How a call fails. The driver and the runtime number their errors alike."""
+
+from enum import IntEnum
+
+
+class Status(IntEnum):
+    SUCCESS = 0
+    INVALID_VALUE = 1
+    OUT_OF_MEMORY = 2
+    NOT_INITIALIZED = 3
+    INVALID_CONFIGURATION = 9
+    INVALID_PITCH_VALUE = 12
+    INVALID_SYMBOL = 13
+    INVALID_CHANNEL_DESCRIPTOR = 20
+    INVALID_MEMCPY_DIRECTION = 21
+    INVALID_FILTER_SETTING = 26
+    INVALID_NORM_SETTING = 27
+    INVALID_DEVICE_FUNCTION = 98
+    INVALID_DEVICE = 101
+    INVALID_IMAGE = 200
+    INVALID_CONTEXT = 201
+    NO_BINARY_FOR_GPU = 209
+    UNSUPPORTED_LIMIT = 215
+    PEER_ACCESS_UNSUPPORTED = 217
+    INVALID_PTX = 218
+    FILE_NOT_FOUND = 301
+    INVALID_HANDLE = 400
+    ILLEGAL_STATE = 401
+    NOT_FOUND = 500
+    NOT_READY = 600
+    ILLEGAL_ADDRESS = 700
+    LAUNCH_OUT_OF_RESOURCES = 701
+    LAUNCH_TIMEOUT = 702
+    PEER_ACCESS_NOT_ENABLED = 705
+    CONTEXT_IS_DESTROYED = 709
+    ASSERT = 710
+    HOST_MEMORY_ALREADY_REGISTERED = 712
+    HOST_MEMORY_NOT_REGISTERED = 713
+    MISALIGNED_ADDRESS = 716
+    LAUNCH_FAILED = 719
+    COOPERATIVE_LAUNCH_TOO_LARGE = 720
+    NOT_SUPPORTED = 801
+    CAPTURE_UNSUPPORTED = 900
+    CAPTURE_INVALIDATED = 901
+    CAPTURE_MERGE = 902
+    CAPTURE_UNMATCHED = 903
+    CAPTURE_UNJOINED = 904
+    CAPTURE_ISOLATION = 905
+    CAPTURE_IMPLICIT = 906
+    CAPTURED_EVENT = 907
+    CAPTURE_WRONG_THREAD = 908
+    GRAPH_EXEC_UPDATE_FAILURE = 910
+    UNKNOWN = 999
+
+
+class Failure(Exception):
+    """The call returns `status`, a value of its own library's status type."""
+
+    def __init__(self, status: int) -> None:
+        self.status = int(status)
+
+
+def require(condition: object, status: int = Status.INVALID_VALUE) -> None:
+    if not condition:
+        raise Failure(status)
