@@ -23,6 +23,8 @@ PageReader = Callable[[Allocation, Pages], bytes]
 PAGES_AT_A_TIME = 1024
 MOST_OUTPUTS = 16
 MOST_RANGES = 8
+_SEVERITY = ("different", "unchecked", "close")
+_NOT_FINITE = (("nan", "NaN"), ("inf", "infinite"))
 
 
 @dataclass(frozen=True)
@@ -81,12 +83,9 @@ def judge(ranges: Sequence[Range], differing: Mapping[int, Pages], sides: Sides)
     ]
     if not summaries:
         return Judgement("identical")
-    summaries.sort(key=lambda summary: list(_SEVERITY).index(_verdict_of(summary)))
+    summaries.sort(key=lambda summary: _SEVERITY.index(_verdict_of(summary)))
     outputs = [asdict(summary) for summary in summaries[:MOST_OUTPUTS]]
     return Judgement(_verdict_of(summaries[0]), describe(outputs[0]), {"outputs": outputs})
-
-
-_SEVERITY = ("different", "unchecked", "close")
 
 
 def _verdict_of(summary: Summary) -> str:
@@ -98,7 +97,7 @@ def _verdict_of(summary: Summary) -> str:
 def describe(output: Mapping[str, Any]) -> str:
     where = f"{output['name']} ({output['dtype']}[{output['count']}] at {output['address']:#x})"
     if output["hashes_only"] and not output["beyond_tolerance"]:
-        return f"{where}: a page's hash differs from index {output['first_index']}, and the trace lacks its contents"
+        return f"{where}: the page at index {output['first_index']} differs; the trace has only its hash"
     if not output["beyond_tolerance"]:
         how = (
             f"by at most {output['max_ulp']} ULP" if output["max_ulp"] else "in NaN payloads or signs of zero"
@@ -108,6 +107,23 @@ def describe(output: Mapping[str, Any]) -> str:
     return f"{where}: {output['beyond_tolerance']} wrong, {first}" + (
         f"; {output['pattern']}" if output["pattern"] else ""
     )
+
+
+def measures(output: Mapping[str, Any]) -> str:
+    """What `describe` leaves out: where the wrong elements are, and how wrong."""
+    if not output["differing"]:
+        return ""
+    shown = [str(a) if a == b else f"{a}–{b}" for a, b in output["ranges"][:4]]
+    parts = ["indices " + ", ".join(shown + ["…"] * (len(output["ranges"]) > len(shown)))]
+    if output["dtype"] in FLOATS:
+        parts.append(
+            f"largest error {output['max_abs']:.3g}, {output['max_rel']:.3g} relative, {output['max_ulp']} ULP"
+        )
+        parts.append(f"tolerance {output['tolerance']['relative']:.2g} relative")
+    else:
+        parts.append(f"largest error {output['max_ulp']}")
+    parts += [f"{output[f'new_{key}s']} new {name}" for key, name in _NOT_FINITE if output[f"new_{key}s"]]
+    return "; ".join(parts)
 
 
 def pieces(found: Range, pages: Pages | None) -> Iterator[Pages]:

@@ -108,11 +108,6 @@ def report(trace: Trace, result: Trace) -> Report:
     )
 
 
-def label(verdict: r.Verdict) -> str:
-    """As `--call` takes it: `412`, or `412.3` for a node of a graph."""
-    return f"{verdict.call}.{verdict.node}" if verdict.node else str(verdict.call)
-
-
 def readable_name(trace: Trace, verdict: r.Verdict) -> str:
     step = trace.get(r.Step, verdict.id)
     return (trace.kernel_of(step).demangled if step.kind == "launch" else "") or verdict.name

@@ -36,8 +36,9 @@ class ResultWriter:
         if not folder.is_dir():
             raise ReplayError(f"{folder}: no such folder")
         self._draft = folder / f".result-{uuid.uuid4().hex}.partial"
-        parent = {"parent": trace.meta.get("id"), "parent_name": trace.path.name}
-        self._writer = TraceWriter(self._draft, kind="result", **parent)  # type: ignore[arg-type]
+        self._writer = TraceWriter(
+            self._draft, kind="result", parent=trace.meta.get("id"), parent_name=trace.path.name
+        )
 
     def __enter__(self) -> Self:
         return self

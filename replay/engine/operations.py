@@ -30,19 +30,6 @@ class Operation:
             yield from trace.find(r.Write, step.between(self.first, self.last.id), order=step)
 
 
-def names_of(trace: Trace, step: r.Step) -> tuple[str, str]:
-    """The kernel's name, mangled and not; or the library function's, twice."""
-    if step.kind == "launch":
-        kernel = trace.kernel_of(step)
-        return kernel.name, kernel.demangled or kernel.name
-    name = trace.function_of(trace.get(r.Call, step.call)).name
-    return name, name
-
-
-def blank_verdict(trace: Trace, step: r.Step, verdict: str, reason: str = "") -> r.Verdict:
-    return r.Verdict(step.id, step.call, step.node, names_of(trace, step)[0], verdict, reason)
-
-
 def starting_at(trace: Trace, step: r.Step) -> Operation:
     """The operation that this launch begins: itself, or all the launches that overlapped it."""
     if not (step.detail and step.detail.get("overlapped") == step.id):

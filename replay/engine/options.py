@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from zluda_trace.replay.compare.outputs import Criteria
+from zluda_trace.replay.errors import ReplayError
 from zluda_trace.translate.devices import DeviceChoice
 
 DEFAULT_TIMEOUT = 120.0
@@ -25,11 +27,30 @@ class Options:
     repeat: int = 1
     poison: bool = False
 
+    def __post_init__(self) -> None:
+        if self.chained and (self.repeat > 1 or self.poison):
+            raise ReplayError(
+                "--repeat and --poison start each run from the recorded state, which --chained does not"
+            )
+
     def covers(self, call: int) -> bool:
         return self.first_call <= call and (self.last_call is None or call <= self.last_call)
 
     def selects(self, call: int, *names: str) -> bool:
         return self.covers(call) and (self.kernel is None or matches(self.kernel, *names))
+
+
+def choose_device(
+    backend: str, ordinal: int = 0, driver: Path | None = None, translate: bool = False
+) -> DeviceChoice:
+    """A driver, or translating for one, makes `auto` mean cuda."""
+    if driver or translate:
+        if backend not in ("auto", "cuda"):
+            raise ReplayError(
+                f"{'--driver' if driver else '--translate'} needs --backend cuda, not {backend}"
+            )
+        backend = "cuda"
+    return DeviceChoice(backend, ordinal, driver, translate)
 
 
 def matches(glob: str, *names: str) -> bool:

@@ -6,15 +6,16 @@ from pathlib import Path
 from time import monotonic
 
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Judgement
+from zluda_trace.replay.compare.operations import blank_verdict, names_of
 from zluda_trace.replay.engine import stability, transfers
 from zluda_trace.replay.engine.calls import CallReplay
 from zluda_trace.replay.engine.messages import DeviceLost, DifferingPages, Message, Opened, Reached
-from zluda_trace.replay.engine.operations import Operation, blank_verdict, names_of, starting_at
+from zluda_trace.replay.engine.operations import Operation, starting_at
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.engine.poison import Poison
 from zluda_trace.replay.engine.stage import Stage, open_for
 from zluda_trace.replay.engine.trial import Run, Trial
-from zluda_trace.replay.executor.executor import Executor
+from zluda_trace.replay.executor.executor import Replay
 from zluda_trace.replay.executor.seams import Replayer
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.replay.worker import tell
@@ -56,7 +57,7 @@ def replayer_for(device: Device) -> Replayer:
         from zluda_trace.replay.forward.forwarder import Forwarder
 
         return Forwarder(device)
-    return Executor()
+    return Replay()
 
 
 class Session:

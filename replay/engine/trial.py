@@ -7,10 +7,11 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from zluda_trace.replay.compare.judge import Judgement, Pages, Sides, judge
+from zluda_trace.replay.compare.operations import blank_verdict
 from zluda_trace.replay.compare.outputs import Criteria, Range, launch_ranges, library_ranges
 from zluda_trace.replay.engine.messages import Attempt
 from zluda_trace.replay.engine.mirror import Buffer, merged
-from zluda_trace.replay.engine.operations import Operation, blank_verdict
+from zluda_trace.replay.engine.operations import Operation
 from zluda_trace.replay.engine.stage import Stage
 from zluda_trace.replay.executor.seams import LibraryResult
 from zluda_trace.replay.worker import tell

@@ -99,7 +99,7 @@ class RecordedMemory:
             raise self.trace.damaged(f"a page of allocation {allocation.id} has the wrong size")
         return b"".join(found)
 
-    def pages(self, allocation: Allocation, step: int, pages: NDArray[np.int64]) -> bytes:
+    def pages_at(self, step: int, allocation: Allocation, pages: NDArray[np.int64]) -> bytes:
         """Pages of an allocation once `step` is over, end to end. Raises `NotCaptured`."""
         first = int(pages[0])
         hashes = self.hashes(allocation, step, first, int(pages[-1]) + 1 - first)
@@ -111,7 +111,7 @@ class RecordedMemory:
         if offset >= stop:
             return b""
         first = offset // PAGE_SIZE
-        data = self.pages(allocation, step, np.arange(first, page_count(stop)))
+        data = self.pages_at(step, allocation, np.arange(first, page_count(stop)))
         return data[offset - first * PAGE_SIZE : stop - first * PAGE_SIZE]
 
     def last_write(self, allocation: Allocation, step: int, offset: int) -> int | None:

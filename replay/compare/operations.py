@@ -1,0 +1,56 @@
+"""Naming and finding the operations of a trace."""
+
+import re
+
+from zluda_trace.replay.errors import ReplayError
+from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.tracer.format.schema import table
+
+
+def names_of(trace: Trace, step: r.Step) -> tuple[str, str]:
+    """The kernel's name, mangled and not; or the library function's, twice."""
+    if step.kind == "launch":
+        kernel = trace.kernel_of(step)
+        return kernel.name, kernel.demangled or kernel.name
+    name = trace.function_of(trace.get(r.Call, step.call)).name
+    return name, name
+
+
+def blank_verdict(trace: Trace, step: r.Step, verdict: str, reason: str = "") -> r.Verdict:
+    return r.Verdict(step.id, step.call, step.node, names_of(trace, step)[0], verdict, reason)
+
+
+def label(operation: r.Step | r.Verdict) -> str:
+    """As `--call` takes it: `412`, or `412.3` for a node of a graph."""
+    return f"{operation.call}.{operation.node}" if operation.node else str(operation.call)
+
+
+def find_operation(trace: Trace, wanted: str | int) -> r.Step:
+    """The operation of this call. A runtime call stands for the launch that it makes."""
+    if not (found := re.fullmatch(r"#?(\d{1,15})(?:\.(\d{1,9}))?", str(wanted).strip())):
+        raise ReplayError(
+            f"{wanted!r} is not a call: give its number, such as 412, or 412.3 for a graph's node"
+        )
+    number, node = int(found[1]), found[2] and int(found[2])
+    if not (calls := trace.find_by(r.Call, "id", number)):
+        raise ReplayError(f"there is no call {number}: the trace ends with call {trace.last_id(r.Call)}")
+    steps = [step for step in trace.steps_of(number) if step.kind in r.OPERATIONS] or _under(trace, calls[0])
+    chosen = [step for step in steps if not node or step.node == node]
+    if len(chosen) == 1:
+        return chosen[0]
+    name = trace.function_of(calls[0]).name
+    if not steps:
+        raise ReplayError(f"call {number} is {name}, which launches no kernel and is no library computation")
+    labels = ", ".join(map(label, steps[:8])) + (", ..." if len(steps) > 8 else "")
+    raise ReplayError(f"call {number} is {name}, whose operations are {labels}: name one of them")
+
+
+def _under(trace: Trace, call: r.Call) -> list[r.Step]:
+    inside, steps = {call.id}, []
+    for later in trace.scan(r.Call, table(r.Call).c.thread == call.thread, start=call.id + 1):
+        if later.parent not in inside:
+            break
+        inside.add(later.id)
+        steps += [step for step in trace.steps_of(later.id) if step.kind in r.OPERATIONS]
+    return steps

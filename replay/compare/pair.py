@@ -1,0 +1,127 @@
+"""Opening any two traces as a recording and a result, so that all that shows a difference has one case."""
+
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from zluda_trace.replay.compare.outputs import Criteria
+from zluda_trace.replay.compare.recordings import compare_recordings
+from zluda_trace.replay.compare.rejudge import rejudge
+from zluda_trace.replay.compare.results import ResultWriter, default_path
+from zluda_trace.replay.errors import ReplayError
+from zluda_trace.replay.sources import open_trace
+from zluda_trace.tracer.errors import TraceError
+from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.tracer.format.schema import table
+
+BUNDLED_RESULTS = "results/"
+_WRITERS_KEYS = (
+    "id",
+    "created",
+    "kind",
+    "complete",
+    "parent",
+    "parent_name",
+    "format_version",
+    "min_reader_version",
+)
+
+
+@contextmanager
+def open_pair(
+    path: Path | str, other: Path | str | None, criteria: Criteria | None = None, native: Path | None = None
+) -> Iterator[tuple[Trace, Trace | None]]:
+    """`other` is a result of the trace, in either order, or another recording of the same program.
+
+    With no `other`, the result is a bundle's first one, or None. `criteria` judge a result anew. `native` is a
+    result of repeated native runs, whose unstable operations are unstable here too; one that lies beside the
+    trace as TRACE.cuda.db is found without asking.
+    """
+    with ExitStack() as stack:
+        trace = stack.enter_context(open_trace(path))
+        second = None
+        if other is not None and Path(other) != Path(path):
+            second = stack.enter_context(open_trace(other))
+        elif members := bundled_results(Path(path)):
+            second = stack.enter_context(Trace(path, members[0]))
+        elif other is not None:
+            second = trace
+        if second and trace.is_result:
+            trace, second = second, trace
+        yield trace, second and _as_result(trace, second, criteria, native, stack)
+
+
+def bundled_results(path: Path) -> list[str]:
+    if not path.is_file() or not zipfile.is_zipfile(path):
+        return []
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as bundle:
+        return [
+            name for name in bundle.namelist() if name.startswith(BUNDLED_RESULTS) and name.endswith(".db")
+        ]
+    return []
+
+
+def check_parent(trace: Trace, result: Trace) -> None:
+    if trace.is_result:
+        raise ReplayError(
+            f"{trace.path} is a replay's result: give its recording, {trace.meta.get('parent_name')}"
+        )
+    if not result.is_result:
+        raise ReplayError(f"{result.path} is a recording, not a replay's result")
+    if result.meta.get("parent") != trace.meta.get("id"):
+        parent = result.meta.get("parent_name")
+        raise ReplayError(
+            f"{result.path} is the result of another recording (then named {parent}), not of {trace.path}"
+        )
+    if not result.complete:
+        raise ReplayError(f"{result.path}: the replay that wrote it did not finish")
+
+
+def carried_meta(result: Trace) -> r.Json:
+    """What a result says of the replay that made it."""
+    return {"backend": "unknown"} | {k: v for k, v in result.meta.items() if k not in _WRITERS_KEYS}
+
+
+def _as_result(
+    trace: Trace, other: Trace, criteria: Criteria | None, native: Path | None, stack: ExitStack
+) -> Trace:
+    unstable: set[int] = set()
+    if other.is_result:
+        check_parent(trace, other)
+        unstable = _unstable_steps(trace, native)
+        if not criteria and not any(v.id in unstable for v in _with_verdict(other, "different")):
+            return other
+    path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="zluda-trace-"))) / other.path.name
+    with ResultWriter(trace, path) as writer:
+        if other.is_result:
+            rejudge(trace, other, criteria, unstable, writer)
+            meta = carried_meta(other)
+        else:
+            compare_recordings(trace, other, criteria or Criteria(), writer)
+            backend = str(other.meta.get("backend") or "cuda")
+            meta = {"backend": backend, "recording": other.path.name, "chained": True}
+            meta |= {
+                "machine": other.meta.get("machine"),
+                "device": {"name": other.path.name, "arch": backend},
+            }
+        writer.finish(**meta | ({"criteria": asdict(criteria)} if criteria else {}))
+    return stack.enter_context(Trace(path))
+
+
+def _with_verdict(result: Trace, verdict: str) -> Iterator[r.Verdict]:
+    return result.scan(r.Verdict, table(r.Verdict).c.verdict == verdict)
+
+
+def _unstable_steps(trace: Trace, native: Path | None) -> set[int]:
+    try:
+        with Trace(native or default_path(trace, "cuda")) as result:
+            check_parent(trace, result)
+            return {verdict.id for verdict in _with_verdict(result, "unstable")}
+    except (TraceError, ReplayError):
+        if native:
+            raise
+        return set()

@@ -1,0 +1,101 @@
+"""`zluda-trace replay`"""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from zluda_trace.tui.cli import verdicts
+from zluda_trace.tui.cli.output import BackendOption, DriverOption, JsonFlag, TraceArgument, progress
+
+PatchOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE.ptx", help="Replace the kernels of the same name with this file's."),
+]
+TranslateFlag = Annotated[
+    bool, typer.Option("--translate", help="With --backend cuda: put the kernels through our compiler first.")
+]
+DeviceOption = Annotated[int, typer.Option(metavar="N", min=0, help="Which of the back end's devices.")]
+TimeoutOption = Annotated[
+    float, typer.Option(metavar="SECONDS", min=0.001, max=1e6, help="The limit for one operation.")
+]
+CallsOption = Annotated[
+    str | None, typer.Option(metavar="A:B", help="Only calls A to B, both included; either may be left out.")
+]
+
+
+def call_range(text: str | None) -> tuple[int, int | None]:
+    found = re.fullmatch(r"(\d{0,15})(?:(:)(\d{0,15}))?", ":" if text is None else text.strip())
+    if not found or not found[0]:
+        raise typer.BadParameter(
+            f"{text!r} is not a range such as 100:200, 100: or :200", param_hint="--calls"
+        )
+    first, end = int(found[1] or 1), found[3] if found[2] else found[1]
+    if end and int(end) < first:
+        raise typer.BadParameter(f"{text} ends before it starts", param_hint="--calls")
+    return first, int(end) if end else None
+
+
+def replay(
+    trace: TraceArgument,
+    backend: BackendOption = "auto",
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="RESULT", help="[default: TRACE.BACKEND.db]")
+    ] = None,
+    calls: CallsOption = None,
+    kernel: Annotated[
+        str | None, typer.Option(metavar="GLOB", help="Only kernels and library calls so named.")
+    ] = None,
+    chained: Annotated[
+        bool, typer.Option("--chained", help="Let each result flow on, to see how an error grows.")
+    ] = False,
+    driver: DriverOption = None,
+    translate: TranslateFlag = False,
+    patch: PatchOption = None,
+    junit: verdicts.JunitOption = None,
+    device: DeviceOption = 0,
+    timeout: TimeoutOption = 120,
+    exact: verdicts.ExactFlag = False,
+    tolerance: verdicts.ToleranceOption = None,
+    dtype: verdicts.DtypeOption = None,
+    repeat: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Run each operation N times, to find the unstable ones.")
+    ] = 1,
+    poison: Annotated[
+        bool, typer.Option("--poison", help="Find the operations that read uninitialised memory.")
+    ] = False,
+    allow_untranslated: verdicts.AllowFlag = False,
+    everything: verdicts.AllFlag = False,
+    json: JsonFlag = False,
+) -> None:
+    """Run a trace again, and give each launch a verdict."""
+    from zluda_trace.replay.compare.report import report
+    from zluda_trace.replay.engine.options import Options, choose_device
+    from zluda_trace.replay.engine.supervisor import replay as run
+    from zluda_trace.replay.sourcecode import read_patch
+    from zluda_trace.replay.sources import open_trace
+    from zluda_trace.tracer.format.reader import Trace
+
+    first_call, last_call = call_range(calls)
+    criteria = verdicts.criteria_from(exact, tolerance, dtype)
+    with open_trace(trace) as recording:
+        options = Options(
+            choose_device(backend, device, driver, translate),
+            criteria,
+            first_call,
+            last_call,
+            kernel,
+            chained,
+            read_patch(patch, recording) if patch else None,
+            timeout,
+            repeat,
+            poison,
+        )
+        with progress("Replaying") as advance:
+            path = run(recording, options, output, advance)
+        with Trace(path) as result:
+            found = report(recording, result)
+            verdicts.conclude(
+                found, path, json=json, everything=everything, junit=junit, allow=allow_untranslated
+            )

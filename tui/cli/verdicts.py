@@ -1,0 +1,170 @@
+"""What `replay` and `diff` share: the options that decide a match, and the printing of a report."""
+
+import math
+import os
+import shlex
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+from zluda_trace.tui.cli.output import printable, say, say_json
+
+if TYPE_CHECKING:
+    from zluda_trace.replay.compare.outputs import Criteria
+    from zluda_trace.replay.compare.report import Report
+    from zluda_trace.tracer.format.records import Verdict
+
+ExactFlag = Annotated[bool, typer.Option("--exact", help="Allow no floating-point tolerance.")]
+ToleranceOption = Annotated[
+    float | None,
+    typer.Option(metavar="RELATIVE", help="The tolerance for floats, in place of the earned one."),
+]
+DtypeOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="TYPE", help="The type of kernels' outputs (float32, int8...), if not the inferred one."
+    ),
+]
+AllowFlag = Annotated[
+    bool,
+    typer.Option("--allow-untranslated", help="Exit 0, not 3, if some work was untranslated or unchecked."),
+]
+JunitOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Also write the verdicts as JUnit XML.")
+]
+AllFlag = Annotated[bool, typer.Option("--all", help="List every operation, however many there are.")]
+
+SHORT_LIST = 40
+"""Up to so many operations are all listed. Of more, only those that need a look."""
+MOST_SHOWN = 12
+_NAME_WIDTH = 72
+_COLOURS = {"identical": "green", "close": "green", "different": "red", "faulted": "red"}
+
+
+def criteria_from(exact: bool, tolerance: float | None, dtype: str | None) -> "Criteria":
+    from zluda_trace.replay.compare.elements import dtype_named
+    from zluda_trace.replay.compare.outputs import Criteria
+
+    if tolerance is not None and (exact or not 0 <= tolerance < math.inf):
+        raise typer.BadParameter(
+            "give a number that is not negative, and no --exact", param_hint="--tolerance"
+        )
+    return Criteria(exact, tolerance, dtype and dtype_named(dtype))
+
+
+def conclude(
+    report: "Report", result: Path | None, *, json: bool, everything: bool, junit: Path | None, allow: bool
+) -> NoReturn:
+    """Print the report, and exit with its status. `result` is the file that holds it, if there is one."""
+    from zluda_trace.replay.compare.junit import write_junit
+
+    if junit:
+        write_junit(report, junit)
+    if json:
+        say_json(report.to_json() | {"result": result and str(result)})
+    else:
+        _print(report, result, everything)
+    raise typer.Exit(report.exit_status(allow))
+
+
+def _print(report: "Report", result: Path | None, everything: bool) -> None:
+    from zluda_trace.replay.compare.report import DIVERGENT
+
+    meta = report.result.meta
+    device = meta["device"] if isinstance(meta.get("device"), dict) else {}
+    if meta.get("recording"):
+        say(f"{report.trace.path} against the recording {meta['recording']}")
+    else:
+        how = [word for word in ("chained", "patch") if meta.get(word)]
+        say(
+            f"{report.trace.path} on {report.backend}: {device.get('name')}"
+            + "".join(f", with --{w}" for w in how)
+        )
+    if isinstance(details := device.get("details"), dict) and details.get("addresses") == "relocated":
+        say(
+            "The driver has other addresses: pointers in arguments were relocated, and those in memory were not."
+        )
+    if not report.trace.complete:
+        say("The recording was cut short: this is all that it holds.")
+    say()
+    total = sum(report.verdicts.values())
+    if everything or total <= SHORT_LIST:
+        for verdict in report.operations():
+            _print_operation(report, verdict)
+    else:
+        for group in (("unstable",), DIVERGENT):
+            for verdict in islice(report.operations(*group), MOST_SHOWN):
+                _print_operation(report, verdict)
+            _print_rest(sum(report.verdicts[name] for name in group))
+        unjudged = report.unjudged()
+        for found in unjudged[:MOST_SHOWN]:
+            _print_row(
+                f"{found.count}×",
+                found.verdict,
+                found.name,
+                f"{found.reason} (first: call {found.first_call})",
+            )
+        _print_rest(len(unjudged))
+    for call in islice(report.divergent_calls(), None if everything else MOST_SHOWN):
+        _print_row(str(call.id), "diverged", call.name, call.reason)
+    _print_rest(0 if everything else report.call_divergences)
+    for found in report.unsupported_calls:
+        _print_row(
+            f"{found.count}×", "unsupported", found.name, f"{found.reason} (first: call {found.first_call})"
+        )
+    _print_summary(report, total, result)
+
+
+def _print_operation(report: "Report", verdict: "Verdict") -> None:
+    from zluda_trace.replay.compare.judge import describe, measures
+    from zluda_trace.replay.compare.operations import label
+    from zluda_trace.replay.compare.report import readable_name
+
+    lines, detail = [verdict.reason], verdict.detail or {}
+    with report.result.reading():
+        for number, output in enumerate(
+            detail.get("outputs", ())[:3] if verdict.verdict == "different" else ()
+        ):
+            lines += describe(output) if number else "", measures(output)
+        lines += [f"note: {hint}" for hint in detail.get("hints", ()) if verdict.verdict != "close"]
+    _print_row(label(verdict), verdict.verdict, readable_name(report.trace, verdict), *lines)
+
+
+def _print_row(number: str, verdict: str, name: str, *lines: str) -> None:
+    name = name if len(name) <= _NAME_WIDTH else name[: _NAME_WIDTH - 1] + "…"
+    coloured = typer.style(
+        f"{verdict:<12}", fg=_COLOURS.get(verdict, "red" if verdict == "diverged" else "yellow")
+    )
+    typer.echo(
+        f"{number:>8}  {coloured}  {printable(name)}", color=False if "NO_COLOR" in os.environ else None
+    )
+    for line in filter(None, lines):
+        say(f"{'':>12}{line}")
+
+
+def _print_rest(count: int) -> None:
+    if count > MOST_SHOWN:
+        say(f"{'':>10}and {count - MOST_SHOWN} more (--all lists them)")
+
+
+def _print_summary(report: "Report", total: int, result: Path | None) -> None:
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in report.verdicts.items() if count)
+    calls = report.call_divergences
+    say()
+    say(
+        (
+            f"{total} operation{'s' * (total != 1)}: {counts}."
+            if total
+            else "Nothing was judged: no kernel launch or library call is in range."
+        )
+        + (f" {calls} call{'s' * (calls != 1)} diverged." if calls else "")
+    )
+    if result:
+        say(f"Result: {result}")
+    if (first := report.first_divergence) and result:
+        trace = shlex.quote(str(report.trace.path))
+        say(
+            f"First divergence: call {first['call']}. Look at it: zluda-trace view {trace} {shlex.quote(str(result))}"
+        )
