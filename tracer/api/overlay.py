@@ -12,7 +12,7 @@ NAMES=MEANING, where the names are globs on parameters, or paths to a pointer be
 `*pStr`). A clause that names nothing in a function passes it over, and a later line overrides an earlier one.
 
     in, out, inout      host memory that is stored; `always` is `out`, stored also when the call fails
-    either, either-out  it may be on the device, and is stored if the host can read it
+    either, either-out  it may be on the device, and is stored if the host can read it; also either-inout
     ...[A*B]            so many elements: numbers, parameters, `*count`, `config.numAttrs`, or `scalar(type)` for
                         a look-up in a `sizes` line, whose first number is the default
     device, opaque      a device address; host memory that is not stored

@@ -25,6 +25,7 @@ _DIRECTIONS = {
     "inout": (True, True),
     "either": (True, False),
     "either-out": (False, True),
+    "either-inout": (True, True),
 }
 _VECTORS = re.compile(r"(float|double)2|cu\w*Complex|cufft\w*Complex")
 DEVICE_POINTERS = ("CUdeviceptr", "CUdeviceptr_v1", "CUdeviceptr_v2")

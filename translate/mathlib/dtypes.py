@@ -15,9 +15,8 @@ E4M3, E5M2 = np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2)
 I8, U8, I32, I64, U64 = (np.dtype(t) for t in (np.int8, np.uint8, np.int32, np.int64, np.uint64))
 
 CUDA_TYPES: dict[int, DType] = {
-    **{0: F32, 1: F64, 2: F16, 3: I8, 4: C64, 5: C128, 8: U8},
-    **{10: I32, 14: BF16, 24: I64, 28: E4M3, 29: E5M2},
-}
+    0: F32, 1: F64, 2: F16, 3: I8, 4: C64, 5: C128, 8: U8, 10: I32, 14: BF16, 24: I64, 28: E4M3, 29: E5M2,
+}  # fmt: skip
 """By `cudaDataType`."""
 
 

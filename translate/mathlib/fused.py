@@ -34,7 +34,7 @@ class FusedProduct:
     bias: Operand | None = None
     activation: Activation | None = None
     auxiliary: Operand | None = None
-    """The activation's input: written by `gelu`, read by `dgelu`. For `relu` and `drelu`, a bit an element."""
+    """The activation's input: written by `gelu`, read by `dgelu`. For the ReLUs, a bit an element."""
     gradient: Operand | None = None
     """A column that gets the bias gradient: the sums of the rows of a or d, or of the columns of b."""
     gradient_of: Literal["a", "b", "d"] = "d"

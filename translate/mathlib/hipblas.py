@@ -12,9 +12,9 @@ from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from zluda_trace.translate.device import Device
-from zluda_trace.translate.devices.gpu.library import Library
 from zluda_trace.translate.devices.gpu.memory import GpuDevice
 from zluda_trace.translate.errors import DeviceError
+from zluda_trace.translate.library import Library
 from zluda_trace.translate.mathlib.dtypes import C64, C128, CUDA_TYPES, F16, F32, F64, I32
 from zluda_trace.translate.mathlib.matrices import Term, combine, multiply
 from zluda_trace.translate.mathlib.operands import Array, Operand, Turned
@@ -27,6 +27,12 @@ SONAMES = ("libhipblas.so.3", "libhipblas.so.2")
 
 _GEMM = "hipblasGemmStridedBatchedEx"
 _GEMM_ARGUMENTS = "qiiiii" + "p" + "qiiq" * 2 + "p" + "qiiq" + "iii"
+PROTOTYPES = {
+    "hipblasCreate": "p",
+    "hipDeviceSynchronize": "",
+    _GEMM: _GEMM_ARGUMENTS,
+    f"{_GEMM}_v2": _GEMM_ARGUMENTS,
+}
 _PLAIN, _TRANSPOSED, _CONJUGATED = 111, 112, 113
 _DEFAULT_ALGORITHM = 160
 _DECLINED = (3, 7, 8, 10)
@@ -37,7 +43,9 @@ _DATA_TYPES = {dtype: code for code, dtype in CUDA_TYPES.items()}
 
 
 class HipBlas(Library):
-    prototypes = {"hipblasCreate": "p", _GEMM: _GEMM_ARGUMENTS, f"{_GEMM}_v2": _GEMM_ARGUMENTS}  # noqa: RUF012
+    """HIP's own function is found through hipBLAS, which links it."""
+
+    prototypes = PROTOTYPES
 
     def __init__(self, path: Path | str) -> None:
         super().__init__(path)
@@ -104,7 +112,7 @@ def _on_gpu(
             if status in _DECLINED and not index:
                 return False
             library.check(library.gemm, status)
-        device.runtime.synchronize()
+        library.call("hipDeviceSynchronize")
     return True
 
 

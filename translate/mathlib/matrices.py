@@ -1,4 +1,4 @@
-"""Levels 2 and 3 of BLAS. The operands carry the structure, so nearly every routine is `multiply` or `solve`."""
+"""Levels 2 and 3 of BLAS. Operands carry their structure, so most routines are `multiply` or `solve`."""
 
 from collections.abc import Sequence
 from math import sqrt

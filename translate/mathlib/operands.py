@@ -117,7 +117,7 @@ class Array(Operand):
         return np.ndarray(self.shape, self.dtype, data, self.address - self.span()[0], strides)
 
     def _axis_with_gaps(self, error: DeviceError) -> int:
-        """The members of a strided batch may lie in separate allocations, with nothing mapped between them."""
+        """The members of a strided batch may lie in separate allocations, with nothing between them."""
         start, size = self.span()
         if len(self.runs().shape) == 1:
             message = f"an operand of {size:,} bytes at {start:#x} is not all in device memory"

@@ -5,7 +5,7 @@ error has up to three parts, each found from the operands themselves:
 
 - *Operands cut short*, as TF32 does. The textbook bound is so wide for long sums that it would pass wrong
   answers, so this is measured: we round the operands, and truncate them, and see how far the result moves.
-- *Accumulation*: epsilon * (2 + sqrt(k)) times the size of the partial sums. For 32 bits and more that size is
+- *Accumulation*: epsilon * (2 + sqrt(k)) times the size of the partial sums. From 32 bits up that size is
   bounded by the sum of the terms' magnitudes. For 16 bits that bound would swallow the result, so it is taken
   as the larger of the result and the terms' root sum of squares.
 - *Partial sums kept in the output's type*, which cuBLAS allows itself when it splits a long sum.

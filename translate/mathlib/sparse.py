@@ -57,7 +57,7 @@ def sparse_product(
     c: Operand,
     precision: Precision,
 ) -> None:
-    """`c = alpha * a @ b + beta * c` for each of a batch. `turned`: whether a is transposed, and conjugated."""
+    """`c = alpha * a @ b + beta * c` for each of a batch. `turned`: is a transposed, and conjugated?"""
     if not c.size:
         return
     dense = space.load(b)

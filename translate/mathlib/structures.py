@@ -1,4 +1,4 @@
-"""BLAS's other ways to store a matrix. Each reads as the full matrix, so one product and one solver serve all."""
+"""BLAS's other ways to store a matrix. Each reads as the full matrix, so one product serves them all."""
 
 from typing import Literal
 

@@ -9,6 +9,8 @@ from zluda_trace.translate.mathlib.operands import Operand
 from zluda_trace.translate.mathlib.precision import Precision, add, scale
 from zluda_trace.translate.mathlib.workspace import Estimate, Workspace
 
+_RESCALING = 4096.0
+
 
 def copy(space: Workspace, x: Operand, y: Operand) -> None:
     space.store_exact(y, space.raw(x))
@@ -85,6 +87,33 @@ def rotg(space: Workspace, a: Operand, b: Operand, c: Operand, s: Operand) -> No
         results = {a: r, b: z, c: cosine, s: sine}
     for operand, value in results.items():
         space.store(operand, Estimate(value, 4 * epsilon(operand.dtype) * abs(value)))
+
+
+def rotmg(space: Workspace, d1: Operand, d2: Operand, x1: Operand, y1: Operand, param: Operand) -> None:
+    """Make the modified Givens rotation that zeroes y1. Entries that the flag implies are left as they were."""
+    first, second, x, y = (float(space.load(operand)) for operand in (d1, d2, x1, y1))
+    stored = space.load(param).astype(F64)
+    if first >= 0 and not second * y:
+        return space.store_exact(param, [-2, *stored[1:]])
+    if first >= 0 and abs(first * x * x) > abs(second * y * y):
+        flag, h = 0, np.array([[1, second * y / (first * x)], [-y / x, 1]])
+        growth = 1 - h[0, 1] * h[1, 0]
+        d, x = np.array([first, second]) / growth, x * growth
+    elif first >= 0 and second >= 0:
+        flag, h = 1, np.array([[first * x / (second * y), 1], [-1, x / y]])
+        growth = 1 + h[0, 0] * h[1, 1]
+        d, x = np.array([second, first]) / growth, y * growth
+    else:
+        flag, h, d, x = -1, np.zeros((2, 2)), np.zeros(2), 0.0
+    for row in range(2):
+        while 0 < abs(d[row]) < np.inf and not _RESCALING**-2 < abs(d[row]) < _RESCALING**2:
+            factor = _RESCALING if abs(d[row]) > 1 else 1 / _RESCALING
+            flag, d[row], h[row], x = -1, d[row] / factor**2, h[row] * factor, x if row else x * factor
+    implied = {0: [True, False, False, True], 1: [False, True, True, False]}.get(flag, False)
+    entries = np.array([flag, *np.where(implied, stored[1:], h.T.ravel())])
+    for operand, value in ((d1, d[0]), (d2, d[1]), (x1, x), (param, entries)):
+        space.store(operand, Estimate(value, 4 * epsilon(operand.dtype) * np.abs(value)))
+    return None
 
 
 def _mix(space: Workspace, x: Operand, y: Operand, matrix: Values) -> None:

@@ -1,0 +1,1 @@
+"""cuBLASLt: its descriptors, its fused matrix product, and its matrix transform."""

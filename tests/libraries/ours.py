@@ -1,0 +1,142 @@
+"""Benches on our libraries: one that replays NVIDIA's recorded answers, and one that serves as `run` does."""
+
+import itertools
+
+import numpy as np
+
+from tests.libraries.bench import Bench, made_handle
+from zluda_trace.replay.executor.executor import Executor, Replay
+from zluda_trace.replay.executor.seams import Unresolved
+from zluda_trace.translate.device import Device, DeviceInfo
+from zluda_trace.translate.errors import DeviceError
+from zluda_trace.translate.mathlib.dtypes import C128
+
+
+class Memory(Device):
+    """A device that is only memory. With `views` off it stands for a GPU, whose memory must be copied."""
+
+    info = DeviceInfo("cpu", "memory", "cpu", 1 << 30, 1, 0)
+
+    def __init__(self, views=True):
+        self.views, self.mappings = views, {}
+
+    def map(self, size, address=None, *, host=None, label=""):
+        self.mappings[address] = memoryview(np.zeros(size, np.uint8))
+        return address
+
+    def bytes_at(self, address, size):
+        for start, data in self.mappings.items():
+            if start <= address and address + size <= start + len(data):
+                return data[address - start :][:size]
+        raise DeviceError(f"{address:#x} is not mapped")
+
+    def read(self, address, size):
+        return bytes(self.bytes_at(address, size))
+
+    def write(self, address, data):
+        self.bytes_at(address, len(data))[:] = data
+
+    def view(self, address, size):
+        return self.bytes_at(address, size) if self.views else None
+
+    unmap = bind_texture = load = close = None
+
+
+class OurBench(Bench):
+    """Makes each call, and checks its status and its out-values against those of NVIDIA's library."""
+
+    def __init__(self, name, expected, views=True):
+        super().__init__(name, expected["base"])
+        self.expected, self.device = expected, Memory(views)
+        self.device.map(self.ARENA_BYTES, self.base)
+        self.recorded = iter(expected["calls"])
+
+    def upload(self, address, data):
+        self.device.write(address, data)
+
+    def make(self, call):
+        entry = next(self.recorded)
+        status, outputs = entry if isinstance(entry, list) else (entry, {})
+        outputs = {slot: bytes.fromhex(data) for slot, data in outputs.items()}
+        self.check(call, status, outputs)
+
+    def check(self, call, status, outputs):
+        raise NotImplementedError
+
+    def recorded_memory(self):
+        """The arena as NVIDIA's library left it. Where that is undefined, it is as we left it."""
+        memory = Memory()
+        memory.map(size := self.used, self.base)
+        memory.write(self.base, self.device.read(self.base, size))
+        for (address, before), change in zip(self.placed, self.expected["changes"], strict=True):
+            flipped = np.frombuffer(bytes.fromhex(change).ljust(len(before), b"\0"), np.uint8)
+            memory.write(address, (np.frombuffer(before, np.uint8) ^ flipped).tobytes())
+        return memory
+
+
+class ReplayBench(OurBench):
+    def __init__(self, name, expected, views=True):
+        super().__init__(name, expected, views)
+        self.replayer, self.outputs, self._handles = Replay(), [], itertools.count(0x100)
+
+    def check(self, call, status, outputs):
+        call.arguments.outputs.update(outputs)
+        if made_handle(call) and not status:
+            call.set(made_handle(call), next(self._handles))
+        try:
+            answer = self.replayer.replay(1, call.function.name, call.arguments, status)
+        except Unresolved:
+            assert call.function.role == "volatile" or status, call
+            return
+        assert answer.status == status, f"{call.function.name} gives {answer.status}, not {status}"
+        if answer.work:
+            result = answer.work(self.device)
+            assert not result.mismatch, result.mismatch
+            self.outputs += result.outputs
+
+    def compare_memory(self):
+        """Declared outputs are within their tolerance, and nothing else differs. Gives the widest tolerance,
+        as a part of the largest number that it applies to."""
+        recorded, widest = self.recorded_memory(), 0.0
+        pairs = [(elements(self.device, output), elements(recorded, output)) for output in self.outputs]
+        for output, (ours, theirs) in zip(self.outputs, pairs, strict=True):
+            wanted = theirs.astype(C128)
+            np.testing.assert_allclose(ours.astype(C128), wanted, output.relative, output.absolute)
+            if size := np.abs(wanted[np.isfinite(wanted)]).max(initial=0):
+                widest = max(widest, output.absolute / size)
+        for ours, theirs in pairs:
+            theirs[...] = ours
+        assert self.device.read(self.base, self.used) == recorded.read(self.base, self.used), "undeclared"
+        return widest
+
+
+class LiveBench(OurBench):
+    """Also the `Caller`: a program with no memory of its own, under no recorder."""
+
+    def __init__(self, name, expected):
+        super().__init__(name, expected)
+        self.executor = Executor(self.device, self)
+
+    def call_driver(self, name, arguments):
+        return None
+
+    def check(self, call, status, outputs):
+        ours = self.executor.serve(1, call)
+        assert ours == status, f"{call.function.name} gives {ours}, not {status}"
+        exact = call.function.role not in ("volatile", "compute")
+        for slot, data in outputs.items():
+            if slot in call.function.param and call.function.param[slot].name.startswith("work"):
+                continue
+            found = call.arguments.outputs[slot]
+            assert len(found) == len(data), (call.function.name, slot)
+            assert not exact or found == data, (call.function.name, slot, found, data)
+
+
+def elements(device, output):
+    dtype = np.dtype(output.dtype)
+    shape, strides = (
+        (output.batches, output.rows, output.count),
+        (output.batch_stride, output.row_stride, dtype.itemsize),
+    )
+    size = sum((count - 1) * stride for count, stride in zip(shape, strides, strict=True)) + dtype.itemsize
+    return np.ndarray(shape, dtype, device.bytes_at(output.address, size), 0, strides)
