@@ -7,6 +7,7 @@ from zluda_trace.translate import ptx
 from zluda_trace.translate.errors import Blocker
 from zluda_trace.translate.passes.blocks import Routine, build_blocks
 from zluda_trace.translate.passes.calls import MAX_PARAMETER_BYTES, in_memory, pass_in_memory
+from zluda_trace.translate.passes.fuse import fuse
 from zluda_trace.translate.passes.guards import expand_guards
 from zluda_trace.translate.passes.indirect import resolve_indirect
 from zluda_trace.translate.passes.liveness import find_liveness
@@ -82,6 +83,7 @@ def _routine(plan: Plan, function: ptx.Function, symbol: str) -> Routine:
     statements = expand_guards(statements, names)
     routine = Routine(function, symbol, build_blocks(statements, plan.problems))
     find_liveness(routine)
+    fuse(routine, names)
     signature = function.signature
     if not function.is_kernel:
         routine.params, routine.results = in_memory(signature.params), in_memory(signature.results)

@@ -41,6 +41,15 @@ MORE_PATTERNS = {
     " add.$ %r0, %p, %x2;",
     "add in a loop": "mul.$ %p, %x0, %x1; mov.$ %r0, %x2; and.b32 %flag, %lane, 3; AGAIN: add.$ %r0, %r0, %p;"
     " setp.ne.u32 %g, %flag, 0; sub.u32 %flag, %flag, 1; @%g bra AGAIN;",
+    "across a guarded store": "mul.$ %p, %x0, %x1; @%g st.global.$ [%cell], %x3; add.$ %r0, %p, %x2;",
+    "across a division": "mul.$ %p, %x0, %x1; div.rn.$ %q, %x2, %x3; add.$ %r0, %p, %q;",
+    "across a label": "mul.$ %p, %x0, %x1; bra.uni NEXT; NEXT: add.$ %r0, %p, %x2;",
+    "product with a dead use": "mul.$ %p, %x0, %x1; mul.$ %q, %p, %p; add.$ %r0, %p, %x2;",
+    "one of two products shared": "mul.$ %p, %x0, %x1; mul.$ %q, %x2, %x3; add.$ %r1, %p, %x3;"
+    " add.$ %r0, %p, %q;",
+    "both products shared": "mul.$ %p, %x0, %x1; mul.$ %q, %x2, %x3; add.$ %r0, %p, %q; sub.$ %r1, %q, %p;",
+    "shared product displaced": "mul.$ %p, %x0, %x1; mul.$ %q, %x2, %x3; add.$ %r0, %x3, %p;"
+    " add.$ %s, %q, %p; sub.$ %r1, %s, %q;",
     "mul, add.rz": "mul.$ %p, %x0, %x1; add.rz.$ %r0, %p, %x2;",
 }
 SINGLE_PATTERNS = {
@@ -50,8 +59,14 @@ SINGLE_PATTERNS = {
     "mul.sat, add": "mul.sat.$ %p, %x0, %x1; add.$ %r0, %p, %x2;",
     "mul, add.sat": "mul.$ %p, %x0, %x1; add.sat.$ %r0, %p, %x2;",
 }
+DIVISIONS = {
+    "div.full, add": "div.full.$ %p, %x0, %x1; add.$ %r0, %p, %x2;",
+    "div.approx.ftz, add.ftz": "div.approx.ftz.$ %p, %x0, %x1; add.ftz.$ %r0, %p, %x2;",
+    "rcp.approx, add": "rcp.approx.$ %p, %x0; add.$ %r0, %p, %x2;",
+    "div.full by a constant, add": "div.full.$ %p, %x0, 0f40E00000; add.$ %r0, %p, %x2;",
+}
 TYPES = {
-    "f32": ("b32", "f32", PATTERNS | MORE_PATTERNS | SINGLE_PATTERNS),
+    "f32": ("b32", "f32", PATTERNS | MORE_PATTERNS | SINGLE_PATTERNS | DIVISIONS),
     "f64": ("b64", "f64", PATTERNS | MORE_PATTERNS),
     "f16": ("b16", "f16", PATTERNS | SINGLE_PATTERNS),
     "f16x2": ("b32", "f16x2", PATTERNS),

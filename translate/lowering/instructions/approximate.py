@@ -31,22 +31,14 @@ def _subnormal(x: Value) -> Value:
     return compare("olt", absolute(x), SMALLEST_NORMAL)
 
 
-def _into_range(divisor: Value) -> Value:
-    """A factor after which neither `divisor` nor its reciprocal is subnormal."""
-    huge = compare("ogt", absolute(divisor), 2.0**126)
-    return huge.select(0.25, _subnormal(divisor).select(LIFT, 1.0, "float"))
+def _huge(x: Value) -> Value:
+    """Whether the reciprocal of `x` is subnormal."""
+    return compare("ogt", absolute(x), 1 / SMALLEST_NORMAL)
 
 
 @rule("rcp|sqrt|rsqrt|ex2|lg2 approx ftz f32", "sin|cos approx {ftz} f32", "tanh approx f32")
 def flushing(op: Op) -> Value:
     return basic(op, op.opcode, *op.sources(1))
-
-
-@rule("rcp approx f32")
-def reciprocal(op: Op) -> Value:
-    (x,) = op.sources(1)
-    scale = _into_range(x)
-    return basic(op, "rcp", x * scale) * scale
 
 
 @rule("sqrt|rsqrt|lg2 approx f32")
@@ -67,16 +59,34 @@ def power_of_two(op: Op) -> Value:
     return tiny.select(y * y, y)
 
 
-@rule("div approx|full {ftz} f32")
+def _factors(op: Op) -> tuple[Value, Value]:
+    """Two numbers whose product is the quotient. `div.approx` flushes the reciprocal of a huge divisor."""
+    a, b = op.sources(2) if op.opcode.startswith("div") else (op.b.const("float", 1.0), *op.sources(1))
+    if op.opcode.startswith("div") and b.constant is not None and 0 < b.constant >> 23 & 0xFF < 253:
+        return a, 1.0 / b  # Rounded to nearest, at compile time.
+    if op.has("ftz"):
+        scale = _huge(b).select(0.25, 1.0, "float") if op.has("full") else None
+    else:
+        scale = _subnormal(b).select(LIFT, 1.0, "float")
+        scale = _huge(b).select(0.25, scale) if op.has("full") or op.opcode.startswith("rcp") else scale
+    if scale is not None:
+        a, b = _multiply(op, a, scale), _multiply(op, b, scale)
+    return a, basic(op, "rcp", b)
+
+
+def _multiply(op: Op, a: Value, b: Value) -> Value:
+    return op.apply("mul.rn.ftz.f32" if op.has("ftz") else "mul.rn.f32", a, b)
+
+
+@rule("div approx|full {ftz} f32", "rcp approx f32")
 def divide(op: Op) -> Value:
-    """`.approx` gives zero for a divisor above 2**126, whose reciprocal is flushed."""
-    multiply = "mul.rn.ftz.f32" if op.has("ftz") else "mul.rn.f32"
-    a, b = op.sources(2)
-    if op.has("full") or not op.has("ftz"):
-        scale = _into_range(b) if op.has("full") else _subnormal(b).select(LIFT, 1.0, "float")
-        scale = _subnormal(b).select(1.0, scale) if op.has("ftz") else scale
-        a, b = op.apply(multiply, a, scale), b * scale
-    return op.apply(multiply, a, basic(op, "rcp", b))
+    return _multiply(op, *_factors(op))
+
+
+@rule("div#factors approx|full {ftz} f32", "rcp#factors approx f32")
+def factors(op: Op) -> None:
+    """What `passes.fuse` keeps of a division."""
+    op.write_pair(*_factors(op))
 
 
 @rule(f"tanh approx {HALVES}|{BFLOATS}", f"ex2 approx {HALVES}", f"ex2 approx ftz {BFLOATS}")

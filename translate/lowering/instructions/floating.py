@@ -110,6 +110,12 @@ def arithmetic(op: Op) -> Value:
     return elementwise(op, count, compute)
 
 
+@rule(f"mul#factors {{ftz}} f32|f64|{HALVES}|{BFLOATS}")
+def factors(op: Op) -> None:
+    """What `passes.fuse` keeps of a multiplication."""
+    op.write_pair(*op.sources(2))
+
+
 @rule(f"abs|neg {{ftz}} f32|{HALVES}", f"abs|neg f64|{BFLOATS}")
 def change_sign(op: Op) -> Value:
     return elementwise(op, 1, absolute if op.opcode == "abs" else negative)
