@@ -1,0 +1,126 @@
+"""Which buffers a call has to do with, and what type to read each as."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from zluda_trace.replay.browse.addresses import Place
+from zluda_trace.replay.browse.overview import outputs_of
+from zluda_trace.replay.browse.rows import Row
+from zluda_trace.replay.compare.elements import DTYPES
+from zluda_trace.replay.compare.outputs import written_ranges
+from zluda_trace.tracer.errors import NotCaptured
+from zluda_trace.tracer.format.memory import RecordedMemory
+from zluda_trace.tracer.format.pages import PAGE_SIZE
+from zluda_trace.tracer.format.records import TRANSFERS, Allocation, Json
+
+_POINTEES = {
+    **{"float": "float32", "float2": "float32", "float4": "float32", "double": "float64"},
+    **{"__half": "float16", "__half2": "float16", "c10::Half": "float16"},
+    **{"__nv_bfloat16": "bfloat16", "c10::BFloat16": "bfloat16", "bool": "uint8"},
+    **{"char": "int8", "signed char": "int8", "short": "int16", "int": "int32", "long": "int64"},
+    **{"long long": "int64", "unsigned char": "uint8", "unsigned short": "uint16"},
+    **{"unsigned int": "uint32", "unsigned long": "uint64", "unsigned long long": "uint64"},
+}
+_MOST_BUFFERS = 64
+
+
+class Buffer(NamedTuple):
+    allocation: Allocation
+    offset: int
+    size: int
+    dtype: str
+    name: str
+    role: str
+    """`differs`, `written` or `unchanged`."""
+    output: Json | None = None
+    """The verdict's summary of how it differs."""
+
+    @property
+    def place(self) -> Place:
+        return Place(self.allocation, self.offset)
+
+    @property
+    def length(self) -> int:
+        return self.size // DTYPES[self.dtype].itemsize
+
+    def holds(self, allocation: int, offset: int) -> bool:
+        return self.allocation.id == allocation and 0 <= offset - self.offset < self.size
+
+
+def step_of(row: Row) -> int:
+    """The step at which the row's work is over."""
+    return row.action.step.id if row.action else row.entry.step_before
+
+
+def buffers_of(row: Row) -> list[Buffer]:
+    """Those that differ in the replay, then those that were written, then the rest that it points to."""
+    found: list[Buffer] = []
+    memory = RecordedMemory(row.entry.browser.trace)
+    with memory.trace.reading():
+        for buffer in (*_differing(row), *_written(row), *_pointed_to(row)):
+            memory.pages_in(buffer.allocation)
+            fits = 0 <= buffer.offset < buffer.offset + buffer.size <= buffer.allocation.size
+            if fits and not any(other.holds(buffer.allocation.id, buffer.offset) for other in found):
+                known = buffer.dtype in DTYPES
+                found.append(buffer if known else buffer._replace(dtype=_guess(memory, buffer, step_of(row))))
+            if len(found) == _MOST_BUFFERS:
+                break
+    return found
+
+
+def _differing(row: Row) -> Iterator[Buffer]:
+    for output in outputs_of(row.action.verdict if row.action else None):
+        allocation = row.entry.browser.trace.get(Allocation, int(output["allocation"]))
+        extent = int(output["offset"]), int(output["size"])
+        yield Buffer(allocation, *extent, str(output["dtype"]), str(output["name"]), "differs", output)
+
+
+def _written(row: Row) -> Iterator[Buffer]:
+    if not row.action:
+        return
+    browser, step = row.entry.browser, row.action.step
+    detail = step.detail or {}
+    if step.kind in TRANSFERS and len(detail.get("to", ())) == len(detail.get("extent", ())) == 3:
+        (address, row_pitch, slice_pitch), (width, rows, slices) = (
+            map(int, detail["to"]),
+            map(int, detail["extent"]),
+        )
+        if place := browser.addresses.place(address, step.process, step.id):
+            size = width + (rows - 1) * row_pitch + (slices - 1) * slice_pitch
+            yield Buffer(*place, size, "", "destination", "written")
+            return
+    for found in written_ranges(browser.trace, step, browser.code.source):
+        typed = step.kind == "launch" and browser.code.function(browser.trace.kernel_of(step))
+        yield Buffer(
+            found.allocation, found.offset, found.size, found.dtype if typed else "", found.name, "written"
+        )
+
+
+def _pointed_to(row: Row) -> Iterator[Buffer]:
+    parameters = row.action.parameters if row.action else []
+    pointers = [(f"argument {n}", p.type, place) for n, p in enumerate(parameters) for place in p.places]
+    pointers += [(a.name, a.type, place) for a in row.entry.arguments for place in a.places]
+    for name, type_name, (allocation, offset) in pointers:
+        ends = [p.offset for _, _, p in pointers if p.allocation.id == allocation.id and p.offset > offset]
+        pointee = (
+            type_name.partition("*")[0].replace("const", "").strip() if type_name.count("*") == 1 else ""
+        )
+        size = min(ends, default=allocation.size) - offset
+        yield Buffer(allocation, offset, size, _POINTEES.get(pointee, ""), name, "unchanged")
+
+
+def _guess(memory: RecordedMemory, buffer: Buffer, step: int) -> str:
+    """Floats, unless the first page's words do not look like them."""
+    if buffer.size % 4:
+        return "uint8"
+    with suppress(NotCaptured):
+        words = np.frombuffer(
+            memory.read(buffer.allocation, step, buffer.offset, min(buffer.size, PAGE_SIZE)), "<u4"
+        )
+        exponents = (words[words != 0] >> 23) & 0xFF
+        if len(exponents) and np.mean((exponents > 64) & (exponents < 192)) < 0.9:
+            return "int32"
+    return "float32"

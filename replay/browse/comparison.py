@@ -1,0 +1,221 @@
+"""One buffer, before and after a call and in its replay, read a piece at a time.
+
+Page hashes say where two sides can differ, so only those pages are ever read to find or map the differences.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zluda_trace.replay.browse import Progress
+from zluda_trace.replay.browse.buffers import Buffer, step_of
+from zluda_trace.replay.browse.rows import Row
+from zluda_trace.replay.compare import elements
+from zluda_trace.replay.compare.elements import DTYPES, Array
+from zluda_trace.tracer.format.memory import RecordedMemory
+from zluda_trace.tracer.format.pages import PAGE_SIZE, Hashes, page_count, runs
+from zluda_trace.tracer.format.records import Step
+
+ULP_BOUNDS = (0, 1, 2, 4, 16, 256, 1 << 16, 1 << 24)
+"""The largest distance in each bin of the histogram. Then comes a bin for the rest, and one for `NOT_FINITE`."""
+NOT_FINITE = len(ULP_BOUNDS) + 1
+EQUAL, NOT_CAPTURED = -2, -1
+"""In the heat map, below the bins."""
+_PAGES_AT_A_TIME = 128
+_HAVE_OUTPUTS = ("identical", "close", "unstable", "different")
+
+
+class Side(NamedTuple):
+    name: str
+    memory: RecordedMemory
+    step: int
+
+
+class Values(NamedTuple):
+    values: Array
+    known: NDArray[np.bool_]
+
+
+class Grid(NamedTuple):
+    """A buffer laid out in rows, and shrunk to cells."""
+
+    row_width: int
+    row_count: int
+    columns: int
+    rows: int
+
+    @classmethod
+    def fit(cls, length: int, row_width: int, columns: int, rows: int) -> "Grid":
+        row_count = max(1, -(-length // row_width))
+        per_column, per_row = -(-row_width // max(columns, 1)), -(-row_count // max(rows, 1))
+        return cls(row_width, row_count, -(-row_width // per_column), -(-row_count // per_row))
+
+    @property
+    def cell(self) -> tuple[int, int]:
+        """The rows and the columns of the buffer that one cell covers."""
+        return -(-self.row_count // self.rows), -(-self.row_width // self.columns)
+
+    def cells_of(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
+        rows, columns = np.divmod(indices, self.row_width)
+        return rows // self.cell[0] * self.columns + columns // self.cell[1]
+
+    def first_index(self, cell: int) -> int:
+        row, column = divmod(cell, self.columns)
+        return row * self.cell[0] * self.row_width + column * self.cell[1]
+
+
+@dataclass
+class Survey:
+    grid: Grid
+    heat: NDArray[np.int64]
+    """For each cell, the worst bin among its elements."""
+    first: NDArray[np.int64]
+    """For each cell, its first element that differs."""
+    histogram: NDArray[np.int64]
+    not_captured: int
+    """Elements on pages that may differ, and whose contents the trace lacks."""
+
+
+class Comparison:
+    """The last two sides are the ones compared: native and translated, or with no replay, before and after."""
+
+    def __init__(self, row: Row, buffer: Buffer) -> None:
+        browser, action, step = row.entry.browser, row.action, step_of(row)
+        self.buffer = buffer
+        self.dtype = DTYPES[buffer.dtype]
+        self.judged = bool(action and action.verdict and action.verdict.verdict in _HAVE_OUTPUTS)
+        recorded = RecordedMemory(browser.trace)
+        before = (action.step.first or step) - 1 if action else step
+        self.sides = [
+            Side("before", recorded, before),
+            Side("native" if self.judged else "after", recorded, step),
+        ]
+        if self.judged:
+            self.sides.append(Side("translated", RecordedMemory(browser.trace, browser.result), step))
+        self.natural_width = _natural_width(row, buffer.length)
+
+    def read(self, side: Side, first: int, stop: int) -> Values:
+        """The elements from `first` up to `stop`."""
+        page, pages = self._pages_of(first, stop)
+        return self._decode(
+            side, first, stop, side.memory.hashes(self.buffer.allocation, side.step, page, pages)
+        )
+
+    def next_difference(self, start: int, backwards: bool, progress: Progress) -> int | None:
+        """The nearest element that differs, from `start` on. Elements next to each other are one difference."""
+        spans = self._suspect_spans[::-1] if backwards else self._suspect_spans
+        previous = start
+        for number, (first, stop) in enumerate(spans):
+            progress(number, len(spans))
+            if first < start if backwards else stop > start + 1:
+                found = self._differing(first, stop)[0]
+                found = found[found < start][::-1] if backwards else found[found > start]
+                if len(apart := np.flatnonzero(np.abs(np.diff(found, prepend=previous)) > 1)):
+                    return int(found[apart[0]])
+                previous = int(found[-1]) if len(found) else previous
+        return None
+
+    def first_difference(self, progress: Progress) -> int | None:
+        stated = (self.buffer.output or {}).get("first_index")
+        if isinstance(stated, int) and (self.buffer.output or {}).get("dtype") == self.buffer.dtype:
+            return stated
+        return self.next_difference(-2, False, progress)
+
+    def survey(self, grid: Grid, progress: Progress) -> Survey:
+        size = grid.rows * grid.columns
+        heat, earliest = np.full(size, EQUAL), np.full(size, self.buffer.length)
+        histogram, not_captured = np.zeros(NOT_FINITE + 1, np.int64), 0
+        for number, (first, stop) in enumerate(self._suspect_spans):
+            progress(number, len(self._suspect_spans))
+            indices, left, right, unknown = self._differing(first, stop)
+            cells, found = grid.cells_of(indices), bins(left, right)
+            np.maximum.at(heat, grid.cells_of(unknown), NOT_CAPTURED)
+            np.maximum.at(heat, cells, found)
+            np.minimum.at(earliest, cells, indices)
+            histogram += np.bincount(found, minlength=len(histogram))
+            not_captured += len(unknown)
+        return Survey(grid, heat, earliest, histogram, not_captured)
+
+    def last_writer(self, index: int, progress: Progress) -> Step | None:
+        """The last step before this call that changed the element; with hashes only, that changed its page."""
+        side = self.sides[0]
+        offset, step = self.buffer.offset + index * self.dtype.itemsize, side.step
+        value = self.read(side, index, index + 1)
+        while (writer := side.memory.last_write(self.buffer.allocation, step, offset)) is not None:
+            progress(side.step - writer, side.step)
+            step = writer - 1
+            earlier = self.read(side._replace(step=step), index, index + 1)
+            if not (
+                value.known[0] and earlier.known[0] and earlier.values.tobytes() == value.values.tobytes()
+            ):
+                return side.memory.trace.get(Step, writer)
+        return None
+
+    @cached_property
+    def _compared_hashes(self) -> list[Hashes]:
+        page, pages = self._pages_of(0, self.buffer.length)
+        return [
+            side.memory.hashes(self.buffer.allocation, side.step, page, pages) for side in self.sides[-2:]
+        ]
+
+    @cached_property
+    def _suspect_spans(self) -> list[tuple[int, int]]:
+        """The elements on pages whose hashes differ, a few pages at a time."""
+        skipped, size = self.buffer.offset % PAGE_SIZE, self.dtype.itemsize
+        spans, done = [], 0
+        for page, pages in runs(np.not_equal(*self._compared_hashes), _PAGES_AT_A_TIME):
+            first = max(done, (page * PAGE_SIZE - skipped) // size)
+            done = min(self.buffer.length, -(-((page + pages) * PAGE_SIZE - skipped) // size))
+            spans.append((first, done))
+        return [(first, stop) for first, stop in spans if first < stop]
+
+    def _differing(self, first: int, stop: int) -> tuple[NDArray[np.int64], Array, Array, NDArray[np.int64]]:
+        """The indices that differ, both sides' values there, and the indices that cannot be compared."""
+        page, pages = self._pages_of(first, stop)
+        page -= self.buffer.offset // PAGE_SIZE
+        left, right = (
+            self._decode(side, first, stop, hashes[page : page + pages])
+            for side, hashes in zip(self.sides[-2:], self._compared_hashes, strict=True)
+        )
+        known = left.known & right.known
+        found = np.flatnonzero((elements.bits(left.values) != elements.bits(right.values)) & known)
+        return found + first, left.values[found], right.values[found], np.flatnonzero(~known) + first
+
+    def _pages_of(self, first: int, stop: int) -> tuple[int, int]:
+        start, end = (self.buffer.offset + index * self.dtype.itemsize for index in (first, stop))
+        return start // PAGE_SIZE, page_count(end) - start // PAGE_SIZE
+
+    def _decode(self, side: Side, first: int, stop: int, hashes: Hashes) -> Values:
+        pages, size = side.memory.contents(hashes), self.dtype.itemsize
+        data = b"".join(bytes(page or b"")[:PAGE_SIZE].ljust(PAGE_SIZE, b"\0") for page in pages)
+        skipped = (self.buffer.offset + first * size) % PAGE_SIZE
+        known = np.ones(stop - first, np.bool_)
+        for number in (number for number, page in enumerate(pages) if page is None):
+            start = number * PAGE_SIZE - skipped
+            known[max(0, start // size) : -(-(start + PAGE_SIZE) // size)] = False
+        return Values(np.frombuffer(data, self.dtype, stop - first, skipped), known)
+
+
+def bins(left: Array, right: Array) -> NDArray[np.int64]:
+    """The histogram's bin for each pair of values that differ."""
+    found = np.searchsorted(np.array(ULP_BOUNDS, np.uint64), elements.ulps(left, right))
+    if elements.is_float(left):
+        with np.errstate(invalid="ignore"):
+            found[~(np.isfinite(left) & np.isfinite(right))] = NOT_FINITE
+            found[np.isnan(left) & np.isnan(right)] = 0
+    return found
+
+
+def _natural_width(row: Row, length: int) -> int:
+    """A likely row width: that of a two-dimensional launch, or one block's share, or else about a square's."""
+    launch = row.action.launch if row.action else None
+    guesses = []
+    if launch and launch.grid_x > 0:
+        flat = launch.grid_y * launch.block_y == 1
+        guesses = [length // launch.grid_x, launch.block_x] if flat else [launch.grid_x * launch.block_x]
+    square = 1 << (length.bit_length() + 1) // 2
+    return next((width for width in guesses if 16 <= width < length and length % width == 0), square)

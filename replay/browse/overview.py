@@ -1,0 +1,107 @@
+"""The whole of a trace in a few hundred marks, and the whole of a replay's errors in as many bars."""
+
+import math
+from typing import NamedTuple
+
+from sqlalchemy import func, select
+
+from zluda_trace.replay.browse import Progress
+from zluda_trace.replay.browse.entries import SEVERITY, Browser
+from zluda_trace.replay.browse.summary import find_failures
+from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.tracer.format.schema import table
+
+MARKS = ("", "launch", *SEVERITY[:-2], "failed", *SEVERITY[-2:])
+"""What a stretch of calls can hold. The later hides the earlier."""
+MEASURES = {"max_abs": "absolute error", "max_rel": "relative error", "max_ulp": "error in ULPs"}
+_STRETCHES = 256
+
+
+class Stretch(NamedTuple):
+    start: int
+    mark: str
+    call: int
+    """The first call that earns the mark."""
+
+
+def overview(browser: Browser, progress: Progress) -> list[Stretch]:
+    """Equal stretches of calls, from the first step to the last. Start-up and exit go to the two ends."""
+    trace, result, last = browser.trace, browser.result, browser.calls.last
+    low, high = trace.query_sql("SELECT (SELECT min(call) FROM steps), (SELECT max(call) FROM steps)")[0]
+    if not (isinstance(low, int) and isinstance(high, int) and 0 < low < high):
+        low, high = 1, last
+    count = min(_STRETCHES, high - low + 1)
+    starts = [low + (high - low + 1) * number // count for number in range(count)]
+    routine = {failure["function"] for failure in find_failures(trace)[0] if failure["routine"]}
+    ignored = str([function.id for function in trace.functions.values() if function.name in routine])
+    stretches = []
+    for number, start in enumerate(starts):
+        progress(number, count)
+        span = start if number else 1, starts[number + 1] - 1 if number + 1 < count else last
+        found = trace.query_sql(
+            "SELECT 'failed', id FROM calls WHERE status IS NOT 0 AND id BETWEEN ? AND ? "
+            "AND function NOT IN (SELECT value FROM json_each(?)) LIMIT 1",
+            *(*span, ignored),
+        )
+        found += trace.query_sql(
+            "SELECT kind, call FROM steps WHERE call BETWEEN ? AND ? AND kind = 'launch' LIMIT 1", *span
+        )
+        if result:
+            found += result.query_sql(
+                "SELECT verdict, min(call) FROM verdicts WHERE call BETWEEN ?1 AND ?2 GROUP BY verdict UNION ALL "
+                "SELECT iif(unsupported, 'untranslated', 'different'), min(id) FROM divergences "
+                "WHERE id BETWEEN ?1 AND ?2 GROUP BY unsupported",
+                *span,
+            )
+        marked = (Stretch(start, mark, call) for mark, call in found if mark in MARKS and type(call) is int)
+        stretches.append(worst([Stretch(start, "", start), *marked]))
+    return stretches
+
+
+def worst(stretches: list[Stretch]) -> Stretch:
+    return max(stretches, key=lambda stretch: MARKS.index(stretch.mark))
+
+
+class Bar(NamedTuple):
+    """The operation with the largest error, among a few consecutive ones."""
+
+    number: int
+    """It counts operations, from 1."""
+    verdict: r.Verdict
+    error: float
+    """Infinite where there is a new NaN or infinity."""
+
+
+def error_bars(result: Trace, measure: str, most: int, progress: Progress) -> list[Bar]:
+    """`measure` is a key of `MEASURES`."""
+    total = result.query(select(func.count()).select_from(table(r.Verdict)))[0][0]
+    bars: dict[int, Bar] = {}
+    for index, verdict in enumerate(result.scan(r.Verdict)):
+        if index % 1024 == 0:
+            progress(index, total)
+        column = index * min(most, total) // total
+        bar = Bar(index + 1, verdict, _error(verdict, measure))
+        if column not in bars or bar.error > bars[column].error:
+            bars[column] = bar
+    return list(bars.values())
+
+
+def listed(verdict: r.Verdict | None, key: str) -> list[object]:
+    """A list in a verdict's detail, which a damaged file may lack."""
+    found = (verdict.detail or {}).get(key) if verdict else None
+    return found if isinstance(found, list) else []
+
+
+def outputs_of(verdict: r.Verdict | None) -> list[r.Json]:
+    return [output for output in listed(verdict, "outputs") if isinstance(output, dict)]
+
+
+def _error(verdict: r.Verdict, measure: str) -> float:
+    errors = [0.0]
+    for output in outputs_of(verdict):
+        if output.get("new_nans") or output.get("new_infs"):
+            return math.inf
+        if isinstance(error := output.get(measure), int | float) and error > 0:
+            errors.append(float(min(error, 1e308)))
+    return max(errors)

@@ -1,0 +1,84 @@
+"""The results that go with a trace, and what they say as a whole."""
+
+import glob
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from sqlalchemy import func, select
+
+from zluda_trace.tracer.errors import TraceError
+from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.database import BUNDLED_TRACE
+from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.tracer.format.schema import table
+
+_MOST_RESULTS = 32
+
+
+class Result(NamedTuple):
+    path: Path
+    member: str
+    """Its name in the bundle at `path`."""
+    machine: str
+
+    @property
+    def name(self) -> str:
+        return self.path.name if self.member == BUNDLED_TRACE else self.member
+
+
+def bundle_members(path: Path) -> list[zipfile.ZipInfo]:
+    """Nothing, if `path` is no bundle."""
+    if not path.is_file():
+        return []
+    with path.open("rb") as file:
+        if file.read(2) != b"PK":
+            return []
+        with zipfile.ZipFile(file) as bundle:
+            return bundle.infolist()
+
+
+def results_of(trace: Trace) -> Iterator[Result]:
+    """The results of this very recording that are in its bundle, or beside it as `STEM.*.db`."""
+    names = [member.filename for member in bundle_members(trace.path)]
+    places = [(trace.path, name) for name in names if name.endswith(".db") and name != BUNDLED_TRACE]
+    beside = sorted(trace.path.parent.glob(f"{glob.escape(trace.path.stem)}.*.db"))
+    for path, member in (places + [(path, BUNDLED_TRACE) for path in beside])[:_MOST_RESULTS]:
+        try:
+            with Trace(path, member) as result:
+                if result.is_result and result.meta.get("parent") == trace.meta.get("id"):
+                    yield Result(path, member, machine_name(result))
+        except TraceError:
+            continue  # a neighbour that nobody asked for
+
+
+def machine_name(trace: Trace) -> str:
+    """The device that a recording or a result was made on, in a few words."""
+    meta = trace.meta
+    device = meta.get("device")
+    if not isinstance(device, dict) and isinstance(machine := meta.get("machine"), dict):
+        gpus = machine.get("gpus")
+        device = gpus[0] if isinstance(gpus, list) and gpus else None
+    device = device if isinstance(device, dict) else {}
+    name, arch = device.get("name") or "unknown device", device.get("arch")
+    backend = meta.get("backend") if trace.is_result or meta.get("native") is False else None
+    remarks = [
+        arch if arch != backend else None,
+        meta.get("patch") and "patched",
+        meta.get("chained") and "chained",
+    ]
+    said = ", ".join(str(remark) for remark in remarks if remark)
+    return (f"{backend}: " if backend else "") + str(name) + (f" ({said})" if said else "")
+
+
+def verdict_counts(result: Trace) -> dict[str, int]:
+    verdict = table(r.Verdict).c.verdict
+    counts = dict(tuple(row) for row in result.query(select(verdict, func.count()).group_by(verdict)))
+    return {name: counts.get(name, 0) for name in r.VERDICTS}
+
+
+def divergence_count(result: Trace, *, unsupported: bool = False) -> int:
+    c = table(r.Divergence).c
+    count: int = result.query(select(func.count()).where(c.unsupported == unsupported))[0][0]
+    return count
