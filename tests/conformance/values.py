@@ -102,7 +102,10 @@ LIMITS = (
 
 def encode(values, number):
     with np.errstate(all="ignore"):
-        floats = np.asarray(values, np.float64).astype(number)
+        floats = np.asarray(values, np.float64)
+        if np.dtype(number).kind != "f" or np.dtype(number).itemsize == 1:
+            floats = floats.astype(np.float32)  # Some versions of ml_dtypes round twice, so make all do it.
+        floats = floats.astype(number)
     return floats.view(f"u{floats.itemsize}").astype(np.uint64)
 
 

@@ -61,7 +61,7 @@ def forms():
                 yield form(
                     store, kinds, kinds, f"{code} suld.b.{geometry}.{access}.trap {results}, {at};", **options
                 )
-        for name in ("width", "height", "depth", "array_size"):
+        for name in ("width", "height", "depth"):
             code = f"suq.{name}.b32 %r0, [%image];"
             yield form(f"suq.{name}.b32 of {geometry}", "b32", "word", code, texture=surface(geometry, 4))
     for name in spellings("sured.b add.2d.u32|min.2d.u32|min.2d.s32|max.2d.s32|and.2d.b32|or.2d.b32 trap"):

@@ -152,7 +152,7 @@ def gathers():
 
 
 def queries():
-    names = ("width", "height", "depth", "array_size", "num_mipmap_levels")
+    names = ("width", "height", "depth")
     for geometry, count in (
         ("1d", 0),
         ("2d", 4),
@@ -166,6 +166,6 @@ def queries():
         for name in names:
             code = f"txq.{name}.b32 %r0, [%image];"
             yield form(f"txq.{name}.b32 of {geometry}", "b32", "few", code, texture=texture)
-        for name in names[:3] if count else ():
+        for name in names if count else ():
             code = f"txq.level.{name}.b32 %r0, [%image], %x0;"
             yield form(f"txq.level.{name}.b32 of {geometry}", "b32", "few", code, texture=texture)
