@@ -1,0 +1,65 @@
+"""What `check` found. One cause is one entry, however many kernels it stops."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Kind = Literal["call", "instruction", "no-ptx", "limit", "module"]
+
+
+@dataclass
+class Obstacle:
+    kind: Kind
+    what: str
+    launches: int = 0
+    calls: int = 0
+    kernels: list[str] = field(default_factory=list)
+    line: int | None = None
+    """Of the first place where it was met, in the module of the first kernel; as is `text`."""
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Cause:
+    kind: Kind
+    what: str
+    line: int | None = None
+    text: str = ""
+
+
+@dataclass
+class Report:
+    source: Literal["trace", "code"]
+    backend: str
+    kernels: int = 0
+    blocked_kernels: int = 0
+    launches: int = 0
+    blocked_launches: int = 0
+    translated_calls: int = 0
+    """Library calls that run as one, whatever kernels they launched."""
+    notes: list[str] = field(default_factory=list)
+    _obstacles: dict[tuple[Kind, str], Obstacle] = field(default_factory=dict)
+
+    def count_kernel(self, blocked: bool, launches: int = 0, blocked_launches: int = 0) -> None:
+        self.kernels += 1
+        self.blocked_kernels += blocked
+        self.launches += launches
+        self.blocked_launches += blocked_launches
+
+    def blame(self, cause: Cause, kernel: str | None = None, *, launches: int = 0, calls: int = 0) -> None:
+        fresh = Obstacle(cause.kind, cause.what, line=cause.line, text=cause.text)
+        obstacle = self._obstacles.setdefault((cause.kind, cause.what), fresh)
+        obstacle.launches += launches
+        obstacle.calls += calls
+        if kernel is not None and kernel not in obstacle.kernels[-1:]:
+            obstacle.kernels.append(kernel)
+
+    @property
+    def blockers(self) -> list[Obstacle]:
+        """Those that stop the most launches come first."""
+        return sorted(
+            self._obstacles.values(), key=lambda o: (-o.launches, -len(o.kernels), -o.calls, o.what)
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        totals = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return {**totals, "blockers": [vars(obstacle) for obstacle in self.blockers]}

@@ -1,0 +1,65 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from zluda_trace.tui.cli.output import FINE, INCOMPLETE, JsonFlag, progress, say, say_json
+
+if TYPE_CHECKING:
+    from zluda_trace.replay.check.report import Obstacle, Report
+
+_NAME_WIDTH = 80
+
+
+def check(
+    path: Annotated[
+        Path,
+        typer.Argument(metavar="TRACE|BINARY|PTX", help="A trace, a program, a library, a fatbin or PTX."),
+    ],
+    backend: Annotated[
+        str, typer.Option("--backend", help="cpu, hip, cuda, intel, or auto. It need not be here.")
+    ] = "auto",
+    as_json: JsonFlag = False,
+) -> None:
+    """List all that would keep it from running, with no GPU: what stops the most launches comes first."""
+    from zluda_trace.replay.check import check as find_blockers
+
+    with progress("Checking") as advance:
+        report = find_blockers(path, backend, advance)
+    if as_json:
+        say_json(report.as_json())
+    else:
+        for obstacle in report.blockers:
+            _show(obstacle)
+        for note in report.notes:
+            say(f"note: {note}")
+        say(_summary(report))
+    raise typer.Exit(INCOMPLETE if report.blockers else FINE)
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("ch") else "s")
+
+
+def _show(obstacle: "Obstacle") -> None:
+    counts = ((obstacle.launches, "launch"), (len(obstacle.kernels), "kernel"), (obstacle.calls, "call"))
+    weight = next((_counted(*count) for count in counts if count[0]), "imported")
+    say(f"{weight:>16}  {obstacle.what}")
+    if obstacle.text or obstacle.line:
+        say(" " * 20 + (f"line {obstacle.line}: " if obstacle.line else "") + obstacle.text)
+    if obstacle.kernels:
+        first, others = obstacle.kernels[0], len(obstacle.kernels) - 1
+        name = first if len(first) <= _NAME_WIDTH else first[: _NAME_WIDTH - 1] + "…"
+        say(" " * 20 + f"in {name}" + (f" and {others:,} more" if others else ""))
+
+
+def _summary(report: "Report") -> str:
+    parts = [f"{report.kernels - report.blocked_kernels:,} of {_counted(report.kernels, 'kernel')}"]
+    if report.source == "trace":
+        parts.append(
+            f"{report.launches - report.blocked_launches:,} of {_counted(report.launches, 'launch')}"
+        )
+    if report.translated_calls:
+        parts.append(_counted(report.translated_calls, "library call"))
+    found = _counted(len(report.blockers), "blocker") if report.blockers else "No blockers"
+    return f"{found} on {report.backend}. What can run: {', '.join(parts)}."
