@@ -1,8 +1,8 @@
 """Getting recorded addresses back from a CUDA driver.
 
 The driver honours an address in `cuMemAddressReserve` if the range is rounded to 32 MiB and nothing of this
-process lies in it, which is likeliest before a context exists. So the ranges are fenced off before the driver
-is even loaded, and handed over right after `cuInit`.
+process lies in it, which is likeliest before a context exists. So the ranges are reserved right after
+`cuInit`. Holding them with `mmap` until then does not help: the driver remembers what was taken at that time.
 
 A range that something of this process already occupies may be free in the next process, since Linux places
 libraries at random: that is a `DeviceError`, and the caller tries again. A range that no process would get
@@ -11,12 +11,12 @@ its mappings are plain allocations, and pointers to them are rewritten in launch
 """
 
 import ctypes
-import mmap
 import struct
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
+from pathlib import Path
 
 from zluda_trace.translate.device import Span
 from zluda_trace.translate.devices import DeviceChoice
@@ -29,7 +29,6 @@ from zluda_trace.translate.errors import DeviceError, OutOfMemory
 GRANULE = 32 << 20
 RANDOM_AREA = range(1 << 44, 1 << 47)
 """Where Linux puts heaps and libraries. The driver's own fixed ranges are below it."""
-MAP_FIXED_NOREPLACE = 0x100000
 PINNED, ON_DEVICE, READ_WRITE, DEVICE_MAPPED = 1, 1, 3, 2
 VIRTUAL_MEMORY_CALLS = ("cuMemAddressReserve", "cuMemCreate", "cuMemMap", "cuMemSetAccess", "cuMemUnmap")
 
@@ -43,25 +42,6 @@ def runs(numbers: Iterable[int]) -> list[Span]:
     groups = groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0])
     joined = [[number for _, number in group] for _, group in groups]
     return [Span(run[0] * GRANULE, len(run) * GRANULE) for run in joined]
-
-
-@contextmanager
-def fenced(spans: list[Span]) -> Iterator[None]:
-    """Keep new mappings of this process out of the spans."""
-    libc = ctypes.CDLL(None)
-    libc.mmap.restype = ctypes.c_int64
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_FIXED_NOREPLACE
-    fences = [
-        (libc.mmap(ctypes.c_void_p(address), ctypes.c_size_t(size), 0, flags, -1, ctypes.c_long(0)), size)
-        for address, size in spans
-        if address in RANDOM_AREA
-    ]
-    try:
-        yield
-    finally:
-        for address, size in fences:
-            if address != -1:
-                libc.munmap(ctypes.c_void_p(address), ctypes.c_size_t(size))
 
 
 class VirtualPages(Pages):
@@ -125,7 +105,7 @@ class VirtualPages(Pages):
 
 
 def occupied(span: Span) -> bool:
-    with open("/proc/self/maps") as maps:  # noqa: PTH123
+    with Path("/proc/self/maps").open() as maps:
         ranges = [[int(bound, 16) for bound in line.split()[0].split("-")] for line in maps]
     return any(start < span.address + span.size and span.address < end for start, end in ranges)
 
@@ -137,8 +117,7 @@ class CudaDevice(GpuDevice):
 
     def __init__(self, choice: DeviceChoice) -> None:
         spans = runs(number for span in choice.reserve for number in granules(*span))
-        with fenced(spans):
-            self.driver = Driver(choice.driver, choice.ordinal)
+        self.driver = Driver(choice.driver, choice.ordinal)
         super().__init__(self.driver, VirtualPages(self.driver))
         exact = [self.pages.reserve(*span) for span in spans]
         self.driver.open_context()
