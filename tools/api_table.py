@@ -47,7 +47,7 @@ SOURCES = {
     "cusolver": [("cusolverDn.h cusolverSp.h cusolverRf.h cusolverSp_LOWLEVEL_PREVIEW.h", "")],
     "cudnn": [("cudnn.h", "")],
     "nvrtc": [("nvrtc.h", "")],
-    "nvjitlink": [("nvJitLink.h", "NVJITLINK_NO_INLINE")],
+    "nvjitlink": [("nvJitLink.h", "")],
     "nvml": [("nvml.h", ""), ("nvml.h", "NVML_NO_UNVERSIONED_FUNC_DEFS")],
     "nvtx": [("nvtx3/nvToolsExt.h nvtx3/nvToolsExtCuda.h nvtx3/nvToolsExtCudaRt.h", "NVTX_NO_IMPL")],
 }
@@ -223,8 +223,10 @@ def _describe(library: str, root: Path) -> Lines:
             return {}
         lines = Unit(library, root, headers, macro).lines | lines
     exports = _exports(library, root)
-    for name in exports - {name for keyword, name in lines if keyword == "function"}:
-        if twin := lines.get(("function", base_of_versioned(name))):
+    declared = {name: rest for (keyword, name), rest in lines.items() if keyword == "function"}
+    twins = {base_of_versioned(name): rest for name, rest in declared.items()}
+    for name in exports - set(declared):
+        if twin := twins.get(base_of_versioned(name)):
             lines["function", name] = twin
         else:
             lines["export", name] = []
@@ -234,7 +236,7 @@ def _describe(library: str, root: Path) -> Lines:
 
 
 def _date_driver_exports(lines: Lines, roots: list[Path]) -> None:
-    """cudaTypedefs.h has a type for each version of a function: the last goes with the last export, and so on."""
+    """cudaTypedefs.h has a type for each version of a function. They pair off with exports, newest first."""
     versions = defaultdict(set)
     for root in roots:
         for header in root.glob("nvidia/*/include/cuda*Typedefs.h"):

@@ -1,7 +1,7 @@
 """Where the System V calling convention for x86-64 puts a function's arguments.
 
-A *location* numbers an eight-byte place: 0 to 5 are the integer registers, 6 to 13 the low halves of the vector
-registers, and from 14 on come the words of the stack. marshal.h numbers them alike.
+A *location* numbers an eight-byte place: 0 to 5 are the integer registers, 6 to 13 the low halves of the
+vector registers, and from 14 on come the words of the stack. marshal.h numbers them alike.
 """
 
 from collections.abc import Iterator

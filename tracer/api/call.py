@@ -33,7 +33,7 @@ class Call:
 
     @classmethod
     def build(cls, export: str | Function, /, **values: Any) -> "Call":
-        """What is left out is zero, except that a pointer to an out-value is NULL only if it is given as None."""
+        """What is left out is zero, but a pointer to an out-value is NULL only if it is given as None."""
         function = description.function(export) if isinstance(export, str) else export
         words = [0] * len(function.params)
         for slot in function.pointees:
@@ -83,7 +83,7 @@ class Call:
         return None if data is None else decode_slot(self.function.slot[name], data)
 
     def set(self, name: str, value: Any) -> None:
-        """Give an out-value, unless its pointer is NULL. Text or a list for a `T**` is what `*name` points to."""
+        """Give an out-value, unless its pointer is NULL. Text or a list for a `T**` goes to `*name`."""
         slot = self.function.slot[name]
         if isinstance(value, str | list | tuple) and f"*{name}" in self.function.slot:
             self.set(name, PRESENT)

@@ -1,8 +1,8 @@
 """Look up functions, types and constants.
 
 tables/ holds the facts that tools/api_table.py takes from the headers, and says how they are written;
-overlays/ holds what headers do not say. A library's table is read when it is first asked for, and a line of it
-is parsed when its name is.
+overlays/ holds what headers do not say. A library's table is read when it is first asked for, and a line
+of it is parsed when its name is.
 """
 
 import re
@@ -90,6 +90,10 @@ class Library:
             )
             self._functions[export, cuda] = signature.function(self.name, versions, self.status, int(since))
         return self._functions[export, cuda]
+
+    def returned(self, export: str) -> str:
+        """The returned type as the table spells it, without the cost of `function`; empty if undeclared."""
+        return next(iter(self._lines[export].values()))[1].partition("\t")[0]
 
     def type(self, spelled: str, cuda: int = NEWEST) -> Type:
         """Raises `KeyError`."""

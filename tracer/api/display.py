@@ -1,4 +1,4 @@
-"""A call's arguments for people, and as JSON. Nothing here fails on an unknown export or on damaged arguments."""
+"""A call's arguments for people, and as JSON. Unknown exports and damaged arguments are shown raw."""
 
 import json
 import math
@@ -53,7 +53,7 @@ def is_noise(export: str) -> bool:
 
 
 def describe(export: str, arguments: Arguments, label: Labeller | None = None) -> list[Shown]:
-    """One entry for each parameter, a second for one that is both read and written, and one for each other slot."""
+    """An entry for each parameter and each other slot, and two for one that is both read and written."""
     try:
         entries = _typed(Call.bind(export, arguments))
     except (KeyError, ValueError):
@@ -71,7 +71,8 @@ def as_json(export: str, arguments: Arguments) -> dict[str, Any]:
 
 def format_call(export: str, arguments: Arguments, label: Labeller | None = None) -> str:
     entries = describe(export, arguments, label)
-    return f"{export}({', '.join(f'{shown.name}={chr(0x2192) * shown.output}{shown.text}' for shown in entries)})"
+    listed = ", ".join(f"{shown.name}={'→' if shown.output else ''}{shown.text}" for shown in entries)
+    return f"{export}({listed})"
 
 
 def name_value(enum: Type, value: int) -> str | int:
@@ -160,8 +161,8 @@ def _record(type_: Type, value: Struct) -> Any:
 
 
 def _chosen_member(type_: Type, value: Struct) -> tuple[str, str] | None:
-    """In a structure with an enum and then a union: the union, and the member whose name is most like the enum's
-    value, as `clusterDim` is like `CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION`."""
+    """In a structure with an enum and then a union: the union, and the member whose name is most like the
+    enum's value, as `clusterDim` is like `CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION`."""
     tag = next((field for field in type_.fields.values() if field.type.kind == "enum"), None)
     union = next((field for field in type_.fields.values() if field.type.kind == "union"), None)
     if not tag or not union or tag.offset > union.offset:

@@ -5,12 +5,13 @@ pointer to host memory that is not stored must come with its contents.
 """
 
 import ctypes
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from zluda_trace.tracer.api.abi import FIRST_STACK, FIRST_VECTOR, place
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.model import RETURN, Slot
 from zluda_trace.tracer.api.values import encode
+from zluda_trace.tracer.format.arguments import Arguments
 
 _ALIGNMENT = 64
 _LARGEST_POINTEE = 1 << 26
@@ -18,7 +19,7 @@ _UNSIZED_STRING = 1 << 20
 
 
 class Layout:
-    """`image` is the memory that the call needs. Once `at` has its address, it gives the registers and stack."""
+    """`image` is the memory that the call needs. Given its address, `at` gives the registers and stack."""
 
     def __init__(
         self, call: Call, buffers: Mapping[str, bytes] | None = None, *, trusted: bool = False
@@ -64,8 +65,11 @@ class Layout:
                 self._link(slot, address)
         return locations
 
-    def collect(self, image: bytes, result: int) -> int:
-        """Take the outputs from the image as the call left it, and give the status. `result` is rax."""
+    def collect(self, image: bytes, result: int, read: Callable[[int, int], bytes]) -> int:
+        """Take the outputs from the image as the call left it, and give the status. `result` is rax.
+
+        `read(address, size)` gets those that are in the library's own memory; a size of -1 means a string.
+        """
         function, outputs = self.call.function, self.call.arguments.outputs
         status = ctypes.c_int32(result).value if function.status else 0
         outputs.clear()
@@ -78,6 +82,10 @@ class Layout:
         for slot in function.pointees:
             if slot.name in outputs and slot.shape == "array":
                 outputs[slot.name] = outputs[slot.name][: self._size_on_exit(slot)]
+            elif slot.name == RETURN and slot.shape == "string" and result:
+                outputs[RETURN] = read(result, -1)
+            elif slot.writes and slot.name.startswith("*") and (pointer := self.call.output(slot.name[1:])):
+                outputs[slot.name] = read(pointer, -1 if slot.shape == "string" else self.call.size(slot))
         return status
 
     def buffer(self, image: bytes, name: str) -> bytes:
@@ -85,9 +93,8 @@ class Layout:
 
     def _size_on_exit(self, slot: Slot) -> int:
         arguments = self.call.arguments
-        return Call(
-            self.call.function, type(arguments)(arguments.words, {}, arguments.inputs | arguments.outputs)
-        ).size(slot)
+        after = Arguments(arguments.words, arguments.inputs | arguments.outputs)
+        return Call(self.call.function, after).size(slot)
 
     def _needs_place(self, slot: Slot) -> bool:
         arguments = self.call.arguments
@@ -155,16 +162,4 @@ def invoke(
     image = ctypes.string_at(start, len(layout.image))
     if buffers:
         buffers.update({name: layout.buffer(image, name) for name in buffers})
-    status = layout.collect(image, result)
-    _follow_returned_pointers(call, result)
-    return status
-
-
-def _follow_returned_pointers(call: Call, result: int) -> None:
-    """Take the outputs that are in the library's own memory."""
-    outputs = call.arguments.outputs
-    for slot in call.function.pointees:
-        if slot.name == RETURN and slot.shape == "string" and result:
-            outputs[RETURN] = ctypes.string_at(result)
-        elif slot.writes and slot.name.startswith("*") and (pointer := call.output(slot.name[1:])):
-            outputs[slot.name] = ctypes.string_at(pointer, -1 if slot.shape == "string" else call.size(slot))
+    return layout.collect(image, result, ctypes.string_at)

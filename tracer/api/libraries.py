@@ -88,5 +88,5 @@ def library_of(export: str) -> str | None:
 
 
 def base_of_versioned(export: str) -> str:
-    """nvJitLink exports each function once for each release: `__nvJitLinkCreate_12_4` is `nvJitLinkCreate`."""
+    """nvJitLink exports a function once for each release: `__nvJitLinkCreate_12_4` is `nvJitLinkCreate`."""
     return re.sub(r"^__(nvJitLink\w+?)_\d+_\d+$", r"\1", export)

@@ -46,7 +46,7 @@ class Field(NamedTuple):
 class Type:
     kind: Kind
     name: str
-    """As C spells it. A `handle` is a pointer to an undefined structure, or an integer that names an object."""
+    """As C spells it. A `handle` is a pointer to an undefined structure, or a number that names an object."""
     size: int
     signed: bool = False
     target: "Type | None" = None
@@ -115,8 +115,8 @@ class Param:
     index: int
     type: Type
     space: Space = "value"
-    """Where it points: `host` memory, which a slot holds; `device` memory; `either`, with a slot that is filled
-    if the host can read it; or `opaque` host memory that is not stored, such as bulk data."""
+    """Where it points: `host` memory, which a slot holds; `device` memory; `either`, with a slot that is
+    filled if the host can read it; or `opaque` host memory that is not stored, such as bulk data."""
     enum: Type | None = None
     """For a plain integer: the enum that names its values or its bits."""
 
@@ -142,7 +142,7 @@ class Function:
     status: Type | None = None
     """The enum of the status that it returns, if it returns one."""
     since: int = 0
-    """For the driver: the first CUDA version, such as 11030, in which `cuGetProcAddress` gives this export."""
+    """For the driver: the first CUDA version, such as 11030, for which `cuGetProcAddress` gives it."""
 
     def __repr__(self) -> str:
         return f"<function {self.name}>"

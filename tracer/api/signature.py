@@ -98,7 +98,7 @@ class Signature:
         return "in" if type_.const else "out"
 
     def _fits(self, path: str, meaning: str) -> bool:
-        """Whether a clause can apply: to a pointer if it speaks of memory, with every name in its length known."""
+        """Whether a clause can apply: to a pointer, if it speaks of memory, and with all its names known."""
         word, length, _ = _parse(meaning)
         located = self._locate(path)
         assert located

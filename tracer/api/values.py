@@ -74,7 +74,7 @@ def decode(type_: Type, data: bytes) -> Any:
 
 
 def encode(type_: Type, value: Any) -> bytes:
-    """Bytes are taken as they are, and a mapping or a sequence gives a structure's fields; the rest are zero."""
+    """Bytes are taken as they are. A mapping or a sequence gives a structure's fields; others are zero."""
     if isinstance(value, int) and type_.kind != "float" and not type_.is_record:
         return (value & (1 << 8 * type_.size) - 1).to_bytes(type_.size, "little")
     if isinstance(value, str):

@@ -1,0 +1,98 @@
+// What happens to a call that reaches a stub. Nearly all go to the worker.
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "channel.h"
+
+enum { DEEPEST_CONFIGURATION = 16, MISSING_CONFIGURATION = 52 };
+
+// What <<<...>>> said. Launches nest when a kernel's argument is computed by a function that launches another.
+typedef struct {
+    uint32_t grid[3], block[3];
+    uint64_t shared_bytes, stream;
+} Configuration;
+
+static __thread Configuration configurations[DEEPEST_CONFIGURATION];
+static __thread unsigned depth;
+
+// Each dim3 came in two registers.
+static uint64_t push_configuration(const uint64_t *gpr) {
+    if (depth == DEEPEST_CONFIGURATION) return 1;
+    Configuration *top = &configurations[depth++];
+    memcpy(top->grid, gpr, sizeof top->grid);
+    memcpy(top->block, gpr + 2, sizeof top->block);
+    top->shared_bytes = gpr[4], top->stream = gpr[5];
+    return 0;
+}
+
+static uint64_t pop_configuration(const uint64_t *gpr) {
+    if (!depth) return MISSING_CONFIGURATION;
+    const Configuration *top = &configurations[--depth];
+    memcpy((void *)gpr[0], top->grid, sizeof top->grid);
+    memcpy((void *)gpr[1], top->block, sizeof top->block);
+    *(uint64_t *)gpr[2] = top->shared_bytes, *(uint64_t *)gpr[3] = top->stream;
+    return 0;
+}
+
+static Message *begin(Channel *channel, enum Operation operation, const Export *export, const ApiFrame *frame) {
+    size_t length = strlen(export->name);
+    *channel->message = (Message){operation, length, export->cuda, length, frame->gpr[0]};
+    memcpy(channel->message->payload, export->name, length);
+    return channel->message;
+}
+
+static const ApiPlan *plan_of(Channel *channel, Export *export, const ApiFrame *frame) {
+    const ApiPlan *plan = __atomic_load_n(&export->plan, __ATOMIC_ACQUIRE);
+    if (plan) return plan;
+    Message *message = begin(channel, DESCRIBE, export, frame);
+    void *copy = exchange(channel) ? malloc(message->size) : NULL;
+    if (copy) __atomic_store_n(&export->plan, memcpy(copy, message->payload, message->size), __ATOMIC_RELEASE);
+    return copy;
+}
+
+static bool store_outputs(const Message *answer) {
+    for (const uint8_t *next = answer->payload; next < answer->payload + answer->size;) {
+        struct {
+            uint64_t address, size;
+        } store;
+        uint8_t probe;
+        memcpy(&store, next, sizeof store);
+        if (!api_read(NULL, &probe, store.address, 1)) return false;
+        memcpy((void *)store.address, next + sizeof store, store.size);
+        next += sizeof store + store.size;
+    }
+    return true;
+}
+
+uint64_t forward(Export *export, const ApiFrame *frame) {
+    Channel *channel = own_channel();
+    const ApiPlan *plan = channel ? plan_of(channel, export, frame) : NULL;
+    if (plan) {
+        Message *message = begin(channel, CALL, export, frame);
+        message->size += api_enter(plan, frame, message->payload + message->size, MOST_PAYLOAD - message->size);
+        if (exchange(channel)) {
+            if (message->c) __atomic_or_fetch(&facts, message->c, __ATOMIC_RELAXED);
+            return store_outputs(message) ? message->a : message->b;
+        }
+    }
+    return export->kind == RETURNS_TEXT ? (uintptr_t) "zluda-trace's worker has died" : (uint64_t)export->broken;
+}
+
+__attribute__((visibility("hidden"))) uint64_t dispatch(Export *export, const ApiFrame *frame) {
+    if (export->kind == PUSH) return push_configuration(frame->gpr);
+    if (export->kind == POP) return pop_configuration(frame->gpr);
+    int saved_errno = errno, cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    uint64_t result;
+    if (export->kind == PLAIN || export->kind == RETURNS_TEXT) {
+        send_registrations();
+        result = forward(export, frame);
+    } else {
+        result = registration_call(export, frame);
+    }
+    pthread_setcancelstate(cancel_state, NULL);
+    errno = saved_errno;
+    return result;
+}

@@ -1,0 +1,196 @@
+// The program's channels to its worker. The first call gets a worker from `run`; that first channel then stays
+// open for the worker's commands, and the worker ends when it closes. Each calling thread has a channel of its own.
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "channel.h"
+
+enum { OUT_OF_THE_WAY = 700 };  // programs expect the low descriptors to be theirs
+
+unsigned generation = 1, facts;
+int shared_file = -1;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_key_t thread_key;
+static char server_name[100], worker_name[100];
+static Channel *control;
+static bool lost;
+
+static void lose(const char *why) {
+    if (!__atomic_exchange_n(&lost, true, __ATOMIC_SEQ_CST))
+        dprintf(STDERR_FILENO, "zluda-trace: %s; every CUDA call of process %d fails from now on\n", why, getpid());
+}
+
+static int move_up(int descriptor) {
+    int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, OUT_OF_THE_WAY);
+    if (moved < 0) return descriptor;
+    close(descriptor);
+    return moved;
+}
+
+static void close_channels(void *first) {
+    for (Channel *channel = first, *next; channel; channel = next) {
+        next = channel->next;
+        close(channel->socket);
+        munmap(channel->message, sizeof(Message) + MOST_PAYLOAD + SCRATCH_BYTES);
+        free(channel);
+    }
+}
+
+static bool send_message(Channel *channel) {
+    const char *bytes = (const char *)channel->message;
+    for (size_t left = sizeof(Message) + channel->message->size; left;) {
+        ssize_t sent = TEMP_FAILURE_RETRY(send(channel->socket, bytes, left, MSG_NOSIGNAL));
+        if (sent <= 0) return false;
+        bytes += sent, left -= sent;
+    }
+    return true;
+}
+
+static bool receive_message(Channel *channel) {
+    Message *message = channel->message;
+    for (size_t have = 0; have < sizeof(Message) || have < sizeof(Message) + message->size;) {
+        size_t room = sizeof(Message) + MOST_PAYLOAD - have;
+        ssize_t got = TEMP_FAILURE_RETRY(recv(channel->socket, (char *)message + have, room, 0));
+        if (got <= 0) return false;
+        have += got;
+    }
+    return true;
+}
+
+// Connects, and leaves the greeting in the channel's message.
+static Channel *open_channel(const char *name, enum Purpose purpose) {
+    Channel *channel = calloc(1, sizeof *channel);
+    if (!channel) return NULL;
+    channel->generation = generation;
+    channel->socket = move_up(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    channel->message = mmap(NULL, sizeof(Message) + MOST_PAYLOAD + SCRATCH_BYTES, PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    strcpy(address.sun_path + 1, name);
+    socklen_t size = offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name);
+    struct ucred peer;
+    socklen_t peer_size = sizeof peer;
+    if (channel->message == MAP_FAILED ||
+        TEMP_FAILURE_RETRY(connect(channel->socket, (struct sockaddr *)&address, size)) ||
+        getsockopt(channel->socket, SOL_SOCKET, SO_PEERCRED, &peer, &peer_size) ||
+        (peer.uid != geteuid() && peer.uid != 0)) {
+        close_channels(channel);
+        return NULL;
+    }
+    channel->scratch = (uint8_t *)channel->message + MOST_PAYLOAD + 64;
+    uintptr_t place = purpose == FOR_PROCESS ? (uintptr_t)first_stub : (uintptr_t)channel->scratch;
+    *channel->message = (Message){HELLO, 0, purpose, place, facts};
+    return channel;
+}
+
+// Sends the channel's message, and carries out commands until the answer is there in its place.
+static bool converse(Channel *channel) {
+    for (;;) {
+        channel->waiting = true;
+        bool alive = send_message(channel) && receive_message(channel);
+        channel->waiting = false;
+        if (!alive || channel->message->operation == ANSWER) return alive;
+        obey(channel);
+    }
+}
+
+bool exchange(Channel *channel) {
+    if (converse(channel)) return true;
+    lose("the worker that runs its CUDA calls has died");
+    return false;
+}
+
+static void *obey_for_ever(void *channel) {
+    converse(channel);
+    return NULL;
+}
+
+// The thread takes no signals: they are the program's.
+static int start_obeying(Channel *channel) {
+    sigset_t all, before;
+    sigfillset(&all);
+    sigdelset(&all, SIGSEGV), sigdelset(&all, SIGBUS), sigdelset(&all, SIGFPE), sigdelset(&all, SIGILL);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    int error = pthread_create(&thread, NULL, obey_for_ever, channel);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (!error) pthread_detach(thread);
+    return error;
+}
+
+int spawn_callback_thread(void) {
+    Channel *channel = open_channel(worker_name, FOR_CALLBACKS);
+    return channel ? start_obeying(channel) : ENOMEM;
+}
+
+// The welcome has the worker's process id and its socket's name, and brings the file of shared memory.
+static bool receive_welcome(Channel *channel) {
+    union {
+        struct cmsghdr header;
+        char bytes[CMSG_SPACE(sizeof(int))];
+    } rights;
+    struct iovec part = {channel->message, sizeof(Message) + sizeof worker_name - 1};
+    struct msghdr welcome = {.msg_iov = &part, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof rights};
+    ssize_t got = TEMP_FAILURE_RETRY(recvmsg(channel->socket, &welcome, MSG_CMSG_CLOEXEC));
+    if (got <= (ssize_t)sizeof(Message) || !CMSG_FIRSTHDR(&welcome)) return false;
+    memcpy(&shared_file, CMSG_DATA(&rights.header), sizeof shared_file);
+    shared_file = move_up(shared_file);
+    memset(worker_name, 0, sizeof worker_name);
+    memcpy(worker_name, channel->message->payload, got - sizeof(Message));
+    prctl(PR_SET_PTRACER, channel->message->a);  // so that Yama lets it read and write our memory directly
+    *channel->message = (Message){.operation = DONE};
+    return true;
+}
+
+static bool have_worker(void) {
+    pthread_mutex_lock(&lock);
+    if (!control && !lost) {
+        control = open_channel(server_name, FOR_PROCESS);
+        if (!control || !send_message(control) || !receive_welcome(control) || start_obeying(control))
+            lose("no worker could be had from `zluda-trace run`");
+    }
+    pthread_mutex_unlock(&lock);
+    return !lost;
+}
+
+Channel *own_channel(void) {
+    if (lost) return NULL;
+    Channel *first = pthread_getspecific(thread_key), *channel = first;
+    while (channel && (channel->waiting || channel->generation != generation)) channel = channel->next;
+    if (channel || !have_worker()) return channel;
+    if (!(channel = open_channel(worker_name, FOR_CALLS))) {
+        lose("its worker cannot be reached");
+        return NULL;
+    }
+    channel->next = first;
+    pthread_setspecific(thread_key, channel);
+    return exchange(channel) ? channel : NULL;
+}
+
+// A child gets a worker of its own, which `facts` tells whether the parent had begun to use CUDA.
+static void after_fork(void) {
+    keep_adopted_memory_from_parent();
+    if (control) close(control->socket), close(shared_file);
+    control = NULL, lost = false, generation++;
+    pthread_mutex_init(&lock, NULL);
+    reset_registrations();
+}
+
+__attribute__((constructor)) static void prepare(void) {
+    const char *name = getenv("ZLUDA_TRACE_SERVER");
+    snprintf(server_name, sizeof server_name, "%s", name ? name : "");
+    if (getenv("ZLUDA_TRACE_RECORDER")) facts |= RECORDED;
+    pthread_key_create(&thread_key, close_channels);
+    pthread_atfork(NULL, NULL, after_fork);
+}
