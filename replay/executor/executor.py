@@ -10,7 +10,8 @@ from zluda_trace.translate.device import Device
 
 _WITHOUT_EFFECT = ("query", "volatile", "noise")
 _ARGUMENT_ERRORS = (Status.INVALID_VALUE, Status.INVALID_HANDLE)
-"""Every other error of the driver's tells of the recorded machine, its timing, or state that we may have missed."""
+"""Every other error of the driver's tells of the recorded machine, its timing, or state that we may have
+missed."""
 
 
 class _Threads(dict[int, Thread]):
@@ -28,10 +29,12 @@ class Executor:
         self.process = Process(device, caller)
         self._threads = _Threads(self.process)
 
-    def serve(self, thread: int, call: Call) -> int:
+    def serve(self, thread: int, call: Call, cuda: int = 13) -> int:
         """Do the call, fill in its outputs and give its status. Raises `Unsupported`."""
         function, calling = call.function, self._threads[thread]
         outer, calling.serving = calling.serving, function.name
+        if function.library == "runtime":
+            calling.cuda = cuda
         status = int(Status.NOT_SUPPORTED)
         try:
             entry = lookup(function.library, function.name)

@@ -2,8 +2,8 @@
 
 One handler serves both a live program and a replay. In a replay our picture of the process has holes, since
 calls may have been left out of the trace or made through private interfaces. So there are two kinds of check.
-`require` is for what the arguments alone settle. `Thread.expect` is for what depends on that picture or on the
-device: in a replay, it gives way to a recorded success.
+`require` is for what the arguments alone settle. `Thread.expect` is for what depends on that picture or on
+the device: in a replay, it gives way to a recorded success.
 """
 
 import itertools
@@ -115,6 +115,8 @@ class Thread:
         self.last_error = 0
         self.serving = ""
         """The export that the program called."""
+        self.cuda = 13
+        """The major version of CUDA that the caller was built for."""
         self.recorded = 0
         """In a replay: the recorded status of the call at hand."""
         self.in_doubt = False

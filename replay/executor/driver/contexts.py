@@ -11,6 +11,8 @@ from zluda_trace.tracer.api.call import Call
 
 FLAG_BITS = 0xFF
 MAP_HOST = 0x08
+SYNC_DEPTH = 3
+"""A `CUlimit` that compute capability 9.0 no longer has."""
 
 
 def named_context(thread: Thread, handle: int) -> Context:
@@ -151,18 +153,21 @@ def synchronize(thread: Thread, call: Call) -> None:
     thread.waited(context)
 
 
+def _limits(thread: Thread, call: Call) -> dict[int, int]:
+    limits = thread.context().limits
+    require(call["limit"] != SYNC_DEPTH, Status.UNSUPPORTED_LIMIT)
+    require(call["limit"] in limits)
+    return limits
+
+
 @handles("cuCtxGetLimit", live_only=True)
 def get_limit(thread: Thread, call: Call) -> None:
-    limits = thread.context().limits
-    require(call["limit"] in limits)
-    thread.answer(call, limits[call["limit"]])
+    thread.answer(call, _limits(thread, call)[call["limit"]])
 
 
 @handles("cuCtxSetLimit", live_only=True)
 def set_limit(thread: Thread, call: Call) -> None:
-    limits = thread.context().limits
-    require(call["limit"] in limits)
-    limits[call["limit"]] = call["value"]
+    _limits(thread, call)[call["limit"]] = call["value"]
 
 
 @handles("cuCtxGetCacheConfig", live_only=True)

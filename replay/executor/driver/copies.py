@@ -137,7 +137,7 @@ def issue(thread: Thread, call: Call, operation: Operation) -> None:
     thread.enqueue(stream, operation, wait=wait)
 
 
-_LINEAR = ("", "HtoD", "DtoH", "DtoD", "Peer", "DtoA", "AtoD", "HtoA", "AtoH", "AtoA")
+_LINEAR = ("", "HtoD", "DtoH", "DtoD", "Peer", "HtoA", "AtoH")
 
 
 def _linear_side(thread: Thread, call: Call, end: str) -> Side:
@@ -149,6 +149,7 @@ def _linear_side(thread: Thread, call: Call, end: str) -> Side:
     return Side(HOST, call.word(f"{end}Host")) if f"{end}Host" in names else Side(UNIFIED, call.word(end))
 
 
+@handles("cuMemcpyDtoA", "cuMemcpyAtoD", "cuMemcpyAtoA")
 @handles(*(f"cuMemcpy{ends}{suffix}" for ends in _LINEAR for suffix in ("", "Async")))
 def copy_linear(thread: Thread, call: Call) -> None:
     thread.context()
@@ -162,7 +163,7 @@ def copy_linear(thread: Thread, call: Call) -> None:
 )
 def copy_box(thread: Thread, call: Call) -> None:
     thread.context()
-    issue(thread, call, described_copy(thread, pointee(thread, call, "pCopy").to_dict()))
+    issue(thread, call, described_copy(thread, pointee(thread, call, "pCopy")))
 
 
 @handles("cuMemcpyBatchAsync", live_only=True)

@@ -4,8 +4,7 @@ from zluda_trace.replay.executor.errors import error_name, error_text
 from zluda_trace.replay.executor.model import attributes
 from zluda_trace.replay.executor.process import Thread
 from zluda_trace.replay.executor.registry import handles
-from zluda_trace.replay.executor.seams import Unsupported
-from zluda_trace.replay.executor.status import Failure, Status, require
+from zluda_trace.replay.executor.status import Status, require
 from zluda_trace.tracer.api.call import Call
 
 
@@ -24,18 +23,8 @@ def version(thread: Thread, call: Call) -> None:
 def describe_error(thread: Thread, call: Call) -> None:
     describe = error_name if call.function.base == "cuGetErrorName" else error_text
     text = describe("driver", call["error"])
-    require(call.word("pStr"))
-    if text is None:
-        thread.process.caller.write(call.word("pStr"), bytes(8))
-        raise Failure(Status.INVALID_VALUE)
-    call.set("pStr", text)
-
-
-@handles("cuGetExportTable", live_only=True)
-def export_table(thread: Thread, call: Call) -> None:
-    raise Unsupported(
-        "cuGetExportTable is NVIDIA's private interface: relink with -cudart shared, or record on NVIDIA and replay"
-    )
+    thread.answer(call, text or 0, "pStr")
+    require(text)
 
 
 @handles("cuDeviceGetCount", live_only=True)

@@ -113,22 +113,26 @@ def launch(thread: Thread, call: Call) -> None:
     thread.enqueue(stream, make_launch(thread, handle, shape, pointers, *extra, cooperative=not extra))
 
 
+def launch_options(given: dict[int, Any]) -> dict[str, Any]:
+    """The fields of a `Launch` that launch attributes set."""
+    options: dict[str, Any] = {}
+    if COOPERATIVE in given:
+        options["cooperative"] = bool(given[COOPERATIVE].cooperative)
+    if CLUSTER_DIMENSION in given:
+        cluster = tuple(given[CLUSTER_DIMENSION].clusterDim.values())
+        options["cluster"] = cluster if prod(cluster) > 1 else None
+    return options
+
+
 @handles("cuLaunchKernelEx")
 def launch_with_attributes(thread: Thread, call: Call) -> None:
     config = pointee(thread, call, "config")
     stream = thread.stream(config.hStream, per_thread=call.function.per_thread)
     given = {entry.id: entry.value for entry in call.input("config.attrs") or ()}
-    size = given[CLUSTER_DIMENSION].clusterDim if CLUSTER_DIMENSION in given else None
-    operation = make_launch(
-        thread,
-        call["f"],
-        Shape.of(config),
-        call.word("kernelParams"),
-        call.word("extra"),
-        cooperative=COOPERATIVE in given and bool(given[COOPERATIVE].cooperative),
-        cluster=(size.x, size.y, size.z) if size and size.x * size.y * size.z > 1 else None,
+    _, handle, pointers, extra = call.arguments.words
+    thread.enqueue(
+        stream, make_launch(thread, handle, Shape.of(config), pointers, extra, **launch_options(given))
     )
-    thread.enqueue(stream, operation)
     for attribute in given.keys() & {PROGRAMMATIC_EVENT, COMPLETION_EVENT}:
         event = thread.get(Event, given[attribute].programmaticEvent.event)
         if stream.capture:

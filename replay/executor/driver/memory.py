@@ -1,6 +1,7 @@
 """Allocating and freeing device, managed, pinned and registered memory."""
 
 from zluda_trace.replay.executor.model.memory import ALIGNMENT, HOST_KINDS, Allocation, Kind, round_up
+from zluda_trace.replay.executor.model.operations import Free
 from zluda_trace.replay.executor.process import Thread
 from zluda_trace.replay.executor.registry import handles
 from zluda_trace.replay.executor.status import Status, require
@@ -40,8 +41,7 @@ def _free(thread: Thread, allocation: Allocation) -> None:
     for context in thread.process.contexts:
         context.drain()
     thread.waited(thread.context())
-    if allocation.kind != "graph":
-        thread.process.memory.free(allocation)
+    Free(allocation).run(thread.context())
 
 
 @handles("cuMemAlloc")

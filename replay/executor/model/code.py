@@ -1,7 +1,7 @@
 """Loaded code. A `Library` and its `Kernel`s belong to no context; a `Module` and its `Function`s do.
 
-We place a module's variables and choose its function pointers ourselves, among the program's device addresses,
-so that no pointer that a kernel hands to the host can be taken for another.
+We place a module's variables and choose its function pointers ourselves, among the program's device
+addresses, so that no pointer that a kernel hands to the host can be taken for another.
 """
 
 from dataclasses import dataclass
@@ -194,7 +194,8 @@ class Function:
         self._refused = False
 
     def prepare(self) -> None:
-        """Compile it now, so that a kernel that we cannot translate fails its own launch and no other call."""
+        """Compile it now, so that a kernel that we cannot translate fails its own launch and no other
+        call."""
         if self.prepared:
             return
         require(not self._refused, Status.INVALID_PTX)

@@ -4,12 +4,12 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from zluda_trace.replay.executor.model.streams import Stream, Task
+from zluda_trace.replay.executor.model.streams import NON_BLOCKING, Operation, Stream, Task
 
 if TYPE_CHECKING:
     from zluda_trace.replay.executor.process import Process
 
-DEFAULT_LIMITS = {0: 1024, 1: 1 << 20, 2: 8 << 20, 3: 2, 4: 2048, 5: 64, 6: 0}
+DEFAULT_LIMITS = {0: 1024, 1: 1 << 20, 2: 8 << 20, 4: 2048, 5: 64, 6: 0}
 """By `CUlimit`."""
 
 
@@ -46,6 +46,12 @@ class Context:
             tasks = self.unfinished()
         for task in tasks:
             task.wait()
+
+    def after_all(self, operation: Operation) -> None:
+        """Run `operation` once the work issued so far is done, holding up no stream."""
+        with self.order:
+            tasks = self.unfinished()
+        Stream(self, NON_BLOCKING).push(operation, tasks)
 
     def fail(self, status: int, message: str) -> None:
         if not self.error:

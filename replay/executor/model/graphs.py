@@ -6,6 +6,7 @@ nodes and child graphs therefore need no machinery of their own.
 
 import heapq
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -16,6 +17,19 @@ GLOBAL, THREAD_LOCAL, RELAXED = range(3)
 """`CUstreamCaptureMode`."""
 
 _serials = itertools.count(1)
+
+
+@dataclass(eq=False)
+class Shared:
+    """Something that graphs keep alive between them: a user object, or the memory of an allocation node."""
+
+    on_last_release: Callable[[], None]
+    count: int = 1
+
+    def release(self, count: int = 1) -> None:
+        self.count -= count
+        if not self.count:
+            self.on_last_release()
 
 
 @dataclass(eq=False)
@@ -34,8 +48,8 @@ class Graph:
     handle: int = 0
     copies: dict[Node, Node] = field(default_factory=dict)
     """In a clone: its node for each of the original's."""
-    kept: list[object] = field(default_factory=list)
-    """A reference to a user object for each time that the graph retained it."""
+    kept: list[Shared] = field(default_factory=list)
+    """Once for each reference that the graph holds."""
 
     def add(self, operation: Operation, after: list[Node]) -> Node:
         node = Node(self, operation, list(after))
@@ -47,6 +61,8 @@ class Graph:
 
     def clone(self) -> "Graph":
         clone = Graph(kept=list(self.kept))
+        for shared in self.kept:
+            shared.count += 1
         for node in self.nodes:
             operation = node.operation
             if isinstance(operation, ChildGraph):

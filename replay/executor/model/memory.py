@@ -40,6 +40,8 @@ class Allocation:
     owner: object = None
     """The pool that it came from, or the physical memory that is mapped here."""
     id: int = 0
+    freeing: bool = False
+    """It has been freed in stream order; or, for a graph's, its last use was a free."""
     advice: dict[int, int] = field(default_factory=dict)
     """For managed memory, by `CUmem_range_attribute`."""
 
@@ -99,11 +101,13 @@ class Memory:
             allocation.context.owned.pop(allocation, None)
         return True
 
-    def take_addresses(self, size: int, alignment: int = ALIGNMENT) -> int:
+    def take_addresses(self, size: int, alignment: int = ALIGNMENT, wanted: int = 0) -> int:
         size = round_up(size, ALIGNMENT)
         with self._lock:
+            if wanted % alignment or not any(start <= wanted <= end - size for start, end in self._gaps):
+                wanted = 0
             for index, (start, end) in enumerate(self._gaps):
-                address = round_up(start, alignment)
+                address = wanted or round_up(start, alignment)
                 if address + size <= end:
                     rest = ((start, address), (address + size, end))
                     self._gaps[index : index + 1] = [gap for gap in rest if gap[0] < gap[1]]

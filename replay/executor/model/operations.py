@@ -95,6 +95,9 @@ class Allocate(Operation):
     node_type: ClassVar[int] = 10
     allocation: Allocation
 
+    def run(self, context: Context) -> None:
+        self.allocation.freeing = False
+
 
 @dataclass(frozen=True, eq=False)
 class Free(Operation):
@@ -102,7 +105,20 @@ class Free(Operation):
     allocation: Allocation
 
     def run(self, context: Context) -> None:
+        self.allocation.freeing = True
         if self.allocation.kind != "graph":
+            context.process.memory.free(self.allocation)
+
+
+@dataclass(frozen=True, eq=False)
+class Retire(Operation):
+    """No graph can make this allocation again. It goes now, or else when the program frees it."""
+
+    allocation: Allocation
+
+    def run(self, context: Context) -> None:
+        self.allocation.kind = "pool"
+        if self.allocation.freeing:
             context.process.memory.free(self.allocation)
 
 
