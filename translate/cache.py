@@ -32,7 +32,7 @@ OURS = re.compile(r"[0-9a-f]{64}\.kernel(\..+)?")
 @cache
 def compiler_identity() -> bytes:
     """Changes whenever the compiler does, also in a checkout that is being edited."""
-    digest = xxhash.xxh3_128(version("llvmlite"))
+    digest = xxhash.xxh3_128(version("llvmlite").encode())
     for path in sorted(Path(__file__).parent.rglob("*")):
         if path.suffix in (".py", ".ll", ".ptx") and "mathlib" not in path.parts[-3:]:
             digest.update(path.read_bytes())
@@ -129,6 +129,6 @@ class KernelCache:
 
 
 def _checksum(key: str, data: bytes) -> bytes:
-    digest = xxhash.xxh3_128(key)
+    digest = xxhash.xxh3_128(key.encode())
     digest.update(data)
     return digest.digest()
