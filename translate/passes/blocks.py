@@ -20,6 +20,10 @@ class Block:
     line: int = 0
     """Of its last statement."""
     index: int = 0
+    latch: bool = False
+    """An empty block that `order_blocks` put at the end of a loop. Only it jumps back."""
+    spins: bool = False
+    """A latch whose loop may be waiting for another thread."""
     live_in: int = 0
     live_out: int = 0
     """Sets of `Routine.bit`s."""

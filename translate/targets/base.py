@@ -209,6 +209,11 @@ class Target(ABC):
         that keeps within the manual's bounds. Otherwise the rule computes it."""
         return None
 
+    def exact(self, name: str, *operands: Value) -> Value | None:
+        """The machine's own faster form of an instruction such as `div.u32`, if it has one with the same
+        bits."""
+        return None
+
     def pause(self) -> None:  # noqa: B027
         """`nanosleep`: the thread is waiting for another."""
 

@@ -66,6 +66,8 @@ def store(op: Op) -> None:
 def convert_address(op: Op) -> Value:
     space, source = space_of(op), op.operand(1)
     if isinstance(source, ptx.VariableRef):
+        if op.has("to") or space not in (source.variable.space, op.target.plan.space_of(source.variable)):
+            raise Unsupported(f"{source.variable.name} is not in that space")
         space = op.target.plan.space_of(source.variable)
     address = op.source(1).resize(64)
     if space in WINDOWS:

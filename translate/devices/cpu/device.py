@@ -1,0 +1,83 @@
+"""The device's side of the interface. `module.py` has the launches."""
+
+import os
+
+import numpy as np
+
+from zluda_trace.translate.device import Bytes, Device, DeviceInfo, Module, Program, Texture
+from zluda_trace.translate.devices.cpu import native
+from zluda_trace.translate.devices.cpu.memory import AddressSpace
+from zluda_trace.translate.devices.cpu.module import CpuModule
+from zluda_trace.translate.devices.cpu.services import Heap
+from zluda_trace.translate.errors import Untranslated
+from zluda_trace.translate.targets.cpu.machine import host, processor
+from zluda_trace.translate.textures import TextureTable
+
+THREADS_VARIABLE = "ZLUDA_TRACE_CPU_THREADS"
+MAX_SHARED_BYTES = 227 << 10
+"""An H100's."""
+
+
+class CpuDevice(Device):
+    def __init__(self) -> None:
+        self.machine = host()
+        self.runtime = native.runtime(self.machine)
+        self.memory = AddressSpace()
+        self.textures = TextureTable(self)
+        self.heap = Heap(self)
+        threads = os.environ.get(THREADS_VARIABLE, "")
+        self.workers = min(int(threads), 1024) if threads.isdecimal() else 0
+        self.workers = self.workers or len(os.sched_getaffinity(0))
+        self.info = DeviceInfo(
+            backend="cpu",
+            name=processor().get("model name", "x86-64"),
+            arch="cpu",
+            memory_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+            multiprocessors=self.workers,
+            max_shared_bytes=MAX_SHARED_BYTES,
+            details={"instructions": self.machine.level, "threads": str(self.workers)},
+        )
+
+    def map(
+        self, size: int, address: int | None = None, *, host: memoryview | None = None, label: str = ""
+    ) -> int:
+        return self.memory.map(size, address, host, label)
+
+    def unmap(self, address: int) -> None:
+        self.memory.unmap(address)
+
+    def read(self, address: int, size: int) -> bytes:
+        return b"".join([piece.data for piece in self.memory.pieces(address, size)])
+
+    def write(self, address: int, data: Bytes) -> None:
+        source = np.frombuffer(data, np.uint8)
+        for piece in self.memory.pieces(address, len(source)):
+            piece[:], source = source[: len(piece)], source[len(piece) :]
+
+    def view(self, address: int, size: int) -> memoryview | None:
+        pieces = self.memory.pieces(address, size)
+        return pieces[0].data if len(pieces) == 1 else None
+
+    def copy(self, destination: int, source: int, size: int) -> None:
+        self.write(destination, self.view(source, size) or self.read(source, size))
+
+    def fill(self, address: int, pattern: bytes, count: int) -> None:
+        pieces = self.memory.pieces(address, len(pattern) * count)
+        if len(set(pattern)) == 1:
+            for piece in pieces:
+                piece.fill(pattern[0])
+        elif len(pieces) == 1:
+            pieces[0].view(f"V{len(pattern)}")[:] = np.void(pattern)
+        else:
+            super().fill(address, pattern, count)
+
+    def bind_texture(self, handle: int, texture: Texture | None) -> None:
+        self.textures.bind(handle, texture)
+
+    def load(self, program: Program) -> Module:
+        if program.ptx is None:
+            raise Untranslated("the module has no PTX")
+        return CpuModule(self, program, program.ptx)
+
+    def close(self) -> None:
+        self.memory.clear()

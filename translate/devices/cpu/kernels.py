@@ -1,0 +1,114 @@
+"""A kernel's machine code: one version for each block shape, in two tiers, through the disk cache.
+
+Most launches in a trace are over sooner than LLVM could optimise them, so a kernel starts with quick code.
+Once that has run for about as long as optimising would take, better code replaces it, even in mid-launch:
+both come from the same IR, so they lay everything out alike.
+"""
+
+import json
+import os
+import threading
+from dataclasses import asdict
+from functools import cached_property
+
+from zluda_trace.translate import ptx
+from zluda_trace.translate.cache import KernelCache, cache_key
+from zluda_trace.translate.device import Dim3
+from zluda_trace.translate.devices.cpu.loader import Code
+from zluda_trace.translate.lowering.kernel import lower, prepare
+from zluda_trace.translate.passes.plan import Plan
+from zluda_trace.translate.targets.cpu import abi, codegen
+from zluda_trace.translate.targets.cpu.machine import Machine
+from zluda_trace.translate.targets.cpu.target import CpuTarget
+
+TIER_VARIABLE = "ZLUDA_TRACE_CPU_TIER"
+"""`quick` or `optimised`, to use only that one."""
+_MAX_SHAPES = 16
+"""A kernel that is launched with more block shapes gets one version for all the rest."""
+_SECONDS_TO_OPTIMISE = 0.01, 0.0003
+"""A fixed part, and a part for each PTX instruction."""
+
+
+class Kernel:
+    def __init__(self, module: ptx.Module, digest: bytes, name: str, machine: Machine) -> None:
+        self.module = module
+        self.digest = digest
+        self.name = name
+        self.machine = machine
+        self.lock = threading.RLock()
+        self._versions: dict[Dim3 | None, Version] = {}
+
+    @cached_property
+    def plan(self) -> Plan:
+        """Raises `Untranslated`."""
+        return prepare(self.module, self.name)
+
+    def check(self) -> None:
+        """Raises `Untranslated`, without so much as parsing a kernel that has passed before."""
+        with self.lock:
+            if not self._versions:
+                KernelCache().fetch(
+                    cache_key("lowers", self.digest, self.name), lambda: self.plan.kernel.name.encode()
+                )
+
+    def version(self, block: Dim3) -> "Version":
+        if found := self._versions.get(block):
+            return found
+        with self.lock:
+            shape = block if block in self._versions or len(self._versions) < _MAX_SHAPES else None
+            if shape not in self._versions:
+                self._versions[shape] = Version(self, shape)
+            return self._versions[shape]
+
+
+class Version:
+    needs: abi.Needs
+
+    def __init__(self, kernel: Kernel, block: Dim3 | None) -> None:
+        self.kernel = kernel
+        self.block = block
+        self.seconds = 0.0
+        """How long the quick code has run."""
+        self._codes: list[Code] = []
+        self._ir = ""
+        tier = os.environ.get(TIER_VARIABLE)
+        stored = None if tier == "quick" else KernelCache().get(self._key(optimised=True))
+        self.final = stored is not None or tier in ("quick", "optimised")
+        self._install(stored or self._fetch(optimised=tier == "optimised"))
+
+    @property
+    def entry(self) -> int:
+        return self._codes[-1].entry
+
+    @property
+    def patience(self) -> float:
+        """How much longer the quick code may run; 0 if there is nothing better."""
+        fixed, each = _SECONDS_TO_OPTIMISE
+        return 0 if self.final else max(fixed + each * self.needs.instructions - self.seconds, 1e-9)
+
+    def optimise(self) -> None:
+        with self.kernel.lock:
+            if not self.final:
+                self.final = True
+                self._install(self._fetch(optimised=True))
+                self._ir = ""
+
+    def _key(self, optimised: bool) -> str:
+        kernel = self.kernel
+        return cache_key("cpu", kernel.machine, kernel.digest, kernel.name, self.block, optimised)
+
+    def _fetch(self, optimised: bool) -> bytes:
+        return KernelCache().fetch(self._key(optimised), lambda: self._build(optimised))
+
+    def _build(self, optimised: bool) -> bytes:
+        if not self._ir:
+            self.kernel.plan.symbols.clear()
+            target = CpuTarget(self.kernel.plan, self.kernel.machine, self.block)
+            self._ir, self.needs = lower(target), target.needs()
+        code = codegen.compile_object(self._ir, self.kernel.machine, optimised)
+        return json.dumps(asdict(self.needs)).encode() + b"\n" + code
+
+    def _install(self, stored: bytes) -> None:
+        header, _, code = stored.partition(b"\n")
+        self.needs = abi.Needs(**json.loads(header))
+        self._codes.append(Code(code, self.kernel.machine))

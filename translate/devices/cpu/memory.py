@@ -1,0 +1,150 @@
+"""The device's address space. A program address is only a key: its bytes are wherever the host put them."""
+
+import mmap
+import threading
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zluda_trace.translate.errors import DeviceError, OutOfMemory
+from zluda_trace.translate.targets.cpu.abi import PAGE_BITS
+
+ADDRESS_LIMIT = 1 << 47
+_FIRST_CHOSEN = 0x1000_0000_0000
+"""Where the addresses that the device chooses begin: far from those that drivers and hosts use."""
+_GAP = 1 << 12
+"""Between those, so that running off the end of one is a fault."""
+_LINE = 64
+_SMALL = 1 << 16
+_HUGE_PAGES = range(4 << 20, 4 << 30)
+_MAP_NORESERVE = 0x4000
+
+
+@dataclass(frozen=True)
+class Mapping:
+    start: int
+    data: NDArray[np.uint8]
+    label: str
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.data)
+
+
+class AddressSpace:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._starts: list[int] = []
+        self._mappings: list[Mapping] = []
+        self._rows: NDArray[np.uint64] = np.zeros((0, 4), np.uint64)
+        """The runtime's `Mapping`s. Replaced, never changed, once a launch has seen it."""
+        self._pages: int | None = 0
+        self._held: dict[int, list[Mapping]] = {}
+        """For each running launch, what was unmapped under it."""
+        self._next = _FIRST_CHOSEN
+
+    def map(self, size: int, address: int | None, host: memoryview | None, label: str) -> int:
+        if size <= 0:
+            raise DeviceError(f"cannot map {size} bytes")
+        if size >= ADDRESS_LIMIT:
+            raise OutOfMemory(f"cannot map {size} bytes")
+        if host is not None and (host.readonly or host.nbytes < size):
+            raise DeviceError(f"the host memory must be writable and hold {size} bytes")
+        data = _allocate(size, address or 0) if host is None else np.frombuffer(host, np.uint8, size)
+        with self._lock:
+            if address is None:
+                address = self._choose(size)
+            elif not 0 <= address <= ADDRESS_LIMIT - size:
+                raise DeviceError(f"cannot map {size} bytes at {address:#x}: addresses end at 2^47")
+            elif other := self._overlap(address, size):
+                raise DeviceError(f"cannot map {size} bytes at {address:#x}: {other.start:#x} is mapped")
+            index = bisect_right(self._starts, address)
+            self._starts.insert(index, address)
+            self._mappings.insert(index, Mapping(address, data, label))
+            row = np.array([(address, size, data.ctypes.data, 0)], np.uint64)
+            self._rows, self._pages = np.concatenate((self._rows[:index], row, self._rows[index:])), None
+        return address
+
+    def _overlap(self, address: int, size: int) -> Mapping | None:
+        index = bisect_right(self._starts, address + size - 1) - 1
+        return self._mappings[index] if index >= 0 and self._mappings[index].end > address else None
+
+    def _choose(self, size: int) -> int:
+        while other := self._overlap(self._next, size + _GAP):
+            self._next = other.end + -other.end % _GAP + _GAP
+        if self._next + size > ADDRESS_LIMIT:
+            raise OutOfMemory(f"no room for {size} bytes in the address space")
+        address = self._next
+        self._next += size + -size % _GAP + _GAP
+        return address
+
+    def unmap(self, address: int) -> None:
+        with self._lock:
+            index = bisect_right(self._starts, address) - 1
+            if index < 0 or self._starts[index] != address:
+                raise DeviceError(f"no mapping starts at {address:#x}")
+            for held in self._held.values():
+                held.append(self._mappings[index])
+            del self._starts[index], self._mappings[index]
+            self._rows, self._pages = np.concatenate((self._rows[:index], self._rows[index + 1 :])), None
+
+    def clear(self) -> None:
+        with self._lock:
+            for held in self._held.values():
+                held += self._mappings
+            self._starts, self._mappings, self._rows, self._pages = [], [], self._rows[:0], 0
+
+    def pieces(self, address: int, size: int) -> list[NDArray[np.uint8]]:
+        """The range, as one array for each mapping that it crosses."""
+        found, at, end = [], address, address + size
+        with self._lock:
+            while at < end:
+                mapping = self._overlap(at, 1)
+                if mapping is None:
+                    raise DeviceError(f"{size} bytes at {address:#x} are not all mapped: {at:#x} is not")
+                found.append(mapping.data[at - mapping.start : end - mapping.start])
+                at = mapping.end
+        return found
+
+    def nearest(self, address: int) -> Mapping | None:
+        with self._lock:
+            index = bisect_right(self._starts, address)
+            around = self._mappings[max(index - 1, 0) : index + 1]
+        return min(around, key=lambda m: max(m.start - address, address - m.end + 1), default=None)
+
+    @contextmanager
+    def snapshot(self) -> Iterator[tuple[NDArray[np.uint64], int]]:
+        """The table for a launch, and its number of pages. What it points to stays alive meanwhile."""
+        held: list[Mapping] = []
+        with self._lock:
+            if self._pages is None:
+                pages = (self._rows[:, 1] >> PAGE_BITS) + 1
+                self._rows[:, 3] = np.cumsum(pages) - pages
+                self._pages = int(pages.sum())
+            self._held[id(held)] = held
+            table = self._rows, self._pages
+        try:
+            yield table
+        finally:
+            with self._lock:
+                del self._held[id(held)]
+
+
+def _allocate(size: int, address: int) -> NDArray[np.uint8]:
+    """Zeros that cost nothing until they are touched, aligned as `address` is within a cache line."""
+    try:
+        if size < _SMALL:
+            block = np.zeros(size + _LINE, np.uint8)
+        else:
+            pages = mmap.mmap(-1, size + _LINE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+            with suppress(OSError):
+                pages.madvise(mmap.MADV_HUGEPAGE if size in _HUGE_PAGES else mmap.MADV_NOHUGEPAGE)
+            block = np.frombuffer(pages, np.uint8)
+    except (OSError, MemoryError) as error:
+        raise OutOfMemory(f"cannot map {size} bytes: {error}") from None
+    skip = (address - block.ctypes.data) % _LINE
+    return block[skip : skip + size]

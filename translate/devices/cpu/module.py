@@ -1,0 +1,198 @@
+"""A loaded module, and its launches."""
+
+import ctypes
+import random
+import struct
+import time
+from collections.abc import Sequence
+from functools import lru_cache
+from math import gcd, prod
+from typing import TYPE_CHECKING
+
+import xxhash
+
+from zluda_trace.translate import ptx
+from zluda_trace.translate.device import Dim3, Launch, Module, Outcome, Program, Span
+from zluda_trace.translate.devices.cpu import faults, native
+from zluda_trace.translate.devices.cpu.kernels import Kernel, Version
+from zluda_trace.translate.devices.cpu.services import Caller, Refusal
+from zluda_trace.translate.errors import DeviceError
+from zluda_trace.translate.linker import GRID_WORKSPACE, Linker
+from zluda_trace.translate.lowering.ir import WARP
+from zluda_trace.translate.targets.cpu import abi
+
+if TYPE_CHECKING:
+    from zluda_trace.translate.devices.cpu.device import CpuDevice
+
+_MAX_GRID = ((1 << 31) - 1, 65535, 65535)
+_MAX_COOPERATIVE_WARPS = 1 << 15
+_Order = ctypes.c_uint8 * WARP
+_IN_ORDER = _Order(*range(WARP))
+
+
+class CpuModule(Module):
+    def __init__(self, device: "CpuDevice", program: Program, text: str) -> None:
+        self.device = device
+        self.source = ptx.index(text)
+        self.linker = Linker(device, self.source, program, device.textures.address)
+        self._digest = xxhash.xxh3_128_digest(text.encode(errors="replace"))
+        self._kernels: dict[str, Kernel] = {}
+
+    def variable(self, name: str) -> Span | None:
+        return self.linker.variable(name)
+
+    def prepare(self, kernel: str) -> None:
+        """Code is made for one block shape, so only the launch can compile it."""
+        self._kernel(kernel).check()
+
+    def unload(self) -> None:
+        self.linker.unload()
+        self._kernels = {}
+
+    def _kernel(self, name: str) -> Kernel:
+        found = self._kernels.get(name)
+        return found or self._kernels.setdefault(
+            name, Kernel(self.source, self._digest, name, self.device.machine)
+        )
+
+    def launch(self, kernel: str, launch: Launch) -> Outcome:
+        device = self.device
+        _check_shape(launch, device.info.max_threads_per_block)
+        version = self._kernel(kernel).version((launch.block[0], launch.block[1], launch.block[2]))
+        record = self._record(kernel, launch, version)
+        session = _Session(device, version, record)
+        record.service = native.Service(session.serve)
+        with device.memory.snapshot() as (table, record.pages):
+            record.mappings, record.mapping_count = table.ctypes.data, len(table)
+            started = time.perf_counter()
+            device.runtime.launch_kernel(ctypes.byref(record))
+            seconds = time.perf_counter() - started - session.compiling
+        record.service = native.Service()
+        version.seconds += seconds
+        numbers = record.written[: 2 * record.written_count]
+        device.runtime.free_written(ctypes.byref(record))
+        if session.error:
+            raise session.error
+        if record.fault.kind:
+            fault = faults.describe(
+                record, self.source.kernels[kernel], launch, device.memory, session.refusals
+            )
+            fault.printed = bytes(session.printed)
+            raise fault
+        own = self.linker.addresses.get(GRID_WORKSPACE)
+        written = [
+            Span(start, size) for start, size in zip(numbers[::2], numbers[1::2], strict=True) if start != own
+        ]
+        return Outcome(bytes(session.printed), written, seconds)
+
+    def _record(self, kernel: str, launch: Launch, version: Version) -> native.Launch:
+        needs, device = version.needs, self.device
+        shared = needs.shared_bytes + launch.shared_bytes
+        if not needs.shared_bytes <= shared <= device.info.max_shared_bytes:
+            limit = device.info.max_shared_bytes
+            raise DeviceError(f"{kernel} needs {shared} bytes of shared memory, and a block can have {limit}")
+        if len(launch.params) < needs.param_bytes:
+            raise DeviceError(
+                f"{kernel} takes {needs.param_bytes} bytes of parameters, not {len(launch.params)}"
+            )
+        if needs.allocates:
+            device.heap.prepare()
+        record = native.Launch(
+            entry=version.entry,
+            params=bytes(launch.params),
+            symbols=self.linker.table(needs.symbols, launch.cooperative),
+            tids=_thread_indices(*launch.block),
+            stack_bytes=needs.stack_bytes,
+            stack_margin=needs.stack_margin,
+            timeout=0 if launch.timeout is None else max(launch.timeout, 1e-9),
+            optimise_after=version.patience,
+            grid=tuple(launch.grid),
+            block=tuple(launch.block),
+            param_bytes=needs.param_bytes,
+            shared_bytes=shared,
+            local_bytes=needs.local_bytes,
+            sites=needs.sites,
+            waits=needs.waits,
+            spins=needs.spins,
+            cooperative=launch.cooperative,
+            workers=device.workers,
+            warp_order=_IN_ORDER,
+            lane_order=_IN_ORDER,
+        )
+        if launch.schedule:
+            _reorder(record, launch)
+        return record
+
+
+class _Session:
+    """Answers the runtime's calls during one launch, from any of its threads."""
+
+    def __init__(self, device: "CpuDevice", version: Version, record: native.Launch) -> None:
+        self.device = device
+        self.version = version
+        self.record = record
+        self.printed = bytearray()
+        self.refusals: faults.Refusals = {}
+        self.compiling = 0.0
+        self.error: BaseException | None = None
+
+    def serve(self, which: int, warp: int, lane: int, arguments: "ctypes._Pointer[ctypes.c_uint64]") -> int:
+        caller = Caller(self.device, warp, lane, self.printed)
+        try:
+            if abi.SERVICES[which] == "optimise":
+                self._optimise()
+            else:
+                arguments[0] = caller.call(abi.SERVICES[which], arguments[:8])
+        except Refusal as refusal:
+            self.refusals[caller.place] = str(refusal)
+            return abi.FAULTS.index(refusal.kind)
+        except BaseException as error:  # It cannot pass through C: `launch` raises it.
+            self.error = error
+            return abi.FAULTS.index("crash")
+        return 0
+
+    def _optimise(self) -> None:
+        started = time.perf_counter()
+        self.version.optimise()
+        self.record.entry = self.version.entry
+        self.compiling = time.perf_counter() - started
+
+
+def _check_shape(launch: Launch, max_threads: int) -> None:
+    if min(launch.block) < 1 or prod(launch.block) > max_threads:
+        raise DeviceError(f"a block cannot be {launch.block}: it has 1 to {max_threads} threads")
+    if not all(1 <= size <= most for size, most in zip(launch.grid, _MAX_GRID, strict=True)):
+        raise DeviceError(f"a grid cannot be {launch.grid}: its sizes are from 1 to {_MAX_GRID}")
+    if launch.cooperative and prod(launch.grid) * _warps(launch.block) > _MAX_COOPERATIVE_WARPS:
+        raise DeviceError(f"a cooperative launch can have {_MAX_COOPERATIVE_WARPS} warps at most")
+
+
+def _warps(block: Dim3) -> int:
+    return -(-prod(block) // WARP)
+
+
+@lru_cache(maxsize=256)
+def _thread_indices(width: int, height: int, depth: int) -> bytes:
+    """For each warp, its lanes' `tid.x`, then `tid.y`, then `tid.z`."""
+    values = [
+        thread // step % size
+        for first in range(0, width * height * depth, WARP)
+        for step, size in ((1, width), (width, height), (width * height, depth))
+        for thread in range(first, first + WARP)
+    ]
+    return struct.pack(f"<{len(values)}I", *values)
+
+
+def _reorder(record: native.Launch, launch: Launch) -> None:
+    """Schedule 1 runs blocks, warps and lanes backwards, which turns every pair round. The others shuffle."""
+    chance, blocks = random.Random(launch.schedule), prod(launch.grid)
+
+    def order(count: int) -> Sequence[int]:
+        return range(count)[::-1] if launch.schedule == 1 else chance.sample(range(count), count)
+
+    record.warp_order, record.lane_order = _Order(*order(_warps(launch.block))), _Order(*order(WARP))
+    record.reversed = launch.schedule % 2
+    stride = max(blocks - 1, 1) if launch.schedule == 1 else chance.randrange(blocks) + 1
+    while gcd(stride, blocks) != 1:
+        stride += 1
+    record.stride, record.shift = stride, blocks - 1 if launch.schedule == 1 else chance.randrange(blocks)

@@ -1,0 +1,320 @@
+/* The accesses that compiled code does not do itself: any addresses at all, each one checked.
+ *
+ * Nearly always a warp's lanes fall in one mapping, and are checked together. Otherwise each lane goes by
+ * itself, lowest first, and may cross from one mapping into the next.
+ */
+#include "runtime.h"
+
+#include <string.h>
+
+enum { WINDOW_BITS = 48, MAX_ACCESS = 64 };
+
+typedef struct {
+    u8 space, element, count, unused;
+} How;
+
+typedef u64 (*Combine)(u64 old, u64 operand);
+typedef u16 __attribute__((aligned(1), may_alias)) any16;
+typedef u32 __attribute__((aligned(1), may_alias)) any32;
+typedef u64 __attribute__((aligned(1), may_alias)) any64;
+
+INLINE u64 get(const void *at, u32 size) {
+    return size == 1 ? *(u8 *)at : size == 2 ? *(any16 *)at : size == 4 ? *(any32 *)at : *(any64 *)at;
+}
+
+INLINE void put(void *at, u32 size, u64 value) {
+    if (size == 1) *(u8 *)at = value;
+    if (size == 2) *(any16 *)at = value;
+    if (size == 4) *(any32 *)at = value;
+    if (size == 8) *(any64 *)at = value;
+}
+
+INLINE u8 *cell(Warp *warp, u32 element, u32 row, u32 lane) {
+    return (u8 *)warp->scratch->data + (row * LANES + lane) * element;
+}
+
+INLINE u64 address_of(Warp *warp, How how, u32 lane, u64 offset) {
+    return how.space > GLOBAL ? (u32)(warp->scratch->narrow[lane] + offset) : warp->scratch->wide[lane] + offset;
+}
+
+/* The space that an address is really in. */
+INLINE u32 space_of(u32 space, u64 address) {
+    u64 window = address >> WINDOW_BITS;
+    return space != GENERIC ? space : window >= SHARED && window <= PARAM ? window : GLOBAL;
+}
+
+static const Mapping *find_mapping(const Launch *launch, u64 address) {
+    const Mapping *mapping = launch->mappings;
+    for (u64 count = launch->mapping_count; count > 1; count -= count / 2)
+        if (mapping[count / 2].start <= address) mapping += count / 2;
+    return launch->mapping_count && address - mapping->start < mapping->size ? mapping : NULL;
+}
+
+/* The stretch of memory that `address` should be in. Its size is 0 if there is none. */
+static Site find_region(Warp *warp, u32 space, u64 address, bool writing) {
+    Worker *worker = warp->block->worker;
+    Launch *launch = worker->launch;
+    u64 start = space == GENERIC ? address >> WINDOW_BITS << WINDOW_BITS : 0;
+    switch (space_of(space, address)) {
+    case SHARED: return (Site){start, warp->shared_size, warp->shared, worker->ignored};
+    case LOCAL: return (Site){start, launch->local_bytes, warp->local, worker->ignored};
+    case PARAM: return (Site){start, writing ? 0 : launch->param_bytes, (u8 *)warp->params, worker->ignored};
+    }
+    const Mapping *mapping = find_mapping(launch, address);
+    if (!mapping) return (Site){0};
+    u8 *touched = &worker->run->touched[mapping - launch->mappings];
+    if (writing && !*touched) *touched = 1;
+    return (Site){mapping->start, mapping->size, mapping->host, worker->dirty + mapping->first_page};
+}
+
+INLINE u8 *local_byte(Warp *warp, u64 address, u32 lane) {
+    return warp->local + (address / 4 * LANES + lane) * 4 + address % 4;
+}
+
+/* Copies to or from `buffer`, and returns how many bytes there were before a gap. */
+static u64 transfer(Warp *warp, u32 space, u32 lane, u64 address, u8 *buffer, u64 size, bool writing) {
+    u64 done = 0;
+    while (done < size) {
+        Site region = find_region(warp, space, address + done, writing);
+        u64 at = address + done - region.start;
+        if (at >= region.size) break;
+        bool local = space_of(space, address + done) == LOCAL;
+        u64 step = local ? 1 : region.size - at < size - done ? region.size - at : size - done;
+        u8 *host = local ? local_byte(warp, at, lane) : region.host + at;
+        memcpy(writing ? host : buffer + done, writing ? buffer + done : host, step);
+        if (writing) region.dirty[at >> PAGE_BITS] = region.dirty[(at + step - 1) >> PAGE_BITS] = 1;
+        done += step;
+    }
+    return done;
+}
+
+EXPORT u64 peek(Warp *warp, u32 lane, u64 address, u8 *buffer, u64 size) {
+    return transfer(warp, GENERIC, lane, address, buffer, size, false);
+}
+
+static void check_each(Warp *warp, u32 line, u32 mask, How how, u64 offset, bool writing) {
+    u32 size = how.element * how.count;
+    EACH_LANE(lane, mask) {
+        u8 buffer[MAX_ACCESS];
+        u64 address = address_of(warp, how, lane, offset);
+        u32 space = space_of(how.space, address);
+        bool inside = transfer(warp, how.space, lane, address, buffer, size, false) == size;
+        if (inside && !(address & (size - 1)) && !(writing && space == PARAM)) continue;
+        if (space > GLOBAL) address &= (1ull << WINDOW_BITS) - 1;
+        u32 kind = inside && address & (size - 1) ? MISALIGNED : OUT_OF_BOUNDS;
+        fail(warp, line, lane, (Fault){address, kind, .space = space, .size = size, .writing = writing});
+    }
+}
+
+/* Of lanes that write to one place, the first in the launch's order of lanes wins. */
+static void move_each(Warp *warp, u32 line, u32 mask, How how, u64 offset, bool writing) {
+    check_each(warp, line, mask, how, offset, writing);
+    for (u32 n = LANES; n--;) {
+        u32 lane = warp->block->worker->launch->lane_order[n];
+        for (u32 row = 0; mask >> lane & 1 && row < how.count; row++) {
+            u64 address = address_of(warp, how, lane, offset) + row * how.element;
+            transfer(warp, how.space, lane, address, cell(warp, how.element, row, lane), how.element, writing);
+        }
+    }
+}
+
+/* Where the active lanes are, if they are all aligned and in one region of at most 2 GiB. */
+typedef struct {
+    u32 at[LANES] __attribute__((aligned(64))); /* From `host`. An inactive lane has an active one's. */
+    u8 *host;
+    u8 *dirty; /* Null unless writes are to be noted. */
+    bool local;
+} Places;
+
+INLINE bool locate(Warp *warp, u32 mask, How how, Site *site, u64 offset, bool writing, Places *places) {
+    u64 first = address_of(warp, how, __builtin_ctz(mask), offset), size = how.element * how.count;
+    Site region = *site;
+    places->local = space_of(how.space, first) == LOCAL;
+    if (how.space == SHARED) {
+        region = (Site){0, warp->shared_size, warp->shared, NULL};
+    } else if (how.space > GLOBAL || first - region.start >= region.size) {
+        region = find_region(warp, how.space, first, writing);
+        if (how.space <= GLOBAL && !places->local) *site = region;
+    }
+    if (first - region.start >= region.size || region.size < size) return false;
+    u64 skipped = first - region.start > 1 << 30 ? (first - region.start - (1 << 30)) >> PAGE_BITS << PAGE_BITS : 0;
+    u64 start = region.start + skipped, room = region.size - skipped - size;
+    u32 last = room < INT32_MAX ? room : INT32_MAX, stand_in = first - start, wrong = 0, low = start;
+    places->host = region.host + skipped;
+    places->dirty = how.space > GLOBAL ? NULL : region.dirty + (skipped >> PAGE_BITS);
+    if (how.space > GLOBAL) {
+        for (u32 lane = 0; lane < LANES; lane++) {
+            u32 at = warp->scratch->narrow[lane] + (u32)offset;
+            at = places->at[lane] = mask >> lane & 1 ? at : stand_in;
+            wrong |= (at > last) | (at & (u32)(size - 1));
+        }
+        return !wrong;
+    }
+    for (u32 lane = 0; lane < LANES; lane++) {
+        u64 whole = warp->scratch->wide[lane] + (offset - start);
+        u32 active = -(mask >> lane & 1), at = places->at[lane] = ((u32)whole & active) | (stand_in & ~active);
+        wrong |= ((u32)(whole >> 32) & active) | (at > last) | ((at + low) & (u32)(size - 1));
+    }
+    return !wrong;
+}
+
+#include "vectors.h"
+
+INLINE void move_local(Warp *warp, u32 mask, How how, const Places *places, bool writing) {
+    u32 piece = how.element < 4 ? how.element : 4;
+    for (u32 row = 0; row < how.count; row++) {
+        for (u32 part = 0; part < how.element; part += piece) {
+            EACH_LANE(lane, mask) {
+                u8 *memory = local_byte(warp, places->at[lane] + row * how.element + part, lane);
+                u8 *value = cell(warp, how.element, row, lane) + part;
+                put(writing ? memory : value, piece, get(writing ? value : memory, piece));
+            }
+        }
+    }
+}
+
+INLINE void load_rows(Warp *warp, u32 mask, u32 element, u32 count, const Places *places) {
+    if (load_vectors(warp, mask, element, count, places)) return;
+    for (u32 row = 0; row < count; row++) {
+        const u8 *restrict host = places->host + row * element;
+        u8 *restrict values = cell(warp, element, row, 0);
+        if (__builtin_popcount(mask) <= LANES / 4) {
+            EACH_LANE(lane, mask) put(values + lane * element, element, get(host + places->at[lane], element));
+            continue;
+        }
+#pragma GCC unroll 8
+        for (u32 lane = 0; lane < LANES; lane++)
+            put(values + lane * element, element, get(host + places->at[lane], element));
+    }
+}
+
+INLINE void store_lane(u8 *host, const u8 *values, u32 element, u32 count, u32 lane) {
+    for (u32 row = 0; row < count; row++)
+        put(host + row * element, element, get(values + (row * LANES + lane) * element, element));
+}
+
+INLINE void store_rows(Warp *warp, u32 mask, u32 element, u32 count, const Places *places) {
+    const Launch *launch = warp->block->worker->launch;
+    u8 *host = places->host, *dirty = places->dirty, *values = cell(warp, element, 0, 0);
+    if (launch->stride) {
+        for (u32 n = LANES, lane; n--;)
+            if (lane = launch->lane_order[n], mask >> lane & 1)
+                store_lane(host + places->at[lane], values, element, count, lane);
+    } else if (store_vectors(warp, mask, element, count, places)) {
+        return;
+    } else {
+        for (u32 rest = mask, lane; rest; rest ^= 1u << lane) {
+            lane = 31 - __builtin_clz(rest);
+            store_lane(host + places->at[lane], values, element, count, lane);
+        }
+    }
+    if (dirty)
+        EACH_LANE(lane, mask)
+        dirty[places->at[lane] >> PAGE_BITS] = dirty[(places->at[lane] + element * count - 1) >> PAGE_BITS] = 1;
+}
+
+/* Each common size gets a copy of its own. */
+#define BY_SIZE(function, warp, mask, how, places)                        \
+    if (how.element == 4 && how.count == 1) function(warp, mask, 4, 1, places); \
+    else if (how.element == 4) function(warp, mask, 4, how.count, places);      \
+    else if (how.element == 8) function(warp, mask, 8, how.count, places);      \
+    else if (how.element == 2) function(warp, mask, 2, 1, places);              \
+    else function(warp, mask, 1, 1, places)
+
+EXPORT void warp_load(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset) {
+    Places places;
+    if (!mask) return;
+    if (!locate(warp, mask, how, site, offset, false, &places)) move_each(warp, line, mask, how, offset, false);
+    else if (places.local) move_local(warp, mask, how, &places, false);
+    else BY_SIZE(load_rows, warp, mask, how, &places);
+}
+
+EXPORT void warp_store(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset) {
+    Places places;
+    if (!mask) return;
+    if (!locate(warp, mask, how, site, offset, true, &places)) move_each(warp, line, mask, how, offset, true);
+    else if (places.local) move_local(warp, mask, how, &places, true);
+    else BY_SIZE(store_rows, warp, mask, how, &places);
+}
+
+/* Atomics. The operands are in the scratch's first rows, and the old values replace them. */
+
+INLINE u64 updated(u64 old, u64 operand, u64 second, enum Native native, Combine combine) {
+    if (native == ADD) return old + operand;
+    if (native == COMPARE) return old == operand ? second : old;
+    return native == EXCHANGE ? operand : combine(old, operand);
+}
+
+INLINE bool swap(u8 *at, u32 size, u64 old, u64 new) {
+    if (size == 2) return __sync_bool_compare_and_swap((u16 *)at, old, new);
+    return size == 4 ? __sync_bool_compare_and_swap((u32 *)at, old, new) : __sync_bool_compare_and_swap((u64 *)at, old, new);
+}
+
+/* A run of lanes with one address makes one exchange. Shared memory has one writer, and needs no lock. */
+INLINE void update_rows(Warp *warp, u32 mask, u32 size, const Places *places, enum Native native, Combine combine) {
+    const u8 *order = warp->block->worker->launch->lane_order;
+    u8 lanes[LANES], *values = cell(warp, size, 0, 0), *host = places->host, *dirty = places->dirty;
+    u32 count = 0;
+    if (!dirty) {
+        for (u32 n = 0, lane; n < LANES; n++) {
+            if (lane = order[n], !(mask >> lane & 1)) continue;
+            u8 *at = host + places->at[lane], *value = values + lane * size;
+            u64 old = get(at, size);
+            put(at, size, updated(old, get(value, size), get(value + LANES * size, size), native, combine));
+            put(value, size, old);
+        }
+        return;
+    }
+    for (u32 n = 0; n < LANES; n++) lanes[count] = order[n], count += mask >> order[n] & 1;
+    for (u32 first = 0, end; first < count; first = end) {
+        u32 at = places->at[lanes[first]];
+        for (end = first + 1; end < count && places->at[lanes[end]] == at;) end++;
+        u64 olds[LANES], value;
+        do {
+            atomic_signal_fence(memory_order_seq_cst);
+            value = get(host + at, size);
+            for (u32 n = first; n < end; n++) {
+                u8 *operand = values + lanes[n] * size;
+                olds[n] = value &= ~0ull >> (64 - 8 * size);
+                value = updated(value, get(operand, size), get(operand + LANES * size, size), native, combine);
+            }
+        } while (!swap(host + at, size, olds[first], value));
+        for (u32 n = first; n < end; n++) put(values + lanes[n] * size, size, olds[n]);
+        dirty[at >> PAGE_BITS] = dirty[(at + size - 1) >> PAGE_BITS] = 1;
+    }
+}
+
+/* For what the processor has no instruction: 16 bytes, or a value that lies in two mappings. */
+static void update_locked(Warp *warp, u32 lane, How how, u64 address, enum Native native, Combine combine) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    u32 size = how.element * how.count;
+    u64 old[2] = {0}, operands[2][2] = {{0}}, new[2];
+    for (u32 row = 0; row < 2 * how.count; row++)
+        operands[row / how.count][row % how.count] = get(cell(warp, how.element, row, lane), how.element);
+    pthread_mutex_lock(&lock);
+    transfer(warp, how.space, lane, address, (u8 *)old, size, false);
+    if (size < 16) new[0] = updated(old[0], operands[0][0], operands[1][0], native, combine);
+    else memcpy(new, native == EXCHANGE ? operands[0] : memcmp(old, operands[0], size) ? old : operands[1], size);
+    transfer(warp, how.space, lane, address, (u8 *)new, size, true);
+    pthread_mutex_unlock(&lock);
+    for (u32 row = 0; row < how.count; row++) put(cell(warp, how.element, row, lane), how.element, old[row]);
+}
+
+static bool update_together(Warp *warp, u32 mask, How how, Site *site, u64 offset, u32 native, Combine combine) {
+    Places places;
+    if (how.count > 1 || !locate(warp, mask, how, site, offset, true, &places) || places.local) return false;
+    if (how.element == 4 && native == ADD) update_rows(warp, mask, 4, &places, ADD, NULL);
+    else if (how.element == 4) update_rows(warp, mask, 4, &places, native, combine);
+    else update_rows(warp, mask, how.element, &places, native, combine);
+    return true;
+}
+
+EXPORT void warp_atomic(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset, u32 native, Combine combine) {
+    if (!mask || update_together(warp, mask, how, site, offset, native, combine)) return;
+    check_each(warp, line, mask, how, offset, true);
+    for (u32 n = 0; n < LANES; n++) {
+        u32 lane = warp->block->worker->launch->lane_order[n];
+        if (mask >> lane & 1 && !update_together(warp, 1u << lane, how, site, offset, native, combine))
+            update_locked(warp, lane, how, address_of(warp, how, lane, offset), native, combine);
+    }
+}

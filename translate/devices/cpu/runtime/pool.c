@@ -1,0 +1,167 @@
+/* Launches, and the threads that help with them.
+ *
+ * The caller works on its own launch and idle helpers join it, so one launch never waits for another. Each
+ * worker notes the pages that it writes in a map of its own; the maps are merged when the launch has ended.
+ */
+#include "runtime.h"
+
+#include <immintrin.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { DEFAULT_MXCSR = 0x1F80, CHUNKS_PER_WORKER = 32, MAX_CHUNK = 64 };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t posted = PTHREAD_COND_INITIALIZER, left = PTHREAD_COND_INITIALIZER;
+static Run *runs;
+static Worker *idle_workers;
+static u32 helpers;
+
+static void forget_helpers(void) {
+    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    posted = left = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    runs = NULL, idle_workers = NULL, helpers = 0;
+}
+
+__attribute__((constructor)) static void survive_fork(void) { pthread_atfork(NULL, NULL, forget_helpers); }
+
+/* With `lock` held. */
+static Worker *join(Run *run) {
+    Worker *worker = idle_workers;
+    if (worker)
+        idle_workers = worker->next;
+    else if ((worker = aligned_alloc(_Alignof(Worker), sizeof(Worker))))
+        memset(worker, 0, sizeof(Worker));
+    else
+        return NULL;
+    if (worker->dirty_bytes < run->launch->pages + 64) {
+        u64 bytes = 2 * run->launch->pages + (1 << 20);
+        u8 *dirty = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        if (dirty == MAP_FAILED) {
+            worker->next = idle_workers, idle_workers = worker;
+            return NULL;
+        }
+        if (worker->dirty) munmap(worker->dirty, worker->dirty_bytes);
+        worker->dirty = dirty, worker->dirty_bytes = bytes;
+    }
+    worker->run = run, worker->launch = run->launch;
+    worker->next = run->workers, run->workers = worker;
+    return worker;
+}
+
+/* The host's libraries may have turned on flushing of subnormals. */
+static void work_exactly(Worker *worker, bool leader) {
+    u32 mode = _mm_getcsr();
+    _mm_setcsr(DEFAULT_MXCSR);
+    work(worker, leader);
+    _mm_setcsr(mode);
+}
+
+static void *help(void *unused) {
+    pthread_mutex_lock(&lock);
+    for (;;) {
+        Run *run = runs;
+        while (run && !run->wanted) run = run->next;
+        if (!run) {
+            pthread_cond_wait(&posted, &lock);
+            continue;
+        }
+        run->wanted--;
+        Worker *worker = join(run);
+        if (!worker) continue;
+        run->helping++;
+        pthread_mutex_unlock(&lock);
+        work_exactly(worker, false);
+        pthread_mutex_lock(&lock);
+        run->wanted = 0;
+        if (!--run->helping) pthread_cond_broadcast(&left);
+    }
+    return unused;
+}
+
+static void start_helpers(u32 count) {
+    if (helpers >= count) return;
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    for (pthread_t thread; helpers < count && !pthread_create(&thread, NULL, help, NULL); helpers++)
+        pthread_detach(thread);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+static bool add_written(Launch *launch, u64 start, u64 size) {
+    u64 count = launch->written_count;
+    if (!(count & (count - 1))) {
+        u64 *grown = realloc(launch->written, (2 * count + 1) * 2 * sizeof(u64));
+        if (!grown) return false;
+        launch->written = grown;
+    }
+    launch->written[2 * count] = start, launch->written[2 * count + 1] = size;
+    launch->written_count++;
+    return true;
+}
+
+/* Leaves all maps clear. */
+static bool collect_written(Run *run, const Mapping *mapping) {
+    u64 pages = (mapping->size + (1 << PAGE_BITS) - 1) >> PAGE_BITS;
+    u8 *merged = run->workers->dirty + mapping->first_page, *end = merged + pages;
+    for (Worker *worker = run->workers->next; worker; worker = worker->next) {
+        u8 *own = worker->dirty + mapping->first_page;
+        for (u8 *page = own; (page = memchr(page, 1, own + pages - page));)
+            for (; page < own + pages && *page; page++) merged[page - own] = 1, *page = 0;
+    }
+    bool fine = true;
+    for (u8 *page = merged; (page = memchr(page, 1, end - page));) {
+        u64 start = (u64)(page - merged) << PAGE_BITS;
+        while (page < end && *page) *page++ = 0;
+        u64 stop = page == end ? mapping->size : (u64)(page - merged) << PAGE_BITS;
+        fine &= add_written(run->launch, mapping->start + start, stop - start);
+    }
+    return fine;
+}
+
+EXPORT void launch_kernel(Launch *launch) {
+    Run run = {launch, (u64)launch->grid[0] * launch->grid[1] * launch->grid[2], .started = now(),
+               .touched = calloc(launch->mapping_count + 1, 1), .fault_lock = PTHREAD_MUTEX_INITIALIZER,
+               .stop_from = UINT64_MAX};
+    run.chunk = launch->spins ? 1 : run.blocks / (launch->workers * CHUNKS_PER_WORKER) + 1;
+    if (run.chunk > MAX_CHUNK) run.chunk = MAX_CHUNK;
+    run.wanted = (run.blocks < launch->workers ? run.blocks : launch->workers) - 1;
+
+    pthread_mutex_lock(&lock);
+    Worker *leader = run.touched ? join(&run) : NULL;
+    if (!leader) run.wanted = 0;
+    start_helpers(run.wanted);
+    run.next = runs, runs = &run;
+    for (u32 n = 0; n < run.wanted; n++) pthread_cond_signal(&posted);
+    pthread_mutex_unlock(&lock);
+
+    if (leader) work_exactly(leader, true);
+
+    pthread_mutex_lock(&lock);
+    Run **link = &runs;
+    while (*link != &run) link = &(*link)->next;
+    *link = run.next;
+    while (run.helping) pthread_cond_wait(&left, &lock);
+    pthread_mutex_unlock(&lock);
+
+    bool fine = leader;
+    for (u8 *flag = run.touched; leader && (flag = memchr(flag, 1, run.touched + launch->mapping_count - flag)); flag++)
+        fine &= collect_written(&run, &launch->mappings[flag - run.touched]);
+    if (!fine) launch->fault.kind = CRASH;
+    free(run.touched);
+
+    pthread_mutex_lock(&lock);
+    for (Worker *worker; (worker = run.workers);) {
+        run.workers = worker->next;
+        worker->next = idle_workers, idle_workers = worker;
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+EXPORT void free_written(Launch *launch) { free(launch->written); }
+
+/* For the check that Python's mirrors of these are right. */
+EXPORT const u64 layout[] = {offsetof(Warp, fuel), sizeof(Site), sizeof(Scratch), sizeof(Launch), offsetof(Launch, fault)};

@@ -1,0 +1,181 @@
+/* The runtime under kernels that are compiled for the CPU.
+ *
+ * A worker thread takes blocks from the grid. Each warp of a block runs on a stack of its own, as a fiber, and
+ * a barrier is a switch to the next fiber. A warp whose lanes must wait for one another is split into several
+ * fibers (see targets/cpu/flow.py), which take turns on the warp's one stack.
+ *
+ * The first fields of Warp, and Site and Scratch, are mirrored in targets/cpu/abi.py; Launch and what it holds
+ * in devices/cpu/native.py.
+ */
+#pragma once
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef uint8_t u8;
+typedef uint16_t u16;
+typedef uint32_t u32;
+typedef uint64_t u64;
+
+#define EXPORT __attribute__((visibility("default")))
+#define INLINE static inline __attribute__((always_inline))
+#define EACH_LANE(lane, mask) for (u32 rest_ = (mask), lane; rest_ && (lane = __builtin_ctz(rest_), 1); rest_ &= rest_ - 1)
+
+enum { LANES = 32, MAX_WARPS = 32, BARRIERS = 16, PAGE_BITS = 12, FUEL = 2048, MAX_STANDS = 64 };
+enum Space { GENERIC, GLOBAL, SHARED, LOCAL, PARAM };
+enum Native { COMBINE, ADD, EXCHANGE, COMPARE };
+enum FaultKind { NO_FAULT, OUT_OF_BOUNDS, MISALIGNED, TRAP, ASSERT, STACK, DEADLOCK, TIMEOUT, CRASH };
+enum Service { OPTIMISE };
+enum State { RUNNABLE, AT_BARRIER, AT_MEETING, DONE };
+
+typedef struct Warp Warp;
+typedef struct Block Block;
+typedef struct Worker Worker;
+typedef struct Run Run;
+
+typedef struct {
+    u64 start, size;
+    u8 *host;
+    u64 first_page; /* In a worker's map of written pages. */
+} Mapping;
+
+typedef struct {
+    u64 start, size;
+    u8 *host, *dirty;
+} Site;
+
+typedef struct {
+    union {
+        u64 wide[LANES];
+        u32 narrow[LANES];
+    };
+    u64 data[8 * LANES];
+} Scratch;
+
+typedef struct {
+    u32 warp, lanes, state, line, barrier;
+} Stand;
+
+typedef struct {
+    u64 address;
+    u32 kind, line, block[3], thread, space, size, writing, stand_count;
+    Stand stands[MAX_STANDS];
+} Fault;
+
+typedef struct {
+    void (*_Atomic entry)(Warp *); /* May be replaced by better code during the launch. */
+    u32 (*service)(u32 which, Warp *, u32 lane, u64 *arguments); /* Returns a FaultKind. */
+    const u8 *params;
+    const u64 *symbols;
+    const Mapping *mappings; /* Sorted. */
+    const u32 (*tids)[3][LANES];
+    u64 *written; /* Result: start and size of each run of pages. The caller frees it. */
+    u64 written_count, mapping_count, pages, stack_bytes, stack_margin;
+    u64 stride, shift; /* The nth block to start is (n * stride + shift) % blocks. */
+    double timeout, optimise_after; /* Seconds; 0 for never. */
+    u32 grid[3], block[3];
+    u32 param_bytes, shared_bytes, local_bytes, sites, waits, spins, cooperative, workers, reversed;
+    u8 warp_order[MAX_WARPS], lane_order[LANES];
+    Fault fault;
+} Launch;
+
+typedef struct Fiber {
+    void *sp; /* Null until it starts. */
+    Warp *warp;
+    u32 state, lanes, line, position;
+    u32 barrier, result;
+    u32 offered, needed; /* At a meeting: its own lanes, and those that it waits for. */
+    u32 spin_line, spin_lanes, spin_count;
+    struct Parting *parting; /* Only in a warp that has split. */
+} Fiber;
+
+typedef struct Parting {
+    u32 values[LANES];
+    void *stack; /* The fiber's stack, while another has the warp's. */
+} Parting;
+
+struct Warp {
+    const u8 *params;
+    const u64 *symbols;
+    u8 *shared, *local;
+    Site *sites;
+    Scratch *scratch;
+    const u32 (*tids)[LANES];
+    u64 stack_limit;
+    u32 ctaid[3], nctaid[3], ntid[3];
+    u32 shared_size, reversed;
+    u32 live;  /* The lanes that have not exited. */
+    u32 alive; /* Those of them that belong to the running fiber. */
+    int32_t fuel;
+
+    Block *block;
+    Fiber *resident; /* Whose frames are on the stack. */
+    u8 *stack_top;
+    u32 index;
+    u32 arrived[BARRIERS];
+} __attribute__((aligned(64)));
+
+typedef struct {
+    u32 warps, count, threads, votes;
+} Barrier;
+
+struct Block {
+    Worker *worker;
+    Block *next;
+    size_t bytes; /* Of the one mapping that holds this, the warps, their memory and their stacks. */
+    u64 number;
+    u32 warp_count, live_warps, fiber_count, unfinished, turn;
+    u32 open_barriers, partly_arrived; /* Sets of barriers: in use, and ever reached by part of a warp. */
+    u32 meeting;                       /* How many fibers are at a meeting. */
+    Barrier barriers[BARRIERS];
+    Warp warps[MAX_WARPS];
+    Fiber fibers[MAX_WARPS * LANES];
+};
+
+/* Why a fiber has switched to its worker's own stack. */
+enum Request { NEXT, YIELD, FORK, SERVE, STOP };
+
+struct Worker {
+    Scratch scratch __attribute__((aligned(64)));
+    Run *run;
+    Launch *launch;
+    Worker *next;
+    void *sp;
+    Fiber *current;
+    u32 request, request_lanes, request_service;
+    Block *spare;
+    u8 *dirty;
+    u64 dirty_bytes;
+    u8 ignored[1 << 8]; /* Stands for `dirty` when a generic store goes to shared memory. */
+};
+
+struct Run {
+    Launch *launch;
+    u64 blocks, chunk;
+    double started;
+    u8 *touched; /* For each mapping, whether it may have been written. */
+    pthread_mutex_t fault_lock;
+    Run *next;
+    Worker *workers;
+    u32 wanted, helping;
+    _Atomic u64 stop_from; /* Blocks from this number on are to stop. */
+    _Atomic u64 next_block __attribute__((aligned(64)));
+};
+
+double now(void);
+void switch_stack(void **save, void *to);
+void work(Worker *, bool leader);
+void release_block(Block *);
+
+/* Give up the processor until the current fiber is runnable again. */
+void park(Warp *);
+void ask(Worker *, enum Request);
+/* Release whatever has become complete because lanes or warps exited. */
+void settle(Block *);
+
+void report(Worker *, Block *, Fault *);
+_Noreturn void fail(Warp *, u32 line, u32 lane, Fault);
+EXPORT u32 warp_split(Warp *, u32 line, u32 mask);

@@ -1,0 +1,132 @@
+"""The functions that a driver supplies to kernels: `printf`, `assert`, `malloc` and `free`."""
+
+import ctypes
+import threading
+from bisect import bisect_left
+from typing import TYPE_CHECKING
+
+from zluda_trace.translate.device import Device, Dim3
+from zluda_trace.translate.errors import FaultKind
+from zluda_trace.translate.printf import format_printf
+from zluda_trace.translate.targets.cpu import abi
+
+if TYPE_CHECKING:
+    from zluda_trace.translate.devices.cpu.device import CpuDevice
+
+HEAP_BYTES = 1 << 30
+"""More than CUDA's 8 MiB, which a program may have raised. It costs only what is touched."""
+MAX_PRINTED_BYTES = 64 << 20
+_MAX_STRING = 1 << 16
+_ALIGN = 16
+
+
+class Refusal(Exception):
+    def __init__(self, kind: FaultKind, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+class Heap:
+    """First fit, over one mapping."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._lock = threading.Lock()
+        self._mapped = False
+        self._free: list[tuple[int, int]] = []
+        self._used: dict[int, int] = {}
+
+    def prepare(self) -> None:
+        with self._lock:
+            if not self._mapped:
+                start = self._device.map(HEAP_BYTES, label="the device heap")
+                self._free, self._mapped = [(start, start + HEAP_BYTES)], True
+
+    def allocate(self, size: int) -> int:
+        size = max(size + -size % _ALIGN, _ALIGN)
+        with self._lock:
+            for index, (start, end) in enumerate(self._free):
+                if start + size <= end:
+                    self._free[index : index + 1] = [(start + size, end)] if start + size < end else []
+                    self._used[start] = start + size
+                    return start
+        return 0
+
+    def release(self, start: int) -> None:
+        with self._lock:
+            if start not in self._used:
+                raise Refusal(
+                    "out-of-bounds", f"free({start:#x}), which malloc did not return or is free already"
+                )
+            end = self._used.pop(start)
+            index = bisect_left(self._free, (start, end))
+            if index < len(self._free) and self._free[index][0] == end:
+                end = self._free.pop(index)[1]
+            if index and self._free[index - 1][1] == start:
+                index -= 1
+                start = self._free.pop(index)[0]
+            self._free.insert(index, (start, end))
+
+
+class Caller:
+    """One thread, during one call."""
+
+    def __init__(self, device: "CpuDevice", warp: int, lane: int, printed: bytearray) -> None:
+        self.device = device
+        self.warp = warp
+        self.lane = lane
+        self.printed = printed
+
+    @property
+    def place(self) -> tuple[Dim3, Dim3]:
+        """Its block and its thread."""
+        warp = abi.Warp.from_address(self.warp)
+        tids = (ctypes.c_uint32 * 96).from_address(warp.tids)
+        return tuple(warp.ctaid), (tids[self.lane], tids[32 + self.lane], tids[64 + self.lane])
+
+    def call(self, name: str, arguments: list[int]) -> int:
+        """Raises `Refusal`."""
+        if name == "malloc":
+            return self.device.heap.allocate(arguments[0])
+        if name == "vprintf":
+            return self._printf(*arguments[:2])
+        if name == "__assertfail":
+            raise Refusal("assert", self._assertion(*arguments[:4]))
+        if arguments[0]:
+            self.device.heap.release(arguments[0])
+        return 0
+
+    def _printf(self, template: int, arguments: int) -> int:
+        if not template:
+            return -1
+        text, used = format_printf(
+            self._string(template), lambda at, n: self._read(arguments + at, n), self._string
+        )
+        if len(self.printed) < MAX_PRINTED_BYTES:
+            self.printed += text
+        return used
+
+    def _assertion(self, expression: int, file: int, line: int, function: int) -> str:
+        block, thread = (",".join(map(str, index)) for index in self.place)
+        what, where, inside = (self._string(a).decode(errors="replace") for a in (expression, file, function))
+        return f"{where}:{line & 0xFFFFFFFF}: {inside}: block: [{block}], thread: [{thread}] Assertion `{what}` failed."
+
+    def _peek(self, address: int, size: int) -> bytes:
+        buffer = ctypes.create_string_buffer(size)
+        found = self.device.runtime.peek(self.warp, self.lane, address, buffer, size)
+        return buffer.raw[:found]
+
+    def _read(self, address: int, size: int) -> bytes:
+        data = self._peek(address, size)
+        if len(data) < size:
+            raise Refusal("out-of-bounds", f"printf reads an argument at {address:#x}, which is not mapped")
+        return data
+
+    def _string(self, address: int) -> bytes:
+        for size in (256, _MAX_STRING):
+            text, end, _ = self._peek(address, size).partition(b"\0")
+            if end:
+                break
+            if len(text) < size:
+                raise Refusal("out-of-bounds", f"the string at {address:#x} runs out of mapped memory")
+        return text

@@ -1,0 +1,89 @@
+"""What compiled code and the runtime agree on. `runtime.h` is the other half."""
+
+from ctypes import Structure, c_int32, c_uint32, c_uint64, c_void_p
+from dataclasses import dataclass
+
+SPACES = ("generic", "global", "shared", "local", "param")
+WINDOWS = {"shared": 2 << 48, "local": 3 << 48, "param": 4 << 48}
+"""Where generic addresses show each space: above any address that a program can have."""
+NATIVE_UPDATES = ("", "add", "xchg", "cas")
+"""Atomic operations that the runtime does without calling back."""
+FAULTS = ("", "out-of-bounds", "misaligned", "trap", "assert", "stack", "deadlock", "timeout", "crash")
+SERVICES = ("optimise", "vprintf", "malloc", "free", "__assertfail")
+PAGE_BITS = 12
+"""Writes are noted by pages of this size, counted from the start of their mapping."""
+SPIN_COST = 256
+"""The fuel that one turn of a waiting loop takes. Any other turn takes 1."""
+FUNCTIONS = (
+    "load",
+    "store",
+    "atomic",
+    "barrier",
+    "split",
+    "meet",
+    "poll",
+    "spin",
+    "fault",
+    "service",
+    "clock",
+)
+"""The runtime's entries, each with `warp_` before it."""
+
+
+class Warp(Structure):
+    """The start of the runtime's `Warp`."""
+
+    _fields_ = (
+        ("params", c_void_p),
+        ("symbols", c_void_p),
+        ("shared", c_void_p),
+        ("local", c_void_p),
+        ("sites", c_void_p),
+        ("scratch", c_void_p),
+        ("tids", c_void_p),
+        ("stack_limit", c_uint64),
+        ("ctaid", c_uint32 * 3),
+        ("nctaid", c_uint32 * 3),
+        ("ntid", c_uint32 * 3),
+        ("shared_size", c_uint32),
+        ("reversed", c_uint32),
+        ("live", c_uint32),
+        ("alive", c_uint32),
+        ("fuel", c_int32),
+    )
+
+
+class Site(Structure):
+    """The mapping that an access last fell in."""
+
+    _fields_ = (("start", c_uint64), ("size", c_uint64), ("host", c_void_p), ("dirty", c_void_p))
+
+
+class Scratch(Structure):
+    """Where vectors pass to and from the runtime. `data` is rows of 32 elements."""
+
+    _fields_ = (("addresses", c_uint64 * 32), ("data", c_uint64 * (32 * 8)))
+
+
+def describe(space: str, element: int, count: int) -> int:
+    """The runtime's `How`."""
+    return SPACES.index(space) | element << 8 | count << 16
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a compiled kernel asks of a launch."""
+
+    symbols: tuple[str, ...]
+    param_bytes: int
+    shared_bytes: int
+    local_bytes: int
+    stack_bytes: int
+    stack_margin: int
+    """The most that any one chain of distinct functions takes."""
+    sites: int
+    waits: bool
+    """A warp may stop for another, so each needs a stack of its own."""
+    spins: bool
+    allocates: bool
+    instructions: int

@@ -1,0 +1,41 @@
+"""From IR to x86-64 code."""
+
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from zluda_trace.translate.targets.cpu.machine import Machine
+
+TRIPLE = "x86_64-unknown-linux-gnu"
+
+
+def target_machine(machine: Machine, optimised: bool) -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(TRIPLE)
+    return target.create_target_machine(
+        cpu=machine.level, opt=2 if optimised else 0, reloc="pic", codemodel="small"
+    )
+
+
+_shared_machine = cache(target_machine)
+
+
+def optimise(ir: str, machine: Machine, optimised: bool = True) -> llvm.ModuleRef:
+    backend = _shared_machine(machine, optimised)
+    module = llvm.parse_assembly(ir, llvm.create_context())
+    module.triple, module.data_layout = TRIPLE, str(backend.target_data)
+    module.verify()
+    builder = llvm.create_pass_builder(backend, llvm.create_pipeline_tuning_options(2))
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    if optimised:
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+    passes.run(module, builder)
+    return module
+
+
+def compile_object(ir: str, machine: Machine, optimised: bool) -> bytes:
+    code: bytes = _shared_machine(machine, optimised).emit_object(optimise(ir, machine, optimised))
+    return code

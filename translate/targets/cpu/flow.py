@@ -1,0 +1,260 @@
+"""Control flow for a warp whose lanes share one program counter.
+
+Each block runs under a mask of lanes, and each block that lanes may wait at has a mask of those lanes
+(`passes/linear.py`). A register is blended with its old value only where waiting lanes still need that.
+
+That fixed order can be wrong. The running lanes may need the waiting ones: at a barrier or a shuffle that
+both sides of a branch lead to, or spinning on a lock that a waiting lane holds. Then the runtime *splits* the
+warp as `fork` splits a process. One copy of the stack goes on with the running lanes and the other with the
+rest, each dropping the lanes that are not `alive` in it, and from then on they meet through the runtime.
+Ordinary code pays for this with one test that never succeeds.
+"""
+
+from typing import TYPE_CHECKING
+
+from zluda_trace.translate import ptx
+from zluda_trace.translate.lowering.flow import Flow
+from zluda_trace.translate.lowering.ir import UNLIKELY, WARP, Value, spell
+from zluda_trace.translate.lowering.op import Op, storage
+from zluda_trace.translate.passes.affine import Shape
+from zluda_trace.translate.passes.blocks import Block, Routine, members
+from zluda_trace.translate.passes.calls import load_words, store_words, word_count
+from zluda_trace.translate.passes.linear import earliest
+from zluda_trace.translate.targets.cpu import abi
+from zluda_trace.translate.targets.cpu.lanes import Affine, first_active, to_lanes, to_mask
+
+if TYPE_CHECKING:
+    from zluda_trace.translate.targets.cpu.target import CpuTarget
+
+
+class WarpFlow(Flow):
+    target: "CpuTarget"
+    mask: Value
+    """The lanes that run the current block, as an `i32`. Never 0."""
+    block: Block
+
+    def __init__(self, target: "CpuTarget", routine: Routine) -> None:
+        super().__init__(target, routine)
+        self.shapes = target.shapes[routine]
+        self.linear = self.shapes.linear
+        self.is_kernel = routine.function.is_kernel
+        self.frame = self.b.const("i32", 0) if self.is_kernel else Value(self.b, "i32", "%frame")
+        """The local address of this call's variables."""
+        self.on_bases = False
+        """While set, an affine register reads as its base."""
+        self.site_key = ""
+        self._slots: dict[str, str] = {}
+        self._spread: dict[Affine, Value] = {}
+        self._gathered: set[str] = set()
+        self._ever_waited_at = 0
+        for waiting in self.linear.waiting:
+            self._ever_waited_at |= waiting
+
+    # Registers
+
+    def slot(self, name: str, type: str) -> str:
+        if name not in self._slots:
+            self._slots[name] = self.b.alloca(type)
+        return f"ptr {self._slots[name]}"
+
+    def read_slot(self, name: str, type: str, lanes: int = 1) -> Value:
+        return self.b.emit(type, lanes, f"load {spell(type, lanes)}, {self.slot(name, spell(type, lanes))}")
+
+    def write_slot(self, name: str, value: Value) -> None:
+        self.b.do(f"store {value}, {self.slot(name, value.llvm_type)}")
+
+    def fetch(self, register: ptx.Register) -> Value:
+        shape = self.shapes.registers.get(register.key)
+        value = self.read_slot(register.key, storage(register), 1 if shape else WARP)
+        if shape is None or value.type[0] != "i":
+            return value
+        return Affine(value, shape, self.read_slot(f"{register.key} room", "i32") if shape.wrap else None)
+
+    def keep(self, block: Block, register: ptx.Register, value: Value) -> None:
+        shape = self.shapes.registers.get(register.key)
+        if shape is None:
+            value = self.b.widen(self.plain(value), WARP)
+            if self.routine.bit(register) & self.linear.held(block):
+                value = to_lanes(self.mask).select(value, self.fetch(register))
+        elif shape.wrap:
+            room = value.room if isinstance(value, Affine) else None
+            self.write_slot(f"{register.key} room", self.b.const("i32", -1) if room is None else room)
+        self.write_slot(register.key, value)
+
+    def get(self, register: ptx.Register) -> Value:
+        value = super().get(register)
+        return value.base if self.on_bases and isinstance(value, Affine) else self.plain(value)
+
+    def address(self, register: ptx.Register) -> Value:
+        self.site_key = register.key
+        return super().get(register).as_int()
+
+    def plain(self, base: Value) -> Value:
+        if not isinstance(base, Affine):
+            return base
+        if base not in self._spread:
+            self._spread[base] = base.spread()
+        return self._spread[base]
+
+    def lower(self, instruction: ptx.Instruction) -> None:
+        self.site_key = ""
+        shape = self.shapes.results[instruction]
+        if shape and instruction in self.shapes.on_bases:
+            self._lower_on_bases(instruction, shape)
+            return
+        super().lower(instruction)
+        for register in ptx.writes(instruction) if shape else ():
+            self.put(register, first_active(self.values[register.key], self.mask))
+
+    def _lower_on_bases(self, instruction: ptx.Instruction, shape: Shape) -> None:
+        self.on_bases = True
+        op = Op(self.target, self.b, instruction.opcode, instruction.modifiers, instruction.operands)
+        op.run()
+        self.on_bases = False
+        register, base = op.writes[0]
+        self.put(register, Affine(base, shape, self._room(op) if shape.wrap else None))
+
+    def _room(self, op: Op) -> Value:
+        """An operand's room; or else this instruction widens an operand, and the room is that one's."""
+        held = [self.values[o.key] for o in op.operands[1:] if isinstance(o, ptx.Register)]
+        operands = [value for value in held if isinstance(value, Affine)]
+        narrow = next((v.base for v in operands if v.type == "i32" and v.shape.offsets), None)
+        inherited = next((value.room for value in operands if value.room is not None), None)
+        if inherited is not None:
+            return inherited
+        assert narrow is not None, "special registers are too small to overflow"
+        return (0x7FFFFFFF if op.signed else 0xFFFFFFFF) - narrow
+
+    # Lanes that wait
+
+    @property
+    def others_may_wait(self) -> bool:
+        return not self.is_kernel or self.linear.waiting[self.block.index] != 0
+
+    def gather(self, needed: Value) -> None:
+        """Let any `needed` lanes that wait behind the running ones go ahead, by splitting the warp."""
+        if not self.others_may_wait or needed.text in self._gathered:
+            return
+        self._gathered.add(needed.text)
+        with self.b.when((needed & self.target.state("alive") & ~self.mask).ne(0), UNLIKELY):
+            self._skip_if(self.target.runtime("split", "i32", self.mask).eq(0))
+
+    def _skip_if(self, condition: Value, weights: str = UNLIKELY) -> None:
+        """Abandon the block: it has no lanes in this copy of the warp."""
+        with self.b.when(condition, weights):
+            self._go_on({})
+            self.b.start(self.b.name("unreachable"))
+
+    def _go_on(self, edges: dict[Block, Value]) -> None:
+        """Send lanes to blocks, and jump to the earliest block at which any may wait."""
+        candidates = waiting = self.linear.waiting[self.block.index]
+        for successor, lanes in edges.items():
+            if successor.only_leaves:
+                self._retire(successor, lanes)
+                continue
+            if waiting >> successor.index & 1:
+                lanes |= self.read_slot(f"lanes at {successor.index}", "i32")
+            self.write_slot(f"lanes at {successor.index}", lanes)
+            candidates |= 1 << successor.index
+        if not candidates:
+            self.b.do("br label %done")
+            return
+        first = earliest(candidates)
+        for index in members(self.linear.waiting[first] & ~candidates):
+            self.write_slot(f"lanes at {index}", self.b.const("i32", 0))
+        self.b.do(f"br label %b{first}")
+
+    def _retire(self, block: Block, lanes: Value) -> None:
+        if self.target.waits if self.is_kernel else block.exits:
+            for name in ("live", "alive"):
+                self.target.set_state(name, self.target.state(name) & ~lanes)
+
+    # Functions
+
+    def call(self, callee: Routine, words: list[Value]) -> list[Value]:
+        b, count = self.b, word_count(callee.results)
+        arguments = [self.mask, self.target.frames.end(), *(b.widen(word, WARP) for word in words)]
+        listed = ", ".join(["ptr %warp", f"i32 {self.line}", *map(str, arguments)])
+        result = b.emit(_returned(callee), 1, f"call {_returned(callee)} @{callee.symbol}({listed})")
+        if self.target.loses_lanes:
+            self.mask &= self.target.state("alive")
+            self._skip_if(self.mask.eq(0))
+        return [b.emit("i32", WARP, f"extractvalue {result}, {n}") for n in range(count)]
+
+    def emit(self) -> None:
+        b, routine, target = self.b, self.routine, self.target
+        self.block = routine.blocks[0]
+        words = [Value(b, "i32", f"%a{n}", WARP) for n in range(word_count(routine.params))]
+        if self.is_kernel:
+            self.mask = b.const("i32", -1) if target.full_warps else target.state("alive")
+        else:
+            self.mask = Value(b, "i32", "%lanes")
+            self._burn(1, "i32 %caller")
+        target.frames.enter()
+        store_words(target, routine.params, words)
+        for register in routine.registers_in(self.block.live_in):
+            lanes = 1 if self.shapes.registers[register.key] else WARP
+            self.write_slot(register.key, b.widen(self.zero(register), lanes))
+        for index in members(self.linear.waiting[0]):
+            self.write_slot(f"lanes at {index}", b.const("i32", 0))
+        self.write_slot("lanes at 0", self.mask)
+        b.do("br label %b0")
+        for block in routine.blocks:
+            if block.index == 0 or not block.only_leaves:
+                self._emit_block(block)
+        b.start("done")
+        if self.is_kernel:
+            b.do("ret void")
+            header = "void @kernel(ptr %warp)"
+        else:
+            self._return()
+            params = ", ".join(["ptr %warp, i32 %caller, i32 %lanes, i32 %frame", *map(str, words)])
+            header = f"internal {_returned(routine)} @{routine.symbol}({params})"
+        target.unit.items[routine.symbol] = b.define(f"{header} nounwind {target.unit.attributes}")
+
+    def _return(self) -> None:
+        self.mask = Value(self.b, "i32", "%lanes")
+        result = Value(self.b, _returned(self.routine), "poison")
+        for n, word in enumerate(load_words(self.target, self.routine.results)):
+            result = self.b.emit(result.type, 1, f"insertvalue {result}, {word}, {n}")
+        self.b.do(f"ret {result}")
+
+    def _emit_block(self, block: Block) -> None:
+        b = self.b
+        b.start(f"b{block.index}")
+        self.block, self.line, self._spread, self._gathered = block, block.line, {}, set()
+        self.mask = self.read_slot(f"lanes at {block.index}", "i32")
+        if self.target.loses_lanes and self._ever_waited_at >> block.index & 1:
+            self.mask &= self.target.state("alive")
+        if self.linear.uncertain >> block.index & 1:
+            self._skip_if(self.mask.eq(0), "")
+        if block.latch:
+            self._burn(abi.SPIN_COST if block.spins else 1, f"i32 {block.line}")
+        self.lower_block(block)
+        if block.condition is None:
+            if not block.successors:
+                self._retire(block, self.mask)
+            self._go_on(dict.fromkeys(block.successors, self.mask))
+        elif block in self.linear.divergent:
+            taken = self.mask & to_mask(self.condition(block.condition))
+            self._go_on(dict(zip(block.successors, (taken, self.mask ^ taken), strict=True)))
+        else:
+            sides = b.name("taken"), b.name("passed")
+            b.branch(self.condition(block.condition), *sides)
+            for side, successor in zip(sides, block.successors, strict=True):
+                b.start(side)
+                self._go_on({successor: self.mask})
+
+    def _burn(self, cost: int, line: str) -> None:
+        """Loops and calls burn fuel. When it runs out, the runtime looks at the clock and at other warps."""
+        fuel = self.target.state("fuel") - cost
+        self.target.set_state("fuel", fuel)
+        with self.b.when(fuel.slt(0), UNLIKELY):
+            if cost == abi.SPIN_COST:
+                self._skip_if(self.target.runtime("spin", "i32", self.mask).eq(0))
+            else:
+                self.b.call("warp_poll", "void", "ptr %warp", line, self.mask, attributes="nounwind cold")
+
+
+def _returned(routine: Routine) -> str:
+    return "{" + ", ".join([spell("i32", WARP)] * word_count(routine.results)) + "}"

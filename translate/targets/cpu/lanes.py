@@ -1,0 +1,90 @@
+"""Moving between scalars, masks and vectors."""
+
+from collections.abc import Sequence
+
+from zluda_trace.translate.lowering.ir import WARP, Value, mangle, spell
+from zluda_trace.translate.passes.affine import Shape
+
+
+class Affine(Value):
+    """A register that is kept as its scalar base. It stands for that base until it is `spread`."""
+
+    __slots__ = ("base", "room", "shape")
+
+    def __init__(self, base: Value, shape: Shape, room: Value | None = None) -> None:
+        super().__init__(base.b, base.type, base.text)
+        self.base = base
+        self.shape = shape
+        self.room = room
+
+    def spread(self) -> Value:
+        """Each lane's own value."""
+        value, wrap = self.base, self.shape.wrap
+        if self.shape.offsets:
+            value += self.b.vector(self.type, self.shape.offsets)
+        if wrap and self.room is not None:
+            value += self.b.vector("i32", wrap.offsets).ugt(self.room).select(wrap.error, 0, self.type)
+        return value
+
+
+def to_mask(predicate: Value) -> Value:
+    if predicate.lanes == 1:
+        return predicate.resize(WARP, signed=True)
+    return predicate.b.emit("i32", 1, f"bitcast {predicate} to i32")
+
+
+def to_lanes(mask: Value) -> Value:
+    return mask.b.emit("i1", WARP, f"bitcast {mask} to <{WARP} x i1>")
+
+
+def at_lane(value: Value, lane: Value) -> Value:
+    return value if value.lanes == 1 else value.b.emit(value.type, 1, f"extractelement {value}, {lane}")
+
+
+def first_active(value: Value, mask: Value) -> Value:
+    return (
+        value if value.lanes == 1 else at_lane(value, mask.b.intrinsic("cttz", mask, extra="i1 false") & 31)
+    )
+
+
+def permute(vector: Value, order: Sequence[int], second: Value | None = None) -> Value:
+    """Indices past the end of `vector` pick from `second`, or are zeros."""
+    other = f"{vector.llvm_type} zeroinitializer" if second is None else second
+    indices = vector.b.vector("i32", order)
+    return vector.b.emit(vector.type, len(order), f"shufflevector {vector}, {other}, {indices}")
+
+
+def concatenate(vectors: Sequence[Value]) -> Value:
+    """Of a power of two of vectors."""
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [permute(a, range(2 * a.lanes), b) for a, b in pairs]
+    return vectors[0]
+
+
+def reduce(name: str, vector: Value) -> Value:
+    return vector.b.call(
+        f"llvm.vector.reduce.{name}.{mangle(vector.type, vector.lanes)}", vector.type, vector
+    )
+
+
+def advance(pointer: Value, offset: Value | int) -> Value:
+    if isinstance(offset, int) and offset == 0:
+        return pointer
+    index = offset if isinstance(offset, Value) else f"i64 {offset}"
+    return pointer.b.emit(
+        "ptr", offset.lanes if isinstance(offset, Value) else 1, f"getelementptr i8, {pointer}, {index}"
+    )
+
+
+def read(pointer: Value, type: str, lanes: int = 1, marks: str = "") -> Value:
+    return pointer.b.emit(type, lanes, f"load {spell(type, lanes)}, {pointer}, align 1{marks}")
+
+
+def write(pointer: Value, value: Value, where: Value | None = None) -> None:
+    if where is None:
+        pointer.b.do(f"store {value}, {pointer}, align 1")
+    else:
+        pointer.b.call(
+            f"llvm.masked.store.{mangle(value.type, value.lanes)}.p0", "void", value, pointer, where
+        )

@@ -1,0 +1,282 @@
+"""The CPU's answers to what the rules ask of a target."""
+
+from collections.abc import Sequence
+from math import prod
+
+from zluda_trace.translate import ptx
+from zluda_trace.translate.device import Dim3
+from zluda_trace.translate.lowering.access import Access, Update
+from zluda_trace.translate.lowering.flow import Flow
+from zluda_trace.translate.lowering.ir import UNLIKELY, WARP, Value
+from zluda_trace.translate.lowering.rules import find
+from zluda_trace.translate.passes import affine
+from zluda_trace.translate.passes.affine import Shape
+from zluda_trace.translate.passes.blocks import Block, Routine
+from zluda_trace.translate.passes.calls import SERVICES
+from zluda_trace.translate.passes.order import order_blocks
+from zluda_trace.translate.passes.plan import Plan
+from zluda_trace.translate.passes.shapes import Shapes
+from zluda_trace.translate.targets.base import WIDE_SPECIALS, Barrier, Target
+from zluda_trace.translate.targets.cpu import abi, lanes
+from zluda_trace.translate.targets.cpu.flow import WarpFlow
+from zluda_trace.translate.targets.cpu.frames import Frames
+from zluda_trace.translate.targets.cpu.lanes import advance, read, to_lanes, to_mask, write
+from zluda_trace.translate.targets.cpu.machine import Machine
+from zluda_trace.translate.targets.cpu.memory import INVARIANT, Memory
+
+_STACK_PER_LINE = 512
+"""No line of IR spills more than this, even with no optimisation."""
+_STACK_FOR_RUNTIME = 64 << 10
+_STACK_FOR_RECURSION = 32 << 20
+_COLD = ("split", "meet", "spin", "fault", "service")
+_IDENTITIES = {"and": -1, "umin": -1, "smin": 0x7FFFFFFF, "smax": 0x80000000}
+
+
+class CpuTarget(Target):
+    flow: WarpFlow
+
+    def __init__(self, plan: Plan, machine: Machine, block: Dim3 | None = None) -> None:
+        """With a `block` the code is for that shape alone, and much faster."""
+        super().__init__(plan)
+        self.machine = machine
+        self.unit.attributes = '"min-legal-vector-width"="2048" "prefer-vector-width"="512"'
+        self.full_warps = block is not None and prod(block) % WARP == 0
+        self.param_bytes = plan.kernel.signature.param_bytes
+        self.specials = _special_shapes(block)
+        routines = list(plan.routines.values())
+        instructions = [instruction for routine in routines for instruction in routine.instructions]
+        self.size = len(instructions)
+        self.generic_may_be_local = any(self._shows_local(instruction) for instruction in instructions)
+        for routine in routines:
+            order_blocks(routine)
+        self.shapes = {r: Shapes(plan, r, self.specials, self.generic_may_be_local) for r in routines}
+        stops = [(routine, block) for routine in routines for block in routine.blocks if _may_stop(block)]
+        self.services = {f.name for f in plan.reach.functions if not f.defined and f.name in SERVICES}
+        self.spins = any(block.spins for _, block in stops)
+        self.splits = any(r is not routines[0] or self.shapes[r].linear.waiting[b.index] for r, b in stops)
+        barriers = any(i.opcode in ("bar", "barrier") and "warp" not in i.modifiers for i in instructions)
+        self.waits = barriers or self.spins or self.splits
+        self.loses_lanes = self.splits or any(b.exits for routine in routines[1:] for b in routine.blocks)
+        """Lanes may leave a copy of the warp while they wait, or during a call."""
+        self.frames = Frames(self)
+        self.memory = Memory(self)
+
+    def _shows_local(self, instruction: ptx.Instruction) -> bool:
+        if instruction.opcode != "cvta" or "to" in instruction.modifiers:
+            return False
+        source = instruction.operands[1]
+        if isinstance(source, ptx.VariableRef):
+            return self.plan.space_of(source.variable) == "local"
+        return "local" in instruction.modifiers
+
+    def make_flow(self, routine: Routine) -> Flow:
+        return WarpFlow(self, routine)
+
+    def needs(self) -> abi.Needs:
+        """Once the kernel is lowered."""
+        margin = _STACK_FOR_RUNTIME + _STACK_PER_LINE * sum(t.count("\n") for t in self.unit.items.values())
+        return abi.Needs(
+            symbols=tuple(self.plan.symbols),
+            param_bytes=self.param_bytes,
+            shared_bytes=self.plan.shared_bytes,
+            local_bytes=self.frames.local_bytes,
+            stack_bytes=2 * margin + _STACK_FOR_RECURSION * self.frames.recursive,
+            stack_margin=margin,
+            sites=len(self.memory.sites) + 1,
+            waits=self.waits,
+            spins=self.spins,
+            allocates="malloc" in self.services,
+            instructions=self.size,
+        )
+
+    # The warp's record, and the runtime
+
+    def _field(self, name: str, index: int = 0) -> Value:
+        return advance(Value(self.b, "ptr", "%warp"), getattr(abi.Warp, name).offset + 4 * index)
+
+    def fixed(self, name: str, index: int = 0, type: str = "i32") -> Value:
+        """A field that stays the same while the warp runs."""
+        return read(self._field(name, index), type, 1, INVARIANT)
+
+    def pointer(self, name: str) -> Value:
+        return self.fixed(name, type="ptr")
+
+    def state(self, name: str) -> Value:
+        return read(self._field(name), "i32")
+
+    def set_state(self, name: str, value: Value) -> None:
+        write(self._field(name), value)
+
+    def runtime(self, name: str, type: str, *arguments: Value | str) -> Value:
+        attributes = "nounwind" + " cold" * (name in _COLD)
+        return self.b.call(
+            f"warp_{name}", type, "ptr %warp", f"i32 {self.flow.line}", *arguments, attributes=attributes
+        )
+
+    def fault_if(self, condition: Value, kind: str) -> None:
+        with self.b.when(condition, UNLIKELY):
+            self.runtime("fault", "void", self.flow.mask, f"i32 {abi.FAULTS.index(kind)}")
+
+    def trap(self) -> None:
+        self.fault_if(self.b.const("i1", 1), "trap")
+
+    def service(self, name: str, arguments: Sequence[Value]) -> Value:
+        for n, argument in enumerate(arguments):
+            write(self.memory.row(n, 8), self.b.widen(argument, WARP))
+        self.runtime("service", "void", self.flow.mask, f"i32 {abi.SERVICES.index(name)}")
+        return read(self.memory.row(0, 8), "i64", WARP)
+
+    def exact(self, name: str, *operands: Value) -> Value | None:
+        """x86 divides no vectors of integers, but a double holds any 32-bit quotient. The divisor is safe."""
+        if name not in ("div.u32", "div.s32", "rem.u32", "rem.s32"):
+            return None
+        a, b = operands
+        if max(a.lanes, b.lanes) == 1 or b.constant is not None:
+            return None
+        sign = name[4]
+        quotient = a.cast(f"{sign}itofp", "double") / b.cast(f"{sign}itofp", "double")
+        quotient = quotient.cast(f"fpto{sign}i", "i32")
+        return quotient if name.startswith("div") else a - quotient * b
+
+    # Special registers and addresses
+
+    def hardware_register(self, name: str) -> Value:
+        b, shape = self.b, self.specials.get(name)
+        field, _, axis = name.partition(".")
+        index = "xyz".find(axis)
+        if name in WIDE_SPECIALS:
+            return self.runtime("clock", "i64")
+        if name == "dynamic_smem_size":
+            return self.fixed("shared_size") - self.plan.shared_bytes
+        if shape and shape.exact:
+            base = b.const("i32", shape.top)
+        elif field == "tid":
+            base = read(
+                advance(self.pointer("tids"), index * 4 * WARP), "i32", 1 if shape else WARP, INVARIANT
+            )
+        else:
+            base = self.fixed(field, index)
+        if shape is None or not shape.offsets or self.flow.on_bases:
+            return base
+        offsets = b.vector("i32", shape.offsets)
+        return offsets if base.constant == 0 else base + offsets
+
+    def symbol_at(self, index: int) -> Value:
+        return read(advance(self.pointer("symbols"), 8 * index), "i64", 1, INVARIANT)
+
+    def variable_address(self, variable: ptx.Variable) -> Value:
+        space = self.plan.space_of(variable)
+        if space == "local":
+            return self.frames.address(variable)
+        return self.b.const("i64", self.plan.shared[variable] if space == "shared" else variable.offset)
+
+    def to_generic(self, space: str, address: Value) -> Value:
+        return address + abi.WINDOWS[space]
+
+    def from_generic(self, space: str, address: Value) -> Value:
+        return address - abi.WINDOWS[space]
+
+    def in_space(self, space: str, address: Value) -> Value:
+        return (address >> 32).eq(abi.WINDOWS[space] >> 32)
+
+    # Memory
+
+    def load(self, access: Access) -> list[Value]:
+        return self.memory.load(access)
+
+    def store(self, access: Access, values: Sequence[Value]) -> None:
+        self.memory.store(access, values)
+
+    def atomic(self, access: Access, update: Update) -> Value:
+        return self.memory.atomic(access, update)
+
+    def fence(self, order: str, scope: str) -> None:
+        """A block stays on one core, so only wider scopes need the processor's help."""
+        narrow = 'syncscope("singlethread") ' if scope == "cta" else ""
+        self.b.do(f"fence {narrow}{'seq_cst' if order == 'sc' else 'acq_rel'}")
+
+    def allocate(self, size: Value, align: int) -> Value:
+        return self.frames.allocate(size, align)
+
+    def save_stack(self) -> Value:
+        return self.frames.top()
+
+    def restore_stack(self, mark: Value) -> None:
+        self.frames.set_top(mark)
+
+    # Threads together
+
+    def barrier(self, barrier: Barrier) -> Value | None:
+        b, mask = self.b, self.flow.mask
+        if barrier.wait:
+            self.flow.gather(b.const("i32", -1))
+        number = lanes.first_active(barrier.number, mask)
+        threads = b.const("i32", 0) if barrier.threads is None else lanes.first_active(barrier.threads, mask)
+        votes = b.const("i32", 0) if barrier.vote is None else mask & to_mask(barrier.vote)
+        return self.runtime("barrier", "i32", mask, number & 15 | 16 * (not barrier.wait), threads, votes)
+
+    def _meet(self, value: Value, members: Value | None) -> tuple[Value, Value]:
+        """`value` with the lanes of all members in it, and the mask of the lanes that came."""
+        b, mask = self.b, self.flow.mask
+        if not self.splits:
+            return value, mask
+        needed = b.const("i32", -1) if members is None else members
+        if needed.lanes > 1:
+            needed = lanes.reduce("or", to_lanes(mask).select(needed, 0))
+        self.flow.gather(needed)
+        value = b.widen(value, WARP)
+
+        def through_runtime() -> list[Value]:
+            write(self.memory.row(), value.resize(32))
+            present = self.runtime("meet", "i32", mask, needed)
+            return [read(self.memory.row(), "i32", WARP).resize(value.bits), present]
+
+        apart = (needed & self.state("live") & ~mask).ne(0)
+        merged, present = b.either(apart, through_runtime, lambda: [value, mask], UNLIKELY)
+        return merged, present
+
+    def sync_warp(self, members: Value) -> None:
+        self._meet(self.b.const("i32", 0), members)
+
+    def active(self) -> Value:
+        return self.flow.mask
+
+    def ballot(self, predicate: Value, members: Value) -> Value:
+        predicate, present = self._meet(predicate, members)
+        return to_mask(predicate) & present & members
+
+    def shuffle(self, value: Value, lane: Value, members: Value | None = None) -> Value:
+        value, _ = self._meet(value, members)
+        return self.machine.permute(value, lane)
+
+    def fold(self, name: str, value: Value, members: Value) -> Value:
+        if members.lanes > 1:
+            return super().fold(name, value, members)
+        value, present = self._meet(value, members)
+        return lanes.reduce(name, to_lanes(present & members).select(value, _IDENTITIES.get(name, 0)))
+
+    def match(self, value: Value, members: Value) -> Value:
+        value, present = self._meet(value, members)
+
+        def compare(own: Value) -> Value:
+            same = own.b.const("i32", 0)
+            for lane in range(WARP):
+                same |= own.eq(lanes.at_lane(own, own.b.const("i32", lane))).select(1 << lane, 0, "i32")
+            return same
+
+        return self.b.outline("match", compare, value) & present & members
+
+
+def _may_stop(block: Block) -> bool:
+    return block.spins or any(find(i.opcode, i.modifiers).kind == "warp" for i in block.instructions)
+
+
+def _special_shapes(block: Dim3 | None) -> dict[str, Shape | None]:
+    shapes: dict[str, Shape | None] = {"laneid": affine.of_rows([range(WARP)])}
+    for number, (axis, most) in enumerate(zip("xyz", ((1 << 31) - 1, 65535, 65535), strict=True)):
+        shapes[f"ctaid.{axis}"] = shapes[f"nctaid.{axis}"] = Shape(top=most)
+        if block:
+            tids = [thread // prod(block[:number]) % block[number] for thread in range(prod(block))]
+            shapes[f"tid.{axis}"] = affine.of_rows([tids[n : n + WARP] for n in range(0, len(tids), WARP)])
+            shapes[f"ntid.{axis}"] = affine.known(block[number], 32)
+    return shapes
