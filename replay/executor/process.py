@@ -25,7 +25,7 @@ from zluda_trace.translate.device import Device
 T = TypeVar("T")
 
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
-FIRST_HANDLE = 0x1000_0000_0000
+FIRST_HANDLE = 0x2000_0000_0000
 SCRATCH_BYTES = 1 << 16
 
 

@@ -50,6 +50,7 @@ def resolve(thread: Thread, side: Side, extent: Extent) -> Side:
         thread.in_doubt = True
     elif _covers(thread, found, address + side.span(extent)):
         side.allocation = found
+        thread.in_doubt |= found.kind not in _EXACT_KINDS
     elif found.kind != "registered":
         require(found.kind not in _EXACT_KINDS)
         thread.expect(False)
@@ -81,11 +82,12 @@ def described_copy(thread: Thread, fields: Mapping[str, Any]) -> Operation:
     def side(end: str) -> Side:
         kind = fields[f"{end}MemoryType"]
         require(kind in (HOST, DEVICE, ARRAY, UNIFIED))
+        pitch, height, x, y, z = (
+            fields.get(end + name, 0) for name in ("Pitch", "Height", "XInBytes", "Y", "Z")
+        )
+        array = thread.get(Array, fields[f"{end}Array"]) if kind == ARRAY else None
         return Side(
-            kind,
-            fields[f"{end}Host" if kind == HOST else f"{end}Device"],
-            *(fields.get(end + name, 0) for name in ("Pitch", "Height", "XInBytes", "Y", "Z")),
-            array=thread.get(Array, fields[f"{end}Array"]) if kind == ARRAY else None,
+            kind, fields[f"{end}Host" if kind == HOST else f"{end}Device"], pitch, height, x, y, z, array
         )
 
     extent = (fields["WidthInBytes"], fields["Height"], fields.get("Depth", 1))

@@ -43,9 +43,9 @@ def nodes_in(thread: Thread, call: Call, name: str, graph: Graph) -> list[Node]:
 
 
 def discard(thread: Thread, graph: Graph) -> None:
-    for thing in (graph, *graph.nodes):
-        thread.process.objects.pop(thing.handle, None)
+    thread.process.objects.pop(graph.handle, None)
     for node in graph.nodes:
+        thread.process.objects.pop(node.handle, None)
         if isinstance(node.operation, ChildGraph):
             discard(thread, node.operation.graph)
     while graph.kept:

@@ -14,7 +14,7 @@ from zluda_trace.replay.executor.model.attributes import shares_memory
 from zluda_trace.replay.executor.model.memory import Allocation
 from zluda_trace.replay.executor.process import Thread
 from zluda_trace.replay.executor.registry import handles
-from zluda_trace.replay.executor.seams import Unsupported
+from zluda_trace.replay.executor.seams import Unresolved, Unsupported
 from zluda_trace.replay.executor.status import Failure, Status, require
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.errors import OutOfMemory
@@ -112,7 +112,8 @@ def map_memory(thread: Thread, call: Call) -> None:
     address, size, memory = call["ptr"], call["size"], thread.process.memory
     require(address and size)
     if not thread.live:
-        thread.expect(not thread.recorded)
+        if thread.recorded:
+            raise Unresolved("the trace does not say what was reserved")
         memory.add(Allocation("mapped", address, size))
         return
     physical, device = thread.get(Physical, call["handle"], Status.INVALID_VALUE), thread.process.device

@@ -42,7 +42,7 @@ def code_at(caller: Caller, address: int) -> Code:
     if caller.read(address, 4) == WRAPPER_MAGIC:
         version, address, linked = struct.unpack("<4xIQQ", caller.read(address, 24))
         if version == LINKED_WRAPPER and linked:
-            parts = []
+            parts: list[Code] = []
             while part := read_words(caller, linked + 8 * len(parts), 1)[0]:
                 parts.append(code_at(caller, part))
             if any(part.ptx for part in parts):

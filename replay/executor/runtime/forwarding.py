@@ -1,13 +1,14 @@
 """The runtime functions that are a driver function under another name.
 
 Their parameters agree one for one, and so do the layouts of what those point to. Where the driver has several
-versions of a function, the newest one with as many parameters is meant.
+versions of a function, the newest one whose parameters fit is meant.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from zluda_trace.replay.executor.model.attributes import DRIVER_VERSION
 from zluda_trace.replay.executor.process import Thread
 from zluda_trace.replay.executor.registry import handles
 from zluda_trace.tracer.api.call import Call
@@ -77,7 +78,6 @@ WITHOUT_CONTEXT = {
     "cudaDriverGetVersion": "cuDriverGetVersion",
     "cudaGetDeviceCount": "cuDeviceGetCount",
 }
-_NEWEST_VERSION = 13000
 
 
 @functools.cache
@@ -88,12 +88,26 @@ def _exports_by_base() -> dict[str, list[str]]:
     return found
 
 
+def _versions(base: str) -> list[Function]:
+    return [library("driver").function(export) for export in _exports_by_base()[base]]
+
+
+def _newest(versions: Iterable[Function], per_thread: bool) -> Function:
+    return max(versions, key=lambda f: (f.since <= DRIVER_VERSION, f.per_thread == per_thread, f.since))
+
+
 @functools.cache
-def driver_function(base: str, per_thread: bool = False, count: int | None = None) -> Function:
-    """The newest export of that name; with `count`, the newest that has so many parameters."""
-    versions = map(library("driver").function, _exports_by_base()[base])
-    fitting = [f for f in versions if count in (None, len(f.params)) and f.since <= _NEWEST_VERSION]
-    return max(fitting, key=lambda f: (f.per_thread == per_thread, f.since, len(f.name)))
+def driver_function(base: str, per_thread: bool = False) -> Function:
+    return _newest(_versions(base), per_thread)
+
+
+@functools.cache
+def counterpart(outer: Function, base: str, more: int = 0) -> Function:
+    """The version that takes `outer`'s parameters, and `more` words after them."""
+    shape = [param.type.is_record for param in outer.params] + [False] * more
+    return _newest(
+        (f for f in _versions(base) if [p.type.is_record for p in f.params] == shape), outer.per_thread
+    )
 
 
 def call_like(thread: Thread, call: Call, base: str, /, **values: Any) -> Call:
@@ -113,7 +127,7 @@ def forward(thread: Thread, call: Call, base: str, more: Sequence[int] = (), /, 
     """Pass the call's own arguments on, with `more` words after them and `changes` by the driver's names."""
     outer, given = call.function, call.arguments
     words = [*given.words, *more]
-    function = driver_function(base, outer.per_thread, len(words))
+    function = counterpart(outer, base, len(more))
     pairs = _slot_pairs(outer, function)
     inner = Call(function, Arguments(words, {to: given.inputs[at] for at, to in pairs if at in given.inputs}))
     for name, value in changes.items():

@@ -133,8 +133,8 @@ static void launches() {
     ASK(cudaLaunchKernel((void *)NULL, 1, 1, NULL, 0, 0));
     ASK(cudaFuncGetAttributes(&a, (void *)devices));
     ASK(cudaFuncGetAttributes(&a, bounded)), SHOW(a.maxThreadsPerBlock), SHOW(a.sharedSizeBytes), SHOW(a.maxDynamicSharedSizeBytes);
-    ASK(cudaFuncSetCacheConfig(add, cudaFuncCachePreferL1));
     ASK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&n, add, 128, 0)), SHOW(n);
+    ASK(cudaFuncSetCacheConfig(add, cudaFuncCachePreferL1));
     cudaLaunchConfig_t config = {dim3(1), dim3(1)};
     ASK(cudaLaunchKernelEx(&config, greet, 3));
     MUST(cudaDeviceSynchronize());

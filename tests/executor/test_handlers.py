@@ -1,0 +1,134 @@
+"""The handlers against the API description, and the parts that need no program."""
+
+import itertools
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from zluda_trace.replay.executor.executor import Executor
+from zluda_trace.replay.executor.model.memory import ARENA_BYTES
+from zluda_trace.replay.executor.registry import lookup, registered, supported
+from zluda_trace.replay.executor.runtime import forwarding
+from zluda_trace.tracer.api.call import Call
+from zluda_trace.tracer.api.description import constant, function, library
+from zluda_trace.tracer.api.model import base_name
+from zluda_trace.translate.devices import DeviceChoice, open_device
+
+OWN = ("driver", "runtime", "nvml")
+
+
+class Unrecorded:
+    """A caller that is asked for nothing but addresses."""
+
+    def __init__(self):
+        self.arenas = itertools.count(1 << 44, 2 * ARENA_BYTES)
+
+    def reserve(self, size, alignment):
+        return next(self.arenas)
+
+    def call_driver(self, name, arguments):
+        return None
+
+
+@pytest.fixture(scope="module")
+def device():
+    opened = open_device(DeviceChoice("cpu"))
+    yield opened
+    opened.close()
+
+
+@pytest.fixture
+def ask(device):
+    executor = Executor(device, Unrecorded())
+
+    def ask(export, cuda=13, /, expected=0, **values):
+        call = Call.build(function(export, cuda), **values)
+        assert executor.serve(1, call, cuda) == expected
+        return call
+
+    return ask
+
+
+def test_every_handler_is_for_a_real_function():
+    known = {name for api in OWN for export in library(api).exports() for name in (export, base_name(export))}
+    ours = [name for api in OWN for name in registered(api) if name.startswith(("cuda", "__cuda", "nvml"))]
+    ours += [name for name in registered("driver") if name[:2] == "cu" and name[2].isupper()]
+    assert ours and not set(ours) - known
+
+
+def test_supported():
+    assert supported("driver", "cuMemcpyHtoD_v2_ptds") and supported("driver", "cuGetProcAddress_v2")
+    assert not supported("driver", "cuIpcOpenMemHandle_v2")
+    assert not supported("no.such/library", "anything")
+
+
+@pytest.mark.parametrize("cuda", [12, 13])
+def test_forwarded_functions_have_the_drivers_layouts(cuda):
+    def layout(described):
+        slots = {slot.name.lstrip("*"): slot for slot in described.pointees if "." not in slot.name}
+        return [
+            (param.type.size, slot and (slot.reads, slot.writes, slot.type.size * slot.count))
+            for param in described.params
+            for slot in [slots.get(param.name)]
+        ]
+
+    targets = forwarding.TARGETS | forwarding.WITHOUT_CONTEXT
+    outers = [function(name, cuda) for name in library("runtime").exports(cuda) if base_name(name) in targets]
+    unlike = []
+    for outer in (outer for outer in outers if lookup("runtime", outer.name)):
+        inner = forwarding.counterpart(outer, targets[outer.base])
+        if layout(inner) != layout(outer) or not supported("driver", inner.name):
+            unlike.append(outer.name)
+    assert len(outers) > 150 and not unlike
+
+
+@pytest.mark.parametrize(
+    ("export", "cuda"), [("cudaGetDeviceProperties_v2", 12), ("cudaGetDeviceProperties", 13)]
+)
+def test_properties_agree_with_attributes_and_nvml(ask, export, cuda):
+    properties = ask(export, cuda).output("prop")
+    for field, attribute in {
+        "multiProcessorCount": "MultiProcessorCount",
+        "sharedMemPerBlockOptin": "MaxSharedMemoryPerBlockOptin",
+        "sharedMemPerMultiprocessor": "MaxSharedMemoryPerMultiprocessor",
+        "concurrentManagedAccess": "ConcurrentManagedAccess",
+        "memoryPoolsSupported": "MemoryPoolsSupported",
+        "clusterLaunch": "ClusterLaunch",
+        "maxTexture1DMipmap": "MaxTexture1DMipmappedWidth",
+        "maxSurfaceCubemap": "MaxSurfaceCubemapWidth",
+    }.items():
+        found = ask("cudaDeviceGetAttribute", attr=constant(f"cudaDevAttr{attribute}"))
+        assert found.output("value") == properties[field], field
+    assert ask("cudaRuntimeGetVersion", cuda).output("runtimeVersion") // 1000 == cuda
+
+    ask("nvmlDeviceGetCount_v2", expected=constant("NVML_ERROR_UNINITIALIZED"))
+    ask("nvmlInit_v2")
+    ask("nvmlDeviceGetHandleByIndex_v2", index=1, expected=constant("NVML_ERROR_INVALID_ARGUMENT"))
+    bus = ask("cudaDeviceGetPCIBusId", len=32).output("pciBusId")
+    gpu = ask("nvmlDeviceGetHandleByPciBusId_v2", pciBusId=bus).output("device")
+    ask("nvmlDeviceGetName", device=gpu, length=3, expected=constant("NVML_ERROR_INSUFFICIENT_SIZE"))
+    assert ask("nvmlDeviceGetName", device=gpu, length=256).output("name") == properties.name
+    uuid = ask("nvmlDeviceGetUUID", device=gpu, length=96).output("uuid")
+    assert bytes.fromhex(uuid.removeprefix("GPU-").replace("-", "")) == bytes(properties.uuid)
+    assert ask("nvmlDeviceGetCudaComputeCapability", device=gpu).output("major") == properties.major
+    address = ask("cudaMalloc", size=1 << 20).output("devPtr")
+    memory = ask("nvmlDeviceGetMemoryInfo", device=gpu).output("memory")
+    assert (memory.total, memory.used) == (properties.totalGlobalMem, 1 << 20)
+    assert memory.free == ask("cudaMemGetInfo").output("free")
+    ask("cudaFree", devPtr=address)
+
+
+@given(st.lists(st.tuples(st.integers(1, 1 << 22), st.sampled_from([512, 1 << 21]), st.integers(0, 30))))
+def test_addresses_never_overlap_and_all_come_back(device, requests):
+    memory, held = Executor(device, Unrecorded()).process.memory, []
+    for size, alignment, victim in requests:
+        address = memory.take_addresses(size, alignment)
+        assert address % alignment == 0
+        assert all(address + size <= other or other + length <= address for other, length in held)
+        held.append((address, size))
+        if victim < len(held):
+            memory.return_addresses(*held.pop(victim))
+    for address, size in held:
+        memory.return_addresses(address, size)
+    assert memory.take_addresses(ARENA_BYTES - 512) == 1 << 44
