@@ -2,10 +2,12 @@
 
 import os
 import secrets
+import signal
 import socket
 import struct
 import subprocess
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -93,7 +95,7 @@ class Program:
             except OSError as error:
                 raise LaunchError(f"cannot run {self.command[0]}: {error.strerror}") from error
             self.pid = self._process.pid
-            cleanup.enter_context(forwarding(self._process))
+            self._late_signal = cleanup.enter_context(forwarding(self._process))
             keeper = threading.Thread(target=self._keep_gate, daemon=True)
             keeper.start()
             cleanup.callback(self._close_gate, keeper)
@@ -109,17 +111,35 @@ class Program:
         code = self._process.returncode
         return -code if code and code < 0 else None
 
+    @property
+    def interrupted(self) -> bool:
+        """Whether we were signalled after the program had ended."""
+        return self._late_signal.is_set()
+
     def poll(self) -> int | None:
         """The exit status as a shell gives it, or None while the program runs. Raises `LaunchError`."""
-        if (code := self._process.poll()) is None:
+        self._reap(os.WNOHANG)
+        if (code := self._process.returncode) is None:
             return None
         if self._failure:
             raise self._failure
         return code if code >= 0 else 128 - code
 
     def wait(self) -> int:
-        self._process.wait()
+        while not self._reap(0):
+            time.sleep(0.005)
         return self.poll() or 0
+
+    def _reap(self, options: int) -> bool:
+        """Frida traces the program from this process, and a plain wait would take its stops away from it."""
+        if self._process.returncode is None:
+            try:
+                event = os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT | options)
+                if event and event.si_code in (os.CLD_EXITED, os.CLD_KILLED, os.CLD_DUMPED):
+                    self._process.wait()
+            except ChildProcessError:  # it was killed while Frida held it, and Frida has reaped it
+                self._process.returncode = -signal.SIGKILL
+        return self._process.returncode is not None
 
     def _environment(self, gate: Path) -> dict[str, str]:
         environment = dict(os.environ)

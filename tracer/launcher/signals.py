@@ -7,6 +7,7 @@ other was meant for the program and came to us instead.
 import os
 import signal
 import subprocess
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -21,14 +22,20 @@ def _in_foreground() -> bool:
 
 
 @contextmanager
-def forwarding(process: subprocess.Popen[bytes]) -> Iterator[None]:
+def forwarding(process: subprocess.Popen[bytes]) -> Iterator[threading.Event]:
+    """The event is set by a signal that comes when the program has ended."""
+    late = threading.Event()
+
     def forward(number: int, _: object) -> None:
-        if not (number in _FROM_KEYBOARD and _in_foreground()):
-            process.send_signal(number)
+        if process.returncode is not None:
+            late.set()
+        elif not (number in _FROM_KEYBOARD and _in_foreground()):
+            with suppress(ProcessLookupError):
+                os.kill(process.pid, number)
 
     before = {number: signal.signal(number, forward) for number in _FORWARDED}
     try:
-        yield
+        yield late
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
