@@ -134,7 +134,7 @@ def _passed_on(instruction: ptx.Instruction, term: Term) -> Term | None:
     if instruction.guard or not isinstance(instruction.operands[0], ptx.Register):
         return None
     if instruction.opcode == "neg" and _plain(instruction) and _agree(instruction, term.product.instruction):
-        return Term(term.product, not term.negated)
+        return None if "bf16x2" in instruction.modifiers else Term(term.product, not term.negated)
     return term if instruction.opcode == "mov" else None
 
 
@@ -151,7 +151,7 @@ def _choose(terms: Terms) -> dict[ptx.Instruction, Product]:
 
 
 def _rewrite(block: Block, terms: Terms, chosen: dict[ptx.Instruction, Product], names: Names) -> None:
-    """The multiplication stays, for LLVM to drop. Its factors are copied, since their registers may change."""
+    """The multiplication stays, for LLVM to drop. Its factors are copied, as their registers may change."""
     products = {product.instruction: product for product in chosen.values()}
     rewritten = []
     for instruction in block.instructions:

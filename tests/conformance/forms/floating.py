@@ -1,6 +1,6 @@
 """Floating-point arithmetic that has one right answer."""
 
-from tests.conformance.form import typed, written
+from tests.conformance.form import form, spellings, typed, written
 
 ROUND = "rn|rz|rm|rp"
 
@@ -25,6 +25,10 @@ def forms():
     yield from typed("min|max f64", "T", "T T")
     yield from typed("copysign f32|f64", "T", "T T")
     yield from typed("testp finite|infinite|number|notanumber|normal|subnormal f32|f64", "pred", "T")
+    # Results within a few bits of the smallest normal number, where a flush must come after the rounding.
+    for name in spellings(f"mul|div {ROUND} ftz? f32"):
+        inputs = "tiny half" if name.startswith("mul") else "tiny two"
+        yield form(f"{name} near underflow", "f32", inputs, f"{name} %r0, %x0, %x1;")
     for constant in ("0f3F800001", "0f00000001", "0f80000000", "0d3FB999999999999A", "0.1"):
         for name in ("add.f32", "mul.ftz.f32", "add.rz.f32", "div.rn.f32", "max.f32"):
             yield written(f"{name} %r0, %x0, {constant}", "f32", "f32")

@@ -3,6 +3,8 @@
 A target may supply those functions from its own hardware. Otherwise they come from `special_functions`.
 """
 
+from math import inf
+
 from zluda_trace.translate.lowering.instructions import special_functions
 from zluda_trace.translate.lowering.instructions.formats import (
     BFLOATS,
@@ -10,7 +12,8 @@ from zluda_trace.translate.lowering.instructions.formats import (
     absolute,
     compare,
     elementwise,
-    flush,
+    fma,
+    is_nan,
     name_of,
     widen,
 )
@@ -91,15 +94,28 @@ def factors(op: Op) -> None:
 
 @rule(f"tanh approx {HALVES}|{BFLOATS}", f"ex2 approx {HALVES}", f"ex2 approx ftz {BFLOATS}")
 def short(op: Op) -> Value:
-    return elementwise(op, 1, lambda x: narrow(basic(op, op.opcode, widen(x)), name_of(x)))
+    """The f32 result, truncated, but infinite where it is out of range."""
+
+    def compute(x: Value) -> Value:
+        y = basic(op, op.opcode, widen(x))
+        y = compare("oge", y, 65536.0).select(inf, y) if x.type == "half" else y
+        return narrow(y, name_of(x), "rz")
+
+    return elementwise(op, 1, compute)
 
 
-@rule("rcp approx ftz f64", "rsqrt approx {ftz} f64")
-def double(op: Op) -> Value:
-    """With `.ftz` only the high word counts, of the source and of the result."""
+@rule("rcp|rsqrt approx ftz f64")
+def high_word(op: Op) -> Value:
+    return special_functions.evaluate(op.opcode, *op.sources(1))
+
+
+@rule("rsqrt approx f64")
+def refined(op: Op) -> Value:
+    """One step of Halley's method from the result for the high word."""
     (x,) = op.sources(1)
-    if not op.has("ftz"):
-        return 1.0 / op.b.intrinsic("sqrt", x)
-    x = flush((x.as_int() & -1 << 32).bitcast("double"))
-    y = 1.0 / (x if op.opcode == "rcp" else op.b.intrinsic("sqrt", x))
-    return flush((y.as_int() & -1 << 32).bitcast("double"))
+    scale = compare("olt", absolute(x), 2.0**-1022).select(2.0**27, 1.0, "double")
+    x = x * scale * scale
+    y = special_functions.evaluate("rsqrt", x)
+    error = fma(x, -(y * y), op.b.const("double", 1.0))
+    better = fma(fma(error, 0.375, op.b.const("double", 0.5)), y * error, y) * scale
+    return is_nan(better).select(y, better)

@@ -119,12 +119,16 @@ def find_nth(op: Op) -> Value:
 
 
 def _field(op: Op, index: int) -> tuple[Value, Value]:
-    return op.source(index, "u32") & 0xFF, op.source(index + 1, "u32") & 0xFF
+    """The start and the length. The manual cuts both to 8 bits, the hardware only for 32-bit types."""
+    start, length = op.source(index, "u32"), op.source(index + 1, "u32")
+    return (start & 0xFF, length & 0xFF) if op.type.endswith("32") else (start, length)
 
 
 @rule("bfe u32|s32|u64|s64")
 def extract(op: Op) -> Value:
     a, (start, length) = op.source(1), _field(op, 2)
+    if op.type == "s32" and (op.source(2).constant or 0) & 0xE0 and op.source(3).constant:
+        return op.b.const("i32", -1)  # What ptxas 13.0 folds a constant field past the top to.
     field = shift_right(a, start, op.signed)
     if not op.signed:
         return field & low_mask(a, length)

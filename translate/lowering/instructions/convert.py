@@ -7,6 +7,7 @@ from zluda_trace.translate.lowering.instructions.formats import (
     compare,
     finish,
     flush,
+    flush_rounded,
     format_of,
     is_nan,
     magnitude,
@@ -25,10 +26,10 @@ WHOLE = {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 LARGEST_BYTE_FLOATS = {"e4m3": 448.0, "e5m2": 57344.0}
 
 
-def _source(op: Op, index: int = 1) -> Value:
-    """A `float` or `double`. Only an f32 is ever flushed."""
-    x = widen(op.source(index))
-    return flush(x) if op.has("ftz") and op.type in ("f32", "bf16") else x
+def _source(op: Op) -> Value:
+    """A `float` or `double`. The hardware flushes only what has the range of an f32, and not on its way to f16."""
+    x = widen(op.source(1))
+    return flush(x) if op.has("ftz") and op.type in ("f32", "bf16") and op.types[0] != "f16" else x
 
 
 def _range(type: str) -> tuple[int, int]:
@@ -88,9 +89,11 @@ def _finite(x: Value) -> Value:
 
 
 def _to_float(op: Op, x: Value, to: str) -> Value:
-    x = x.cast("fpext", "double") if to == "f64" else narrow(x, to, op.choice(MODES, "rn"))
-    x = flush(x) if op.has("ftz") and to == "f32" else x
-    return finish(op, _finite(x) if op.has("satfinite") else x)
+    mode = op.choice(MODES, "rn")
+    y = x.cast("fpext", "double") if to == "f64" else narrow(x, to, mode)
+    if op.has("ftz") and op.types == ["f32", "f64"]:
+        y = flush_rounded(y, narrow(x + x, to, mode))
+    return finish(op, _finite(y) if op.has("satfinite") else y)
 
 
 @rule(

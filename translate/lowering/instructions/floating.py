@@ -1,6 +1,6 @@
 """Floating-point arithmetic that has one right answer. To nearest, each operation is one of LLVM's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from zluda_trace.translate.lowering.instructions import rounding
 from zluda_trace.translate.lowering.instructions.formats import (
@@ -11,6 +11,7 @@ from zluda_trace.translate.lowering.instructions.formats import (
     elementwise,
     finish,
     flush,
+    flush_rounded,
     fma,
     format_of,
     is_nan,
@@ -83,6 +84,17 @@ OPERATIONS: dict[str, tuple[Callable[..., Value], int]] = {
 }
 
 
+def _flush_result(opcode: str, mode: str, sources: Sequence[Value], result: Value) -> Value:
+    if opcode in ("add", "sub"):  # A sum that small is exact.
+        return flush(result)
+    if opcode == "sqrt":
+        return result
+    if opcode == "rcp":
+        return flush_rounded(result, divide(mode, result.b.const(result.type, 2.0), *sources))
+    doubled = (x if n == 1 else x + x for n, x in enumerate(sources))
+    return flush_rounded(result, OPERATIONS[opcode][0](mode, *doubled))
+
+
 @rule(
     f"add|sub|mul {{{MODES}}} {{ftz}} {{sat}} f32",
     f"add|sub|mul {{{MODES}}} f64",
@@ -105,7 +117,9 @@ def arithmetic(op: Op) -> Value:
         if op.has("oob"):
             a, b = (magnitude(source).eq(OUT_OF_BOUNDS_NAN) for source in sources[:2])
             result = (a | b).select(0, result)
-        return finish(op, flush(result) if op.has("ftz") else result)
+        if op.has("ftz"):
+            result = _flush_result(op.opcode, mode, sources, result)
+        return finish(op, result)
 
     return elementwise(op, count, compute)
 

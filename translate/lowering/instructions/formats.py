@@ -102,6 +102,13 @@ def flush(x: Value) -> Value:
     return (bits & form.infinity).eq(0).select(bits & form.sign, bits).bitcast(x.type)
 
 
+def flush_rounded(x: Value, doubled: Value) -> Value:
+    """Flush a result. It counts as subnormal if it would be with all its bits, which twice its value shows."""
+    form = format_of(x)
+    tiny = compare("olt", absolute(doubled), 2.0 ** (2 - form.bias))
+    return tiny.select((x.as_int() & form.sign).bitcast(x.type), x)
+
+
 def finish(op: Op, x: Value) -> Value:
     """Apply the instruction's `.sat`, which makes NaN zero, or its `.relu`, which keeps NaN."""
     if op.has("sat"):

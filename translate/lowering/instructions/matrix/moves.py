@@ -1,0 +1,127 @@
+"""Moving fragments between memory and registers."""
+
+from dataclasses import replace
+
+from zluda_trace.translate.lowering.access import Access, access_to
+from zluda_trace.translate.lowering.instructions.matrix.fragments import (
+    ELEMENT_BITS,
+    Shape,
+    element_types,
+    exchange,
+    place,
+    read_elements,
+    word_bits,
+    write_elements,
+)
+from zluda_trace.translate.lowering.ir import Value
+from zluda_trace.translate.lowering.op import Op
+from zluda_trace.translate.lowering.rules import rule
+
+SHARED = "shared|shared::cta"
+SQUARES = "m16n16k16|m8n32k16|m32n8k16"
+_WMMA = f"sync {{aligned}} {{global|{SHARED}}}"
+
+
+def _start(op: Op, index: int) -> tuple[Access, Value]:
+    """An access to a word at an address operand, and its base as a number."""
+    access = access_to(op, op.operand(index), "i32")
+    base = access.base
+    return access, op.target.flow.plain(base) if isinstance(base, Value) else op.target.address_of(base)
+
+
+def _transpose(op: Op, word: Value) -> Value:
+    group, member = place(op)
+    rows = (op.target.shuffle(word, (2 * member + n) * 4 + (group >> 1)) for n in range(2))
+    return op.b.join([(row >> (group & 1) * 16).resize(16) for row in rows])
+
+
+@rule("movmatrix sync aligned m8n8 trans b16", kind="warp")
+def transpose(op: Op) -> Value:
+    return _transpose(op, *op.sources(1, "b32"))
+
+
+@rule(f"ldmatrix|stmatrix sync aligned m8n8 x1|x2|x4 {{trans}} {{{SHARED}}} b16", kind="warp")
+def move_rows(op: Op) -> None:
+    """Eight lanes give the addresses of the rows of each matrix."""
+    loads = op.opcode == "ldmatrix"
+    (access, base), (group, member) = _start(op, int(loads)), place(op)
+    base = base.resize(32) if access.space == "shared" else base
+    for n, item in enumerate(op.items(int(not loads), int(op.choice("x1|x2|x4")[1]))):
+        own = replace(access, base=exchange(op, base, group + 8 * n) + (member * 4).resize(base.bits))
+        word = op.target.load(own)[0] if loads else op.read(item, "b32")
+        word = _transpose(op, word) if op.has("trans") else word
+        if loads:
+            op.write(item, word)
+        else:
+            op.target.store(own, [word])
+
+
+class Matrix:
+    """A `wmma` operand in memory, as lines of elements in the sense of its fragment."""
+
+    def __init__(self, op: Op, index: int, lines_are_rows: bool, lines: int, length: int) -> None:
+        self.width = ELEMENT_BITS[element_types(op)[-1]]
+        self.tight = op.has("row") == lines_are_rows
+        """The elements of a line are next to each other."""
+        self.access, self.base = _start(op, index)
+        default = op.b.const("i32", length if self.tight else lines)
+        stride = op.source(2, "s32") if len(op.operands) > 2 else default
+        self.stride = stride.resize(self.base.bits, signed=True)
+
+    def at(self, line: Value, position: Value, width: int) -> Access:
+        major, minor = (
+            x.resize(self.base.bits) for x in ((line, position) if self.tight else (position, line))
+        )
+        index = major * self.stride + minor
+        offset = index * (self.width // 8) if self.width >= 8 else (index * self.width).ashr(3)
+        return replace(self.access, base=self.base + offset, type=f"i{width}")
+
+
+@rule(
+    f"wmma load a|b {_WMMA} row|col {SQUARES} f16|bf16|s8|u8",
+    f"wmma load a|b {_WMMA} row|col m16n16k8 tf32",
+    f"wmma load a|b {_WMMA} row|col m8n8k4 f64",
+    *(
+        f"wmma load {part} {_WMMA} {rest}"
+        for part in ("a row", "b col")
+        for rest in ("m8n8k32 s4|u4", "m8n8k128 b1")
+    ),
+    kind="effect",
+)
+def load_factor(op: Op) -> None:
+    """An f16 fragment has eight registers, however few it needs: they repeat."""
+    shape, type, (group, member) = Shape.of(op), element_types(op)[-1], place(op)
+    left = op.has("a") != shape.transposed
+    matrix = Matrix(op, 1, op.has("a"), shape.m if left else shape.n, shape.k)
+    each = word_bits(type) // matrix.width
+    words = []
+    for block, k in shape.left_blocks(type) if left else shape.right_blocks(type):
+        line, first = group + 8 * block, (member + 4 * k) * each
+        count, width = (1, word_bits(type)) if matrix.tight else (each, matrix.width)
+        words.append(op.b.join([op.target.load(matrix.at(line, first + n, width))[0] for n in range(count)]))
+    write_elements(op, words * (8 // len(words)) if type == "f16" else words)
+
+
+def _accumulator(op: Op, index: int) -> list[Access]:
+    shape, (group, member) = Shape.of(op), place(op)
+    matrix = Matrix(op, index, not shape.transposed, shape.m, shape.n)
+    return [
+        matrix.at(group + 8 * row, 2 * member + 8 * column + n, matrix.width)
+        for row, column in shape.result_blocks()
+        for n in range(2)
+    ]
+
+
+_ACCUMULATORS = (f"{SQUARES} f16|f32|s32", "m16n16k8 f32", "m8n8k4 f64", "m8n8k32|m8n8k128 s32")
+
+
+@rule(*(f"wmma load c {_WMMA} row|col {rest}" for rest in _ACCUMULATORS), kind="effect")
+def load_accumulator(op: Op) -> None:
+    write_elements(op, [op.target.load(access)[0] for access in _accumulator(op, 1)])
+
+
+@rule(*(f"wmma store d {_WMMA} row|col {rest}" for rest in _ACCUMULATORS), kind="effect")
+def store_accumulator(op: Op) -> None:
+    accesses = _accumulator(op, 0)
+    for access, element in zip(accesses, read_elements(op, 1, op.type, len(accesses)), strict=True):
+        op.target.store(access, [element])

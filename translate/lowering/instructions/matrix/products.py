@@ -1,0 +1,159 @@
+"""`mma` and `wmma.mma`: D = A × B + C."""
+
+from collections.abc import Sequence
+from functools import partial, reduce
+
+from zluda_trace.translate.lowering.instructions import floating
+from zluda_trace.translate.lowering.instructions.convert import from_byte_float
+from zluda_trace.translate.lowering.instructions.formats import fma, widen
+from zluda_trace.translate.lowering.instructions.matrix import tensor_core
+from zluda_trace.translate.lowering.instructions.matrix.fragments import (
+    ELEMENT_BITS,
+    Shape,
+    element_types,
+    exchange,
+    place,
+    read_elements,
+    read_words,
+    write_elements,
+)
+from zluda_trace.translate.lowering.instructions.matrix.moves import SQUARES
+from zluda_trace.translate.lowering.instructions.rounding import MODES, narrow
+from zluda_trace.translate.lowering.ir import Value
+from zluda_trace.translate.lowering.op import LLVM_TYPES, Op
+from zluda_trace.translate.lowering.rules import Unsupported, rule
+
+Line = Sequence[Value]
+_MMA = "mma sync aligned row col"
+_WMMA = "wmma mma sync {aligned} row|col row|col"
+
+
+def _integer_dot(left: str, right: str, *words: Value) -> Value:
+    def elements(some: Line, type: str) -> list[Value]:
+        width, signed = ELEMENT_BITS[type], type[0] == "s"
+        tops = [word << 32 - width - low for word in some for low in range(0, 32, width)]
+        return [top.ashr(32 - width) if signed else top >> 32 - width for top in tops]
+
+    half = len(words) // 2
+    return reduce(
+        Value.__add__, map(Value.__mul__, elements(words[:half], left), elements(words[half:], right))
+    )
+
+
+def _byte_floats(words: Line, type: str, half: int) -> list[Value]:
+    """Two of each word's four elements, as a word of f16."""
+    return [word.b.join([from_byte_float(x, type) for x in word.split(8)[2 * half :][:2]]) for word in words]
+
+
+def _dot(op: Op, types: Sequence[str], left: Line, right: Line, total: Value) -> Value:
+    """One element of the result. `types` are those of the elements of `left` and `right`."""
+    type = types[0]
+    if type == "b1":
+        logic = partial(op.b.binary, op.choice("xor|and"))
+        return sum((op.b.intrinsic("ctpop", word) for word in map(logic, left, right)), total)
+    if type[0] in "su":
+        products = op.b.outline(f"dot.{'.'.join(types)}", partial(_integer_dot, *types), *left, *right)
+        return op.b.intrinsic("sadd.sat", total, products) if op.has("satfinite") else total + products
+    if type == "f64":
+        for a, b in zip(left, right, strict=True):
+            total = floating.multiply_add(
+                op.choice(MODES, "rn"), a.bitcast("double"), b.bitcast("double"), total
+            )
+        return total
+    if ELEMENT_BITS[type] == 8:  # Two f16 products from zero, and then an ordinary addition.
+        products = op.b.const(total.type, 0.0)
+        for half in range(2):
+            halves = _byte_floats(left, type, half), _byte_floats(right, types[1], half)
+            products = tensor_core.dot("f16", *halves, products)
+        return total + products
+    step = 4 if (op.opcode, type) == ("wmma", "tf32") else len(left)
+    for at in range(0, len(left), step):
+        total = tensor_core.dot(type, left[at : at + step], right[at : at + step], total)
+    return total
+
+
+def _lines(
+    op: Op, index: int, type: str, blocks: Sequence[tuple[int, int]], line: Value
+) -> dict[int, list[Value]]:
+    """For each block row of a factor, all the words of its line number `line`."""
+    count = 8 if (op.opcode, type) == ("wmma", "f16") else len(blocks)
+    lines: dict[int, list[Value]] = {}
+    for (block, _), word in zip(blocks, read_words(op, index, type, count), strict=False):
+        lines.setdefault(block, []).extend(exchange(op, word, line * 4 + member) for member in range(4))
+    return lines
+
+
+@rule(
+    f"{_MMA} m16n8k8|m16n8k16 f16 f16 f16 f16",
+    f"{_MMA} m16n8k8|m16n8k16 f32 f16 f16 f32",
+    f"{_MMA} m16n8k8|m16n8k16 f32 bf16 bf16 f32",
+    f"{_MMA} m16n8k4|m16n8k8 f32 tf32 tf32 f32",
+    *(f"{_MMA} m16n8k16|m16n8k32 {type} e4m3|e5m2 e4m3|e5m2 {type}" for type in ("f16", "f32")),
+    f"{_MMA} m8n8k4|m16n8k4|m16n8k8|m16n8k16 {{{MODES}}} f64 f64 f64 f64",
+    f"{_MMA} m8n8k16|m16n8k16|m16n8k32 {{satfinite}} s32 s8|u8 s8|u8 s32",
+    f"{_MMA} m8n8k32|m16n8k32|m16n8k64 {{satfinite}} s32 s4|u4 s4|u4 s32",
+    f"{_MMA} m8n8k128|m16n8k128|m16n8k256 s32 b1 b1 s32 xor|and popc",
+    f"{_WMMA} {SQUARES} f16|f32 f16|f32",
+    f"{_WMMA} {SQUARES} f32 bf16 bf16 f32",
+    f"{_WMMA} m16n16k8 f32 tf32 tf32 f32",
+    f"{_WMMA} m8n8k4 {{{MODES}}} f64 f64 f64 f64",
+    f"{_WMMA} {SQUARES} {{satfinite}} s32 s8|u8 s8|u8 s32",
+    f"{_WMMA} m8n8k32 {{satfinite}} s32 s4|u4 s4|u4 s32",
+    f"{_WMMA} m8n8k128 s32 b1 b1 s32 xor|and popc",
+    kind="warp",
+)
+def multiply(op: Op) -> None:
+    shape, (group, member) = Shape.of(op), place(op)
+    result, *factors, addend = element_types(op)
+    if (factors and result != addend) or (op.opcode == "mma" and op.choice("row|col") != "row"):
+        raise Unsupported("the layouts or the types are in the wrong order")
+    (left_index, left), (right_index, right) = list(enumerate(factors or ["f16"] * 2, 1))[
+        :: -1 if shape.transposed else 1
+    ]
+    rows = _lines(op, left_index, left, shape.left_blocks(left), group)
+    columns = [_lines(op, right_index, right, shape.right_blocks(right), 2 * member + n) for n in range(2)]
+    places = [(rows[row], columns[n][column]) for row, column in shape.result_blocks() for n in range(2)]
+    totals = [bits.bitcast(LLVM_TYPES[addend]) for bits in read_elements(op, 3, addend, len(places))]
+    totals = totals if result == addend else [widen(total) for total in totals]
+    totals = [_dot(op, (left, right), *lines, total) for lines, total in zip(places, totals, strict=True)]
+    write_elements(op, totals if result == addend else [narrow(total, result) for total in totals])
+
+
+@rule("mma sync aligned m8n8k4 row|col row|col f16|f32 f16 f16 f16|f32", kind="warp")
+def multiply_by_quads(op: Op) -> None:
+    """Volta's form: four products, each on two quads sixteen lanes apart. Newer cards do it with f32 FMAs."""
+    lane = op.target.special("laneid")
+    result, *_, addend = element_types(op)
+    layouts = [modifier for modifier in op.modifiers if modifier in ("row", "col")]
+
+    def holder(line: Value) -> Value:
+        return lane & 12 | line & 3 | (line & 4) << 2
+
+    def fetch(words: Line, source: Value, index: Value) -> Value:
+        """One of the 16-bit elements that lane `source` holds."""
+        whole = op.b.join([op.target.shuffle(word, source) for word in words])
+        return widen((whole >> index * 16).resize(16).bitcast("half"))
+
+    def factor(index: int, line: Value, k: int) -> Value:
+        words, position = read_words(op, index, "f16", 2), op.b.const("i32", k)
+        if layouts[index - 1] == ("row", "col")[index - 1]:
+            return fetch(words, holder(line), position)
+        return fetch(words, holder(line & 4 | position), line & 3)
+
+    addends, totals = read_elements(op, 3, addend, 8), []
+    for n in range(8):
+        if result == "f16":
+            row, column = lane & 3 | lane >> 2 & 4, op.b.const("i32", n)
+        else:
+            row, column = lane & 1 | n & 2 | lane >> 2 & 4, lane & 2 | n & 5
+        total = op.b.const("float", -0.0 if result == "f16" else 0.0)
+        for k in range(4):
+            total = fma(factor(1, row, k), factor(2, column, k), total)
+        if result == addend:
+            total += widen(addends[n].bitcast(LLVM_TYPES[addend]))
+        elif addend == "f16":
+            total += fetch(read_words(op, 3, "f16", 4)[n // 4 * 2 :][:2], holder(row), column & 3)
+        else:
+            raise Unsupported("an f32 accumulator needs an f32 result")
+        totals.append(narrow(total, result))
+    write_elements(op, totals)

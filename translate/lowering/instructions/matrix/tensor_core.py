@@ -1,0 +1,74 @@
+"""One element of a product of 16-bit or tf32 matrices, bit for bit as the H100's tensor cores compute it.
+
+The products are exact, and are not normalised: each has the sum of its factors' exponents. They and the
+accumulator are aligned to the largest exponent among them, and cut 25 bits below it. Their sum is exact, and is
+then truncated to f32, or rounded to nearest for f16.
+"""
+
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import NamedTuple
+
+from zluda_trace.translate.lowering.instructions.formats import FORMATS, absolute, compare, widen
+from zluda_trace.translate.lowering.instructions.integer import extreme
+from zluda_trace.translate.lowering.instructions.rounding import narrow
+from zluda_trace.translate.lowering.ir import Value
+from zluda_trace.translate.lowering.op import LLVM_TYPES
+
+KEPT_BITS = 25
+LOWEST_EXPONENT = -133
+ZERO_EXPONENT = -1000
+
+
+class Number(NamedTuple):
+    significand: Value
+    """A `float` below 2, or 4 for a product. Infinities and NaNs stay as they are."""
+    exponent: Value
+
+
+def _decode(x: Value, type: str) -> Number:
+    """A subnormal has the exponent of the smallest normal number."""
+    lowest = 128 - FORMATS.get(type, FORMATS["f32"]).bias
+    biased = extreme("min", False, extreme("max", False, x.as_int() >> 23 & 0xFF, lowest), 254)
+    doubled = x * (255 - biased << 23).bitcast("float")
+    return Number(doubled * 0.5, compare("oeq", x, 0.0).select(ZERO_EXPONENT, biased - 127))
+
+
+def _elements(words: Sequence[Value], type: str) -> list[Number]:
+    if type == "tf32":
+        return [_decode((word & -0x2000).bitcast("float"), type) for word in words]
+    return [_decode(widen(half.bitcast(LLVM_TYPES[type])), type) for word in words for half in word.split(16)]
+
+
+def _dot(factors: str, result: str, accumulator: Value, *words: Value) -> Value:
+    lefts, rights = _elements(words[: len(words) // 2], factors), _elements(words[len(words) // 2 :], factors)
+    terms = [
+        Number(a.significand * b.significand, a.exponent + b.exponent)
+        for a, b in zip(lefts, rights, strict=True)
+    ]
+    terms.append(_decode(widen(accumulator), result))
+    top = reduce(partial(extreme, "max", True), (term.exponent for term in terms))
+    top = extreme("max", True, top, LOWEST_EXPONENT)
+    # Only infinities and NaNs can make this sum anything but finite.
+    special = reduce(Value.__add__, (term.significand for term in terms))
+    finite = compare("olt", absolute(special), float("inf"))
+    aligned = []
+    for significand, exponent in terms:
+        scale = extreme("max", True, exponent - (top - KEPT_BITS - 127), 0) << 23
+        aligned.append(finite.select(significand * scale.bitcast("float"), 0.0).cast("fptosi", "i32"))
+    # All the terms together could overflow 32 bits.
+    first, second = (reduce(Value.__add__, aligned[n::2]).cast("sitofp", "double") for n in range(2))
+    total = (first + second) * ((top + 1023 - KEPT_BITS).resize(64) << 52).bitcast("double")
+    total = compare("olt", absolute(total), 2.0**128).select(total, total * float("inf"))
+    rounded = narrow(
+        finite.select(total, special.cast("fpext", "double")), result, "rz" if result == "f32" else "rn"
+    )
+    return compare("oeq", rounded, 0.0).select(0.0, rounded)
+
+
+def dot(factors: str, left: Sequence[Value], right: Sequence[Value], accumulator: Value) -> Value:
+    """`left` and `right` are words of at most sixteen elements. `accumulator` is a `float` or a `half`."""
+    result = "f32" if accumulator.type == "float" else "f16"
+    b = accumulator.b
+    operands = b.agree([accumulator, *left, *right])
+    return b.outline(f"tensor.{factors}", partial(_dot, factors, result), *operands)
