@@ -1,3 +1,4 @@
+import os
 import subprocess
 from pathlib import Path
 
@@ -8,7 +9,8 @@ import pytest
 def kernels_ptx(nvcc, tmp_path_factory):
     """kernels.cu, as PTX."""
     path = tmp_path_factory.mktemp("kernels") / "kernels.ptx"
+    command = [nvcc, "-arch=sm_90", "-ptx", Path(__file__).with_name("kernels.cu"), "-o", path]
     subprocess.run(
-        [nvcc, "-arch=sm_90", "-ptx", Path(__file__).with_name("kernels.cu"), "-o", path], check=True
-    )
+        command, check=True, env={**os.environ, "LD_PRELOAD": ""}
+    )  # nvcc dies under a GPU emulator.
     return path

@@ -1,7 +1,9 @@
 """What the GPU targets share: one LLVM thread for each PTX thread, and the PTX's own control flow."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 from zluda_trace.translate import ptx
 from zluda_trace.translate.lowering.access import Access, Update
@@ -16,14 +18,31 @@ NATIVE_UPDATES = ("add", "and", "or", "xor", "xchg", "min", "max", "umin", "umax
 _ORDERINGS = {"acquire": "acquire", "release": "release", "acq_rel": "acq_rel", "sc": "seq_cst"}
 
 
+@dataclass(frozen=True)
+class Cell:
+    """A variable of the generated code."""
+
+    type: str
+    slot: Value
+
+    def get(self) -> Value:
+        return self.slot.b.emit(self.type, 1, f"load {self.type}, {self.slot}")
+
+    def set(self, value: Value | int) -> None:
+        b = self.slot.b
+        b.do(f"store {value if isinstance(value, Value) else b.const(self.type, value)}, {self.slot}")
+
+
 class ScalarTarget(Target):
     stack_space = 0
     """The address space of `alloca`."""
     context: Sequence[str] = ()
     """Values, such as `ptr addrspace(1) %table`, that `begin_kernel` defines and every call passes on."""
-    function_convention = ""
-    function_attributes = "convergent nounwind"
     flow: "ScalarFlow"
+
+    @property
+    def stack_pointer(self) -> str:
+        return f"ptr addrspace({self.stack_space})" if self.stack_space else "ptr"
 
     def make_flow(self, routine: Routine) -> Flow:
         return ScalarFlow(self, routine)
@@ -35,9 +54,6 @@ class ScalarTarget(Target):
     @abstractmethod
     def end_thread(self) -> None:
         """`exit` in a device function. Lowering goes on in an open block."""
-
-    def end_kernel(self) -> None:
-        """Emitted before each return of the kernel."""
 
     @abstractmethod
     def reach(self, access: Access, use: Callable[[Value], list[Value]]) -> list[Value]:
@@ -123,16 +139,12 @@ class ScalarTarget(Target):
 
         if update.name == "cas":
             return exchange(*update.operands)
-        slot, again, done = self.flow.slot(type), b.name("again"), b.name("done")
-        first = b.emit(type, 1, f"load atomic {type}, {pointer} {scope} monotonic, align {access.size}")
-        b.do(f"store {first}, {slot}")
-        b.do(f"br label %{again}")
-        b.start(again)
-        old = b.emit(type, 1, f"load {type}, {slot}")
-        seen = exchange(old, update.combine(old, *update.operands))
-        b.do(f"store {seen}, {slot}")
-        b.branch(seen.eq(old), done, again)
-        b.start(done)
+        how = f"{scope} monotonic, align {access.size}"
+        seen = self.flow.cell(type, b.emit(type, 1, f"load atomic {type}, {pointer} {how}"))
+        with self.flow.repeat() as again:
+            old = seen.get()
+            seen.set(exchange(old, update.combine(old, *update.operands)))
+            again(seen.get().ne(old))
         return old
 
     def fence(self, order: str, scope: str) -> None:
@@ -158,9 +170,23 @@ class ScalarFlow(Flow):
 
     def slot(self, type: str, align: int = 0) -> Value:
         """A pointer to a new stack slot."""
-        space = f"addrspace({self.target.stack_space})" if self.target.stack_space else ""
-        suffix = (f", align {align}" if align else "") + (f", {space}" if space else "")
-        return Value(self.b, f"ptr {space}".strip(), self.b.alloca(type, suffix))
+        space = f", addrspace({self.target.stack_space})" if self.target.stack_space else ""
+        name = self.b.alloca(type, (f", align {align}" if align else "") + space)
+        return Value(self.b, self.target.stack_pointer, name)
+
+    def cell(self, type: str, initial: Value | int) -> Cell:
+        cell = Cell(type, self.slot(type))
+        cell.set(initial)
+        return cell
+
+    @contextmanager
+    def repeat(self) -> Iterator[Callable[[Value], None]]:
+        """A loop. Its body ends by giving the function that this yields the condition for another turn."""
+        b, top, after = self.b, self.b.name("again"), self.b.name("done")
+        b.do(f"br label %{top}")
+        b.start(top)
+        yield lambda condition: b.branch(condition, top, after)
+        b.start(after)
 
     def variable_slot(self, variable: ptx.Variable) -> Value:
         """A pointer to a variable whose `plan.space_of` is `local`."""
@@ -182,7 +208,7 @@ class ScalarFlow(Flow):
     def call(self, callee: Routine, words: list[Value]) -> list[Value]:
         b, target, count = self.b, self.target, word_count(callee.results)
         arguments = ", ".join([*target.context, *map(str, words)])
-        text = f"call {target.function_convention} {_returned(callee)} @{callee.symbol}({arguments})"
+        text = f"call {_returned(callee)} @{callee.symbol}({arguments})"
         if not count:
             b.do(text)
             return []
@@ -190,22 +216,32 @@ class ScalarFlow(Flow):
         return [b.emit("i32", 1, f"extractvalue {result}, {n}") for n in range(count)]
 
     def emit(self) -> None:
+        header = self.target.begin_kernel() if self.routine.function.is_kernel else self._begin_function()
+        self.emit_blocks()
+        self.target.unit.items[self.routine.symbol] = self.b.define(header)
+
+    def emit_blocks(self) -> None:
         b, routine = self.b, self.routine
-        header = self.target.begin_kernel() if routine.function.is_kernel else self._begin_function()
         for register in routine.registers_in(routine.blocks[0].live_in):
             self.keep(routine.blocks[0], register, self.zero(register))
-        b.do("br label %b0")
+        b.do(f"br label %{self.label(routine.blocks[0])}")
         for block in routine.blocks:
-            b.start(f"b{block.index}")
+            b.start(self.label(block))
             self.lower_block(block)
-            labels = [f"b{successor.index}" for successor in block.successors]
+            labels = [self.edge(block, successor) for successor in block.successors]
             if block.condition:
                 b.branch(self.condition(block.condition), *labels)
             elif labels:
                 b.do(f"br label %{labels[0]}")
             else:
-                self._leave(block)
-        self.target.unit.items[routine.symbol] = b.define(header)
+                self.leave(block)
+
+    def label(self, block: Block) -> str:
+        return f"b{block.index}"
+
+    def edge(self, block: Block, successor: Block) -> str:
+        """The label that `block` jumps to on its way to `successor`."""
+        return self.label(successor)
 
     def _begin_function(self) -> str:
         target, routine = self.target, self.routine
@@ -213,13 +249,11 @@ class ScalarFlow(Flow):
         store_words(target, routine.params, words)
         params = ", ".join([*target.context, *map(str, words)])
         name = f"{_returned(routine)} @{routine.symbol}({params})"
-        return f"internal {target.function_convention} {name} {target.function_attributes}"
+        return f"internal {name} convergent nounwind"
 
-    def _leave(self, block: Block) -> None:
+    def leave(self, block: Block) -> None:
         b, routine = self.b, self.routine
-        if routine.function.is_kernel:
-            self.target.end_kernel()
-        elif block.exits:
+        if block.exits and not routine.function.is_kernel:
             self.target.end_thread()
         if not word_count(routine.results):
             b.do("ret void")

@@ -22,7 +22,9 @@ PROTOTYPES = {
     "cuArray3DCreate_v2": "pp",
     "cuArrayDestroy": "q",
     "cuCtxCreate_v2": "pui",
+    "cuCtxGetLimit": "pi",
     "cuCtxSetCurrent": "q",
+    "cuCtxSetLimit": "iq",
     "cuCtxSynchronize": "",
     "cuDeviceGet": "pi",
     "cuDeviceGetAttribute": "pii",
@@ -96,7 +98,7 @@ STATIC_SHARED, MAX_DYNAMIC_SHARED, LARGE_CLUSTERS = 1, 8, 14
 SHARED_WITHOUT_ASKING = 48 << 10
 PORTABLE_CLUSTER = 8
 JIT_ERROR_LOG, JIT_ERROR_LOG_SIZE = 5, 6
-NON_BLOCKING = 1
+NON_BLOCKING, STACK_LIMIT = 1, 0
 LAUNCH_CONFIG = struct.Struct("7IQQI4x")
 LAUNCH_ATTRIBUTE = struct.Struct("I4x3I52x")
 COOPERATIVE, CLUSTER_DIMENSION = 2, 4
@@ -261,6 +263,10 @@ class Driver(Library, CodeRuntime):
         query = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
         each = self.ask(1, query, kernel, threads, shared_bytes)
         return each * self.ask(1, "cuDeviceGetAttribute", MULTIPROCESSORS, self.device)
+
+    def grow_stack(self, size: int) -> None:
+        if self.ask(size, "cuCtxGetLimit", STACK_LIMIT, kind=ctypes.c_size_t) < size:
+            self.call("cuCtxSetLimit", STACK_LIMIT, size)
 
     def run(self, kernel: int, launch: Launch) -> float:
         return self.launch(kernel, launch, [0, len(launch.params)])

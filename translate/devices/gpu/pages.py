@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from zluda_trace.translate.device import Span
+from zluda_trace.translate.targets.gpu.abi import PAGE_BITS
 
-PAGE_BITS = 21
 PAGE = 1 << PAGE_BITS
 IDLE_LIMIT = 32
 """How many one-page chunks are kept with no user: programs free and allocate small buffers all the time."""

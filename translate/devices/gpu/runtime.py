@@ -9,6 +9,7 @@ import numpy as np
 from zluda_trace.translate.device import Bytes, Launch
 from zluda_trace.translate.errors import KernelFault
 
+TRANSFER_BYTES = 64 << 20
 SPIN_SECONDS = 0.002
 """How long a wait polls without sleeping. Most kernels have ended by then."""
 
@@ -32,10 +33,13 @@ class Runtime(ABC):
     def download(self, native: int, size: int) -> bytes: ...
 
     def copy(self, destination: int, source: int, size: int) -> None:
-        self.upload(destination, self.download(source, size))
+        for start in range(0, size, TRANSFER_BYTES):
+            self.upload(destination + start, self.download(source + start, min(size - start, TRANSFER_BYTES)))
 
     def set_bytes(self, native: int, value: int, size: int) -> None:
-        self.upload(native, bytes([value]) * size)
+        data = memoryview(bytes([value]) * min(size, TRANSFER_BYTES))
+        for start in range(0, size, TRANSFER_BYTES):
+            self.upload(native + start, data[: size - start])
 
     def wait(self, finished: Callable[[], bool], timeout: float) -> None:
         """Poll until a kernel has `finished`. No GPU runtime can stop one, so a time-out loses the device."""
@@ -62,6 +66,9 @@ class CodeRuntime(Runtime):
     @abstractmethod
     def resident_blocks(self, kernel: int, threads: int, shared_bytes: int) -> int:
         """How many blocks are sure to run at the same time."""
+
+    def grow_stack(self, size: int) -> None:
+        """Give each thread at least this much stack, for recursion."""
 
     @abstractmethod
     def run(self, kernel: int, launch: Launch) -> float:

@@ -1,0 +1,174 @@
+"""A device whose kernels go through our compiler: hip, intel, and cuda with `translate`."""
+
+import threading
+from dataclasses import replace
+from hashlib import sha256
+from math import prod
+
+from zluda_trace.translate.cache import KernelCache, cache_key
+from zluda_trace.translate.device import DeviceInfo, Launch, Module, Outcome, Program, Span, Texture
+from zluda_trace.translate.devices.gpu.memory import GpuDevice, Mapping
+from zluda_trace.translate.devices.gpu.pages import PAGE
+from zluda_trace.translate.devices.gpu.runtime import CodeRuntime
+from zluda_trace.translate.devices.gpu.services import Services
+from zluda_trace.translate.devices.gpu.table import PageTable
+from zluda_trace.translate.errors import DeviceError, KernelFault, Untranslated
+from zluda_trace.translate.linker import GRID_WORKSPACE, Linker
+from zluda_trace.translate.lowering.ir import WARP
+from zluda_trace.translate.targets.gpu.abi import ENTRY, Kernel
+from zluda_trace.translate.targets.gpu.compiler import compile_kernel, index_for_gpu
+from zluda_trace.translate.textures import TextureTable
+
+OWN_ADDRESSES = 0x6000_0000_0000
+"""Where a device starts to choose addresses: between Linux's heaps and its libraries."""
+ALLOCATION_ALIGNMENT = 512
+RECURSION_STACK_BYTES = 8 << 10
+
+
+class Source:
+    """A module's PTX, and its kernels from the cache or the compiler."""
+
+    def __init__(self, text: str) -> None:
+        self.module = index_for_gpu(text)
+        self._digest = sha256(text.encode(errors="replace")).digest()
+
+    def compiled(self, name: str, arch: str) -> Kernel:
+        def build() -> bytes:
+            return compile_kernel(self.module, name, arch).to_bytes()
+
+        return Kernel.from_bytes(KernelCache().fetch(cache_key(self._digest, name, arch), build))
+
+
+class TranslatedModule(Module):
+    def __init__(self, device: "TranslatingDevice", program: Program) -> None:
+        if not program.ptx:
+            raise Untranslated("the module has no PTX")
+        self._device = device
+        self._source = Source(program.ptx)
+        self._linker = Linker(device, self._source.module, program, device.textures.address)
+        self._kernels: dict[str, tuple[Kernel, int] | Untranslated] = {}
+        self._lock = threading.Lock()
+
+    def variable(self, name: str) -> Span | None:
+        return self._linker.variable(name)
+
+    def prepare(self, kernel: str) -> None:
+        self._loaded(kernel)
+
+    def _loaded(self, name: str) -> tuple[Kernel, int]:
+        device = self._device
+        with self._lock:
+            if name not in self._kernels:
+                try:
+                    kernel = self._source.compiled(name, device.flavour)
+                    self._kernels[name] = kernel, device.runtime.load_kernel(kernel.code, ENTRY)
+                except Untranslated as error:
+                    self._kernels[name] = error
+        if isinstance(found := self._kernels[name], Untranslated):
+            raise Untranslated(*found.blockers)
+        return found
+
+    def launch(self, kernel: str, launch: Launch) -> Outcome:
+        device, (code, handle) = self._device, self._loaded(kernel)
+        native = self._shaped(code, handle, launch)
+        if code.recursive:
+            device.runtime.grow_stack(RECURSION_STACK_BYTES)
+        with device.services.lent(code.symbols) as report:
+            with self._lock:
+                self._linker.addresses |= report.symbols
+                symbols = self._linker.table(code.symbols, launch.cooperative)
+            native = replace(native, params=device.arguments(code, launch, symbols))
+            with device.working():
+                seconds = device.runtime.run(handle, native)
+            try:
+                return Outcome(report.collect(), seconds=seconds)
+            except KernelFault:
+                self._linker.addresses.pop(GRID_WORKSPACE, None)  # It may hold a count of arrivals.
+                raise
+
+    def _shaped(self, code: Kernel, handle: int, launch: Launch) -> Launch:
+        """The launch as the runtime gets it. Raises `Untranslated` if this device cannot run it."""
+        info, threads = self._device.info, prod(launch.block)
+        shared = code.shared_bytes + launch.shared_bytes
+        if launch.cluster and prod(launch.cluster) > 1:
+            raise Untranslated("clusters of more than one block are not supported")
+        if not 0 < threads <= code.max_threads or not prod(launch.grid):
+            raise DeviceError(
+                f"the kernel cannot be launched with grid {launch.grid} and block {launch.block}"
+            )
+        if threads > info.max_threads_per_block:
+            raise Untranslated(
+                f"a block has {threads} threads, and {info.name} takes {info.max_threads_per_block}"
+            )
+        if shared > info.max_shared_bytes:
+            raise Untranslated(
+                f"a block needs {shared} bytes of shared memory: {info.name} has {info.max_shared_bytes}"
+            )
+        block = (threads + -threads % WARP, 1, 1) if code.flat else launch.block
+        if code.flat and launch.grid[0] * block[0] >= 1 << 32:
+            raise Untranslated(f"{info.name} takes fewer than 2**32 threads along one axis")
+        if launch.cooperative:
+            resident = self._device.runtime.resident_blocks(handle, prod(block), shared)
+            if prod(launch.grid) > resident:
+                raise Untranslated(
+                    f"{prod(launch.grid)} blocks must run at once, and {info.name} holds {resident}"
+                )
+        return replace(launch, block=block, shared_bytes=shared, cluster=None)
+
+    def unload(self) -> None:
+        self._linker.unload()
+        while self._kernels:
+            found = self._kernels.popitem()[1]
+            if isinstance(found, tuple) and not self._device.runtime.lost:
+                self._device.runtime.unload_kernel(found[1])
+
+
+class TranslatingDevice(GpuDevice):
+    runtime: CodeRuntime
+
+    def start_translating(self, flavour: str) -> None:
+        """`flavour` is a key of `compiler.TARGETS`."""
+        self.flavour = flavour
+        self.services = Services(self)
+        self.textures = TextureTable(self)
+
+    def arguments(self, kernel: Kernel, launch: Launch, symbols: bytes) -> bytes:
+        return kernel.arguments(launch, symbols, 0, 0)
+
+    def load(self, program: Program) -> Module:
+        return TranslatedModule(self, program)
+
+    def bind_texture(self, handle: int, texture: Texture | None) -> None:
+        self.textures.bind(handle, texture)
+
+
+class PagedDevice(TranslatingDevice):
+    """Memory comes from plain allocations, and kernels find it through a `PageTable`."""
+
+    pages: PageTable
+
+    def __init__(self, runtime: CodeRuntime, info: DeviceInfo, flavour: str) -> None:
+        super().__init__(runtime, PageTable(runtime))
+        self.info = info
+        self._next_address = OWN_ADDRESSES
+        self.start_translating(flavour)
+
+    def place(self, size: int, address: int | None, host: memoryview | None) -> Mapping:
+        if address is None:
+            address = self._free_range(size)
+        self.pages.hold(address, size)
+        return Mapping(address, size, host=host)
+
+    def _free_range(self, size: int) -> int:
+        alignment = PAGE if size > PAGE // 2 else ALLOCATION_ALIGNMENT
+        while True:
+            address = self._next_address + -self._next_address % alignment
+            if address % PAGE and address % PAGE + size > PAGE:  # Libraries want it in one piece.
+                address += -address % PAGE
+            other = self.overlapping(address, size)
+            self._next_address = other.end if other else address + size
+            if not other:
+                return address
+
+    def arguments(self, kernel: Kernel, launch: Launch, symbols: bytes) -> bytes:
+        return kernel.arguments(launch, symbols, self.pages.native, self.pages.salt)

@@ -1,0 +1,20 @@
+"""The hip device: our AMDGPU code objects on AMD's HIP runtime."""
+
+from zluda_trace.translate.device import Device
+from zluda_trace.translate.devices import DeviceChoice
+from zluda_trace.translate.devices.hip.runtime import Hip
+from zluda_trace.translate.errors import DeviceUnavailable
+
+
+def open_device(choice: DeviceChoice) -> Device:
+    hip = Hip.open(choice.ordinal)
+    # LLVM is loaded only now: `auto` comes here on every machine.
+    from zluda_trace.translate.devices.gpu.translated import PagedDevice
+    from zluda_trace.translate.targets.amdgpu import WAVE_SIZES
+    from zluda_trace.translate.targets.amdgpu.link import linker
+
+    info = hip.info()
+    if info.arch not in WAVE_SIZES:
+        raise DeviceUnavailable(f"{info.name} is a {info.arch}, for which there is no target")
+    linker()
+    return PagedDevice(hip, info, info.arch)

@@ -1,0 +1,169 @@
+"""AMD's HIP runtime, version 6 or 7, through ctypes.
+
+Fills and device-to-device copies go through the host. HIP does those with kernels of its own, and then ours
+would not be the only code that runs; on an emulator they are also a hundred times slower than a transfer.
+"""
+
+import ctypes
+import struct
+import threading
+import time
+from ctypes import c_int
+
+from zluda_trace.translate import rocm
+from zluda_trace.translate.device import Bytes, DeviceInfo, Launch
+from zluda_trace.translate.devices.gpu.runtime import CodeRuntime, address_of
+from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, KernelFault, Untranslated
+from zluda_trace.translate.library import Library
+
+PROTOTYPES = {
+    "hipDeviceGetAttribute": "pii",
+    "hipDeviceGetLimit": "pi",
+    "hipDeviceSetLimit": "iq",
+    "hipDeviceTotalMem": "pi",
+    "hipFree": "q",
+    "hipGetDeviceCount": "p",
+    "hipGetDevicePropertiesR0600": "pi",
+    "hipGetErrorName": "i",
+    "hipInit": "u",
+    "hipMalloc": "pq",
+    "hipMemcpyDtoHAsync": "qqqq",
+    "hipMemcpyHtoDAsync": "qqqq",
+    "hipModuleGetFunction": "pqp",
+    "hipModuleLaunchKernel": "quuuuuuuqpp",
+    "hipModuleLoadData": "pp",
+    "hipModuleOccupancyMaxActiveBlocksPerMultiprocessor": "pqiq",
+    "hipModuleUnload": "q",
+    "hipRuntimeGetVersion": "p",
+    "hipSetDevice": "i",
+    "hipStreamCreateWithFlags": "pu",
+    "hipStreamQuery": "q",
+    "hipStreamSynchronize": "q",
+}
+NOT_READY, ILLEGAL_ADDRESS = 600, 700
+MULTIPROCESSORS, SHARED_PER_BLOCK = 63, 74
+NON_BLOCKING, STACK_LIMIT = 1, 0
+PROPERTIES_SIZE, ARCH_NAME_OFFSET = 1472, 1160
+"""Of `hipDeviceProp_tR0600`, which starts with the device's name."""
+PARAMETER_BUFFER, PARAMETER_SIZE, PARAMETERS_END = 1, 2, 3
+
+
+class Hip(Library, CodeRuntime):
+    prototypes = PROTOTYPES
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self.ordinal = 0
+        self._thread = threading.local()
+        self._modules: dict[int, tuple[int, bytes]] = {}
+
+    @classmethod
+    def open(cls, ordinal: int) -> "Hip":
+        """Raises `DeviceUnavailable`."""
+        try:
+            hip = rocm.load("amdhip64", cls)
+        except OSError as error:
+            raise DeviceUnavailable(f"no HIP runtime: {error}") from None
+        if not hip.has("hipGetDevicePropertiesR0600"):
+            raise DeviceUnavailable(f"{hip.real_path('hipInit')} is older than HIP 6")
+        try:
+            hip.call("hipInit", 0)
+            count = hip.get("hipGetDeviceCount", kind=c_int)
+        except DeviceError as error:
+            raise DeviceUnavailable(f"HIP finds no AMD GPU: {error}") from None
+        if not 0 <= ordinal < count:
+            raise DeviceUnavailable(f"HIP has no device {ordinal}: it finds {count}")
+        hip.ordinal = ordinal
+        return hip
+
+    def describe(self, status: int) -> str:
+        name = self.library["hipGetErrorName"]
+        name.restype = ctypes.c_char_p
+        return f"{name(status).decode()} ({status})"
+
+    def info(self) -> DeviceInfo:
+        properties = ctypes.create_string_buffer(PROPERTIES_SIZE)
+        self.call("hipGetDevicePropertiesR0600", properties, self.ordinal)
+        target = properties.raw[ARCH_NAME_OFFSET:].partition(b"\0")[0].decode()
+        version = self.get("hipRuntimeGetVersion", kind=c_int)
+        return DeviceInfo(
+            backend="hip",
+            name=properties.value.decode(errors="replace") or target,
+            arch=target.partition(":")[0],
+            memory_bytes=self.get("hipDeviceTotalMem", self.ordinal),
+            multiprocessors=self._attribute(MULTIPROCESSORS),
+            max_shared_bytes=self._attribute(SHARED_PER_BLOCK),
+            details={
+                "library": self.real_path("hipInit"),
+                "version": f"{version // 10**7}.{version // 10**5 % 100}",
+            },
+        )
+
+    @property
+    def stream(self) -> int:
+        """The calling thread's own. Asking for it also makes the device current there."""
+        if not hasattr(self._thread, "stream"):
+            self.call("hipSetDevice", self.ordinal)
+            self._thread.stream = self.get("hipStreamCreateWithFlags", NON_BLOCKING)
+        return int(self._thread.stream)
+
+    def allocate(self, size: int) -> int:
+        self.call("hipSetDevice", self.ordinal)
+        return self.get("hipMalloc", size)
+
+    def free(self, native: int) -> None:
+        self.call("hipFree", native)
+
+    def upload(self, native: int, data: Bytes) -> None:
+        self._on_stream("hipMemcpyHtoDAsync", native, address_of(data), len(data))
+
+    def download(self, native: int, size: int) -> bytes:
+        data = bytearray(size)
+        self._on_stream("hipMemcpyDtoHAsync", address_of(data), native, size)
+        return bytes(data)
+
+    def load_kernel(self, code: bytes, name: str) -> int:
+        self.call("hipSetDevice", self.ordinal)
+        try:
+            module = self.get("hipModuleLoadData", code)
+            function = self.get("hipModuleGetFunction", module, name.encode())
+        except DeviceError as error:
+            raise Untranslated(f"HIP refused the code object: {error}") from None
+        self._modules[function] = module, code  # HIP goes on reading the image.
+        return function
+
+    def unload_kernel(self, kernel: int) -> None:
+        self.call("hipModuleUnload", self._modules.pop(kernel)[0])
+
+    def resident_blocks(self, kernel: int, threads: int, shared_bytes: int) -> int:
+        query = "hipModuleOccupancyMaxActiveBlocksPerMultiprocessor"
+        return self.get(query, kernel, threads, shared_bytes, kind=c_int) * self._attribute(MULTIPROCESSORS)
+
+    def grow_stack(self, size: int) -> None:
+        if self.get("hipDeviceGetLimit", STACK_LIMIT) < size:
+            self.call("hipDeviceSetLimit", STACK_LIMIT, size)
+
+    def run(self, kernel: int, launch: Launch) -> float:
+        stream, size = self.stream, ctypes.c_size_t(len(launch.params))
+        buffer = (PARAMETER_BUFFER, address_of(launch.params), PARAMETER_SIZE, ctypes.addressof(size))
+        extra = struct.pack("5Q", *buffer, PARAMETERS_END)
+        start = time.perf_counter()
+        shape = (*launch.grid, *launch.block, launch.shared_bytes)
+        self.call("hipModuleLaunchKernel", kernel, *shape, stream, None, extra)
+        if launch.timeout is not None:
+            self.wait(lambda: self.status("hipStreamQuery", stream) != NOT_READY, launch.timeout)
+        if status := self.status("hipStreamSynchronize", stream):
+            self.lost = True
+            message = f"the kernel ended with {self.describe(status)}"
+            raise KernelFault(
+                "out-of-bounds" if status == ILLEGAL_ADDRESS else "crash", message, device_lost=True
+            )
+        return time.perf_counter() - start
+
+    def _attribute(self, number: int) -> int:
+        return self.get("hipDeviceGetAttribute", number, self.ordinal, kind=c_int)
+
+    def _on_stream(self, name: str, *arguments: object) -> None:
+        stream = self.stream
+        self.call(name, *arguments, stream)
+        self.call("hipStreamSynchronize", stream)

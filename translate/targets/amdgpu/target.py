@@ -1,0 +1,111 @@
+"""The AMDGPU target."""
+
+from collections.abc import Callable
+
+from zluda_trace.translate.lowering.access import Access, Update
+from zluda_trace.translate.lowering.ir import WARP, Value
+from zluda_trace.translate.passes.plan import Plan
+from zluda_trace.translate.targets.amdgpu.link import link
+from zluda_trace.translate.targets.amdgpu.metadata import read_figures
+from zluda_trace.translate.targets.gpu.abi import ENTRY
+from zluda_trace.translate.targets.gpu.lockstep import LockstepTarget
+from zluda_trace.translate.targets.gpu.target import SHARED
+
+WAVE_SIZES = {
+    **dict.fromkeys(("gfx900", "gfx906", "gfx908", "gfx90a", "gfx90c", "gfx942", "gfx950"), 64),
+    **dict.fromkeys((f"gfx{n}" for n in (*range(1010, 1013), *range(1030, 1037))), 32),
+    **dict.fromkeys((f"gfx{n}" for n in (*range(1100, 1104), *range(1150, 1154), 1200, 1201)), 32),
+}
+"""LLVM ends the process when it is given a processor that it does not know."""
+SCOPES = {"cta": "workgroup", "cluster": "workgroup", "gpu": "agent", "warp": "wavefront"}
+APPROXIMATE = {"ex2": "exp2", "lg2": "log", "rcp": "rcp", "rsqrt": "rsq", "sqrt": "sqrt"}
+"""These flush subnormals and are good to one unit in the last place. The sine and cosine take turns, not
+radians, and the conversion would use up the manual's bound."""
+CODE_OBJECT_VERSION = 500
+
+
+class AmdgpuTarget(LockstepTarget):
+    triple = "amdgcn-amd-amdhsa"
+    arguments_pointer = table_pointer = "ptr addrspace(4)"
+    stack_space = 5
+    code_suffix, assembly_suffix = ".hsaco", ".s"
+    max_local_bytes = 120 << 10
+
+    def __init__(self, plan: Plan, arch: str) -> None:
+        super().__init__(plan, arch)
+        self.wave = WAVE_SIZES[arch]
+        self.max_shared_bytes = 160 << 10 if arch == "gfx950" else 64 << 10
+
+    def machine(self) -> tuple[str, str]:
+        return self.arch, f"+wavefrontsize{self.wave}"
+
+    def package(self, emit_object: Callable[[], bytes], emit_assembly: Callable[[], str]) -> bytes:
+        return link(emit_object(), self.arch)
+
+    def figures(self, code: bytes) -> dict[str, int]:
+        return read_figures(code)
+
+    def finish(self) -> str:
+        flag = f'!0 = !{{i32 1, !"amdhsa_code_object_version", i32 {CODE_OBJECT_VERSION}}}'
+        return f"{super().finish()}\n!llvm.module.flags = !{{!0}}\n{flag}\n"
+
+    def prologue(self) -> str:
+        self.unit.add("memory", "@memory = external addrspace(3) global [0 x i8], align 16")
+        self.b.do(f"%shared = getelementptr i8, {SHARED} @memory, i32 0")
+        threads = self.max_threads + -self.max_threads % WARP
+        attributes = f'"amdgpu-flat-work-group-size"="1,{threads}" "uniform-work-group-size"="true"'
+        argument = f"{self.arguments_pointer} byref(%block) align 16 %arguments"
+        return f"amdgpu_kernel void @{ENTRY}({argument}) convergent nounwind {attributes}"
+
+    def _call(self, name: str, type: str, *arguments: Value | str) -> Value:
+        return self.b.call(f"llvm.amdgcn.{name}", type, *arguments)
+
+    def thread_index(self) -> Value:
+        return self._call("workitem.id.x", "i32")
+
+    def block_index(self, axis: str) -> Value:
+        return self._call(f"workgroup.id.{axis}", "i32")
+
+    def clock(self) -> Value:
+        return self.b.call("llvm.readsteadycounter", "i64")
+
+    def lanes_where(self, predicate: Value) -> Value:
+        lanes = self._call(f"ballot.i{self.wave}", f"i{self.wave}", predicate)
+        return lanes if self.wave == WARP else (lanes >> (self.thread_index() & WARP)).resize(32)
+
+    def read_lane(self, value: Value, lane: Value) -> Value:
+        if self.wave != WARP:
+            lane |= self.thread_index() & WARP
+        return self._call("ds.bpermute", "i32", lane << 2, value)
+
+    def warp_fence(self) -> None:
+        self._between_fences("warp", "wave.barrier")
+
+    def block_barrier(self) -> None:
+        self._between_fences("cta", "s.barrier")
+
+    def _between_fences(self, scope: str, name: str) -> None:
+        self.fence("release", scope)
+        self._call(name, "void")
+        self.fence("acquire", scope)
+
+    def sync_scope(self, scope: str) -> str:
+        return f'syncscope("{SCOPES[scope]}")' if scope in SCOPES else ""
+
+    def update(self, pointer: Value, access: Access, update: Update) -> Value:
+        old = super().update(pointer, access, update)
+        if pointer.type == SHARED:  # AMD's emulator overwrites v0 in the forms that return nothing.
+            self.unit.add("llvm.fake.use", "declare void @llvm.fake.use(...)")
+            self.b.do(f"call void (...) @llvm.fake.use({old})")
+        return old
+
+    def approximate(self, name: str, *operands: Value) -> Value | None:
+        native = APPROXIMATE.get(name.removesuffix(".approx.ftz.f32"))
+        return self._call(f"{native}.f32", "float", *operands) if native else None
+
+    def pause(self) -> None:
+        self._call("s.sleep", "void", "i32 1")
+
+    def halt(self) -> None:
+        if not self.scheduled:  # The scheduler's other waves would wait for this one's word.
+            self._call("endpgm", "void")

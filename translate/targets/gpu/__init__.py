@@ -1,0 +1,1 @@
+"""What the AMDGPU, NVPTX and SPIR-V targets share beyond `scalar.py`, and their way through LLVM."""

@@ -1,0 +1,68 @@
+"""What a compiled kernel and the device that launches it agree on.
+
+A kernel has one argument, a block of bytes: the PTX parameters, then `HEADER`, then the symbol table. All of
+its shared memory is dynamic: the target's own few words, the static variables, and then the launch's.
+"""
+
+import json
+import struct
+from dataclasses import asdict, dataclass, field
+from math import prod
+
+from zluda_trace.translate.device import Launch
+
+ENTRY = "translated_kernel"
+PAGE_BITS, SLOT_BITS = 21, 20
+"""See `devices/gpu/table.py`."""
+RECIPROCAL_BITS = 20
+"""Enough to divide any thread's number by multiplying."""
+
+REPORT, PRINTED, HEAP = "__zluda_trace_report", "__zluda_trace_printed", "__zluda_trace_heap"
+"""Symbols that the device supplies. `services.ptx` has their layouts."""
+TRAPPED, ASSERTED, DEADLOCKED, HEAP_FULL = range(1, 5)
+"""The first word of `REPORT`. The second is a line of the PTX."""
+
+HEADER = {
+    "page table": "Q",
+    **dict.fromkeys(("salt", "dynamic_smem_size", "threads", "1/ntid.x", "1/ntid.y"), "I"),
+    **{f"{name}.{axis}": "I" for name in ("ntid", "nctaid") for axis in "xyz"},
+    "padding": "I",
+}
+HEADER_FORMAT = "<" + "".join(HEADER.values())
+HEADER_SIZE = struct.calcsize(HEADER_FORMAT)
+HEADER_OFFSETS = {name: struct.calcsize(HEADER_FORMAT[: n + 1]) for n, name in enumerate(HEADER)}
+
+
+def header_start(param_bytes: int) -> int:
+    return param_bytes + -param_bytes % 8
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Compiled code, and all that launching it takes."""
+
+    code: bytes
+    symbols: list[str]
+    param_bytes: int
+    shared_bytes: int
+    """Before the launch's own."""
+    flat: bool
+    """Its blocks are launched as one row of whole warps."""
+    max_threads: int
+    recursive: bool
+    figures: dict[str, int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def to_bytes(self) -> bytes:
+        return json.dumps({**asdict(self), "code": None}).encode() + b"\0" + self.code
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Kernel":
+        fields, _, code = data.partition(b"\0")
+        return cls(**{**json.loads(fields), "code": code})
+
+    def arguments(self, launch: Launch, symbols: bytes, page_table: int, salt: int) -> bytes:
+        reciprocals = (-(-(1 << RECIPROCAL_BITS) // size) for size in launch.block[:2])
+        sizes = (launch.shared_bytes, prod(launch.block), *reciprocals, *launch.block, *launch.grid)
+        params = launch.params[: self.param_bytes].ljust(header_start(self.param_bytes), b"\0")
+        return params + struct.pack(HEADER_FORMAT, page_table, salt, *sizes, 0) + symbols

@@ -1,0 +1,266 @@
+"""Decide whether a kernel can run on a machine whose lanes move in lockstep, as it is written.
+
+NVIDIA's lanes each have a program counter: one may wait for another that is somewhere else. On AMD and Intel
+GPUs a lane that is not on the path being run stands still until the paths join. That makes no difference to
+nearly all kernels. It does when
+
+- lanes part at a branch and then meet at *different* barriers or warp operations,
+- a loop waits for a value that another thread has yet to write,
+- a barrier is for only some of the warps, or a thread exits inside a function.
+
+Such a kernel is *scheduled*: see `schedule.py`. In doubt it is scheduled, which costs only time.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from zluda_trace.translate import ptx
+from zluda_trace.translate.lowering.rules import find
+from zluda_trace.translate.passes.blocks import Block, Routine
+from zluda_trace.translate.passes.liveness import definitions, uses
+from zluda_trace.translate.passes.plan import Plan
+from zluda_trace.translate.ptx.effects import leaves
+from zluda_trace.translate.targets.gpu.graph import Graph, Loop, closure
+
+BARRIER, ALIGNED = "barrier", "aligned"
+SAME_IN_A_BLOCK = ("ntid", "ctaid", "nctaid", "dynamic_smem_size", "envreg", "cluster", "ncluster")
+ORDERED = {"volatile", "relaxed", "acquire", "cv"}
+
+
+def meeting_kind(instruction: ptx.Instruction) -> str | None:
+    """Instructions of one kind can complete each other. `ALIGNED` ones never do from different places."""
+    if find(instruction.opcode, instruction.modifiers).kind != "warp":
+        return None
+    if instruction.opcode in ("bar", "barrier") and "warp" not in instruction.modifiers:
+        return BARRIER
+    return ALIGNED if {"aligned", "sync"} & set(instruction.modifiers) != {"sync"} else instruction.name
+
+
+def polls(instruction: ptx.Instruction) -> bool:
+    """Whether it may see what another thread is writing now."""
+    ordered = instruction.opcode == "ld" and not ORDERED.isdisjoint(instruction.modifiers)
+    return ordered or instruction.opcode in ("atom", "mbarrier")
+
+
+@dataclass
+class Traits:
+    """Of a function and all that it calls."""
+
+    kinds: set[str] = field(default_factory=set)
+    polls: bool = False
+    leaves: bool = False
+    """It may spin, or exit the thread."""
+    callees: set[str] = field(default_factory=set)
+
+    @property
+    def yields(self) -> bool:
+        return bool(self.kinds) or self.leaves
+
+
+def callee_of(instruction: ptx.Instruction) -> str:
+    calls = instruction.operands if instruction.opcode == "call" else ()
+    return next((operand.name for operand in calls if isinstance(operand, ptx.FunctionRef)), "")
+
+
+def recursive_functions(plan: Plan) -> set[str]:
+    return {name for name, callees in called_from(plan).items() if name in callees}
+
+
+def called_from(plan: Plan) -> dict[str, set[str]]:
+    direct = {
+        name: set(map(callee_of, r.instructions)) & set(plan.routines) for name, r in plan.routines.items()
+    }
+    found = {name: set(callees) for name, callees in direct.items()}
+    for callees in found.values():
+        pending = list(callees)
+        while pending:
+            new = direct[pending.pop()] - callees
+            callees |= new
+            pending += new
+    return found
+
+
+class Convergence:
+    def __init__(self, plan: Plan, whole_blocks: bool) -> None:
+        """`whole_blocks`: the machine's barrier must be reached by every thread, also by those that exit."""
+        self.reasons: set[str] = set()
+        """Why the kernel has to be scheduled."""
+        self.ambiguous: set[str] = set()
+        """Kinds of meeting at which lanes may arrive from different places."""
+        self.spinning: set[tuple[Block, Block]] = set()
+        """The edges that close a loop which may wait for another thread."""
+        self.crossing: set[tuple[Block, Block]] = set()
+        """The edges that close a loop in which lanes may be parked."""
+        self.traits = {name: Traits(callees=callees) for name, callees in called_from(plan).items()}
+        self._whole_blocks = whole_blocks
+        graphs = {name: Graph(routine.blocks) for name, routine in plan.routines.items()}
+        for name, routine in plan.routines.items():
+            self._survey(routine, self.traits[name])
+        self._inherit()
+        for name, graph in graphs.items():
+            for loop in graph.loops:
+                if self._spins(loop):
+                    self.spinning.add((loop.latch, loop.header))
+                    self.traits[name].leaves = True
+                    self.reasons.add("a loop may wait for another thread")
+        self._inherit()
+        for name, routine in plan.routines.items():
+            if self.traits[name].yields:
+                self._examine(routine, graphs[name])
+
+    def _survey(self, routine: Routine, traits: Traits) -> None:
+        for instruction in routine.instructions:
+            traits.polls |= polls(instruction)
+            if kind := meeting_kind(instruction):
+                traits.kinds.add(kind)
+            if kind == BARRIER and len(instruction.operands) > (3 if "red" in instruction.modifiers else 1):
+                self.reasons.add("a barrier is for some of the warps")
+        if not routine.function.is_kernel and any(block.exits for block in routine.blocks):
+            traits.leaves = True
+            self.reasons.add("a thread may exit inside a function")
+
+    def _inherit(self) -> None:
+        for traits in self.traits.values():
+            for callee in map(self.traits.__getitem__, traits.callees):
+                traits.kinds |= callee.kinds
+                traits.polls |= callee.polls
+                traits.leaves |= callee.leaves
+
+    def _kinds(self, instruction: ptx.Instruction) -> set[str]:
+        if callee := self.traits.get(callee_of(instruction)):
+            return callee.kinds
+        return {kind} if (kind := meeting_kind(instruction)) else set()
+
+    def _spins(self, loop: Loop) -> bool:
+        """Whether a branch in the loop depends on a value that was polled there."""
+        instructions = [instruction for block in loop.blocks for instruction in block.instructions]
+        if any(self.traits.get(callee_of(instruction), Traits()).polls for instruction in instructions):
+            return True
+        sources = [instruction for instruction in instructions if polls(instruction)]
+        if any(
+            instruction.opcode in ("st", "call") and "global" not in instruction.modifiers
+            for instruction in instructions
+        ):
+            # The value may pass through the stack, as it does in a debug build.
+            sources += [i for i in instructions if sources and i.opcode == "ld" and _may_be_private(i)]
+        polled = _Taint(instructions).spread(sources) if sources else set()
+        return any(block.condition and block.condition.key in polled for block in loop.blocks)
+
+    def _examine(self, routine: Routine, graph: Graph) -> None:
+        sites = {
+            block: [(i, k) for i in block.instructions if (k := self._kinds(i))] for block in routine.blocks
+        }
+        parking = {latch for latch, _ in self.spinning} | {block for block in routine.blocks if sites[block]}
+        for block in routine.blocks:
+            if any(self.traits.get(callee_of(i), Traits()).yields for i in block.instructions):
+                parking.add(block)
+        for loop in graph.loops:
+            if not parking.isdisjoint(loop.blocks):
+                self.crossing.add((loop.latch, loop.header))
+                if loop.irreducible:
+                    self.reasons.add("lanes meet in a loop with two entries")
+        kinds = self.traits[routine.function.name].kinds - {ALIGNED}
+        if not kinds:
+            return
+        returns = [] if routine.function.is_kernel else [b for b in routine.blocks if not b.successors]
+        partings = _partings(routine, graph, graph.leading_to([*returns, *filter(sites.get, routine.blocks)]))
+        for kind in kinds:
+            ahead = _Ahead(graph, sites, kind, returns)
+            for block in partings:
+                one, other = (ahead.along(block, successor) for successor in block.successors)
+                if one != other and ((one and other) or (kind == BARRIER and self._whole_blocks)):
+                    self.ambiguous.add(kind)
+                    self.reasons.add(f"threads may reach `{kind}` by different ways")
+
+
+class _Ahead:
+    """For each block, the places at which a lane can next take part in a meeting of one kind.
+
+    A set of places is an integer. Each place has two bits: for this turn of the loops around it, and a later
+    one.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        sites: dict[Block, list[tuple[ptx.Instruction, set[str]]]],
+        kind: str,
+        returns: list[Block],
+    ) -> None:
+        fixed = dict.fromkeys(returns, 1)  # The caller may meet anywhere.
+        for block, found in sites.items():
+            if first := next((kinds for _, kinds in found if kind in kinds or BARRIER in kinds), None):
+                fixed[block] = 4 << 2 * block.index if kind in first else 0
+        self._inside = {
+            (loop.latch, loop.header): sum(4 << 2 * block.index for block in loop.blocks)
+            for loop in graph.loops
+        }
+        self._places = defaultdict(int, fixed)
+        changed = True
+        while changed:
+            changed = False
+            for block in graph.postorder:
+                for successor in () if block in fixed else block.successors:
+                    if (more := self.along(block, successor)) & ~self._places[block]:
+                        self._places[block] |= more
+                        changed = True
+
+    def along(self, block: Block, successor: Block) -> int:
+        places, inside = self._places[successor], self._inside.get((block, successor), 0)
+        return places & ~inside | (places & inside) << 1
+
+
+class _Taint:
+    """Follows values through registers, taking no notice of order."""
+
+    def __init__(self, instructions: Iterable[ptx.Instruction]) -> None:
+        self.keys: set[str] = set()
+        self._users: dict[str, list[ptx.Instruction]] = defaultdict(list)
+        for instruction in instructions:
+            for register in uses(instruction):
+                self._users[register.key].append(instruction)
+
+    def spread(self, sources: Iterable[ptx.Instruction]) -> set[str]:
+        pending = list(sources)
+        while pending:
+            for register in definitions(pending.pop()):
+                if register.key not in self.keys:
+                    self.keys.add(register.key)
+                    pending += self._users[register.key]
+        return self.keys
+
+
+def _partings(routine: Routine, graph: Graph, waited_for: set[Block]) -> list[Block]:
+    """The blocks at whose end the threads of a block may go different ways."""
+    meeting = graph.meeting_points(waited_for)
+    taint = _Taint(routine.instructions)
+    params = {id(param) for param in routine.function.signature.params if routine.function.is_kernel}
+    taint.spread(instruction for instruction in routine.instructions if _varies(instruction, params))
+    found: dict[Block, None] = {}
+    while new := [
+        b for b in routine.blocks if b.condition and b.condition.key in taint.keys and b not in found
+    ]:
+        found |= dict.fromkeys(new)
+        for block in new:
+            if waited_for.issuperset(block.successors):
+                apart = closure(
+                    block.successors, lambda b: waited_for.intersection(b.successors), meeting.get(block)
+                )
+                taint.spread(instruction for inside in apart for instruction in inside.instructions)
+    return list(found)
+
+
+def _may_be_private(load: ptx.Instruction) -> bool:
+    return not any(modifier.startswith(("global", "shared", "const")) for modifier in load.modifiers)
+
+
+def _varies(instruction: ptx.Instruction, kernel_params: set[int]) -> bool:
+    """Whether the result may differ between threads even if the operands do not."""
+    if instruction.opcode in ("ld", "ldu"):
+        base = getattr(instruction.operands[1], "base", None)
+        return polls(instruction) or (_may_be_private(instruction) and id(base) not in kernel_params)
+    if find(instruction.opcode, instruction.modifiers).kind != "pure":
+        return meeting_kind(instruction) != BARRIER
+    specials = (operand for operand in leaves(instruction.operands) if isinstance(operand, ptx.Special))
+    return any(not special.name.startswith(SAME_IN_A_BLOCK) for special in specials)

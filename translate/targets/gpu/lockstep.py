@@ -1,0 +1,170 @@
+"""Warps and barriers on a machine whose lanes move in lockstep: AMD's waves and Intel's sub-groups.
+
+A block is launched as one row of whole warps, whatever its shape, so that warps hold the same threads as on
+NVIDIA. Lanes past the block's end leave at once. On a wave of 64, each half is a warp.
+
+Most kernels keep their own control flow, and then a warp operation is just the machine's. The others go
+through `schedule.py`, which brings lanes together first.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import ClassVar
+
+from zluda_trace.translate.lowering.access import Access, Update
+from zluda_trace.translate.lowering.flow import Flow
+from zluda_trace.translate.lowering.ir import WARP, Value
+from zluda_trace.translate.passes.blocks import Routine
+from zluda_trace.translate.passes.plan import Plan
+from zluda_trace.translate.targets.base import Barrier
+from zluda_trace.translate.targets.gpu import abi
+from zluda_trace.translate.targets.gpu.convergence import Convergence
+from zluda_trace.translate.targets.gpu.schedule import CONTROL_BYTES, ScheduledFlow
+from zluda_trace.translate.targets.gpu.target import GpuTarget
+from zluda_trace.translate.targets.scalar import ScalarFlow
+
+TALLY_BYTES = 16
+IDENTITIES = {"and": -1, "umin": -1, "smin": 0x7FFFFFFF, "smax": 0x80000000}
+
+
+class LockstepTarget(GpuTarget):
+    flat = True
+    whole_blocks: ClassVar[bool] = False
+    """See `Convergence`."""
+
+    def __init__(self, plan: Plan, arch: str) -> None:
+        super().__init__(plan, arch)
+        self.convergence = Convergence(plan, self.whole_blocks)
+        self.scheduled = bool(self.convergence.reasons)
+        self.notes += [f"lanes are scheduled in software: {why}" for why in sorted(self.convergence.reasons)]
+        if self.scheduled:
+            self.own_shared_bytes = CONTROL_BYTES
+        elif any(i.opcode in ("bar", "barrier") and "red" in i.modifiers for i in plan.reach.instructions):
+            self.own_shared_bytes = TALLY_BYTES
+
+    # What the machine supplies
+
+    @abstractmethod
+    def prologue(self) -> str:
+        """Like `begin_kernel`."""
+
+    @abstractmethod
+    def thread_index(self) -> Value: ...
+
+    @abstractmethod
+    def block_index(self, axis: str) -> Value: ...
+
+    @abstractmethod
+    def clock(self) -> Value:
+        """An `i64` that grows."""
+
+    @abstractmethod
+    def lanes_where(self, predicate: Value) -> Value:
+        """The mask of this warp's running lanes in which `predicate` holds."""
+
+    @abstractmethod
+    def read_lane(self, value: Value, lane: Value) -> Value:
+        """The `i32` `value` of a running lane of this warp."""
+
+    @abstractmethod
+    def warp_fence(self) -> None:
+        """Let the running lanes see each other's writes."""
+
+    @abstractmethod
+    def block_barrier(self) -> None:
+        """The machine's barrier, with a fence."""
+
+    # What follows from that
+
+    def make_flow(self, routine: Routine) -> Flow:
+        if self.scheduled and self.convergence.traits[routine.function.name].yields:
+            return ScheduledFlow(self, routine)
+        return ScalarFlow(self, routine)
+
+    def begin_kernel(self) -> str:
+        b, header = self.b, self.prologue()
+        inside, outside = b.name("inside"), b.name("outside")
+        b.branch(self.exists(), inside, outside)
+        b.start(outside)
+        b.do("ret void")
+        b.start(inside)
+        return header
+
+    def exists(self) -> Value:
+        return self.thread_index().ult(self.field("threads"))
+
+    def end_thread(self) -> None:
+        raise AssertionError("a kernel that exits inside a function is scheduled")
+
+    def hardware_register(self, name: str) -> Value:
+        kind, _, axis = name.partition(".")
+        if name in abi.HEADER:
+            return self.field(name)
+        if kind == "ctaid":
+            return self.block_index(axis)
+        if kind == "laneid":
+            return self.thread_index() & WARP - 1
+        if kind != "tid":
+            return self.clock()
+        rest = self.thread_index()
+        for lower in "xy":
+            above = rest * (self.field(f"1/ntid.{lower}") & 0x1FFFFF) >> abi.RECIPROCAL_BITS
+            if axis == lower:
+                return (rest - above * (self.field(f"ntid.{lower}") & 0x7FF)) & 0x3FF
+            rest = above
+        return rest
+
+    def active(self) -> Value:
+        return self.lanes_where(self.b.const("i1", 1))
+
+    def sync_warp(self, members: Value) -> None:
+        if isinstance(self.flow, ScheduledFlow):
+            self.flow.meet(members)
+        self.warp_fence()
+
+    def ballot(self, predicate: Value, members: Value) -> Value:
+        if isinstance(self.flow, ScheduledFlow) and (posted := self.flow.meet(members, predicate.resize(32))):
+            return posted.ballot & members
+        return self.lanes_where(predicate) & members
+
+    def shuffle(self, value: Value, lane: Value, members: Value | None = None) -> Value:
+        if isinstance(self.flow, ScheduledFlow) and (posted := self.flow.meet(members, value, lane)):
+            return posted.shuffled
+        return self.read_lane(value, lane)
+
+    def fold(self, name: str, value: Value, members: Value) -> Value:
+        def step(total: Value, other: Value, _: Value) -> Value:
+            return self.b.intrinsic(name, total, other) if "m" in name else self.b.binary(name, total, other)
+
+        return self._over_members(value, members, IDENTITIES.get(name, 0), step)
+
+    def match(self, value: Value, members: Value) -> Value:
+        return self._over_members(
+            value, members, 0, lambda same, other, lane: same | other.eq(value).resize(32) << lane
+        )
+
+    def _over_members(self, value: Value, members: Value, start: int, step: Callable[..., Value]) -> Value:
+        b, present = self.b, self.ballot(self.b.const("i1", 1), members)
+        total, counter = self.flow.cell("i32", start), self.flow.cell("i32", 0)
+        with self.flow.repeat() as again:
+            lane = counter.get()
+            other, so_far = self.shuffle(value, lane, members), total.get()
+            total.set((present >> lane & 1).ne(0).select(step(so_far, other, lane), so_far))
+            counter.set(lane + 1)
+            again(lane.ult(b.const("i32", WARP - 1)))
+        return total.get()
+
+    def barrier(self, barrier: Barrier) -> Value | None:
+        if isinstance(self.flow, ScheduledFlow):
+            return self.flow.barrier(barrier)
+        if barrier.vote is None:
+            self.block_barrier()
+            return None
+        # The tally only ever grows, so nobody has to clear it.
+        tally = Access("shared", self.b.const("i32", 0), -TALLY_BYTES, "i32", order="relaxed", scope="cta")
+        before = self.load(tally)[0]
+        self.block_barrier()
+        with self.b.when(barrier.vote):
+            self.atomic(tally, Update("add", lambda old, one: old + one, (self.b.const("i32", 1),)))
+        self.block_barrier()
+        return self.load(tally)[0] - before

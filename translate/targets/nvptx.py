@@ -1,0 +1,181 @@
+"""The NVPTX target: our lowering on NVIDIA's own hardware, where its results can be checked at full speed.
+
+Program addresses are mapped there and lanes are independent, so there is no page table and no scheduler, and
+generic addresses are the machine's own.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+
+from zluda_trace.translate import ptx
+from zluda_trace.translate.lowering.access import Access, Update
+from zluda_trace.translate.lowering.ir import Value
+from zluda_trace.translate.targets.base import Barrier
+from zluda_trace.translate.targets.gpu.abi import ENTRY
+from zluda_trace.translate.targets.gpu.target import SHARED, GpuTarget, Use
+
+PTX_VERSIONS = {
+    **dict.fromkeys(("sm_70", "sm_72", "sm_75", "sm_80", "sm_86", "sm_87", "sm_89", "sm_90"), 81),
+    **dict.fromkeys(("sm_100", "sm_120"), 87),
+    **dict.fromkeys(("sm_103", "sm_121"), 88),
+}
+SCOPES = {"cta": "block", "cluster": "block", "gpu": "device"}
+SPACES = {"shared": SHARED, "local": "ptr addrspace(5)"}
+CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
+FLOAT_ADDS = {"add.ftz.f32": "float", "add.f32": "float", "add.f64": "double"}
+FOLDS = {"smin": "min.s32", "smax": "max.s32", "umin": "min.u32", "umax": "max.u32", "add": "add.u32"}
+WHOLE_WARP = -1
+
+
+def capability_of(arch: str) -> int:
+    return int(arch.removeprefix("sm_"))
+
+
+class NvptxTarget(GpuTarget):
+    triple = "nvptx64-nvidia-cuda"
+    arguments_pointer = "ptr"
+    code_suffix = ".out.ptx"
+    max_shared_bytes = 227 << 10
+    max_local_bytes = 512 << 10
+
+    def machine(self) -> tuple[str, str]:
+        return self.arch, f"+ptx{PTX_VERSIONS[self.arch]}"
+
+    def package(self, emit_object: Callable[[], bytes], emit_assembly: Callable[[], str]) -> bytes:
+        return emit_assembly().encode()
+
+    def begin_kernel(self) -> str:
+        self.unit.add("memory", "@memory = external addrspace(3) global [0 x i8], align 1024")
+        self.b.do(f"%shared = getelementptr i8, {SHARED} @memory, i32 0")
+        attributes = []
+        directives = self.plan.kernel.signature.directives
+        if self.plan.kernel.signature.max_threads:
+            attributes.append(f'"nvvm.maxntid"="{self.max_threads}"')
+        for theirs, ours in (("minnctapersm", "minctasm"), ("maxnreg", "maxnreg")):
+            if directives.get(theirs):
+                attributes.append(f'"nvvm.{ours}"="{directives[theirs][0]}"')
+        argument = 'ptr byval(%block) align 16 "nvvm.grid_constant" %arguments'
+        return f"ptx_kernel void @{ENTRY}({argument}) convergent nounwind {' '.join(attributes)}"
+
+    def _asm(self, text: str, type: str, *operands: Value, effect: bool = True) -> Value:
+        """One PTX instruction. `$0` is its result, if it has one."""
+        constraints = [CONSTRAINTS[operand.type] for operand in operands]
+        if type != "void":
+            constraints.insert(0, f"={CONSTRAINTS[type]}")
+        assembly = f'asm {"sideeffect" * effect} "{text};", "{",".join(constraints)}"'
+        call = f"call {type} {assembly}({', '.join(map(str, operands))}) nounwind"
+        call += " convergent" if effect else " willreturn memory(none)"
+        if type != "void":
+            return self.b.emit(type, 1, call)
+        self.b.do(call)
+        return Value(self.b, type, "")
+
+    def _call(self, name: str, type: str, *arguments: Value | str) -> Value:
+        return self.b.call(f"llvm.nvvm.{name}", type, *arguments)
+
+    def hardware_register(self, name: str) -> Value:
+        if name == "dynamic_smem_size":
+            return self.field(name)
+        return self._call(f"read.ptx.sreg.{name}", "i64" if name in ("clock64", "globaltimer") else "i32")
+
+    def translated(self, address: Value) -> Value:
+        return address
+
+    def variable_address(self, variable: ptx.Variable) -> Value:
+        if self.plan.space_of(variable) == "local":
+            return (
+                self.flow.variable_slot(variable)
+                .cast("addrspacecast", SPACES["local"])
+                .cast("ptrtoint", "i64")
+            )
+        return super().variable_address(variable)
+
+    def pointer(self, space: str, address: Value) -> Value:
+        return (
+            address.cast("inttoptr", SPACES[space]) if space == "local" else super().pointer(space, address)
+        )
+
+    def to_generic(self, space: str, address: Value) -> Value:
+        return self.pointer(space, address).cast("addrspacecast", "ptr").cast("ptrtoint", "i64")
+
+    def from_generic(self, space: str, address: Value) -> Value:
+        if space == "local":
+            return (
+                address.cast("inttoptr", "ptr").cast("addrspacecast", SPACES[space]).cast("ptrtoint", "i64")
+            )
+        return address - self.to_generic(space, self.b.const("i64", 0))
+
+    def in_space(self, space: str, address: Value) -> Value:
+        if space == "param":
+            return self.from_generic(space, address).ult(self.plan.kernel.signature.param_bytes)
+        return self._call(f"isspacep.{space}", "i1", address.cast("inttoptr", "ptr"))
+
+    def reach_generic(self, address: Value, use: Use) -> list[Value]:
+        return use(address.cast("inttoptr", "ptr"))
+
+    def sync_scope(self, scope: str) -> str:
+        return f'syncscope("{SCOPES[scope]}")' if scope in SCOPES else ""
+
+    def update(self, pointer: Value, access: Access, update: Update) -> Value:
+        """LLVM leaves the ordering off most atomic instructions, so fences give it."""
+        if access.order in ("release", "acq_rel"):
+            self.fence("acq_rel", access.scope)
+        if real := FLOAT_ADDS.get(update.name):
+            operand, scope = update.operands[0].bitcast(real), self.sync_scope(access.scope)
+            old = self.b.emit(real, 1, f"atomicrmw fadd {pointer}, {operand} {scope} monotonic").as_int()
+        else:
+            old = super().update(pointer, access, update)
+        if access.order in ("acquire", "acq_rel"):
+            self.fence("acq_rel", access.scope)
+        return old
+
+    def barrier(self, barrier: Barrier) -> Value | None:
+        if barrier.wait and barrier.vote is None and barrier.threads is None and self._barriers_aligned:
+            self._call("barrier.cta.sync.aligned.all", "void", barrier.number)
+            return None
+        operands = [o for o in (barrier.number, barrier.threads, barrier.vote) if o is not None]
+        if barrier.vote is not None:
+            places = ", ".join(f"${n}" for n in range(len(operands) + 1))
+            return self._asm(f"barrier.red.popc.u32 {places}", "i32", *operands)
+        places = ", ".join(f"${n}" for n in range(len(operands)))
+        self._asm(f"barrier.{'sync' if barrier.wait else 'arrive'} {places}", "void", *operands)
+        return None
+
+    @cached_property
+    def _barriers_aligned(self) -> bool:
+        return all(i.opcode != "barrier" or "aligned" in i.modifiers for i in self.plan.reach.instructions)
+
+    def sync_warp(self, members: Value) -> None:
+        self._call("bar.warp.sync", "void", members)
+
+    def active(self) -> Value:
+        return self._call("activemask", "i32")
+
+    def ballot(self, predicate: Value, members: Value) -> Value:
+        return self._call("vote.ballot.sync", "i32", members, predicate)
+
+    def shuffle(self, value: Value, lane: Value, members: Value | None = None) -> Value:
+        members = self.b.const("i32", WHOLE_WARP) if members is None else members
+        return self._call("shfl.sync.idx.i32", "i32", members, value, lane, "i32 31")
+
+    def match(self, value: Value, members: Value) -> Value:
+        return self._call("match.any.sync.i32", "i32", members, value)
+
+    def fold(self, name: str, value: Value, members: Value) -> Value:
+        if capability_of(self.arch) < 80:
+            return super().fold(name, value, members)
+        return self._asm(f"redux.sync.{FOLDS.get(name, f'{name}.b32')} $0, $1, $2", "i32", value, members)
+
+    def approximate(self, name: str, *operands: Value) -> Value | None:
+        if name.startswith("tanh") and capability_of(self.arch) < 75:
+            return None
+        return self._asm(f"{name} $0, $1", operands[0].type, *operands, effect=False)
+
+    def pause(self) -> None:
+        self._call("nanosleep", "void", "i32 32")
+
+    def end_thread(self) -> None:
+        self._asm("exit", "void")
+
+    def halt(self) -> None:
+        self.end_thread()
