@@ -50,7 +50,7 @@ def aligned(rows: list[tuple[str, str]]) -> list[tuple[str, str]]:
 
 
 def flattened(value: Any, label: str = "") -> Iterator[tuple[str, str]]:
-    """Any JSON as rows: one for each entry of the top level, and for each member of a list or a long table."""
+    """Any JSON as rows: one for each entry of the top level, or for each member of a long one."""
     if isinstance(value, dict) and not label:
         for key, inner in value.items():
             yield from flattened(inner, str(key).replace("_", " ") or "?")

@@ -16,14 +16,21 @@ from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.pages import PAGE_SIZE
 from zluda_trace.tracer.format.records import TRANSFERS, Allocation, Json
 
-_POINTEES = {
-    **{"float": "float32", "float2": "float32", "float4": "float32", "double": "float64"},
-    **{"__half": "float16", "__half2": "float16", "c10::Half": "float16"},
-    **{"__nv_bfloat16": "bfloat16", "c10::BFloat16": "bfloat16", "bool": "uint8"},
-    **{"char": "int8", "signed char": "int8", "short": "int16", "int": "int32", "long": "int64"},
-    **{"long long": "int64", "unsigned char": "uint8", "unsigned short": "uint16"},
-    **{"unsigned int": "uint32", "unsigned long": "uint64", "unsigned long long": "uint64"},
+_SPELLINGS = {
+    "float16": ("__half", "__half2", "c10::Half"),
+    "bfloat16": ("__nv_bfloat16", "c10::BFloat16"),
+    "float32": ("float", "float2", "float4"),
+    "float64": ("double",),
+    "int8": ("char", "signed char"),
+    "int16": ("short",),
+    "int32": ("int",),
+    "int64": ("long", "long long"),
+    "uint8": ("unsigned char", "bool"),
+    "uint16": ("unsigned short",),
+    "uint32": ("unsigned int",),
+    "uint64": ("unsigned long", "unsigned long long"),
 }
+_POINTEES = {spelling: dtype for dtype, spellings in _SPELLINGS.items() for spelling in spellings}
 _MOST_BUFFERS = 64
 
 

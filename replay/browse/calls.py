@@ -1,8 +1,8 @@
 """Finding calls, forwards or backwards from any one.
 
 Paging is by id, never by offset, so the ten-millionth call is as near as the first. Each query covers a
-bounded span of ids, which grows while matches are rare: no query holds the trace for long, and a search can be
-stopped between any two.
+bounded span of ids, which grows while matches are rare: no query holds the trace for long, and a search can
+be stopped between any two.
 """
 
 import json
@@ -13,8 +13,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, column, false, func, or_, select, text
 
 from zluda_trace.replay.browse import Progress, unwatched
-from zluda_trace.replay.browse.filters import CallFilter, matches
-from zluda_trace.replay.browse.wording import short_name
+from zluda_trace.replay.browse.filters import CallFilter, matches, matches_kernel
 from zluda_trace.tracer.api import display
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
@@ -30,7 +29,7 @@ Condition = ColumnElement[bool]
 
 
 def is_noise(name: str) -> bool:
-    """Registration and look-ups; in ZLUDA's logs, also the driver's undocumented tables, as `{TABLE}::entry`."""
+    """Registration and look-ups; in ZLUDA's logs, also the driver's private tables, as `{TABLE}::entry`."""
     return name.startswith("{") or display.is_noise(name)
 
 
@@ -151,11 +150,7 @@ class _Search:
 
     def _kernels_named(self, pattern: str) -> list[int]:
         kernels = self._index.trace.kernels.values()
-        return [
-            k.id
-            for k in kernels
-            if matches(pattern, k.name, k.demangled, short_name(k.demangled).partition("<")[0])
-        ]
+        return [k.id for k in kernels if matches_kernel(pattern, k)]
 
     def _judged(self, first: int, last: int) -> list[int]:
         chosen = _verdicts.verdict.in_(self._wanted.verdicts)

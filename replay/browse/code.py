@@ -70,10 +70,10 @@ class CodeShelf:
 
 def changed_lines(old: Listing, new: Listing) -> tuple[frozenset[int], frozenset[int]]:
     """The lines of each version of a kernel that the other lacks."""
-    texts = [[line.split() for line in side.lines[side.first : side.end]] for side in (old, new)]
+    texts = [[" ".join(line.split()) for line in side.lines[side.first : side.end]] for side in (old, new)]
     if max(map(len, texts)) > _LONGEST_COMPARED:
         return frozenset(), frozenset()
-    matcher = SequenceMatcher(None, *([" ".join(words) for words in text] for text in texts))
+    matcher = SequenceMatcher(None, texts[0], texts[1])
     edits = [edit for edit in matcher.get_opcodes() if edit[0] != "equal"]
     return (
         frozenset(old.first + line for edit in edits for line in range(*edit[1:3])),

@@ -3,7 +3,6 @@
 Page hashes say where two sides can differ, so only those pages are ever read to find or map the differences.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -21,7 +20,7 @@ from zluda_trace.tracer.format.pages import PAGE_SIZE, Hashes, page_count, runs
 from zluda_trace.tracer.format.records import Step
 
 ULP_BOUNDS = (0, 1, 2, 4, 16, 256, 1 << 16, 1 << 24)
-"""The largest distance in each bin of the histogram. Then comes a bin for the rest, and one for `NOT_FINITE`."""
+"""The largest distance in each bin of the histogram. Then come the rest, and `NOT_FINITE`."""
 NOT_FINITE = len(ULP_BOUNDS) + 1
 EQUAL, NOT_CAPTURED = -2, -1
 """In the heat map, below the bins."""
@@ -61,7 +60,7 @@ class Grid(NamedTuple):
 
     def cells_of(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
         rows, columns = np.divmod(indices, self.row_width)
-        return rows // self.cell[0] * self.columns + columns // self.cell[1]
+        return np.asarray(rows // self.cell[0] * self.columns + columns // self.cell[1])
 
     def first_index(self, cell: int) -> int:
         row, column = divmod(cell, self.columns)
@@ -81,7 +80,7 @@ class Survey:
 
 
 class Comparison:
-    """The last two sides are the ones compared: native and translated, or with no replay, before and after."""
+    """The last two sides are compared: native and translated, or with no replay, before and after."""
 
     def __init__(self, row: Row, buffer: Buffer) -> None:
         browser, action, step = row.entry.browser, row.action, step_of(row)
@@ -106,7 +105,7 @@ class Comparison:
         )
 
     def next_difference(self, start: int, backwards: bool, progress: Progress) -> int | None:
-        """The nearest element that differs, from `start` on. Elements next to each other are one difference."""
+        """The nearest element past `start` that differs. Neighbours count as one difference."""
         spans = self._suspect_spans[::-1] if backwards else self._suspect_spans
         previous = start
         for number, (first, stop) in enumerate(spans):
@@ -141,7 +140,7 @@ class Comparison:
         return Survey(grid, heat, earliest, histogram, not_captured)
 
     def last_writer(self, index: int, progress: Progress) -> Step | None:
-        """The last step before this call that changed the element; with hashes only, that changed its page."""
+        """The last step before this call that changed the element; with hashes only, its page."""
         side = self.sides[0]
         offset, step = self.buffer.offset + index * self.dtype.itemsize, side.step
         value = self.read(side, index, index + 1)
@@ -211,7 +210,7 @@ def bins(left: Array, right: Array) -> NDArray[np.int64]:
 
 
 def _natural_width(row: Row, length: int) -> int:
-    """A likely row width: that of a two-dimensional launch, or one block's share, or else about a square's."""
+    """A likely row width: a two-dimensional launch's, or one block's share, or else about a square's."""
     launch = row.action.launch if row.action else None
     guesses = []
     if launch and launch.grid_x > 0:

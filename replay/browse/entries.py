@@ -1,4 +1,4 @@
-"""A call, with all that can be said about it: its arguments, its operations and what a replay made of them."""
+"""A call, with its arguments, its operations and what a replay made of them."""
 
 import re
 from collections import defaultdict
@@ -29,7 +29,7 @@ class Argument(NamedTuple):
     name: str
     type: str
     text: str
-    """With each address that lies in an allocation replaced by its place, and an arrow before an out-value."""
+    """An address in an allocation is given as its place, and an out-value has an arrow before it."""
     places: tuple[Place, ...]
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
+from zluda_trace.replay.browse.wording import short_name
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.tracer.format.records import VERDICTS
+from zluda_trace.tracer.format.records import VERDICTS, Kernel
 
-DIVERGENT = ("different", "faulted")
 TERMS = "name: kernel: verdict: stream: thread: range: depth: errors operations"
 _PATTERNS = ("name", "kernel", "range")
 _NUMBERS = ("stream", "thread", "depth")
@@ -37,7 +37,7 @@ class CallFilter:
     operations: bool = False
     """Only launches, math-library calls and transfers."""
     noise: bool = False
-    """Show the registration and bookkeeping calls that succeeded, too. Asking for a name shows them anyway."""
+    """Show the registration and look-up calls too. Asking for a name shows them anyway."""
 
     @property
     def narrows(self) -> bool:
@@ -50,6 +50,10 @@ def matches(pattern: str, *names: str) -> bool:
     if "*" in pattern or "?" in pattern:
         return any(fnmatchcase(name.lower(), pattern) for name in names)
     return any(pattern in name.lower() for name in names)
+
+
+def matches_kernel(pattern: str, kernel: Kernel) -> bool:
+    return matches(pattern, kernel.name, kernel.demangled, short_name(kernel.demangled).partition("<")[0])
 
 
 def parse_verdicts(text: str) -> tuple[str, ...]:

@@ -1,18 +1,46 @@
-"""From the paths that a user gives to a `Browser`."""
+"""From the paths that a user gives to a `Browser`, and the call to look at first."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from zluda_trace.replay.browse.entries import Browser
+from zluda_trace.replay.browse.filters import CallFilter
+from zluda_trace.replay.browse.summary import first_trouble
+from zluda_trace.replay.compare.pair import check_parent, open_pair
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.replay.sources import open_trace
+from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.tracer.format.schema import table
+
+_WORTH_A_LOOK = (("different", "faulted"), ("unstable", "untranslated"), ("close",))
 
 
 @contextmanager
 def open_browser(path: Path, other: Path | None = None) -> Iterator[Browser]:
     """`other` is a result, or a second recording. With none, a bundle's first result is taken."""
-    with open_trace(path) as trace:
+    with open_pair(path, other) as (trace, result):
         if trace.is_result:
-            raise ReplayError(f"{path} is a result, and holds no calls: give its recording first")
-        yield Browser(trace)
+            raise ReplayError(
+                f"{path} is a replay's result: give its recording too, {trace.meta.get('parent_name')}"
+            )
+        yield Browser(trace, result)
+
+
+@contextmanager
+def open_result(trace: Trace, path: Path, member: str) -> Iterator[Browser]:
+    with Trace(path, member) as result:
+        check_parent(trace, result)
+        yield Browser(trace, result)
+
+
+def first_call(browser: Browser) -> int:
+    """The first divergence; else the first failure, or the nearest thing to either; else the first launch."""
+    searches = [CallFilter(verdicts=verdicts) for verdicts in _WORTH_A_LOOK] if browser.result else []
+    found = (call.id for wanted in searches for call in browser.calls.take(wanted, 1, 1))
+    if call := next(found, None) or first_trouble(browser.trace):
+        return call
+    c = table(r.Step).c
+    return next(
+        (step.call for step in browser.trace.find(r.Step, c.kind == "launch", order=c.id, limit=1)), 1
+    )

@@ -8,6 +8,8 @@ from sqlalchemy import func, select
 from zluda_trace.replay.browse import Progress
 from zluda_trace.replay.browse.entries import SEVERITY, Browser
 from zluda_trace.replay.browse.summary import find_failures
+from zluda_trace.replay.browse.wording import short_name
+from zluda_trace.replay.compare.report import readable_name
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
@@ -49,8 +51,8 @@ def overview(browser: Browser, progress: Progress) -> list[Stretch]:
         )
         if result:
             found += result.query_sql(
-                "SELECT verdict, min(call) FROM verdicts WHERE call BETWEEN ?1 AND ?2 GROUP BY verdict UNION ALL "
-                "SELECT iif(unsupported, 'untranslated', 'different'), min(id) FROM divergences "
+                "SELECT verdict, min(call) FROM verdicts WHERE call BETWEEN ?1 AND ?2 GROUP BY verdict "
+                "UNION ALL SELECT iif(unsupported, 'untranslated', 'different'), min(id) FROM divergences "
                 "WHERE id BETWEEN ?1 AND ?2 GROUP BY unsupported",
                 *span,
             )
@@ -71,9 +73,10 @@ class Bar(NamedTuple):
     verdict: r.Verdict
     error: float
     """Infinite where there is a new NaN or infinity."""
+    name: str = ""
 
 
-def error_bars(result: Trace, measure: str, most: int, progress: Progress) -> list[Bar]:
+def error_bars(trace: Trace, result: Trace, measure: str, most: int, progress: Progress) -> list[Bar]:
     """`measure` is a key of `MEASURES`."""
     total = result.query(select(func.count()).select_from(table(r.Verdict)))[0][0]
     bars: dict[int, Bar] = {}
@@ -84,7 +87,7 @@ def error_bars(result: Trace, measure: str, most: int, progress: Progress) -> li
         bar = Bar(index + 1, verdict, _error(verdict, measure))
         if column not in bars or bar.error > bars[column].error:
             bars[column] = bar
-    return list(bars.values())
+    return [bar._replace(name=short_name(readable_name(trace, bar.verdict))) for bar in bars.values()]
 
 
 def listed(verdict: r.Verdict | None, key: str) -> list[object]:

@@ -56,6 +56,8 @@ def results_of(trace: Trace) -> Iterator[Result]:
 def machine_name(trace: Trace) -> str:
     """The device that a recording or a result was made on, in a few words."""
     meta = trace.meta
+    if "recording" in meta or "source" in meta:
+        return str(meta.get("recording", "a log of ZLUDA's"))
     device = meta.get("device")
     if not isinstance(device, dict) and isinstance(machine := meta.get("machine"), dict):
         gpus = machine.get("gpus")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from zluda_trace.replay.browse import Progress
 from zluda_trace.replay.browse.entries import Action, Browser, Entry
-from zluda_trace.replay.browse.filters import CallFilter
+from zluda_trace.replay.browse.filters import CallFilter, matches_kernel
 from zluda_trace.replay.browse.wording import counted
 
 _FOLD_WORTH_A_ROW = 20
@@ -61,7 +61,7 @@ def window(browser: Browser, wanted: CallFilter, call: int, reach: int, progress
         if ranges.get(entry.call.thread) != entry.call.range:
             ranges[entry.call.thread] = entry.call.range
             rows.append(Heading(" / ".join(entry.ranges) or "outside any range"))
-        rows += rows_of(entry)
+        rows += [row for row in rows_of(entry) if not row.is_node or _passes(row, wanted)]
     if at_end:
         rows += _folded(browser, wanted, previous, browser.calls.last + 1)
     return Window(rows, at_start, at_end)
@@ -71,6 +71,12 @@ def rows_of(entry: Entry) -> list[Row]:
     nodes = {action.step.node: action for action in sorted(entry.actions, key=_interest) if action.step.node}
     own = max((action for action in entry.actions if not action.step.node), key=_interest, default=None)
     return [Row(entry, own), *(Row(entry, nodes[node], is_node=True) for node in sorted(nodes))]
+
+
+def _passes(node: Row, wanted: CallFilter) -> bool:
+    kernel = node.action.kernel if node.action else None
+    named = wanted.kernel is None or (kernel is not None and matches_kernel(wanted.kernel, kernel))
+    return named and (not wanted.verdicts or node.verdict in wanted.verdicts)
 
 
 def _interest(action: Action) -> tuple[bool, bool, int]:

@@ -89,10 +89,10 @@ class _Converter:
         status = self._status(logged, described)
         stream = None if not described or described.stream is None else arguments.words[described.stream]
         del self._callers[logged.depth :]
-        nesting = self._callers[-1] if self._callers else None, len(self._callers)
+        caller, depth = self._callers[-1] if self._callers else None, len(self._callers)
         self._callers.append(id)
-        stored = status, self._stream(stream), None, arguments.encode(function.pointees)
-        self._writer.add_calls([r.Call(id, *nesting, 1, function.id, 0, None, *stored)])
+        on, blob = self._stream(stream), arguments.encode(function.pointees)
+        self._writer.add_calls([r.Call(id, caller, depth, 1, function.id, 0, None, status, on, None, blob)])
         self._code.follow(id, logged, fields, succeeded=status == 0)
         for remark in logged.remarks:
             if not remark.startswith(_ROUTINE_REMARKS) and (

@@ -28,7 +28,7 @@ _SNIFFED = 1 << 16
 _LONGEST_LINE = 1 << 20
 _LARGEST_MODULE = 256 << 20
 _MOST_EXPANSION = 1100
-_A_CALL = re.compile(r"^\s*(?:\[ZLUDA_TRACE\] |(?:cu|nvml|\{)[\w{}:-]+\(.*\) -> \S)", re.MULTILINE)
+_A_CALL = re.compile(r"\[ZLUDA_TRACE\] |^[ \t]*(?:cu|nvml|\{)[\w{}:-]+\(.*\) -> \S", re.MULTILINE)
 _ARCHIVE_ERRORS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, LZMAError, EOFError, RuntimeError)
 
 Opener = Callable[[], IO[bytes] | None]

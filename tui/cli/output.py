@@ -1,6 +1,7 @@
 """What the commands share: exit statuses, common options, safe printing and the progress bar."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -11,6 +12,8 @@ from typing import Annotated, Any
 import typer
 
 FINE, DIVERGED, BAD_INPUT, INCOMPLETE, OUR_BUG = range(5)
+PROGRESS_VARIABLE = "ZLUDA_TRACE_PROGRESS"
+"""Set for a command that the viewer runs: its progress comes as lines, which the viewer draws."""
 
 TraceArgument = Annotated[Path, typer.Argument(metavar="TRACE", help="A trace, or a bundle that holds one.")]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
@@ -55,6 +58,9 @@ def parse_size(text: str) -> int:
 @contextmanager
 def progress(description: str) -> Iterator[Callable[[int, int], None]]:
     """Gives a function of (done, total), which draws a bar if standard error is a terminal."""
+    if os.environ.get(PROGRESS_VARIABLE):
+        yield lambda done, total: print("progress", done, total, file=sys.stderr, flush=True)
+        return
     if not sys.stderr.isatty():
         yield lambda done, total: None
         return

@@ -1,0 +1,29 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from zluda_trace.tui.cli.output import BAD_INPUT, OUR_BUG, TraceArgument, complain
+
+
+def view(
+    trace: TraceArgument,
+    other: Annotated[
+        Path | None, typer.Argument(metavar="[OTHER]", help="A replay's result, or a second recording.")
+    ] = None,
+) -> None:
+    """Browse a trace in the terminal, beside its replay."""
+    from zluda_trace.replay.browse.opening import open_browser
+
+    with open_browser(trace, other) as browser:
+        if not (sys.stdin.isatty() and sys.stdout.isatty()):
+            complain("view needs a terminal: use diff or dump instead")
+            raise typer.Exit(BAD_INPUT)
+        from zluda_trace.tui.viewer.app import Viewer
+
+        viewer = Viewer(browser, other)
+        viewer.run()
+    if viewer.return_code:
+        complain("this is a bug in zluda-trace; please report it with the text above")
+        raise typer.Exit(OUR_BUG)

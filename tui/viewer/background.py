@@ -1,0 +1,83 @@
+"""Reading the trace off the UI's thread, so that no key waits for the disk or for a search."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from textual.dom import DOMNode
+
+from zluda_trace.replay.browse import Progress
+from zluda_trace.replay.errors import ReplayError
+from zluda_trace.tracer.errors import TracerError
+from zluda_trace.tui.cli.output import printable
+
+Answer = TypeVar("Answer")
+_PATIENCE = 0.25
+"""Seconds between reports of progress. Quicker work shows none."""
+
+
+class _Superseded(Exception):
+    pass
+
+
+class Latest:
+    """Runs one question at a time. A new one stops the last at its next report of progress."""
+
+    def __init__(
+        self, owner: DOMNode, waiting: Callable[[float | None], object] = lambda share: None
+    ) -> None:
+        """`waiting` is told how far slow work has got, from 0 to 1, and then None."""
+        self._owner = owner
+        self._waiting = waiting
+        self._wanted: tuple[Callable[[Progress], Any], Callable[[Any], object]] | None = None
+        self._running = False
+        self._stale = False
+        self._share = 0.0
+
+    def ask(self, work: Callable[[Progress], Answer], then: Callable[[Answer], object]) -> None:
+        """`work` runs on another thread, and `then` on the UI's."""
+        self._wanted, self._stale = (work, then), True
+        if not self._running:
+            self._running = True
+            self._owner.run_worker(partial(self._serve))
+
+    def cancel(self) -> bool:
+        """Returns whether there was anything to stop."""
+        self._wanted, self._stale = None, True
+        return self._running
+
+    def _progress(self, done: int, total: int) -> None:
+        if self._stale:
+            raise _Superseded
+        self._share = done / max(total, 1)
+
+    def _attempt(self, work: Callable[[Progress], Any]) -> Any:
+        try:
+            return work(self._progress)
+        except (_Superseded, TracerError, ReplayError) as error:
+            return error
+
+    async def _serve(self) -> None:
+        try:
+            while self._wanted:
+                (work, then), self._wanted, self._stale, self._share = self._wanted, None, False, 0.0
+                answer = await self._finish(work)
+                if self._stale:
+                    continue
+                if isinstance(answer, Exception):
+                    self._owner.app.notify(printable(str(answer)), severity="error", markup=False)
+                else:
+                    then(answer)
+        finally:
+            self._running, self._stale = False, True
+
+    async def _finish(self, work: Callable[[Progress], Any]) -> Any:
+        task = asyncio.ensure_future(asyncio.to_thread(self._attempt, work))
+        slow = False
+        while not (await asyncio.wait([task], timeout=_PATIENCE))[0]:
+            slow = True
+            self._waiting(self._share)
+        if slow:
+            self._waiting(None)
+        return task.result()

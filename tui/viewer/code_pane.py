@@ -1,0 +1,197 @@
+"""The kernel's PTX, beside its patch, its AMD assembly or its LLVM IR; and what `explain` found in it."""
+
+import re
+import tempfile
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Container
+
+from zluda_trace.replay.browse import Progress
+from zluda_trace.replay.browse.code import Listing, changed_lines, text_listing, why_no_ptx
+from zluda_trace.replay.browse.entries import Browser
+from zluda_trace.replay.browse.rows import Row
+from zluda_trace.replay.errors import ReplayError
+from zluda_trace.tracer.format.records import Kernel, Module
+from zluda_trace.tui.viewer.background import Latest
+from zluda_trace.tui.viewer.dialogs import Prompt
+from zluda_trace.tui.viewer.explanation import explanation_text
+from zluda_trace.tui.viewer.jobs import run_command
+from zluda_trace.tui.viewer.listing_view import ListingView
+from zluda_trace.tui.viewer.pane import Pane
+from zluda_trace.tui.viewer.paragraphs import Paragraphs
+
+_STAGES = {"assembly": (".s", "amdgpu"), "LLVM IR": (".ll", "llvm")}
+"""The ending of the file that `compile` leaves, and its language."""
+_AMD = re.compile(r"gfx[0-9a-f]{3,4}")
+_DEFAULT_ARCH = "gfx1100"
+_ROOM_FOR_TWO = 104
+
+
+class _Source(NamedTuple):
+    kernel: Kernel
+    recorded: Listing | None
+    patched: Listing | None
+    changed: tuple[frozenset[int], frozenset[int]]
+    why_none: str
+
+
+class CodePane(Pane):
+    TITLE = "Code"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("a", "beside", "Assembly, IR", tooltip="Show the AMD assembly or the LLVM IR beside the PTX"),
+        Binding("A", "arch", "Target", tooltip="Choose the AMD GPU to compile for"),
+        Binding("slash", "search", "Search", tooltip="Search this text"),
+        Binding("n", "match(1)", show=False),
+        Binding("N", "match(-1)", show=False),
+    ]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.ptx, self.other = ListingView(), ListingView()
+        self._verdict = Paragraphs(id="explanation")
+        self._browser: Browser | None = None
+        self._source: _Source | None = None
+        self._explanations: dict[tuple[int, int | None], dict[str, Any]] = {}
+        self._explanation: dict[str, Any] = {}
+        self._stage = ""
+        self._arch: str | None = None
+        self._compiled: dict[tuple[int, str], dict[str, Listing]] = {}
+        self._sought = ""
+        self._reader = Latest(self)
+
+    def compose(self) -> ComposeResult:
+        yield self._verdict
+        with Container(id="listings"):
+            yield from (self.ptx, self.other)
+
+    def on_resize(self) -> None:
+        self.set_class(self.size.width < _ROOM_FOR_TWO and self.size.height > 30, "-stacked")
+
+    def remember(self, explanation: dict[str, Any]) -> None:
+        self._explanations[explanation["call"], explanation.get("node")] = explanation
+        self._following = None
+
+    def load(self, browser: Browser, row: Row | None) -> None:
+        if self._browser and self._browser is not browser:
+            self._source, self._explanations, self._compiled = None, {}, {}
+        self._browser, action = browser, row.action if row else None
+        explanation = self._explanations.get((action.step.call, action.step.node), {}) if action else {}
+
+        def read(_: Progress) -> _Source | None:
+            if not (action and (kernel := action.kernel)):
+                return None
+            recorded, patched = browser.code.listing(kernel), browser.code.patched(kernel)
+            changed = changed_lines(recorded, patched) if recorded and patched else (frozenset(), frozenset())
+            return _Source(
+                kernel, recorded, patched, changed, why_no_ptx(browser.trace.get(Module, kernel.module))
+            )
+
+        def adopt(source: _Source | None) -> None:
+            self._source, self._explanation = source, explanation
+            self._draw_ptx(f"PTX of {action.label}, {action.name}" if source and action else "PTX")
+            self._draw_other()
+
+        self._reader.ask(read, adopt)
+
+    def _draw_ptx(self, title: str) -> None:
+        source, explanation = self._source, self._explanation
+        self._verdict.display = bool(explanation)
+        self._verdict.show(explanation_text(explanation) if explanation else ())
+        if not source:
+            self.ptx.say(title, "Move to a launch to see its kernel.")
+        elif not source.recorded:
+            self.ptx.say(title, f"This kernel has no PTX: {source.why_none}")
+        else:
+            line = explanation.get("line")
+            marks = frozenset([line - 1]) if line else source.changed[0]
+            self.ptx.show(title, source.recorded, "ptx", marks)
+
+    def _draw_other(self) -> None:
+        source = self._source
+        self.other.display = bool(source and (source.patched or (source.recorded and self._stage)))
+        if not (source and self.other.display):
+            return
+        title, key = f"{self._stage} for {self._target}", (source.kernel.id, self._target)
+        if source.patched and not self._stage:
+            self.other.show("PTX as patched", source.patched, "ptx", source.changed[1])
+        elif key in self._compiled:
+            self.other.show(title, self._compiled[key][self._stage], _STAGES[self._stage][1])
+        else:
+            self.other.say(title, "Compiling…")
+            self.run_worker(self._compile(source, self._target), group="compile", exclusive=True)
+
+    @property
+    def _target(self) -> str:
+        device = self._browser.result.meta.get("device") if self._browser and self._browser.result else None
+        used = _AMD.match(str(device.get("arch"))) if isinstance(device, dict) else None
+        return self._arch or (used[0] if used else _DEFAULT_ARCH)
+
+    async def _compile(self, source: _Source, arch: str) -> None:
+        listing, name = source.patched or source.recorded, source.kernel.name
+        assert listing
+        with tempfile.TemporaryDirectory(prefix="zluda-trace-") as folder:
+            (file := Path(folder, "module.ptx")).write_text("\n".join(listing.lines), "utf-8", "replace")
+            stages = Path(folder, "stages")
+            try:
+                arguments = ["compile", str(file), "--arch", arch, f"--kernel={name}", "-o", str(stages)]
+                outcome = await run_command(arguments, lambda done, total: None)
+                found = {
+                    stage: max(stages.rglob(f"*{end}"), default=None) for stage, (end, _) in _STAGES.items()
+                }
+                if outcome.status or None in found.values():
+                    raise ReplayError(_why_not(outcome.answer))
+                compiled = {
+                    stage: text_listing(path.read_text("utf-8"), name)
+                    for stage, path in found.items()
+                    if path
+                }
+            except ReplayError as error:
+                compiled = dict.fromkeys(_STAGES, text_listing(f"; It could not be compiled:\n{error}"))
+        self._compiled[source.kernel.id, arch] = compiled
+        self._draw_other()
+
+    def action_beside(self) -> None:
+        stages = ["", *_STAGES]
+        self._stage = stages[(stages.index(self._stage) + 1) % len(stages)]
+        self._draw_other()
+
+    def action_arch(self) -> None:
+        def parse(text: str) -> str:
+            if not _AMD.fullmatch(text):
+                raise ReplayError(f"{text!r} is not an AMD target such as gfx942")
+            return text
+
+        def retarget(arch: str) -> None:
+            self._arch, self._stage = arch, self._stage or next(iter(_STAGES))
+            self._draw_other()
+
+        Prompt("AMD target", "Such as gfx1030, gfx1100, gfx1201, gfx90a, gfx942.", parse).ask(self, retarget)
+
+    def action_search(self) -> None:
+        def search(text: str) -> None:
+            self._sought = text
+            self.action_match(1)
+
+        Prompt("Search this text", "Then n and N.", str).ask(self, search)
+
+    def action_match(self, direction: int) -> None:
+        view = self.other if self.screen.focused is self.other else self.ptx
+        lines, start, sought = view.listing.lines, view.cursor, self._sought
+
+        def search(_: Progress) -> int | None:
+            order = ((start + direction * step) % len(lines) for step in range(1, len(lines) + 1))
+            return next(
+                (index for index in order if (sought in lines[index] if sought else view.is_marked(index))),
+                None,
+            )
+
+        self._reader.ask(
+            search, lambda line: self.notify("No match.") if line is None else view.go(line, centre=True)
+        )
+
+
+def _why_not(answer: dict[str, Any]) -> str:
+    return str(answer)

@@ -1,0 +1,106 @@
+"""Where in a buffer the differences are, with the buffer laid out in rows. A click goes there."""
+
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+from textual import events
+from textual.content import Content
+from textual.message import Message
+from textual.widget import Widget
+
+from zluda_trace.replay.browse.comparison import Comparison, Grid, Survey
+from zluda_trace.tui.viewer.background import Latest
+from zluda_trace.tui.viewer.look import DIM, heat_look, joined, lines, styled
+
+_MARGIN = 8
+_WIDEST_CELL = 4
+
+
+class HeatMap(Widget):
+    @dataclass
+    class Surveyed(Message):
+        comparison: Comparison | None
+        survey: Survey | None
+
+    @dataclass
+    class Picked(Message):
+        index: int
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._comparison: Comparison | None = None
+        self._row_width = 1
+        self._survey: Survey | None = None
+        self._asked: tuple[Comparison, Grid] | None = None
+        self._cursor = -1
+        self._reader = Latest(self, self._say_progress)
+
+    def show(self, comparison: Comparison | None, row_width: int | None) -> None:
+        self._comparison, self._row_width = (
+            comparison,
+            row_width or (comparison.natural_width if comparison else 1),
+        )
+        self._asked = None
+        self._reader.cancel()
+        self._adopt(None)
+        self.on_resize()
+
+    def point_at(self, index: int) -> None:
+        self._cursor = index
+        self.refresh()
+
+    def on_resize(self) -> None:
+        width, height = self.size
+        if (comparison := self._comparison) and comparison.buffer.length and width and height:
+            grid = Grid.fit(comparison.buffer.length, self._row_width, width - _MARGIN, height)
+            if self._asked != (comparison, grid):
+                self._asked = comparison, grid
+                self._reader.ask(lambda progress: comparison.survey(grid, progress), self._adopt)
+
+    def _adopt(self, survey: Survey | None) -> None:
+        self._survey = survey
+        self._say_progress(None)
+        self.post_message(self.Surveyed(self._comparison, survey))
+        self.refresh()
+
+    def _say_progress(self, share: float | None) -> None:
+        what = "Changes" if self._comparison and not self._comparison.judged else "Differences"
+        if share is not None:
+            what += f": reading, {share:.0%}"
+        elif self._survey:
+            rows, columns = self._survey.grid.cell
+            what += f" in rows of {self._row_width:,}" + (
+                f", {rows:,}×{columns:,} a cell" * (rows * columns > 1)
+            )
+        self.border_title = what
+
+    def _cell_width(self, grid: Grid) -> int:
+        return max(1, min(_WIDEST_CELL, (self.size.width - _MARGIN) // grid.columns))
+
+    def render(self) -> Content:
+        if not (self._survey and self._comparison):
+            return Content()
+        grid, judged, length = self._survey.grid, self._comparison.judged, self._comparison.buffer.length
+        looks = [
+            heat_look(level, judged) if grid.first_index(cell) < length else (" ", "")
+            for cell, level in enumerate(self._survey.heat.tolist())
+        ]
+        if 0 <= self._cursor < length:
+            looks[int(grid.cells_of(np.array([self._cursor]))[0])] = "+", "bold reverse"
+        width, shown = self._cell_width(grid), []
+        for row in range(grid.rows):
+            stretches = groupby(looks[row * grid.columns : (row + 1) * grid.columns])
+            cells = [styled(symbol * width * len(list(run)), style) for (symbol, style), run in stretches]
+            shown.append(joined(styled(f"{row * grid.cell[0]:>{_MARGIN - 1}} ", DIM), *cells))
+        return lines(*shown)
+
+    def on_click(self, event: events.Click) -> None:
+        if self._survey and self._comparison and (at := event.get_content_offset(self)):
+            grid = self._survey.grid
+            column = (at.x - _MARGIN) // self._cell_width(grid)
+            if 0 <= column < grid.columns and at.y < grid.rows:
+                cell = at.y * grid.columns + column
+                differing = int(self._survey.first[cell])
+                found = differing < self._comparison.buffer.length
+                self.post_message(self.Picked(differing if found else grid.first_index(cell)))

@@ -1,0 +1,24 @@
+"""What the panes beside the call list have in common."""
+
+from textual.containers import Vertical
+
+from zluda_trace.replay.browse.entries import Browser
+from zluda_trace.replay.browse.rows import Row
+
+
+class Pane(Vertical):
+    """To add one, list a subclass in `PANES` in app.py. Only the pane in sight is kept up to date."""
+
+    TITLE = ""
+    _following: tuple[Browser, Row | None] | None = None
+
+    def follow(self, browser: Browser, row: Row | None) -> None:
+        if self._following != (browser, row):
+            self._following = browser, row
+            self.load(browser, row)
+
+    def load(self, browser: Browser, row: Row | None) -> None:
+        raise NotImplementedError
+
+    def take_focus(self) -> None:
+        next(widget for widget in self.query("*") if widget.can_focus).focus(scroll_visible=False)
