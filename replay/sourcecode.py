@@ -1,5 +1,6 @@
 """The PTX behind a trace's kernels, and the patch that may stand in for it."""
 
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -12,6 +13,8 @@ from zluda_trace.translate import ptx
 from zluda_trace.translate.errors import Untranslated
 
 _CACHED_MODULES = 64
+_DEBUG_SECTION = re.compile(r"\.section\s+\.debug_(?!str\b)\w+\s*\{[^{}]*\}")
+_DEBUG_REFERENCE = re.compile(r"(?<=\w),\s*debug\b(?=[ \t]*$)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -98,15 +101,17 @@ def read_patch(path: Path, trace: Trace) -> str:
     return text
 
 
-def only_what_is_reached(source: KernelSource) -> str:
-    """The module's text without the functions that the kernel cannot reach. Line numbers stay as they are."""
-    module = source.module
-    kept = {function.name for function in ptx.reach(module, source.function).functions}
-    for function in module.address_taken:
-        kept.update(reached.name for reached in ptx.reach(module, function).functions)
+def only_what_is_reached(*kernels: KernelSource) -> str:
+    """Their module's text without the functions that they cannot reach. Line numbers stay as they are."""
+    module = kernels[0].module
+    roots = [*(kernel.function for kernel in kernels), *module.address_taken]
+    kept = {reached.name for root in roots for reached in ptx.reach(module, root).functions}
     pieces, position = [], 0
     for function in sorted(module.functions.values(), key=lambda function: function.start):
         if function.name not in kept and function.defined:
             pieces += module.text[position : function.start], "\n" * function.text.count("\n")
             position = function.end
-    return "".join([*pieces, module.text[position:]])
+    text = "".join([*pieces, module.text[position:]])
+    # Debug sections name labels in every function, the dropped ones included.
+    text = _DEBUG_SECTION.sub(lambda found: "\n" * found[0].count("\n"), text)
+    return _DEBUG_REFERENCE.sub("", text)

@@ -24,7 +24,7 @@ def rejudge(
     for divergence in old.scan(r.Divergence):
         new.put(divergence)
     for verdict in old.scan(r.Verdict):
-        differing = _carry_pages(memory, old, verdict.id, new) if verdict.verdict != "identical" else {}
+        differing = carry_pages(memory, old, verdict.id, new) if verdict.verdict != "identical" else {}
         detail = verdict.detail or {}
         if (
             criteria
@@ -45,7 +45,7 @@ def rejudge(
         new.put(verdict)
 
 
-def _carry_pages(memory: RecordedMemory, old: Trace, step: int, new: ResultWriter) -> dict[int, Pages]:
+def carry_pages(memory: RecordedMemory, old: Trace, step: int, new: ResultWriter) -> dict[int, Pages]:
     differing: dict[int, list[Pages]] = {}
     for write in old.writes_of(step):
         hashes = memory.hashes_of(write, memory.trace.get(r.Allocation, write.allocation))

@@ -45,7 +45,7 @@ class Tolerance:
         a, b = elements.as_float64(recorded), elements.as_float64(replayed)
         close: NDArray[np.bool_] = np.isnan(a) & np.isnan(b)
         if self.relative or self.absolute:
-            floor = _lower_quartile(neighbours) if self.scaled else 0.0
+            floor = lower_quartile(neighbours) if self.scaled else 0.0
             with np.errstate(all="ignore"):
                 bound = self.absolute + self.relative * np.maximum(np.abs(a), floor)
                 close |= np.isfinite(a) & (np.abs(b - a) <= bound)
@@ -107,7 +107,7 @@ class Earned:
         return Tolerance(max(earned, 2 * elements.epsilon(dtype)), scaled=True)
 
 
-def _lower_quartile(values: Array) -> float:
+def lower_quartile(values: Array) -> float:
     magnitudes = np.abs(elements.as_float64(values))
     magnitudes = magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)]
     return float(np.quantile(magnitudes, 0.25, method="lower")) if len(magnitudes) else 0.0

@@ -99,6 +99,7 @@ class CallReplay:
 
     def _ask(self, call: r.Call, name: str, status: int, is_driver: bool, quiet: bool) -> Answer | None:
         quiet |= call.id <= self._reported or not self._options.covers(call.id) or status in STICKY_ERRORS
+        quiet |= is_driver and "excerpt" in self._trace.meta  # The calls that it leaned on are gone.
         row = r.Divergence(call.id, name, status, None, "")
         if self._risky:
             tell(Attempt((row,), self._options.timeout))

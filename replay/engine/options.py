@@ -26,6 +26,8 @@ class Options:
     """Seconds for one operation."""
     repeat: int = 1
     poison: bool = False
+    until_divergence: bool = False
+    """Stop at the first operation that is different or faulted."""
 
     def __post_init__(self) -> None:
         if self.chained and (self.repeat > 1 or self.poison):

@@ -116,6 +116,12 @@ class Stage:
                 variable = code.variables.get(allocation.name or "")
                 for entry in code.initial(variable).relocations if variable else ():
                     if entry.symbol in code.functions and entry.size == 8:
-                        data = self.mirror.memory.read(allocation, allocation.born, entry.offset, 8)
+                        data = self.mirror.memory.read(
+                            allocation, self._first_seen(allocation), entry.offset, 8
+                        )
                         found.setdefault(entry.symbol, struct.unpack("<Q", data)[0] - entry.addend)
         return found
+
+    def _first_seen(self, allocation: r.Allocation) -> int:
+        first = self.trace.query_sql("SELECT min(step) FROM writes WHERE allocation = ?", allocation.id)[0][0]
+        return first if isinstance(first, int) else allocation.born

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import TypeVar
 
+from zluda_trace.replay.compare.report import DIVERGENT
 from zluda_trace.replay.compare.results import ResultWriter
 from zluda_trace.replay.engine.messages import Attempt, DeviceLost, DifferingPages, Message, Opened, Reached
 from zluda_trace.replay.engine.mirror import is_address_collision
@@ -19,8 +21,9 @@ from zluda_trace.translate.errors import DeviceError
 Progress = Callable[[int, int], None]
 """Takes how much is done, and how much there is."""
 
+Found = TypeVar("Found")
+
 ADDRESS_TRIES = 12
-"""Each process has its libraries at other addresses, so a recorded range that is taken may be free next time."""
 
 
 def replay(
@@ -51,6 +54,17 @@ def replay(
         )
 
 
+def retrying(start_worker: Callable[[], Found]) -> Found:
+    """Start again while a recorded address is taken: each process has its libraries somewhere else."""
+    for _ in range(ADDRESS_TRIES - 1):
+        try:
+            return start_worker()
+        except DeviceError as error:
+            if not is_address_collision(error):
+                raise
+    return start_worker()
+
+
 def _processes(trace: Trace) -> list[int]:
     """Those that made a call. With none, one worker still runs, to say whether the back end is there."""
     return sorted({thread.process for thread in trace.scan(r.Thread)}) or [1]
@@ -63,27 +77,34 @@ class _Supervisor:
         self._progress = progress
         self._calls = trace.last_id(r.Call)
         self._attempt: Attempt | None = None
+        self._diverged = False
 
     def replay(self, plan: Plan) -> None:
-        collisions = 0
-        while True:
-            if self.device:  # `auto` is decided once
-                choice = replace(plan.options.device, backend=self.device.backend)
-                plan.options = replace(plan.options, device=choice)
-            self._attempt = None
+        while not (plan.options.until_divergence and self._diverged):
             try:
-                with Worker(replay_process, plan) as worker:
-                    for message in worker:
-                        self._receive(message, plan)
-                        worker.patience = self._attempt.seconds if self._attempt else None
-                return
+                return retrying(lambda: self._listen(plan))
             except DeviceLost:
-                collisions = 0
+                continue
             except WorkerLost as loss:
                 self._blame(loss, plan)
-            except DeviceError as error:
-                if not is_address_collision(error) or (collisions := collisions + 1) == ADDRESS_TRIES:
-                    raise
+        return None
+
+    def _listen(self, plan: Plan) -> None:
+        if self.device:  # `auto` is decided once
+            plan.options = replace(
+                plan.options, device=replace(plan.options.device, backend=self.device.backend)
+            )
+        self._attempt = None
+        with Worker(replay_process, plan) as worker:
+            for message in worker:
+                self._receive(message, plan)
+                if plan.options.until_divergence and self._diverged:
+                    return
+                worker.patience = self._attempt.seconds if self._attempt else None
+
+    def _store(self, row: r.Verdict | r.Divergence) -> None:
+        self._diverged |= isinstance(row, r.Verdict) and row.verdict in DIVERGENT
+        self._result.put(row)
 
     def _receive(self, message: Message, plan: Plan) -> None:
         match message:
@@ -99,7 +120,7 @@ class _Supervisor:
             case DifferingPages():
                 self._result.add_pages(*vars(message).values())
             case _:
-                self._result.put(message)
+                self._store(message)
 
     def _blame(self, loss: WorkerLost, plan: Plan) -> None:
         """The worker's end is the verdict on what it was doing."""
@@ -111,10 +132,10 @@ class _Supervisor:
         for row in attempt.rows:
             if isinstance(row, r.Verdict):
                 fault = {"kind": "timeout" if loss.hung else "crash"}
-                self._result.put(row._replace(reason=cause, detail={"fault": fault}))
+                self._store(row._replace(reason=cause, detail={"fault": fault}))
                 plan.done_step = max(plan.done_step, row.id)
             elif row.id in plan.fatal_calls:
                 raise ReplayError(f"the replay cannot get past call {row.id}: {cause}")
             else:
-                self._result.put(row._replace(reason=cause))
+                self._store(row._replace(reason=cause))
                 plan.fatal_calls.add(row.id)

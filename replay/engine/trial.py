@@ -41,6 +41,14 @@ class Run:
     seconds: float = 0.0
 
 
+@dataclass(frozen=True)
+class Variant:
+    """Other PTX for the kernel, which takes a pointer as one more parameter."""
+
+    text: str
+    pointer: int
+
+
 class Trial:
     """The mirror stays at the step before the operation, so that `sync` undoes a run."""
 
@@ -62,7 +70,7 @@ class Trial:
                 self._writes.setdefault(write.allocation, []).append(write)
         self.sides = Sides(self._before, self._recorded, self.mirror.read)
 
-    def compile(self, *, patched: bool = True) -> list[Module]:
+    def compile(self, *, patched: bool = True, text: str | None = None) -> list[Module]:
         """Raises `Untranslated`."""
         if refusals := [buffer.refusal for buffer in self.inputs if buffer.refusal]:
             raise Untranslated(*refusals)
@@ -70,24 +78,36 @@ class Trial:
         for step in self.operation.steps if self.operation.work is None else ():
             kernel = self.trace.kernel_of(step)
             self._announce(COMPILE_SECONDS, kernel.id)
-            modules.append(self.stage.prepare(kernel, patched=patched))
+            modules.append(self.stage.prepare(kernel, patched=patched, text=text))
         return modules
 
     def run(
-        self, *, patched: bool = True, schedule: int = 0, meddle: Callable[[], None] | None = None
+        self,
+        *,
+        patched: bool = True,
+        schedule: int = 0,
+        variant: Variant | None = None,
+        meddle: Callable[[], None] | None = None,
     ) -> Run:
         """Raises `Untranslated` or `KernelFault`. `meddle` may change memory just before the start."""
         self.mirror.sync()
-        modules = self.compile(patched=patched)
+        modules = self.compile(patched=patched, text=variant.text if variant else None)
         if meddle:
             meddle()
         self._announce(self.timeout + GRACE_SECONDS)
         if self.operation.work:
             return self.observe(self._call_library)
         launches = [
-            replace(self.stage.launch_of(step, self.timeout), schedule=schedule)
-            for step in self.operation.steps
+            replace(self.stage.launch_of(s, self.timeout), schedule=schedule) for s in self.operation.steps
         ]
+        if variant:
+            params = launches[0].params
+            launches = [
+                replace(
+                    launches[0],
+                    params=params + bytes(-len(params) % 8) + variant.pointer.to_bytes(8, "little"),
+                )
+            ]
         return self.observe(lambda: (self._launch(modules, launches), None))
 
     def observe(

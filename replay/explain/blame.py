@@ -1,0 +1,192 @@
+"""Finding, in two logs, the instruction whose inputs agree and whose result does not.
+
+Each thread is read from its first disagreement. A disagreement whose inputs all agree is a *root*; it counts
+once its value reaches a store, a branch or another thread, so that dead and masked values blame nothing. A root
+at a load or a shuffle may only be passing on another thread's error, so any other root goes first.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from zluda_trace.replay.compare import elements
+from zluda_trace.replay.compare.tolerance import allowance
+from zluda_trace.replay.explain.logs import Execution, Logs, unpack
+from zluda_trace.replay.explain.sites import LOADS, is_store, space_of
+from zluda_trace.translate.ptx import TYPE_BITS
+
+_MOST_EXECUTIONS = 2_000_000
+_ABSOLUTE_NEAR_ZERO = {"sin", "cos", "lg2", "tex", "tld4"}
+"""The manual bounds their error absolutely."""
+
+
+@dataclass(frozen=True)
+class Culprit:
+    execution: Execution
+    why: str
+    certain: bool = True
+    """A longer log could not show a better one."""
+    elsewhere: int | None = None
+    """A global address that it read: another block may have put the wrong value there."""
+
+
+def find_culprit(logs: Logs, watched: int | None, *, faulted: bool) -> Culprit | None:
+    """`watched` is the address of a wrong output. `faulted` says that the suspect's logs are cut short."""
+    search = _Search(logs)
+    roots = search.confirmed or (search.roots if faulted else [])
+    if own := [root for root in roots if not root.site.is_exchange]:
+        return Culprit(search.lowest(min(own, key=logs.time_of)), "its inputs agree and its result does not")
+    if roots:
+        return _through_memory(logs, search.lowest(min(roots, key=logs.time_of)))
+    stores = _stores_to(logs, watched, 1, "global") if watched is not None else []
+    if changed := [store for store in stores if store.site.changed]:
+        return Culprit(changed[0], "its operands agree, and what it leaves in memory does not", False)
+    if search.rounded:
+        first = min(
+            search.rounded, key=lambda execution: (not execution.site.changed, logs.time_of(execution))
+        )
+        why = "its result is within its bounds, but it is where the two first part, and nothing else differs"
+        return Culprit(search.lowest(first, search.rounded), why, False)
+    if stores:
+        return Culprit(
+            stores[-1], "all values agree up to this store, and what it leaves in memory does not", False
+        )
+    return None
+
+
+class _Search:
+    def __init__(self, logs: Logs) -> None:
+        self.logs = logs
+        self.roots: list[Execution] = []
+        self.confirmed: list[Execution] = []
+        self.rounded: list[Execution] = []
+        """The first of each thread's loose results that differ within their bounds."""
+        self._budget = _MOST_EXECUTIONS
+        self._excuse_rounding()
+        for thread, unequal in enumerate(logs.unequal):
+            found = self._walk(thread, int(unequal.argmax())) if unequal.any() else None
+            if not found and logs.parted(thread):
+                self.roots.append(found := logs.execution_at(thread, int(logs.length[thread]) - 1))
+            if found:
+                self.confirmed.append(found)
+
+    def lowest(self, chosen: Execution, among: list[Execution] | None = None) -> Execution:
+        """The lowest-numbered thread that goes wrong at the same site."""
+        return min(
+            (e for e in among or self.roots if e.site is chosen.site), key=lambda e: (e.thread, e.index)
+        )
+
+    def _walk(self, thread: int, start: int) -> Execution | None:
+        tainted: dict[str, Execution] = {}
+        unequal = self.logs.unequal[thread].tolist()
+        for execution in self.logs.executions(thread, start):
+            site = execution.site
+            if (budget := self._budget - 1) < 0:
+                return None
+            self._budget = budget
+            cause = next((tainted[r.key] for r in site.inputs if r.key in tainted), None) if tainted else None
+            if not any(unequal[execution.records[1]]):
+                if cause and site.is_exchange:
+                    return cause
+                for result in (
+                    site.reference.results
+                    if tainted and self.logs.reference.executed[thread, execution.index]
+                    else ()
+                ):
+                    tainted.pop(result.key, None)
+                continue
+            if not cause:
+                self.roots.append(execution)
+            # The reference follows the suspect at a loose site, so no error shows beyond one.
+            if site.is_effect or site.loose or (cause and site.is_exchange):
+                return cause or execution
+            tainted |= {result.key: cause or execution for result in site.reference.results}
+        return None
+
+    def _excuse_rounding(self) -> None:
+        logs = self.logs
+        firsts: dict[tuple[int, int], Execution] = {}
+        for slot in np.unique(logs.reference.slot[logs.unequal]).tolist():
+            site = logs.sites.by_slot[slot]
+            if not site or not site.loose or site.slots[slot - site.first_slot][0] != "result":
+                continue
+            kind, dtype = site.loose
+            threads, indices = np.nonzero(logs.unequal & (logs.reference.slot == slot))
+            ours, theirs = (
+                elements.as_float64(unpack(log.value[threads, indices], dtype))
+                for log in (logs.reference, logs.suspect)
+            )
+            with np.errstate(invalid="ignore"):
+                scale = np.maximum(np.abs(ours), self._magnitude_of_terms(slot, kind, dtype))
+                scale = np.maximum(scale, site.instruction.opcode in _ABSOLUTE_NEAR_ZERO)
+                within = (
+                    (np.abs(ours - theirs) <= allowance(site.instruction) * scale) | (ours == theirs)
+                ).all(axis=1)
+            within &= logs.reference.executed[threads, indices] == logs.suspect.executed[threads, indices]
+            logs.unequal[threads[within], indices[within]] = False
+            for position in np.unique(threads[within], return_index=True)[1].tolist():
+                thread, index = int(threads[within][position]), int(indices[within][position])
+                firsts[thread, slot] = logs.execution_at(thread, index)
+        self.rounded = list(firsts.values())
+
+    def _magnitude_of_terms(self, slot: int, kind: str, dtype: str) -> float:
+        """A sum that cancels keeps the error of its terms. Their size is taken from the site's usual result."""
+        if kind == "approximate":
+            return 0.0
+        log = self.logs.reference
+        values = np.abs(elements.as_float64(unpack(log.value[log.slot == slot], dtype)))
+        values = values[np.isfinite(values) & (values > 0)]
+        return float(np.median(values)) if len(values) else 0.0
+
+
+def _through_memory(logs: Logs, load: Execution) -> Culprit:
+    """Every value that any thread made is right, and this one still got a wrong one."""
+    site, instruction = load.site, load.site.instruction
+    if instruction.opcode not in LOADS or ("address", 0) not in site.slots or site.changed:
+        return Culprit(load, "its operands agree in every thread, and its result does not")
+    if logs.unequal[load.place("address")]:
+        return Culprit(load, "its operands agree, and the address that it reads does not")
+    address, space = int(logs.reference.value[load.place("address")]), space_of(instruction)
+    stores = _stores_to(logs, address, _size(load), space)
+    stores = [
+        s
+        for s in stores
+        if logs.time_of(s) <= logs.time_of(load) and (space != "local" or s.thread == load.thread)
+    ]
+    if changed := [store for store in stores if store.site.changed]:
+        return Culprit(
+            changed[0], f"its operands agree, and line {instruction.line} reads something else back"
+        )
+    if not stores:
+        why = "it reads the same address on both sides, which this block has not written, and gets another value"
+        return Culprit(load, why, True, address if space in ("global", "generic") else None)
+    last = stores[-1]
+    if last.site.instruction.opcode != "st":
+        return Culprit(last, f"its operands agree, and line {instruction.line} reads something else back")
+    return Culprit(
+        load, f"it does not get the value that line {last.site.near.line} stored there on both sides"
+    )
+
+
+def _size(execution: Execution) -> int:
+    instruction = execution.site.instruction
+    count = next((int(m[1:]) for m in instruction.modifiers if m in ("v2", "v4", "v8")), 1)
+    whole_rows = instruction.opcode in ("ldmatrix", "stmatrix", "cp")
+    return 16 if whole_rows else count * TYPE_BITS[(instruction.types or ("b8",))[-1]] // 8
+
+
+def _stores_to(logs: Logs, address: int, size: int, space: str) -> list[Execution]:
+    """The reference's stores that overlap these bytes, in the order of time."""
+    slots = [
+        site.first_slot
+        for site in logs.sites.sites
+        if site.slots[0][0] == "address"
+        and is_store(site.instruction)
+        and space_of(site.instruction) in (space, "generic")
+    ]
+    log = logs.reference
+    near = np.isin(log.slot, slots) & log.executed & (np.uint64(address + size - 1) - log.value < size + 32)
+    found = [logs.execution_at(*place) for place in np.argwhere(near)[-4096:].tolist()]
+    return sorted(
+        (e for e in found if int(log.value[e.thread, e.index]) + _size(e) > address), key=logs.time_of
+    )

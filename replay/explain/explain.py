@@ -1,0 +1,69 @@
+"""`explain`, from the outside: choosing the launch, and keeping the inquiry in a worker."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from zluda_trace.replay.compare.operations import find_operation, label, names_of
+from zluda_trace.replay.compare.report import DIVERGENT, report
+from zluda_trace.replay.engine.messages import Attempt
+from zluda_trace.replay.engine.options import Options
+from zluda_trace.replay.engine.supervisor import Progress, replay, retrying
+from zluda_trace.replay.errors import ReplayError
+from zluda_trace.replay.explain.explanation import Explanation
+from zluda_trace.replay.explain.inquiry import inquire
+from zluda_trace.replay.worker import Worker, WorkerLost
+from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.reader import Trace
+
+REFERENCES = ("cpu", "cuda")
+
+
+def explain(
+    trace: Trace,
+    options: Options,
+    call: str | int | None = None,
+    reference: str | None = None,
+    progress: Progress | None = None,
+) -> Explanation:
+    """Explain `call`, or the first launch that diverges. With no `reference`, each of `REFERENCES` is tried."""
+    if reference not in (None, *REFERENCES):
+        raise ReplayError(f"unknown reference {reference!r}: choose from {', '.join(REFERENCES)}")
+    step = _first_divergent(trace, options, progress) if call is None else find_operation(trace, call)
+    if isinstance(step, Explanation):
+        return step
+    unexplained = Explanation("", step.call, step.node, *names_of(trace, step))
+    if step.kind != "launch":
+        return replace(
+            unexplained, reason=f"call {label(step)} is a library call, which has no PTX to look into"
+        )
+    if (step.detail or {}).get("overlapped"):
+        return replace(unexplained, reason="the launch overlapped others, so its own outputs are not known")
+    try:
+        return retrying(
+            lambda: _inquire(trace, step, options, [reference] if reference else list(REFERENCES))
+        )
+    except WorkerLost as loss:
+        return replace(unexplained, reason=f"running the launch ended its process: {loss}")
+
+
+def _inquire(trace: Trace, step: r.Step, options: Options, references: list[str]) -> Explanation:
+    with Worker[Explanation | Attempt](inquire, trace.file, step.id, options, references) as worker:
+        for message in worker:
+            if isinstance(message, Explanation):
+                return message
+            worker.patience = message.seconds
+    raise AssertionError("the inquiry gave no answer")
+
+
+def _first_divergent(trace: Trace, options: Options, progress: Progress | None) -> r.Step | Explanation:
+    with tempfile.TemporaryDirectory(prefix="zluda-trace-") as folder:
+        path = replay(trace, replace(options, until_divergence=True), Path(folder) / "result.db", progress)
+        with Trace(path) as result:
+            found = report(trace, result)
+            if first := next(found.operations(*DIVERGENT), None):
+                return trace.get(r.Step, first.id)
+            counts = ", ".join(f"{count} {verdict}" for verdict, count in found.verdicts.items() if count)
+            return Explanation(
+                f"no launch diverges on {found.backend} ({counts or 'there is none'})", backend=found.backend
+            )

@@ -1,0 +1,260 @@
+"""The worker's side of `explain`: the runs that lead from one launch to one instruction."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from zluda_trace.replay.compare.elements import DTYPES, FROM_PTX
+from zluda_trace.replay.compare.judge import Judgement
+from zluda_trace.replay.compare.outputs import Criteria
+from zluda_trace.replay.engine import stability
+from zluda_trace.replay.engine.operations import Operation
+from zluda_trace.replay.engine.options import Options
+from zluda_trace.replay.engine.stage import Stage, open_for
+from zluda_trace.replay.engine.trial import Trial
+from zluda_trace.replay.explain import instrument
+from zluda_trace.replay.explain.blame import Culprit, find_culprit
+from zluda_trace.replay.explain.explanation import Explanation, Operand, Result, source_of
+from zluda_trace.replay.explain.logs import Log, Logs, result_type, shown
+from zluda_trace.replay.explain.probing import Probed, probe
+from zluda_trace.replay.explain.sites import find_sites
+from zluda_trace.replay.sourcecode import SourceCode
+from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.translate import ptx
+from zluda_trace.translate.device import Dim3
+from zluda_trace.translate.devices import DeviceChoice
+from zluda_trace.translate.errors import DeviceUnavailable, KernelFault, Untranslated
+
+MOST_BLOCKS = 8
+"""Tried one after another, until one shows the fault."""
+LOG_BYTES = (4 << 20, 48 << 20, 384 << 20)
+_MOST_SURVEYED = 1 << 22
+_CONTEXT_LINES = 3
+
+
+class _DeadEnd(Exception):
+    """No instruction can be named. The message says why."""
+
+
+def inquire(path: Path, step: int, options: Options, references: list[str]) -> Iterator[Explanation]:
+    with Trace(path) as trace:
+        yield Inquiry(trace, trace.get(r.Step, step), options).run(references)
+
+
+class Inquiry:
+    def __init__(self, trace: Trace, step: r.Step, options: Options) -> None:
+        self.trace, self.step, self.options = trace, step, options
+        self.kernel = trace.kernel_of(step)
+        self.launch = trace.get(r.Launch, step.launch)
+        self.source = SourceCode(trace, options.patch)
+        self.found = Explanation("", step.call, step.node, self.kernel.name, self.kernel.demangled)
+        self.suspect = self.reference = self._trial(options.device)
+        self.found.backend = self.suspect.stage.device.info.backend
+
+    def run(self, references: list[str]) -> Explanation:
+        try:
+            self.source.recorded(self.kernel)
+            symptom = self._symptom()
+            if isinstance(symptom, KernelFault) and self._is_the_programs_own(symptom):
+                return self.found
+            self._choose_reference(references)
+            self._search(symptom)
+        except (_DeadEnd, Untranslated) as error:
+            self.found.reason = str(error)
+        except KernelFault as fault:
+            self.found.reason = f"the device did not survive the kernel, so its log is lost: {fault}"
+        return self.found
+
+    def _trial(self, choice: DeviceChoice) -> Trial:
+        step = self.step
+        stage = Stage(self.source, open_for(self.trace, step.process, choice), step.process, step.id - 1)
+        return Trial(stage, Operation((step,), step.id), self.options.timeout)
+
+    def _symptom(self) -> Judgement | KernelFault:
+        if not (self.step.captured or self.step.status) or not self.suspect.inputs_known:
+            raise _DeadEnd(
+                "the trace lacks this launch's inputs: record it with --capture full, --kernel or --window"
+            )
+        try:
+            run = self.suspect.run()
+        except KernelFault as fault:
+            self.found.verdict, self.found.symptom = "faulted", str(fault)
+            if fault.device_lost:
+                raise
+            return fault
+        judgement = self.suspect.judge(run, self.options.criteria)
+        stability.reconsider(self.suspect, run, judgement, self.options)
+        self.found.verdict, self.found.symptom = judgement.verdict, judgement.reason
+        if judgement.verdict != "different":
+            advice = ": --exact looks for where the rounding first differs" * (judgement.verdict == "close")
+            raise _DeadEnd(f"the launch is {judgement.verdict} on {self.found.backend}{advice}")
+        return judgement
+
+    def _is_the_programs_own(self, fault: KernelFault) -> bool:
+        """A fault that the recorded kernel has on the CPU needs no comparing: the CPU names the instruction."""
+        if self.source.is_patched(self.kernel) or not fault.line:
+            return False
+        source = self.source.recorded(self.kernel)
+        instructions = ptx.reach(source.module, source.function).instructions
+        if not (instruction := next((i for i in instructions if i.line == fault.line), None)):
+            return False
+        self._name(instruction, "the launch faults here")
+        self.found.block, self.found.thread = fault.block, fault.thread
+        return True
+
+    def _choose_reference(self, backends: list[str]) -> None:
+        """Our devices share one lowering, so a reference counts only if it gives what was recorded."""
+        failures = []
+        for backend in backends:
+            try:
+                choice = DeviceChoice(backend)
+                same = choice == replace(self.options.device, backend=self.found.backend or "")
+                self.reference = self.suspect if same else self._trial(choice)
+                judgement = self.reference.judge(self.reference.run(patched=False), Criteria())
+            except DeviceUnavailable:
+                if len(backends) == 1:
+                    raise
+                continue
+            except (Untranslated, KernelFault) as error:
+                judgement = Judgement("unable to run it", str(error))
+            if judgement.verdict in ("identical", "close"):
+                self.found.reference = backend
+                if judgement.verdict == "close":
+                    self.found.notes.append(f"the reference is close to the recording: {judgement.reason}")
+                return
+            failures.append(f"{backend} is {judgement.verdict} ({judgement.reason})")
+        raise _DeadEnd(
+            f"no reference reproduces the recording, so none can be trusted: {'; '.join(failures)}"
+        )
+
+    def _search(self, symptom: Judgement | KernelFault) -> None:
+        self.sites = find_sites(self.source.recorded(self.kernel), self.source.current(self.kernel))
+        self.texts = [
+            instrument.with_logs(self.sites, self.launch.block, reference=side) for side in (True, False)
+        ]
+        watched = None
+        if isinstance(symptom, Judgement) and (outputs := symptom.detail.get("outputs")):
+            watched = outputs[0]["address"] + outputs[0]["first_index"] * DTYPES[outputs[0]["dtype"]].itemsize
+        blocks = self._survey(watched)
+        if isinstance(symptom, KernelFault) and symptom.block:
+            x, y, z = symptom.block
+            blocks.insert(0, x + self.launch.grid_x * (y + self.launch.grid_y * z))
+        tried: list[int] = []
+        while (block := next((b for b in blocks if b not in tried), None)) is not None and len(
+            tried
+        ) < MOST_BLOCKS:
+            tried.append(block)
+            logs, culprit = self._examine(block, watched)
+            if culprit:
+                self._describe(logs, culprit, block)
+                if culprit.elsewhere is None:
+                    return
+                watched = culprit.elsewhere
+                blocks = self._survey(watched, writers_only=True)
+        if self.found.line is None:
+            raise _DeadEnd(f"every logged value agrees in the {len(tried)} most likely blocks")
+
+    def _survey(self, watched: int | None, *, writers_only: bool = False) -> list[int]:
+        """The blocks to look at, the likeliest first."""
+        count = prod(self.launch.grid)
+        if count == 1:
+            return [0]
+        entries = min(_MOST_SURVEYED, 1 << (count - 1).bit_length())
+        tables = []
+        for trial, source in ((self.reference, self.sites.reference), (self.suspect, self.sites.suspect)):
+            text = instrument.with_survey(source, self.launch.block)
+            tables.append(
+                np.frombuffer(probe(trial, text, watched or 0, entries - 1, 8 * entries).table, np.uint32)
+            )
+        differs, writes = tables[0][::2] != tables[1][::2], (tables[0][1::2] | tables[1][1::2]) != 0
+        ranks = (writes & differs, writes) if writers_only else (writes & differs, differs, writes)
+        blocks = [block for rank in ranks for block in np.flatnonzero(rank)[:MOST_BLOCKS].tolist()]
+        return blocks if writers_only else [*blocks, 0]
+
+    def _examine(self, block: int, watched: int | None) -> tuple[Logs, Culprit | None]:
+        threads = prod(self.launch.block)
+        for total in LOG_BYTES:
+            each = total // threads // instrument.RECORD_BYTES * instrument.RECORD_BYTES
+            suspect = probe(self.suspect, self.texts[1], block, each, each * threads)
+            self._check_still_wrong(suspect)
+            reference = probe(self.reference, self.texts[0], block, each, each * threads, suspect.table)
+            sides = [Log(side.table, threads, len(self.sites.by_slot)) for side in (reference, suspect)]
+            logs = Logs(self.sites, *sides)
+            culprit = find_culprit(logs, watched, faulted=suspect.fault is not None)
+            if (culprit and culprit.certain) or not (sides[0].full and sides[1].full):
+                return logs, culprit
+        self.found.notes.append(
+            f"only the first {each // instrument.RECORD_BYTES} values of each thread were compared"
+        )
+        return logs, culprit
+
+    def _check_still_wrong(self, probed: Probed) -> None:
+        if probed.run and self.suspect.judge(probed.run, self.options.criteria).verdict in (
+            "identical",
+            "close",
+        ):
+            raise _DeadEnd(
+                "instrumenting the kernel makes the fault vanish, which points to the optimiser, "
+                "register allocation or a race rather than to the meaning of one instruction"
+            )
+
+    def _name(self, instruction: ptx.Instruction, why: str) -> None:
+        found, line = self.found, instruction.line
+        found.reason, found.line, found.instruction = why, line, instruction.text
+        found.source = source_of(instruction.location)
+        lines = (
+            self.source.recorded(self.kernel)
+            .module.text.replace("\r\n", "\n")
+            .replace("\r", "\n")
+            .split("\n")
+        )
+        numbers = range(max(1, line - _CONTEXT_LINES), min(len(lines), line + _CONTEXT_LINES) + 1)
+        found.context = [(number, " ".join(lines[number - 1].split())) for number in numbers]
+
+    def _describe(self, logs: Logs, culprit: Culprit, block: int) -> None:
+        found, execution = self.found, culprit.execution
+        site, instruction = execution.site, execution.site.instruction
+        self._name(site.near, culprit.why)
+        found.block, found.thread = (
+            _unravel(block, self.launch.grid),
+            _unravel(execution.thread, self.launch.block),
+        )
+        if self.source.is_patched(self.kernel) and (theirs := site.suspect.instruction):
+            found.patch_line, found.patch_instruction = theirs.line, theirs.text
+        if not (site.reference.instruction and site.suspect.instruction):
+            found.reason = "the patch " + (
+                "lacks it" if site.reference.instruction else "adds an instruction after it"
+            )
+        operand_type = next(
+            (FROM_PTX[name] for name in reversed(instruction.types) if name in FROM_PTX), None
+        )
+        found.operands = []
+        for register in {register.key: register for register in site.inputs}.values():
+            bits = logs.value_before(execution, register)
+            value = "not logged" if bits is None else shown(bits, register, operand_type)
+            found.operands.append(Operand(register.name, register.type, bits, value))
+        found.results = [self._result(logs, culprit, *slot) for slot in site.slots]
+
+    def _result(self, logs: Logs, culprit: Culprit, kind: str, number: int) -> Result:
+        site, place = culprit.execution.site, culprit.execution.place(kind, number)
+        side = site.reference if site.reference.instruction or kind == "result" else site.suspect
+        register = {"result": side.results, "stored": side.stored}.get(kind, ())[number : number + 1]
+        bits = [
+            int(log.value[place]) if log.executed[place] else None for log in (logs.reference, logs.suspect)
+        ]
+
+        def text(value: int | None) -> str:
+            if value is None or kind == "mark":
+                return "not executed" if value is None else "executed"
+            return shown(value, register[0], result_type(site.instruction)) if register else f"{value:#x}"
+
+        name = register[0].name if register else "address" if kind == "address" else "instruction"
+        return Result(name, text(bits[0]), text(bits[1]), bits[0], bits[1])
+
+
+def _unravel(number: int, shape: Dim3) -> Dim3:
+    return number % shape[0], number // shape[0] % shape[1], number // (shape[0] * shape[1])

@@ -1,0 +1,198 @@
+"""The logs of one block on the two devices, laid side by side."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zluda_trace.replay.compare import elements
+from zluda_trace.replay.compare.elements import DTYPES, FLOATS, FROM_PTX, Array
+from zluda_trace.replay.explain.sites import BARRIERS, Site, Sites, takes_address
+from zluda_trace.translate.ptx import TYPE_BITS, Instruction, Register
+
+_LINEAR = {"add", "sub", "mad", "mov", "cvt", "selp"}
+
+
+@dataclass(frozen=True)
+class Execution:
+    """One thread's passing of one site."""
+
+    site: Site
+    thread: int
+    index: int
+    """Of its first record, in the thread's log."""
+
+    def place(self, kind: str, number: int = 0) -> tuple[int, int]:
+        return self.thread, self.index + self.site.slots.index((kind, number))
+
+    @property
+    def records(self) -> tuple[int, slice]:
+        return self.thread, slice(self.index, self.index + len(self.site.slots))
+
+
+class Log:
+    """Arrays of threads by records."""
+
+    def __init__(self, data: bytes, threads: int, slots: int) -> None:
+        records = np.frombuffer(data, np.uint64).reshape(threads, -1, 2)
+        tags = np.where(records[..., 0] < 2 * slots, records[..., 0], 0).astype(np.int32)
+        self.slot: NDArray[np.int32] = tags >> 1
+        self.executed: NDArray[np.bool_] = (tags & 1).astype(np.bool_)
+        self.value: NDArray[np.uint64] = records[..., 1]
+
+    @property
+    def full(self) -> bool:
+        return bool(self.slot[:, -1].any())
+
+
+class Logs:
+    def __init__(self, sites: Sites, reference: Log, suspect: Log) -> None:
+        self.sites, self.reference, self.suspect = sites, reference, suspect
+        together = (reference.slot == suspect.slot) & (reference.slot != 0)
+        self.length: NDArray[np.intp] = np.where(
+            together.all(axis=1), together.shape[1], together.argmin(axis=1)
+        )
+        """For each thread: how many records the two have in common."""
+        common = np.arange(together.shape[1]) < self.length[:, None]
+        self.unequal = common & (reference.value != suspect.value) & ~self._per_slot("free")[reference.slot]
+        self._excuse_addresses()
+        self._excuse_nans()
+        self.unequal |= common & (reference.executed != suspect.executed)
+
+    def executions(self, thread: int, start: int) -> Iterator[Execution]:
+        """From the one that holds record `start`, to where the logs part."""
+        slots, length = self.reference.slot[thread], int(self.length[thread])
+        execution = self.execution_at(thread, start)
+        while execution.index + len(execution.site.slots) <= length:
+            yield execution
+            following = execution.index + len(execution.site.slots)
+            if following == length or not (site := self.sites.by_slot[slots[following]]):
+                return
+            execution = Execution(site, thread, following)
+
+    def execution_at(self, thread: int, index: int) -> Execution:
+        slot = int(self.reference.slot[thread, index])
+        site = self.sites.by_slot[slot]
+        assert site
+        return Execution(site, thread, max(0, index - (slot - site.first_slot)))
+
+    def parted(self, thread: int) -> bool:
+        """Whether the thread went on in both, but along different paths."""
+        at = int(self.length[thread])
+        sides = self.reference.slot[thread, at : at + 1], self.suspect.slot[thread, at : at + 1]
+        return bool(at and sides[0].any() and sides[1].any())
+
+    def time_of(self, execution: Execution) -> tuple[int, int]:
+        """Comparable between threads: the barriers passed, and the records since the last of them."""
+        slots = self.reference.slot[execution.thread, : execution.index]
+        barriers = np.flatnonzero(self._per_slot("barrier")[slots])
+        return len(barriers), execution.index - int(barriers[-1] if len(barriers) else 0)
+
+    def value_before(self, execution: Execution, register: Register) -> int | None:
+        """What the reference last put in a register."""
+        function = execution.site.reference.function
+        writers = [
+            site.first_slot + site.slots.index(("result", number))
+            for site in self.sites.sites
+            if site.reference.function is function
+            for number, result in enumerate(site.reference.results)
+            if result.key == register.key and ("result", number) in site.slots
+        ]
+        earlier = execution.thread, slice(execution.index)
+        found = np.flatnonzero(
+            np.isin(self.reference.slot[earlier], writers) & self.reference.executed[earlier]
+        )
+        if not len(found):
+            return None
+        followed = self._per_slot("followed")[self.reference.slot[execution.thread, found[-1]]]
+        return int((self.suspect if followed else self.reference).value[execution.thread, found[-1]])
+
+    def _per_slot(self, quality: str) -> NDArray[np.bool_]:
+        if not hasattr(self, "_qualities"):
+            slots = [(site, kind) for site in self.sites.sites for kind, _ in site.slots]
+            self._qualities = {
+                name: np.array([False, *(bool(test(site, kind)) for site, kind in slots)])
+                for name, test in _QUALITIES.items()
+            }
+        return self._qualities[quality]
+
+    def _excuse_addresses(self) -> None:
+        """Shared, local and function addresses differ between devices, by amounts that the logs show."""
+        places = np.nonzero(self.unequal)
+        slots = self.reference.slot[places]
+        gaps = self.suspect.value[places] - self.reference.value[places]
+        born = self._per_slot("takes_address")[slots]
+        if len(known := np.unique(gaps[born])):
+            low = np.uint64(0xFFFF_FFFF)
+            carried = self._per_slot("address_like")[slots] & np.isin(gaps & low, known & low)
+            far = known[np.minimum(known, -known) > low]
+            self.unequal[places] = ~(born | carried | np.isin(gaps, far) | self._per_slot("scrambles")[slots])
+
+    def _excuse_nans(self) -> None:
+        for slot in np.unique(self.reference.slot[self.unequal]).tolist():
+            site = self.sites.by_slot[slot]
+            assert site
+            if (dtype := result_type(site.instruction)) in FLOATS and site.slots[slot - site.first_slot][
+                0
+            ] != "address":
+                places = np.nonzero(self.unequal & (self.reference.slot == slot))
+                ours, theirs = (unpack(log.value[places], dtype) for log in (self.reference, self.suspect))
+                both_nan = np.isnan(elements.as_float64(ours)) & np.isnan(elements.as_float64(theirs))
+                self.unequal[places] = ~(both_nan | (elements.bits(ours) == elements.bits(theirs))).all(
+                    axis=1
+                )
+
+
+_QUALITIES = {
+    "free": lambda site, kind: kind == "result" and site.is_free,
+    "followed": lambda site, kind: kind == "result" and (site.is_free or site.loose),
+    "barrier": lambda site, kind: (
+        site.instruction.opcode in BARRIERS and "warp" not in site.instruction.modifiers
+    ),
+    "takes_address": lambda site, kind: not site.changed and _is_placed_by_device(site, kind),
+    "address_like": lambda site, kind: site.address_like and not (site.is_exchange and kind == "result"),
+    "scrambles": lambda site, kind: (
+        kind == "result"
+        and site.address_like
+        and not site.is_exchange
+        and site.instruction.opcode not in _LINEAR
+    ),
+}
+
+
+def _is_placed_by_device(site: Site, kind: str) -> bool:
+    if kind == "address":
+        return site.reference.address is not None and not isinstance(site.reference.address.base, Register)
+    instruction = site.instruction
+    # A foreign driver's pointer arguments may be relocated, and `malloc` answers in a call's result.
+    parameter = instruction.name.startswith("ld.param") and instruction.types[-1:] in (("u64",), ("b64",))
+    return takes_address(instruction) or (parameter and site.reference.function.is_kernel)
+
+
+def result_type(instruction: Instruction) -> str | None:
+    """The element type of what it makes or stores."""
+    if instruction.opcode in ("setp", "testp"):
+        return None
+    return next((FROM_PTX[name] for name in instruction.types if name in FROM_PTX), None)
+
+
+def unpack(values: NDArray[np.uint64], dtype: str) -> Array:
+    """Logged words as rows of elements: a register may hold two halves."""
+    return np.ascontiguousarray(values).view(DTYPES[dtype]).reshape(len(values), -1)
+
+
+def shown(value: int, register: Register, dtype: str | None) -> str:
+    """A register's bits, and the number that they are as `dtype`."""
+    width = TYPE_BITS[register.type]
+    if width == 1:
+        return str(bool(value)).lower()
+    dtype = FROM_PTX.get(register.type) if register.type[0] == "f" else dtype
+    if (
+        not dtype
+        or 8 * DTYPES[dtype].itemsize > width
+        or (dtype not in FLOATS and 8 * DTYPES[dtype].itemsize < width)
+    ):
+        dtype = f"{'' if (dtype or '').startswith('int') else 'u'}int{width}"
+    numbers = unpack(np.array([value], np.uint64), dtype)[0, : width // (8 * DTYPES[dtype].itemsize)]
+    return f"{value:#0{2 + width // 4}x} ({', '.join(str(elements.plain(number)) for number in numbers)})"

@@ -1,0 +1,35 @@
+"""Running instrumented PTX from an operation's recorded state."""
+
+import struct
+from dataclasses import dataclass
+
+from zluda_trace.replay.engine.trial import Run, Trial, Variant
+from zluda_trace.replay.explain.instrument import TABLE
+from zluda_trace.translate.errors import KernelFault
+
+
+@dataclass(frozen=True)
+class Probed:
+    table: bytes
+    run: Run | None
+    fault: KernelFault | None
+
+
+def probe(trial: Trial, text: str, wanted: int, size: int, table_bytes: int, follow: bytes = b"") -> Probed:
+    """`wanted` and `size` are the first words of the control block: see probes.ptx."""
+    device = trial.stage.device
+    trial.mirror.sync()
+    control = device.map(TABLE + table_bytes + len(follow), label="the log of `explain`")
+    device.write(control, struct.pack("<3Q", wanted, size, table_bytes))
+    if follow:
+        device.write(control + TABLE + table_bytes, follow)
+    run, fault = None, None
+    try:
+        run = trial.run(variant=Variant(text, control))
+    except KernelFault as error:
+        if error.device_lost:
+            raise
+        fault = error
+    table = device.read(control + TABLE, table_bytes)
+    device.unmap(control)
+    return Probed(table, run, fault)

@@ -1,0 +1,167 @@
+"""The memory that an operation needs, so that an excerpt can leave out the rest."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Pages
+from zluda_trace.replay.compare.outputs import AddressBook
+from zluda_trace.replay.engine.messages import Attempt
+from zluda_trace.replay.engine.operations import Operation
+from zluda_trace.replay.engine.options import DEFAULT_TIMEOUT
+from zluda_trace.replay.engine.stage import Stage, open_for
+from zluda_trace.replay.engine.trial import Trial
+from zluda_trace.replay.explain.instrument import with_touches
+from zluda_trace.replay.explain.probing import probe
+from zluda_trace.replay.sourcecode import SourceCode
+from zluda_trace.replay.worker import Worker, WorkerLost
+from zluda_trace.tracer.api.description import find
+from zluda_trace.tracer.errors import NotCaptured, TracerError
+from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.memory import RecordedMemory
+from zluda_trace.tracer.format.pages import PAGE_SIZE, ZERO_PAGE
+from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.tracer.format.schema import table
+from zluda_trace.translate.devices import DeviceChoice
+from zluda_trace.translate.errors import TranslateError
+
+NARROWED_FROM = 256 << 10
+"""Where an operation's allocations hold more than this, it is run once to see which pages it touches."""
+_TABLE_BYTES = 1 << 24
+
+
+@dataclass
+class Needs:
+    allocations: dict[int, r.Allocation] = field(default_factory=dict)
+    pages: dict[int, Pages] = field(default_factory=dict)
+    """For the allocations of which only some pages are needed."""
+
+    def add(self, other: "Needs") -> None:
+        for key, allocation in other.allocations.items():
+            if key not in self.allocations and key in other.pages:
+                self.pages[key] = other.pages[key]
+            elif key in self.pages and key in other.pages:
+                self.pages[key] = np.union1d(self.pages[key], other.pages[key])
+            else:
+                self.pages.pop(key, None)
+            self.allocations[key] = allocation
+
+
+def needs_of(
+    source: SourceCode, operation: Operation, patch: str | None = None, *, narrow: bool = True
+) -> Needs:
+    trace, step = source.trace, operation.last
+    needs = Needs({found.id: found for found in _reachable(source, operation)})
+    single = step.kind == "launch" and len(operation.steps) == 1
+    if narrow and single and sum(found.size for found in needs.allocations.values()) > NARROWED_FROM:
+        for allocation, pages in _touched_in_worker(trace, step, patch).items():
+            if allocation in needs.allocations:
+                needs.pages[allocation] = pages
+    return needs
+
+
+def _reachable(source: SourceCode, operation: Operation) -> list[r.Allocation]:
+    trace, before = source.trace, operation.first - 1
+    book = AddressBook(trace.live(r.Allocation, operation.last.id, operation.last.process))
+    written = {write.allocation for write in operation.recorded_writes(trace)}
+    found = [allocation for allocation in book.allocations if allocation.id in written]
+    chases = False
+    for step in operation.steps:
+        if step.kind == "launch":
+            kernel = trace.kernel_of(step)
+            found += book.pointed_into(trace.get(r.Launch, step.launch).params)
+            found += [allocation for allocation in book.allocations if allocation.module == kernel.module]
+            chases |= source.traits(kernel).chases_pointers
+        else:
+            call = trace.get(r.Call, step.call)
+            arguments = trace.arguments_of(call)
+            found += book.pointed_into(np.array(arguments.words, np.uint64).tobytes())
+            # Batched calls take arrays of pointers, and descriptors hold pointers that earlier calls gave.
+            found += _given_earlier(trace, call, book)
+            chases |= "Batched" in trace.function_of(call).name
+    for texture in trace.live(r.Texture, before, operation.last.process):
+        found += filter(
+            None,
+            [book.find(address)] if isinstance(address := texture.description.get("address"), int) else (),
+        )
+    found = list({allocation.id: allocation for allocation in found}.values())
+    for allocation in found if chases else ():
+        for data in _contents(RecordedMemory(trace), allocation, before):
+            found += [target for target in book.pointed_into(data) if target not in found]
+    return found
+
+
+def _given_earlier(trace: Trace, call: r.Call, book: AddressBook) -> Iterator[r.Allocation]:
+    for earlier in set_up_calls(trace, trace.function_of(call).library, call.id):
+        if "Workspace" not in trace.function_of(earlier).name:
+            arguments = trace.arguments_of(earlier)
+            for data in (np.array(arguments.words, np.uint64).tobytes(), *arguments.inputs.values()):
+                yield from book.pointed_into(data)
+
+
+def set_up_calls(trace: Trace, library: str, before: int) -> Iterator[r.Call]:
+    """The calls that gave a library's handles and descriptors their state."""
+    functions = [
+        function.id
+        for function in trace.functions.values()
+        if function.library.removesuffix("lt") == library.removesuffix("lt")
+        and (known := find(function.name))
+        and known.role not in ("compute", "transfer")
+    ]
+    calls = table(r.Call).c
+    return trace.scan(r.Call, calls.function.in_(functions), calls.id < before)
+
+
+def _contents(memory: RecordedMemory, allocation: r.Allocation, step: int) -> Iterator[bytes]:
+    hashes = memory.hashes(allocation, step)
+    pages = np.flatnonzero((hashes != ZERO_PAGE) & memory.held(hashes))
+    for start in range(0, len(pages), PAGES_AT_A_TIME):
+        batch = pages[start : start + PAGES_AT_A_TIME]
+        with suppress(NotCaptured):
+            yield memory.gather(allocation, batch, hashes[batch])
+
+
+def _touched_in_worker(trace: Trace, step: r.Step, patch: str | None) -> dict[int, Pages]:
+    """Nothing, if the CPU cannot tell: the allocations are then kept whole."""
+    with suppress(WorkerLost, TranslateError, TracerError):
+        with Worker[dict[int, Pages] | Attempt](_touched, trace.file, step, patch) as worker:
+            for message in worker:
+                if not isinstance(message, Attempt):
+                    return message
+                worker.patience = message.seconds
+    return {}
+
+
+def _touched(path: Path, step: r.Step, patch: str | None) -> Iterator[dict[int, Pages]]:
+    with Trace(path) as trace:
+        source, kernel = SourceCode(trace, patch), trace.kernel_of(step)
+        stage = Stage(source, open_for(trace, step.process, DeviceChoice("cpu")), step.process, step.id - 1)
+        trial = Trial(stage, Operation((step,), step.id), DEFAULT_TIMEOUT)
+        marks = np.zeros(_TABLE_BYTES, np.bool_)
+        block = trace.get(r.Launch, step.launch).block
+        for version in (source.recorded(kernel), *[source.current(kernel)] * source.is_patched(kernel)):
+            text = with_touches(version, block)
+            if text is None or not trial.inputs_known:
+                return
+            probed = probe(trial, text, 0, _TABLE_BYTES - 1, _TABLE_BYTES)
+            if probed.fault:
+                return
+            marks |= np.frombuffer(probed.table, np.uint8) != 0
+        touched = {}
+        for buffer in stage.mirror.buffers.values():
+            if not buffer.allocation.name:
+                # A page of an allocation may lie across two pages of addresses.
+                starts = buffer.allocation.address + np.arange(len(buffer.recorded)) * PAGE_SIZE
+                ends = (marks[(address >> 12) % _TABLE_BYTES] for address in (starts, starts + PAGE_SIZE - 1))
+                written = [
+                    np.arange(w.first_page, w.first_page + w.page_count)
+                    for w in trace.writes_of(step.id)
+                    if w.allocation == buffer.allocation.id
+                ]
+                touched[buffer.allocation.id] = np.unique(
+                    np.concatenate([np.flatnonzero(next(ends) | next(ends)), *written])
+                )
+        yield touched

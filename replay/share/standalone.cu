@@ -1,0 +1,139 @@
+// One kernel launch, with its inputs and the outputs that it had when it was recorded.
+//
+//     nvcc THIS_FILE -o launch && ./launch         (or: c++ -x c++ THIS_FILE -o launch -ldl)
+//
+// It needs only libcuda.so.1, from any implementation; LD_LIBRARY_PATH chooses which.
+// Exit status: 0 if the outputs match, 1 if they do not, 2 if a CUDA call fails.
+
+#include <dlfcn.h>
+
+#include <cmath>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <vector>
+
+struct Buffer { const char *name; uint64_t size; bool is_variable; };
+// Bytes of a buffer, in hexadecimal. All others are zero.
+struct Bytes { int buffer; uint64_t offset; const char *hex; };
+// Eight bytes that point into a buffer. Buffer -1 stands for the kernel's parameters.
+struct Pointer { int buffer; uint64_t offset; int target; uint64_t target_offset; };
+// Elements to compare. `mantissa` is 0 for integers, which must match exactly.
+struct Range { int buffer; uint64_t offset, count; int size, mantissa; double relative, floor; };
+
+// @DATA@
+
+static void *driver;
+
+template <typename... Arguments> static void call(const char *name, Arguments... arguments) {
+  auto function = (int (*)(Arguments...))dlsym(driver, name);
+  if (!function) {
+    fprintf(stderr, "the driver has no %s\n", name);
+    exit(2);
+  }
+  if (int status = function(arguments...)) {
+    fprintf(stderr, "%s failed with CUDA error %d\n", name, status);
+    exit(2);
+  }
+}
+
+static void decode(const char *hex, uint8_t *to) {
+  auto digit = [](char c) { return c <= '9' ? c - '0' : c - 'a' + 10; };
+  for (; *hex; hex += 2) *to++ = digit(hex[0]) << 4 | digit(hex[1]);
+}
+
+typedef std::vector<uint8_t> Data;
+
+static void lay(std::vector<Data> &memory, const std::vector<Bytes> &pieces) {
+  for (const Bytes &piece : pieces) decode(piece.hex, &memory[piece.buffer][piece.offset]);
+}
+
+static void relocate(std::vector<Data> &memory, Data &parameters, const std::vector<Pointer> &pointers,
+                     const std::vector<uint64_t> &addresses) {
+  for (const Pointer &pointer : pointers) {
+    uint64_t value = addresses[pointer.target] + pointer.target_offset;
+    memcpy(&(pointer.buffer < 0 ? parameters : memory[pointer.buffer])[pointer.offset], &value, 8);
+  }
+}
+
+static double as_float(uint64_t bits, int size, int mantissa) {
+  int exponent_bits = 8 * size - 1 - mantissa, bias = (1 << (exponent_bits - 1)) - 1;
+  int exponent = bits >> mantissa & ((1 << exponent_bits) - 1);
+  uint64_t fraction = bits & ((1ull << mantissa) - 1);
+  double magnitude = exponent == 2 * bias + 1 ? (fraction ? NAN : INFINITY)
+                     : exponent ? ldexp(double(fraction | 1ull << mantissa), exponent - bias - mantissa)
+                                : ldexp(double(fraction), 1 - bias - mantissa);
+  return bits >> (8 * size - 1) ? -magnitude : magnitude;
+}
+
+static uint64_t count_wrong(const Range &range, const Data &got, const Data &expected) {
+  uint64_t wrong = 0;
+  for (uint64_t index = 0; index < range.count; index++) {
+    uint64_t a = 0, b = 0, at = range.offset + index * range.size;
+    memcpy(&a, &expected[at], range.size);
+    memcpy(&b, &got[at], range.size);
+    if (a == b) continue;
+    if (range.mantissa) {
+      double x = as_float(a, range.size, range.mantissa), y = as_float(b, range.size, range.mantissa);
+      if (std::isnan(x) && std::isnan(y)) continue;
+      if (range.relative && std::isfinite(x) && fabs(x - y) <= range.relative * fmax(fabs(x), range.floor)) continue;
+    }
+    if (wrong++ < 4)
+      printf("%s + %llu, element %llu: got %#llx, recorded %#llx\n", buffers[range.buffer].name,
+             (unsigned long long)range.offset, (unsigned long long)index, (unsigned long long)b,
+             (unsigned long long)a);
+  }
+  return wrong;
+}
+
+int main() {
+  if (!(driver = dlopen("libcuda.so.1", RTLD_NOW))) {
+    fprintf(stderr, "%s\n", dlerror());
+    return 2;
+  }
+  int device;
+  void *context, *module, *function;
+  call("cuInit", 0u);
+  call("cuDeviceGet", &device, 0);
+  call("cuDevicePrimaryCtxRetain", &context, device);
+  call("cuCtxSetCurrent", context);
+  call("cuModuleLoadData", &module, ptx);
+  call("cuModuleGetFunction", &function, module, kernel);
+
+  std::vector<Data> memory;
+  std::vector<uint64_t> addresses(buffers.size());
+  for (const Buffer &buffer : buffers) {
+    size_t size;
+    uint64_t *address = &addresses[memory.size()];
+    if (buffer.is_variable) call("cuModuleGetGlobal_v2", address, &size, module, buffer.name);
+    else call("cuMemAlloc_v2", address, buffer.size);
+    memory.emplace_back(buffer.size);
+  }
+  Data parameters(strlen(parameter_bytes) / 2 + 1);
+  decode(parameter_bytes, parameters.data());
+  lay(memory, before);
+  std::vector<Data> expected = memory;
+  relocate(memory, parameters, pointers_before, addresses);
+  lay(expected, after);
+  relocate(expected, parameters, pointers_after, addresses);
+  for (size_t n = 0; n < buffers.size(); n++)
+    call("cuMemcpyHtoD_v2", addresses[n], memory[n].data(), memory[n].size());
+
+  std::vector<void *> arguments;
+  for (int offset : parameter_offsets) arguments.push_back(&parameters[offset]);
+  const int max_dynamic_shared_size = 8;
+  if (shared_bytes > 32768) call("cuFuncSetAttribute", function, max_dynamic_shared_size, (int)shared_bytes);
+  // The cooperative launch takes the same arguments, less the last.
+  call(cooperative ? "cuLaunchCooperativeKernel" : "cuLaunchKernel", function, grid[0], grid[1], grid[2], block[0],
+       block[1], block[2], shared_bytes, (void *)nullptr, arguments.data(), (void **)nullptr);
+  call("cuCtxSynchronize");
+
+  uint64_t wrong = 0;
+  for (size_t n = 0; n < buffers.size(); n++)
+    call("cuMemcpyDtoH_v2", memory[n].data(), addresses[n], memory[n].size());
+  for (const Range &range : ranges) wrong += count_wrong(range, memory[range.buffer], expected[range.buffer]);
+  if (wrong) printf("FAILED: %llu elements differ from the recording\n", (unsigned long long)wrong);
+  else printf("PASSED: the outputs match the recording\n");
+  return wrong != 0;
+}

@@ -1,0 +1,93 @@
+"""`zluda-trace explain`"""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from zluda_trace.tui.cli import verdicts
+from zluda_trace.tui.cli.output import (
+    FINE,
+    INCOMPLETE,
+    BackendOption,
+    DriverOption,
+    JsonFlag,
+    TraceArgument,
+    progress,
+    say,
+    say_json,
+)
+from zluda_trace.tui.cli.replay import DeviceOption, PatchOption, TimeoutOption, TranslateFlag
+
+if TYPE_CHECKING:
+    from zluda_trace.replay.explain.explanation import Explanation
+
+
+def explain(
+    trace: TraceArgument,
+    call: Annotated[
+        str | None,
+        typer.Option(metavar="N", help="412, or 412.3 for a graph's node. [default: the first to diverge]"),
+    ] = None,
+    backend: BackendOption = "auto",
+    driver: DriverOption = None,
+    translate: TranslateFlag = False,
+    patch: PatchOption = None,
+    reference: Annotated[
+        str | None,
+        typer.Option(metavar="cpu|cuda", help="[default: the first that reproduces the recording]"),
+    ] = None,
+    device: DeviceOption = 0,
+    timeout: TimeoutOption = 120,
+    exact: verdicts.ExactFlag = False,
+    tolerance: verdicts.ToleranceOption = None,
+    dtype: verdicts.DtypeOption = None,
+    json: JsonFlag = False,
+) -> None:
+    """Find the PTX instruction that makes a launch differ."""
+    from zluda_trace.replay.engine.options import Options, choose_device
+    from zluda_trace.replay.explain.explain import explain as run
+    from zluda_trace.replay.sourcecode import read_patch
+    from zluda_trace.replay.sources import open_trace
+
+    choice = choose_device(backend, device, driver, translate)
+    criteria = verdicts.criteria_from(exact, tolerance, dtype)
+    with open_trace(trace) as recording, progress("Looking for the launch") as advance:
+        options = Options(
+            choice, criteria, patch=read_patch(patch, recording) if patch else None, timeout=timeout
+        )
+        found = run(recording, options, call, reference, advance)
+    if json:
+        say_json(asdict(found))
+    else:
+        _print(found)
+    raise typer.Exit(INCOMPLETE if found.line is None else FINE)
+
+
+def _print(found: "Explanation") -> None:
+    if found.call is not None:
+        say(f"Call {found.call}{f'.{found.node}' if found.node else ''}: {found.demangled or found.kernel}")
+    if found.symptom:
+        say(f"{found.verdict} on {found.backend}: {found.symptom}")
+    if found.line is None:
+        say(f"No instruction is named: {found.reason}.")
+    else:
+        source = f" ({found.source['file']}:{found.source['line']})" if found.source else ""
+        say(f"\nPTX line {found.line}{source}: {found.reason}.\n")
+        for number, text in found.context:
+            say(f"{'>' if number == found.line else '':>2} {number:>6}  {text}")
+        say()
+        rows = [("patch", f"line {found.patch_line}: {found.patch_instruction}")] if found.patch_line else []
+        rows += [("where", f"block {found.block}, thread {found.thread}")] if found.thread else []
+        rows += [(operand.name, operand.value) for operand in found.operands]
+        suspect = "the patch" if found.patch_line else found.backend
+        for result in found.results:
+            if result.reference == result.suspect:
+                rows.append((f"→ {result.name}", result.reference))
+            else:
+                rows.append((f"→ {result.name}", f"{result.reference} on the reference, {found.reference}"))
+                rows.append(("", f"{result.suspect} on {suspect}"))
+        for name, text in rows:
+            say(f"  {name:<14} {text}")
+    for note in found.notes:
+        say(f"note: {note}")
