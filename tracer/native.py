@@ -4,7 +4,6 @@ A build is named after all that goes into it, so an upgrade never meets a stale 
 and renamed into place, so processes that race for it wait for one compiler and never see half a file.
 """
 
-import fcntl
 import hashlib
 import os
 import platform
@@ -51,6 +50,8 @@ def build_library(
     others may be included or named in `flags`.
     """
     require_linux()
+    import fcntl  # elsewhere, `require_linux` must be able to speak
+
     files = {
         file: text.encode() if isinstance(text, str) else text for file, text in (generated or {}).items()
     }

@@ -13,6 +13,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import cache
 from operator import itemgetter
 from pathlib import Path
 from types import TracebackType
@@ -21,6 +22,7 @@ from typing import Any, Self
 import numpy as np
 import xxhash
 import zstandard
+from numpy.typing import NDArray
 from sqlalchemy import NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
@@ -33,8 +35,9 @@ PACK_BYTES = 256 << 10
 _LONGEST_WRITE = 1 << 16  # pages in one row
 _REMEMBERED_LAUNCHES = 1 << 16
 _SAMPLE_BYTES = 16 << 10
-_function_of = itemgetter(Call._fields.index("function"))
-_STATUS = Call._fields.index("status")
+_CALLS_AT_A_TIME = 64
+_FUNCTION, _STATUS = Call._fields.index("function"), Call._fields.index("status")
+_function_of = itemgetter(_FUNCTION)
 
 
 class TraceWriter:
@@ -102,6 +105,28 @@ class TraceWriter:
         self._calls.update(map(_function_of, calls))
         self.finish_calls(calls)
 
+    def add_call_table(self, table: NDArray[np.int64], blob_ends: NDArray[np.int64], blobs: bytes) -> None:
+        """`add_calls` for calls that come by the million.
+
+        `table` has the columns of `Call` up to its arguments, with 0 for no parent, stream or range, and a
+        duration of -1 for a call in flight. Row i's arguments are `blobs[blob_ends[i] : blob_ends[i + 1]]`.
+        """
+        functions = table[:, _FUNCTION]
+        for counts, counted in (
+            (self._calls, functions),
+            (self._failures, functions[table[:, _STATUS] != 0]),
+        ):
+            ids, numbers = np.unique(counted, return_counts=True)
+            counts.update(dict(zip(ids.tolist(), numbers.tolist(), strict=True)))
+        cells = np.column_stack((table, blob_ends[:-1] + 1, np.diff(blob_ends)))
+        with self._failing():
+            for start in range(0, len(table), _CALLS_AT_A_TIME):
+                part = cells[start : start + _CALLS_AT_A_TIME]
+                first, last = blob_ends[start], blob_ends[start + len(part)]
+                part[:, -2] -= first
+                values = (blobs[first:last] + b"\0", *part.ravel().tolist())
+                self._connection.exec_driver_sql(_put_calls_sql(len(part)), values)
+
     def finish_calls(self, calls: Sequence[tuple[Any, ...]]) -> None:
         """Store again calls that were added while they were in flight."""
         self._failures.update(_function_of(call) for call in calls if call[_STATUS])
@@ -109,14 +134,18 @@ class TraceWriter:
 
     def add_launch(self, step: Step, launch: Launch) -> None:
         """Store a launch step. `step.launch` and `launch.id` are chosen here."""
-        key = schema.LAYOUTS[Launch].to_row(launch)[1:]
+        self.put(step._replace(launch=self.launch_id(launch)))
+
+    def launch_id(self, launch: Launch) -> int:
+        """Count a launch of its kernel, and give the id for its step to refer to."""
+        key = schema.LAYOUTS[Launch].to_row(launch)[1:] if launch.attributes else launch[1:]
         if (launch_id := self._launch_ids.get(key)) is None:
             if len(self._launch_ids) == _REMEMBERED_LAUNCHES:
                 self._launch_ids.clear()
             launch_id = self._launch_ids[key] = self.next_id(Launch)
             self._rows[Launch].append((launch_id, *key))
         self._kernel_launches[launch.kernel] += 1
-        self.put(step._replace(launch=launch_id))
+        return launch_id
 
     def add_image(self, kind: str, data: bytes) -> int:
         """Store device code, once however often it is given, and return its id."""
@@ -138,9 +167,13 @@ class TraceWriter:
         for start in range(0, len(hashes), _LONGEST_WRITE):
             piece = hashes[start : start + _LONGEST_WRITE]
             stored = piece[:1] if (piece == piece[0]).all() else piece
-            self._rows[Write].append((step, allocation, first_page + start, len(piece), stored.tobytes()))
+            self.add_hashes(step, allocation, first_page + start, len(piece), stored.tobytes())
         if contents is not None:
             self.add_contents(hashes, contents)
+
+    def add_hashes(self, step: int, allocation: int, first_page: int, count: int, hashes: bytes) -> None:
+        """Store one `Write`."""
+        self._rows[Write].append((step, allocation, first_page, count, hashes))
 
     def add_contents(self, hashes: Hashes, contents: bytes | memoryview) -> None:
         """Store those of the pages that the trace does not hold yet. Only the last may be short."""
@@ -220,6 +253,17 @@ class TraceWriter:
             if hasattr(self, "_connection"):
                 self._connection.close()
             raise TraceError(f"{self.path}: cannot write the trace: {error.orig}") from error
+
+
+@cache
+def _put_calls_sql(count: int) -> str:
+    """One statement for many rows, which binds only integers and one blob: that is what Python binds fast."""
+    row = (
+        "(?{0}, nullif(?{1}, 0), ?{2}, ?{3}, ?{4}, ?{5}, nullif(?{6}, -1), iif(?{6} < 0, NULL, ?{7}), "
+        "nullif(?{8}, 0), nullif(?{9}, 0), substr(?1, ?{10}, ?{11}))"
+    )
+    rows = (row.format(*range(2 + 12 * index, 14 + 12 * index)) for index in range(count))
+    return f"INSERT OR REPLACE INTO calls VALUES {', '.join(rows)}"
 
 
 def _create(path: Path, force: bool) -> None:

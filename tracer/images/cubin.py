@@ -7,7 +7,7 @@ from zluda_trace.tracer.images.architecture import Architecture
 from zluda_trace.tracer.images.elf import FUNCTION, OBJECT, SYMTAB, Elf
 from zluda_trace.tracer.images.errors import ImageError
 
-_ENTRY_POINT = 0x10  # in a symbol's `other`
+_ENTRY_POINT, _MANAGED = 0x10, 0x04  # in a symbol's `other`
 _OLD_VARIABLE = 13  # the symbol type of a variable, where it is not OBJECT
 _VARIABLE_SECTIONS = (".nv.global", ".nv.global.init", ".nv.constant3", ".nv.constant.user")
 _ATTRIBUTE = struct.Struct("<BBH")  # format, name, and a value or the size of one
@@ -42,6 +42,10 @@ class Cubin:
             for name, kind, _, section, size in self._symbols
             if kind in (OBJECT, _OLD_VARIABLE) and section in homes and size
         }
+
+    @property
+    def managed(self) -> set[str]:
+        return {name for name, _, other, _, _ in self._symbols if other & _MANAGED} & self.variables.keys()
 
     @property
     def prints(self) -> bool:

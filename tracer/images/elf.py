@@ -34,6 +34,10 @@ _SYMBOL = np.dtype(
         "formats": ["<u4", "u1", "u1", "<u2", "<u8", "<u8"],
     }
 )
+_SEGMENT = np.dtype(
+    {"names": ["type", "address"], "formats": ["<u4", "<u8"], "offsets": [0, 16], "itemsize": 56}
+)
+_LOAD = 1
 _IN_FIRST_SECTION = 0xFFFF  # the header has no room for the number
 
 _STRUCTS = ELFStructs(little_endian=True, elfclass=64)
@@ -67,6 +71,12 @@ class Elf:
     @property
     def is_cubin(self) -> bool:
         return bool(self.header.e_machine == "EM_CUDA")
+
+    @property
+    def load_address(self) -> int:
+        """Where its first page wants to be: 0 if it is position-independent."""
+        segments = self._table(_SEGMENT, self.header.e_phoff, self.header.e_phnum)
+        return min(segments["address"][segments["type"] == _LOAD].tolist(), default=0) & -mmap.PAGESIZE
 
     @cached_property
     def names(self) -> list[str]:

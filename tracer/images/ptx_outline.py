@@ -30,6 +30,10 @@ class PtxOutline:
         return {name: initial for _, name, initial in _VARIABLE.findall(self._text)}
 
     @property
+    def managed(self) -> set[str]:
+        return {name for type_, name, _ in _VARIABLE.findall(self._text) if ".managed" in type_}
+
+    @property
     def prints(self) -> bool:
         return "vprintf" in self._text
 

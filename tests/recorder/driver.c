@@ -1,0 +1,75 @@
+/* A libcuda.so.1 for tests: just enough of the driver API, on host memory, with kernels written in C.
+ * It is fast and has no other process behind it, which suits tests that kill, crash and flood the recorder.
+ */
+#include <signal.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { INVALID_VALUE = 1, INVALID_PTX = 218, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700 };
+
+static int sticky;
+static volatile int calls;
+
+/* Every function must be long enough to be hooked. */
+#define DONE return calls++, sticky
+
+/* All kernels take (unsigned *data, unsigned count, unsigned value). */
+static void add(unsigned *data, unsigned count, unsigned value) {
+    for (unsigned i = 0; i < count; i++) data[i] += value + i;
+}
+static void follow(unsigned *data, unsigned count, unsigned value) { add(*(unsigned **)data, count, value); }
+static void fault(unsigned *data, unsigned count, unsigned value) { sticky = ILLEGAL_ADDRESS; }
+static void hang(unsigned *data, unsigned count, unsigned value) { for (;;) pause(); }
+
+static const struct Kernel {
+    const char *name;
+    void (*run)(unsigned *, unsigned, unsigned);
+} KERNELS[] = {{"add", add}, {"follow", follow}, {"fault", fault}, {"hang", hang}};
+
+int cuInit(unsigned flags) {
+    if (flags == SIGSEGV) *(volatile int *)8 = 0;
+    if (flags) return INVALID_VALUE;
+    DONE;
+}
+int cuDriverGetVersion(int *version) { *version = 13000; DONE; }
+int cuDeviceGetName(char *name, int size, int device) { strncpy(name, "Test GPU", size); DONE; }
+int cuDeviceGetAttribute(int *value, int attribute, int device) { *value = attribute == 75 ? 9 : 0; DONE; }
+int cuCtxGetCurrent(void **context) { *context = &sticky; DONE; }
+int cuCtxSynchronize(void) { DONE; }
+int cuStreamCreate(void **stream, unsigned flags) { *stream = malloc(1); DONE; }
+int cuStreamQuery(void *stream) { DONE; }
+int cuStreamSynchronize(void *stream) { DONE; }
+
+int cuMemAlloc_v2(void **address, size_t size) {
+    *address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    DONE;
+}
+int cuMemFree_v2(void *address) { DONE; }
+int cuMemcpyHtoD_v2(void *to, const void *from, size_t size) { memcpy(to, from, size); DONE; }
+int cuMemcpyDtoH_v2(void *to, const void *from, size_t size) { memmove(to, from, size); DONE; }
+int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size, void *stream) { memcpy(to, from, size); DONE; }
+
+int cuModuleLoadData(const void **module, const char *image) {
+    if (strstr(image, "hash_pages")) return INVALID_PTX;
+    *module = malloc(1);
+    DONE;
+}
+int cuModuleGetFunction(const void **function, void *module, const char *name) {
+    for (size_t i = 0; i < sizeof KERNELS / sizeof *KERNELS; i++)
+        if (!strcmp(KERNELS[i].name, name)) return *function = &KERNELS[i], sticky;
+    return NOT_FOUND;
+}
+int cuLaunchKernel(const struct Kernel *kernel, unsigned x, unsigned y, unsigned z, unsigned block_x, unsigned block_y,
+                   unsigned block_z, unsigned shared, void *stream, void **parameters, void **extra) {
+    if (sticky || !block_x) return sticky ? sticky : INVALID_VALUE;
+    kernel->run(*(unsigned **)parameters[0], *(unsigned *)parameters[1], *(unsigned *)parameters[2]);
+    return 0;
+}
+
+/* No header declares this one. It has arguments on the stack and in vector registers, and returns in one. */
+double cuUnheardOf(long a, long b, long c, long d, long e, long f, long g, double x, long h) {
+    return (a + b + c + d + e + f + g + h) * x;
+}

@@ -1,0 +1,26 @@
+"""The part of the recorder that lives in the program: C, with a few lines of JavaScript for Frida.
+
+agent.h says which file does what, and protocol.h what passes between the agent and the recorder.
+"""
+
+from pathlib import Path
+
+from zluda_trace.tracer.native import build_library
+
+FOLDER = Path(__file__).parent
+LIBRARY_NAME = "libzluda-trace-agent.so"
+HASH_KERNEL = FOLDER / "hash_pages.ptx"
+
+
+def build_agent() -> Path:
+    sources = [*sorted(FOLDER.glob("*.[cS]")), FOLDER.parent / "api" / "marshal.c"]
+    return build_library(
+        LIBRARY_NAME,
+        sources,
+        flags=["-fvisibility=hidden", "-ftls-model=initial-exec", "-Wl,-z,now", "-ldl"],
+        generated={HASH_KERNEL.name: HASH_KERNEL.read_bytes()},
+    )
+
+
+def script() -> str:
+    return (FOLDER / "hooks.js").read_text()

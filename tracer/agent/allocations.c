@@ -1,0 +1,190 @@
+/* The live allocations, and the calls that make and end them. Their contents are examined when work first
+ * needs them, so memory that is overwritten whole never has its old contents stored.
+ */
+#include "agent.h"
+
+Allocations allocations;
+
+size_t allocation_index(uint64_t address) {
+    size_t low = 0, high = allocations.count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        const Allocation *allocation = allocations.items[middle];
+        if (allocation->address + allocation->size <= address) low = middle + 1;
+        else high = middle;
+    }
+    return low;
+}
+
+Allocation *allocation_at(uint64_t address) {
+    size_t index = allocation_index(address);
+    return index < allocations.count && allocations.items[index]->address <= address ? allocations.items[index] : NULL;
+}
+
+uint64_t plain_step(const Call *call, enum StepKind kind) {
+    uint64_t step = new_step();
+    emit(EVENT_STEP, WORDS(step, call->id, kind), NULL, 0);
+    return step;
+}
+
+static Allocation *first_within(uint64_t address, uint64_t size) {
+    size_t index = allocation_index(address);
+    return index < allocations.count && allocations.items[index]->address < address + size ? allocations.items[index]
+                                                                                           : NULL;
+}
+
+void remove_allocation(uint64_t step, Allocation *allocation) {
+    size_t index = allocation_index(allocation->address);
+    emit(EVENT_FREE, WORDS(step, allocation->id), NULL, 0);
+    unwatch(allocation);
+    release_hashes(allocation);
+    if (allocation->kind == MEMORY_ARRAY) forget_array(allocation);
+    REMOVE(allocations, index);
+    free(allocation->hashes);
+    free(allocation->links.items);
+    free(allocation);
+}
+
+void remove_range(const Call *call, uint64_t address, uint64_t size) {
+    uint64_t step = 0;
+    for (Allocation *allocation; (allocation = first_within(address, size));)
+        remove_allocation(step = step ? step : plain_step(call, STEP_FREE), allocation);
+}
+
+/* `step` may be 0, for a step of its own. */
+Allocation *add_allocation(const Call *call, uint64_t step, Allocation wanted, const char *name) {
+    if (!wanted.size || !wanted.address) return NULL;
+    /* Whatever was here has ended in some way that we did not see. */
+    if (!step) remove_range(call, wanted.address, wanted.size), step = plain_step(call, STEP_ALLOCATE);
+    for (Allocation *old; (old = first_within(wanted.address, wanted.size));) remove_allocation(step, old);
+    Allocation *made = copy_of(&wanted, sizeof wanted);
+    made->id = next_id(SESSION_ALLOCATIONS);
+    made->shared |= made->kind == MEMORY_PINNED || made->kind == MEMORY_MANAGED;
+    size_t index = allocation_index(made->address);
+    INSERT(allocations, index, made);
+    const Shape *shape = &made->shape;
+    emit(EVENT_ALLOCATE,
+         WORDS(step, made->id, made->context ? made->context->device : 0, made->kind, made->address, made->size,
+               made->module ? made->module->id : 0, shape->width, shape->height, shape->depth, shape->format,
+               shape->channels, shape->flags, shape->levels),
+         name, name ? strlen(name) : 0);
+    return made;
+}
+
+static void add(const Call *call, Allocation allocation) {
+    lock();
+    if (!allocation.context) allocation.context = current_context();
+    add_allocation(call, 0, allocation, NULL);
+    unlock();
+}
+
+static void allocate(Call *call) {
+    if (!proceed(call))
+        add(call, (Allocation){.address = pointee(call, 0), .size = arg(call, 1), .kind = call->variant});
+}
+
+static void allocate_pitched(Call *call) {
+    if (!proceed(call)) add(call, (Allocation){.address = pointee(call, 0), .size = pointee(call, 1) * arg(call, 3)});
+}
+
+/* The variant is the stream's parameter. In a capture it makes a graph's node instead. */
+static void allocate_in_stream(Call *call) {
+    if (!proceed(call) && !is_capturing(stream_arg(call, call->variant)))
+        add(call, (Allocation){.address = pointee(call, 0), .size = arg(call, 1), .outlives_context = true});
+}
+
+static void register_host(Call *call) {
+    if (!proceed(call))
+        add(call, (Allocation){.address = arg(call, 0), .size = arg(call, 1), .kind = MEMORY_PINNED, .registered = true});
+}
+
+/* Memory of another process, or of a graphics API. */
+static void import(Call *call) {
+    Allocation allocation = {.shared = true};
+    if (!proceed(call) && !CU(cuMemGetAddressRange_v2, &allocation.address, &allocation.size, pointee(call, 0)))
+        add(call, allocation);
+}
+
+/* The tables are changed first: once the driver has freed an address, another thread may be given it. */
+static void release(Call *call) {
+    if (call->variant && is_capturing(stream_arg(call, call->variant))) return (void)proceed(call);
+    settle(!call->variant);
+    lock();
+    Allocation *found = allocation_at(arg(call, 0)), was = found ? *found : (Allocation){0};
+    bool ends = found && found->address == arg(call, 0) && !found->module && !found->mapped;
+    if (ends) remove_allocation(plain_step(call, STEP_FREE), found);
+    unlock();
+    if (proceed(call) && ends)
+        add(call, (Allocation){.address = was.address, .size = was.size, .kind = was.kind, .context = was.context,
+                               .shared = was.shared, .registered = was.registered,
+                               .outlives_context = was.outlives_context});
+}
+
+/* A mapping can be read only once access to it has been granted. */
+typedef struct {
+    uint64_t address, size;
+} Mapping;
+
+static VECTOR(Mapping) waiting;
+
+static void map(Call *call) {
+    if (proceed(call)) return;
+    lock();
+    PUSH(waiting, (Mapping){arg(call, 0), arg(call, 1)});
+    unlock();
+}
+
+static void take_waiting(const Call *call, bool granted) {
+    for (size_t i = 0; i < waiting.count;) {
+        Mapping mapping = waiting.items[i];
+        if (mapping.address - arg(call, 0) >= arg(call, 1)) {
+            i++;
+            continue;
+        }
+        REMOVE(waiting, i);
+        Allocation made = {.address = mapping.address, .size = mapping.size, .context = current_context(),
+                           .mapped = true, .outlives_context = true};
+        if (granted) add_allocation(call, 0, made, NULL);
+    }
+}
+
+static void set_access(Call *call) {
+    const struct { uint32_t type, id, flags; } *access = pointer(call, 2);
+    if (proceed(call) || !arg(call, 3) || !access->flags) return;
+    lock();
+    take_waiting(call, true);
+    unlock();
+}
+
+static void unmap(Call *call) {
+    settle(true);
+    lock(); /* the addresses stay reserved, and no examination may meet them half gone */
+    if (!proceed(call)) {
+        take_waiting(call, false);
+        remove_range(call, arg(call, 0), arg(call, 1));
+    }
+    unlock();
+}
+
+const Handler allocation_handlers[] = {
+    {"cuMemAlloc_v2", allocate, MEMORY_DEVICE},
+    {"cuMemAllocManaged", allocate, MEMORY_MANAGED},
+    {"cuMemAllocHost_v2", allocate, MEMORY_PINNED},
+    {"cuMemHostAlloc", allocate, MEMORY_PINNED},
+    {"cuMemAllocPitch_v2", allocate_pitched},
+    {"cuMemAllocAsync", allocate_in_stream, 2},
+    {"cuMemAllocFromPoolAsync", allocate_in_stream, 3},
+    {"cuMemHostRegister*", register_host},
+    {"cuIpcOpenMemHandle*", import},
+    {"cuMemPoolImportPointer", import},
+    {"cuExternalMemoryGetMappedBuffer", import},
+    {"cuMemFree_v2", release},
+    {"cuMemFreeHost", release},
+    {"cuMemHostUnregister", release},
+    {"cuIpcCloseMemHandle", release},
+    {"cuMemFreeAsync", release, 1},
+    {"cuMemMap", map},
+    {"cuMemSetAccess", set_access},
+    {"cuMemUnmap", unmap},
+    {0},
+};

@@ -1,0 +1,177 @@
+/* The agent's end of protocol.h. A full ring makes the program wait; a recorder that is gone does not. */
+#include <errno.h>
+#include <sched.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "agent.h"
+
+volatile int64_t *session;
+bool recording = true;
+bool connected;
+char window_range[1024];
+
+static Ring *ring;
+static uint64_t room_until; /* spares us a look at the reader's cache line */
+static uint64_t epoch;
+static char writing, greeting;
+static struct sockaddr_un address = {.sun_family = AF_UNIX};
+static socklen_t address_size;
+
+uint64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000ull + time.tv_nsec - epoch;
+}
+
+void nap(uint64_t nanoseconds) {
+    int saved = errno;
+    nanosleep(&(struct timespec){0, nanoseconds}, NULL);
+    errno = saved;
+}
+
+static void acquire(char *flag) {
+    for (unsigned tries = 0; __atomic_test_and_set(flag, __ATOMIC_ACQUIRE); tries++) {
+        if (tries < 200) __builtin_ia32_pause();
+        else if (tries < 220) sched_yield();
+        else nap(100000);
+    }
+}
+
+static void release(char *flag) { __atomic_clear(flag, __ATOMIC_RELEASE); }
+
+static bool send_all(int channel, const void *data, size_t size) {
+    for (ssize_t sent; size; data = (const char *)data + sent, size -= sent)
+        if ((sent = TEMP_FAILURE_RETRY(send(channel, data, size, MSG_NOSIGNAL))) <= 0) return false;
+    return true;
+}
+
+static bool receive_all(int channel, void *data, size_t size, int descriptors[2]) {
+    for (ssize_t got; size; data = (char *)data + got, size -= got) {
+        _Alignas(struct cmsghdr) char control[CMSG_SPACE(2 * sizeof(int))];
+        struct msghdr message = {.msg_iov = &(struct iovec){data, size}, .msg_iovlen = 1,
+                                 .msg_control = control, .msg_controllen = sizeof control};
+        if ((got = TEMP_FAILURE_RETRY(recvmsg(channel, &message, MSG_CMSG_CLOEXEC))) <= 0) return false;
+        if (CMSG_FIRSTHDR(&message)) memcpy(descriptors, CMSG_DATA(CMSG_FIRSTHDR(&message)), 2 * sizeof(int));
+    }
+    return true;
+}
+
+static int dial(void) {
+    const char *name = address_size ? NULL : getenv("ZLUDA_TRACE_RECORDER");
+    if (name) {
+        size_t length = strnlen(name, sizeof address.sun_path - 1);
+        memcpy(address.sun_path + 1, name, length);
+        address_size = offsetof(struct sockaddr_un, sun_path) + 1 + length;
+    }
+    int channel = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    if (channel >= 0 && !TEMP_FAILURE_RETRY(connect(channel, (struct sockaddr *)&address, address_size)) &&
+        !getsockopt(channel, SOL_SOCKET, SO_PEERCRED, &peer, &size) && (peer.uid == geteuid() || !peer.uid))
+        return channel;
+    if (channel >= 0) close(channel);
+    return -1;
+}
+
+static Answer exchange(Header header, const struct iovec parts[3], int descriptors[2]) {
+    int saved = errno, channel = recording ? dial() : -1;
+    header.size = sizeof header + parts[0].iov_len + parts[1].iov_len + parts[2].iov_len;
+    bool fine = channel >= 0 && send_all(channel, &header, sizeof header);
+    for (int i = 0; i < 3; i++) fine = fine && send_all(channel, parts[i].iov_base, parts[i].iov_len);
+    fine = fine && receive_all(channel, &header, sizeof header, descriptors);
+    size_t size = fine ? header.size - sizeof header : 0;
+    char *block = zeroed(size);
+    fine = fine && receive_all(channel, block, size, descriptors);
+    if (channel >= 0) close(channel);
+    errno = saved;
+    if (!fine) {
+        free(block);
+        recording = false;
+        return (Answer){0};
+    }
+    size_t word_bytes = 8ul * header.word_count;
+    return (Answer){(uint64_t *)block, header.word_count, block + word_bytes, size - word_bytes, block};
+}
+
+Answer ask(enum Question kind, const uint64_t *words, size_t word_count, const void *first, size_t first_size,
+           const void *second, size_t second_size) {
+    struct iovec parts[] = {{(void *)words, 8 * word_count}, {(void *)first, first_size}, {(void *)second, second_size}};
+    return exchange((Header){0, kind, word_count}, parts, (int[2]){0});
+}
+
+static void *map_shared(int descriptor, size_t size) {
+    void *mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    close(descriptor);
+    return mapping == MAP_FAILED ? NULL : mapping;
+}
+
+bool connect_to_recorder(void) {
+    acquire(&greeting);
+    if (!connected && recording) {
+        int descriptors[2] = {-1, -1};
+        Answer hello = exchange((Header){0, ASK_HELLO, 0}, (struct iovec[3]){0}, descriptors);
+        if (hello.block) {
+            session = map_shared(descriptors[0], 8 * SESSION_SIZE);
+            ring = map_shared(descriptors[1], sizeof *ring);
+            snprintf(window_range, sizeof window_range, "%s", hello.bytes);
+            free(hello.block);
+            if (!(recording = session && ring))
+                fputs("zluda-trace: no room for the ring: this process is not recorded\n", stderr);
+        }
+        if (recording) epoch = session[SESSION_EPOCH];
+        __atomic_store_n(&connected, recording, __ATOMIC_RELEASE);
+    }
+    release(&greeting);
+    return recording;
+}
+
+void channel_after_fork(void) {
+    if (ring) munmap(ring, sizeof *ring);
+    ring = NULL;
+    room_until = writing = greeting = connected = 0;
+}
+
+static bool wait_for_room(uint64_t end) {
+    for (unsigned naps = 1; recording; naps++) {
+        room_until = __atomic_load_n(&ring->read, __ATOMIC_ACQUIRE) + LIMIT_RING;
+        if (end <= room_until) return true;
+        nap(200000);
+        if (naps % 1000 == 0) free(ask(ASK_ALIVE, NULL, 0, NULL, 0, NULL, 0).block);
+    }
+    return false;
+}
+
+void emit(enum Event kind, const uint64_t *words, size_t word_count, const void *bytes, size_t size) {
+    size = MIN(size, (size_t)LIMIT_EVENT);
+    Header header = {sizeof header + 8 * word_count + size, kind, word_count};
+    size_t padded = (header.size + 7) & ~7ul;
+    acquire(&writing);
+    uint64_t at = ring->written % LIMIT_RING;
+    uint64_t skipped = at + padded > LIMIT_RING ? LIMIT_RING - at : 0;
+    uint64_t end = ring->written + skipped + padded;
+    if (end <= room_until || wait_for_room(end)) {
+        if (skipped) *(Header *)(ring->data + at) = (Header){.kind = EVENT_WRAP};
+        uint64_t *out = (uint64_t *)(ring->data + (skipped ? 0 : at));
+        __builtin_prefetch(out + 128, 1);
+        memcpy(out++, &header, sizeof header);
+        for (size_t i = 0; i < word_count; i++) *(volatile uint64_t *)out++ = words[i];
+        if (size) memcpy(out, bytes, size);
+        __atomic_store_n(&ring->written, end, __ATOMIC_RELEASE);
+    }
+    release(&writing);
+}
+
+void note(const char *format, ...) {
+    char text[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    emit(EVENT_NOTE, NULL, 0, text, strlen(text));
+}

@@ -1,0 +1,199 @@
+/* Finding the pages that differ from what the trace has, and sending their hashes and contents. */
+#include <sys/mman.h>
+
+#include "agent.h"
+
+#define BATCH (STAGING_BYTES / PAGE)
+enum { LONGEST_RUN = 1 << 16, REMEMBERED = 1 << 20 };
+
+uint64_t era = 1;
+
+static uint64_t *sent; /* the hashes whose contents the recorder has, as far as we remember */
+static uint8_t *outgoing;
+static Pages run; /* changed pages that are not yet announced */
+
+__attribute__((target_clones("arch=skylake-avx512", "avx2", "default"), optimize("O3")))
+static uint64_t hash_words(const uint64_t *words, size_t count) {
+    uint64_t sum = 0, key = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t x = words[i] ^ (key += 0xC2B2AE3D27D4EB4F);
+        x = (x ^ x >> 32) * 0xBF58476D1CE4E5B9;
+        x = (x ^ x >> 32) * 0x94D049BB133111EB;
+        sum += x ^ x >> 32;
+    }
+    return sum;
+}
+
+static uint64_t hash_page(const uint8_t *page, size_t size) {
+    if (size % 8 == 0 && (uintptr_t)page % 8 == 0) return size + hash_words((const uint64_t *)page, size / 8);
+    uint64_t words[PAGE / 8];
+    words[(size - 1) / 8] = 0;
+    memcpy(words, page, size);
+    return size + hash_words(words, (size + 7) / 8);
+}
+
+static size_t bytes_in(Pages pages) { return MIN(pages.count * PAGE, pages.allocation->size - pages.first * PAGE); }
+
+static void end_run(const Finding *finding) {
+    if (!run.count) return;
+    const uint64_t *hashes = run.allocation->hashes + run.first;
+    bool alike = !memcmp(hashes, hashes + 1, 8 * (run.count - 1));
+    emit(EVENT_WRITE, WORDS(finding->step, run.allocation->id, run.first, run.count), hashes, alike ? 8 : 8 * run.count);
+    run.count = 0;
+}
+
+static void record_change(Allocation *allocation, uint64_t page, uint64_t hash, Finding *finding) {
+    if (!finding->step) emit(EVENT_STEP, WORDS(finding->step = new_step(), finding->call, STEP_FOUND), NULL, 0);
+    if (run.allocation != allocation || run.first + run.count != page || run.count == LONGEST_RUN) end_run(finding);
+    if (!run.count++) run.allocation = allocation, run.first = page;
+    allocation->hashes[page] = hash;
+    finding->host_changed |= allocation->shared;
+}
+
+static bool is_kept(const Allocation *allocation, const Finding *finding) {
+    bool from_host = finding->is_input && (allocation->shared || allocation->kind == MEMORY_GLOBAL);
+    return from_host || finding->keep == KEEP_ALWAYS || (finding->keep == KEEP_IN_BUDGET && session[SESSION_BUDGET] > 0);
+}
+
+static void spend(size_t bytes, const Finding *finding) {
+    int64_t left = __atomic_sub_fetch(&session[SESSION_BUDGET], bytes, __ATOMIC_RELAXED);
+    if (left <= 0 && left + (int64_t)bytes > 0)
+        note("the budget was spent at call %lu: from there on, outputs have hashes and no contents", finding->call);
+}
+
+static int read_pages(Pages pages, uint8_t *into) {
+    const Allocation *allocation = pages.allocation;
+    uint64_t address = allocation->address + pages.first * PAGE;
+    size_t size = bytes_in(pages);
+    if (allocation->kind == MEMORY_PINNED) {
+        bool gone = allocation->registered && msync((void *)(address & -PAGE), size + address % PAGE, MS_ASYNC);
+        if (gone) memset(into, 0, size);
+        else memcpy(into, (void *)address, size);
+        return 0;
+    }
+    int status = CU(cuMemcpyDtoHAsync_v2, into, address, size, allocation->context->stream);
+    return status ? status : CU(cuStreamSynchronize, allocation->context->stream);
+}
+
+/* `contents` are NULL if the pages are still on the device, and `pointers` then says which may hold any. */
+static void compare_batch(Pages pages, const uint64_t *hashes, const uint8_t *contents, const bool *pointers,
+                          Finding *finding) {
+    Allocation *allocation = pages.allocation;
+    const uint64_t *known = allocation->hashes + pages.first;
+    if (!memcmp(known, hashes, 8 * pages.count)) return;
+    bool keep = is_kept(allocation, finding), follow = allocation->kind != MEMORY_ARRAY;
+    size_t low = 0, high = pages.count;
+    if (!contents) { /* read just the stretch that we need */
+        low = high, high = 0;
+        for (size_t i = 0; i < pages.count; i++)
+            if (known[i] != hashes[i] && (pointers[i] || (keep && sent[hashes[i] % REMEMBERED] != hashes[i])))
+                low = MIN(low, i), high = i + 1;
+        contents = allocation->context->staging;
+        Pages needed = {allocation, pages.first + low, high - low};
+        if (low < high && (finding->status = read_pages(needed, (uint8_t *)contents + low * PAGE))) return;
+    }
+    uint64_t fresh[BATCH];
+    uint8_t *out = outgoing + 8 * BATCH;
+    size_t count = 0, bytes = 0;
+    for (size_t i = 0; i < pages.count; i++) {
+        uint64_t hash = hashes[i];
+        if (known[i] == hash) continue;
+        if (low <= i && i < high) {
+            const uint8_t *page = contents + i * PAGE;
+            size_t size = bytes_in((Pages){allocation, pages.first + i, 1});
+            if (pointers && allocation->shared) hash = hash_page(page, size); /* it may have changed since */
+            if (follow && (!pointers || pointers[i])) find_links(allocation, page, size);
+            if (keep && sent[hash % REMEMBERED] != hash) {
+                fresh[count++] = sent[hash % REMEMBERED] = hash;
+                memcpy(out + bytes, page, size);
+                bytes += size;
+            }
+        }
+        record_change(allocation, pages.first + i, hash, finding);
+    }
+    if (!count) return;
+    emit(EVENT_PAGES, WORDS(count), memcpy(out - 8 * count, fresh, 8 * count), 8 * count + bytes);
+    if (finding->keep == KEEP_IN_BUDGET && !(finding->is_input && allocation->shared)) spend(bytes, finding);
+}
+
+void compare(Pages pages, const uint64_t *hashes, const bool *pointers, Finding *finding) {
+    for (size_t at = 0; at < pages.count && !finding->status; at += BATCH) {
+        Pages batch = {pages.allocation, pages.first + at, MIN(BATCH, pages.count - at)};
+        compare_batch(batch, hashes + at, NULL, pointers + at, finding);
+    }
+}
+
+static void examine_on_host(Pages pages, uint8_t *staging, Finding *finding) {
+    Allocation *allocation = pages.allocation;
+    uint8_t *array = allocation->kind == MEMORY_ARRAY ? zeroed(allocation->size) : NULL;
+    if (array) finding->status = read_array(allocation, array);
+    size_t most = allocation->kind == MEMORY_PINNED ? 64 : BATCH; /* to hash the copy while it is in the cache */
+    for (size_t at = 0; at < pages.count && !finding->status; at += most) {
+        Pages batch = {allocation, pages.first + at, MIN(most, pages.count - at)};
+        uint8_t *contents = array ? array + batch.first * PAGE : staging;
+        if (!array && (finding->status = read_pages(batch, contents))) break;
+        uint64_t hashes[BATCH];
+        for (size_t i = 0; i < batch.count; i++)
+            hashes[i] = hash_page(contents + i * PAGE, bytes_in((Pages){allocation, batch.first + i, 1}));
+        compare_batch(batch, hashes, contents, NULL, finding);
+    }
+    free(array);
+}
+
+/* Reading a little memory back takes fewer calls than a kernel does. */
+static bool is_worth_a_kernel(const PageList *list) {
+    uint64_t pages = 0;
+    EACH(item, *list) {
+        if (has_own_hashes(item->allocation)) return true;
+        pages += item->count + 32;
+    }
+    return pages > (session[SESSION_NATIVE] ? 64 : 2048);
+}
+
+static void examine_in(Context *context, const Pages *list, size_t count, Finding *finding) {
+    static PageList on_device;
+    on_device.count = 0;
+    if (!equip(context)) finding->status = 1;
+    for (const Pages *item = list; item < list + count && !finding->status; item++) {
+        enum MemoryKind kind = item->allocation->kind;
+        if (item->allocation->context != context) continue;
+        if (kind == MEMORY_PINNED || kind == MEMORY_ARRAY) examine_on_host(*item, context->staging, finding);
+        else PUSH(on_device, *item);
+    }
+    if (is_worth_a_kernel(&on_device) && hash_on_device(context, on_device.items, on_device.count, finding)) return;
+    EACH(item, on_device) examine_on_host(*item, context->staging, finding);
+}
+
+void examine(const Pages *list, size_t count, Finding *finding) {
+    if (!count || finding->status) return;
+    if (!sent) sent = zeroed(8 * REMEMBERED), outgoing = zeroed(8 * BATCH + STAGING_BYTES);
+    Context *current = current_context();
+    VECTOR(Context *) involved = {0};
+    for (const Pages *item = list; item < list + count; item++) {
+        Allocation *allocation = item->allocation;
+        if (!allocation->hashes) allocation->hashes = zeroed(8 * PAGES_IN(allocation->size));
+        if (!allocation->context) allocation->context = current;
+        bool listed = !allocation->context;
+        EACH(context, involved) listed |= *context == allocation->context;
+        if (!listed) PUSH(involved, allocation->context);
+    }
+    int mode = RELAXED; /* or our calls would spoil a capture on another stream */
+    bool relax = graph_captures;
+    if (relax) CU(cuThreadExchangeStreamCaptureMode, &mode);
+    set_pointer_windows();
+    EACH(context, involved) {
+        if (*context != current) CU(cuCtxPushCurrent_v2, (*context)->handle);
+        examine_in(*context, list, count, finding);
+        if (*context != current) CU(cuCtxPopCurrent_v2, &(Handle){0});
+    }
+    if (relax) CU(cuThreadExchangeStreamCaptureMode, &mode);
+    free(involved.items);
+    end_run(finding);
+    if (finding->status) {
+        era++;
+        for (const Pages *item = list; item < list + count; item++) release_hashes(item->allocation);
+        return note("memory could not be read at call %lu (CUDA error %d)", finding->call, finding->status);
+    }
+    for (const Pages *item = list; item < list + count; item++)
+        if (item->count == PAGES_IN(item->allocation->size)) item->allocation->seen = era;
+}

@@ -1,0 +1,263 @@
+/* Every hooked call comes through dispatch(). It is logged as it enters and as it leaves, so the ring names
+ * the call in flight however the process ends. A function's description is fetched at its first call: of the
+ * thousands that are hooked, a program calls a few dozen.
+ */
+#include <errno.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "agent.h"
+#include "thunks.h"
+
+_Static_assert(offsetof(Registers, frame.stack) == AT_STACK, "thunks.h");
+_Static_assert(offsetof(Registers, result) == AT_RESULT && sizeof(Registers) == REGISTERS_BYTES, "thunks.h");
+
+enum { BLOB_BYTES = 64 << 10, UNKNOWN_STACK_WORDS = 24 };
+
+typedef struct File {
+    uint64_t id;
+    Hook *hooks;
+    size_t count;
+    bool versioned, unloaded;
+} File;
+
+extern const char thunks[];
+void invoke(void *original, Registers *registers, size_t stack_words);
+
+__thread Thread thread;
+
+static Hook hooks[MOST_HOOKS];
+static size_t hook_count;
+static Map stream_ids;
+static pthread_mutex_t tables = PTHREAD_MUTEX_INITIALIZER, naming = PTHREAD_MUTEX_INITIALIZER;
+static pthread_key_t blob_key;
+
+static const Handler *const HANDLERS[] = {context_handlers,  allocation_handlers, array_handlers,
+                                          module_handlers,   compiler_handlers,   launch_handlers,
+                                          transfer_handlers, graph_handlers,      turn_handlers};
+
+void lock(void) { pthread_mutex_lock(&tables); }
+void unlock(void) { pthread_mutex_unlock(&tables); }
+
+/* The child is a process of its own in the trace. CUDA's objects are of no use to it. */
+static void after_fork(void) {
+    tables = naming = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    stream_ids = (Map){0};
+    allocations = (Allocations){0};
+    thread = (Thread){.blob = thread.blob};
+    channel_after_fork();
+    turns_after_fork();
+}
+
+static void end_thread(void *blob) {
+    free(blob);
+    thread.blob = NULL;
+}
+
+static void prepare(void) {
+    pthread_key_create(&blob_key, end_thread);
+    pthread_atfork(NULL, NULL, after_fork);
+}
+
+/* The hooks that a newly loaded file needs, as a list for hooks.js to install. */
+EXPORTED Hook *zluda_trace_plan(const char *path, uint64_t base) {
+    Answer plan = ask(ASK_PLAN, WORDS(base), path, strlen(path), NULL, 0);
+    size_t count = plan.block ? plan.words[1] : 0;
+    for (size_t at = 0; count && at < hook_count; at += hooks[at].file->count) {
+        File *again = hooks[at].file;
+        if (!again->unloaded || again->id != plan.words[0]) continue;
+        again->unloaded = false;
+        for (size_t i = 0; i < count; i++) again->hooks[i].target = ((void *const *)plan.bytes)[i], again->hooks[i].function = 0;
+        free(plan.block);
+        return again->hooks;
+    }
+    if (!count || hook_count + count > MOST_HOOKS) {
+        if (count && connect_to_recorder()) note("%s was not traced: too many CUDA libraries were loaded", path);
+        free(plan.block);
+        return NULL;
+    }
+    if (!hook_count) prepare();
+    File *file = copy_of(&(File){plan.words[0], hooks + hook_count, count}, sizeof *file);
+    const char *name = plan.bytes + 8 * count;
+    for (size_t i = 0; i < count; i++, hook_count++, name += strlen(name) + 1)
+        hooks[hook_count] = (Hook){.target = ((void *const *)plan.bytes)[i],
+                                   .thunk = (void *)(thunks + THUNK_BYTES * hook_count),
+                                   .next = i + 1 < count ? &hooks[hook_count + 1] : NULL,
+                                   .name = name,
+                                   .file = file};
+    return file->hooks;
+}
+
+EXPORTED void zluda_trace_refused(Hook *hook) {
+    if (connect_to_recorder()) emit(EVENT_UNHOOKED, NULL, 0, hook->name, strlen(hook->name));
+}
+
+EXPORTED int zluda_trace_cover(void *base, size_t size) {
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE;
+    void *cover = mmap(base, size, PROT_READ | PROT_WRITE, flags, -1, 0);
+    if (cover != base && cover != MAP_FAILED) munmap(cover, size);
+    return cover == base;
+}
+
+EXPORTED void zluda_trace_uncover(Hook *first, void *base, size_t size) {
+    munmap(base, size);
+    first->file->unloaded = true;
+    forget_driver(first);
+}
+
+void *sibling(const Hook *hook, const char *name) {
+    for (size_t i = 0; i < hook->file->count; i++)
+        if (!strcmp(hook->file->hooks[i].name, name)) return hook->file->hooks[i].original;
+    return NULL;
+}
+
+/* A handler's name that ends in * stands for all that start so. */
+static const Handler *handler_of(const char *name, size_t length) {
+    for (size_t i = 0; i < COUNT(HANDLERS); i++)
+        for (const Handler *handler = HANDLERS[i]; handler->name; handler++) {
+            size_t stem = strcspn(handler->name, "*");
+            if ((stem == length || handler->name[stem]) && !strncmp(handler->name, name, stem)) return handler;
+        }
+    return NULL;
+}
+
+static bool describe(Hook *hook) {
+    size_t length = strlen(hook->name);
+    pthread_mutex_lock(&naming);
+    Answer found = hook->function ? (Answer){0} : ask(ASK_FUNCTION, WORDS(hook->file->id), hook->name, length, NULL, 0);
+    if (found.block) {
+        const char *suffix = hook->name + (length > 5 ? length - 5 : 0);
+        hook->per_thread = !strcmp(suffix, "_ptsz") || !strcmp(suffix, "_ptds");
+        hook->handler = handler_of(hook->name, hook->per_thread ? length - 5 : length);
+        hook->plan = found.size ? (const ApiPlan *)found.bytes : NULL;
+        hook->stack_words = found.size ? hook->plan->stack_words : UNKNOWN_STACK_WORDS;
+        hook->stream = found.words[1] - 1;
+        hook->traits = found.words[2];
+        use_driver(hook);
+        __atomic_store_n(&hook->function, found.words[0], __ATOMIC_RELEASE);
+    }
+    pthread_mutex_unlock(&naming);
+    return recording;
+}
+
+static void begin_thread(void) {
+    if (!thread.blob) pthread_setspecific(blob_key, thread.blob = resized(NULL, BLOB_BYTES));
+    if (thread.id) return;
+    pthread_attr_t attributes;
+    void *low;
+    size_t size;
+    if (!pthread_getattr_np(pthread_self(), &attributes)) {
+        if (!pthread_attr_getstack(&attributes, &low, &size))
+            thread.stack_low = (uintptr_t)low, thread.stack_high = (uintptr_t)low + size;
+        pthread_attr_destroy(&attributes);
+    }
+    thread.id = next_id(SESSION_THREADS);
+    emit(EVENT_THREAD, WORDS(thread.id, syscall(SYS_gettid)), NULL, 0);
+}
+
+static uint64_t stream_id(Handle stream) {
+    if (thread.last_stream_id && thread.last_stream == stream) return thread.last_stream_id;
+    pthread_mutex_lock(&naming);
+    uint64_t id = (uint64_t)map_get(&stream_ids, stream + 1);
+    if (!id) {
+        map_set(&stream_ids, stream + 1, (void *)(id = next_id(SESSION_STREAMS)));
+        emit(EVENT_STREAM, WORDS(id, stream), NULL, 0);
+    }
+    pthread_mutex_unlock(&naming);
+    thread.last_stream = stream;
+    return thread.last_stream_id = id;
+}
+
+/* Asked only once the library has shown that it works, since asking may initialise it. */
+static void send_version(const Hook *hook) {
+    static const char *const BY_PART[] = {"cublasGetProperty", "cublasLtGetProperty", "cufftGetProperty",
+                                          "cusparseGetProperty", "curandGetProperty", "cusolverGetProperty",
+                                          "cudnnGetProperty"};
+    int parts[3] = {0}, (*function)(uint64_t, int *);
+    const char *asked = NULL;
+    hook->file->versioned = true;
+    if ((function = sibling(hook, "cudaRuntimeGetVersion")) && !function((uint64_t)parts, NULL)) {
+        asked = "cudaRuntimeGetVersion";
+        parts[1] = parts[0] % 1000 / 10, parts[0] /= 1000;
+    } else if ((function = sibling(hook, "nvrtcVersion")) && !function((uint64_t)parts, parts + 1)) {
+        asked = "nvrtcVersion";
+    }
+    for (size_t i = 0; i < COUNT(BY_PART) && !asked; i++)
+        if ((function = sibling(hook, BY_PART[i])) && !function(0, parts) && !function(1, parts + 1))
+            asked = BY_PART[i], function(2, parts + 2);
+    if (asked) emit(EVENT_VERSION, WORDS(hook->file->id, parts[0], parts[1], parts[2]), asked, strlen(asked));
+}
+
+static __thread int program_errno;
+static __thread bool muted;
+
+int proceed(Call *call) {
+    errno = program_errno;
+    invoke(call->hook->original, call->registers, call->hook->stack_words);
+    program_errno = errno;
+    return call->registers->result[0];
+}
+
+static inline void run(Call *call) {
+    const Hook *hook = call->hook;
+    if (hook->handler && !thread.in_handler) {
+        call->variant = hook->handler->variant;
+        thread.in_handler = true;
+        hook->handler->handle(call);
+        thread.in_handler = false;
+    } else if (hook->traits & TRAITS_COMPUTES && !thread.library) {
+        handle_library_call(call);
+    } else {
+        proceed(call);
+    }
+}
+
+void dispatch(uint32_t index, Registers *registers) {
+    Hook *hook = &hooks[index];
+    program_errno = errno;
+    if (!recording || muted || (!__atomic_load_n(&connected, __ATOMIC_ACQUIRE) && !connect_to_recorder()) ||
+        (!__atomic_load_n(&hook->function, __ATOMIC_ACQUIRE) && !describe(hook))) {
+        invoke(hook->original, registers, hook->function ? hook->stack_words : UNKNOWN_STACK_WORDS);
+        return;
+    }
+    if (!thread.id || !thread.blob) begin_thread();
+    ApiFrame *frame = &registers->frame;
+    frame->stack_low = thread.stack_low, frame->stack_high = thread.stack_high;
+    const ApiPlan *plan = hook->plan;
+    size_t size = plan ? api_enter(plan, frame, thread.blob, BLOB_BYTES) : 0;
+    uint64_t stream = hook->stream < 0 ? 0 : stream_id(explicit_stream(hook, api_word(plan, frame, hook->stream)));
+    uint64_t parent = thread.call, start = now();
+    Call call = {hook, registers, thread.call = next_id(SESSION_CALLS), 0};
+    emit(EVENT_ENTER, WORDS(call.id, parent, thread.depth, thread.id, hook->function, start, stream, thread.range),
+         thread.blob, size);
+
+    thread.depth++;
+    run(&call);
+    if (!connected) return; /* it forked, and this is the child */
+    thread.depth--;
+    thread.call = parent;
+
+    uint64_t duration = now() - start, result = registers->result[0];
+    int64_t status = plan ? api_status(plan, result) : 0;
+    size = plan ? api_exit(plan, frame, result, thread.blob, BLOB_BYTES) : 0;
+    emit(EVENT_LEAVE, WORDS(call.id, duration, status), thread.blob, size);
+    if (!hook->file->versioned && !parent && !status && !(hook->traits & TRAITS_NOISE)) {
+        muted = true;
+        send_version(hook);
+        muted = false;
+    }
+    errno = program_errno;
+}
+
+/* Our own calls to the driver are no part of the trace, nor is whatever they call in turn. */
+int call_muted(void *function, const uint64_t a[11]) {
+    typedef uint64_t W;
+    bool before = muted;
+    muted = true;
+    int status = ((int (*)(W, W, W, W, W, W, W, W, W, W, W))function)(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7],
+                                                                      a[8], a[9], a[10]);
+    muted = before;
+    return status;
+}

@@ -1,0 +1,123 @@
+/* Kernel launches, by whichever call they come. */
+#include "agent.h"
+
+enum { MOST_PARAMETER_BYTES = 1 << 15, MOST_EXTRAS = 16 };
+
+/* The driver is the one to find fault with the program's pointers, so reading through them must not crash. */
+static bool read_safely(const Call *call, void *into, const void *from, size_t size) {
+    return api_read(&call->registers->frame, into, (uintptr_t)from, size) == size;
+}
+
+static void gather_extra(const Call *call, Launch *launch, void **extra) {
+    const void *buffer = NULL;
+    size_t size = 0;
+    for (int i = 0; i < MOST_EXTRAS && extra[i]; i += 2) {
+        if ((uintptr_t)extra[i] == EXTRA_BUFFER) buffer = extra[i + 1];
+        if ((uintptr_t)extra[i] == EXTRA_SIZE) read_safely(call, &size, extra[i + 1], sizeof size);
+    }
+    size = MIN(size, MOST_PARAMETER_BYTES);
+    if (!launch->size) launch->parameters = resized(launch->parameters, launch->size = size);
+    read_safely(call, launch->parameters, buffer, MIN(size, launch->size));
+}
+
+/* Fills in the kernel and its parameters, which the caller frees. The lock is held. */
+bool describe_launch(const Call *call, Launch *launch, void **parameters, void **extra) {
+    Kernel *kernel = launch->kernel = kernel_of(call, launch->function, launch->context);
+    if (!kernel) return false;
+    launch->parameters = zeroed(launch->size = kernel->parameter_bytes);
+    if (!parameters && extra) gather_extra(call, launch, extra);
+    for (uint32_t i = 0; parameters && i < kernel->parameter_count; i++)
+        read_safely(call, launch->parameters + kernel->parameters[i].offset, parameters[i], kernel->parameters[i].size);
+    return true;
+}
+
+bool is_watched(const Kernel *kernel, uint64_t launch) {
+    return in_window(launch) && (kernel->selected || (thread.library && thread.library->selected));
+}
+
+void emit_launch(const Work *work, uint64_t step, const Launch *launch) {
+    const uint32_t *grid = launch->grid, *block = launch->block, *cluster = launch->cluster;
+    next_id(SESSION_LAUNCHES);
+    emit(EVENT_LAUNCH,
+         WORDS(step, work->call->id, work->node, work->watched, launch->kernel->id, grid[0], grid[1], grid[2], block[0],
+               block[1], block[2], launch->shared, launch->cooperative, cluster[0], cluster[1], cluster[2]),
+         launch->parameters, launch->size);
+}
+
+enum Keep output_policy(void) { return session[SESSION_LEVEL] == LEVEL_FULL ? KEEP_IN_BUDGET : KEEP_NOTHING; }
+
+int run_launch(Work work, const Launch *launch, Issue *issue, void *argument) {
+    const Module *module = launch->kernel->module;
+    work.context = launch->context;
+    work.watched = is_watched(launch->kernel, session[SESSION_LAUNCHES] + 1);
+    work.prints = module->prints;
+    work.keep = output_policy();
+    release_printed();
+    begin_work(&work);
+    PageList reach = {0};
+    Finding before = {work.call->id, .keep = KEEP_IN_BUDGET, .is_input = true};
+    bool all = work.watched && find_reach(launch->parameters, launch->size, module, false, work.alone ? &before : NULL, &reach);
+    watch(&work, &reach, all);
+    free(reach.items);
+
+    int status = issue(argument);
+    lock();
+    uint64_t step = status ? 0 : new_step();
+    if (step) emit_launch(&work, step, launch);
+    end_work(&work, step);
+    return status;
+}
+
+int issue_call(void *call) { return proceed(call); }
+
+static void handle(Call *call, Launch launch, Handle stream, void **parameters, void **extra) {
+    if (is_capturing(stream)) return (void)proceed(call);
+    Handle owner = 0;
+    lock();
+    launch.context = current_context();
+    if (!launch.context && !CU(cuStreamGetCtx, stream, &owner)) launch.context = context_of(owner);
+    bool known = describe_launch(call, &launch, parameters, extra);
+    unlock();
+    if (known) run_launch((Work){call, .stream = stream}, &launch, issue_call, call);
+    else if (!proceed(call) && recording) note("the driver would not name the kernel of a launch, so it has no step");
+    free(launch.parameters);
+}
+
+/* The variant is true for a cooperative launch. */
+static void launch_plainly(Call *call) {
+    Launch launch = {arg(call, 0), .shared = arg(call, 7), .cooperative = call->variant};
+    for (int i = 0; i < 3; i++) launch.grid[i] = arg(call, 1 + i), launch.block[i] = arg(call, 4 + i);
+    handle(call, launch, stream_arg(call, 8), pointer(call, 9), call->variant ? NULL : pointer(call, 10));
+}
+
+static void launch_configured(Call *call) {
+    LaunchConfig config;
+    if (!read_safely(call, &config, pointer(call, 0), sizeof config)) return (void)proceed(call);
+    Launch launch = {arg(call, 1), .shared = config.shared};
+    memcpy(launch.grid, config.grid, sizeof launch.grid);
+    memcpy(launch.block, config.block, sizeof launch.block);
+    LaunchAttribute attribute;
+    for (uint32_t i = 0; i < config.attribute_count && read_safely(call, &attribute, config.attributes + i, sizeof attribute); i++) {
+        if (attribute.id == ATTRIBUTE_COOPERATIVE) launch.cooperative = attribute.value[0];
+        if (attribute.id == ATTRIBUTE_CLUSTER) memcpy(launch.cluster, attribute.value, sizeof launch.cluster);
+    }
+    handle(call, launch, explicit_stream(call->hook, config.stream), pointer(call, 2), pointer(call, 3));
+}
+
+static void launch_unseen(Call *call) {
+    if (proceed(call)) return;
+    lock();
+    era++;
+    unlock();
+    note("launches by %s, which CUDA has deprecated, are logged but have no step", call->hook->name);
+}
+
+const Handler launch_handlers[] = {
+    {"cuLaunchKernel", launch_plainly, false},
+    {"cuLaunchCooperativeKernel", launch_plainly, true},
+    {"cuLaunchKernelEx", launch_configured},
+    {"cuLaunch", launch_unseen},
+    {"cuLaunchGrid*", launch_unseen},
+    {"cuLaunchCooperativeKernelMultiDevice", launch_unseen},
+    {0},
+};

@@ -1,0 +1,92 @@
+/* What passes between the agent and the recorder. tracer/recorder/protocol.py reads its enums from this file.
+ *
+ * A message is a header, 64-bit words, and bytes. *Events* go through the process's ring in shared memory, so
+ * they outlive the process. *Questions* go over a new connection each, so that the agent holds no descriptor
+ * for the program to close, and the recorder empties the ring before it answers. In the comments, a semicolon
+ * parts the words from the bytes, and an arrow a question from its answer.
+ */
+#pragma once
+#include <stdint.h>
+
+typedef struct {
+    uint32_t size; /* of the whole message; in the ring the next starts at a multiple of 8 */
+    uint16_t kind;
+    uint16_t word_count;
+} Header;
+
+enum Event {
+    EVENT_WRAP,     /* the next event is at the start of the ring */
+    EVENT_ENTER,    /* call, parent, depth, thread, function, start, stream, range; arguments */
+    EVENT_LEAVE,    /* call, duration, status; outputs */
+    EVENT_THREAD,   /* thread, tid */
+    EVENT_STREAM,   /* stream, handle */
+    EVENT_RANGE,    /* range, parent; name */
+    EVENT_NOTE,     /* ; a sentence for the user */
+    EVENT_UNHOOKED, /* ; the name of a function that Frida refused */
+    EVENT_VERSION,  /* file, major, minor, patch; the function that said so */
+    EVENT_DEVICE,   /* ordinal, capability, bytes of memory, driver version; name */
+    EVENT_STEP,     /* step, call, kind: one that has nothing more to it */
+    EVENT_ALLOCATE, /* step, allocation, device, kind, address, size, module, the 7 of an array's shape; name */
+    EVENT_FREE,     /* step, allocation */
+    EVENT_TEXTURE,  /* step, texture, handle, resource, address, pitch, surface, a shape; CUDA_TEXTURE_DESC */
+    EVENT_UNTEXTURE, /* step, texture */
+    EVENT_LAUNCH,   /* step, call, node, watched, kernel, grid, block, shared, cooperative, cluster; parameters */
+    EVENT_TRANSFER, /* step, call, node, watched, kind, extent, to, from; a fill's pattern */
+    EVENT_WRITE,    /* step, allocation, first page, page count; a hash for each, or one for all */
+    EVENT_PAGES,    /* page count; their hashes, then their contents */
+    EVENT_PRINTED,  /* ; device printf text of the watched work */
+    EVENT_FINISHED, /* status, an Outcome, examined all; the allocations examined: the watched work is over */
+    EVENT_LIBRARY,  /* step, call, first step, captured, examined all; the allocations examined */
+    EVENT_VARIABLE, /* module, length of the name; the name and first contents of a table of functions */
+};
+
+enum Question {
+    ASK_HELLO,    /* -> ; the NVTX range of --window. With descriptors for the session and the ring */
+    ASK_ALIVE,    /* -> */
+    ASK_PLAN,     /* base; path -> file, count; an address for each function, then their names */
+    ASK_FUNCTION, /* file; name -> function, stream parameter + 1, Traits; the marshaller's plan */
+    ASK_MODULE,   /* call, device, capability, force PTX, origin's length; origin, image
+                     -> module, prints; variables' names, each after a letter: M if managed, T for a table of functions */
+    ASK_KERNEL,   /* module, whether the layout is known, parameter count; offsets and sizes, name
+                     -> kernel, selected; offsets and sizes */
+    ASK_SOURCE,   /* job; an input of a compiler or linker -> */
+    ASK_BUILT,    /* job; what it made of its inputs -> */
+    ASK_FORGET,   /* job -> */
+};
+
+enum Level { LEVEL_CALLS, LEVEL_HASHES, LEVEL_FULL };
+enum Scope { SCOPE_AUTO, SCOPE_ALL, SCOPE_REACHABLE };
+enum Traits { TRAITS_COMPUTES = 1, TRAITS_SELECTED = 2, TRAITS_NOISE = 4 };
+enum StepKind { STEP_ALLOCATE, STEP_FREE, STEP_FOUND, STEP_UPLOAD, STEP_COPY, STEP_FILL };
+enum MemoryKind { MEMORY_DEVICE, MEMORY_PINNED, MEMORY_MANAGED, MEMORY_GLOBAL, MEMORY_ARRAY };
+enum Outcome { OUTCOME_CAPTURED = 1, OUTCOME_OVERLAPPED = 2, OUTCOME_HOST = 4 };
+
+/* The session is an array of words that all processes share: settings, then counters. */
+enum Session {
+    SESSION_LEVEL,
+    SESSION_SCOPE,
+    SESSION_NATIVE,
+    SESSION_BY_KERNEL,
+    SESSION_FIRST_LAUNCH, /* the window, counted from 1 */
+    SESSION_LAST_LAUNCH,
+    SESSION_PATIENCE, /* nanoseconds that work may take before other work is let overlap it */
+    SESSION_EPOCH,    /* CLOCK_MONOTONIC when the recording began */
+    SESSION_BUDGET,   /* bytes left; negative once it is spent */
+    SESSION_LAUNCHES,
+    SESSION_CALLS,
+    SESSION_STEPS,
+    SESSION_THREADS,
+    SESSION_STREAMS,
+    SESSION_RANGES,
+    SESSION_ALLOCATIONS,
+    SESSION_TEXTURES,
+    SESSION_SIZE,
+};
+
+enum Limit { LIMIT_RING = 67108864, LIMIT_RING_HEADER = 4096, LIMIT_EVENT = 8388608 };
+
+typedef struct {
+    _Alignas(128) uint64_t written; /* bytes so far, ever */
+    _Alignas(128) uint64_t read;
+    _Alignas(LIMIT_RING_HEADER) uint8_t data[LIMIT_RING];
+} Ring;

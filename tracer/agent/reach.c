@@ -1,0 +1,100 @@
+/* Which allocations to examine around a kernel.
+ *
+ * While there is little device memory, all of it is. Beyond that, we take what the parameters point into, the
+ * module's variables and what textures stand on, and then whatever those hold pointers into: each changed page
+ * is searched for pointers as it is examined. Memory that the host can write is only ever taken in that way, or
+ * another thread's stores to it would be put down to the kernel.
+ */
+#include "agent.h"
+
+enum { CHEAP_ON_A_GPU = 128 << 20, CHEAP_ON_THE_CPU = 16 << 20, COST_OF_ONE = 128 << 10, LOW_ADDRESSES = 1 << 8 };
+
+Window pointer_windows[2];
+
+static PageList *reached;
+static uint64_t visit;
+
+/* Stream-ordered memory lies far below the rest, and small integers would fall in a window over both. */
+void set_pointer_windows(void) {
+    pointer_windows[0] = pointer_windows[1] = (Window){0x80000001, 0};
+    bool opened[2] = {false};
+    EACH(each, allocations) {
+        if ((*each)->kind == MEMORY_ARRAY) continue;
+        uint32_t low = (*each)->address >> 32, high = ((*each)->address + (*each)->size) >> 32;
+        int which = low >= LOW_ADDRESSES;
+        if (!opened[which]) opened[which] = true, pointer_windows[which].low = low;
+        pointer_windows[which].range = high - pointer_windows[which].low;
+    }
+}
+
+static void add_link(Allocation *allocation, const Allocation *target, uint64_t address) {
+    Words *links = &allocation->links;
+    size_t low = 0, high = links->count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (links->items[middle] < target->address) low = middle + 1;
+        else high = middle;
+    }
+    if (low == links->count || links->items[low] - target->address >= target->size) INSERT(*links, low, address);
+}
+
+void find_links(Allocation *allocation, const uint8_t *bytes, size_t size) {
+    const Allocation *last = allocation;
+    Window first = pointer_windows[0], second = pointer_windows[1];
+    for (size_t at = -allocation->address % 8; at + 8 <= size; at += 8) {
+        uint64_t word;
+        memcpy(&word, bytes + at, 8);
+        uint32_t high = word >> 32;
+        if ((high - first.low > first.range && high - second.low > second.range) || !word) continue;
+        const Allocation *target = word - last->address < last->size ? NULL : allocation_at(word);
+        if (target && target != allocation) add_link(allocation, last = target, word);
+    }
+}
+
+static void take(Allocation *allocation) {
+    if (!allocation || allocation->visit == visit) return;
+    allocation->visit = visit;
+    PUSH(*reached, whole(allocation));
+}
+
+static void take_at(uint64_t address) { take(allocation_at(address)); }
+
+static bool is_cheap_to_take_all(void) {
+    uint64_t cost = 0;
+    if (session[SESSION_SCOPE] != SCOPE_AUTO) return session[SESSION_SCOPE] == SCOPE_ALL;
+    EACH(each, allocations) if (!(*each)->shared) cost += (*each)->size + COST_OF_ONE;
+    return cost <= (session[SESSION_NATIVE] ? CHEAP_ON_A_GPU : CHEAP_ON_THE_CPU);
+}
+
+/* Lists what these words can reach, and says whether that is every allocation. If `before` is given, whatever
+ * may differ from the trace is examined on the way.
+ */
+bool find_reach(const void *words, size_t size, const Module *module, bool everything, Finding *before,
+                PageList *reach) {
+    static PageList stale;
+    reached = reach, visit++;
+    everything = everything || is_cheap_to_take_all();
+    bool shared_too = session[SESSION_SCOPE] == SCOPE_ALL;
+    EACH(each, allocations)
+        if ((everything && (shared_too || !(*each)->shared)) || (module && (*each)->module == module)) take(*each);
+    each_textured(take_at);
+    for (size_t at = 0; at + 8 <= size; at += 4) { /* a pointer may be split over two 32-bit fields */
+        uint64_t word;
+        memcpy(&word, (const uint8_t *)words + at, 8);
+        Allocation *inside = allocation_at(word);
+        take(inside ? inside : allocation_at(word - 1));
+    }
+    for (size_t done = 0; done < reach->count;) {
+        size_t end = reach->count;
+        stale.count = 0;
+        for (size_t i = done; before && i < end; i++)
+            if (is_stale(reach->items[i].allocation)) PUSH(stale, reach->items[i]);
+        if (before) examine(stale.items, stale.count, before);
+        for (; done < end; done++) {
+            const Allocation *allocation = reach->items[done].allocation;
+            EACH(link, allocation->links) take_at(*link);
+            if (allocation->mapped) take_at(allocation->address - 1), take_at(allocation->address + allocation->size);
+        }
+    }
+    return reach->count == allocations.count;
+}

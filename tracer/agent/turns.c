@@ -1,0 +1,271 @@
+/* Taking turns, so that each write has one author.
+ *
+ * Work begins when all earlier work is over; its inputs are examined, it is issued, we wait for it, and its
+ * outputs are examined. But work may be waiting for other work, or for the host. So no wait of ours is longer
+ * than the session's patience: after that, work is let overlap, and what overlaps is examined as one group
+ * when all of it is over. Work that we did not see to its end is followed by an event, its *marker*.
+ */
+#include "agent.h"
+
+typedef struct {
+    const Context *context;
+    Handle stream, event;
+    const Thread *thread; /* for a per-thread stream */
+    bool armed;
+} Marker;
+
+static struct {
+    int issuing; /* pieces of work between begin_work() and end_work() */
+    uint64_t call, last_step;
+    PageList watched;
+    bool open, all, overlapped, late, prints, writes_arrays;
+    enum Keep keep;
+    int status;
+} group;
+
+static VECTOR(Marker) markers;
+static bool impatient;  /* a wait has run out, and nothing has been quiet since */
+static bool host_works; /* streams may hold host functions, whose stores are a kernel's inputs */
+int graph_captures;
+
+bool is_selective(void) {
+    return session[SESSION_BY_KERNEL] || *window_range || session[SESSION_FIRST_LAUNCH] > 1 ||
+           session[SESSION_LAST_LAUNCH] < INT64_MAX;
+}
+
+bool in_window(uint64_t launch) {
+    if (session[SESSION_LEVEL] == LEVEL_CALLS) return false;
+    if (*window_range) return window_ranges_open;
+    return (int64_t)launch >= session[SESSION_FIRST_LAUNCH] && (int64_t)launch <= session[SESSION_LAST_LAUNCH];
+}
+
+bool is_capturing(Handle stream) {
+    int state = 0;
+    return graph_captures && (CU(cuStreamIsCapturing, stream, &state) || state);
+}
+
+uint64_t new_step(void) {
+    uint64_t step = next_id(SESSION_STEPS);
+    if (thread.library && !thread.library->first_step) thread.library->first_step = step;
+    return step;
+}
+
+/* A query that would otherwise spoil a capture on another stream. */
+static int query(int function, Handle handle) {
+    int mode = RELAXED;
+    bool relax = graph_captures;
+    if (relax) CU(cuThreadExchangeStreamCaptureMode, &mode);
+    int status = call_driver(function, (uint64_t[11]){handle});
+    if (relax) CU(cuThreadExchangeStreamCaptureMode, &mode);
+    return status;
+}
+
+static void mark(const Work *work) {
+    Marker wanted = {work->context, work->stream, 0, work->stream == PER_THREAD_STREAM ? &thread : NULL, true};
+    Marker *marker = NULL;
+    EACH(known, markers) {
+        if (known->context != wanted.context) continue;
+        if (known->stream == wanted.stream && known->thread == wanted.thread) {
+            marker = known;
+            break;
+        }
+        if (!known->armed) marker = known;
+    }
+    if (marker) wanted.event = marker->event, *marker = wanted;
+    else if (CU(cuEventCreate, &wanted.event, NO_TIMING)) return;
+    else PUSH(markers, wanted);
+    CU(cuEventRecord, wanted.event, wanted.stream);
+}
+
+void forget_markers(const Context *context) {
+    for (size_t i = markers.count; i--;)
+        if (markers.items[i].context == context) REMOVE(markers, i);
+}
+
+static bool is_quiet(void) {
+    if (group.issuing) return false;
+    EACH(marker, markers) {
+        int status = marker->armed ? query(AT_cuEventQuery, marker->event) : 0;
+        if (status == NOT_READY) return false;
+        if (status && group.open) group.status = status;
+        marker->armed = false;
+    }
+    return true;
+}
+
+/* Lets a little time pass. False once our patience is at an end. */
+static bool wait_a_while(uint64_t since) {
+    uint64_t waited = now() - since;
+    if (impatient || !recording || waited > (uint64_t)session[SESSION_PATIENCE]) return false;
+    /* A served driver needs the cores that spinning would take. */
+    if (!session[SESSION_NATIVE] || waited > 5000000) nap(MIN(waited / 16 + 20000, 5000000));
+    return true;
+}
+
+static int wait_for_stream(Handle stream) {
+    uint64_t since = now();
+    int status;
+    while ((status = query(AT_cuStreamQuery, stream)) == NOT_READY && wait_a_while(since)) {}
+    return status;
+}
+
+static void close_group(void) {
+    Finding after = {group.call, group.last_step, group.keep, .status = group.status};
+    if (group.last_step) {
+        static PageList writable;
+        writable.count = 0;
+        EACH(item, group.watched)
+            if (item->allocation->kind != MEMORY_ARRAY || item->allocation->surfaces || group.writes_arrays) PUSH(writable, *item);
+        if (group.prints) send_printed();
+        examine(writable.items, writable.count, &after);
+        if (after.status) era++;
+        bool with_host = (group.late && after.host_changed);
+        int outcome = (after.status ? 0 : OUTCOME_CAPTURED) | (group.overlapped ? OUTCOME_OVERLAPPED : 0) |
+                      (with_host ? OUTCOME_HOST : 0);
+        emit_with_reach(EVENT_FINISHED, WORDS(group.status, outcome), &group.watched, group.all);
+    } else if (group.prints) {
+        send_printed();
+    }
+    EACH(item, group.watched) item->allocation->watched = false;
+    PageList emptied = {group.watched.items, 0, group.watched.capacity};
+    memset(&group, 0, sizeof group);
+    group.watched = emptied;
+}
+
+static bool close_if_quiet(void) {
+    if (!is_quiet()) return false;
+    if (group.open) close_group();
+    impatient = false;
+    return true;
+}
+
+/* Waits until nothing is running. The lock is held, but let go meanwhile. */
+bool take_turn(void) {
+    for (uint64_t since = 0; (library_thread && library_thread != &thread) || !close_if_quiet();) {
+        if (!since) since = now();
+        unlock();
+        bool patient = wait_a_while(since);
+        nap(10000);
+        lock();
+        if (!patient) return !(impatient = true);
+    }
+    return true;
+}
+
+/* Ends the open group if its work is over; with `wait`, gives it time to be. */
+void settle(bool wait) {
+    if (__atomic_load_n(&group.open, __ATOMIC_RELAXED)) {
+        lock();
+        if (wait) take_turn();
+        else close_if_quiet();
+        unlock();
+    }
+    if (wait) release_printed();
+}
+
+/* Takes the lock. */
+void begin_work(Work *work) {
+    bool blocked = work->watched && host_works && wait_for_stream(work->stream) == NOT_READY;
+    lock();
+    if (!work->watched && group.open && !take_turn()) work->watched = true; /* its writes fall to the group */
+    if (thread.library) thread.library->has_work = true;
+    if (!work->watched) return;
+    impatient |= blocked;
+    work->alone = take_turn();
+    if (!work->alone) note("work did not finish alone in time (see --timeout), so some was let overlap");
+    group.overlapped |= !work->alone;
+    group.late |= blocked;
+    group.open = true;
+    group.issuing++;
+    group.keep = MAX(group.keep, work->keep);
+}
+
+/* Lets the lock go. */
+void watch(const Work *work, const PageList *list, bool all) {
+    if (work->watched) {
+        EACH(item, *list) {
+            Allocation *allocation = item->allocation;
+            if (!allocation->watched) PUSH(group.watched, *item);
+            else EACH(known, group.watched) if (known->allocation == allocation) *known = whole(allocation);
+            allocation->watched = true;
+        }
+        group.all = all && work->alone;
+        group.writes_arrays |= work->writes_arrays;
+        if (work->prints && !group.prints) catch_printing(), group.prints = true;
+    }
+    unlock();
+}
+
+void unwatch(Allocation *allocation) {
+    for (size_t i = 0; allocation->watched && i < group.watched.count; i++)
+        if (group.watched.items[i].allocation == allocation) REMOVE(group.watched, i), allocation->watched = false;
+}
+
+/* The lock is held, and is let go. */
+void end_work(Work *work, uint64_t step) {
+    if (!work->watched) {
+        era++;
+        if (step && session[SESSION_LEVEL] != LEVEL_CALLS) mark(work);
+        return unlock();
+    }
+    if (step) {
+        group.call = work->call->id, group.last_step = step;
+        unlock();
+        int status = wait_for_stream(work->stream);
+        if (!status && work->prints) query(AT_cuStreamSynchronize, work->stream); /* brings out the text */
+        lock();
+        if (status == NOT_READY) mark(work), impatient = group.late = true;
+        else if (status) group.status = status;
+    }
+    group.issuing--;
+    close_if_quiet();
+    unlock();
+}
+
+void turns_after_fork(void) {
+    memset(&group, 0, sizeof group);
+    markers.count = 0;
+    library_thread = NULL;
+}
+
+static void synchronize(Call *call) {
+    proceed(call);
+    settle(false);
+    release_printed();
+}
+
+static void poll(Call *call) {
+    if (!proceed(call)) settle(false);
+}
+
+void expect_host_work(void) { host_works = true; }
+
+static void enqueue_host_work(Call *call) {
+    host_works = true;
+    proceed(call);
+}
+
+static void begin_capture(Call *call) {
+    __atomic_add_fetch(&graph_captures, 1, __ATOMIC_SEQ_CST);
+    if (proceed(call)) __atomic_sub_fetch(&graph_captures, 1, __ATOMIC_SEQ_CST);
+}
+
+static void end_capture(Call *call) {
+    bool was = is_capturing(stream_arg(call, 0));
+    proceed(call);
+    if (was && !is_capturing(stream_arg(call, 0))) __atomic_sub_fetch(&graph_captures, 1, __ATOMIC_SEQ_CST);
+}
+
+const Handler turn_handlers[] = {
+    {"cuCtxSynchronize*", synchronize},
+    {"cuStreamSynchronize", synchronize},
+    {"cuEventSynchronize", synchronize},
+    {"cuStreamQuery", poll},
+    {"cuEventQuery", poll},
+    {"cuLaunchHostFunc*", enqueue_host_work},
+    {"cuStreamAddCallback", enqueue_host_work},
+    {"cuStreamWaitValue*", enqueue_host_work},
+    {"cuStreamBeginCapture*", begin_capture},
+    {"cuStreamEndCapture", end_capture},
+    {0},
+};

@@ -1,0 +1,72 @@
+/* Reads a stretch of a ring. Calls come by the million, so they are paired with their returns here, and leave
+ * as finished rows. Every other event is only pointed out. ring.py has the other half.
+ */
+#include <stddef.h>
+#include <string.h>
+
+#include "protocol.h"
+
+enum { MOST_CALLS = 1 << 15, MOST_OTHERS = 1 << 13, MOST_OPEN = 256, STRETCH = 16 << 20 };
+enum { ID, PARENT, DEPTH, THREAD, FUNCTION, START, DURATION, STATUS, STREAM, RANGE, COLUMNS };
+
+typedef struct {
+    uint64_t call_count, other_count, end, damaged;
+    int64_t calls[MOST_CALLS][COLUMNS]; /* a duration of -1: it is still in flight */
+    int64_t blob_ends[MOST_CALLS + 1];
+    uint64_t others[MOST_OTHERS]; /* where they are in the ring */
+    uint8_t blobs[STRETCH + LIMIT_EVENT + 4096];
+    const Header *entered[MOST_CALLS], *left[MOST_CALLS];
+} Batch;
+
+const size_t batch_layout[] = {sizeof(Batch), offsetof(Batch, calls), offsetof(Batch, blob_ends),
+                               offsetof(Batch, others), offsetof(Batch, blobs), offsetof(Ring, read)};
+
+static size_t append_bytes(uint8_t *to, const Header *event) {
+    size_t start = sizeof *event + 8 * event->word_count;
+    memcpy(to, (const uint8_t *)event + start, event->size - start);
+    return event->size - start;
+}
+
+void drain(const Ring *ring, Batch *batch) {
+    uint64_t at = ring->read, written = __atomic_load_n(&ring->written, __ATOMIC_ACQUIRE);
+    size_t calls = 0, others = 0, bytes = 0, open[MOST_OPEN], open_count = 0;
+    while (at < written && calls < MOST_CALLS && others < MOST_OTHERS && bytes < STRETCH) {
+        size_t offset = at % LIMIT_RING;
+        const Header *event = (const Header *)(ring->data + offset);
+        const int64_t *words = (const int64_t *)(event + 1);
+        if (event->kind == EVENT_WRAP) {
+            at += LIMIT_RING - offset;
+            continue;
+        }
+        /* The ring is in the program's memory, where a stray store can reach it. */
+        batch->damaged = event->size < sizeof *event + 8 * event->word_count || event->size > LIMIT_EVENT + 4096 ||
+                         offset + event->size > LIMIT_RING || (event->kind == EVENT_ENTER && event->word_count != 8);
+        if (batch->damaged) break;
+        at += (event->size + 7) & ~7u, bytes += event->size;
+
+        size_t match = event->kind == EVENT_LEAVE && event->word_count == 3 ? open_count : 0;
+        while (match && batch->calls[open[match - 1]][ID] != words[0]) match--;
+        if (match) {
+            size_t row = open[match - 1];
+            open[match - 1] = open[--open_count];
+            batch->calls[row][DURATION] = words[1], batch->calls[row][STATUS] = words[2];
+            batch->left[row] = event;
+        } else if (event->kind == EVENT_ENTER) {
+            int64_t *row = batch->calls[calls];
+            memcpy(row, words, 8 * DURATION);
+            row[DURATION] = -1, row[STATUS] = 0, row[STREAM] = words[6], row[RANGE] = words[7];
+            batch->entered[calls] = event, batch->left[calls] = NULL;
+            if (open_count < MOST_OPEN) open[open_count++] = calls;
+            calls++;
+        } else {
+            batch->others[others++] = offset;
+        }
+    }
+    bytes = 0;
+    for (size_t row = 0; row < calls; row++) {
+        bytes += append_bytes(batch->blobs + bytes, batch->entered[row]);
+        if (batch->left[row]) bytes += append_bytes(batch->blobs + bytes, batch->left[row]);
+        batch->blob_ends[row + 1] = bytes;
+    }
+    batch->call_count = calls, batch->other_count = others, batch->end = at;
+}

@@ -1,0 +1,65 @@
+"""Which functions of a file to hook."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from zluda_trace.tracer.api.description import library
+from zluda_trace.tracer.api.libraries import CUDA_VERSIONS, LIBRARIES, library_of
+from zluda_trace.tracer.images.errors import ImageError
+from zluda_trace.tracer.images.symbols import function_symbols
+
+# NVTX reaches the agent in its own way.
+_HOOKED = {name: identity for name, identity in LIBRARIES.items() if name != "nvtx"}
+# The driver is never linked statically: a function of its name elsewhere is someone's wrapper.
+_STATIC_PREFIXES = [
+    prefix for name in _HOOKED.keys() - {"driver", "nvml"} for prefix in _HOOKED[name].prefixes
+]
+# Wheels rename their copies, as in libcudart-9335f6a2.so.12.
+_FILE_NAME = re.compile(r"(lib[\w-]+?)(?:-[0-9a-f]{8})?(?:\.alt)?\.so(?:\.(\d+)[\d.]*)?")
+_ONLY_IN_CUDA_12 = "cudaGetDeviceProperties_v2"
+
+
+@dataclass
+class HookedFile:
+    path: Path
+    """The real one."""
+    library: str | None = None
+    """None for a program or library that has CUDA's linked into it."""
+    cuda: int = CUDA_VERSIONS[0]
+    functions: dict[str, int] = field(default_factory=dict)
+    """By name, their offsets from the load bias."""
+    version: str | None = None
+
+
+def examine_file(path: Path, *, static: bool = True) -> HookedFile:
+    """`static`: look for statically linked libraries too."""
+    file = HookedFile(path.resolve())
+    named = [found for name in (file.path.name, path.name) if (found := _FILE_NAME.fullmatch(name))]
+    for found in named:
+        for name, identity in _HOOKED.items():
+            if found[1] == identity.stem and not file.library:
+                file.library = name
+                versions = zip(CUDA_VERSIONS, identity.majors, strict=True)
+                file.cuda = next((cuda for cuda, major in versions if str(major) == found[2]), file.cuda)
+    try:
+        if file.library:
+            symbols = function_symbols(path, _HOOKED[file.library].prefixes, exported=True)
+        elif static and not path.name.startswith("libcudnn_"):  # libcudnn passes its calls on to these
+            symbols = _described(function_symbols(path, _STATIC_PREFIXES))
+        else:
+            return file
+    except (ImageError, OSError):  # such as the vDSO, which has no file
+        return file
+    if _ONLY_IN_CUDA_12 in symbols:
+        file.cuda = 12
+    # Of two names for one function, the longer tells more.
+    names = {symbols[name]: name for name in sorted(symbols, key=len)}
+    file.functions = {name: offset for offset, name in names.items()}
+    return file
+
+
+def _described(symbols: dict[str, int]) -> dict[str, int]:
+    """A program's own functions may have names like CUDA's."""
+    known = {name for owner in {*map(library_of, symbols)} if owner for name in library(owner).exports()}
+    return {name: offset for name, offset in symbols.items() if name in known}

@@ -1,0 +1,108 @@
+"""The modules and kernels that a program uses."""
+
+import re
+import struct
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from zluda_trace.tracer.format.records import Kernel, Module
+from zluda_trace.tracer.format.writer import TraceWriter
+from zluda_trace.tracer.images.code import Code, choose, kind_of
+from zluda_trace.tracer.images.demangle import demangle
+from zluda_trace.tracer.images.errors import ImageError
+from zluda_trace.tracer.images.ptx_outline import PtxOutline
+from zluda_trace.tracer.recorder.linking import Builds
+from zluda_trace.tracer.recorder.options import Options
+from zluda_trace.tracer.recorder.protocol import Answer
+
+_UNSEEN = (
+    "the module was loaded through a private interface, as CUDA 11's runtime does, so its code is unknown"
+)
+_PAIR = struct.Struct("<II")
+
+
+@dataclass
+class _Used:
+    row: Module
+    code: Code
+
+    @cached_property
+    def tables(self) -> dict[str, dict[int, str]]:
+        ptx = self.code.ptx
+        return PtxOutline(ptx).function_pointers() if ptx and b".func" in ptx else {}
+
+
+class Modules:
+    def __init__(self, writer: TraceWriter, options: Options) -> None:
+        self.builds = Builds()
+        self.without_ptx: Counter[str] = Counter()
+        """How many kernels have none, by the file that they came from."""
+        self.selected = False
+        """Whether --kernel has matched any."""
+        self._writer = writer
+        self._options = options
+        self._used: dict[int, _Used] = {}
+        self._kernels: dict[tuple[int, str], int] = {}
+
+    def add(self, row: Module, image: bytes, capability: int, *, force_ptx: bool) -> Answer:
+        """Store a module. `row` lacks its id and images."""
+        code, variables, prints = Code(note=_UNSEEN), [], False
+        try:
+            if image:
+                code = choose(image, capability, force_ptx=force_ptx)
+            if not code.ptx and (ptx := self.builds.ptx_of(image, capability)):
+                code = replace(code, ptx=ptx, note="")
+            variables, prints = list(code.outline.variables), code.outline.prints
+        except ImageError as error:
+            code = Code(binary=image, note=f"the image cannot be read: {error}")
+        add_image = self._writer.add_image
+        row = row._replace(
+            id=self._writer.next_id(Module),
+            binary=add_image(kind_of(code.binary), code.binary) if code.binary else None,
+            ptx=add_image("ptx", code.ptx) if code.ptx else None,
+            detail=row.detail | ({"note": code.note} if code.note else {}),
+        )
+        self._writer.put(row)
+        used = self._used[row.id] = _Used(row, code)
+        managed = code.outline.managed if variables else set()
+        tags = {name: "M" if name in managed else "T" if name in used.tables else " " for name in variables}
+        return Answer([row.id, prints], "".join(f"{tag}{name}\0" for name, tag in tags.items()).encode())
+
+    def add_table(self, module: int, name: str, contents: bytes) -> None:
+        """Learn the addresses of functions from a variable that is initialised with them."""
+        used = self._used[module]
+        addresses = used.row.detail.setdefault("functions", {})
+        for offset, function in used.tables[name].items():
+            addresses[function] = int.from_bytes(contents[offset : offset + 8], "little")
+        self._writer.put(used.row)
+
+    def add_kernel(self, module: int, name: str, packed_layout: bytes | None) -> Answer:
+        """`packed_layout` is what the driver says of the parameters, if it says."""
+        used, demangled = self._used[module], demangle(name)
+        layout = (
+            list(_PAIR.iter_unpack(packed_layout)) if packed_layout is not None else _layout(used.code, name)
+        )
+        if (module, name) not in self._kernels:
+            id = self._kernels[module, name] = self._writer.next_id(Kernel)
+            self._writer.put(Kernel(id, module, name, demangled, [list(pair) for pair in layout]))
+            if not used.code.ptx:
+                self.without_ptx[used.row.detail.get("origin", "")] += 1
+        selected = self._options.selects(name, demangled, *_plain_names(demangled))
+        self.selected |= selected
+        return Answer([self._kernels[module, name], selected], b"".join(_PAIR.pack(*pair) for pair in layout))
+
+
+def _layout(code: Code, kernel: str) -> list[tuple[int, ...]]:
+    try:
+        return list(code.outline.parameters(kernel) or ())
+    except ImageError:
+        return []
+
+
+def _plain_names(demangled: str) -> list[str]:
+    """`ns::scale` and `scale`, for `void ns::scale<float>(float*)`."""
+    name = re.split(r"[<(]", demangled.replace("(anonymous namespace)::", ""), maxsplit=1)[0].removeprefix(
+        "void "
+    )
+    return [name, name.rpartition("::")[2]]

@@ -1,0 +1,267 @@
+"""A recording in progress: it answers the agents' questions, and stores their events.
+
+Methods named `on_` or `ask_` and a message of protocol.h take that message's bytes, then its words.
+"""
+
+import os
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from zluda_trace.tracer.api.description import find
+from zluda_trace.tracer.api.libraries import library_of
+from zluda_trace.tracer.api.plan import plan
+from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.writer import TraceWriter
+from zluda_trace.tracer.images.elf import Elf
+from zluda_trace.tracer.recorder.hooking import HookedFile, examine_file
+from zluda_trace.tracer.recorder.machine import Machine
+from zluda_trace.tracer.recorder.modules import Modules
+from zluda_trace.tracer.recorder.options import Options
+from zluda_trace.tracer.recorder.protocol import EVENTS, TRAITS, Answer, text_of
+from zluda_trace.tracer.recorder.ring import Batch, Ring
+from zluda_trace.tracer.recorder.steps import Steps
+
+_DURATION = r.Call._fields.index("duration")
+_MOST_NOTES = 100
+
+
+def _status_of(pid: int) -> list[bytes]:
+    """The fields of /proc/PID/stat from the state on; none if the process is gone."""
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    return []
+
+
+class Process:
+    """A process that has made a call."""
+
+    def __init__(self, pid: int, id: int, writer: TraceWriter) -> None:
+        self.pid = pid
+        self.id = id
+        self.ring = Ring()
+        self.steps = Steps(writer, id)
+        self.handlers: list[Callable[..., None]] = []
+        self._started = _status_of(pid)[19:20]
+
+    def is_alive(self) -> bool:
+        status = _status_of(self.pid)
+        # A process whose first thread has ended is a zombie too, while the others run on.
+        return bool(status) and status[19:20] == self._started and (status[0] != b"Z" or int(status[17]) > 1)
+
+
+class Recording:
+    def __init__(self, writer: TraceWriter, options: Options) -> None:
+        self.writer = writer
+        self.options = options
+        self.processes: dict[int, Process] = {}
+        """Those that may still send something, by pid."""
+        self.modules = Modules(writer, options)
+        self.notes: dict[str, None] = {}
+        self.calls = self.launches = self.captured = 0
+        self.in_flight: dict[int, r.Call] = {}
+        self.function_names: dict[int, str] = {}
+        self._machine = Machine()
+        self._files: list[HookedFile] = []
+        self._file_ids: dict[tuple[str, int, int], int] = {}
+        self._called_files: set[int] = set()
+        self._functions: dict[tuple[str, tuple[str, ...]], int] = {}
+        self._unhooked: set[str] = set()
+        self._meta_changed = True
+
+    def note(self, sentence: str) -> None:
+        if sentence not in self.notes and len(self.notes) < _MOST_NOTES:
+            self.notes[sentence] = None
+            self._meta_changed = True
+
+    def file_id(self, path: Path) -> int | None:
+        """None if nothing in the file is hooked."""
+        try:
+            status = path.stat()
+        except OSError:
+            return None
+        key = (str(path.resolve()), status.st_ino, status.st_mtime_ns)
+        if key not in self._file_ids:
+            # A served program's static runtime is replaced by the served one, which is hooked.
+            file = examine_file(path, static=self.options.backend is None)
+            self._file_ids[key] = len(self._files)
+            self._files.append(file)
+            self._meta_changed |= bool(file.functions)
+        return self._file_ids[key] if self._files[self._file_ids[key]].functions else None
+
+    def add_process(self, pid: int) -> Process:
+        command, status = [], _status_of(pid)
+        with suppress(OSError):
+            command = [text_of(word) for word in Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[:-1]]
+        before = self.processes.get(pid)  # as it was before an exec
+        parent = before or next(
+            (self.processes[up] for up in _ancestors(status) if up in self.processes), None
+        )
+        if before:
+            self.end_process(before)
+        process = self.processes[pid] = Process(pid, self.writer.next_id(r.Process), self.writer)
+        process.handlers = [
+            getattr(process.steps, f"on_{event}", None)
+            or partial(getattr(self, f"on_{event}", self._stray), process)
+            for event in EVENTS
+        ]
+        self.writer.put(r.Process(process.id, pid, parent.id if parent else None, command))
+        return process
+
+    def end_process(self, process: Process) -> None:
+        self.drain(process)
+        process.steps.flush()
+        self.launches += process.steps.launches
+        self.captured += process.steps.captured
+        del self.processes[process.pid]
+
+    def drain(self, process: Process) -> bool:
+        """Whether there was anything."""
+        if not process.ring.backlog:
+            return False
+        handlers = process.handlers
+        for batch in process.ring.batches():
+            self._add_calls(batch)
+            for kind, words, data in batch.events:
+                handlers[kind](data, *words)
+        return True
+
+    def commit(self) -> None:
+        for process in self.processes.values():
+            process.steps.flush()
+        if self._meta_changed:
+            self._meta_changed = False
+            files = [
+                file
+                for id, file in enumerate(self._files)
+                if file.functions and (file.library or id in self._called_files)
+            ]
+            self.writer.set_meta(
+                machine=self._machine.report(files), notes=list(self.notes), unhooked=sorted(self._unhooked)
+            )
+        self.writer.commit()
+
+    def _add_calls(self, batch: Batch) -> None:
+        self.calls += len(batch.calls)
+        for row in np.flatnonzero(batch.calls[:, _DURATION] < 0).tolist():
+            id, parent, depth, thread, function, start, _, _, stream, range_ = batch.calls[row].tolist()
+            arguments = batch.blobs[batch.blob_ends[row] : batch.blob_ends[row + 1]]
+            self.in_flight[id] = r.Call(
+                id,
+                parent or None,
+                depth,
+                thread,
+                function,
+                start,
+                None,
+                None,
+                stream or None,
+                range_ or None,
+                arguments,
+            )
+        self.writer.add_call_table(batch.calls, batch.blob_ends, batch.blobs)
+
+    def on_leave(self, _: Process, outputs: memoryview, id: int, duration: int, status: int) -> None:
+        """Of a call that entered in an earlier batch."""
+        call = self.in_flight.pop(id)
+        status -= (status >> 63) << 64
+        self.writer.finish_calls(
+            [call._replace(duration=duration, status=status, arguments=call.arguments + outputs)]
+        )
+
+    def on_thread(self, process: Process, _: memoryview, id: int, tid: int) -> None:
+        self.writer.put(r.Thread(id, process.id, tid))
+
+    def on_stream(self, process: Process, _: memoryview, id: int, handle: int) -> None:
+        self.writer.put(r.Stream(id, process.id, handle - ((handle >> 63) << 64)))
+
+    def on_range(self, _: Process, name: memoryview, id: int, parent: int) -> None:
+        self.writer.put(r.Range(id, parent or None, text_of(name)))
+
+    def on_note(self, _: Process, sentence: memoryview) -> None:
+        self.note(text_of(sentence))
+
+    def on_unhooked(self, _: Process, name: memoryview) -> None:
+        self._unhooked.add(text_of(name))
+        self._meta_changed = True
+
+    def on_version(self, _: Process, source: memoryview, file: int, *parts: int) -> None:
+        has_patch = text_of(source).endswith("Property")
+        self._files[file].version = ".".join(map(str, parts if has_patch else parts[:2]))
+        self._meta_changed = True
+
+    def on_device(self, _: Process, name: memoryview, ordinal: int, *facts: int) -> None:
+        self._machine.add_gpu(ordinal, text_of(name), *facts)
+        self._meta_changed = True
+
+    def on_variable(self, _: Process, data: memoryview, module: int, length: int) -> None:
+        self.modules.add_table(module, text_of(data[:length]), bytes(data[length:]))
+
+    def _stray(self, *_: object) -> None:
+        raise ValueError("an event that drain.c should have taken")
+
+    def ask_alive(self, pid: int, _: bytes) -> Answer:
+        return Answer()
+
+    def ask_plan(self, pid: int, name: bytes, base: int) -> Answer:
+        path = Path(f"/proc/{pid}/cwd", os.fsdecode(name))  # it may be relative
+        if (id := self.file_id(path)) is None:
+            return Answer([0, 0])
+        functions = self._files[id].functions
+        bias = base - Elf.open(path).load_address
+        addresses = struct.pack(f"<{len(functions)}Q", *(bias + offset for offset in functions.values()))
+        return Answer([id, len(functions)], addresses + "".join(f"{name}\0" for name in functions).encode())
+
+    def ask_function(self, pid: int, data: bytes, file: int) -> Answer:
+        name = text_of(data)
+        function = find(name, self._files[file].cuda)
+        slots = function.slots if function else []
+        if (id := self._functions.get((name, tuple(slots)))) is None:
+            id = self._functions[name, tuple(slots)] = self.writer.next_id(r.Function)
+            self.function_names[id] = name
+            self.writer.put(r.Function(id, self._files[file].library or library_of(name) or "", name, slots))
+        self._meta_changed |= file not in self._called_files
+        self._called_files.add(file)
+        if not function:
+            return Answer([id, 0, 0])
+        computes = function.role == "compute"
+        selected = computes and self.options.selects(name, function.base)
+        self.modules.selected |= selected
+        traits = {"computes": computes, "selected": selected, "noise": function.role == "noise"}
+        stream = 0 if function.stream is None else function.stream + 1
+        return Answer(
+            [id, stream, sum(TRAITS[trait] for trait, has in traits.items() if has)], plan(function)
+        )
+
+    def ask_module(self, pid: int, data: bytes, call: int, device: int, *more: int) -> Answer:
+        capability, force_ptx, length = more
+        detail = {"origin": text_of(data[:length])} if length else {}
+        row = r.Module(0, self.processes[pid].id, device, call or None, None, None, detail)
+        return self.modules.add(row, data[length:], capability, force_ptx=bool(force_ptx))
+
+    def ask_kernel(self, pid: int, data: bytes, module: int, known: int, count: int) -> Answer:
+        return self.modules.add_kernel(
+            module, text_of(data[8 * count :]), data[: 8 * count] if known else None
+        )
+
+    def ask_source(self, pid: int, image: bytes, job: int) -> Answer:
+        self.modules.builds.add_input((pid, job), image)
+        return Answer()
+
+    def ask_built(self, pid: int, image: bytes, job: int) -> Answer:
+        self.modules.builds.add_output((pid, job), image)
+        return Answer()
+
+    def ask_forget(self, pid: int, _: bytes, job: int) -> Answer:
+        self.modules.builds.forget((pid, job))
+        return Answer()
+
+
+def _ancestors(status: list[bytes]) -> Iterator[int]:
+    while status and int(status[1]) > 1:
+        yield int(status[1])
+        status = _status_of(int(status[1]))

@@ -1,0 +1,192 @@
+"""Recording a program from start to end.
+
+One thread does all the storing: it answers questions, empties rings, and commits several times a second. If it
+fails, the socket is closed, which tells each agent to stop recording, and the program runs on to its end.
+"""
+
+import os
+import select
+import socket
+import struct
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from zluda_trace.tracer import agent
+from zluda_trace.tracer.format.writer import TraceWriter
+from zluda_trace.tracer.launcher.program import Injection, LaunchError, Program, listen, mapped_files, peer
+from zluda_trace.tracer.recorder import ring
+from zluda_trace.tracer.recorder.hooking import examine_file
+from zluda_trace.tracer.recorder.options import ALWAYS, Options, Window
+from zluda_trace.tracer.recorder.protocol import HEADER, LEVEL, QUESTIONS, SCOPE, SESSION, Answer
+from zluda_trace.tracer.recorder.recording import Recording
+from zluda_trace.tracer.recorder.summary import Summary, closing_notes
+
+COMMIT_SECONDS = 0.2
+_POLL_SECONDS = 0.004
+_QUESTION_SECONDS = 30
+
+
+def record(
+    command: Sequence[str],
+    path: Path,
+    options: Options,
+    *,
+    force: bool = False,
+    serving: Sequence[Injection] = (),
+    tell: Callable[[str], None] = lambda _: None,
+) -> Summary:
+    """Run `command` and write its trace. `tell` gets what the user should know at once."""
+    window = Window.parse(options.window)
+    library = agent.build_agent()
+    ring.prepare()
+    settings = {"budget": options.budget, "kernel": options.kernel, "window": options.window}
+    with ExitStack() as cleanup:
+        listener, name = listen("recorder")
+        cleanup.enter_context(listener)
+        writer = TraceWriter(
+            path,
+            force=force,
+            command=list(command),
+            capture=options.capture.value,
+            native=options.backend is None,
+            backend=options.backend or "cuda",
+            **settings,
+        )
+        cleanup.enter_context(writer)
+        recording = Recording(writer, options)
+        server = cleanup.enter_context(_Server(listener, recording, window))
+        try:
+            program = cleanup.enter_context(Program(command, [*serving, _Agent(library, name, options)]))
+            try:
+                server.serve(program, tell)
+            except LaunchError:
+                raise
+            except Exception as error:
+                listener.close()
+                tell(f"recording has stopped, and the program runs on: {error}")
+                program.wait()
+                raise
+        except LaunchError:
+            writer.close(complete=False)
+            path.unlink()
+            raise
+        for sentence in (*program.problems, *closing_notes(recording, program)):
+            recording.note(sentence)
+        status = program.wait()
+        writer.set_meta(exit_status=status, signal=program.signal)
+        recording.commit()
+        writer.close(complete=True)
+    return Summary(path, status, recording.calls, recording.launches, list(recording.notes))
+
+
+@dataclass
+class _Agent:
+    library: Path
+    socket_name: str
+    options: Options
+
+    @property
+    def preload(self) -> Sequence[Path]:
+        return [self.library]
+
+    @property
+    def environment(self) -> Mapping[str, str]:
+        nvtx = os.environ.get("NVTX_INJECTION64_PATH") or str(self.library)
+        return {"ZLUDA_TRACE_RECORDER": self.socket_name, "NVTX_INJECTION64_PATH": nvtx}
+
+    def script(self, pid: int) -> str | None:
+        return agent.script() if any(map(_has_cuda, mapped_files(pid))) else None
+
+    def late_script(self, pid: int) -> str:
+        return agent.script()
+
+
+@lru_cache(1024)
+def _has_cuda(path: Path) -> bool:
+    return bool(examine_file(path).functions)
+
+
+class _Server:
+    def __init__(self, listener: socket.socket, recording: Recording, window: Window) -> None:
+        self._listener = listener
+        self._recording = recording
+        self._window = window
+        options = recording.options
+        self._session, memory = ring.shared_memory("session", 8 * SESSION["size"])
+        settings = {
+            "level": LEVEL[options.capture],
+            "scope": SCOPE[options.examine],
+            "native": options.backend is None,
+            "by_kernel": options.kernel is not None,
+            "first_launch": window.first,
+            "last_launch": window.last,
+            "patience": int(min(options.patience, 1e9) * 1e9),
+            "epoch": time.monotonic_ns(),
+            "budget": min(options.budget, ALWAYS),
+        }
+        with memory:
+            for name, value in settings.items():
+                struct.pack_into("<q", memory, 8 * SESSION[name], value)
+
+    def __enter__(self) -> "_Server":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._session)
+
+    def serve(self, program: Program, tell: Callable[[str], None]) -> None:
+        """Until the program has ended, and so have its descendants that use CUDA."""
+        recording, committed, ended, busy = self._recording, time.monotonic(), 0.0, False
+        while True:
+            if select.select([self._listener], [], [], 0 if busy else _POLL_SECONDS)[0]:
+                self._answer(self._listener.accept()[0])
+                if time.monotonic() - committed < COMMIT_SECONDS / 2:
+                    continue  # questions come in bursts, and the program is waiting
+            busy = any([recording.drain(process) for process in recording.processes.values()])  # noqa: C419
+            busy = busy and any(process.ring.backlog > 1 << 18 for process in recording.processes.values())
+            over = program.poll() is not None
+            if not over and time.monotonic() - committed < COMMIT_SECONDS:
+                continue
+            for process in list(recording.processes.values()):
+                if not process.is_alive() or program.interrupted:
+                    recording.end_process(process)
+            recording.commit()
+            committed = time.monotonic()
+            if over and not recording.processes:
+                return
+            if over and committed - (ended := ended or committed) > 1:
+                ended = float("inf")
+                pids = ", ".join(map(str, recording.processes))
+                tell(f"the program has ended; waiting for what it started (process {pids}). Ctrl-C stops")
+
+    def _answer(self, channel: socket.socket) -> None:
+        with channel, suppress(ConnectionError, TimeoutError):  # the process may be killed at any moment
+            channel.settimeout(_QUESTION_SECONDS)
+            if (pid := peer(channel)) is None:
+                return
+            size, kind, count = HEADER.unpack(_receive(channel, HEADER.size))
+            words = struct.unpack(f"<{count}Q", _receive(channel, 8 * count))
+            data = _receive(channel, size - HEADER.size - 8 * count)
+            if QUESTIONS[kind] == "hello":
+                descriptor = self._recording.add_process(pid).ring.descriptor
+                try:
+                    answer = Answer(data=self._window.range.encode())
+                    socket.send_fds(channel, [answer.pack()], [self._session, descriptor])
+                finally:
+                    os.close(descriptor)
+            elif QUESTIONS[kind] == "plan" or pid in self._recording.processes:
+                channel.sendall(getattr(self._recording, f"ask_{QUESTIONS[kind]}")(pid, data, *words).pack())
+
+
+def _receive(channel: socket.socket, size: int) -> bytes:
+    data = bytearray(size)
+    view = memoryview(data)
+    while view:
+        if not (got := channel.recv_into(view)):
+            raise ConnectionResetError
+        view = view[got:]
+    return bytes(data)

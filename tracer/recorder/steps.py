@@ -1,0 +1,152 @@
+"""One process's steps, allocations and pages, from the agent's events. Each method is an event of protocol.h."""
+
+import struct
+from collections import deque
+
+import numpy as np
+
+from zluda_trace.tracer.format.records import Allocation, Json, Launch, Step, Texture
+from zluda_trace.tracer.format.writer import TraceWriter
+from zluda_trace.tracer.recorder.protocol import MEMORY_KINDS, OUTCOME, STEP_KINDS
+
+_SHAPE = ("width", "height", "depth", "format", "channels", "flags", "levels")
+_RESOURCES = ("array", "array", "linear", "pitch2d")
+_SAMPLING = struct.Struct("<7I7f")
+_REMEMBERED_WORK = 1 << 16
+
+
+class Steps:
+    def __init__(self, writer: TraceWriter, process: int) -> None:
+        self._writer = writer
+        self._process = process
+        self._allocations: dict[int, Allocation] = {}
+        self._textures: dict[int, Texture] = {}
+        self._running: list[Step] = []
+        """Watched work that is not over."""
+        self._stored = 0
+        """How many of those the writer has, as not captured."""
+        self._printed: bytes | None = None
+        self._recent: deque[Step] = deque(maxlen=_REMEMBERED_WORK)
+        """Watched work that is over, for the library call around it."""
+        self._last_unwatched = 0
+        self.launches = 0
+        self.captured = 0
+
+    def flush(self) -> None:
+        """Store the work that is still running, since it may never end."""
+        for step in self._running[self._stored :]:
+            self._writer.put(step)
+        self._stored = len(self._running)
+
+    def on_step(self, _: memoryview, step: int, call: int, kind: int) -> None:
+        self._writer.put(Step(step, call, self._process, STEP_KINDS[kind]))
+
+    def on_allocate(self, name: memoryview, step: int, id: int, device: int, kind: int, *more: int) -> None:
+        address, size, module, *shape = more
+        allocation = self._allocations[id] = Allocation(
+            *(id, self._process, device, MEMORY_KINDS[kind], address, size, step),
+            module=module or None,
+            name=str(name, "utf-8", "replace") or None,
+            detail=dict(zip(_SHAPE, shape, strict=True)) if MEMORY_KINDS[kind] == "array" else None,
+        )
+        self._writer.put(allocation)
+
+    def on_free(self, _: memoryview, step: int, id: int) -> None:
+        self._writer.put(self._allocations.pop(id)._replace(died=step))
+
+    def on_texture(self, sampling: memoryview, step: int, id: int, handle: int, *more: int) -> None:
+        resource, address, pitch, surface, *shape = more
+        values = _SAMPLING.unpack(bytes(sampling).ljust(_SAMPLING.size, b"\0"))
+        description = {
+            "resource": _RESOURCES[resource],
+            "address": address,
+            "shape": dict(zip(_SHAPE, shape, strict=True)),
+            "pitch": pitch,
+            "surface": bool(surface),
+            "address_modes": values[:3],
+            **dict(
+                zip(
+                    ("filter_mode", "flags", "max_anisotropy", "mip_filter_mode", "mip_bias"),
+                    values[3:8],
+                    strict=True,
+                )
+            ),
+            "mip_clamp": values[8:10],
+            "border": values[10:],
+        }
+        self._textures[id] = Texture(id, self._process, handle, step, None, description)
+        self._writer.put(self._textures[id])
+
+    def on_untexture(self, _: memoryview, step: int, id: int) -> None:
+        self._writer.put(self._textures.pop(id)._replace(died=step))
+
+    def on_launch(
+        self, parameters: memoryview, step: int, call: int, node: int, watched: int, *shape: int
+    ) -> None:
+        attributes: Json = {"cooperative": True} if shape[8] else {}
+        if shape[9]:
+            attributes["cluster"] = shape[9:]
+        launch = self._writer.launch_id(Launch._make((0, *shape[:8], bytes(parameters), attributes or None)))
+        self.launches += 1
+        self._begin(Step(step, call, self._process, "launch", node or None, launch, None, False), watched)
+
+    def on_transfer(
+        self, pattern: memoryview, step: int, call: int, node: int, watched: int, *more: int
+    ) -> None:
+        kind = STEP_KINDS[more[0]]
+        source: Json = {"from": more[7:]} if kind == "copy" else {"pattern": pattern.hex()} if pattern else {}
+        detail = {"extent": more[1:4], "to": more[4:7]} | source
+        self._begin(
+            Step(step, call, self._process, kind, node or None, captured=False, detail=detail), watched
+        )
+
+    def on_write(self, hashes: memoryview, step: int, allocation: int, first: int, count: int) -> None:
+        self._writer.add_hashes(step, allocation, first, count, bytes(hashes))
+
+    def on_pages(self, data: memoryview, count: int) -> None:
+        self._writer.add_contents(np.frombuffer(data, np.int64, count), data[8 * count :])
+
+    def on_printed(self, text: memoryview) -> None:
+        self._printed = bytes(text) if self._running else None
+
+    def on_finished(self, examined: memoryview, status: int, outcome: int, all_examined: int) -> None:
+        steps, printed = self._running, self._printed
+        self._running, self._stored, self._printed = [], 0, None
+        captured = bool(outcome & OUTCOME["captured"])
+        reach = None if all_examined else sorted(examined.cast("Q"))
+        together = len(steps) > 1 or outcome & (OUTCOME["overlapped"] | OUTCOME["host"])
+        for step in steps:
+            is_last = step is steps[-1]
+            step = step._replace(captured=captured, reach=reach, status=status if is_last else 0)
+            if step.kind == "launch":
+                self.captured += captured
+                step = step._replace(printed=(printed or b"") if captured and is_last else None)
+            if together:
+                detail = {"overlapped": steps[0].id} | ({"host": True} if outcome & OUTCOME["host"] else {})
+                step = step._replace(
+                    first=steps[0].id if is_last else None, detail=(step.detail or {}) | detail
+                )
+            self._recent.append(step)
+            self._writer.put(step)
+
+    def on_library(self, examined: memoryview, step: int, call: int, first: int, *flags: int) -> None:
+        watched, all_examined = flags
+        inner = []
+        while self._recent and self._recent[-1].id >= first:
+            inner.append(self._recent.pop())
+        captured = bool(watched) and not self._running and self._last_unwatched < first
+        captured = captured and all(work.captured for work in inner)
+        reach = None
+        if not all_examined and all(work.reach is not None for work in inner):
+            reach = sorted({*examined.cast("Q"), *(id for work in inner for id in work.reach or ())})
+        self.captured += captured and not inner
+        self._writer.put(
+            Step(step, call, self._process, "library", first=first, captured=captured, reach=reach)
+        )
+
+    def _begin(self, step: Step, watched: int) -> None:
+        if watched:
+            self._running.append(step)
+        else:
+            self._last_unwatched = step.id
+            self._writer.put(step)

@@ -1,0 +1,54 @@
+"""What to tell the user when the program has ended."""
+
+import signal
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from zluda_trace.tracer.launcher import Program
+from zluda_trace.tracer.recorder.options import Capture
+from zluda_trace.tracer.recorder.recording import Recording
+
+_IN_MEMORY = "for CuPy or Numba, record with an empty kernel cache; for Triton, leave line information on"
+_IN_A_FILE = "build with PTX, as nvcc's -arch=sm_XX does, or PyTorch with TORCH_CUDA_ARCH_LIST=X.Y+PTX"
+
+
+@dataclass(frozen=True)
+class Summary:
+    path: Path
+    exit_status: int
+    calls: int
+    launches: int
+    notes: list[str]
+
+
+def closing_notes(recording: Recording, program: Program) -> Iterator[str]:
+    options = recording.options
+    if not program.gated:
+        yield "the program could not be traced: it is linked statically or is set-uid, so nothing is preloaded"
+    elif not recording.calls:
+        yield "the program made no CUDA call"
+    if program.signal or recording.in_flight:
+        innermost = {call.thread: call for call in sorted(recording.in_flight.values())}.values()
+        inside = ", ".join(
+            f"call {call.id} ({recording.function_names[call.function]})" for call in innermost
+        )
+        ending = f"was ended by {_signal_name(program.signal)}" if program.signal else "ended"
+        yield f"the program {ending}" + (f" inside {inside}" if inside else "")
+    if options.kernel and not recording.modules.selected:
+        yield f"--kernel {options.kernel} matched no kernel, so no output was captured"
+    elif (
+        options.window and options.capture != Capture.CALLS and recording.launches and not recording.captured
+    ):
+        yield f"no launch fell in --window {options.window}, so no output was captured"
+    if missing := recording.modules.without_ptx:
+        origins = ", ".join(
+            f"{Path(origin).name or 'loaded from memory'}: {n}" for origin, n in missing.most_common(5)
+        )
+        advice = [_IN_A_FILE] * any(missing) + [_IN_MEMORY] * ("" in missing)
+        count = "1 kernel has" if missing.total() == 1 else f"{missing.total()} kernels have"
+        yield f"{count} no PTX ({origins}) and can replay only on an NVIDIA GPU. To get it: {'; '.join(advice)}"
+
+
+def _signal_name(number: int) -> str:
+    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"

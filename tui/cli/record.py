@@ -1,0 +1,79 @@
+"""`zluda-trace record`."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from zluda_trace.replay.errors import ReplayError
+from zluda_trace.tracer.errors import TracerError
+from zluda_trace.tracer.recorder.options import Capture, Examine, Options, Window
+from zluda_trace.translate.errors import TranslateError
+from zluda_trace.tui.cli.output import ForceFlag, complain, parse_size
+from zluda_trace.tui.cli.run import OUR_FAILURE
+
+SETTINGS = {"allow_interspersed_args": False}
+
+
+def record(
+    command: Annotated[list[str], typer.Argument(metavar="PROGRAM [ARG…]", help="The program to record.")],
+    output: Annotated[Path, typer.Option("-o", "--output", help="The trace to write.")] = Path("trace.db"),
+    capture: Annotated[
+        Capture,
+        typer.Option(
+            help="calls: the log and the modules. hashes: inputs and outputs' hashes too. full: all."
+        ),
+    ] = Capture.FULL,
+    budget: Annotated[str, typer.Option(metavar="SIZE", help="The most output contents to store.")] = "2GiB",
+    kernel: Annotated[
+        str | None, typer.Option(metavar="GLOB", help="Capture only kernels and library calls so named.")
+    ] = None,
+    window: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A:B|NVTX_NAME", help="Capture only launches A to B, or those in an NVTX range."
+        ),
+    ] = None,
+    backend: Annotated[
+        str | None, typer.Option(metavar="B", help="Serve the program as `run` does, with no NVIDIA GPU.")
+    ] = None,
+    examine: Annotated[
+        Examine,
+        typer.Option(help="Where to look for a kernel's writes. auto: everywhere, while that is cheap."),
+    ] = Examine.AUTO,
+    timeout: Annotated[
+        float | None,
+        typer.Option(
+            min=0,
+            metavar="SECONDS",
+            help="How long work may run alone before other work is let overlap it. [default: 5; served, 60]",
+        ),
+    ] = None,
+    force: ForceFlag = False,
+) -> None:
+    """Run a CUDA program and write its trace. Exits with the program's status."""
+    Window.parse(window)
+    size = parse_size(budget)
+    try:
+        from zluda_trace.tracer.native import require_linux
+
+        require_linux()
+        from zluda_trace.tracer.recorder import session
+
+        with ExitStack() as cleanup:
+            serving = []
+            if backend:
+                from zluda_trace.replay.serve import served
+
+                serving.append(cleanup.enter_context(served(backend, complain)))
+                backend = serving[0].backend
+            options = Options(capture, size, kernel, window, examine, timeout, backend)
+            summary = session.record(command, output, options, force=force, serving=serving, tell=complain)
+    except (TracerError, TranslateError, ReplayError) as error:
+        complain(str(error))
+        raise typer.Exit(OUR_FAILURE) from error
+    for sentence in summary.notes:
+        complain(sentence)
+    complain(f"wrote {output}: {summary.calls:,} calls, {summary.launches:,} launches")
+    raise typer.Exit(summary.exit_status)
