@@ -91,7 +91,7 @@ def read_patch(path: Path, trace: Trace) -> str:
             recorded = max((sum(place) for place in kernel.params), default=size)
             if size != recorded:
                 raise ReplayError(
-                    f"{path}: {kernel.name} takes {size} bytes of parameters, but was launched with {recorded}"
+                    f"{path}: {kernel.name} takes {size} bytes of parameters, not the recorded {recorded}"
                 )
     except Untranslated as error:
         raise ReplayError(f"{path}: {error}") from error

@@ -104,13 +104,14 @@ def call_in_worker(
     function: Callable[..., Message], *arguments: Any, timeout: float | None = None
 ) -> Message:
     """`function(*arguments)`, in a fresh worker. Raises `WorkerLost`."""
-    with Worker(_once, function, *arguments) as worker:
+    with Worker(once, function, *arguments) as worker:
         worker.patience = timeout
         result: Message = next(iter(worker))
         return result
 
 
-def _once(function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
+def once(function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
+    """A plain function as a worker's work."""
     yield function(*arguments)
 
 

@@ -48,8 +48,13 @@ def is_float(values: Array) -> bool:
     return values.dtype.name in FLOATS
 
 
+def mantissa_bits(dtype: str) -> int:
+    finfo: Any = ml_dtypes.finfo
+    return int(finfo(FLOATS[dtype]).nmant)
+
+
 def epsilon(dtype: str) -> float:
-    return float(ml_dtypes.finfo(FLOATS[dtype]).eps)
+    return 2.0 ** -mantissa_bits(dtype)
 
 
 def bits(values: Array) -> Array:

@@ -47,7 +47,7 @@ class Judgement:
 
 @dataclass
 class Summary:
-    """How one range differs. `first_index` and `ranges` are about the elements beyond tolerance, if any are."""
+    """How one range differs. `first_index` and `ranges` are of the elements beyond tolerance, if any."""
 
     allocation: int
     name: str
@@ -116,9 +116,7 @@ def measures(output: Mapping[str, Any]) -> str:
     shown = [str(a) if a == b else f"{a}–{b}" for a, b in output["ranges"][:4]]
     parts = ["indices " + ", ".join(shown + ["…"] * (len(output["ranges"]) > len(shown)))]
     if output["dtype"] in FLOATS:
-        parts.append(
-            f"largest error {output['max_abs']:.3g}, {output['max_rel']:.3g} relative, {output['max_ulp']} ULP"
-        )
+        parts.append("largest error {max_abs:.3g}, {max_rel:.3g} relative, {max_ulp} ULP".format_map(output))
         parts.append(f"tolerance {output['tolerance']['relative']:.2g} relative")
     else:
         parts.append(f"largest error {output['max_ulp']}")

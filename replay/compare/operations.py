@@ -33,24 +33,26 @@ def find_operation(trace: Trace, wanted: str | int) -> r.Step:
             f"{wanted!r} is not a call: give its number, such as 412, or 412.3 for a graph's node"
         )
     number, node = int(found[1]), found[2] and int(found[2])
-    if not (calls := trace.find_by(r.Call, "id", number)):
-        raise ReplayError(f"there is no call {number}: the trace ends with call {trace.last_id(r.Call)}")
-    steps = [step for step in trace.steps_of(number) if step.kind in r.OPERATIONS] or _under(trace, calls[0])
+    below = [step for step in steps_under(trace, number) if step.kind in r.OPERATIONS]
+    steps = [step for step in below if step.call == number] or below
     chosen = [step for step in steps if not node or step.node == node]
     if len(chosen) == 1:
         return chosen[0]
-    name = trace.function_of(calls[0]).name
+    name = trace.function_of(trace.get(r.Call, number)).name
     if not steps:
         raise ReplayError(f"call {number} is {name}, which launches no kernel and is no library computation")
     labels = ", ".join(map(label, steps[:8])) + (", ..." if len(steps) > 8 else "")
     raise ReplayError(f"call {number} is {name}, whose operations are {labels}: name one of them")
 
 
-def _under(trace: Trace, call: r.Call) -> list[r.Step]:
-    inside, steps = {call.id}, []
-    for later in trace.scan(r.Call, table(r.Call).c.thread == call.thread, start=call.id + 1):
+def steps_under(trace: Trace, number: int) -> list[r.Step]:
+    """The steps of a call, and of the calls that it makes."""
+    if not (found := trace.find_by(r.Call, "id", number)):
+        raise ReplayError(f"there is no call {number}: the trace ends with call {trace.last_id(r.Call)}")
+    inside, steps = {number}, trace.steps_of(number)
+    for later in trace.scan(r.Call, table(r.Call).c.thread == found[0].thread, start=number + 1):
         if later.parent not in inside:
             break
         inside.add(later.id)
-        steps += [step for step in trace.steps_of(later.id) if step.kind in r.OPERATIONS]
-    return steps
+        steps += trace.steps_of(later.id)
+    return sorted(steps)

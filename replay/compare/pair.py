@@ -37,9 +37,9 @@ def open_pair(
 ) -> Iterator[tuple[Trace, Trace | None]]:
     """`other` is a result of the trace, in either order, or another recording of the same program.
 
-    With no `other`, the result is a bundle's first one, or None. `criteria` judge a result anew. `native` is a
-    result of repeated native runs, whose unstable operations are unstable here too; one that lies beside the
-    trace as TRACE.cuda.db is found without asking.
+    With no `other`, the result is a bundle's first one, or None. `criteria` judge a result anew. `native` is
+    a result of repeated native runs, whose unstable operations are unstable here too; one that lies beside
+    the trace as TRACE.cuda.db is found without asking.
     """
     with ExitStack() as stack:
         trace = stack.enter_context(open_trace(path))
@@ -108,7 +108,9 @@ def _as_result(
                 "machine": other.meta.get("machine"),
                 "device": {"name": other.path.name, "arch": backend},
             }
-        writer.finish(**meta | ({"criteria": asdict(criteria)} if criteria else {}))
+        if criteria:
+            meta["criteria"] = asdict(criteria)
+        writer.finish(**meta)
     return stack.enter_context(Trace(path))
 
 

@@ -63,7 +63,7 @@ def call_differences(
         last = ours
         if reason := _difference(first, second, ours, partner) or _only_there(extra):
             yield r.Divergence(
-                ours.call.id, ours.name, ours.call.status, partner and partner.call.status, reason
+                ours.call.id, ours.name, ours.call.status, partner.call.status if partner else None, reason
             )
         extra = None
     if last and (reason := _only_there(extra, "after")) and first.complete:
@@ -96,11 +96,12 @@ def _profiles(trace: Trace) -> dict[int, Counter[str]]:
 def _role(name: str) -> str:
     if _DEVICE_FACTS.fullmatch(base_name(name)):
         return "query"
-    return function.role if (function := find(name)) else "noise"
+    known = find(name)
+    return known.role if known else "noise"
 
 
 def _own_calls(trace: Trace, thread: r.Thread, by_runtime: bool) -> Iterator[Made]:
-    """The calls that the program made; or, unless `by_runtime`, those that the runtime made for it instead."""
+    """The calls that the program made; or, unless `by_runtime`, those that the runtime made for it."""
     calls, functions = table(r.Call).c, trace.functions
     roles = {
         key: role

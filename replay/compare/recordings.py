@@ -291,7 +291,7 @@ class _View:
                 laid[same] = ours[same]
 
     def _partner(self, allocation: r.Allocation) -> tuple[r.Allocation, int] | None:
-        """Where no argument tells: the variable of that name, or the same in order among those of its size."""
+        """Where no argument tells: the variable of that name, or its like among those of its size."""
         if allocation.id not in self._partners:
             alike = [
                 sorted(a for a in book.allocations if _traits(a) == _traits(allocation))

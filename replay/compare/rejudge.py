@@ -1,4 +1,4 @@
-"""Judging a result again, by other criteria or with what is known of thread order, without running anything."""
+"""Judging a result again, by other criteria or with what native runs showed, without running anything."""
 
 from collections.abc import Collection
 from functools import partial

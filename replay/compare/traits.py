@@ -1,4 +1,4 @@
-"""What a kernel's PTX says about its outputs: their types, the pointers that lead to them, and their tolerance.
+"""What a kernel's PTX says about its outputs: their types, their pointers and their tolerance.
 
 A store's own type says little: compilers store floats as `b32` and zeros as `u32`. So two kinds of fact flow
 through the registers until nothing changes: which parameter an address grew from, and what type of
@@ -64,7 +64,7 @@ class Traits:
 
 
 def dtype_of(stores: Iterable[Store]) -> str | None:
-    """The type that these stores write. Where floats and integers mix it is the integer: never too lenient."""
+    """The type that these stores write. Where floats and integers mix it is the integer, the stricter."""
     stores = list(stores)
     types = {dtype for store in stores for dtype in _types_of(store)} or {store.declared for store in stores}
     if not types:

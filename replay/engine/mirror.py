@@ -1,8 +1,8 @@
 """Keeping a device's memory in step with the recording's.
 
-For each page the mirror knows two hashes: the one that the trace has at the current step, and the one that the
-device holds. Moving on in time only notes which pages may now disagree; `sync` then uploads those that do. So
-the cost of a replay follows what changed, and memory that no operation sees is never touched.
+For each page the mirror knows two hashes: the one that the trace has at the current step, and the one that
+the device holds. Moving on in time only notes which pages may now disagree; `sync` then uploads those that
+do. So the cost of a replay follows what changed, and memory that no operation sees is never touched.
 """
 
 from collections.abc import Iterable, Iterator
@@ -210,8 +210,10 @@ class Mirror:
         for key in sorted(self.textures.keys() - self._bound.keys()):
             texture = self.textures[key]
             with self.trace.reading():
-                fields = {k: tuple(v) if isinstance(v, list) else v for k, v in texture.description.items()}
-                described = Texture(**{**fields, "shape": _shape(texture.description["shape"])})
+                fields: r.Json = {
+                    k: tuple(v) if isinstance(v, list) else v for k, v in texture.description.items()
+                }
+                described = Texture(shape=_shape(fields.pop("shape")), **fields)
                 try:
                     self.device.bind_texture(texture.handle, described)
                 except DeviceError as error:

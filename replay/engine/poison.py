@@ -1,7 +1,8 @@
 """Finding the operations whose result depends on memory that nothing wrote.
 
-Each is run a second time with those bytes set to all ones: NaN as any float, and -1 or the maximum as an integer.
-The second run also shows which bytes the operation writes, even where it stores what was already there.
+Each is run a second time with those bytes set to all ones: NaN as any float, and -1 or the maximum as an
+integer. The second run also shows which bytes the operation writes, even where it stores what was already
+there.
 """
 
 import numpy as np

@@ -124,7 +124,7 @@ class Session:
         return None
 
     def _report_untranslated_call(self, step: r.Step) -> None:
-        """A library call that we lack is judged by its launches. With none, its writes have no other author."""
+        """A library call that we lack is judged by its launches. With none, it is untranslated."""
         reason = self.calls.refusals.pop(step.call, "") or "this function is not translated"
         silent = self._last_launch < (step.first or step.id) and self.trace.writes_of(step.id)
         if silent and self.options.selects(step.call, *names_of(self.trace, step)):

@@ -42,7 +42,7 @@ class _Watched:
         patterns = np.stack([elements.bits(run) for run in self.runs])
         varies = (patterns != patterns[0]).any(axis=0)
         if self.whole and varies.any() and (np.sort(patterns) == np.sort(patterns[0])).all():
-            # Only the order varies, as in a list that threads append to: the values must be the recorded ones.
+            # Only the order varies, as in a list that threads append to: the values must be as recorded.
             recorded, replayed = np.sort(self.recorded), np.sort(self.replayed)
             unequal = np.flatnonzero(elements.bits(recorded) != elements.bits(replayed))
             return bool(self.found.tolerance.allows(recorded[unequal], replayed[unequal], recorded).all())

@@ -42,7 +42,7 @@ class Stage:
         self._variables: dict[int, list[r.Allocation]] = {}
 
     def prepare(self, kernel: r.Kernel, *, patched: bool = True, text: str | None = None) -> Module:
-        """The module that holds `kernel`, compiled: from `text`, the patch or the trace. Memory must be synced."""
+        """`kernel`'s module, compiled from `text`, the patch or the trace. Memory must be synced."""
         if text is None and patched and self.source.is_patched(kernel):
             text = self.source.current(kernel).module.text
         key = kernel.module, text

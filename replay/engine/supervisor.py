@@ -12,7 +12,7 @@ from zluda_trace.replay.engine.mirror import is_address_collision
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.engine.session import Plan, replay_process
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.replay.worker import Worker, WorkerLost
+from zluda_trace.replay.worker import Worker, WorkerLost, once
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.translate.device import DeviceInfo
@@ -54,7 +54,20 @@ def replay(
         )
 
 
-def retrying(start_worker: Callable[[], Found]) -> Found:
+def run_supervised(function: Callable[..., Found], *arguments: object) -> Found:
+    """Call a function that runs `Trial`s in a worker, within their time limits. Raises `WorkerLost`."""
+
+    def listen() -> Found:
+        with Worker[Found | Attempt](once, function, *arguments) as worker:
+            messages = iter(worker)
+            while isinstance(message := next(messages), Attempt):
+                worker.patience = message.seconds
+            return message
+
+    return _retrying(listen)
+
+
+def _retrying(start_worker: Callable[[], Found]) -> Found:
     """Start again while a recorded address is taken: each process has its libraries somewhere else."""
     for _ in range(ADDRESS_TRIES - 1):
         try:
@@ -82,7 +95,7 @@ class _Supervisor:
     def replay(self, plan: Plan) -> None:
         while not (plan.options.until_divergence and self._diverged):
             try:
-                return retrying(lambda: self._listen(plan))
+                return _retrying(lambda: self._listen(plan))
             except DeviceLost:
                 continue
             except WorkerLost as loss:

@@ -1,8 +1,8 @@
 """Carrying out the steps that are not operations, where restoring pages is not enough.
 
-That is so in two cases. A trace with hashes only lacks the contents that a copy or a fill left, so the transfer
-is made again. And a chained replay has pages that differ on purpose: a copy must carry the difference along,
-and any other write must replace just the bytes that it wrote.
+That is so in two cases. A trace with hashes only lacks the contents that a copy or a fill left, so the
+transfer is made again. And a chained replay has pages that differ on purpose: a copy must carry the
+difference along, and any other write must replace just the bytes that it wrote.
 """
 
 from collections.abc import Iterable

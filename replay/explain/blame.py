@@ -1,8 +1,8 @@
 """Finding, in two logs, the instruction whose inputs agree and whose result does not.
 
 Each thread is read from its first disagreement. A disagreement whose inputs all agree is a *root*; it counts
-once its value reaches a store, a branch or another thread, so that dead and masked values blame nothing. A root
-at a load or a shuffle may only be passing on another thread's error, so any other root goes first.
+once its value reaches a store, a branch or another thread, so that dead and masked values blame nothing. A
+root at a load or a shuffle may only be passing on another thread's error, so any other root goes first.
 """
 
 from dataclasses import dataclass
@@ -130,7 +130,7 @@ class _Search:
         self.rounded = list(firsts.values())
 
     def _magnitude_of_terms(self, slot: int, kind: str, dtype: str) -> float:
-        """A sum that cancels keeps the error of its terms. Their size is taken from the site's usual result."""
+        """A sum that cancels keeps the error of its terms. Their size is taken from the usual result."""
         if kind == "approximate":
             return 0.0
         log = self.logs.reference
@@ -158,7 +158,7 @@ def _through_memory(logs: Logs, load: Execution) -> Culprit:
             changed[0], f"its operands agree, and line {instruction.line} reads something else back"
         )
     if not stores:
-        why = "it reads the same address on both sides, which this block has not written, and gets another value"
+        why = "it gets another value from the same address, which this block has not written"
         return Culprit(load, why, True, address if space in ("global", "generic") else None)
     last = stores[-1]
     if last.site.instruction.opcode != "st":

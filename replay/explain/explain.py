@@ -6,13 +6,12 @@ from pathlib import Path
 
 from zluda_trace.replay.compare.operations import find_operation, label, names_of
 from zluda_trace.replay.compare.report import DIVERGENT, report
-from zluda_trace.replay.engine.messages import Attempt
 from zluda_trace.replay.engine.options import Options
-from zluda_trace.replay.engine.supervisor import Progress, replay, retrying
+from zluda_trace.replay.engine.supervisor import Progress, replay, run_supervised
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.explain.explanation import Explanation
 from zluda_trace.replay.explain.inquiry import inquire
-from zluda_trace.replay.worker import Worker, WorkerLost
+from zluda_trace.replay.worker import WorkerLost
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 
@@ -26,7 +25,7 @@ def explain(
     reference: str | None = None,
     progress: Progress | None = None,
 ) -> Explanation:
-    """Explain `call`, or the first launch that diverges. With no `reference`, each of `REFERENCES` is tried."""
+    """Explain `call`, or the first launch that diverges. With no `reference`, each is tried."""
     if reference not in (None, *REFERENCES):
         raise ReplayError(f"unknown reference {reference!r}: choose from {', '.join(REFERENCES)}")
     step = _first_divergent(trace, options, progress) if call is None else find_operation(trace, call)
@@ -40,20 +39,9 @@ def explain(
     if (step.detail or {}).get("overlapped"):
         return replace(unexplained, reason="the launch overlapped others, so its own outputs are not known")
     try:
-        return retrying(
-            lambda: _inquire(trace, step, options, [reference] if reference else list(REFERENCES))
-        )
+        return run_supervised(inquire, trace.file, step.id, options, [reference] if reference else REFERENCES)
     except WorkerLost as loss:
         return replace(unexplained, reason=f"running the launch ended its process: {loss}")
-
-
-def _inquire(trace: Trace, step: r.Step, options: Options, references: list[str]) -> Explanation:
-    with Worker[Explanation | Attempt](inquire, trace.file, step.id, options, references) as worker:
-        for message in worker:
-            if isinstance(message, Explanation):
-                return message
-            worker.patience = message.seconds
-    raise AssertionError("the inquiry gave no answer")
 
 
 def _first_divergent(trace: Trace, options: Options, progress: Progress | None) -> r.Step | Explanation:

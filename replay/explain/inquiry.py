@@ -1,6 +1,6 @@
 """The worker's side of `explain`: the runs that lead from one launch to one instruction."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 from pathlib import Path
@@ -40,9 +40,9 @@ class _DeadEnd(Exception):
     """No instruction can be named. The message says why."""
 
 
-def inquire(path: Path, step: int, options: Options, references: list[str]) -> Iterator[Explanation]:
+def inquire(path: Path, step: int, options: Options, references: Sequence[str]) -> Explanation:
     with Trace(path) as trace:
-        yield Inquiry(trace, trace.get(r.Step, step), options).run(references)
+        return Inquiry(trace, trace.get(r.Step, step), options).run(references)
 
 
 class Inquiry:
@@ -55,7 +55,7 @@ class Inquiry:
         self.suspect = self.reference = self._trial(options.device)
         self.found.backend = self.suspect.stage.device.info.backend
 
-    def run(self, references: list[str]) -> Explanation:
+    def run(self, references: Sequence[str]) -> Explanation:
         try:
             self.source.recorded(self.kernel)
             symptom = self._symptom()
@@ -95,7 +95,7 @@ class Inquiry:
         return judgement
 
     def _is_the_programs_own(self, fault: KernelFault) -> bool:
-        """A fault that the recorded kernel has on the CPU needs no comparing: the CPU names the instruction."""
+        """A fault of the recorded kernel on the CPU needs no comparing: the CPU names the instruction."""
         if self.source.is_patched(self.kernel) or not fault.line:
             return False
         source = self.source.recorded(self.kernel)
@@ -106,7 +106,7 @@ class Inquiry:
         self.found.block, self.found.thread = fault.block, fault.thread
         return True
 
-    def _choose_reference(self, backends: list[str]) -> None:
+    def _choose_reference(self, backends: Sequence[str]) -> None:
         """Our devices share one lowering, so a reference counts only if it gives what was recorded."""
         failures = []
         for backend in backends:

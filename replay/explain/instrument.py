@@ -51,7 +51,8 @@ class _Edit:
         self._insertions.append((position, f" {' '.join(code)} "))
 
     def text(self) -> str:
-        original, pieces, position = self._source.module.text, [], 0
+        original, position = self._source.module.text, 0
+        pieces: list[str] = []
         for at, code in sorted(self._insertions, key=lambda insertion: insertion[0]):
             pieces += original[position:at], code
             position = at
@@ -131,7 +132,8 @@ def _reach(instruction: Instruction, address: Address) -> list[str]:
 def _log(edit: _Edit, site: Site, probe: Probe, follows: bool) -> None:
     instruction = probe.instruction if probe.guarded else None
     absent = probe.guarded and instruction is None
-    before, after = [_guard(instruction) if not absent else "setp.ne.u32 %zt_do, 0, 0;"], []
+    before = ["setp.ne.u32 %zt_do, 0, 0;" if absent else _guard(instruction)]
+    after: list[str] = []
     for slot, (kind, number) in enumerate(site.slots, site.first_slot):
         record = _piece("record", executed=2 * slot + 1, skipped=2 * slot)
         if kind == "result":

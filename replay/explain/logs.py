@@ -1,6 +1,6 @@
 """The logs of one block on the two devices, laid side by side."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,13 +49,18 @@ class Log:
 class Logs:
     def __init__(self, sites: Sites, reference: Log, suspect: Log) -> None:
         self.sites, self.reference, self.suspect = sites, reference, suspect
+        slots = [(site, kind) for site in sites.sites for kind, _ in site.slots]
+        self._slot_is = {
+            name: np.array([False, *(bool(test(*slot)) for slot in slots)])
+            for name, test in _QUALITIES.items()
+        }
         together = (reference.slot == suspect.slot) & (reference.slot != 0)
         self.length: NDArray[np.intp] = np.where(
             together.all(axis=1), together.shape[1], together.argmin(axis=1)
         )
         """For each thread: how many records the two have in common."""
         common = np.arange(together.shape[1]) < self.length[:, None]
-        self.unequal = common & (reference.value != suspect.value) & ~self._per_slot("free")[reference.slot]
+        self.unequal = common & (reference.value != suspect.value) & ~self._slot_is["free"][reference.slot]
         self._excuse_addresses()
         self._excuse_nans()
         self.unequal |= common & (reference.executed != suspect.executed)
@@ -86,7 +91,7 @@ class Logs:
     def time_of(self, execution: Execution) -> tuple[int, int]:
         """Comparable between threads: the barriers passed, and the records since the last of them."""
         slots = self.reference.slot[execution.thread, : execution.index]
-        barriers = np.flatnonzero(self._per_slot("barrier")[slots])
+        barriers = np.flatnonzero(self._slot_is["barrier"][slots])
         return len(barriers), execution.index - int(barriers[-1] if len(barriers) else 0)
 
     def value_before(self, execution: Execution, register: Register) -> int | None:
@@ -105,29 +110,20 @@ class Logs:
         )
         if not len(found):
             return None
-        followed = self._per_slot("followed")[self.reference.slot[execution.thread, found[-1]]]
+        followed = self._slot_is["followed"][self.reference.slot[execution.thread, found[-1]]]
         return int((self.suspect if followed else self.reference).value[execution.thread, found[-1]])
-
-    def _per_slot(self, quality: str) -> NDArray[np.bool_]:
-        if not hasattr(self, "_qualities"):
-            slots = [(site, kind) for site in self.sites.sites for kind, _ in site.slots]
-            self._qualities = {
-                name: np.array([False, *(bool(test(site, kind)) for site, kind in slots)])
-                for name, test in _QUALITIES.items()
-            }
-        return self._qualities[quality]
 
     def _excuse_addresses(self) -> None:
         """Shared, local and function addresses differ between devices, by amounts that the logs show."""
         places = np.nonzero(self.unequal)
         slots = self.reference.slot[places]
         gaps = self.suspect.value[places] - self.reference.value[places]
-        born = self._per_slot("takes_address")[slots]
+        born = self._slot_is["takes_address"][slots]
         if len(known := np.unique(gaps[born])):
             low = np.uint64(0xFFFF_FFFF)
-            carried = self._per_slot("address_like")[slots] & np.isin(gaps & low, known & low)
+            carried = self._slot_is["address_like"][slots] & np.isin(gaps & low, known & low)
             far = known[np.minimum(known, -known) > low]
-            self.unequal[places] = ~(born | carried | np.isin(gaps, far) | self._per_slot("scrambles")[slots])
+            self.unequal[places] = ~(born | carried | np.isin(gaps, far) | self._slot_is["scrambles"][slots])
 
     def _excuse_nans(self) -> None:
         for slot in np.unique(self.reference.slot[self.unequal]).tolist():
@@ -144,7 +140,7 @@ class Logs:
                 )
 
 
-_QUALITIES = {
+_QUALITIES: dict[str, Callable[[Site, str], object]] = {
     "free": lambda site, kind: kind == "result" and site.is_free,
     "followed": lambda site, kind: kind == "result" and (site.is_free or site.loose),
     "barrier": lambda site, kind: (

@@ -67,7 +67,7 @@ def write_bundle(
 
 
 def _divergent(trace: Trace, reports: Sequence[Report]) -> list[r.Step]:
-    """The first divergence, then the first of each other kernel, then the rest. With none, what was not run."""
+    """Each kernel's first divergence, then the rest. With none, what was not run."""
     for verdicts in (DIVERGENT, ("unstable", "untranslated")):
         found = sorted(
             (v for each in reports for v in islice(each.operations(*verdicts), 4096)), key=lambda v: v.id

@@ -1,7 +1,7 @@
 """Copying a trace, or some of its operations, into a new file.
 
-Calls and steps keep their numbers, so an excerpt and the trace that it came from can be talked about alike. The
-new file is written from nothing: what is left out is not in its free pages either.
+Calls and steps keep their numbers, so an excerpt and the trace that it came from can be talked about alike.
+The new file is written from nothing: what is left out is not in its free pages either.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -144,7 +144,8 @@ class Copy:
 
     def _with_context(self, wanted: set[int], operations: Sequence[Operation]) -> dict[int, r.Call]:
         """These calls, the ones above them, and those that set up the libraries that are called."""
-        trace, kept = self.trace, {}
+        trace = self.trace
+        kept: dict[int, r.Call] = {}
         libraries = {
             trace.function_of(trace.get(r.Call, operation.last.call)).library: operation.last.call
             for operation in operations
@@ -250,7 +251,7 @@ class Copy:
 
 
 def copy_result(result: Trace, parent: Trace, original: Trace, path: Path, privacy: Privacy) -> None:
-    """`result` is of `original`. The copy is of `parent`, a copy of that, and covers the steps that it has."""
+    """`result` is of `original`. The copy is of `parent`, a copy of that, and covers its steps."""
     memory = RecordedMemory(original, result)
     with ResultWriter(parent, path) as writer:
         for divergence in result.scan(r.Divergence):

@@ -19,8 +19,9 @@ def summary(
 ) -> str:
     """Each pair is a report on the whole recording, and one on `trace`, the copy that the bundle holds."""
     command = trace.meta.get("command")
+    program = shlex.join(map(str, command)) if isinstance(command, list) else "a program"
     lines = [
-        f"## CUDA trace of {_code(shlex.join(map(str, command)) if isinstance(command, list) else 'a program')}",
+        f"## CUDA trace of {_code(program)}",
         "",
     ]
     lines += [f"- {key}: {_code(value)}" for key, value in _facts(trace.meta.get("machine"))]

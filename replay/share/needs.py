@@ -9,15 +9,15 @@ import numpy as np
 
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Pages
 from zluda_trace.replay.compare.outputs import AddressBook
-from zluda_trace.replay.engine.messages import Attempt
 from zluda_trace.replay.engine.operations import Operation
 from zluda_trace.replay.engine.options import DEFAULT_TIMEOUT
 from zluda_trace.replay.engine.stage import Stage, open_for
+from zluda_trace.replay.engine.supervisor import run_supervised
 from zluda_trace.replay.engine.trial import Trial
 from zluda_trace.replay.explain.instrument import with_touches
 from zluda_trace.replay.explain.probing import probe
 from zluda_trace.replay.sourcecode import SourceCode
-from zluda_trace.replay.worker import Worker, WorkerLost
+from zluda_trace.replay.worker import WorkerLost
 from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.errors import NotCaptured, TracerError
 from zluda_trace.tracer.format import records as r
@@ -127,15 +127,11 @@ def _contents(memory: RecordedMemory, allocation: r.Allocation, step: int) -> It
 def _touched_in_worker(trace: Trace, step: r.Step, patch: str | None) -> dict[int, Pages]:
     """Nothing, if the CPU cannot tell: the allocations are then kept whole."""
     with suppress(WorkerLost, TranslateError, TracerError):
-        with Worker[dict[int, Pages] | Attempt](_touched, trace.file, step, patch) as worker:
-            for message in worker:
-                if not isinstance(message, Attempt):
-                    return message
-                worker.patience = message.seconds
+        return run_supervised(_touched, trace.file, step, patch)
     return {}
 
 
-def _touched(path: Path, step: r.Step, patch: str | None) -> Iterator[dict[int, Pages]]:
+def _touched(path: Path, step: r.Step, patch: str | None) -> dict[int, Pages]:
     with Trace(path) as trace:
         source, kernel = SourceCode(trace, patch), trace.kernel_of(step)
         stage = Stage(source, open_for(trace, step.process, DeviceChoice("cpu")), step.process, step.id - 1)
@@ -145,10 +141,10 @@ def _touched(path: Path, step: r.Step, patch: str | None) -> Iterator[dict[int, 
         for version in (source.recorded(kernel), *[source.current(kernel)] * source.is_patched(kernel)):
             text = with_touches(version, block)
             if text is None or not trial.inputs_known:
-                return
+                return {}
             probed = probe(trial, text, 0, _TABLE_BYTES - 1, _TABLE_BYTES)
             if probed.fault:
-                return
+                return {}
             marks |= np.frombuffer(probed.table, np.uint8) != 0
         touched = {}
         for buffer in stage.mirror.buffers.values():
@@ -164,4 +160,4 @@ def _touched(path: Path, step: r.Step, patch: str | None) -> Iterator[dict[int, 
                 touched[buffer.allocation.id] = np.unique(
                     np.concatenate([np.flatnonzero(next(ends) | next(ends)), *written])
                 )
-        yield touched
+        return touched

@@ -118,7 +118,7 @@ class Privacy:
         return cleaned
 
     def withholds(self, trace: Trace, module: r.Module, launching_calls: Iterable[int]) -> bool:
-        """Whether this is the code of one of NVIDIA's libraries: by its file, or by who loads or launches it."""
+        """Whether this is NVIDIA's library code: by its file, or by who loads or launches it."""
         if not self.no_library_code:
             return False
         if _NVIDIA_FILE.match(str(module.detail.get("origin", "")).rpartition("/")[2]):

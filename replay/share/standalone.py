@@ -1,7 +1,7 @@
 """One launch as a CUDA program that needs nothing of ours: standalone.cu, with its tables filled in.
 
-The program takes whatever addresses the driver gives, so every aligned word that points into one of its buffers
-is listed, and rewritten when it runs.
+The program takes whatever addresses the driver gives, so every aligned word that points into one of its
+buffers is listed, and rewritten when it runs.
 """
 
 import json
@@ -10,10 +10,9 @@ from collections.abc import Iterable, Iterator
 from importlib.resources import files
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 
-from zluda_trace.replay.compare.elements import DTYPES, FLOATS
+from zluda_trace.replay.compare.elements import DTYPES, FLOATS, mantissa_bits
 from zluda_trace.replay.compare.outputs import AddressBook, Criteria, launch_ranges
 from zluda_trace.replay.compare.tolerance import lower_quartile
 from zluda_trace.replay.errors import ReplayError
@@ -71,7 +70,8 @@ def _tables(source: SourceCode, step: r.Step) -> Iterator[str]:
     yield f"static const unsigned shared_bytes = {launch.shared_bytes};"
     yield f"static const bool cooperative = {json.dumps(bool((launch.attributes or {}).get('cooperative')))};"
     yield f'static const char *const parameter_bytes = "{launch.params.hex()}";'
-    yield f"static const std::vector<int> parameter_offsets = {_braced(p.offset for p in code.function.signature.params)};"
+    offsets = (param.offset for param in code.function.signature.params)
+    yield f"static const std::vector<int> parameter_offsets = {_braced(offsets)};"
     names = (buffer.name if buffer.name in code.module.variables else None for buffer in buffers)
     rows = [
         (_literal(n or f"allocation {b.id}"), b.size, json.dumps(bool(n)))
@@ -127,7 +127,7 @@ def _ranges(
         for found in launch_ranges(source, [step], buffer, buffer.size, Criteria()):
             dtype = DTYPES[found.dtype]
             values = np.frombuffer(after[number], dtype, found.size // dtype.itemsize, found.offset)
-            mantissa = int(ml_dtypes.finfo(dtype).nmant) if found.dtype in FLOATS else 0
+            mantissa = mantissa_bits(found.dtype) if found.dtype in FLOATS else 0
             floor = lower_quartile(values) if mantissa else 0.0
             yield number, found.offset, len(values), dtype.itemsize, mantissa, found.tolerance.relative, floor
 

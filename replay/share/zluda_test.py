@@ -40,8 +40,8 @@ def zluda_test(source: KernelSource, found: Explanation, name: str) -> ZludaTest
         or None in (*values[0], *values[1])
     ):
         raise ReplayError(
-            f"line {found.line} ({found.instruction}) depends on more than its operands, so one thread cannot "
-            "show it: --format cuda takes the whole launch"
+            f"line {found.line} ({found.instruction}) depends on more than its operands, so one thread "
+            "cannot show it: --format cuda takes the whole launch"
         )
     width = 64 if any(TYPE_BITS[register.type] == 64 for register in (*inputs, *outputs)) else 32
     arrays = (", ".join(f"{value:#x}u{width}" for value in side or [0]) for side in values)

@@ -83,9 +83,7 @@ def _print(report: "Report", result: Path | None, everything: bool) -> None:
             + "".join(f", with --{w}" for w in how)
         )
     if isinstance(details := device.get("details"), dict) and details.get("addresses") == "relocated":
-        say(
-            "The driver has other addresses: pointers in arguments were relocated, and those in memory were not."
-        )
+        say("The driver has other addresses: pointers in arguments were relocated, those in memory not.")
     if not report.trace.complete:
         say("The recording was cut short: this is all that it holds.")
     say()
@@ -164,7 +162,5 @@ def _print_summary(report: "Report", total: int, result: Path | None) -> None:
     if result:
         say(f"Result: {result}")
     if (first := report.first_divergence) and result:
-        trace = shlex.quote(str(report.trace.path))
-        say(
-            f"First divergence: call {first['call']}. Look at it: zluda-trace view {trace} {shlex.quote(str(result))}"
-        )
+        both = shlex.join([str(report.trace.path), str(result)])
+        say(f"First divergence: call {first['call']}. Look at it: zluda-trace view {both}")
