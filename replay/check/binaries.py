@@ -1,4 +1,4 @@
-"""Checking a program, a library, a fatbin or PTX: every kernel in it, and every CUDA function that it imports."""
+"""Checking a program, a library, a fatbin or PTX: its kernels, and the CUDA functions that it imports."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -1,5 +1,6 @@
 """What stops one kernel on one back end."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,7 +45,7 @@ class Limits:
 _LIMITS = {
     limits.backend: limits
     for limits in (
-        Limits("cpu", 227 << 10, clusters=True),
+        Limits("cpu", 227 << 10),
         Limits("hip", 64 << 10),
         Limits("intel", 64 << 10),
         Limits("cuda", 227 << 10, clusters=True, runs_binaries=True),
@@ -53,7 +54,7 @@ _LIMITS = {
 
 
 def examine(module: ptx.Module, kernel: str) -> tuple[list[Cause], int]:
-    """What keeps the kernel from being translated, each cause once; and the bytes of its static shared memory."""
+    """What keeps the kernel from being translated, each cause once; and its static shared bytes."""
     causes: dict[str, Cause] = {}
     for cause in map(cause_of, blockers(module, kernel)):
         causes.setdefault(cause.what, cause)
@@ -66,5 +67,9 @@ def cause_of(blocker: Blocker) -> Cause:
     words = [word for word in blocker.text.rstrip(";").split() if not word.startswith(("@", "{"))]
     if not words:
         return Cause("module", blocker.reason, blocker.line)
-    what = blocker.reason if words[0] in blocker.reason else f"{words[0]}: {blocker.reason}"
+    what = (
+        blocker.reason
+        if words[0].partition(".")[0] in re.split(r"\W", blocker.reason)
+        else f"{words[0]}: {blocker.reason}"
+    )
     return Cause("instruction", what, blocker.line, blocker.text)

@@ -108,7 +108,7 @@ class LibraryCalls:
         return status
 
     def _translated(self, recorded: Call) -> Call:
-        """Everything goes to the null stream. A cuBLASLt algorithm is NVIDIA's own, so the library chooses."""
+        """Everything goes to the null stream. A cuBLASLt algorithm is NVIDIA's own, so none is given."""
         call = copy_of(recorded)
         for param in call.function.params:
             is_stream = param.handle == "CUstream" and param.type.kind == "handle"
@@ -140,7 +140,7 @@ class LibraryCalls:
 
     @contextmanager
     def _placed(self, recorded: Call) -> Iterator[Call]:
-        """The call with the addresses that the library needs, and the temporary memory behind some of them."""
+        """The call with the addresses that the library needs, and temporary memory behind some."""
         call, driver = self._translated(recorded), self._device.driver
         with ExitStack() as cleanup:
 

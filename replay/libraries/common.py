@@ -1,4 +1,4 @@
-"""What the libraries have in common: handles, settings, scalars, types, versions and the names of statuses."""
+"""What the libraries share: handles, settings, scalars, types, versions and the names of statuses."""
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass

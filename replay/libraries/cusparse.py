@@ -189,7 +189,7 @@ def _product(thread: Thread, call: Call, handle: Sparse) -> Routine:
     b, turned = operation(call, known, call.get("opB", 0)), call["opA"]
     require(turned in range(3), INVALID_VALUE)
     require((c.shape[1], b.shape[1]) == a.shape[:: -1 if turned else 1], INVALID_VALUE)
-    require(b.shape[2] == c.shape[2] and {a.values.shape[0], b.shape[0]} <= {1, c.shape[0]}, INVALID_VALUE)
+    require(b.shape[2] == c.shape[2] and a.values.shape[0] == b.shape[0] == c.shape[0], INVALID_VALUE)
     dtype = data_type(call["computeType"])
     alpha, beta = (scalar(thread, call, name, dtype, bool(handle.pointer_mode)) for name in ("alpha", "beta"))
     # Some algorithms add into the output with atomics, and so round to its type at each addition.

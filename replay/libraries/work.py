@@ -68,6 +68,8 @@ def submit(
     thread: Thread, call: Call, stream: int, routine: Routine, answers: Mapping[str, HostValue] | None = None
 ) -> None:
     """Put the routine in stream order. A call with `answers` waits for it."""
+    if thread.recorded not in (0, constant(LIBRARIES[call.function.library].invalid)):
+        raise Unresolved("what the library supports depends on the card and on its version")
     work = Work(routine, call, thread.live, answers or {})
     for name, answer in () if thread.live or thread.recorded else work.answers.items():
         if len(call.arguments.outputs.get(name, b"")) < answer.values.nbytes:

@@ -56,7 +56,7 @@ class _Passes:
         inside = (
             slice(pad, pad + size) for pad, size in zip(self.window.padding, self.image[2:], strict=True)
         )
-        return padded[(..., *inside)]
+        return padded[(slice(None), slice(None), *inside)]
 
     def backward_filter(self, x: Values, dy: Values) -> Values:
         padded, grouped = self._pad(x), self._grouped(dy)

@@ -19,6 +19,8 @@ CUDA_TYPES: dict[int, DType] = {
 }  # fmt: skip
 """By `cudaDataType`."""
 
+_limits: Any = ml_dtypes.finfo
+
 
 def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iu"
@@ -37,14 +39,14 @@ def working(dtype: DType) -> DType:
 
 def epsilon(dtype: DType) -> float:
     """The distance from 1 to the next number; 0 for integers."""
-    return 0.0 if is_integer(dtype) else float(ml_dtypes.finfo(real_part(dtype)).eps)
+    return 0.0 if is_integer(dtype) else float(_limits(real_part(dtype)).eps)
 
 
 def underflow(dtype: DType) -> float:
     """How much a result loses if it underflows. Single precision may be flushed to zero."""
     if is_integer(dtype):
         return 0.0
-    limits = ml_dtypes.finfo(real_part(dtype))
+    limits = _limits(real_part(dtype))
     return float(limits.smallest_normal if real_part(dtype) in (F32, BF16) else limits.smallest_subnormal)
 
 
@@ -54,7 +56,7 @@ def narrow(values: Any, dtype: DType) -> Values:
     if array.dtype == dtype:
         return array
     if dtype in (E4M3, E5M2):
-        largest = float(ml_dtypes.finfo(dtype).max)
+        largest = float(_limits(dtype).max)
         array = np.clip(array, -largest, largest)
     elif dtype.itemsize == 1:
         array = np.clip(np.rint(array), np.iinfo(dtype).min, np.iinfo(dtype).max)

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from zluda_trace.translate import rocm
 from zluda_trace.translate.device import Device
 from zluda_trace.translate.devices.gpu.memory import GpuDevice
 from zluda_trace.translate.errors import DeviceError
@@ -22,8 +23,7 @@ from zluda_trace.translate.mathlib.precision import Precision
 from zluda_trace.translate.mathlib.workspace import Workspace
 
 SETTING = "ZLUDA_TRACE_HIPBLAS"
-"""The library to load, or `off`."""
-SONAMES = ("libhipblas.so.3", "libhipblas.so.2")
+"""Set it to `off` to use the host reference even where hipBLAS is installed."""
 
 _GEMM = "hipblasGemmStridedBatchedEx"
 _GEMM_ARGUMENTS = "qiiiii" + "p" + "qiiq" * 2 + "p" + "qiiq" + "iii"
@@ -61,20 +61,10 @@ def open_hipblas(device: Device) -> HipBlas | None:
     if device.info.backend != "hip":
         return None
     if device not in _opened:
-        _opened[device] = _load(Path(device.info.details.get("library", "")).parent)
-    return _opened[device]
-
-
-def _load(beside_hip: Path) -> HipBlas | None:
-    if named := os.environ.get(SETTING):
-        try:
-            return None if named == "off" else HipBlas(named)
-        except OSError as error:
-            raise DeviceError(f"{SETTING}: {error}") from None
-    for path in (*(beside_hip / name for name in SONAMES), *SONAMES):
+        _opened[device] = None
         with suppress(OSError, DeviceError):
-            return HipBlas(path)
-    return None
+            _opened[device] = None if os.environ.get(SETTING) == "off" else rocm.load("hipblas", HipBlas)
+    return _opened[device]
 
 
 def gemm(space: Workspace, term: Term, beta: Operand, c: Operand, precision: Precision) -> None:

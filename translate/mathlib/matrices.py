@@ -20,6 +20,8 @@ class Term(NamedTuple):
     a: Operand
     b: Operand
     conjugate_alpha: bool = False
+    skipped_at_zero: bool = True
+    """BLAS promises not to read the matrices if alpha is zero. Many of cuBLAS's routines read them anyway."""
 
 
 def matmul(a: Values, b: Values) -> Values:
@@ -27,9 +29,11 @@ def matmul(a: Values, b: Values) -> Values:
     return np.asarray(b.mT @ a.mT).mT
 
 
-def product(space: Workspace, alpha: Any, a: Operand, b: Operand, precision: Precision) -> Estimate:
-    """`alpha * a @ b`. Where alpha is zero the matrices are not read."""
-    if not np.any(alpha) or not a.shape[-1]:
+def product(
+    space: Workspace, alpha: Any, a: Operand, b: Operand, precision: Precision, skip: bool = True
+) -> Estimate:
+    """`alpha * a @ b`."""
+    if (skip and not np.any(alpha)) or not a.shape[-1]:
         return Estimate(np.zeros((), working(a.dtype)))
     whole = bilinear(space, matmul, space.load(a), space.load(b), a.shape[-1], precision)
     return scale(space, alpha, whole, precision)
@@ -39,9 +43,9 @@ def combine(
     space: Workspace, terms: Sequence[Term], beta: Operand, c: Operand, precision: Precision
 ) -> Estimate:
     total = None
-    for alpha, a, b, conjugate_alpha in terms:
+    for alpha, a, b, conjugate_alpha, skip in terms:
         factor = space.load(alpha)
-        part = product(space, factor.conj() if conjugate_alpha else factor, a, b, precision)
+        part = product(space, factor.conj() if conjugate_alpha else factor, a, b, precision, skip)
         total = part if total is None else add(space, total, part, precision)
     return add_scaled(space, total or Estimate(0), space.load(beta), c, precision)
 
@@ -60,8 +64,8 @@ def solve(
     """Replace b by the x for which `a @ x`, or `x @ a` if not `left`, is `alpha * b`. a is triangular."""
     if not b.size:
         return None
-    if not (factor := space.load(alpha)):
-        return space.store_exact(b, 0)
+    if not (factor := space.load(alpha)) and len(b.shape) > 2 and b.dtype.kind == "c":
+        return space.store_exact(b, 0)  # Of cuBLAS's solvers, only this one keeps BLAS's promise.
     matrix, known = space.load(a), factor * space.load(b)
     if not left:
         matrix, known, upper = matrix.mT, known.mT, not upper

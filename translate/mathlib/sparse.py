@@ -15,7 +15,7 @@ from zluda_trace.translate.mathlib.workspace import Estimate, Workspace
 
 @dataclass(frozen=True)
 class SparseMatrix:
-    """Each array has a batch axis first, of length 1 if all the dense matrices meet the same sparse one."""
+    """Each array has a batch axis first."""
 
     layout: Literal["csr", "csc", "coo"]
     shape: tuple[int, int]
@@ -61,10 +61,7 @@ def sparse_product(
     if not c.size:
         return
     dense = space.load(b)
-    members = [
-        _member(space, a, member % a.values.shape[0], turned, dense[member % len(dense)], precision)
-        for member in range(c.shape[0])
-    ]
+    members = [_member(space, a, member, turned, dense[member], precision) for member in range(len(dense))]
     whole = Estimate(
         np.stack([m.values for m in members]), np.stack([np.atleast_2d(m.error) for m in members])
     )

@@ -54,7 +54,8 @@ class Band(_Compact):
         super().__init__(Array(address, dtype, (count,), (1,)), rows, columns)
 
     def places(self) -> tuple[Values, Values, Values]:
-        inside = np.tri(*self.shape, self.above, bool) & ~np.tri(*self.shape, -self.below - 1, bool)
+        rows, columns = self.shape
+        inside = np.tri(rows, columns, self.above, bool) & ~np.tri(rows, columns, -self.below - 1, bool)
         row, column = np.nonzero(inside)
         return row, column, column * self.leading + self.above + row - column
 
@@ -96,9 +97,9 @@ class Half(Operand):
         return lower.T if self.upper else lower
 
     def _with_diagonal(self, matrix: Values) -> Values:
-        diagonal = (..., *np.diag_indices(self.shape[-1]))
+        index = np.arange(self.shape[-1])
         if self.kind == "unit":
-            matrix[diagonal] = 1
+            matrix[..., index, index] = 1
         elif self.kind == "hermitian":
-            matrix[diagonal] = matrix[diagonal].real
+            matrix[..., index, index] = matrix[..., index, index].real
         return matrix

@@ -90,7 +90,7 @@ def rotg(space: Workspace, a: Operand, b: Operand, c: Operand, s: Operand) -> No
 
 
 def rotmg(space: Workspace, d1: Operand, d2: Operand, x1: Operand, y1: Operand, param: Operand) -> None:
-    """Make the modified Givens rotation that zeroes y1. Entries that the flag implies are left as they were."""
+    """Make the modified Givens rotation that zeroes y1. Entries that the flag implies are not written."""
     first, second, x, y = (float(space.load(operand)) for operand in (d1, d2, x1, y1))
     stored = space.load(param).astype(F64)
     if first >= 0 and not second * y:

@@ -1,1 +1,1 @@
-"""cuBLAS. To claim a routine, add it to a `routine` line of its level, and to tests/libraries/cases/blas.py."""
+"""cuBLAS. To claim a routine, name it in a `routine` line, and in tests/libraries/cases/blas.py."""

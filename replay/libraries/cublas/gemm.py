@@ -24,7 +24,8 @@ COMPUTE_32F = 68
 COMPUTE_TYPES = {
     64: Precision(F16), 65: Precision(F16), COMPUTE_32F: Precision(F32), 69: Precision(F32),
     70: Precision(F64), 71: Precision(F64), 72: Precision(I32), 73: Precision(I32),
-    74: Precision(F32, "f16"), 75: Precision(F32, "bf16"), 77: Precision(F32, "tf32"), 78: Precision(F32, slack=2),
+    74: Precision(F32, "f16"), 75: Precision(F32, "bf16"), 77: Precision(F32, "tf32"),
+    78: Precision(F32, slack=2),
 }  # fmt: skip
 """By `cublasComputeType_t`."""
 _OLD_COMPUTE_TYPES = {0: COMPUTE_32F, 4: COMPUTE_32F, 1: 70, 5: 70, 2: 64, 10: 72}
@@ -70,7 +71,7 @@ def gemm(r: Request) -> Routine:
     m, n, k = map(r.size, "mnk")
     a, b, c = r.matrix("A", m, k, r["transa"]), r.matrix("B", k, n, r["transb"]), r.matrix("C", m, n)
     precision, scalars = _precision(r)
-    term = Term(r.scalar("alpha", scalars), a, b)
+    term = Term(r.scalar("alpha", scalars), a, b, skipped_at_zero=not isinstance(c, PointerBatch))
     return partial(hipblas.gemm, term=term, beta=r.scalar("beta", scalars), c=c, precision=precision)
 
 

@@ -6,21 +6,18 @@ from zluda_trace.replay.libraries.common import about, lifetime, serves, setting
 from zluda_trace.replay.libraries.cublas.request import (
     INVALID_VALUE,
     MAPPING_ERROR,
-    NO_REDUCED_REDUCTION,
     NOT_INITIALIZED,
     Blas,
 )
 from zluda_trace.tracer.api.call import Call
 
-WORKSPACE_ALIGNMENT = 256
 _HOST, _DEVICE = 1, 2
-_MATH_MODES = [mode | flag for mode in range(5) for flag in (0, NO_REDUCED_REDUCTION)]
 
 about("cublas", (13, 0, 0), 130000, "GetStatusName", "GetStatusString")
 lifetime(Blas, "cublasCreate", "cublasDestroy", NOT_INITIALIZED)
 setting(Blas, "stream", "cublas{}Stream", NOT_INITIALIZED)
 setting(Blas, "pointer_mode", "cublas{}PointerMode", NOT_INITIALIZED, range(2))
-setting(Blas, "math_mode", "cublas{}MathMode", NOT_INITIALIZED, _MATH_MODES)
+setting(Blas, "math_mode", "cublas{}MathMode", NOT_INITIALIZED)
 setting(Blas, "atomics_mode", "cublas{}AtomicsMode", NOT_INITIALIZED, range(2))
 setting(Blas, "sm_count", "cublas{}SmCountTarget", NOT_INITIALIZED, range(1 << 31))
 setting(Blas, "emulation", "cublas{}EmulationStrategy", NOT_INITIALIZED, range(3))
@@ -29,7 +26,6 @@ setting(Blas, "emulation", "cublas{}EmulationStrategy", NOT_INITIALIZED, range(3
 @serves("cublasSetWorkspace")
 def set_workspace(thread: Thread, call: Call) -> None:
     thread.get(Blas, call.word("handle"), NOT_INITIALIZED)
-    require(call.word("workspace") % WORKSPACE_ALIGNMENT == 0, INVALID_VALUE)
 
 
 @serves("cublas{Set,Get}{Vector,Matrix}{,Async}", live_only=True)

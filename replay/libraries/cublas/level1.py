@@ -1,6 +1,7 @@
 """Vector routines. They refuse nothing: a length below one, or a step that makes no sense, is no work."""
 
 from functools import partial
+from typing import TypedDict
 
 from zluda_trace.replay.libraries.cublas.request import Request, routine
 from zluda_trace.replay.libraries.work import Routine
@@ -8,8 +9,14 @@ from zluda_trace.translate.mathlib import vectors
 from zluda_trace.translate.mathlib.operands import Operand
 
 
-def _pair(r: Request) -> dict[str, Operand]:
-    return {name: r.vector(name, max(r["n"], 0), zero_step=True) for name in "xy"}
+class _Pair(TypedDict):
+    x: Operand
+    y: Operand
+
+
+def _pair(r: Request) -> _Pair:
+    x, y = (r.vector(name, max(r["n"], 0), zero_step=True) for name in "xy")
+    return {"x": x, "y": y}
 
 
 def _single(r: Request) -> Operand:

@@ -30,16 +30,20 @@ def _square(r: Request) -> Operand:
     return r.half(r.matrix("A", n, n))
 
 
-def _times_vector(r: Request, a: Operand) -> Routine | None:
+def _times_vector(r: Request, a: Operand, lenient: bool = False) -> Routine | None:
     rows, columns = a.shape[-2:]
-    term, y = Term(r.scalar("alpha"), a, r.vector("x", columns)), r.vector("y", rows)
+    x, y = r.vector("x", columns, zero_step=lenient), r.vector("y", rows)
+    term = Term(r.scalar("alpha"), a, x, skipped_at_zero=r.stem.startswith("gemv"))
     work = partial(multiply, terms=[term], beta=r.scalar("beta"), c=y, precision=r.precision(a.dtype))
     return work if columns else None
 
 
 @routine("{S,D,C,Z}gemv", "{S,D,C,Z,HSH,HSS,TST,TSS}gemv{,Strided}Batched")
 def gemv(r: Request) -> Routine | None:
-    return _times_vector(r, operation(r.call, r.matrix("A", r.size("m"), r.size("n")), r["trans"]))
+    """cuBLAS 13.1 lets through sizes and steps that its manual forbids. So do we, if the recording did."""
+    lenient = r.thread.recorded != INVALID_VALUE
+    m, n = (max(r[name], 0) if lenient else r.size(name) for name in "mn")
+    return _times_vector(r, operation(r.call, r.matrix("A", m, n), r["trans"]), lenient)
 
 
 @routine("{S,D,C,Z}gbmv")

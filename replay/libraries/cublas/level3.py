@@ -17,7 +17,8 @@ LARGEST_MATINV = 32
 
 def _multiply(r: Request, c: Operand, *terms: Term) -> Routine:
     beta = r.scalar("beta") if "beta" in r.call else HostValue(c.dtype)
-    return partial(multiply, terms=terms, beta=beta, c=c, precision=r.precision(c.dtype, tensor_cores=True))
+    eager = [term._replace(skipped_at_zero=False) for term in terms]
+    return partial(multiply, terms=eager, beta=beta, c=c, precision=r.precision(c.dtype, tensor_cores=True))
 
 
 def _sided(r: Request) -> tuple[Operand, Operand]:

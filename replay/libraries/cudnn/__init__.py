@@ -1,1 +1,1 @@
-"""cuDNN's classic convolution API. Its graph API is not here, so a replay falls back on the inner launches."""
+"""cuDNN's classic convolution API. Its graph API is not here, so a replay uses the inner launches."""

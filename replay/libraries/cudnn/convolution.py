@@ -1,7 +1,7 @@
 """The three passes of a convolution, its bias, and the choice of an algorithm."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from zluda_trace.replay.executor.process import Thread
 from zluda_trace.replay.executor.status import require
@@ -43,6 +43,11 @@ _PASSES = {
 _ANY_PASS = "{" + ",".join(_PASSES) + "}"
 
 
+class _Factors(TypedDict):
+    alpha: Operand
+    beta: Operand
+
+
 def _pass(call: Call) -> Pass:
     return next(found for name, found in _PASSES.items() if name in call.function.name)
 
@@ -52,8 +57,9 @@ def _tensor(thread: Thread, call: Call, name: str) -> Array:
     return thread.get(Tensor, call.word(f"{name.lower()}Desc"), BAD_PARAM).array(call.word(name))
 
 
-def _factors(thread: Thread, call: Call, dtype: DType) -> dict[str, Operand]:
-    return {name: scalar(thread, call, name, working(dtype)) for name in ("alpha", "beta")}
+def _factors(thread: Thread, call: Call, dtype: DType) -> _Factors:
+    alpha, beta = (scalar(thread, call, name, working(dtype)) for name in ("alpha", "beta"))
+    return {"alpha": alpha, "beta": beta}
 
 
 def _stream(thread: Thread, call: Call) -> int:
@@ -99,11 +105,16 @@ def algorithm_count(thread: Thread, call: Call) -> None:
     answer(call, _pass(call).algorithms)
 
 
-@serves(f"cudnn{{Get,Find}}Convolution{_ANY_PASS}Algorithm", live_only=True)
+@serves(
+    f"cudnn{{Get,Find}}Convolution{_ANY_PASS}Algorithm",
+    f"cudnnFindConvolution{_ANY_PASS}AlgorithmEx",
+    live_only=True,
+)
 def choose_algorithm(thread: Thread, call: Call) -> None:
     math = thread.get(Convolution, call.word("convDesc"), BAD_PARAM).math
     require(call["requestedAlgoCount"] > 0, BAD_PARAM)
-    answer(call, 1, [{"algo": _DIRECT_ALGORITHM, "determinism": DETERMINISTIC, "mathType": math}])
+    call.set("perfResults", [{"algo": _DIRECT_ALGORITHM, "determinism": DETERMINISTIC, "mathType": math}])
+    call.set("returnedAlgoCount", 1)
 
 
 @serves(f"cudnnGetConvolution{_ANY_PASS}WorkspaceSize", live_only=True)

@@ -1,0 +1,118 @@
+"""What can be learnt without opening a device. No library is loaded here."""
+
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import sysconfig
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from zluda_trace.replay.doctor.finding import Finding
+from zluda_trace.tracer.api.libraries import LIBRARIES
+from zluda_trace.translate import rocm
+
+_PACKAGES = {"frida": "record needs it", "llvmlite": "every translation needs it", "numpy": "", "scipy": ""}
+_VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}
+_GPU_CLASSES = ("0x03", "0x12")
+"""Display controllers, and the accelerators that AMD's Instinct cards say they are."""
+_NVIDIA_LIBRARIES = ("driver", "runtime", "cublas", "cublaslt", "cufft", "cusparse", "cudnn", "nvrtc")
+_ROCM_ADVICE = {
+    "amdhip64": "the hip back end needs it: install ROCm's HIP runtime, or set ROCM_PATH",
+    "amd_comgr": "it links AMD kernels, and comes with HIP; without it, pip install 'zluda-trace[link]'",
+    "hipblas": "optional: without it, GEMMs on hip run on the host",
+}
+
+
+def tools() -> list[Finding]:
+    system = f"{platform.platform()}, Python {platform.python_version()}"
+    if (platform.system(), platform.machine()) == ("Linux", "x86_64"):
+        found = [Finding("system", "ok", system)]
+    else:
+        found = [Finding("system", "absent", system, "only info, dump, diff and view work on this system")]
+    for name, use in _PACKAGES.items():
+        try:
+            found.append(Finding(name, "ok", version(name)))
+        except PackageNotFoundError:
+            found.append(
+                Finding(name, "absent", "not installed", f"pip install {name}" + (use and f": {use}"))
+            )
+    names = shlex.split(os.environ.get("CC", ""))[:1] or ["cc", "gcc", "clang"]
+    if compiler := next(filter(None, map(shutil.which, names)), None):
+        found.append(Finding("C compiler", "ok", compiler))
+    else:
+        found.append(Finding("C compiler", "absent", "not found", "record, run and cpu need gcc or clang"))
+    if (scope := _text(Path("/proc/sys/kernel/yama/ptrace_scope"))) in ("2", "3") and (
+        scope == "3" or os.geteuid()
+    ):
+        advice = "record attaches to the program: set kernel.yama.ptrace_scope to 1"
+        found.append(Finding("ptrace", "absent", f"ptrace_scope is {scope}", advice))
+    return found
+
+
+def gpus(devices: Path = Path("/sys/bus/pci/devices")) -> list[Finding]:
+    found = []
+    for folder in sorted(devices.glob("*")):
+        vendor = _VENDORS.get(_text(folder / "vendor"))
+        if not vendor or not _text(folder / "class").startswith(_GPU_CLASSES):
+            continue
+        name, text = f"{vendor} GPU", f"device {_text(folder / 'device')} at {folder.name}"
+        if not (folder / "driver").exists():
+            found.append(
+                Finding(name, "absent", f"{text}, with no kernel driver", f"install {vendor}'s driver")
+            )
+            continue
+        text += (
+            f", kernel driver {(folder / 'driver').resolve().name} {_text(folder / 'driver/module/version')}"
+        )
+        if vendor == "AMD" and not os.access("/dev/kfd", os.R_OK | os.W_OK):
+            advice = (
+                "HIP cannot open /dev/kfd: join the group render, or give the container /dev/kfd and /dev/dri"
+            )
+            found.append(Finding(name, "absent", text.strip(), advice))
+        else:
+            found.append(Finding(name, "ok", text.strip()))
+    return found
+
+
+def libraries(driver: Path | None = None) -> list[Finding]:
+    """With a foreign driver, the CUDA libraries are those beside it."""
+    folders = _loader_folders()
+    wheels = sorted(Path(sysconfig.get_path("purelib")).glob("nvidia/*/lib"))
+    cuda_folders = (
+        [driver.absolute().parent] if driver else [*folders, Path("/usr/local/cuda/lib64"), *wheels]
+    )
+    found = []
+    for known in map(LIBRARIES.__getitem__, _NVIDIA_LIBRARIES):
+        files = (*known.sonames.values(), f"{known.stem}.so")
+        found.append(_library(known.stem, [folder / file for folder in cuda_folders for file in files], ""))
+    for name, advice in _ROCM_ADVICE.items():
+        paths = [folder / file for file in rocm.candidates(name) for folder in folders]
+        found.append(_library(f"lib{name}", paths, advice))
+    return found
+
+
+def _library(name: str, paths: list[Path], advice: str) -> Finding:
+    if not (path := next(filter(Path.is_file, paths), None)):
+        return Finding(name, "absent", "not found", advice)
+    number = re.search(r"\.so\.([\d.]+)", path.resolve().name)
+    return Finding(name, "ok", f"{number[1]} at {path}" if number else str(path))
+
+
+def _loader_folders() -> list[Path]:
+    folders = [Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
+    with suppress(OSError):
+        command = [shutil.which("ldconfig") or "/sbin/ldconfig", "-p"]
+        cached = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
+        folders += [Path(path).parent for path in re.findall(r"x86-64.* => (.+)", cached)]
+    return list(dict.fromkeys([*folders, Path("/usr/lib")]))
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
