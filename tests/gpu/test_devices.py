@@ -194,8 +194,12 @@ def test_generic_pointers_reach_every_space_in_one_access(bench):
 
 def test_recursion(bench):
     out = bench.put([0] * 10)
-    bench.run("recurse", "Q", out, block=10)
-    assert bench.get(out, 10) == [0, 1, 1, 2, 3, 5, 8, 13, 21, 34]
+    if bench.device.info.backend == "intel":
+        with pytest.raises(Untranslated, match="no recursion"):
+            bench.run("recurse", "Q", out, block=10)
+    else:
+        bench.run("recurse", "Q", out, block=10)
+        assert bench.get(out, 10) == [0, 1, 1, 2, 3, 5, 8, 13, 21, 34]
 
 
 def test_indirect_calls(bench):
@@ -218,8 +222,12 @@ def test_printf_is_captured(bench, capfd):
 
 def test_grid_wide_sync(bench):
     data = bench.put([0] * 4)
-    bench.run("whole_grid", "Q", data, grid=2, block=32, cooperative=True)
-    assert bench.get(data, 4) == [1, 2, 2, 1]
+    if bench.device.info.backend == "intel":
+        with pytest.raises(Untranslated, match="2 blocks must run at once"):
+            bench.run("whole_grid", "Q", data, grid=2, block=32, cooperative=True)
+    else:
+        bench.run("whole_grid", "Q", data, grid=2, block=32, cooperative=True)
+        assert bench.get(data, 4) == [1, 2, 2, 1]
 
 
 def test_clusters_run_natively_or_not_at_all(bench):

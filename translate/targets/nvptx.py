@@ -4,8 +4,9 @@ Program addresses are mapped there and lanes are independent, so there is no pag
 generic addresses are the machine's own.
 """
 
-from collections.abc import Callable
 from functools import cached_property
+
+import llvmlite.binding as llvm
 
 from zluda_trace.translate import ptx
 from zluda_trace.translate.lowering.access import Access, Update
@@ -41,8 +42,8 @@ class NvptxTarget(GpuTarget):
     def machine(self) -> tuple[str, str]:
         return self.arch, f"+ptx{PTX_VERSIONS[self.arch]}"
 
-    def package(self, emit_object: Callable[[], bytes], emit_assembly: Callable[[], str]) -> bytes:
-        return emit_assembly().encode()
+    def code(self, module: llvm.ModuleRef, machine: llvm.TargetMachine) -> bytes:
+        return self.assembly(module, machine)
 
     def begin_kernel(self) -> str:
         self.unit.add("memory", "@memory = external addrspace(3) global [0 x i8], align 1024")
@@ -170,6 +171,9 @@ class NvptxTarget(GpuTarget):
         if name.startswith("tanh") and capability_of(self.arch) < 75:
             return None
         return self._asm(f"{name} $0, $1", operands[0].type, *operands, effect=False)
+
+    def exact(self, name: str, *operands: Value) -> Value | None:
+        return self._call("prmt", "i32", *operands) if name == "prmt.b32" else super().exact(name, *operands)
 
     def pause(self) -> None:
         self._call("nanosleep", "void", "i32 32")

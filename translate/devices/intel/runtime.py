@@ -20,7 +20,7 @@ from zluda_trace.translate.errors import (
     OutOfMemory,
     Untranslated,
 )
-from zluda_trace.translate.targets.spirv.binary import needed_features
+from zluda_trace.translate.targets.spirv.binary import needed_features, uses_sub_groups
 
 EXTENSIONS = ("cl_intel_required_subgroup_size", "cl_khr_subgroup_ballot", "cl_khr_subgroup_shuffle")
 ARGUMENTS_BYTES = 64 << 10
@@ -146,6 +146,9 @@ class OpenCl(CodeRuntime):
             raise Untranslated(
                 f"the OpenCL runtime refused the kernel: {' '.join(str(error).split())[:600]}"
             ) from None
+        log = program.get_build_info(device, cl.program_build_info.LOG)
+        if "was not vectorized" in log and uses_sub_groups(code):  # Intel's runtime for CPUs would abort.
+            raise Untranslated("the OpenCL runtime cannot run this kernel's control flow in sub-groups")
         self._kernels[kernel.int_ptr] = kernel
         return int(kernel.int_ptr)
 

@@ -1,6 +1,8 @@
 """The AMDGPU target."""
 
-from collections.abc import Callable
+from pathlib import Path
+
+import llvmlite.binding as llvm
 
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.ir import WARP, Value
@@ -29,6 +31,7 @@ class AmdgpuTarget(LockstepTarget):
     arguments_pointer = table_pointer = "ptr addrspace(4)"
     stack_space = 5
     code_suffix, assembly_suffix = ".hsaco", ".s"
+    replacements = Path(__file__).with_name("replacements.ll")
     max_local_bytes = 120 << 10
 
     def __init__(self, plan: Plan, arch: str) -> None:
@@ -39,8 +42,8 @@ class AmdgpuTarget(LockstepTarget):
     def machine(self) -> tuple[str, str]:
         return self.arch, f"+wavefrontsize{self.wave}"
 
-    def package(self, emit_object: Callable[[], bytes], emit_assembly: Callable[[], str]) -> bytes:
-        return link(emit_object(), self.arch)
+    def code(self, module: llvm.ModuleRef, machine: llvm.TargetMachine) -> bytes:
+        return link(machine.emit_object(module), self.arch)
 
     def figures(self, code: bytes) -> dict[str, int]:
         return read_figures(code)

@@ -4,7 +4,7 @@ import re
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache
 from importlib.resources import files
 
 import llvmlite.binding as llvm
@@ -72,8 +72,8 @@ def compile_kernel(module: ptx.Module, kernel: str, arch: str, stages: Stages | 
     )
 
 
+@cache
 def _machine(triple: str, processor: str, features: str, level: int) -> llvm.TargetMachine:
-    """A new one each time: that for SPIR-V remembers the types of the last module."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     found = llvm.Target.from_triple(triple)
@@ -81,8 +81,7 @@ def _machine(triple: str, processor: str, features: str, level: int) -> llvm.Tar
 
 
 def _through_llvm(target: GpuTarget, text: str, stages: Stages | None) -> bytes:
-    new_machine = partial(_machine, target.triple, *target.machine(), target.optimisation)
-    machine = new_machine()
+    machine = _machine(target.triple, *target.machine(), target.optimisation)
     with (
         llvm.create_context() as context,
         llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n{text}', context) as module,
@@ -99,8 +98,8 @@ def _through_llvm(target: GpuTarget, text: str, stages: Stages | None) -> bytes:
             stages.files[".opt.ll"] = str(module).encode()
             if target.assembly_suffix:
                 with module.clone() as copy:
-                    stages.files[target.assembly_suffix] = new_machine().emit_assembly(copy).encode()
-        return target.package(lambda: machine.emit_object(module), lambda: machine.emit_assembly(module))
+                    stages.files[target.assembly_suffix] = target.assembly(copy, machine)
+        return target.code(module, machine)
 
 
 def _run(

@@ -77,7 +77,8 @@ class Scheduler:
         b.start("round")
         b.do("br label %turn")
         b.start("turn")
-        b.branch(self.state.get().eq(RUNNING), "resume", "parked")
+        # Asking the whole warp keeps optimisers from jumping straight to a lane's next place.
+        b.branch(self._is_in(self._lanes(RUNNING)), "resume", "parked")
         b.start("resume")
         cases = " ".join(
             f"i32 {number}, label %{label}" for number, label in enumerate(self.places) if number
@@ -96,6 +97,9 @@ class Scheduler:
 
     def _lanes(self, state: int) -> Value:
         return self.target.lanes_where(self.state.get().eq(state))
+
+    def _is_in(self, lanes: Value) -> Value:
+        return (lanes >> self.target.special("laneid") & 1).ne(0)
 
     def _first(self, lanes: Value, value: Value) -> Value:
         return self.target.read_lane(value, self.b.intrinsic("cttz", lanes | 1 << WARP - 1, extra="i1 false"))
@@ -123,7 +127,7 @@ class Scheduler:
                 target.lanes_where(meeting & value.ne(0)),
                 target.read_lane(value, self.lane.get()),
             )
-            released = meeting & (stuck | (ready.get() >> target.special("laneid") & 1).ne(0))
+            released = meeting & (stuck | self._is_in(ready.get()))
             self.ballot.set(ballot)
             self.value.set(released.select(shuffled, value))
             self.state.set(released.select(RUNNING, self.state.get()))

@@ -5,11 +5,15 @@ program address uses, so a generic access branches on that byte: but only to the
 makes a generic address of. Global addresses go through the device's page table, unless the device maps them.
 """
 
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import ClassVar
+
+import llvmlite.binding as llvm
 
 from zluda_trace.translate import ptx
 from zluda_trace.translate.errors import Blocker, Untranslated
@@ -41,6 +45,12 @@ class GpuTarget(ScalarTarget):
     optimisation: ClassVar[int] = 2
     passes: ClassVar[list[str] | None] = None
     """llvmlite's names for the passes to run, or None for LLVM's own pipeline."""
+    replacements: ClassVar[Path | None] = None
+    """IR in which a function `@our.NAME` stands in for the intrinsic `@llvm.NAME`."""
+    exact_intrinsics: ClassVar[dict[str, str]] = {
+        "fma.rn.f16": "fma",
+        **{f"{name}.f{bits}": f"{name}imumnum" for name in ("min", "max") for bits in (16, 32, 64)},
+    }
     scheduled = False
     """See `schedule.py`."""
     max_shared_bytes: int
@@ -81,8 +91,11 @@ class GpuTarget(ScalarTarget):
         return self.arch, ""
 
     @abstractmethod
-    def package(self, emit_object: Callable[[], bytes], emit_assembly: Callable[[], str]) -> bytes:
+    def code(self, module: llvm.ModuleRef, machine: llvm.TargetMachine) -> bytes:
         """The code, as the vendor's runtime takes it."""
+
+    def assembly(self, module: llvm.ModuleRef, machine: llvm.TargetMachine) -> bytes:
+        return str(machine.emit_assembly(module)).encode()
 
     def figures(self, code: bytes) -> dict[str, int]:
         """Registers and spills, where they are settled before the code is loaded."""
@@ -90,7 +103,11 @@ class GpuTarget(ScalarTarget):
 
     def finish(self) -> str:
         size = self._header + abi.HEADER_SIZE + 8 * len(self.plan.symbols)
-        return f'target triple = "{self.triple}"\n%block = type [{size} x i8]\n\n{super().finish()}'
+        text = super().finish()
+        replacements = self.replacements.read_text() if self.replacements else ""
+        for name in set(re.findall(r"@our\.([\w.]+)\(", replacements)):
+            text = re.sub(rf"(call [^@\n]*)@llvm\.{re.escape(name)}\(", rf"\1@our.{name}(", text)
+        return f'target triple = "{self.triple}"\n%block = type [{size} x i8]\n\n{text}\n{replacements}'
 
     # Arguments
 
@@ -112,6 +129,9 @@ class GpuTarget(ScalarTarget):
         if space == "param":
             return Value(self.b, self.arguments_pointer, "%arguments")
         return self.advance(Value(self.b, SHARED, "%shared"), self.own_shared_bytes)
+
+    def local_pointer(self, variable: ptx.Variable) -> Value:
+        return self.flow.variable_slot(variable)
 
     def variable_address(self, variable: ptx.Variable) -> Value:
         space = self.plan.space_of(variable)
@@ -144,6 +164,9 @@ class GpuTarget(ScalarTarget):
             return self.translated(address.resize(64)).cast("inttoptr", GLOBAL)
         if space == "local":
             return address.cast("inttoptr", self.stack_pointer)
+        return self.offset_in(space, address)
+
+    def offset_in(self, space: str, address: Value) -> Value:
         base = self.base(space)
         return self.b.emit(base.type, 1, f"getelementptr i8, {base}, {address.resize(32)}")
 
@@ -158,7 +181,7 @@ class GpuTarget(ScalarTarget):
     def reach(self, access: Access, use: Use) -> list[Value]:
         space, base = access.space, access.base
         if isinstance(base, ptx.Variable) and space == "local":
-            return use(self.advance(self.flow.variable_slot(base), access.offset))
+            return use(self.advance(self.local_pointer(base), access.offset))
         address = base if isinstance(base, Value) else self.address_of(base)
         if space == "generic":
             return self.reach_generic(address.resize(64) + access.offset, use)
@@ -189,6 +212,10 @@ class GpuTarget(ScalarTarget):
     def atomic(self, access: Access, update: Update) -> Value:
         self._writing = True
         return super().atomic(access, update)
+
+    def exact(self, name: str, *operands: Value) -> Value | None:
+        intrinsic = self.exact_intrinsics.get(name)
+        return self.b.intrinsic(intrinsic, *operands) if intrinsic else None
 
     # Faults
 

@@ -3,21 +3,45 @@
 The runtime has an optimiser of its own, and LLVM's would make integers of widths that SPIR-V lacks, so the IR
 is only tidied. OpenCL's barrier must be reached by every work-item, so more kernels are scheduled than on
 AMD.
+
+A private pointer does not survive being made an integer when a runtime interleaves the lanes' stacks. So the
+locals whose address is taken share one array, and a local address is an offset in it.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import ClassVar
 
+import llvmlite.binding as llvm
+
+from zluda_trace.translate import ptx
 from zluda_trace.translate.errors import Blocker, Untranslated
 from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.lowering.rules import Unsupported
+from zluda_trace.translate.passes.plan import Plan
+from zluda_trace.translate.ptx.effects import leaves
 from zluda_trace.translate.targets.gpu.abi import ENTRY
 from zluda_trace.translate.targets.gpu.lockstep import LockstepTarget
 from zluda_trace.translate.targets.gpu.target import GLOBAL, SHARED
+from zluda_trace.translate.targets.spirv import backend
 
 FLAVOURS = ("spirv",)
 SCOPES = {"cta": "workgroup", "cluster": "workgroup", "gpu": "device", "warp": "subgroup"}
 LOCAL_AND_GLOBAL = "i32 3"
+
+
+def _emit(module: llvm.ModuleRef, assembly: bool) -> bytes:
+    try:
+        return backend.emit(str(module), assembly)
+    except ValueError as error:
+        raise Untranslated(f"LLVM cannot turn this kernel into SPIR-V: {error}") from None
+
+
+def _addressed_locals(plan: Plan) -> Iterable[ptx.Variable]:
+    instructions = (
+        i for routine in plan.routines.values() for i in routine.instructions if i.opcode != "call"
+    )
+    named = (o.variable for i in instructions for o in leaves(i.operands) if isinstance(o, ptx.VariableRef))
+    return dict.fromkeys(variable for variable in named if plan.space_of(variable) == "local")
 
 
 class SpirvTarget(LockstepTarget):
@@ -26,9 +50,20 @@ class SpirvTarget(LockstepTarget):
     code_suffix, assembly_suffix = ".spv", ".spvasm"
     optimisation = 0
     passes: ClassVar[list[str]] = ["sroa", "sccp", "aggressive_dce", "global_dead_code_eliminate"]
+    exact_intrinsics: ClassVar[dict[str, str]] = {}
     whole_blocks = True
     max_shared_bytes = 256 << 10
     max_local_bytes = 64 << 10
+
+    def __init__(self, plan: Plan, arch: str) -> None:
+        super().__init__(plan, arch)
+        self.context = [*self.context, "ptr %stack"]
+        self._stack: dict[ptx.Variable, int] = {}
+        self._stack_bytes = 0
+        for variable in _addressed_locals(plan):
+            self._stack_bytes += -self._stack_bytes % max(variable.align, 4)
+            self._stack[variable] = self._stack_bytes
+            self._stack_bytes += variable.size
 
     def check_limits(self) -> None:
         super().check_limits()
@@ -41,12 +76,32 @@ class SpirvTarget(LockstepTarget):
     def machine(self) -> tuple[str, str]:
         return "", ""
 
-    def package(self, emit_object: Callable[[], bytes], emit_assembly: Callable[[], str]) -> bytes:
-        return emit_object()
+    def code(self, module: llvm.ModuleRef, machine: llvm.TargetMachine) -> bytes:
+        return _emit(module, assembly=False)
+
+    def assembly(self, module: llvm.ModuleRef, machine: llvm.TargetMachine) -> bytes:
+        return _emit(module, assembly=True)
 
     def prologue(self) -> str:
+        self.b.allocas.append(f"  %stack = alloca [{self._stack_bytes // 4 + 1} x i32], align 16")
         name = f"@{ENTRY}({GLOBAL} %arguments, {SHARED} %shared)"
         return f"spir_kernel void {name} convergent nounwind !intel_reqd_sub_group_size !{{i32 32}}"
+
+    def local_pointer(self, variable: ptx.Variable) -> Value:
+        if variable in self._stack:
+            return self.advance(self.base("local"), self._stack[variable])
+        return super().local_pointer(variable)
+
+    def variable_address(self, variable: ptx.Variable) -> Value:
+        if variable in self._stack:
+            return self.b.const("i64", self._stack[variable])
+        return super().variable_address(variable)
+
+    def base(self, space: str) -> Value:
+        return Value(self.b, "ptr", "%stack") if space == "local" else super().base(space)
+
+    def pointer(self, space: str, address: Value) -> Value:
+        return self.offset_in(space, address) if space == "local" else super().pointer(space, address)
 
     def _builtin(self, name: str, signature: str, type: str, *arguments: Value | str) -> Value:
         """An OpenCL C function. `signature` is its parameters as C++ mangles them."""
