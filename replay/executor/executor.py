@@ -1,5 +1,7 @@
 """The two ways in: `Executor` serves a live program, and `Replay` checks a recorded one."""
 
+import re
+
 from zluda_trace.replay.executor.process import Process, Thread
 from zluda_trace.replay.executor.registry import lookup, supported
 from zluda_trace.replay.executor.seams import Answer, Caller, Unresolved, Unsupported
@@ -9,6 +11,8 @@ from zluda_trace.tracer.format.arguments import Arguments
 from zluda_trace.translate.device import Device
 
 _WITHOUT_EFFECT = ("query", "volatile", "noise")
+_HOST_ONLY = re.compile(r"cu(TensorMap|Logs|Coredump|Dev(Sm)?Resource|Device\w+AsyncNotification)")
+"""These leave the device alone: what they compute reaches a kernel only in its recorded parameters."""
 _ARGUMENT_ERRORS = (Status.INVALID_VALUE, Status.INVALID_HANDLE)
 """Every other error of the driver's tells of the recorded machine, its timing, or state that we may have
 missed."""
@@ -84,7 +88,7 @@ class Replay:
         if len(arguments.words) != len(function.params):
             raise Unresolved("the trace does not hold the arguments")
         entry = lookup(function.library, name)
-        if entry is None and not (status or function.role in _WITHOUT_EFFECT):
+        if entry is None and not (status or function.role in _WITHOUT_EFFECT or _HOST_ONLY.match(name)):
             raise Unsupported(f"{name} is not implemented")
         if entry is None or entry.live_only:
             raise Unresolved("the answer depends on the recorded machine")

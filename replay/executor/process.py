@@ -312,16 +312,11 @@ class Thread:
         require(call.word(name))
         call.set(name, value)
 
-    def fetch(self, call: Call, name: str, size: int) -> bytes:
-        """Read through a `void *` parameter."""
+    def pointee(self, call: Call, name: str) -> Any:
+        """What an input that may not be NULL points to."""
         require(call.word(name))
-        given = call.arguments.inputs.get(name, b"")
-        return given[:size] if len(given) >= size else self.process.caller.read(call.word(name), size)
-
-    def put(self, call: Call, name: str, data: bytes) -> None:
-        """Write through a `void *` out-parameter."""
-        require(call.word(name))
-        if name in call.function.slot:
-            call.set(name, data)
-        elif self.live:
-            self.process.caller.write(call.word(name), data)
+        found = call.input(name)
+        if found is None and not self.live:
+            raise Unresolved(f"the trace does not hold {name}")
+        require(found is not None)
+        return found

@@ -1,4 +1,4 @@
-"""Builds the programs in programs/."""
+"""Builds the programs in programs/, against our own stubs."""
 
 import functools
 import subprocess
@@ -6,24 +6,28 @@ from pathlib import Path
 
 import pytest
 
+from zluda_trace.replay.serve.build import build_stubs
+
 PROGRAMS = Path(__file__).with_name("programs")
 FLAGS = {
-    "driver": ["-Xlinker", "--unresolved-symbols=ignore-all", "-Xcompiler", "-fPIC", "-cudart", "none"],
-    "threads": ["-rdc=true"],
+    "refusals": ["-Xfatbin", "-compress=false"],
+    "threads": ["-rdc=true", "--default-stream=per-thread", "-code=sm_90"],
 }
 
 
 @pytest.fixture(scope="session")
 def build(nvcc, tmp_path_factory):
     folder = tmp_path_factory.mktemp("executor")
+    stubs = build_stubs()
+    (folder / "libcudart.so").symlink_to(stubs.runtimes[13])
+    (folder / "libcuda.so").symlink_to(stubs.driver)
+    linking = ["-cudart", "shared", f"-L{folder}", f"-L{Path(nvcc).resolve().parents[1] / 'lib'}", "-lcuda"]
 
     @functools.cache
-    def build(name, architecture="compute_90"):
-        source, program = next(PROGRAMS.glob(f"{name}.c*")), folder / f"{name}-{architecture}"
-        code = "sm_90,compute_90" if name == "threads" else architecture
-        libraries = Path(nvcc).resolve().parents[1] / "lib"
-        command = [nvcc, "-w", "-arch=compute_90", f"-code={code}", *FLAGS.get(name, ()), f"-L{libraries}"]
-        subprocess.run([*command, source, "-o", program], check=True)
+    def build(name, code="compute_90"):
+        source, program = next(PROGRAMS.glob(f"{name}.c*")), folder / f"{name}-{code}"
+        flags = ["-w", "-arch=compute_90", f"-code={code}", *FLAGS.get(name, ())]
+        subprocess.run([nvcc, *flags, source, *linking, "-o", program], check=True)
         return program
 
     return build

@@ -19,11 +19,13 @@ def statuses(done):
 
 
 def test_what_we_lack_is_named_once_and_the_rest_runs(cli, build):
-    done = cli("run", "--backend", "cpu", "--", build("refusals"), "unsupported")
+    program = build("refusals")
+    program.write_bytes(program.read_bytes().replace(b"pmevent 7", b"frobnic 7"))
+    done = cli("run", "--backend", "cpu", "--", program, "unsupported")
     assert statuses(done) == [801, 801, 801, 218, 218, 0, 7]
     call, kernel = done.stderr.splitlines()
     assert "cudaIpcGetMemHandle" in call
-    assert "strange cannot run" in kernel and "frobnicate" in kernel
+    assert "strange cannot run" in kernel and "frobnic" in kernel
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from zluda_trace.replay.executor.driver.copies import pointee
 from zluda_trace.replay.executor.model import arrays, attributes
 from zluda_trace.replay.executor.model.arrays import CUBEMAP, FORMATS, GATHER, LAYERED, Array, Mipmap
 from zluda_trace.replay.executor.model.context import Context
@@ -65,7 +64,7 @@ def _release(thread: Thread, array: Array) -> None:
 
 @handles("cuArrayCreate", "cuArray3DCreate")
 def create_array(thread: Thread, call: Call) -> None:
-    array = _make_array(thread, _shape(thread, pointee(thread, call, "pAllocateArray")))
+    array = _make_array(thread, _shape(thread, thread.pointee(call, "pAllocateArray")))
     array.handle = thread.create(call, "pHandle", array)
 
 
@@ -90,7 +89,7 @@ def describe_array(thread: Thread, call: Call) -> None:
 
 @handles("cuMipmappedArrayCreate")
 def create_mipmap(thread: Thread, call: Call) -> None:
-    shape = _shape(thread, pointee(thread, call, "pMipmappedArrayDesc"))
+    shape = _shape(thread, thread.pointee(call, "pMipmappedArrayDesc"))
     longest = max(shape.width, shape.height, 0 if shape.flags & (LAYERED | CUBEMAP) else shape.depth)
     levels = min(max(call["numMipmapLevels"], 1), longest.bit_length())
     thread.create(call, "pHandle", Mipmap(_make_array(thread, replace(shape, levels=levels))))
@@ -172,7 +171,7 @@ def _bind(thread: Thread, call: Call, texture: Texture, resource: Any, sampling:
 
 @handles("cuTexObjectCreate", live_only=True)
 def create_texture(thread: Thread, call: Call) -> None:
-    resource, sampling = pointee(thread, call, "pResDesc"), pointee(thread, call, "pTexDesc")
+    resource, sampling = thread.pointee(call, "pResDesc"), thread.pointee(call, "pTexDesc")
     if call.word("pResViewDesc"):
         raise Unsupported("a texture with a resource view is not implemented")
     texture = replace(
@@ -191,7 +190,7 @@ def create_texture(thread: Thread, call: Call) -> None:
 
 @handles("cuSurfObjectCreate", live_only=True)
 def create_surface(thread: Thread, call: Call) -> None:
-    resource = pointee(thread, call, "pResDesc")
+    resource = thread.pointee(call, "pResDesc")
     require(resource.resType == RESOURCE_ARRAY)
     _bind(thread, call, replace(_texels(thread, resource), surface=True), resource)
 

@@ -1,6 +1,5 @@
 """Stream capture. `Thread.enqueue` turns work into nodes, and events carry a capture to other streams."""
 
-from zluda_trace.replay.executor.driver.copies import pointee
 from zluda_trace.replay.executor.driver.graphs import discard, graph_at, handle_of, nodes_in
 from zluda_trace.replay.executor.model.graphs import RELAXED, Capture, Graph, Node
 from zluda_trace.replay.executor.process import Thread
@@ -93,7 +92,7 @@ def update_frontier(thread: Thread, call: Call) -> None:
 
 @handles("cuThreadExchangeStreamCaptureMode")
 def exchange_mode(thread: Thread, call: Call) -> None:
-    mode = pointee(thread, call, "mode")
+    mode = thread.pointee(call, "mode")
     require(0 <= mode <= RELAXED)
     call.set("mode", thread.capture_mode)
     thread.capture_mode = mode

@@ -213,9 +213,15 @@ def disable_peer(thread: Thread, call: Call) -> int:
     return Status.PEER_ACCESS_NOT_ENABLED
 
 
+@handles("cuCtxWaitEvent", live_only=True)
+def wait_for_event(thread: Thread, call: Call) -> None:
+    """The host waits in place of every stream."""
+    _named_or_current(thread, call, "hCtx")
+    if task := thread.get(Event, call["hEvent"]).task:
+        task.wait()
+
+
 @handles("cuCtxRecordEvent", live_only=True)
 def record_event(thread: Thread, call: Call) -> None:
     context, event = _named_or_current(thread, call, "hCtx"), thread.get(Event, call["hEvent"])
-    with context.order:
-        unfinished = context.unfinished()
-    event.task, event.capture = context.legacy.push(NOTHING, unfinished), None
+    event.task, event.capture = context.after_all(NOTHING), None

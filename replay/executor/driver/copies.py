@@ -8,13 +8,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from zluda_trace.replay.executor.model.arrays import Array, texel_bytes
-from zluda_trace.replay.executor.model.images import read_words
 from zluda_trace.replay.executor.model.memory import Allocation
 from zluda_trace.replay.executor.model.streams import NOTHING, Operation
 from zluda_trace.replay.executor.model.transfers import ARRAY, DEVICE, HOST, UNIFIED, Copy, Extent, Fill, Side
 from zluda_trace.replay.executor.process import Thread
 from zluda_trace.replay.executor.registry import handles
-from zluda_trace.replay.executor.seams import Unresolved, Unsupported
+from zluda_trace.replay.executor.seams import Unsupported
 from zluda_trace.replay.executor.status import require
 from zluda_trace.tracer.api.call import Call
 
@@ -107,16 +106,6 @@ def describe_copy(copy: Copy) -> dict[str, int]:
     return fields
 
 
-def pointee(thread: Thread, call: Call, name: str) -> Any:
-    """The structure that a parameter must point to."""
-    require(call.word(name))
-    found = call.input(name)
-    if found is None and not thread.live:
-        raise Unresolved(f"the trace does not hold {name}")
-    require(found is not None)
-    return found
-
-
 def issue(thread: Thread, call: Call, operation: Operation) -> None:
     stream = thread.stream_of(call)
     if operation is NOTHING:
@@ -165,16 +154,14 @@ def copy_linear(thread: Thread, call: Call) -> None:
 )
 def copy_box(thread: Thread, call: Call) -> None:
     thread.context()
-    issue(thread, call, described_copy(thread, pointee(thread, call, "pCopy")))
+    issue(thread, call, described_copy(thread, thread.pointee(call, "pCopy")))
 
 
 @handles("cuMemcpyBatchAsync", live_only=True)
 def copy_batch(thread: Thread, call: Call) -> None:
     if thread.stream_of(call).capture:
         raise Unsupported("cuMemcpyBatchAsync cannot be captured")
-    columns = [
-        read_words(thread.process.caller, call.word(n), call["count"]) for n in ("dsts", "srcs", "sizes")
-    ]
+    columns = [thread.pointee(call, name) for name in ("dsts", "srcs", "sizes")]
     copies = [
         make_copy(thread, Side(UNIFIED, to), Side(UNIFIED, source), (size, 1, 1))
         for to, source, size in zip(*columns, strict=True)

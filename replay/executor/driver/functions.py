@@ -6,7 +6,7 @@ from zluda_trace.replay.executor.model import attributes
 from zluda_trace.replay.executor.model.code import MAX_DYNAMIC_SHARED, Function, Kernel
 from zluda_trace.replay.executor.process import Thread
 from zluda_trace.replay.executor.registry import handles
-from zluda_trace.replay.executor.status import Status, require
+from zluda_trace.replay.executor.status import require
 from zluda_trace.tracer.api.call import Call
 
 CARVEOUT = 9
@@ -141,9 +141,3 @@ def spare_shared_memory(thread: Thread, call: Call) -> None:
     reserved = attributes.RESERVED_SHARED_BYTES
     each = (attributes.most_shared_bytes(kernel.info) + reserved) // blocks // 128 * 128
     thread.answer(call, min(each - reserved - kernel.static_shared, kernel.max_dynamic_shared))
-
-
-@handles("cuOccupancyMaxActiveClusters", "cuOccupancyMaxPotentialClusterSize", live_only=True)
-def cluster_occupancy(thread: Thread, call: Call) -> int:
-    thread.process.say(f"{thread.serving} is not supported: this device reports no clusters")
-    return Status.NOT_SUPPORTED

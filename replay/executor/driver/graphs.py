@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from zluda_trace.replay.executor.driver.copies import pointee
 from zluda_trace.replay.executor.model.graphs import ChildGraph, Executable, Graph, Node, Shared
 from zluda_trace.replay.executor.model.images import program_path
 from zluda_trace.replay.executor.model.operations import HostFunction
@@ -36,7 +35,7 @@ def executable_at(thread: Thread, handle: int) -> Executable:
 
 def nodes_in(thread: Thread, call: Call, name: str, graph: Graph) -> list[Node]:
     """The nodes in an array parameter of `numDependencies` elements."""
-    handles = pointee(thread, call, name) if call["numDependencies"] else []
+    handles = thread.pointee(call, name) if call["numDependencies"] else []
     nodes = [node_at(thread, handle) for handle in handles]
     require(all(node.graph is graph for node in nodes))
     return nodes
@@ -97,7 +96,7 @@ def _list(thread: Thread, call: Call, *columns: Sequence[Node]) -> None:
     """Answer in the arrays after the first parameter, or, if they are NULL, with just the count in the
     last."""
     names = [param.name for param in call.function.params]
-    room, count = pointee(thread, call, names[-1]), len(columns[0])
+    room, count = thread.pointee(call, names[-1]), len(columns[0])
     if call.word(names[1]):
         count = min(count, room)
         for name, nodes in zip(names[1:], columns, strict=False):
@@ -140,7 +139,7 @@ def print_dot(thread: Thread, call: Call) -> None:
     numbers = {node: number for number, node in enumerate(graph.nodes)}
     lines = [f'  {number} [label="{node.operation.describe()}"];' for node, number in numbers.items()]
     lines += [f"  {numbers[earlier]} -> {numbers[later]};" for earlier, later in graph.edges()]
-    path = program_path(thread.process.caller, pointee(thread, call, "path"))
+    path = program_path(thread.process.caller, thread.pointee(call, "path"))
     path.write_text("\n".join(["digraph {", *lines, "}", ""]))
 
 

@@ -3,7 +3,6 @@
 from math import prod
 from typing import Any, NamedTuple
 
-from zluda_trace.replay.executor.driver.copies import pointee
 from zluda_trace.replay.executor.driver.functions import function_of
 from zluda_trace.replay.executor.model import attributes
 from zluda_trace.replay.executor.model.code import Kernel, KernelLaunch
@@ -126,7 +125,7 @@ def launch_options(given: dict[int, Any]) -> dict[str, Any]:
 
 @handles("cuLaunchKernelEx")
 def launch_with_attributes(thread: Thread, call: Call) -> None:
-    config = pointee(thread, call, "config")
+    config = thread.pointee(call, "config")
     stream = thread.stream(config.hStream, per_thread=call.function.per_thread)
     given = {entry.id: entry.value for entry in call.input("config.attrs") or ()}
     _, handle, pointers, extra = call.arguments.words

@@ -1,6 +1,5 @@
 """Modules, libraries and the linker."""
 
-import struct
 from dataclasses import dataclass, field
 
 from zluda_trace.replay.executor.model import images
@@ -28,15 +27,14 @@ def _code(thread: Thread, call: Call) -> Code:
 
 
 def _clear_logs(thread: Thread, call: Call) -> None:
-    """Our compiler runs later, at a kernel's first launch, so it has nothing to put in them."""
-    caller, count = thread.process.caller, call.get("numOptions", 0)
-    if count:
-        require(call.word("options") and call.word("optionValues"))
-        names = struct.unpack(f"<{count}i", caller.read(call.word("options"), 4 * count))
-        options = dict(zip(names, images.read_words(caller, call.word("optionValues"), count), strict=True))
+    """Our compiler runs later, at a kernel's first launch, so the logs stay empty."""
+    if call.get("numOptions"):
+        options = dict(
+            zip(thread.pointee(call, "options"), thread.pointee(call, "optionValues"), strict=True)
+        )
         for buffer, size in LOG_OPTIONS.items():
             if options.get(buffer) and options.get(size):
-                caller.write(options[buffer], b"\0")
+                thread.process.caller.write(options[buffer], b"\0")
 
 
 def _name(call: Call) -> str:

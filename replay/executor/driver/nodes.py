@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from zluda_trace.replay.executor.driver import copies, launches, pools
 from zluda_trace.replay.executor.driver.graphs import executable_at, graph_at, handle_of, node_at, nodes_in
 from zluda_trace.replay.executor.driver.memory import allocation_to_free
-from zluda_trace.replay.executor.driver.streams import ATTRIBUTE_BYTES
 from zluda_trace.replay.executor.model.code import KernelLaunch
 from zluda_trace.replay.executor.model.graphs import ChildGraph, Graph, Node
 from zluda_trace.replay.executor.model.operations import Allocate, Free, HostFunction, RecordEvent, WaitEvent
@@ -141,7 +140,7 @@ _GETTERS = {
 def _given(thread: Thread, call: Call, table: dict[str, Kind]) -> tuple[Kind, Any]:
     """The kind of node, and its parameters, which come last but for a context."""
     param = next(param for param in reversed(call.function.params) if param.name != "ctx")
-    params = copies.pointee(thread, call, param.name) if param.space == "host" else call[param.name]
+    params = thread.pointee(call, param.name) if param.space == "host" else call[param.name]
     if call.function.base in table:
         return table[call.function.base], params
     kind = next((kind for kind in KINDS.values() if kind.type == params["type"]), None)
@@ -218,21 +217,29 @@ def get_enabled(thread: Thread, call: Call) -> None:
     thread.answer(call, int(_node(thread, call) not in disabled), "isEnabled")
 
 
+def _give_attributes(node: Node, given: dict[int, Any]) -> None:
+    require(node.operation.node_type == KINDS["Kernel"].type)
+    node.attributes |= given
+    if isinstance(old := node.operation, KernelLaunch):
+        node.operation = KernelLaunch(old.function, replace(old.launch, **launches.launch_options(given)))
+
+
 @handles("cuGraphKernelNodeSetAttribute", live_only=True)
 def set_attribute(thread: Thread, call: Call) -> None:
-    node, value = _node(thread, call), copies.pointee(thread, call, "value")
-    require(node.operation.node_type == KINDS["Kernel"].type)
-    node.attributes[call["attr"]] = bytes(value)
-    if isinstance(old := node.operation, KernelLaunch):
-        changes = launches.launch_options({call["attr"]: value})
-        node.operation = KernelLaunch(old.function, replace(old.launch, **changes))
+    _give_attributes(_node(thread, call), {call["attr"]: thread.pointee(call, "value")})
+
+
+@handles("cuGraphKernelNodeCopyAttributes", live_only=True)
+def copy_attributes(thread: Thread, call: Call) -> None:
+    to, source = (node_at(thread, handle) for handle in call.arguments.words)
+    _give_attributes(to, source.attributes)
 
 
 @handles("cuGraphKernelNodeGetAttribute", live_only=True)
 def get_attribute(thread: Thread, call: Call) -> None:
     node = _node(thread, call)
     require(node.operation.node_type == KINDS["Kernel"].type)
-    value: object = node.attributes.get(call["attr"], bytes(ATTRIBUTE_BYTES))
+    value: object = node.attributes.get(call["attr"], {})
     if isinstance(node.operation, KernelLaunch) and call["attr"] == launches.COOPERATIVE:
         value = {"cooperative": int(node.operation.launch.cooperative)}
     elif isinstance(node.operation, KernelLaunch) and call["attr"] == launches.CLUSTER_DIMENSION:

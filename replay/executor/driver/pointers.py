@@ -1,6 +1,7 @@
 """What a pointer is, and advice about managed memory, which is remembered and changes nothing."""
 
-from zluda_trace.replay.executor.model.images import read_words
+import struct
+
 from zluda_trace.replay.executor.model.memory import HOST_KINDS, Allocation
 from zluda_trace.replay.executor.model.streams import NOTHING
 from zluda_trace.replay.executor.model.transfers import DEVICE, HOST
@@ -25,7 +26,7 @@ def _attributes(thread: Thread, address: int, found: Allocation | None) -> dict[
         2: (4, (HOST if known.kind in HOST_KINDS else DEVICE) if found else 0),
         3: (8, address if found else 0),
         HOST_POINTER: (8, address if known.view is not None or not found else 0),
-        SYNC_MEMOPS: (4, known.advice.get(-SYNC_MEMOPS, 0)),
+        SYNC_MEMOPS: (4, known.synchronous),
         7: (8, known.id),
         8: (4, int(known.kind == "managed")),
         9: (4, 0 if found else NO_DEVICE),
@@ -54,24 +55,21 @@ def get_attribute(thread: Thread, call: Call) -> None:
     thread.initialized()
     found = thread.allocation(call["ptr"])
     require(call["attribute"] != HOST_POINTER or found.view is not None)
-    thread.put(call, "data", _encoded(_attributes(thread, call["ptr"], found), call["attribute"]))
+    thread.answer(call, _encoded(_attributes(thread, call["ptr"], found), call["attribute"]))
 
 
 @handles("cuPointerGetAttributes", live_only=True)
 def get_attributes(thread: Thread, call: Call) -> None:
     thread.initialized()
-    caller, count = thread.process.caller, call["numAttributes"]
-    require(count and call.word("attributes") and call.word("data"))
     values = _attributes(thread, call["ptr"], thread.process.memory.find(call["ptr"]))
-    wanted = memoryview(caller.read(call.word("attributes"), 4 * count)).cast("i")
-    for attribute, into in zip(wanted, read_words(caller, call.word("data"), count), strict=True):
-        caller.write(into, _encoded(values, attribute))
+    for attribute, into in zip(thread.pointee(call, "attributes"), thread.pointee(call, "data"), strict=True):
+        thread.process.caller.write(into, _encoded(values, attribute))
 
 
 @handles("cuPointerSetAttribute", live_only=True)
 def set_attribute(thread: Thread, call: Call) -> None:
     require(call["attribute"] == SYNC_MEMOPS)
-    thread.allocation(call["ptr"]).advice[-SYNC_MEMOPS] = int(any(thread.fetch(call, "value", 4)))
+    thread.allocation(call["ptr"]).synchronous = any(thread.pointee(call, "value"))
 
 
 def _managed(thread: Thread, call: Call) -> Allocation:
@@ -104,14 +102,23 @@ def prefetch(thread: Thread, call: Call) -> None:
     thread.stream_of(call)
 
 
+def _range_attribute(allocation: Allocation, attribute: int, size: int) -> bytes:
+    require(READ_MOSTLY <= attribute <= LAST_PREFETCH and size % 4 == 0 < size < 1 << 16)
+    first = allocation.advice.get(attribute, 0 if attribute == READ_MOSTLY else NO_DEVICE)
+    return struct.pack(f"<{size // 4}i", first, *[NO_DEVICE] * (size // 4 - 1))
+
+
 @handles("cuMemRangeGetAttribute", live_only=True)
 def range_attribute(thread: Thread, call: Call) -> None:
-    advice, attribute, size = _managed(thread, call).advice, call["attribute"], call["dataSize"]
-    require(READ_MOSTLY <= attribute <= LAST_PREFETCH and size % 4 == 0 < size < 1 << 16)
-    values = [advice.get(attribute, 0 if attribute == READ_MOSTLY else NO_DEVICE)] + [NO_DEVICE] * (
-        size // 4 - 1
-    )
-    thread.put(call, "data", b"".join(value.to_bytes(4, "little", signed=True) for value in values))
+    thread.answer(call, _range_attribute(_managed(thread, call), call["attribute"], call["dataSize"]))
+
+
+@handles("cuMemRangeGetAttributes", live_only=True)
+def range_attributes(thread: Thread, call: Call) -> None:
+    allocation = _managed(thread, call)
+    columns = (thread.pointee(call, name) for name in ("data", "attributes", "dataSizes"))
+    for into, attribute, size in zip(*columns, strict=True):
+        thread.process.caller.write(into, _range_attribute(allocation, attribute, size))
 
 
 @handles("cuStreamAttachMemAsync", live_only=True)

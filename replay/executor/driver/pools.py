@@ -3,7 +3,6 @@ order."""
 
 from dataclasses import dataclass, field
 
-from zluda_trace.replay.executor.driver.copies import pointee
 from zluda_trace.replay.executor.driver.memory import allocate, allocation_to_free
 from zluda_trace.replay.executor.model.graphs import Graph, Shared
 from zluda_trace.replay.executor.model.memory import Allocation
@@ -94,7 +93,7 @@ def free_in_order(thread: Thread, call: Call) -> None:
 )
 def get_pool(thread: Thread, call: Call) -> None:
     thread.check_device(call.get("dev", 0))
-    if "location" in call and pointee(thread, call, "location")["type"] != DEVICE_LOCATION:
+    if "location" in call and thread.pointee(call, "location")["type"] != DEVICE_LOCATION:
         raise Unsupported("pools of host memory are not implemented")
     pools = thread.process.state(Pools)
     pool = pools.default if "Default" in call.function.name else pools.current
@@ -110,7 +109,7 @@ def set_pool(thread: Thread, call: Call) -> None:
 
 @handles("cuMemPoolCreate", live_only=True)
 def create_pool(thread: Thread, call: Call) -> None:
-    properties = pointee(thread, call, "poolProps")
+    properties = thread.pointee(call, "poolProps")
     if properties.location["type"] != DEVICE_LOCATION or properties.handleTypes:
         raise Unsupported(
             "pools of host memory, and pools that other processes can open, are not implemented"
@@ -139,7 +138,7 @@ def get_attribute(thread: Thread, call: Call) -> None:
 def set_attribute(thread: Thread, call: Call) -> None:
     values, attribute = thread.get(Pool, call["pool"]).values, call["attr"]
     require(attribute in values and attribute not in (RESERVED, USED))
-    value = int.from_bytes(pointee(thread, call, "value"), "little")
+    value = int.from_bytes(thread.pointee(call, "value"), "little")
     if attribute in (RESERVED_HIGH, USED_HIGH):
         require(value == 0)
         value = values[attribute - 1]
@@ -154,7 +153,7 @@ def nothing_to_change(thread: Thread, call: Call) -> None:
 @handles("cuMemPoolGetAccess", live_only=True)
 def get_access(thread: Thread, call: Call) -> None:
     thread.get(Pool, call["memPool"])
-    thread.answer(call, READ_WRITE if pointee(thread, call, "location")["type"] == DEVICE_LOCATION else 0)
+    thread.answer(call, READ_WRITE if thread.pointee(call, "location")["type"] == DEVICE_LOCATION else 0)
 
 
 _GRAPH_ATTRIBUTES = (USED, USED_HIGH, RESERVED, RESERVED_HIGH)

@@ -14,14 +14,12 @@ from zluda_trace.replay.executor.model.streams import NON_BLOCKING, Event, Strea
 from zluda_trace.replay.executor.model.transfers import DEVICE, Side
 from zluda_trace.replay.executor.process import PER_THREAD_STREAM, Thread
 from zluda_trace.replay.executor.registry import handles
-from zluda_trace.replay.executor.seams import Unresolved
 from zluda_trace.replay.executor.status import Status, require
 from zluda_trace.tracer.api.call import Call
 
 DISABLE_TIMING, INTERPROCESS = 2, 4
 EXTERNAL = 1
 """In a capture: make a node of the event's record or wait, rather than an edge."""
-ATTRIBUTE_BYTES = 64
 PRIORITY_ATTRIBUTE = 8
 
 
@@ -92,16 +90,14 @@ def describe_stream(thread: Thread, call: Call) -> None:
 @handles("cuStreamSetAttribute", live_only=True)
 def set_stream_attribute(thread: Thread, call: Call) -> None:
     """Each is a hint about caches or scheduling, which is kept for whoever asks."""
-    thread.stream_of(call).attributes[call["attr"]] = thread.fetch(call, "value", ATTRIBUTE_BYTES)
+    thread.stream_of(call).attributes[call["attr"]] = bytes(thread.pointee(call, "value"))
 
 
 @handles("cuStreamGetAttribute", live_only=True)
 def get_stream_attribute(thread: Thread, call: Call) -> None:
     stream = thread.stream_of(call)
-    default = (
-        stream.priority.to_bytes(4, "little", signed=True) if call["attr"] == PRIORITY_ATTRIBUTE else b""
-    )
-    thread.put(call, "value_out", stream.attributes.get(call["attr"], default.ljust(ATTRIBUTE_BYTES, b"\0")))
+    default = {"priority": stream.priority} if call["attr"] == PRIORITY_ATTRIBUTE else {}
+    thread.answer(call, stream.attributes.get(call["attr"], default), "value_out")
 
 
 @handles("cuStreamCopyAttributes", live_only=True)
@@ -220,10 +216,8 @@ _BATCHED = {1: (4, True), 2: (4, False), 4: (8, True), 5: (8, False)}
 
 @handles("cuStreamBatchMemOp")
 def word_operations(thread: Thread, call: Call) -> None:
-    entries, steps = call.input("paramArray"), []
-    if not isinstance(entries, list) and not thread.live:
-        raise Unresolved("the trace does not hold the operations")
-    for entry in entries or ():
+    steps = []
+    for entry in thread.pointee(call, "paramArray") if call["count"] else ():
         if entry.operation in _BATCHED:
             (size, waits), word = _BATCHED[entry.operation], entry.waitValue
             value = word.value64 if size == 8 else word.value

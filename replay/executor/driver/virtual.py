@@ -8,7 +8,6 @@ import mmap
 from dataclasses import dataclass, field
 from typing import Any
 
-from zluda_trace.replay.executor.driver.copies import pointee
 from zluda_trace.replay.executor.driver.pools import DEVICE_LOCATION
 from zluda_trace.replay.executor.model.attributes import shares_memory
 from zluda_trace.replay.executor.model.memory import Allocation
@@ -44,7 +43,7 @@ class Reservations:
 
 @handles("cuMemGetAllocationGranularity", live_only=True)
 def granularity(thread: Thread, call: Call) -> None:
-    pointee(thread, call, "prop")
+    thread.pointee(call, "prop")
     thread.answer(call, GRANULARITY)
 
 
@@ -69,7 +68,7 @@ def unreserve(thread: Thread, call: Call) -> None:
 @handles("cuMemCreate", live_only=True)
 def create(thread: Thread, call: Call) -> None:
     thread.initialized()
-    properties, size = pointee(thread, call, "prop"), call["size"]
+    properties, size = thread.pointee(call, "prop"), call["size"]
     if properties.location["type"] != DEVICE_LOCATION:
         raise Unsupported("cuMemCreate of host memory is not implemented")
     thread.check_device(properties.location.id)
@@ -165,7 +164,7 @@ def unmap(thread: Thread, call: Call) -> None:
 def set_access(thread: Thread, call: Call) -> None:
     """The rights are kept for whoever asks. A mapping can be used with or without them."""
     for mapping in _mappings(thread, call):
-        for access in pointee(thread, call, "desc"):
+        for access in thread.pointee(call, "desc"):
             thread.check_device(access.location.id)
             mapping.flags = access.flags
 

@@ -47,11 +47,11 @@ class Context:
         for task in tasks:
             task.wait()
 
-    def after_all(self, operation: Operation) -> None:
+    def after_all(self, operation: Operation) -> Task:
         """Run `operation` once the work issued so far is done, holding up no stream."""
         with self.order:
             tasks = self.unfinished()
-        Stream(self, NON_BLOCKING).push(operation, tasks)
+        return Stream(self, NON_BLOCKING).push(operation, tasks)
 
     def fail(self, status: int, message: str) -> None:
         if not self.error:

@@ -23,7 +23,7 @@ _serials = itertools.count(1)
 class Shared:
     """Something that graphs keep alive between them: a user object, or the memory of an allocation node."""
 
-    on_last_release: Callable[[], None]
+    on_last_release: Callable[[], object]
     count: int = 1
 
     def release(self, count: int = 1) -> None:
@@ -39,7 +39,7 @@ class Node:
     after: list["Node"]
     handle: int = 0
     """Given when the program first sees the node."""
-    attributes: dict[int, bytes] = field(default_factory=dict)
+    attributes: dict[int, object] = field(default_factory=dict)
 
 
 @dataclass(eq=False)

@@ -40,6 +40,8 @@ class Allocation:
     owner: object = None
     """The pool that it came from, or the physical memory that is mapped here."""
     id: int = 0
+    synchronous: bool = False
+    """The pointer attribute `SYNC_MEMOPS`."""
     freeing: bool = False
     """It has been freed in stream order; or, for a graph's, its last use was a free."""
     advice: dict[int, int] = field(default_factory=dict)

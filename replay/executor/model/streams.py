@@ -83,7 +83,8 @@ class Task:
         self._latch.release()
         return self
 
-    def perform(self, context: "Context") -> None:
+    def perform(self, context: "Context", *, awaited: bool = False) -> None:
+        """If the program is waiting for this very task, a bad pointer of its own fails just that call."""
         operation = self.operation
         try:
             for task in self.after:
@@ -97,6 +98,8 @@ class Task:
         except Untranslated as error:
             context.fail(Status.NOT_SUPPORTED, f"{operation.describe()} cannot run: {error}")
         except (TranslateError, OSError) as error:
+            if awaited and isinstance(error, OSError):
+                raise
             context.fail(Status.ILLEGAL_ADDRESS, f"{operation.describe()} failed: {error}")
         except Exception:
             context.fail(
@@ -147,7 +150,7 @@ class Stream:
                     self._has_thread = True
                     threading.Thread(target=self._work, name=f"stream {self.id}", daemon=True).start()
         if here:
-            task.perform(context)
+            task.perform(context, awaited=wait)
         elif self._pending.qsize() > QUEUE_DEPTH:
             task.wait()
         return task

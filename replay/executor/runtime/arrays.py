@@ -3,7 +3,6 @@
 from typing import Any
 
 from zluda_trace.replay.executor.driver.arrays import RESOURCE_ARRAY, RESOURCE_LINEAR, RESOURCE_MIPMAP
-from zluda_trace.replay.executor.driver.copies import pointee
 from zluda_trace.replay.executor.model.arrays import FLOAT, FORMATS, Array, Mipmap
 from zluda_trace.replay.executor.process import Thread
 from zluda_trace.replay.executor.registry import handles
@@ -61,7 +60,7 @@ def describe_channels(thread: Thread, call: Call) -> None:
 def allocate(thread: Thread, call: Call) -> None:
     require(call.arguments.words[0])
     extent = call["extent"].values() if "extent" in call else (call["width"], call["height"], 0)
-    description = (*extent, *_format(pointee(thread, call, "desc")), call["flags"])
+    description = (*extent, *_format(thread.pointee(call, "desc")), call["flags"])
     if "numLevels" in call:
         values = {"pMipmappedArrayDesc": description, "numMipmapLevels": call["numLevels"]}
         made = call_like(thread, call, "cuMipmappedArrayCreate", **values)
@@ -103,8 +102,8 @@ def _resource(thread: Thread, resource: Any) -> tuple[dict[str, Any], int]:
 @handles("cudaCreateTextureObject")
 def create_texture(thread: Thread, call: Call) -> None:
     require(call.word("pTexObject"))
-    resource, format_ = _resource(thread, pointee(thread, call, "pResDesc"))
-    sampling, (kind, size) = pointee(thread, call, "pTexDesc"), FORMATS[format_]
+    resource, format_ = _resource(thread, thread.pointee(call, "pResDesc"))
+    sampling, (kind, size) = thread.pointee(call, "pTexDesc"), FORMATS[format_]
     flags = sum(bit for name, bit in _FLAGS.items() if sampling[name])
     if sampling.readMode:
         require(size < 4, Status.INVALID_NORM_SETTING)
@@ -123,7 +122,7 @@ def create_texture(thread: Thread, call: Call) -> None:
 @handles("cudaCreateSurfaceObject")
 def create_surface(thread: Thread, call: Call) -> None:
     require(call.word("pSurfObject"))
-    resource, _ = _resource(thread, pointee(thread, call, "pResDesc"))
+    resource, _ = _resource(thread, thread.pointee(call, "pResDesc"))
     thread.answer(
         call, call_like(thread, call, "cuSurfObjectCreate", pResDesc=resource).output("pSurfObject")
     )

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from zluda_trace.replay.executor.driver.copies import pointee
 from zluda_trace.replay.executor.model.arrays import Array, texel_bytes
 from zluda_trace.replay.executor.model.transfers import ARRAY, DEVICE, HOST, UNIFIED
 from zluda_trace.replay.executor.process import Thread
@@ -170,6 +169,6 @@ def box_params(thread: Thread, fields: Any) -> dict[str, Any]:
 
 @handles("cudaMemcpy3D", "cudaMemcpy3DAsync", "cudaMemcpy3DPeer", "cudaMemcpy3DPeerAsync")
 def copy_box(thread: Thread, call: Call) -> None:
-    params = pointee(thread, call, "p")
+    params = thread.pointee(call, "p")
     require(not (params.get("srcDevice") or params.get("dstDevice")), Status.INVALID_DEVICE)
     call_in_stream(thread, call, "cuMemcpy3D", pCopy=box_fields(thread, params))

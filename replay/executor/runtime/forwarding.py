@@ -17,30 +17,30 @@ from zluda_trace.tracer.api.model import Function, base_name
 from zluda_trace.tracer.format.arguments import Arguments
 
 _SAME_NAME = """
-    CtxResetPersistingL2Cache DeviceGetDefaultMemPool DeviceGetMemPool DeviceSetMemPool
-    DeviceGetGraphMemAttribute DeviceSetGraphMemAttribute DeviceGraphMemTrim EventDestroy EventElapsedTime
-    EventQuery EventRecord EventRecordWithFlags EventSynchronize StreamAddCallback StreamAttachMemAsync
-    StreamBeginCapture StreamBeginCaptureToGraph StreamCopyAttributes StreamCreateWithPriority StreamDestroy
-    StreamEndCapture StreamGetAttribute StreamGetCaptureInfo StreamGetDevice StreamGetFlags StreamGetId
-    StreamGetPriority StreamIsCapturing StreamQuery StreamSetAttribute StreamSynchronize
-    StreamUpdateCaptureDependencies StreamWaitEvent ThreadExchangeStreamCaptureMode LaunchHostFunc MemAdvise
-    MemGetInfo MemPrefetchAsync MemRangeGetAttribute MemcpyBatchAsync MemGetDefaultMemPool MemGetMemPool
-    MemSetMemPool MemPoolCreate MemPoolDestroy MemPoolGetAccess MemPoolGetAttribute MemPoolSetAccess
-    MemPoolSetAttribute MemPoolTrimTo LibraryEnumerateKernels LibraryGetGlobal LibraryGetKernel
-    LibraryGetKernelCount LibraryGetManaged LibraryLoadData LibraryLoadFromFile LibraryUnload
-    GraphAddChildGraphNode GraphAddDependencies GraphAddEmptyNode GraphAddEventRecordNode
-    GraphAddEventWaitNode GraphAddHostNode GraphAddMemAllocNode GraphAddMemFreeNode
-    GraphChildGraphNodeGetGraph GraphClone GraphCreate GraphDebugDotPrint GraphDestroy GraphDestroyNode
-    GraphEventRecordNodeGetEvent GraphEventRecordNodeSetEvent GraphEventWaitNodeGetEvent
+    CtxResetPersistingL2Cache DeviceGetDefaultMemPool DeviceGetGraphMemAttribute DeviceGetMemPool
+    DeviceGraphMemTrim DeviceSetGraphMemAttribute DeviceSetMemPool EventDestroy EventElapsedTime EventQuery
+    EventRecord EventRecordWithFlags EventSynchronize GraphAddChildGraphNode GraphAddDependencies
+    GraphAddEmptyNode GraphAddEventRecordNode GraphAddEventWaitNode GraphAddHostNode GraphAddMemAllocNode
+    GraphAddMemFreeNode GraphChildGraphNodeGetGraph GraphClone GraphCreate GraphDebugDotPrint GraphDestroy
+    GraphDestroyNode GraphEventRecordNodeGetEvent GraphEventRecordNodeSetEvent GraphEventWaitNodeGetEvent
     GraphEventWaitNodeSetEvent GraphExecChildGraphNodeSetParams GraphExecDestroy
     GraphExecEventRecordNodeSetEvent GraphExecEventWaitNodeSetEvent GraphExecGetFlags
     GraphExecHostNodeSetParams GraphExecUpdate GraphGetEdges GraphGetNodes GraphGetRootNodes
     GraphHostNodeGetParams GraphHostNodeSetParams GraphInstantiateWithFlags GraphInstantiateWithParams
-    GraphKernelNodeGetAttribute GraphKernelNodeSetAttribute GraphLaunch GraphMemAllocNodeGetParams
-    GraphMemFreeNodeGetParams GraphMemsetNodeGetParams GraphMemsetNodeSetParams GraphNodeFindInClone
-    GraphNodeGetDependencies GraphNodeGetDependentNodes GraphNodeGetEnabled GraphNodeGetType
-    GraphNodeSetEnabled GraphReleaseUserObject GraphRemoveDependencies GraphRetainUserObject GraphUpload
-    UserObjectCreate UserObjectRelease UserObjectRetain ProfilerStart ProfilerStop
+    GraphKernelNodeCopyAttributes GraphKernelNodeGetAttribute GraphKernelNodeSetAttribute GraphLaunch
+    GraphMemAllocNodeGetParams GraphMemFreeNodeGetParams GraphMemsetNodeGetParams GraphMemsetNodeSetParams
+    GraphNodeFindInClone GraphNodeGetDependencies GraphNodeGetDependentNodes GraphNodeGetEnabled
+    GraphNodeGetType GraphNodeSetEnabled GraphReleaseUserObject GraphRemoveDependencies
+    GraphRetainUserObject GraphUpload LaunchHostFunc LibraryEnumerateKernels LibraryGetGlobal
+    LibraryGetKernel LibraryGetKernelCount LibraryGetManaged LibraryLoadData LibraryLoadFromFile
+    LibraryUnload MemAdvise MemGetDefaultMemPool MemGetInfo MemGetMemPool MemPoolCreate MemPoolDestroy
+    MemPoolGetAccess MemPoolGetAttribute MemPoolSetAccess MemPoolSetAttribute MemPoolTrimTo MemPrefetchAsync
+    MemRangeGetAttribute MemRangeGetAttributes MemSetMemPool MemcpyBatchAsync ProfilerStart ProfilerStop
+    StreamAddCallback StreamAttachMemAsync StreamBeginCapture StreamBeginCaptureToGraph StreamCopyAttributes
+    StreamCreateWithPriority StreamDestroy StreamEndCapture StreamGetAttribute StreamGetCaptureInfo
+    StreamGetDevice StreamGetFlags StreamGetId StreamGetPriority StreamIsCapturing StreamQuery
+    StreamSetAttribute StreamSynchronize StreamUpdateCaptureDependencies StreamWaitEvent
+    ThreadExchangeStreamCaptureMode UserObjectCreate UserObjectRelease UserObjectRetain
 """
 TARGETS = {f"cuda{name}": f"cu{name}" for name in _SAME_NAME.split()} | {
     "cudaDestroySurfaceObject": "cuSurfObjectDestroy",

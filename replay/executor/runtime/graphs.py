@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from zluda_trace.replay.executor.driver.copies import pointee
 from zluda_trace.replay.executor.driver.launches import Shape
 from zluda_trace.replay.executor.driver.nodes import KINDS
 from zluda_trace.replay.executor.process import Thread
@@ -35,7 +34,7 @@ def _pass_on(thread: Thread, call: Call, params: object, form: str = "") -> None
 
 
 def _last(thread: Thread, call: Call) -> Any:
-    return pointee(thread, call, call.function.params[-1].name)
+    return thread.pointee(call, call.function.params[-1].name)
 
 
 def _kernel_fields(thread: Thread, params: Any) -> dict[str, int]:

@@ -3,7 +3,6 @@
 import struct
 from typing import SupportsBytes
 
-from zluda_trace.replay.executor.driver.copies import pointee
 from zluda_trace.replay.executor.driver.functions import function_of, kernel_attributes
 from zluda_trace.replay.executor.driver.launches import Shape
 from zluda_trace.replay.executor.process import Thread
@@ -66,7 +65,7 @@ def launch(thread: Thread, call: Call) -> None:
 def launch_with_attributes(thread: Thread, call: Call) -> None:
     kernel, config = (
         kernel_handle(thread, call.word("func"), Status.INVALID_HANDLE),
-        pointee(thread, call, "config"),
+        thread.pointee(call, "config"),
     )
     fields = shape_fields(thread, Shape(dim3(config.gridDim), dim3(config.blockDim), config.dynamicSmemBytes))
     fields |= {"hStream": config.stream, "attrs": config.attrs, "numAttrs": config.numAttrs}

@@ -3,6 +3,7 @@
 A fatbin is loaded only when something in it is first used.
 """
 
+import threading
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from zluda_trace.translate.device import Span
 class Fatbin:
     address: int
     library: int = 0
+    loading: threading.Lock = field(default_factory=threading.Lock)
     hosts: list[int] = field(default_factory=list)
     managed: dict[int, int] = field(default_factory=dict)
     """Where the host keeps each managed variable's address, and where its name is."""
@@ -40,7 +42,7 @@ class Registered:
 
 
 def _library(thread: Thread, fatbin: Fatbin) -> int:
-    with thread.process.lock:
+    with fatbin.loading:
         if not fatbin.library:
             fatbin.library = thread.driver("cuLibraryLoadData", code=fatbin.address).output("library")
         return fatbin.library

@@ -4,7 +4,7 @@
 #include "answers.h"
 
 extern "C" __global__ void fine(int *out) { *out = 7; }
-extern "C" __global__ void strange() { asm volatile("frobnicate.b32;"); }
+extern "C" __global__ void strange() { asm volatile("pmevent 7;"); }  // The test misspells it.
 extern "C" __global__ void wild(int *out) { out[1 << 28] = 1; }
 extern "C" __global__ void doubting(int n) { assert(threadIdx.x < n); }
 

@@ -1,5 +1,5 @@
-// Host threads with default streams of their own, and what graphs keep alive. Built with relocatable device code.
-#define CUDA_API_PER_THREAD_DEFAULT_STREAM 1
+// Host threads with default streams of their own, and what graphs keep alive.
+// It is built with -rdc=true and --default-stream=per-thread.
 #include <atomic>
 #include <thread>
 #include <unistd.h>
