@@ -92,7 +92,7 @@ class User:
 @asynccontextmanager
 async def viewing(path, other=None, size=SMALL):
     with open_browser(path, other) as browser:
-        async with HeardViewer(browser, other).run_test(size=size) as pilot:
+        async with HeardViewer(browser).run_test(size=size) as pilot:
             user = User(pilot)
             await user.settle()
             yield user

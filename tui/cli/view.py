@@ -22,7 +22,7 @@ def view(
             raise typer.Exit(BAD_INPUT)
         from zluda_trace.tui.viewer.app import Viewer
 
-        viewer = Viewer(browser, other)
+        viewer = Viewer(browser)
         viewer.run()
     if viewer.return_code:
         complain("this is a bug in zluda-trace; please report it with the text above")

@@ -25,6 +25,7 @@ from zluda_trace.replay.browse.entries import Browser
 from zluda_trace.replay.browse.filters import TERMS, CallFilter, parse_filter
 from zluda_trace.replay.browse.opening import first_call, open_result
 from zluda_trace.replay.browse.results import Result, results_of
+from zluda_trace.replay.browse.wording import size_text
 from zluda_trace.replay.compare.report import DIVERGENT
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.format.database import BUNDLED_TRACE
@@ -88,10 +89,9 @@ class Viewer(App[None]):
         *(Binding(str(n), f"show({name!r})", _TITLES[name], show=False) for n, name in enumerate(_TITLES, 1)),
     ]
 
-    def __init__(self, browser: Browser, other: Path | None = None) -> None:
-        """`other` is the file that the browser's result came from."""
+    def __init__(self, browser: Browser) -> None:
         super().__init__()
-        self.browser, self._other = browser, other
+        self.browser = browser
         self.calls, self.detail, self.jobs = CallList(browser), CallDetail(), JobBar()
         self.panes = {name: pane() for name, pane in PANES.items()}
         self.active = "calls"
@@ -120,7 +120,7 @@ class Viewer(App[None]):
 
     def on_mount(self) -> None:
         self._arrange(self.size.width)
-        self._adopt(self.browser, self._other)
+        self._adopt(self.browser)
 
     def on_unmount(self) -> None:
         self._cleanup.close()
@@ -287,10 +287,10 @@ class Viewer(App[None]):
 
     # Results and jobs
 
-    def _adopt(self, browser: Browser, other: Path | None) -> None:
+    def _adopt(self, browser: Browser) -> None:
         if browser.result and not self.browser.result and self.active == "calls":
             self._beside = "buffer"
-        self.browser, self._other, self.calls.browser = browser, other, browser
+        self.browser = self.calls.browser = browser
         self._finder.ask(lambda _: first_call(browser), self.calls.show_call)
         self._banner.show(browser)
         self._strip.show(browser)
@@ -300,7 +300,7 @@ class Viewer(App[None]):
         def open_it(_: Progress) -> Browser:
             return self._cleanup.enter_context(open_result(self.browser.trace, path, member))
 
-        self._opener.ask(open_it, lambda browser: self._adopt(browser, path))
+        self._opener.ask(open_it, self._adopt)
 
     def action_results(self) -> None:
         def offer(found: list[Result]) -> None:
@@ -318,7 +318,7 @@ class Viewer(App[None]):
         try:
             if self.jobs.busy:
                 raise ReplayError("A job is running: c cancels it.")
-            asked = request(command, self.browser, self._other, self.calls.row, self.scratch)
+            asked = request(command, self.browser, self.calls.row, self.scratch)
         except ReplayError as error:
             self.say(str(error))
             return
@@ -333,12 +333,15 @@ class Viewer(App[None]):
         answer = outcome.answer
         if command == "replay":
             self._open(Path(answer["result"]))
+        elif command == "explain" and answer["call"] is None:
+            self.say(f"No instruction is named: {answer['reason']}.")
         elif command == "explain":
             self.query_one(CodePane).remember(answer)
             self.on_go_to(GoTo(answer["call"], answer.get("node")))
             self.action_show("code")
         else:
-            self.notify(printable(f"Wrote {answer['output']}"), timeout=20, markup=False)
+            said = [f"Wrote {answer['output']} ({size_text(answer['size'])}).", *answer.get("notes", ())]
+            self.notify(printable("\n".join(said)), timeout=20, markup=False)
 
     def action_cancel_job(self) -> None:
         self.jobs.cancel()

@@ -105,9 +105,7 @@ class CodePane(Pane):
         elif not source.recorded:
             self.ptx.say(title, f"This kernel has no PTX: {source.why_none}")
         else:
-            line = explanation.get("line")
-            marks = frozenset([line - 1]) if line else source.changed[0]
-            self.ptx.show(title, source.recorded, "ptx", marks)
+            self.ptx.show(title, source.recorded, "ptx", self._marks("line", source.changed[0]))
 
     def _draw_other(self) -> None:
         source = self._source
@@ -116,12 +114,17 @@ class CodePane(Pane):
             return
         title, key = f"{self._stage} for {self._target}", (source.kernel.id, self._target)
         if source.patched and not self._stage:
-            self.other.show("PTX as patched", source.patched, "ptx", source.changed[1])
+            self.other.show(
+                "PTX as patched", source.patched, "ptx", self._marks("patch_line", source.changed[1])
+            )
         elif key in self._compiled:
             self.other.show(title, self._compiled[key][self._stage], _STAGES[self._stage][1])
         else:
             self.other.say(title, "Compiling…")
             self.run_worker(self._compile(source, self._target), group="compile", exclusive=True)
+
+    def _marks(self, key: str, otherwise: frozenset[int]) -> frozenset[int]:
+        return frozenset([line - 1]) if (line := self._explanation.get(key)) else otherwise
 
     @property
     def _target(self) -> str:

@@ -13,7 +13,6 @@ from zluda_trace.replay.browse.comparison import Comparison, Grid, Survey
 from zluda_trace.tui.viewer.background import Latest
 from zluda_trace.tui.viewer.look import DIM, heat_look, joined, lines, styled
 
-_MARGIN = 8
 _WIDEST_CELL = 4
 
 
@@ -53,7 +52,7 @@ class HeatMap(Widget):
     def on_resize(self) -> None:
         width, height = self.size
         if (comparison := self._comparison) and comparison.buffer.length and width and height:
-            grid = Grid.fit(comparison.buffer.length, self._row_width, width - _MARGIN, height)
+            grid = Grid.fit(comparison.buffer.length, self._row_width, width - self._margin, height)
             if self._asked != (comparison, grid):
                 self._asked = comparison, grid
                 self._reader.ask(lambda progress: comparison.survey(grid, progress), self._adopt)
@@ -75,8 +74,12 @@ class HeatMap(Widget):
             )
         self.border_title = what
 
+    @property
+    def _margin(self) -> int:
+        return 2 + len(str(self._comparison.buffer.length // self._row_width)) if self._comparison else 0
+
     def _cell_width(self, grid: Grid) -> int:
-        return max(1, min(_WIDEST_CELL, (self.size.width - _MARGIN) // grid.columns))
+        return max(1, min(_WIDEST_CELL, (self.size.width - self._margin) // grid.columns))
 
     def render(self) -> Content:
         if not (self._survey and self._comparison):
@@ -92,13 +95,13 @@ class HeatMap(Widget):
         for row in range(grid.rows):
             stretches = groupby(looks[row * grid.columns : (row + 1) * grid.columns])
             cells = [styled(symbol * width * len(list(run)), style) for (symbol, style), run in stretches]
-            shown.append(joined(styled(f"{row * grid.cell[0]:>{_MARGIN - 1}} ", DIM), *cells))
+            shown.append(joined(styled(f"{row * grid.cell[0]:>{self._margin - 1}} ", DIM), *cells))
         return lines(*shown)
 
     def on_click(self, event: events.Click) -> None:
         if self._survey and self._comparison and (at := event.get_content_offset(self)):
             grid = self._survey.grid
-            column = (at.x - _MARGIN) // self._cell_width(grid)
+            column = (at.x - self._margin) // self._cell_width(grid)
             if 0 <= column < grid.columns and at.y < grid.rows:
                 cell = at.y * grid.columns + column
                 differing = int(self._survey.first[cell])

@@ -31,7 +31,7 @@ class LineView(ScrollView, can_focus=True):
     count = 0
     placeholder = ""
     """Shown when there are no lines."""
-    _to_centre = False
+    _unplaced: float | None = None
 
     def line(self, index: int, width: int) -> Content:
         raise NotImplementedError
@@ -54,12 +54,24 @@ class LineView(ScrollView, can_focus=True):
     def go(self, index: int, *, centre: bool = False) -> None:
         self.cursor = max(0, min(index, self.count - 1))
         height, top = self.rows_in_sight, self.scroll_offset.y
-        self._to_centre = not height
         context = min(_CONTEXT, max(0, height - 1) // 2)
         if centre and not top + context <= self.cursor < top + height - context:
             top = self.cursor - height // 3
         self.set_top(max(min(top, self.cursor - context), self.cursor + context + 1 - height))
         self.cursor_moved()
+
+    def place(self, index: int, share: float) -> None:
+        """Go to a line, with it this far down the screen, which may not have its final size yet."""
+        self._unplaced, self.cursor = share, index
+        self._settle()
+        self.call_after_refresh(self._settle, last=True)
+
+    def _settle(self, last: bool = False) -> None:
+        if self._unplaced is not None:
+            self.set_top(self.cursor - int(self.rows_in_sight * self._unplaced))
+        if last and self.rows_in_sight:
+            self._unplaced = None
+        self.go(self.cursor)
 
     def set_top(self, top: int) -> None:
         top = max(0, min(top, self.count - self.rows_in_sight))
@@ -67,9 +79,7 @@ class LineView(ScrollView, can_focus=True):
         self.refresh()
 
     def on_resize(self) -> None:
-        if self._to_centre:
-            self.set_top(self.cursor - self.rows_in_sight // 3)
-        self.go(self.cursor)
+        self._settle(last=True)
 
     def action_move(self, by: int) -> None:
         self.go(self.cursor + by)

@@ -54,8 +54,7 @@ class ListingView(LineView):
         """`marks` are the indices of lines to point out."""
         self.border_title, self.listing, self._language, self._marks = plain(title), listing, language, marks
         self.set_count(len(listing.lines), _WIDEST)
-        self.set_top(listing.first - (self.rows_in_sight // 2 if marks else 1))
-        self.go(listing.first)
+        self.place(min(marks, default=listing.first), 0.4 if marks else 0)
 
     def say(self, title: str, text: str) -> None:
         self.placeholder = text

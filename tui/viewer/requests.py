@@ -19,11 +19,11 @@ class Request(NamedTuple):
     hint: str
 
 
-def request(command: str, browser: Browser, other: Path | None, row: Row | None, scratch: Path) -> Request:
-    """`other` is the file that the result came from. Raises `ReplayError`."""
-    trace = browser.trace
+def request(command: str, browser: Browser, row: Row | None, scratch: Path) -> Request:
+    """Raises `ReplayError`."""
+    trace, result = browser.trace, browser.result
     fixed = [command, str(trace.path.absolute())]
-    used = browser.result.meta.get("backend") if browser.result else None
+    used = result.meta.get("backend") if result else None
     backend = f"--backend {used if used in _BACKENDS else 'auto'}"
     if command == "replay":
         hint = (
@@ -31,7 +31,7 @@ def request(command: str, browser: Browser, other: Path | None, row: Row | None,
         )
         return Request("Replaying", fixed, backend, hint)
     if command == "bundle":
-        fixed += [str(other.absolute())] if other and other != trace.path else []
+        fixed += [str(result.path.absolute())] if result and result.path != trace.path else []
         output = shlex.quote(f"{trace.path.stem}-report.zip")
         return Request("Bundling", fixed, f"-o {output}", "Also --max-size 25MB, --no-data.")
     if not (row and row.action and row.action.launch):

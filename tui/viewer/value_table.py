@@ -37,7 +37,7 @@ class ValueTable(LineView):
         self.comparison, self._sides, self._asked = comparison, [], range(0)
         self._reader.cancel()
         self.set_count(comparison.buffer.length if comparison else 0)
-        self.go(index, centre=True)
+        self.place(index, 0.3)
 
     def cursor_moved(self) -> None:
         self._fetch(self.cursor)
