@@ -37,6 +37,7 @@ _KINDS = {
 
 class Stubs(NamedTuple):
     redirector: Path
+    driver: Path
     runtimes: dict[int, Path]
     """By CUDA version."""
 
@@ -60,7 +61,8 @@ def build_stubs() -> Stubs:
         flags=["-nostdlib", "-ffreestanding", "-fno-stack-protector"],
         generated={"stubs.inc": "".join(rows)},
     )
-    return Stubs(redirector, {cuda: path for (name, cuda), path in paths.items() if name == "runtime"})
+    runtimes = {cuda: path for (name, cuda), path in paths.items() if name == "runtime"}
+    return Stubs(redirector, driver, runtimes)
 
 
 @cache

@@ -21,6 +21,8 @@ from zluda_trace.tracer.native import require_linux
 
 _LONGEST_REPORT = 1 << 16
 _SECONDS_TO_END = 2
+_REPLACED = ("cudaGetDeviceProperties", "nvrtcGetCUBIN")
+"""A module that defines one of these has work for loader/replace.js."""
 
 
 def _tell(text: str) -> None:
@@ -68,12 +70,12 @@ class Server:
         self._attendants: list[threading.Thread] = []
 
     def script(self, pid: int) -> str | None:
-        return self.late_script(pid) if any(map(self._has_static_runtime, mapped_files(pid))) else None
+        return self.late_script(pid) if any(map(self._needs_replacing, mapped_files(pid))) else None
 
     def late_script(self, pid: int) -> str:
-        """Any library that it loads from here on may hold a static runtime."""
+        """Any library that it loads from here on may need it."""
         paths = json.dumps({cuda: str(path) for cuda, path in self._stubs.runtimes.items()})
-        return f"const STUBS = {paths};\n{(LOADER / 'static_runtime.js').read_text()}"
+        return f"const STUBS = {paths};\n{(LOADER / 'replace.js').read_text()}"
 
     def admit(self, listener: socket.socket) -> None:
         with suppress(OSError):
@@ -107,11 +109,11 @@ class Server:
         worker.wait_for_device()
         return worker
 
-    def _has_static_runtime(self, path: Path) -> bool:
+    def _needs_replacing(self, path: Path) -> bool:
         if path in self._stubs.runtimes.values():
             return False
         try:
-            return any(function_symbols(path, ["cudaGetDeviceProperties", "__cudaLaunchKernel"]).values())
+            return any(function_symbols(path, _REPLACED).values())
         except (OSError, TracerError):
             return False
 

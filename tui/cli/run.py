@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.errors import TracerError
 from zluda_trace.tui.cli.output import BackendOption, complain
 
@@ -21,7 +20,7 @@ def run(
 
     try:
         status = run_program(command, backend, complain)
-    except (TracerError, ReplayError) as error:
+    except TracerError as error:
         complain(str(error))
         status = OUR_FAILURE
     raise typer.Exit(status)

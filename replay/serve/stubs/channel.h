@@ -71,7 +71,13 @@ int spawn_callback_thread(void);
 
 // commands.c
 void obey(Channel *channel);
-void keep_adopted_memory_from_parent(void);
+
+// memory.c
+void *reserve(size_t size, size_t alignment);
+void *share(size_t size);
+bool adopt(uint64_t address, size_t size);
+bool restore(uint64_t address, size_t size);
+bool note_adopted(const void *spans, size_t size);
 
 // calls.c
 uint64_t forward(Export *export, const ApiFrame *frame);

@@ -180,7 +180,6 @@ Channel *own_channel(void) {
 
 // A child gets a worker of its own, which `facts` tells whether the parent had begun to use CUDA.
 static void after_fork(void) {
-    keep_adopted_memory_from_parent();
     if (control) close(control->socket), close(shared_file);
     control = NULL, lost = false, generation++;
     pthread_mutex_init(&lock, NULL);
