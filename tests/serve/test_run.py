@@ -1,0 +1,118 @@
+"""`run`, as a user meets it: how a program finds our libraries, and how its processes and threads are served."""
+
+import signal
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from zluda_trace.replay.serve.build import build_stubs
+
+SUM = "999000\n"
+"""Twice the sum of 0 to 999."""
+
+
+@pytest.fixture(scope="module")
+def built(nvcc, tmp_path_factory):
+    """The scenes, linked in each way. Beside them, a file named as the runtime is, which cannot be loaded."""
+    folder = tmp_path_factory.mktemp("scenes")
+    runtime = build_stubs().runtimes[13]
+    for step in (
+        [nvcc, "-Xcompiler", "-fPIC", "-c", Path(__file__).with_name("scenes.cu")],
+        [nvcc, "scenes.o", "-o", "static"],
+        [nvcc, "-shared", "scenes.o", "-o", "libscenes.so"],
+        ["strip", "static", "-o", "stripped"],
+        [
+            "c++",
+            "scenes.o",
+            runtime,
+            "-o",
+            "shared",
+            "-Wl,--allow-shlib-undefined,--disable-new-dtags,-rpath,$ORIGIN",
+        ],
+    ):
+        subprocess.run(step, cwd=folder, check=True, capture_output=True)
+    (folder / runtime.name).write_text("the program's own copy")
+    return folder
+
+
+@pytest.fixture
+def run(cli, built):
+    return partial(cli, "run", "--backend", "cpu", cwd=built, timeout=60)
+
+
+def outcome(done):
+    return done.returncode, done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("scene", "expected"),
+    [
+        ("threads", "0\n499500\n999000\n1498500\n"),
+        ("forks", f"{SUM}{SUM}-3\n{SUM}"),
+        ("registered", "3003\n3003\n3003\n7 cudaSuccess\n"),
+        ("callbacks", "got x\ncudaSuccess\n"),
+        ("values", "8 16 0 32 2\n---\ninvalid argument\ncudaErrorInvalidValue\n"),
+        (
+            "entry_points",
+            "cuMemAlloc_v2 0\ncuMemcpyHtoD_v2_ptds 0\ncuCtxCreate_v3 0\ncuCtxCreate_v4 0\nnone 2\nnone 1\n1\n",
+        ),
+    ],
+)
+def test_scene(run, scene, expected):
+    assert outcome(run("./shared", scene)) == (0, expected, "")
+
+
+def test_a_static_runtime_in_a_child_process(run):
+    done = run("sh", "-c", "./static managed; exit 7")
+    assert outcome(done) == (7, "device says 41\nhost says 41\n", "")
+
+
+def test_libraries_loaded_late_by_absolute_path(run, built):
+    script = f"""
+import ctypes
+version = ctypes.c_int()
+ctypes.CDLL("{built}/libcudart.so.13").cudaRuntimeGetVersion(ctypes.byref(version))
+print(version.value // 1000, ctypes.CDLL("{built}/libscenes.so").scaled_sum(2))
+ctypes.CDLL("/nowhere/libcudart-0a1b2c3d.so.12.4.127").cudaRuntimeGetVersion(ctypes.byref(version))
+print(version.value // 1000)
+"""
+    assert outcome(run(sys.executable, "-c", script)) == (0, f"13 {SUM}12\n", "")
+
+
+def test_a_stripped_static_runtime_is_told_what_to_do(run):
+    done = run("./stripped", "sum")
+    assert done.stdout.startswith("-")
+    assert done.stderr.count("relink with `-cudart shared`") == 1
+
+
+def test_an_unsupported_call_is_named_once(run):
+    done = run("./shared", "unsupported")
+    assert done.stdout == "cudaErrorNotSupported\n" * 2
+    assert done.stderr.count("cudaGraphicsUnregisterResource") == 1
+
+
+def test_a_dead_worker_is_a_sticky_error(run):
+    done = run("./shared", "dead_worker")
+    assert (done.returncode, done.stdout) == (0, f"{SUM}-719\n-719\n")
+    assert done.stderr.count("has died") == 1
+
+
+def test_exit_from_a_signal_handler_inside_a_call(run):
+    assert outcome(run("./shared", "interrupted", timeout=25)) == (9, SUM, "")
+
+
+def test_standard_input_options_and_signals_are_the_programs(run):
+    done = run("sh", "-c", 'cat; echo "$0"; kill -TERM $$', "--backend", input="typed\n")
+    assert outcome(done) == (128 + signal.SIGTERM, "typed\n--backend\n", "")
+
+
+def test_our_own_failures(cli):
+    missing = cli("run", "--backend", "cpu", "./no-such-program")
+    assert missing.returncode == 125
+    assert "no-such-program" in missing.stderr
+    unknown = cli("run", "--backend", "abacus", "echo", "ran")
+    assert (unknown.returncode, unknown.stdout) == (2, "")
+    assert "abacus" in unknown.stderr
