@@ -5,16 +5,20 @@ then the slots. The table is as long as it must be for `key % slots` to differ f
 no loop. Drivers deal handles out in sequence, which keeps it short.
 """
 
+import math
 import struct
 import threading
 from itertools import accumulate, count
+
+import numpy as np
 
 from zluda_trace.translate.device import Device, Texture
 from zluda_trace.translate.errors import Untranslated
 
 UNSIGNED, SIGNED, FLOAT = range(3)
 WRAP, CLAMP, MIRROR, BORDER = range(4)
-AS_INTEGER, NORMALIZED, SRGB = 0x1, 0x2, 0x10
+AS_INTEGER, NORMALIZED, SRGB, SEAMLESS = 0x1, 0x2, 0x10, 0x40
+FIRST_NORMALISED_FORMAT = 0xC0
 LAYERED, CUBEMAP = 0x1, 0x4
 
 CHANNELS = {
@@ -22,56 +26,78 @@ CHANNELS = {
     **{8 + n: (SIGNED, 1 << n) for n in range(3)},
     0x10: (FLOAT, 2),
     0x20: (FLOAT, 4),
-    **{0xC0 + n: (n // 6, 1 + n // 3 % 2) for n in range(12)},
+    **{FIRST_NORMALISED_FORMAT + n: (n // 6, 1 + n // 3 % 2) for n in range(12)},
 }
 """The kind and the size of a channel, by `CUarray_format`."""
 
 MAX_LEVELS = 18
 FIELDS = {
-    **dict.fromkeys(("key", "pitch"), "I"),
-    **dict.fromkeys(("width", "height", "depth", "layers", "levels", "arrayed"), "I"),
+    **dict.fromkeys(("key", "pitch", "width", "height", "depth", "layers", "levels", "buffer"), "I"),
     **dict.fromkeys(("kind", "channel_bytes", "channels", "flags", "linear", "mip_linear"), "I"),
-    **dict.fromkeys(("mode0", "mode1", "mode2"), "I"),
-    **dict.fromkeys(("mip_bias", "mip_min", "mip_max", "border0", "border1", "border2", "border3"), "f"),
+    **dict.fromkeys(("mode0", "mode1", "mode2", "query0", "query1", "query2"), "I"),
+    **dict.fromkeys(("border0", "border1", "border2", "border3"), "I"),
+    **dict.fromkeys(("mip_bias", "mip_min", "mip_max", "unused"), "f"),
     **{f"level{level}": "Q" for level in range(MAX_LEVELS)},
 }
-"""Sizes are at least 1. `layers` counts faces too. `pitch` is 0 if rows are tight. `levelN` is an address."""
+"""Sizes are at least 1, and `layers` counts faces too. `pitch` is 0 if rows are tight. `levelN` is an
+address. `queryN` is what a query of that dimension answers, or `SPATIAL` if that is its size."""
+SPATIAL = 0xFFFFFFFF
 OFFSETS = dict(zip(FIELDS, accumulate(map(struct.calcsize, FIELDS.values()), initial=0), strict=False))
 SLOT_BYTES = 256
 MAX_SLOTS = 1 << 18
 
 
-def describe(key: int, texture: Texture) -> bytes:
+def _encode(colour: float, kind: int, size: int, flags: int) -> int:
+    """The bits of the texel that stands for a border colour."""
+    if kind == FLOAT or flags & AS_INTEGER:
+        with np.errstate(all="ignore"):
+            number = np.float16(colour) if (kind, size) == (FLOAT, 2) else np.float32(colour)
+        return int.from_bytes(number.tobytes(), "little") % (1 << 8 * size)
+    largest = (1 << 8 * size - (kind == SIGNED)) - 1
+    return math.ceil(np.clip(np.nan_to_num(colour), -(kind == SIGNED), 1) * largest - 0.5) % (1 << 8 * size)
+
+
+def _queries(texture: Texture) -> tuple[int, int, int]:
+    """The number of layers takes the place of the first dimension that is missing."""
     shape = texture.shape
+    if shape.flags & LAYERED:
+        layers = shape.depth // 6 if shape.flags & CUBEMAP else shape.depth
+        return (SPATIAL, SPATIAL, layers) if shape.height else (SPATIAL, layers, 0)
+    height = SPATIAL if shape.height or not texture.surface else 0
+    return SPATIAL, height, SPATIAL if shape.depth and not shape.flags & CUBEMAP else 0
+
+
+def describe(key: int, texture: Texture) -> bytes:
+    shape, flags = texture.shape, texture.flags
     if shape.format not in CHANNELS or shape.channels not in (1, 2, 4):
         raise Untranslated(
-            f"textures of format {shape.format:#x} with {shape.channels} channels are not supported"
+            f"textures of format {shape.format:#x}, {shape.channels} channels, are not supported"
         )
+    if flags & SEAMLESS and texture.filter_mode:
+        raise Untranslated("filtering across the faces of a cubemap is not supported")
     kind, size = CHANNELS[shape.format]
-    stacked = shape.flags & (LAYERED | CUBEMAP)
-    sizes = [max(n, 1) for n in (shape.width, shape.height, 1 if stacked else shape.depth)]
-    layers, flags = max(shape.depth, 1) if stacked else 1, texture.flags
-    modes = list(texture.address_modes)
-    if texture.resource == "linear":
-        modes = [BORDER] * 3
-    elif not flags & NORMALIZED:
-        modes = [BORDER if mode == BORDER else CLAMP for mode in modes]
-    if kind == FLOAT or shape.format >= 0xC0:
+    if kind == FLOAT or shape.format >= FIRST_NORMALISED_FORMAT:
         flags &= ~AS_INTEGER
     elif size == 4:
         flags |= AS_INTEGER
-    addresses = [texture.address]
-    for level in range(MAX_LEVELS - 1):
-        width, height, depth = (max(n >> level, 1) for n in sizes)
-        addresses.append(addresses[-1] + width * height * depth * layers * size * shape.channels)
+    stacked = shape.flags & (LAYERED | CUBEMAP)
+    sizes = [max(n, 1) for n in (shape.width, shape.height, 1 if stacked else shape.depth)]
+    layers = max(shape.depth, 1) if stacked else 1
+    volumes = (math.prod(max(n >> level, 1) for n in sizes) * layers for level in range(MAX_LEVELS - 1))
+    addresses = accumulate((volume * size * shape.channels for volume in volumes), initial=texture.address)
+    filters = (texture.filter_mode, texture.mip_filter_mode and shape.levels > 1)
     try:
         return struct.pack(
             "<" + "".join(FIELDS.values()),
-            *(key, texture.pitch if texture.resource == "pitch2d" else 0),
-            *(*sizes, layers, min(max(shape.levels, 1), MAX_LEVELS), texture.resource == "array"),
-            *(kind, size, shape.channels, flags, texture.filter_mode, texture.mip_filter_mode, *modes),
-            *(texture.mip_bias, *texture.mip_clamp, *texture.border, *addresses),
-        ).ljust(SLOT_BYTES, b"\0")
+            *(key, texture.pitch if texture.resource == "pitch2d" else 0, *sizes, layers),
+            *(min(max(shape.levels, 1), MAX_LEVELS), texture.resource == "linear"),
+            *(kind, size, shape.channels, flags),
+            *(bool(mode) and not flags & AS_INTEGER for mode in filters),
+            *(mode if flags & NORMALIZED or mode == BORDER else CLAMP for mode in texture.address_modes),
+            *_queries(texture),
+            *(_encode(colour, kind, size, flags) for colour in texture.border),
+            *(texture.mip_bias, *texture.mip_clamp, 0.0, *addresses),
+        )
     except (struct.error, OverflowError) as error:
         raise Untranslated(f"the texture's description is out of range: {error}") from None
 

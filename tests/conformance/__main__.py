@@ -61,11 +61,13 @@ def main():
     )
     recorder.add_argument("--keep", type=int, metavar="CASES", help="how many results of each form to store")
     for command, action in ((checker, check), (recorder, record)):
-        command.add_argument("families", nargs="*", metavar="FAMILY", help=", ".join(forms.FAMILIES))
+        command.add_argument(
+            "families", nargs="*", metavar="FAMILY", help=", ".join((*forms.FAMILIES, forms.SWEEPS))
+        )
         command.add_argument("--folder", type=Path, default=recording.FOLDER, help="where the recording is")
         command.set_defaults(action=action)
     options = parser.parse_args()
-    if unknown := set(options.families) - set(forms.FAMILIES):
+    if unknown := set(options.families) - {*forms.FAMILIES, forms.SWEEPS}:
         parser.error(f"no such family: {', '.join(sorted(unknown))}")
     options.families = options.families or forms.FAMILIES
     return options.action(options)

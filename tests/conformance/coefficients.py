@@ -2,8 +2,9 @@
 
     python -m tests.conformance.coefficients > translate/lowering/instructions/special_functions.txt
 
-Each result bounds the quadratic of its segment from both sides. Least squares gives the two slopes to within a
-step or two, only one pair of them leaves room for a constant, and the roundest constant in that room is taken.
+Each result bounds the quadratic of its segment from both sides. Least squares gives the two slopes to within
+a step or two, only one pair of them leaves room for a constant, and the roundest constant in that room is
+taken.
 """
 
 from itertools import product
@@ -70,7 +71,8 @@ def rows(mantissas, results, split, resolution=0.0):
 
 
 def tables(measure):
-    """`measure` takes a function and a biased exponent, and gives inputs from that binade and their results."""
+    """`measure` takes a function and a biased exponent, and gives inputs from that binade and their
+    results."""
     for table, name, exponent, split in BINADES:
         x, y = measure(name, exponent)
         mantissas = x.view(np.uint32).astype(np.int64) & 0x7FFFFF

@@ -22,6 +22,8 @@ class Form:
     """What the handle in %image stands for."""
     bound: Callable | None = None
     """For an approximate form: says which cases pass, given inputs, results and the hardware's results."""
+    approximate_everywhere: bool = False
+    """The bound holds on every device. Otherwise only on those that use another maker's function units."""
 
 
 def form(name, results, inputs, code=None, **options):

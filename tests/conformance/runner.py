@@ -10,6 +10,8 @@ from zluda_trace.translate.errors import DeviceError, KernelFault, Untranslated
 
 Verdict = Literal["match", "mismatch", "untranslated", "faulted", "unrecorded"]
 EXAMPLES = 3
+EXACT_BACKENDS = ("cpu", "cuda")
+"""On these, approximate instructions too must give the hardware's bits."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ def execute(bench, forms):
                 pending += [pack[len(pack) // 2 :], pack[: len(pack) // 2]]
 
 
-def judge(form, results, entry):
+def judge(form, results, entry, exact=True):
     if isinstance(results, Exception):
         return Judgement(
             form.name, "untranslated" if isinstance(results, Untranslated) else "faulted", str(results)
@@ -51,7 +53,8 @@ def judge(form, results, entry):
     good = np.ones(count, bool)
     for kind, ours, theirs in zip(form.results, got, expected, strict=True):
         good &= values.without_payloads(ours, kind) == values.without_payloads(theirs, kind)
-    if form.bound:
+    bounded = form.bound and (form.approximate_everywhere or not exact)
+    if bounded:
         good |= form.bound(inputs, got, expected)
     if not good.all():
         examples = "; ".join(
@@ -59,7 +62,7 @@ def judge(form, results, entry):
             for case in np.flatnonzero(~good)[:EXAMPLES]
         )
         return Judgement(form.name, "mismatch", f"{count - good.sum()} of {count} cases: {examples}")
-    if not form.bound and len(results[0]) == values.CASES and recording.digest(form, results) != entry.digest:
+    if not bounded and len(results[0]) == values.CASES and recording.digest(form, results) != entry.digest:
         return Judgement(
             form.name, "mismatch", f"the first {count} cases match, but the digest of all does not"
         )
@@ -74,6 +77,6 @@ def check(device, forms, entries, cases=values.CASES):
     bench = kernels.Bench(device, cases)
     try:
         for form, results in execute(bench, forms):
-            yield judge(form, results, entries.get(form.name))
+            yield judge(form, results, entries.get(form.name), device.info.backend in EXACT_BACKENDS)
     finally:
         bench.close()

@@ -203,6 +203,8 @@ KINDS |= {
     "tiny": span(0x00FFFFFA, 0x01000006),
     "half": span(0x3EFFFFFA, 0x3F000006),
     "two": span(0x3FFFFFFA, 0x40000006),
+    "pairs": packed(Kind(4, lambda noise: noise.among((4, 8, 9, 12, 13, 14)), (4, 14)), 4, 8),
+    "singles": packed(Kind(4, lambda noise: noise.among((4, 14)), (4, 14)), 4, 8),
     "lane": span(0, 31),
     "offset": span(-33, 33),
     "few": span(0, 3),
@@ -214,6 +216,9 @@ KINDS |= {
     "direction": coordinates(-1, 1),
     "level": coordinates(-1, 4),
     "slope": coordinates(-0.4, 0.4),
+    "step": Kind(
+        32, lambda noise: noise.among(encode((0, 0, 0, 1 / 16, -1 / 8, 1 / 4, -1 / 2), np.float32).tolist())
+    ),
 }
 
 

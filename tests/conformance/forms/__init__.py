@@ -7,6 +7,8 @@ FAMILIES = (
     *("integer", "bits", "video", "floating", "approximate", "compare", "convert", "fusion"),
     *("warp", "atomic", "matrix", "texture", "surface"),
 )
+SWEEPS = "sweep"
+"""A family that only devices with the hardware's own approximations can pass, so it is run only by name."""
 
 
 @cache

@@ -1,6 +1,9 @@
 """Where NVIDIA's compiler makes one fused multiply-add of a multiplication and an addition."""
 
+import numpy as np
+
 from tests.conformance.form import form
+from tests.conformance.values import decode
 
 # $ stands for the type. %p, %q and %s are scratch registers of it, and %g is a predicate that varies by lane.
 PATTERNS = {
@@ -81,4 +84,14 @@ def forms():
         inputs = " ".join([f"matrix.{t}" if t in ("f32", "f64") else kind] * 4)
         for name, code in patterns.items():
             results = f"{kind} {kind}" if "%r1" in code else kind
-            yield form(f"{t}: {name}", results, inputs, start + code.replace("$", t), alone=True)
+            bound = near_sum if name in DIVISIONS else None
+            yield form(f"{t}: {name}", results, inputs, start + code.replace("$", t), alone=True, bound=bound)
+
+
+def near_sum(inputs, got, expected):
+    """Two quotients within 2 ulp of the true one, and a rounding of the sum."""
+    addend, ours, theirs = (decode(column, np.float32) for column in (inputs[2], got[0], expected[0]))
+    with np.errstate(invalid="ignore"):
+        return np.isfinite(theirs) & (
+            abs(ours - theirs) <= 2.0**-21 * abs(theirs - addend) + 2.0**-23 * abs(theirs) + 2.0**-148
+        )

@@ -1,5 +1,7 @@
 """Matrix loads, stores and products. Fragments are compared register by register."""
 
+from dataclasses import replace
+
 from tests.conformance.form import form, spellings, vector
 
 BITS = {"f16": 16, "bf16": 16, "tf32": 32, "f32": 32, "s32": 32, "f64": 64, "e4m3": 8, "e5m2": 8}
@@ -20,6 +22,17 @@ MMA = (
     "m8n8k16|m16n8k16|m16n8k32 row.col satfinite? s32 s8.s8|u8.s8|u8.u8 s32",
     "m8n8k32|m16n8k32|m16n8k64 row.col satfinite? s32 s4.s4|s4.u4 s32",
     "m8n8k128|m16n8k128|m16n8k256 row.col s32.b1.b1.s32 xor|and popc",
+)
+# The forms, and how many values their selector takes.
+SPARSE = (
+    ("m16n8k16 row.col f16.f16.f16.f16|f32.f16.f16.f32|f32.bf16.bf16.f32", 4),
+    ("m16n8k32 row.col f16.f16.f16.f16|f32.f16.f16.f32|f32.bf16.bf16.f32", 2),
+    ("m16n8k8 row.col f32.tf32.tf32.f32", 4),
+    ("m16n8k16 row.col f32.tf32.tf32.f32", 2),
+    ("m16n8k32 row.col satfinite? s32 s8.s8|u8.s8 s32", 2),
+    ("m16n8k64 row.col satfinite? s32 s8.s8|u8.s8 s32", 1),
+    ("m16n8k64 row.col s32.s4.u4.s32", 2),
+    ("m16n8k128 row.col s32.s4.u4.s32", 1),
 )
 # Shapes, the types of A and B, and those of the accumulator.
 WMMA = (
@@ -59,11 +72,25 @@ def forms():
         copies = 4 if (m, k, types[1]) == (8, 4, "f16") else 1
         sizes = (m * n, m * k, k * n, m * n)
         yield product(name, types, [registers(copies * s, t) for s, t in zip(sizes, types, strict=True)])
+    yield from sparse()
     for shapes, factors, accumulators in WMMA:
         for shape in shapes.split("|"):
             for factor in factors.split("|"):
                 for accumulator in accumulators.split("|"):
                     yield from wmma(shape, factor, accumulator)
+
+
+def sparse():
+    for pattern, selectors in SPARSE:
+        for name in spellings(f"mma.sp::ordered_metadata.sync.aligned {pattern}"):
+            m, n, k = dimensions(name.split(".")[4])
+            types = [word for word in name.split(".") if word in BITS]
+            sizes = (m * n, m * k // 2, k * n, m * n)
+            dense = product(name, types, [registers(size, t) for size, t in zip(sizes, types, strict=True)])
+            inputs = (*dense.inputs, "singles" if "tf32" in types else "pairs")
+            for selector in sorted({0, selectors - 1}):
+                code = dense.code.replace(";", f", %x{len(dense.inputs)}, {selector};")
+                yield replace(dense, name=f"{name} {selector}", code=code, inputs=inputs)
 
 
 def fill(first, second):
@@ -89,6 +116,13 @@ def moves():
             code = f"{NUMBERED}{ROW} stmatrix.{rest} [%row], {vector('x', 0, count)}; bar.warp.sync -1;"
             code += f" ld.shared.v4.b32 {vector('r', 0, 4)}, [%row];"
             yield form(f"stmatrix.{rest}", "b32 b32 b32 b32", "word word word word", code)
+    for space in ("global.", ""):
+        name = f"wmma.load.a.sync.aligned.row.m16n16k16.{space}bf16"
+        code = f".reg .b64 %at; mad.wide.s32 %at, %lane, -64, %cell; st.global.v4.b32 [%cell], {vector('x', 0, 4)};"
+        code += " st.global.v4.b32 [%cell+16], {%x3, %x2, %x1, %x0}; bar.warp.sync -1;"
+        yield form(
+            name, "b32 b32 b32 b32", "word word word word", f"{code} {name} {vector('r', 0, 4)}, [%at], 32;"
+        )
     code = f"{NUMBERED}{ROW} .reg .b64 %far; cvt.u64.u32 %far, %row; cvta.shared.u64 %far, %far;"
     name = "ldmatrix.sync.aligned.m8n8.x2.b16"
     yield form(name, "b32 b32", "word", f"{code} {name} {vector('r', 0, 2)}, [%far];")

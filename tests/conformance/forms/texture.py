@@ -106,6 +106,11 @@ def formats():
     yield fetch("tex.2d.v4.u32.f32", image("2d", "u16", 2, "border", flags=AS_INTEGER))
     yield fetch("tex.2d.v4.f16.f32", image("2d", "f16", 4))
     yield fetch("tex.2d.v2.f16x2.f32", image("2d", "f32", 4))
+    for texel in ("s8", "u16", "f16"):
+        texture = image("2d", texel, 4, "border", linear=True, border=(0.1, -0.3, 0.7019, 2.5))
+        yield fetch("tex.2d.v4.f32.f32", texture)
+    yield fetch("tex.2d.v4.f32.f32", image("2d", "u8", 4, linear=True))
+    yield fetch("tex.3d.v4.f32.f32", image("3d", "f16", 4, linear=True))
     for texel, result, flags in (("f32", "f32", 0), ("u8", "f32", 0), ("s16", "s32", AS_INTEGER)):
         yield fetch(f"tex.1d.v4.{result}.s32", image("1d", texel, 2, flags=flags, resource="linear"))
     for linear in (False, True):
@@ -125,16 +130,18 @@ def levels():
         yield fetch("tex.level.2d.v4.f32.f32", mipmap("2d", **options), ("level",), ", {0}")
     for options in ({}, {"mip_bias": 1.0}, {"mip_clamp": (1.0, 2.0)}):
         yield fetch("tex.2d.v4.f32.f32", mipmap("2d", **options))
+    yield fetch("tex.level.2d.v4.f32.s32", mipmap("2d"), ("few",), ", {0}")
     yield fetch("tex.base.2d.v4.f32.f32", mipmap("2d"))
-    for between in (0, 1):
-        yield fetch(
-            "tex.grad.1d.v4.f32.f32",
-            mipmap("1d", mip_filter_mode=between),
-            ("slope",) * 2,
-            ", {{{0}}}, {{{1}}}",
-        )
-        tail = ", {{{0}, {1}}}, {{{2}, {3}}}"
-        yield fetch("tex.grad.2d.v4.f32.f32", mipmap("2d", mip_filter_mode=between), ("slope",) * 4, tail)
+    for geometry, tail in (("1d", ", {{{0}}}, {{{1}}}"), ("2d", ", {{{0}, {1}}}, {{{2}, {3}}}")):
+        name, count = f"tex.grad.{geometry}.v4.f32.f32", tail.count("}") - 4
+        yield fetch(name, mipmap(geometry), ("step",) * count, tail)
+        blended = fetch(name, mipmap(geometry, mip_filter_mode=1), ("slope",) * count, tail)
+        yield replace(blended, bound=near_level, approximate_everywhere=True)
+
+
+def near_level(inputs, got, expected):
+    """The level may be 1/64 off, between texels that are at most 8 apart."""
+    return (abs(got[0].view("f4") - expected[0].view("f4")) <= 8 / 64) & (got[1] == expected[1])
 
 
 def gathers():

@@ -27,7 +27,8 @@ LARGEST_BYTE_FLOATS = {"e4m3": 448.0, "e5m2": 57344.0}
 
 
 def _source(op: Op) -> Value:
-    """A `float` or `double`. The hardware flushes only what has the range of an f32, and not on its way to f16."""
+    """A `float` or `double`. The hardware flushes only what has the range of an f32, and not on its way to
+    f16."""
     x = widen(op.source(1))
     return flush(x) if op.has("ftz") and op.type in ("f32", "bf16") and op.types[0] != "f16" else x
 

@@ -100,8 +100,12 @@ def _flush_result(opcode: str, mode: str, sources: Sequence[Value], result: Valu
     f"add|sub|mul {{{MODES}}} f64",
     f"add|sub|mul {{rn}} {{ftz}} {{sat}} {HALVES}",
     f"add|sub|mul {{rn}} {BFLOATS}",
-    f"fma|mad {MODES} {{ftz}} {{sat}} f32",
-    f"fma|mad {MODES} f64",
+    f"fma {MODES} {{ftz}} {{sat}} f32",
+    f"fma {MODES} f64",
+    f"mad {{{MODES}}} {{ftz}} {{sat}} f32",
+    f"mad {{{MODES}}} f64",
+    f"add|sub|mul {{{MODES}}} {{ftz}} f32x2",
+    f"fma {MODES} {{ftz}} f32x2",
     f"fma rn {{ftz}} {{sat|relu}} {{oob}} {HALVES}",
     f"fma rn {{relu}} {{oob}} {BFLOATS}",
     f"div|rcp|sqrt {MODES} {{ftz}} f32",
@@ -113,7 +117,8 @@ def arithmetic(op: Op) -> Value:
     def compute(*sources: Value) -> Value:
         if sources[0].type == "i16" and count == 2:  # A float has bits enough to be rounded twice.
             return narrow(operation(mode, *map(widen, sources)), "bf16")
-        result = operation(mode, *sources)
+        result = op.target.exact("fma.rn.f16", *sources) if (sources[0].type, count) == ("half", 3) else None
+        result = operation(mode, *sources) if result is None else result
         if op.has("oob"):
             a, b = (magnitude(source).eq(OUT_OF_BOUNDS_NAN) for source in sources[:2])
             result = (a | b).select(0, result)
@@ -141,8 +146,11 @@ def copy_sign(op: Op) -> Value:
     return op.b.intrinsic("copysign", size, sign)
 
 
-def extremum(name: str, a: Value, b: Value) -> Value:
-    """`min` or `max`: a number wins over NaN, and −0 is below +0."""
+def _extremum(op: Op, a: Value, b: Value) -> Value:
+    """A number wins over NaN, and −0 is below +0."""
+    name = op.opcode
+    if a.type != "i16" and (native := op.target.exact(f"{name}.{name_of(a)}", a, b)) is not None:
+        return native
     first = compare("olt" if name == "min" else "ogt", a, b) | is_nan(b)
     zeros = a.as_int() | b.as_int() if name == "min" else a.as_int() & b.as_int()
     return compare("oeq", a, b).select(zeros.bitcast(a.type), first.select(a, b))
@@ -156,9 +164,9 @@ def extremum(name: str, a: Value, b: Value) -> Value:
 def minimum(op: Op) -> Value:
     def choose(a: Value, b: Value) -> Value:
         if op.has("xorsign"):
-            result = with_sign(extremum(op.opcode, absolute(a), absolute(b)), a.as_int() ^ b.as_int())
+            result = with_sign(_extremum(op, absolute(a), absolute(b)), a.as_int() ^ b.as_int())
         else:
-            result = extremum(op.opcode, a, b)
+            result = _extremum(op, a, b)
         return compare("uno", a, b).select(nan_like(a), result) if op.has("NaN") else result
 
     return elementwise(op, 2, choose)

@@ -103,7 +103,8 @@ def flush(x: Value) -> Value:
 
 
 def flush_rounded(x: Value, doubled: Value) -> Value:
-    """Flush a result. It counts as subnormal if it would be with all its bits, which twice its value shows."""
+    """Flush a result. It counts as subnormal if it would be with all its bits, which twice its value
+    shows."""
     form = format_of(x)
     tiny = compare("olt", absolute(doubled), 2.0 ** (2 - form.bias))
     return tiny.select((x.as_int() & form.sign).bitcast(x.type), x)

@@ -75,7 +75,9 @@ def divide(op: Op) -> Value:
     unsafe = b.eq(0)
     if op.signed:
         unsafe |= a.eq(1 << a.bits - 1) & b.eq(-1)
-    result = op.b.binary(op.type[0] + op.opcode, a, unsafe.select(1, b))
+    divisor = unsafe.select(1, b)
+    result = op.target.exact(f"{op.opcode}.{op.type}", a, divisor) if b.constant is None else None
+    result = op.b.binary(op.type[0] + op.opcode, a, divisor) if result is None else result
     return b.eq(0).select(-1, result)
 
 

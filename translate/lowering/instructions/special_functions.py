@@ -1,11 +1,10 @@
 """The functions behind the approximate instructions, bit for bit as the H100 computes them.
 
 Each is a table of quadratics. The top bits of the argument choose a segment and the next 17 are the offset in
-it. The square of the offset lacks its low partial products, and the sum is truncated. Every step is exact in a
-double. The coefficients were fitted to the hardware's results by `tests/conformance/coefficients.py`.
+it. The square of the offset lacks its low partial products, and the sum is truncated. Every step is exact in
+a double. The coefficients were fitted to the hardware's results by `tests/conformance/coefficients.py`.
 """
 
-import struct
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import accumulate
@@ -13,7 +12,8 @@ from math import inf, nan
 from pathlib import Path
 
 from zluda_trace.translate.lowering.instructions.formats import absolute, compare, flush, is_nan, with_sign
-from zluda_trace.translate.lowering.ir import Value, mangle, spell
+from zluda_trace.translate.lowering.instructions.tables import look_up
+from zluda_trace.translate.lowering.ir import Value
 
 UNIT = 2.0**-44
 TURN = 0.15915493667125701904
@@ -32,22 +32,6 @@ def _tables() -> dict[str, list[list[int]]]:
     return tables
 
 
-def _look_up(name: str, type: str, numbers: list[float], index: Value) -> Value:
-    """Address space 1 is global memory on every GPU, and just memory on x86."""
-    b, lanes = index.b, index.lanes
-    items = ", ".join(f"{type} 0x{struct.pack('>d', number).hex()}" for number in numbers)
-    b.unit.add(name, f"@{name} = internal addrspace(1) constant [{len(numbers)} x {type}] [{items}]")
-    array = f"[{len(numbers)} x {type}], ptr addrspace(1) @{name}, i32 0"
-    pointer = b.emit("ptr addrspace(1)", lanes, f"getelementptr {array}, {index}")
-    if lanes == 1:
-        return b.emit(type, 1, f"load {type}, {pointer}")
-    gather, everywhere = (
-        f"llvm.masked.gather.{mangle(type, lanes)}.v{lanes}p1",
-        b.widen(b.const("i1", 1), lanes),
-    )
-    return b.call(gather, type, pointer, everywhere, f"{spell(type, lanes)} poison", lanes=lanes)
-
-
 def _square(x: Value) -> Value:
     """In units of 2**19, without the partial products that are worth less."""
     rows = [
@@ -59,7 +43,7 @@ def _square(x: Value) -> Value:
 
 def _quadratic(table: str, segment: Value, offset: Value) -> Value:
     constant, slope, bend = (
-        _look_up(f"{table}.{n}", type, [row[n] * UNIT for row in _tables()[table]], segment).cast(
+        look_up(f"{table}.{n}", type, [row[n] * UNIT for row in _tables()[table]], segment).cast(
             "fpext", "double"
         )
         for n, type in enumerate(("double", "float", "float"))

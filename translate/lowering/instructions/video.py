@@ -1,4 +1,8 @@
-"""Video instructions: arithmetic on selected bytes and halves, in integers wide enough to be exact."""
+"""Video instructions: arithmetic on selected bytes and halves, in integers wide enough to be exact.
+
+No card since Kepler has the scalar ones, and the code that ptxas puts in their place departs from the manual
+in several corners. Programs get what that code does, so the rules here follow it.
+"""
 
 import re
 from collections.abc import Callable
@@ -51,6 +55,14 @@ def _operate(op: Op, a: Value, b: Value) -> Value:
     return OPERATIONS[name](a, b)
 
 
+def _saturate(op: Op, result: Value, width: int, signed: bool) -> Value:
+    if op.has("clamp", "wrap"):  # A shift keeps 34 bits, and saturates to a word whatever it merges into.
+        return clamp((result << 30).ashr(30), 32, signed)
+    if width < 32:  # Negative results count as too large.
+        return extreme("min", False, result, (1 << width - signed) - 1)
+    return clamp(result, 32, True) if signed else extreme("max", True, result, 0)
+
+
 @rule(
     f"vadd|vsub|vabsdiff|vmin|vmax {WORD} {WORD} {WORD} {{sat}} {{add|min|max}}",
     f"vshl|vshr {WORD} {WORD} u32 {{sat}} clamp|wrap {{add|min|max}}",
@@ -61,15 +73,19 @@ def scalar(op: Op) -> Value:
     if op.has("clamp", "wrap"):
         b = extreme("min", False, b, 32) if op.has("clamp") else b & 31
     result, (start, width) = _operate(op, a, b), _field(op, 0)
-    signed = op.types[0] == "s32" and op.opcode != "vset"
+    signed = op.types[0] == "s32"
     if op.has("sat"):
-        result = clamp(result, width, signed)
+        result = _saturate(op, result, width, signed)
     if second := op.choice("add|min|max"):
-        result = OPERATIONS[second](result, op.source(3).resize(64, signed))
+        if op.opcode in ("vadd", "vsub") or (op.has("sat") and op.has("clamp", "wrap")):
+            result = result.resize(32).resize(64, signed=True)
+        other = op.source(3).resize(64, signed)
+        result = result + other if second == "add" else extreme(second, signed, result, other)
     if width == 32:
         return result.resize(32)
+    # A merge into the high half takes the result's high half, where the manual says its low one.
     mask = (1 << width) - 1 << start
-    return op.source(3) & ~mask | result.resize(32) << start & mask
+    return op.source(3) & ~mask | result.resize(32) << (start if width == 8 else 0) & mask
 
 
 @rule(f"vmad {WORD} {WORD} {WORD} {{po}} {{sat}} {{shr7|shr15}}")
@@ -78,14 +94,13 @@ def multiply_add(op: Op) -> Value:
         isinstance(x, ptx.Register) and x.negated for x in map(op.operand, (1, 2, 3))
     )
     signed = "s32" in op.types[1:] or minus_a != minus_b or minus_c
-    product = _part(op, 1, op.types[1]) * _part(op, 2, op.type)
-    addend = op.source(3).resize(64, signed)
+    words = (_part(op, 1, op.types[1]), _part(op, 2, op.type), op.source(3))
+    a, b, addend = (word.resize(32).resize(64, signed=True) for word in words)  # Even the unsigned ones.
+    product = a * b
     total = (-product if minus_a != minus_b else product) + (-addend if minus_c else addend) + op.has("po")
     shift = int(op.choice("shr7|shr15", "shr0")[3:])
     total = total.ashr(shift) if signed else total >> shift
-    if op.has("sat"):
-        total = clamp(total, 32, True) if signed else extreme("min", False, total, 0xFFFFFFFF)
-    return total.resize(32)
+    return (clamp(total, 32, signed) if op.has("sat") else total).resize(32)
 
 
 @rule(

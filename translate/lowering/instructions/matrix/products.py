@@ -140,20 +140,23 @@ def multiply_by_quads(op: Op) -> None:
             return fetch(words, holder(line), position)
         return fetch(words, holder(line & 4 | position), line & 3)
 
-    addends, totals = read_elements(op, 3, addend, 8), []
-    for n in range(8):
+    def chain(total: float, row: Value, column: Value, *steps: int) -> Value:
+        start = op.b.const("float", total)
+        return reduce(lambda total, k: fma(factor(1, row, k), factor(2, column, k), total), steps, start)
+
+    if (result, addend) == ("f16", "f32"):
+        raise Unsupported("an f32 accumulator needs an f32 result")
+    totals = []
+    for n, bits in enumerate(read_elements(op, 3, addend, 8)):
+        total = widen(bits.bitcast(LLVM_TYPES[addend]))
         if result == "f16":
             row, column = lane & 3 | lane >> 2 & 4, op.b.const("i32", n)
-        else:
-            row, column = lane & 1 | n & 2 | lane >> 2 & 4, lane & 2 | n & 5
-        total = op.b.const("float", -0.0 if result == "f16" else 0.0)
-        for k in range(4):
-            total = fma(factor(1, row, k), factor(2, column, k), total)
-        if result == addend:
-            total += widen(addends[n].bitcast(LLVM_TYPES[addend]))
-        elif addend == "f16":
-            total += fetch(read_words(op, 3, "f16", 4)[n // 4 * 2 :][:2], holder(row), column & 3)
-        else:
-            raise Unsupported("an f32 accumulator needs an f32 result")
-        totals.append(narrow(total, result))
+            totals.append(
+                narrow(total + chain(-0.0, row, column, 0, 1) + chain(-0.0, row, column, 2, 3), "f16")
+            )
+            continue
+        row, column = lane & 1 | n & 2 | lane >> 2 & 4, lane & 2 | n & 5
+        if addend == "f16":
+            total = fetch(read_words(op, 3, "f16", 4)[n // 4 * 2 :][:2], holder(row), column & 3)
+        totals.append(total + chain(0.0, row, column, 0, 1, 2, 3))
     write_elements(op, totals)

@@ -1,8 +1,8 @@
 """One element of a product of 16-bit or tf32 matrices, bit for bit as the H100's tensor cores compute it.
 
 The products are exact, and are not normalised: each has the sum of its factors' exponents. They and the
-accumulator are aligned to the largest exponent among them, and cut 25 bits below it. Their sum is exact, and is
-then truncated to f32, or rounded to nearest for f16.
+accumulator are aligned to the largest exponent among them, and cut 25 bits below it. Their sum is exact, and
+is then truncated to f32, or rounded to nearest for f16.
 """
 
 from collections.abc import Sequence

@@ -1,0 +1,58 @@
+"""Surface loads, stores and reductions. The first coordinate counts bytes."""
+
+from functools import reduce
+
+from zluda_trace.translate import ptx
+from zluda_trace.translate.lowering.access import Access, Update
+from zluda_trace.translate.lowering.instructions.images.descriptor import Image, trap_if
+from zluda_trace.translate.lowering.instructions.integer import extreme
+from zluda_trace.translate.lowering.ir import Value
+from zluda_trace.translate.lowering.op import Op
+from zluda_trace.translate.lowering.rules import rule
+from zluda_trace.translate.lowering.system.memory import vector_length
+
+_COMMON = "b 1d|2d|3d|a1d|a2d {trap|clamp|zero}"
+_DATA = "{v2|v4} b8|b16|b32|b64"
+
+
+def _access(op: Op, index: int) -> Access:
+    image, width, count = Image(op, index), ptx.TYPE_BITS[op.type], vector_length(op)
+    size = width // 8 * count
+    layer, items = image.coordinates()
+    point = [op.read(item, "s32") for item in items]
+    point += [op.b.const("i32", 0)] * (3 - len(point))
+    lasts = [image["width"] * image.texel_bytes - size, image["height"] - 1, image["depth"] - 1]
+    outside = [x.slt(0) | x.sgt(last) for x, last in zip(point, lasts, strict=True)]
+    inside = ~reduce(Value.__or__, outside, layer.uge(image["layers"]))
+    if not op.has("clamp", "zero"):
+        trap_if(op, ~inside)
+    x, y, z = (
+        extreme("max", True, extreme("min", True, x, last), 0) for x, last in zip(point, lasts, strict=True)
+    )
+    start, pitch = image.rows(op.b.const("i32", 0), extreme("min", False, layer, image["layers"] - 1) + z)
+    address = start + y.resize(64) * pitch + x.resize(64)
+    return Access("global", address, 0, f"i{width}", count, where=inside if op.has("zero") else None)
+
+
+@rule(f"suld {_COMMON} {{ca|cg|cs|cv}} {_DATA}", kind="effect")
+def load(op: Op) -> None:
+    access = _access(op, 1)
+    for item, value in zip(op.items(0, access.count), op.target.load(access), strict=True):
+        op.write(item, value)
+
+
+@rule(f"sust {_COMMON} {{wb|cg|cs|wt}} {_DATA}", kind="effect")
+def store(op: Op) -> None:
+    access = _access(op, 0)
+    op.target.store(access, [op.read(item, op.type) for item in op.items(1, access.count)])
+
+
+@rule(f"sured {_COMMON} add|min|max u32|s32|u64|s64", f"sured {_COMMON} and|or b32", kind="effect")
+def update(op: Op) -> None:
+    name = op.choice("add|min|max|and|or")
+
+    def combine(old: Value, operand: Value) -> Value:
+        return op.apply(f"{name}.{op.type}", old, operand)
+
+    atomic = f"u{name}" if name in ("min", "max") and not op.signed else name
+    op.target.atomic(_access(op, 0), Update(atomic, combine, (op.read(op.items(1, 1)[0], op.type),)))
