@@ -1,24 +1,82 @@
-"""The hashes of pages that are on a device."""
+"""The hashes of pages that are on a device.
 
+A GPU hashes its own memory with the recorder's kernel, where that saves reading it back. The device may be
+the very thing that is broken, so the kernel must first get a known answer right.
+"""
+
+import struct
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from importlib.resources import files
 
 import numpy as np
 
-from zluda_trace.tracer.format.pages import Hashes, hash_pages
-from zluda_trace.translate.device import Device, Span
+from zluda_trace.tracer.format.pages import PAGE_SIZE, Hashes, hash_pages, page_count
+from zluda_trace.translate.device import Device, Launch, Module, Program, Span
+from zluda_trace.translate.errors import DeviceError, Untranslated
 
+WORTH_A_KERNEL = {"cuda": 128 << 10, "hip": 64 << 20, "intel": 64 << 20}
+"""Bytes, by back end: our own targets must compile the kernel first."""
 _READ_BYTES = 16 << 20
+_WARPS_A_BLOCK = 8
+_MOST_BLOCKS = 4096
+_PAGES_A_MARK = 64
 
 
 class Hasher:
     def __init__(self, device: Device) -> None:
         self._device = device
+        self._scratch = Span(0, 0)
+        self._table = b""
 
-    def hash(self, spans: Sequence[Span]) -> list[Hashes]:
-        """Each span starts at the start of a page."""
+    def hash(self, spans: Sequence[Span], *, plain: bool = True) -> list[Hashes]:
+        """Each span starts at the start of a page. `plain` says that kernels can address them: no arrays."""
+        info = self._device.info
+        # Where addresses are relocated, those in the kernel's table would lead nowhere.
+        usable = plain and info.backend in WORTH_A_KERNEL and info.details.get("addresses") != "relocated"
+        if usable and sum(span.size for span in spans) >= WORTH_A_KERNEL[info.backend] and self._kernel:
+            return self._on_device(self._kernel, spans)
         return [self._on_host(span) for span in spans]
+
+    @cached_property
+    def _kernel(self) -> Module | None:
+        sample = np.arange(3 * PAGE_SIZE // 4 + 5, dtype=np.uint32).tobytes()
+        with suppress(Untranslated, DeviceError):
+            text = files("zluda_trace.tracer").joinpath("agent/hash_pages.ptx").read_text()
+            module, address = self._device.load(Program(text)), self._device.map(len(sample))
+            self._device.write(address, sample)
+            hashes = self._on_device(module, [Span(address, len(sample))])[0]
+            self._device.unmap(address)
+            return module if np.array_equal(hashes, hash_pages(sample)) else None
+        return None
 
     def _on_host(self, span: Span) -> Hashes:
         end = span.address + span.size
         pieces = [(start, min(_READ_BYTES, end - start)) for start in range(span.address, end, _READ_BYTES)]
         return np.concatenate([hash_pages(self._device.view(*p) or self._device.read(*p)) for p in pieces])
+
+    def _on_device(self, kernel: Module, spans: Sequence[Span]) -> list[Hashes]:
+        """The scratch memory holds the hashes, then the marks (which nothing reads), then the table."""
+        table = np.zeros((len(spans), 5), np.uint64)
+        table[:, :2] = spans
+        ends = np.cumsum([page_count(span.size) for span in spans])
+        pages = int(ends[-1])
+        marks, table_at = 8 * pages, 8 * (pages + pages // _PAGES_A_MARK + 1)
+        base = self._room(table_at + table.nbytes)
+        table[1:, 4] = ends[:-1]
+        table[:, 2], table[:, 3] = base + 8 * table[:, 4], base + marks
+        if (data := table.tobytes()) != self._table:
+            self._device.write(base + table_at, data)
+            self._table = data
+        params = struct.pack("<Q7I", base + table_at, len(spans), pages, 0, 1, 0, 1, 0)
+        blocks = min(_MOST_BLOCKS, -(-pages // _WARPS_A_BLOCK))
+        kernel.launch("hash_pages", Launch((blocks, 1, 1), (32 * _WARPS_A_BLOCK, 1, 1), params))
+        return np.split(np.frombuffer(self._device.read(base, marks), np.int64), ends[:-1])
+
+    def _room(self, size: int) -> int:
+        if size > self._scratch.size:
+            if self._scratch.size:
+                self._device.unmap(self._scratch.address)
+            self._scratch, self._table = Span(self._device.map(2 * size, label="page hashes"), 2 * size), b""
+        return self._scratch.address

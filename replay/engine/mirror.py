@@ -117,7 +117,8 @@ class Mirror:
     def observe(self, stretches: Iterable[tuple[Buffer, int, int]]) -> dict[int, Pages]:
         """Look at these pages on the device. Gives, by allocation, those that have changed."""
         looked = [(buffer, first, stop) for buffer, first, stop in stretches if buffer.held is not None]
-        found = self._hasher.hash([buffer.span(first, stop) for buffer, first, stop in looked])
+        plain = all(buffer.allocation.kind != "array" for buffer, _, _ in looked)
+        found = self._hasher.hash([buffer.span(first, stop) for buffer, first, stop in looked], plain=plain)
         changed: dict[int, list[Pages]] = {}
         for (buffer, first, stop), hashes in zip(looked, found, strict=True):
             assert buffer.held is not None

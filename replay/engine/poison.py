@@ -53,7 +53,7 @@ class Poison:
         if not unwritten:
             return
         if judgement.verdict not in ("identical", "close") or not trial.can_undo(clean):
-            judgement.hint("it was not poisoned: that needs a match, and the memory that it started from")
+            judgement.hint("--poison passed over it: that needs a match, and the memory that it started from")
             self.note(trial.operation.last)
             return
         results = {buffer: self._contents(buffer) for buffer in unwritten}

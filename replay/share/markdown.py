@@ -85,7 +85,7 @@ def _facts(machine: object) -> Iterator[tuple[str, str]]:
             items = value if isinstance(value, list) else [value]
             yield (
                 key,
-                "; ".join(", ".join(map(str, i.values())) if isinstance(i, dict) else str(i) for i in items),
+                "; ".join(str(i.get("name", i) if isinstance(i, dict) else i) for i in items),
             )
 
 
