@@ -95,7 +95,9 @@ class Op:
             if operand.negated and value.type == "i1":
                 value = ~value
         elif isinstance(operand, ptx.Immediate):
-            return self.b.from_bits(wanted, bits_of(operand, type))
+            # NVIDIA's compiler does not convert a `0f` literal to a double, whatever the manual says.
+            raw = operand.kind == "f32" and bits(wanted) == 64
+            return self.b.from_bits(wanted, operand.value if raw else bits_of(operand, type))
         else:
             value = self._unusual(operand, bits(wanted))
         return convert(value, wanted)

@@ -1,11 +1,14 @@
 """Run the passes over all that a kernel reaches, and lay out what its functions share."""
 
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import prod
 
 from zluda_trace.translate import ptx
 from zluda_trace.translate.errors import Blocker
 from zluda_trace.translate.passes.blocks import Routine, build_blocks
+from zluda_trace.translate.passes.bulk import expand_bulk_copies
 from zluda_trace.translate.passes.calls import MAX_PARAMETER_BYTES, in_memory, pass_in_memory
 from zluda_trace.translate.passes.fuse import fuse
 from zluda_trace.translate.passes.guards import expand_guards
@@ -15,6 +18,10 @@ from zluda_trace.translate.passes.rewrite import Names
 
 MAX_INSTRUCTIONS = 1_000_000
 """In all the functions that one kernel reaches."""
+RESERVED_SHARED = ptx.Variable("reserved shared memory", "shared", "b8", 1024, 16)
+"""Where cooperative groups keep the state of tiles larger than a warp. Only kernels that ask for it have
+it."""
+_CLUSTER_USE = re.compile(r"%n?cluster|%is_explicit_cluster|mapa|getctarank|barrier\.cluster")
 
 
 @dataclass(eq=False)
@@ -51,6 +58,15 @@ class Plan:
         return variable.space
 
     @cached_property
+    def sees_clusters(self) -> bool:
+        """Each block runs as a cluster of its own. Such a kernel could tell, so it is refused larger ones."""
+        return any(
+            _CLUSTER_USE.search(self.module.code, f.body_start, f.end)
+            for f in self.reach.functions
+            if f.defined
+        )
+
+    @cached_property
     def _kernel_params(self) -> set[int]:
         return {id(param) for param in self.kernel.signature.params}
 
@@ -72,6 +88,8 @@ def make_plan(module: ptx.Module, kernel: ptx.Function) -> Plan:
             plan.routines[function.name] = _routine(
                 plan, function, f"function{number}" if number else "kernel"
             )
+    if prod(kernel.signature.directives.get("reqnctapercluster", ())) > 1 and plan.sees_clusters:
+        plan.problems.append(Blocker("clusters of several blocks are not supported", kernel.line))
     _lay_out_shared(plan)
     return plan
 
@@ -79,6 +97,7 @@ def make_plan(module: ptx.Module, kernel: ptx.Function) -> Plan:
 def _routine(plan: Plan, function: ptx.Function, symbol: str) -> Routine:
     names = Names()
     statements = resolve_indirect(function, plan.reach, names)
+    statements = expand_bulk_copies(statements, names)
     statements = pass_in_memory(function, statements, names)
     statements = expand_guards(statements, names)
     routine = Routine(function, symbol, build_blocks(statements, plan.problems))
@@ -96,6 +115,8 @@ def _routine(plan: Plan, function: ptx.Function, symbol: str) -> Routine:
 
 def _lay_out_shared(plan: Plan) -> None:
     variables = [variable for variable in plan.reach.variables if variable.space == "shared"]
+    if any("%reserved_smem" in function.text for function in plan.reach.functions):
+        variables.append(RESERVED_SHARED)
     for variable in sorted(variables, key=lambda variable: (not variable.size, variable.line)):
         plan.shared_bytes += -plan.shared_bytes % (
             variable.align if variable.size else max(variable.align, 16)

@@ -16,7 +16,7 @@ from zluda_trace.translate.lowering.flow import Flow
 from zluda_trace.translate.lowering.ir import WARP, Builder, Unit, Value
 from zluda_trace.translate.lowering.rules import Unsupported
 from zluda_trace.translate.passes.blocks import Routine
-from zluda_trace.translate.passes.plan import Plan
+from zluda_trace.translate.passes.plan import RESERVED_SHARED, Plan
 
 WIDE_SPECIALS = ("clock64", "globaltimer")
 _HARDWARE = re.compile(r"n?(tid|ctaid)\.[xyz]|laneid|dynamic_smem_size|clock64|globaltimer")
@@ -35,6 +35,10 @@ _SPECIAL_CONSTANTS = {
 }
 """Each block is a cluster of its own, and all run on multiprocessor 0."""
 
+_RESERVED_OFFSETS = {
+    f"reserved_smem_offset_{name}": offset
+    for name, offset in {"begin": 0, "0": 0, "1": 256, "end": 1024, "cap": 1024}.items()
+}
 _DERIVED: dict[str, Callable[["Target"], Value]] = {
     "warpid": lambda t: t.thread_index() >> 5,
     "lanemask_eq": lambda t: 1 << t.special("laneid"),
@@ -90,6 +94,8 @@ class Target(ABC):
             return self.hardware_register(name)
         if name in _DERIVED:
             return _DERIVED[name](self)
+        if name in _RESERVED_OFFSETS:
+            return self.address_of(RESERVED_SHARED).resize(32) + _RESERVED_OFFSETS[name]
         if name in _SPECIAL_CONSTANTS:
             return self.b.const("i32", _SPECIAL_CONSTANTS[name])
         raise Unsupported(f"unsupported special register %{name}")

@@ -16,7 +16,7 @@ from zluda_trace.translate.device import Dim3, Launch, Module, Outcome, Program,
 from zluda_trace.translate.devices.cpu import faults, native
 from zluda_trace.translate.devices.cpu.kernels import Kernel, Version
 from zluda_trace.translate.devices.cpu.services import Caller, Refusal
-from zluda_trace.translate.errors import DeviceError
+from zluda_trace.translate.errors import DeviceError, Untranslated
 from zluda_trace.translate.linker import GRID_WORKSPACE, Linker
 from zluda_trace.translate.lowering.ir import WARP
 from zluda_trace.translate.targets.cpu import abi
@@ -95,6 +95,8 @@ class CpuModule(Module):
             raise DeviceError(
                 f"{kernel} takes {needs.param_bytes} bytes of parameters, not {len(launch.params)}"
             )
+        if needs.sees_clusters and prod(launch.cluster or ()) > 1:
+            raise Untranslated("clusters of several blocks are not supported")
         if needs.allocates:
             device.heap.prepare()
         record = native.Launch(

@@ -109,7 +109,8 @@ class Caller:
     def _assertion(self, expression: int, file: int, line: int, function: int) -> str:
         block, thread = (",".join(map(str, index)) for index in self.place)
         what, where, inside = (self._string(a).decode(errors="replace") for a in (expression, file, function))
-        return f"{where}:{line & 0xFFFFFFFF}: {inside}: block: [{block}], thread: [{thread}] Assertion `{what}` failed."
+        place = f"{where}:{line & 0xFFFFFFFF}: {inside}: block: [{block}], thread: [{thread}]"
+        return f"{place} Assertion `{what}` failed."
 
     def _peek(self, address: int, size: int) -> bytes:
         buffer = ctypes.create_string_buffer(size)

@@ -75,6 +75,17 @@ def convert_address(op: Op) -> Value:
     return address.resize(ptx.TYPE_BITS[op.type])
 
 
+@rule("mapa {shared::cluster} u32|u64")
+def in_other_block(op: Op) -> Value:
+    """A cluster has one block here."""
+    return op.source(1)
+
+
+@rule("getctarank {shared::cluster} u32|u64")
+def owning_block(op: Op) -> Value:
+    return op.b.const("i32", 0)
+
+
 @rule(f"isspacep {SPACES}")
 def is_in_space(op: Op) -> Value:
     """Constant variables are in global memory here, so no address is in `.const`."""
@@ -89,7 +100,7 @@ def is_in_space(op: Op) -> Value:
     "applypriority {global} L2::evict_normal",
     "discard {global} L2",
     "cp async bulk prefetch L2 global {L2::cache_hint}",
-    "cp async commit_group|wait_group|wait_all",
+    "cp async {bulk} commit_group|wait_group|wait_all {read}",
     "griddepcontrol launch_dependents|wait",
     "setmaxnreg inc|dec sync aligned u32",
     "pmevent {mask}",

@@ -89,6 +89,13 @@ def barrier(op: Op) -> None:
     _barrier(op, 0, op.has("arrive") or len(op.operands) > 1)
 
 
+@rule("barrier cluster arrive|wait {release|relaxed|acquire} {aligned}", kind="warp")
+def cluster_barrier(op: Op) -> None:
+    """A cluster has one block here, and its threads all meet at the wait."""
+    if op.has("wait"):
+        op.target.barrier(Barrier(op.b.const("i32", 0), None))
+
+
 @rule("bar|barrier {cta} red popc {aligned} u32", "bar|barrier {cta} red and|or {aligned} pred", kind="warp")
 def barrier_vote(op: Op) -> Value:
     predicate = op.source(-1, "pred")

@@ -86,4 +86,5 @@ class Needs:
     """A warp may stop for another, so each needs a stack of its own."""
     spins: bool
     allocates: bool
+    sees_clusters: bool
     instructions: int

@@ -86,6 +86,7 @@ class CpuTarget(Target):
             waits=self.waits,
             spins=self.spins,
             allocates="malloc" in self.services,
+            sees_clusters=self.plan.sees_clusters,
             instructions=self.size,
         )
 
