@@ -10,7 +10,7 @@ is for (`*` for both), a name, and then
     enum      its integer type, and NAME=VALUE for each member
     alias     the type that it stands for
     define    an integer
-    export    nothing: the library exports it, and no public header declares it
+    export    nothing: the library exports it, and its declaration is not at hand
 
 Types are read from left to right: `f32 const**` is a pointer to a pointer to const floats.
 """
@@ -249,6 +249,14 @@ def _date_driver_exports(lines: Lines, roots: list[Path]) -> None:
             lines["function", name][1] = str(since)
 
 
+def _graphics_exports(root: Path) -> Lines:
+    """The driver's functions for OpenGL, EGL and VDPAU, whose headers need those of the three."""
+    headers = [path for api in ("GL", "EGL", "VDPAU") for path in root.glob(f"nvidia/*/include/cuda{api}.h")]
+    text = "".join(path.read_text() for path in headers)
+    names = re.findall(r"CUDAAPI (cu\w+)\(", text) + re.findall(r"\bcu\w+_v2\b", text)
+    return {("export", name): [] for name in names}
+
+
 def _merge(library: str, new: Lines, old: Lines) -> Iterator[tuple[str, str, str, list[str]]]:
     def types(columns: list[str]) -> list[str]:
         return [column.rpartition(":")[2] for column in columns]
@@ -276,6 +284,7 @@ def main(newest: str, oldest: str, *libraries: str) -> None:
         new, old = (_describe(library, root) for root in roots)
         if library == "driver":
             _date_driver_exports(old | new, roots)
+            new |= _graphics_exports(roots[0])
         rows = ("\t".join([*head, *rest]) + "\n" for *head, rest in _merge(library, new, old))
         (TABLES / f"{library}.tsv").write_text("".join(rows))
 

@@ -17,16 +17,22 @@ from zluda_trace.tracer.errors import TracerError
 from zluda_trace.tracer.images.symbols import function_symbols
 from zluda_trace.tracer.launcher import Program, mapped_files
 from zluda_trace.tracer.launcher.program import listen, peer
-from zluda_trace.tracer.native import require_linux
+from zluda_trace.tracer.native import build_library, require_linux
 
 _LONGEST_REPORT = 1 << 16
 _SECONDS_TO_END = 2
+_MORE_STATIC_TLS = "glibc.rtld.optional_static_tls=8192"
+"""With an audit library, glibc sizes static TLS before it has seen the libraries that need it."""
 _REPLACED = ("cudaGetDeviceProperties", "nvrtcGetCUBIN")
 """A module that defines one of these has work for loader/replace.js."""
 
 
 def _tell(text: str) -> None:
     print(f"zluda-trace: {text}", file=sys.stderr)
+
+
+def _with_users(variable: str, ours: str) -> str:
+    return ":".join(filter(None, [ours, os.environ.get(variable)]))
 
 
 class _Worker:
@@ -59,13 +65,15 @@ class _Worker:
 class Server:
     """The launcher's `Injection` for a served program."""
 
-    preload: Sequence[Path] = ()
-
     def __init__(self, stubs: Stubs, spare: _Worker, name: str, tell: Callable[[str], None]) -> None:
         report = spare.wait_for_device()
         self.backend, self.device_name = report["backend"], report["name"]
-        auditors = [*filter(None, [os.environ.get("LD_AUDIT")]), str(stubs.redirector)]
-        self.environment: Mapping[str, str] = {"LD_AUDIT": ":".join(auditors), "ZLUDA_TRACE_SERVER": name}
+        self.environment: Mapping[str, str] = {
+            "LD_AUDIT": _with_users("LD_AUDIT", str(stubs.redirector)),
+            "GLIBC_TUNABLES": _with_users("GLIBC_TUNABLES", _MORE_STATIC_TLS),
+            "ZLUDA_TRACE_SERVER": name,
+        }
+        self.preload: Sequence[Path] = [build_library("libzluda-trace-mend.so", [LOADER / "mend.c"])]
         self._stubs, self._spares, self._tell = stubs, [spare], tell
         self._attendants: list[threading.Thread] = []
 

@@ -17,6 +17,7 @@ from zluda_trace.tracer.api.libraries import library_of
 from zluda_trace.tracer.api.model import RETURN, Function, Type
 from zluda_trace.tracer.api.plan import plan
 from zluda_trace.tracer.format.arguments import Arguments
+from zluda_trace.tracer.launcher import mapped_files
 from zluda_trace.translate.device import Device
 
 PRIVATE_INTERFACE = (
@@ -25,6 +26,7 @@ PRIVATE_INTERFACE = (
     "in, or record on an NVIDIA GPU and replay"
 )
 _WORK_AFTER_FORK = ("GetErrorName", "GetErrorString", "GetVersion", "GetProcAddress")
+_COMPILERS = ("libnvrtc", "libnvJitLink")
 _MASK = 2**64 - 1
 
 
@@ -34,22 +36,25 @@ class Session:
         self.executor = Executor(device, program)
         self._forked_too_late = bool(hello.c & Facts.INITIALIZED)
         """As with NVIDIA's driver, the child of a process that has used CUDA cannot."""
+        self._looked_up: set[str | None] = set()
         self._thread_numbers = itertools.count(1)
         self._place = cache(self.executor.process.place)
 
     def attend(self, channel: Channel) -> None:
         """Serve a new channel until its thread ends."""
-        thread = next(self._thread_numbers)
         with suppress(ConnectionError):
             hello = channel.receive()
             if hello.a == Purpose.CALLBACKS:
                 self.program.idle_callback_threads.put(channel)
                 return
+            thread = next(self._thread_numbers)
             self.program.serving.scratch = hello.b
             self.program.serving.command = partial(self._command, channel, thread)
-            self._command(channel, thread, Operation.ANSWER, 0, 0, b"")
-        self.executor.end_thread(thread)
-        channel.socket.close()
+            try:
+                self._command(channel, thread, Operation.ANSWER, 0, 0, b"")
+            finally:
+                channel.socket.close()
+                self.executor.end_thread(thread)
 
     def _command(
         self, channel: Channel, thread: int, operation: int, a: int, b: int, payload: bytes
@@ -73,8 +78,11 @@ class Session:
         outer, serving.in_driver = serving.in_driver, serving.in_driver or function.library == "driver"
         try:
             if function.base in ENTRY_POINT_CALLS:
+                self._looked_up.add(call["symbol"])
                 return get_entry_point(call, cuda, self.program.driver_function)
             if function.base.endswith("GetExportTable"):
+                if self._compiler_may_be_asking():
+                    return _status(function.library, "unsupported")
                 raise Unsupported(PRIVATE_INTERFACE)
             if self._forked_too_late and _needs_driver(function):
                 return constant("CUDA_ERROR_NOT_INITIALIZED")
@@ -91,6 +99,11 @@ class Session:
             return _status(function.library, "broken")
         finally:
             serving.in_driver = outer
+
+    def _compiler_may_be_asking(self) -> bool:
+        """NVRTC asks for the private interface too, without `cuGetProcAddress`, and does well without it."""
+        compilers = (path.name.startswith(_COMPILERS) for path in mapped_files(self.program.pid))
+        return "cuGetExportTable" not in self._looked_up and any(compilers)
 
     def _answer(self, call: Call, status: int, first_location: int) -> tuple[int, bytes]:
         """What the stub returns, and the stores that give the program its out-values."""

@@ -98,7 +98,7 @@ static void managed() {
     visits = 40;
     greet<<<1, 1>>>();
     cudaDeviceSynchronize();
-    printf("host says %d\n", visits);
+    printf("host says %.1f in %s\n", (double)visits, getenv("PLACE"));
 }
 
 // The first stream's function waits for the second's, so they need a thread each.

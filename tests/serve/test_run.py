@@ -66,8 +66,8 @@ def test_scene(run, scene, expected):
 
 
 def test_a_static_runtime_in_a_child_process(run):
-    done = run("sh", "-c", "./static managed; exit 7")
-    assert outcome(done) == (7, "device says 41\nhost says 41\n", "")
+    done = run("sh", "-c", "PLACE=Oslo ./static managed; exit 7")
+    assert outcome(done) == (7, "device says 41\nhost says 41.0 in Oslo\n", "")
 
 
 def test_libraries_loaded_late_by_absolute_path(run, built):

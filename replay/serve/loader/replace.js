@@ -10,8 +10,9 @@ const PTX_FOR_CUBIN = { nvrtcGetCUBIN: "nvrtcGetPTX", nvrtcGetCUBINSize: "nvrtcG
 // Loading a library from inside the observer would crash, so both are loaded first.
 const stubs = new Map(Object.entries(STUBS).map(([cuda, path]) => [Number(cuda), Module.load(path)]));
 
+// Not findExportByName, which opens the module and so runs its constructors too early.
 function definedFunction(module, name) {
-  const address = module.findSymbolByName(name) ?? module.findExportByName(name);
+  const address = module.findSymbolByName(name);
   if (address === null) return null;
   return address.compare(module.base) > 0 && address.compare(module.base.add(module.size)) < 0 ? address : null;
 }
