@@ -1,12 +1,15 @@
 /* The gate: preloaded into the program and all its descendants, it holds each new process until the launcher
  * has put Frida into it. It is linked with -z initfirst, since other libraries' constructors already register
- * kernels. That makes it run before libc is initialised, so it reads the environment from its arguments.
+ * kernels. That makes it run before libc is initialised, too.
  *
  * A process that has no use for CUDA yet is let through untouched, and asked again at its first dlopen.
  * If the launcher is gone, or dies while we wait, the process simply goes on.
  */
 #include <dlfcn.h>
 #include <errno.h>
+#include <gnu/libc-version.h>
+#include <link.h>
+#include <locale.h>
 #include <stddef.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -39,19 +42,39 @@ static char ask(char occasion) {
         prctl(PR_SET_PTRACER, 0);
     }
     if (channel >= 0) close(channel);
+    uselocale(uselocale(0)); /* under LD_AUDIT, loading Frida wipes this thread's character tables */
     if (answer == STOP) _exit(LAUNCHER_FAILED);
     errno = saved;
     return answer;
 }
 
+typedef void Constructor(int argc, char **argv, char **environment);
+
+/* Loading Frida makes the loader initialise libc, once and for all, with the arguments and the environment that
+ * libc has stored: none, so far. So libc's constructors, which store them and may run twice, are run first.
+ */
+static void initialise_libc(int argc, char **argv, char **environment) {
+    Dl_info info;
+    struct link_map *libc;
+    if (!dladdr1(gnu_get_libc_version(), &info, (void **)&libc, RTLD_DL_LINKMAP)) return;
+    ElfW(Addr) first = 0, array = 0, size = 0;
+    for (const ElfW(Dyn) *entry = libc->l_ld; entry->d_tag != DT_NULL; entry++) {
+        if (entry->d_tag == DT_INIT) first = entry->d_un.d_ptr;
+        if (entry->d_tag == DT_INIT_ARRAY) array = entry->d_un.d_ptr;
+        if (entry->d_tag == DT_INIT_ARRAYSZ) size = entry->d_un.d_val;
+    }
+    if (first) ((Constructor *)(libc->l_addr + first))(argc, argv, environment);
+    for (size_t i = 0; i < size / sizeof(void *); i++) ((Constructor **)(libc->l_addr + array))[i](argc, argv, environment);
+}
+
 __attribute__((constructor)) static void at_start(int argc, char **argv, char **environment) {
-    (void)argc, (void)argv;
-    for (; environment && *environment; environment++) {
-        if (strncmp(*environment, VARIABLE, sizeof VARIABLE - 1)) continue;
-        const char *name = *environment + sizeof VARIABLE - 1;
+    for (char **entry = environment; entry && *entry; entry++) {
+        if (strncmp(*entry, VARIABLE, sizeof VARIABLE - 1)) continue;
+        const char *name = *entry + sizeof VARIABLE - 1;
         size_t length = strnlen(name, sizeof address.sun_path - 1);
         memcpy(address.sun_path + 1, name, length); /* an abstract socket: nothing is left behind */
         address_size = offsetof(struct sockaddr_un, sun_path) + 1 + length;
+        initialise_libc(argc, argv, environment);
         waiting_for_dlopen = ask(STARTING) == LATER;
         return;
     }

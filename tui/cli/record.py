@@ -6,10 +6,9 @@ from typing import Annotated
 
 import typer
 
-from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.errors import TracerError
+from zluda_trace.tracer.native import require_linux
 from zluda_trace.tracer.recorder.options import Capture, Examine, Options, Window
-from zluda_trace.translate.errors import TranslateError
 from zluda_trace.tui.cli.output import ForceFlag, complain, parse_size
 from zluda_trace.tui.cli.run import OUR_FAILURE
 
@@ -55,12 +54,10 @@ def record(
     """Run a CUDA program and write its trace. Exits with the program's status."""
     Window.parse(window)
     size = parse_size(budget)
+    require_linux()
+    from zluda_trace.tracer.recorder import session
+
     try:
-        from zluda_trace.tracer.native import require_linux
-
-        require_linux()
-        from zluda_trace.tracer.recorder import session
-
         with ExitStack() as cleanup:
             serving = []
             if backend:
@@ -70,7 +67,7 @@ def record(
                 backend = serving[0].backend
             options = Options(capture, size, kernel, window, examine, timeout, backend)
             summary = session.record(command, output, options, force=force, serving=serving, tell=complain)
-    except (TracerError, TranslateError, ReplayError) as error:
+    except TracerError as error:
         complain(str(error))
         raise typer.Exit(OUR_FAILURE) from error
     for sentence in summary.notes:
