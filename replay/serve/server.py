@@ -17,7 +17,7 @@ from zluda_trace.tracer.errors import TracerError
 from zluda_trace.tracer.images.symbols import function_symbols
 from zluda_trace.tracer.launcher import Program, mapped_files
 from zluda_trace.tracer.launcher.program import listen, peer
-from zluda_trace.tracer.native import build_library, require_linux
+from zluda_trace.tracer.native import require_linux
 
 _LONGEST_REPORT = 1 << 16
 _SECONDS_TO_END = 2
@@ -65,6 +65,8 @@ class _Worker:
 class Server:
     """The launcher's `Injection` for a served program."""
 
+    preload: Sequence[Path] = ()
+
     def __init__(self, stubs: Stubs, spare: _Worker, name: str, tell: Callable[[str], None]) -> None:
         report = spare.wait_for_device()
         self.backend, self.device_name = report["backend"], report["name"]
@@ -73,7 +75,6 @@ class Server:
             "GLIBC_TUNABLES": _with_users("GLIBC_TUNABLES", _MORE_STATIC_TLS),
             "ZLUDA_TRACE_SERVER": name,
         }
-        self.preload: Sequence[Path] = [build_library("libzluda-trace-mend.so", [LOADER / "mend.c"])]
         self._stubs, self._spares, self._tell = stubs, [spare], tell
         self._attendants: list[threading.Thread] = []
 

@@ -187,8 +187,6 @@ static void after_fork(void) {
 }
 
 __attribute__((constructor)) static void prepare(void) {
-    extern long *__libc_stack_end;  // argc, then argv, then the environment
-    if (!environ) environ = (char **)__libc_stack_end + 1 + *__libc_stack_end + 1;  // loaded before libc was set up
     const char *name = getenv("ZLUDA_TRACE_SERVER");
     snprintf(server_name, sizeof server_name, "%s", name ? name : "");
     if (getenv("ZLUDA_TRACE_RECORDER")) facts |= RECORDED;
