@@ -91,6 +91,7 @@ int main(int argc, char **argv) {
         else if (IS("add-threads")) in_threads(launch_often, number);
         else if (IS("for-ever")) launch_for_ever(text);
         else if (IS("unheard")) printf("%g\n", ((double (*)())find("cuUnheardOf"))(1l, 2l, 3l, 4l, 5l, 6l, 7l, .5, 8l));
+        else if (IS("call")) printf("%d\n", ((int (*)(void))find(text))());
         else if (IS("push")) nvtxRangePushA(text);
         else if (IS("pop")) nvtxRangePop();
         else if (IS("unload")) dlclose(driver), driver = module = NULL;

@@ -13,7 +13,6 @@ enum { INVALID_VALUE = 1, INVALID_PTX = 218, NOT_FOUND = 500, ILLEGAL_ADDRESS = 
 static int sticky;
 static volatile int calls;
 
-/* Every function must be long enough to be hooked. */
 #define DONE return calls++, sticky
 
 /* All kernels take (unsigned *data, unsigned count, unsigned value). */
@@ -68,6 +67,17 @@ int cuLaunchKernel(const struct Kernel *kernel, unsigned x, unsigned y, unsigned
     kernel->run(*(unsigned **)parameters[0], *(unsigned *)parameters[1], *(unsigned *)parameters[2]);
     return 0;
 }
+
+/* Starts that real libraries have, and that a 16-byte patch does not fit: a lone jump, a function of three
+ * bytes, and a jump back to the tenth byte.
+ */
+#define FUNCTION(name, code) \
+    __asm__(".text; .globl " #name "; .type " #name ", @function; .balign 16; " #name ": " code "; .size " #name \
+            ", . - " #name "; .balign 16")
+FUNCTION(cuProfilerStop, "xor %eax, %eax; ret");
+FUNCTION(cuProfilerStart, "jmp cuProfilerStop@PLT");
+FUNCTION(cuCtxResetPersistingL2Cache,
+         "mov $3, %eax; mov $0, %ecx; 1: add $1, %ecx; add $1, %ecx; sub $1, %eax; jnz 1b; lea -6(%rcx), %eax; ret");
 
 /* No header declares this one. It has arguments on the stack and in vector registers, and returns in one. */
 double cuUnheardOf(long a, long b, long c, long d, long e, long f, long g, double x, long h) {

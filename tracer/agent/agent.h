@@ -68,6 +68,7 @@ typedef struct {
 typedef struct Hook {
     void *target, *thunk, *original; /* hooks.js knows these first four */
     struct Hook *next;
+    size_t size; /* of its code */
     const char *name;
     struct File *file;
     uint32_t function; /* 0 until the first call, when the rest is filled in */

@@ -20,6 +20,7 @@ typedef struct File {
     uint64_t id;
     Hook *hooks;
     size_t count;
+    void *names;
     bool versioned, unloaded;
 } File;
 
@@ -61,33 +62,53 @@ static void prepare(void) {
     pthread_atfork(NULL, NULL, after_fork);
 }
 
+/* A file that is loaded again gets its old hooks. */
+static File *file_for(uint64_t id, size_t count) {
+    for (size_t at = 0; at < hook_count; at += hooks[at].file->count)
+        if (hooks[at].file->unloaded && hooks[at].file->id == id) return hooks[at].file;
+    if (hook_count + count > MOST_HOOKS) return NULL;
+    if (!hook_count) prepare();
+    hook_count += count;
+    return copy_of(&(File){id, hooks + hook_count - count, count}, sizeof(File));
+}
+
 /* The hooks that a newly loaded file needs, as a list for hooks.js to install. */
 EXPORTED Hook *zluda_trace_plan(const char *path, uint64_t base) {
     Answer plan = ask(ASK_PLAN, WORDS(base), path, strlen(path), NULL, 0);
     size_t count = plan.block ? plan.words[1] : 0;
-    for (size_t at = 0; count && at < hook_count; at += hooks[at].file->count) {
-        File *again = hooks[at].file;
-        if (!again->unloaded || again->id != plan.words[0]) continue;
-        again->unloaded = false;
-        for (size_t i = 0; i < count; i++) again->hooks[i].target = ((void *const *)plan.bytes)[i], again->hooks[i].function = 0;
-        free(plan.block);
-        return again->hooks;
-    }
-    if (!count || hook_count + count > MOST_HOOKS) {
+    File *file = count ? file_for(plan.words[0], count) : NULL;
+    if (!file) {
         if (count && connect_to_recorder()) note("%s was not traced: too many CUDA libraries were loaded", path);
         free(plan.block);
         return NULL;
     }
-    if (!hook_count) prepare();
-    File *file = copy_of(&(File){plan.words[0], hooks + hook_count, count}, sizeof *file);
-    const char *name = plan.bytes + 8 * count;
-    for (size_t i = 0; i < count; i++, hook_count++, name += strlen(name) + 1)
-        hooks[hook_count] = (Hook){.target = ((void *const *)plan.bytes)[i],
-                                   .thunk = (void *)(thunks + THUNK_BYTES * hook_count),
-                                   .next = i + 1 < count ? &hooks[hook_count + 1] : NULL,
-                                   .name = name,
-                                   .file = file};
+    free(file->names);
+    file->names = plan.block, file->unloaded = false;
+    const uint64_t *extents = (const uint64_t *)plan.bytes;
+    const char *name = plan.bytes + 16 * count;
+    for (size_t i = 0; i < count; i++, name += strlen(name) + 1)
+        file->hooks[i] = (Hook){.target = (void *)extents[2 * i],
+                                .thunk = (void *)(thunks + THUNK_BYTES * (file->hooks + i - hooks)),
+                                .next = i + 1 < count ? &file->hooks[i + 1] : NULL,
+                                .size = extents[2 * i + 1],
+                                .name = name,
+                                .file = file};
     return file->hooks;
+}
+
+/* The first offset past 0 that the function may jump to. Any bytes that look like a jump are taken for one. */
+EXPORTED unsigned zluda_trace_first_landing(const Hook *hook) {
+    const uint8_t *code = hook->target;
+    int64_t first = INT32_MAX;
+    for (int64_t at = 0; at + 2 <= (int64_t)hook->size; at++) {
+        int64_t landing = 0;
+        int32_t far;
+        if (code[at] == 0xEB || code[at] >> 4 == 7) landing = at + 2 + (int8_t)code[at + 1];
+        if (at + 5 <= (int64_t)hook->size && (code[at] == 0xE9 || (at && code[at - 1] == 0x0F && code[at] >> 4 == 8)))
+            memcpy(&far, code + at + 1, sizeof far), landing = at + 5 + far;
+        if (landing > 0) first = MIN(first, landing);
+    }
+    return first;
 }
 
 EXPORTED void zluda_trace_refused(Hook *hook) {

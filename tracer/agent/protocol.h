@@ -43,7 +43,7 @@ enum Event {
 enum Question {
     ASK_HELLO,    /* -> ; the NVTX range of --window. With descriptors for the session and the ring */
     ASK_ALIVE,    /* -> */
-    ASK_PLAN,     /* base; path -> file, count; an address for each function, then their names */
+    ASK_PLAN,     /* base; path -> file, count; an address and a size for each function, then their names */
     ASK_FUNCTION, /* file; name -> function, stream parameter + 1, Traits; the marshaller's plan */
     ASK_MODULE,   /* call, device, capability, force PTX, origin's length; origin, image
                      -> module, prints; variables' names, each after a letter: M if managed, T for a table of functions */

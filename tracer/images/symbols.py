@@ -2,10 +2,16 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from zluda_trace.tracer.images.elf import DYNSYM, FUNCTION, SYMTAB, Elf
+
+
+class Symbol(NamedTuple):
+    offset: int
+    size: int
 
 
 def function_symbols(path: Path, prefixes: Sequence[str], *, exported: bool = False) -> dict[str, int]:
@@ -14,8 +20,13 @@ def function_symbols(path: Path, prefixes: Sequence[str], *, exported: bool = Fa
     The bias is 0 for an executable that is not position-independent. Unless `exported` is set, this includes
     what was linked statically, as far as symbols remain.
     """
+    return {name: symbol.offset for name, symbol in sized_symbols(path, prefixes, exported=exported).items()}
+
+
+def sized_symbols(path: Path, prefixes: Sequence[str], *, exported: bool = False) -> dict[str, Symbol]:
+    """`function_symbols`, with the size of each function."""
     elf = Elf.open(path)
-    found: dict[str, int] = {}
+    found: dict[str, Symbol] = {}
     for kind in (DYNSYM,) if exported else (SYMTAB, DYNSYM):
         for symbols, strings in elf.symbol_tables(kind):
             text = np.frombuffer(elf.contents(strings), np.uint8)
@@ -25,5 +36,5 @@ def function_symbols(path: Path, prefixes: Sequence[str], *, exported: bool = Fa
                 for position, letter in enumerate(prefix.encode()):
                     chosen = chosen[text.take(chosen["name"] + position, mode="clip") == letter]
                 names = elf.strings(strings, chosen["name"].tolist())
-                found.update(zip(names, chosen["value"].tolist(), strict=True))
+                found.update(zip(names, map(Symbol._make, chosen[["value", "size"]].tolist()), strict=True))
     return found

@@ -7,7 +7,7 @@ from pathlib import Path
 from zluda_trace.tracer.api.description import library
 from zluda_trace.tracer.api.libraries import CUDA_VERSIONS, LIBRARIES, library_of
 from zluda_trace.tracer.images.errors import ImageError
-from zluda_trace.tracer.images.symbols import function_symbols
+from zluda_trace.tracer.images.symbols import Symbol, sized_symbols
 
 # NVTX reaches the agent in its own way.
 _HOOKED = {name: identity for name, identity in LIBRARIES.items() if name != "nvtx"}
@@ -17,6 +17,8 @@ _STATIC_PREFIXES = [
 ]
 # Wheels rename their copies, as in libcudart-9335f6a2.so.12.
 _FILE_NAME = re.compile(r"(lib[\w-]+?)(?:-[0-9a-f]{8})?(?:\.alt)?\.so(?:\.(\d+)[\d.]*)?")
+_FORWARDER = "_cudart_tramp_resolve"
+"""A file with this has, as XLA's do, only stubs that jump to the real libraries."""
 _ONLY_IN_CUDA_12 = "cudaGetDeviceProperties_v2"
 
 
@@ -27,8 +29,7 @@ class HookedFile:
     library: str | None = None
     """None for a program or library that has CUDA's linked into it."""
     cuda: int = CUDA_VERSIONS[0]
-    functions: dict[str, int] = field(default_factory=dict)
-    """By name, their offsets from the load bias."""
+    functions: dict[str, Symbol] = field(default_factory=dict)
     version: str | None = None
 
 
@@ -44,9 +45,9 @@ def examine_file(path: Path, *, static: bool = True) -> HookedFile:
                 file.cuda = next((cuda for cuda, major in versions if str(major) == found[2]), file.cuda)
     try:
         if file.library:
-            symbols = function_symbols(path, _HOOKED[file.library].prefixes, exported=True)
+            symbols = sized_symbols(path, _HOOKED[file.library].prefixes, exported=True)
         elif static and not path.name.startswith("libcudnn_"):  # libcudnn passes its calls on to these
-            symbols = _described(function_symbols(path, _STATIC_PREFIXES))
+            symbols = _described(sized_symbols(path, [*_STATIC_PREFIXES, _FORWARDER]))
         else:
             return file
     except (ImageError, OSError):  # such as the vDSO, which has no file
@@ -54,12 +55,14 @@ def examine_file(path: Path, *, static: bool = True) -> HookedFile:
     if _ONLY_IN_CUDA_12 in symbols:
         file.cuda = 12
     # Of two names for one function, the longer tells more.
-    names = {symbols[name]: name for name in sorted(symbols, key=len)}
-    file.functions = {name: offset for offset, name in names.items()}
+    names = {symbols[name].offset: name for name in sorted(symbols, key=len)}
+    file.functions = {name: symbols[name] for name in names.values()}
     return file
 
 
-def _described(symbols: dict[str, int]) -> dict[str, int]:
+def _described(symbols: dict[str, Symbol]) -> dict[str, Symbol]:
     """A program's own functions may have names like CUDA's."""
+    if _FORWARDER in symbols:
+        return {}
     known = {name for owner in {*map(library_of, symbols)} if owner for name in library(owner).exports()}
-    return {name: offset for name, offset in symbols.items() if name in known}
+    return {name: symbol for name, symbol in symbols.items() if name in known}

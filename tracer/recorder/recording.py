@@ -213,8 +213,8 @@ class Recording:
             return Answer([0, 0])
         functions = self._files[id].functions
         bias = base - Elf.open(path).load_address
-        addresses = struct.pack(f"<{len(functions)}Q", *(bias + offset for offset in functions.values()))
-        return Answer([id, len(functions)], addresses + "".join(f"{name}\0" for name in functions).encode())
+        extents = b"".join(struct.pack("<QQ", bias + offset, size) for offset, size in functions.values())
+        return Answer([id, len(functions)], extents + "".join(f"{name}\0" for name in functions).encode())
 
     def ask_function(self, pid: int, data: bytes, file: int) -> Answer:
         name = text_of(data)
