@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
-from sqlalchemy import func, literal, select
+from sqlalchemy import func, select
 
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
@@ -17,7 +16,7 @@ MOST_LISTED = 1000
 
 @dataclass(frozen=True)
 class Finding:
-    """Operations with one name, verdict and reason for not being judged; or unsupported calls of one name."""
+    """Operations that were not judged for one reason, or unsupported calls of one function."""
 
     name: str
     verdict: str
@@ -55,11 +54,17 @@ class Report:
         return self.result.scan(r.Divergence, table(r.Divergence).c.unsupported == 0)
 
     def unjudged(self) -> list[Finding]:
-        """The commonest first."""
+        """By reason, the commonest first."""
         c = table(r.Verdict).c
-        grouped = select(c.name, c.verdict, c.reason, func.count(), func.min(c.call))
-        grouped = grouped.where(c.verdict.in_(UNJUDGED)).group_by(c.name, c.verdict, c.reason)
-        return _findings(self.result, grouped)
+        grouped = select(c.verdict, c.reason, func.count(), func.count(c.name.distinct()), func.min(c.id))
+        found = []
+        for verdict, reason, count, names, first in self.result.query(
+            grouped.where(c.verdict.in_(UNJUDGED)).group_by(c.verdict, c.reason)
+        ):
+            example = self.result.get(r.Verdict, first)
+            name = readable_name(self.trace, example) if names == 1 else f"{names} kernels"
+            found.append(Finding(name, verdict, str(reason), count, example.call))
+        return _ranked(found)
 
     def to_json(self) -> r.Json:
         listed = zip(range(MOST_LISTED), self.operations(*r.VERDICTS[1:]), strict=False)
@@ -90,7 +95,6 @@ def report(trace: Trace, result: Trace) -> Report:
     counts = dict(map(tuple, result.query(select(verdicts.verdict, func.count()).group_by(verdicts.verdict))))
     if unknown := counts.keys() - {*r.VERDICTS}:
         raise result.damaged(f"{unknown.pop()!r} is no verdict")
-    unsupported = select(calls.name, literal("untranslated"), calls.reason, func.count(), func.min(calls.id))
     firsts = [
         *(
             operation_json(trace, verdict)
@@ -103,7 +107,7 @@ def report(trace: Trace, result: Trace) -> Report:
         result,
         {verdict: counts.get(verdict, 0) for verdict in r.VERDICTS},
         result.query(select(func.count()).where(calls.unsupported == 0))[0][0],
-        _findings(result, unsupported.where(calls.unsupported != 0).group_by(calls.name, calls.reason)),
+        _unsupported(result),
         min(firsts, key=lambda first: first["call"], default=None),
     )
 
@@ -142,10 +146,12 @@ def _call_json(divergence: r.Divergence) -> r.Json:
     }
 
 
-def _findings(result: Trace, grouped: Any) -> list[Finding]:
-    with result.reading():
-        found = [
-            Finding(str(a), str(b), str(c), count, int(call))
-            for a, b, c, count, call in result.query(grouped)
-        ]
-    return sorted(found, key=lambda finding: (-finding.count, finding.first_call))
+def _unsupported(result: Trace) -> list[Finding]:
+    c = table(r.Divergence).c
+    grouped = select(c.name, c.reason, func.count(), func.min(c.id)).where(c.unsupported != 0)
+    rows = result.query(grouped.group_by(c.name, c.reason))
+    return _ranked([Finding(str(name), "untranslated", str(why), *numbers) for name, why, *numbers in rows])
+
+
+def _ranked(findings: list[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: (-finding.count, finding.first_call))

@@ -7,6 +7,7 @@ from time import monotonic
 
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Judgement
 from zluda_trace.replay.compare.operations import blank_verdict, names_of
+from zluda_trace.replay.compare.report import DIVERGENT
 from zluda_trace.replay.engine import stability, transfers
 from zluda_trace.replay.engine.calls import CallReplay
 from zluda_trace.replay.engine.messages import DeviceLost, DifferingPages, Message, Opened, Reached
@@ -210,15 +211,29 @@ class Session:
 
     def _faulted(self, trial: Trial, fault: KernelFault) -> Judgement:
         operation = trial.operation
+        cause = str(fault).removeprefix(f"{names_of(self.trace, operation.last)[0]}, ")
         if not trial.inputs_known:
-            return Judgement("unchecked", f"{_NO_INPUTS}, and without them: {fault}")
+            return Judgement("unchecked", f"{_NO_INPUTS}, and without them: {cause}")
         if fault.kind in ("timeout", "deadlock") and (operation.last.detail or {}).get("overlapped"):
             return Judgement("unchecked", "it waits for the host or for other work, which a replay lacks")
         place = {key: getattr(fault, key) for key in ("kind", "line", "block", "thread", "address")}
-        judgement = Judgement("faulted", str(fault), {"fault": place})
+        judgement = Judgement("faulted", cause, {"fault": place})
         if status := operation.last.status:
             judgement.hint(f"it failed when it was recorded too, with CUDA error {status}")
         return judgement
+
+    def _mind_other_ptx(self, kernel: r.Kernel, judgement: Judgement) -> None:
+        """PTX for another architecture may be another algorithm, so its differences prove nothing."""
+        module = self.trace.get(r.Module, kernel.module)
+        ran_ptx = judgement.verdict != "untranslated" and not self.stage.device.info.runs_binaries
+        if ran_ptx and (note := module.detail.get("note")) and not self.stage.source.is_patched(kernel):
+            if judgement.verdict in DIVERGENT:
+                judgement.verdict, judgement.reason = (
+                    "unchecked",
+                    f"{note}, and does something else: {judgement.reason}",
+                )
+            else:
+                judgement.hint(str(note))
 
     def _send_pages(self, trial: Trial, run: Run) -> None:
         for allocation, pages in run.differing.items():
@@ -235,6 +250,8 @@ class Session:
                     )
 
     def _report(self, operation: Operation, judgement: Judgement, wanted: bool = True) -> None:
+        if operation.last.kind == "launch":
+            self._mind_other_ptx(self.trace.kernel_of(operation.last), judgement)
         for step in operation.steps if wanted else ():
             row = blank_verdict(self.trace, step, judgement.verdict, judgement.reason)
             tell(row._replace(detail=judgement.detail or None))

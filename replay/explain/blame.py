@@ -86,7 +86,7 @@ class _Search:
             self._budget = budget
             cause = next((tainted[r.key] for r in site.inputs if r.key in tainted), None) if tainted else None
             if not any(unequal[execution.records[1]]):
-                if cause and site.is_exchange:
+                if cause and (site.is_exchange or (site.loose and self.logs.differ(execution))):
                     return cause
                 for result in (
                     site.reference.results

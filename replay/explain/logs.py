@@ -82,6 +82,10 @@ class Logs:
         assert site
         return Execution(site, thread, max(0, index - (slot - site.first_slot)))
 
+    def differ(self, execution: Execution) -> bool:
+        """Whether any bit differs, excused or not."""
+        return bool((self.reference.value[execution.records] != self.suspect.value[execution.records]).any())
+
     def parted(self, thread: int) -> bool:
         """Whether the thread went on in both, but along different paths."""
         at = int(self.length[thread])
