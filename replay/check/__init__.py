@@ -17,13 +17,13 @@ def check(
     path: Path, backend: str, progress: Callable[[int, int], None] = lambda done, total: None
 ) -> Report:
     limits = Limits.of(backend)
-    if _holds_code(path):
+    if holds_code(path):
         return check_file(path, limits, progress)
     with open_trace(path) as trace:
         return check_trace(trace, limits, progress)
 
 
-def _holds_code(path: Path) -> bool:
+def holds_code(path: Path) -> bool:
     if path.is_dir():
         return False
     with path.open("rb") as file:

@@ -4,7 +4,13 @@ Program addresses are mapped there and lanes are independent, so there is no pag
 generic addresses are the machine's own.
 """
 
+import os
+import re
+import shutil
+import subprocess
+import tempfile
 from functools import cached_property
+from pathlib import Path
 
 import llvmlite.binding as llvm
 
@@ -25,6 +31,11 @@ SPACES = {"shared": SHARED, "local": "ptr addrspace(5)"}
 CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
 FLOAT_ADDS = {"add.ftz.f32": "float", "add.f32": "float", "add.f64": "double"}
 FOLDS = {"smin": "min.s32", "smax": "max.s32", "umin": "min.u32", "umax": "max.u32", "add": "add.u32"}
+FIGURES = {
+    "registers": r"Used (\d+) registers",
+    "stack_bytes": r"(\d+) bytes stack frame",
+    "spilled_bytes": r"(\d+) bytes spill stores",
+}
 WHOLE_WARP = -1
 
 
@@ -44,6 +55,16 @@ class NvptxTarget(GpuTarget):
 
     def code(self, module: llvm.ModuleRef, machine: llvm.TargetMachine) -> bytes:
         return self.assembly(module, machine)
+
+    def figures(self, code: bytes) -> dict[str, int]:
+        """NVIDIA's assembler allots the registers, so there are figures only where it is installed."""
+        if not (ptxas := shutil.which("ptxas")):
+            return {}
+        with tempfile.NamedTemporaryFile(suffix=".ptx") as source:
+            Path(source.name).write_bytes(code)
+            command = [ptxas, "-v", f"-arch={self.arch}", "-o", os.devnull, source.name]
+            said = subprocess.run(command, capture_output=True, text=True).stderr
+        return {name: int(found[1]) for name, words in FIGURES.items() if (found := re.search(words, said))}
 
     def begin_kernel(self) -> str:
         self.unit.add("memory", "@memory = external addrspace(3) global [0 x i8], align 1024")

@@ -9,9 +9,8 @@ from functools import lru_cache
 from math import gcd, prod
 from typing import TYPE_CHECKING
 
-import xxhash
-
 from zluda_trace.translate import ptx
+from zluda_trace.translate.cache import digest_of
 from zluda_trace.translate.device import Dim3, Launch, Module, Outcome, Program, Span
 from zluda_trace.translate.devices.cpu import faults, native
 from zluda_trace.translate.devices.cpu.kernels import Kernel, Version
@@ -35,7 +34,7 @@ class CpuModule(Module):
         self.device = device
         self.source = ptx.index(text)
         self.linker = Linker(device, self.source, program, device.textures.address)
-        self._digest = xxhash.xxh3_128_digest(text.encode(errors="replace"))
+        self._digest = digest_of(text)
         self._kernels: dict[str, Kernel] = {}
 
     def variable(self, name: str) -> Span | None:

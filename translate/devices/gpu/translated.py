@@ -2,10 +2,8 @@
 
 import threading
 from dataclasses import replace
-from hashlib import sha256
 from math import prod
 
-from zluda_trace.translate.cache import KernelCache, cache_key
 from zluda_trace.translate.device import DeviceInfo, Launch, Module, Outcome, Program, Span, Texture
 from zluda_trace.translate.devices.gpu.memory import GpuDevice, Mapping
 from zluda_trace.translate.devices.gpu.pages import PAGE
@@ -16,27 +14,13 @@ from zluda_trace.translate.errors import DeviceError, KernelFault, Untranslated
 from zluda_trace.translate.linker import GRID_WORKSPACE, Linker
 from zluda_trace.translate.lowering.ir import WARP
 from zluda_trace.translate.targets.gpu.abi import ENTRY, Kernel
-from zluda_trace.translate.targets.gpu.compiler import compile_kernel, index_for_gpu
+from zluda_trace.translate.targets.gpu.compiler import Source
 from zluda_trace.translate.textures import TextureTable
 
 OWN_ADDRESSES = 0x6000_0000_0000
 """Where a device starts to choose addresses: between Linux's heaps and its libraries."""
 ALLOCATION_ALIGNMENT = 512
 RECURSION_STACK_BYTES = 8 << 10
-
-
-class Source:
-    """A module's PTX, and its kernels from the cache or the compiler."""
-
-    def __init__(self, text: str) -> None:
-        self.module = index_for_gpu(text)
-        self._digest = sha256(text.encode(errors="replace")).digest()
-
-    def compiled(self, name: str, arch: str) -> Kernel:
-        def build() -> bytes:
-            return compile_kernel(self.module, name, arch).to_bytes()
-
-        return Kernel.from_bytes(KernelCache().fetch(cache_key(self._digest, name, arch), build))
 
 
 class TranslatedModule(Module):
@@ -90,7 +74,7 @@ class TranslatedModule(Module):
         """The launch as the runtime gets it. Raises `Untranslated` if this device cannot run it."""
         info, threads = self._device.info, prod(launch.block)
         shared = code.shared_bytes + launch.shared_bytes
-        if launch.cluster and prod(launch.cluster) > 1:
+        if code.sees_clusters and launch.cluster and prod(launch.cluster) > 1:
             raise Untranslated("clusters of more than one block are not supported")
         if not 0 < threads <= code.max_threads or not prod(launch.grid):
             raise DeviceError(

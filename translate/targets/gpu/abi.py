@@ -50,6 +50,7 @@ class Kernel:
     """Its blocks are launched as one row of whole warps."""
     max_threads: int
     recursive: bool
+    sees_clusters: bool
     figures: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 

@@ -3,13 +3,13 @@
 import re
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 
 import llvmlite.binding as llvm
 
 from zluda_trace.translate import ptx
+from zluda_trace.translate.cache import KernelCache, cache_key, digest_of
 from zluda_trace.translate.errors import Untranslated
 from zluda_trace.translate.lowering.kernel import lower, prepare
 from zluda_trace.translate.passes.calls import SERVICES
@@ -27,19 +27,24 @@ _NEEDS_SERVICES = re.compile(rf"(?<!\w)(?:{'|'.join(SERVICES)})\s*\(")
 _LLVM_LOCK = threading.Lock()
 
 
-@dataclass
-class Stages:
-    """What a compilation leaves behind, for those who ask."""
-
-    files: dict[str, bytes] = field(default_factory=dict)
-    """By suffix."""
+Stages = dict[str, bytes]
+"""What a compilation leaves behind, by the suffix of a file that would hold it."""
 
 
-def index_for_gpu(text: str) -> ptx.Module:
-    """The module, with `printf` and its kin if it wants them. Its own lines keep their numbers."""
-    if any(name in text for name in SERVICES) and _NEEDS_SERVICES.search(text):
-        text += "\n" + files(__package__).joinpath("services.ptx").read_text()
-    return ptx.index(text)
+class Source:
+    """A module's PTX, and its kernels from the cache or the compiler."""
+
+    def __init__(self, text: str) -> None:
+        self._digest = digest_of(text)
+        if any(name in text for name in SERVICES) and _NEEDS_SERVICES.search(text):
+            text += "\n" + Path(__file__).with_name("services.ptx").read_text()
+        self.module = ptx.index(text)
+
+    def compiled(self, name: str, arch: str) -> Kernel:
+        def build() -> bytes:
+            return compile_kernel(self.module, name, arch).to_bytes()
+
+        return Kernel.from_bytes(KernelCache().fetch(cache_key(self._digest, name, arch), build))
 
 
 def make_target(module: ptx.Module, kernel: str, arch: str) -> GpuTarget:
@@ -52,13 +57,13 @@ def make_target(module: ptx.Module, kernel: str, arch: str) -> GpuTarget:
 
 
 def compile_kernel(module: ptx.Module, kernel: str, arch: str, stages: Stages | None = None) -> Kernel:
-    """`module` is from `index_for_gpu`. Raises `Untranslated`."""
+    """`module` is a `Source`'s. Raises `Untranslated`."""
     target = make_target(module, kernel, arch)
     text, plan = lower(target), target.plan
     with _LLVM_LOCK:
         code = _through_llvm(target, text, stages)
-    if stages:
-        stages.files[target.code_suffix] = code
+    if stages is not None:
+        stages[target.code_suffix] = code
     return Kernel(
         code=code,
         symbols=plan.symbols,
@@ -67,7 +72,8 @@ def compile_kernel(module: ptx.Module, kernel: str, arch: str, stages: Stages | 
         flat=target.flat,
         max_threads=target.max_threads,
         recursive=bool(target.recursive),
-        figures=target.figures(code),
+        sees_clusters=plan.sees_clusters,
+        figures={} if stages is None else target.figures(code),
         notes=target.notes,
     )
 
@@ -91,14 +97,14 @@ def _through_llvm(target: GpuTarget, text: str, stages: Stages | None) -> bytes:
         if target.scheduled:
             _run(module, machine, options, ["register_to_memory"])
         module.verify()
-        if stages:
-            stages.files[".ll"] = str(module).encode()
+        if stages is not None:
+            stages[".ll"] = str(module).encode()
         _run(module, machine, options, target.passes)
-        if stages:
-            stages.files[".opt.ll"] = str(module).encode()
+        if stages is not None:
+            stages[".opt.ll"] = str(module).encode()
             if target.assembly_suffix:
                 with module.clone() as copy:
-                    stages.files[target.assembly_suffix] = target.assembly(copy, machine)
+                    stages[target.assembly_suffix] = target.assembly(copy, machine)
         return target.code(module, machine)
 
 

@@ -18,7 +18,7 @@ Values are used across parkings as if nothing had happened, which is not yet val
 move them to the stack and back, which puts the phis in.
 """
 
-from importlib.resources import files
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from zluda_trace.translate import ptx
@@ -196,7 +196,7 @@ class ScheduledFlow(ScalarFlow):
         b.start("start")
         self.emit_blocks()
         self.scheduler.emit()
-        target.unit.add("settle", files(__package__).joinpath("settle.ll").read_text())
+        target.unit.add("settle", Path(__file__).with_name("settle.ll").read_text())
         target.unit.items[self.routine.symbol] = b.define(header)
 
     def label(self, block: Block) -> str:

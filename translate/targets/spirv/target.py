@@ -8,7 +8,9 @@ A private pointer does not survive being made an integer when a runtime interlea
 locals whose address is taken share one array, and a local address is an offset in it.
 """
 
+import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import ClassVar
 
 import llvmlite.binding as llvm
@@ -27,11 +29,14 @@ from zluda_trace.translate.targets.spirv import backend
 FLAVOURS = ("spirv",)
 SCOPES = {"cta": "workgroup", "cluster": "workgroup", "gpu": "device", "warp": "subgroup"}
 LOCAL_AND_GLOBAL = "i32 3"
+_TRUNCATION = re.compile(r"^  (%[A-Za-z][\w.]*) = (trunc .* to (i\d+))$", re.M)
+_FROZEN = r"  \1.cut = \2\n  \1 = freeze \3 \1.cut"
+"""The back end folds a truncation and an extension into an `and` of operands whose widths differ."""
 
 
 def _emit(module: llvm.ModuleRef, assembly: bool) -> bytes:
     try:
-        return backend.emit(str(module), assembly)
+        return backend.emit(_TRUNCATION.sub(_FROZEN, str(module)), assembly)
     except ValueError as error:
         raise Untranslated(f"LLVM cannot turn this kernel into SPIR-V: {error}") from None
 
@@ -51,6 +56,7 @@ class SpirvTarget(LockstepTarget):
     optimisation = 0
     passes: ClassVar[list[str]] = ["sroa", "sccp", "aggressive_dce", "global_dead_code_eliminate"]
     exact_intrinsics: ClassVar[dict[str, str]] = {}
+    replacements = Path(__file__).with_name("replacements.ll")
     whole_blocks = True
     max_shared_bytes = 256 << 10
     max_local_bytes = 64 << 10

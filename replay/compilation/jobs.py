@@ -1,0 +1,69 @@
+"""What a worker does with one kernel."""
+
+from functools import lru_cache
+from pathlib import Path
+
+from zluda_trace.replay.compilation.pool import Result, Task
+from zluda_trace.translate import ptx
+from zluda_trace.translate.cache import digest_of
+from zluda_trace.translate.devices.cpu.kernels import Kernel
+from zluda_trace.translate.lowering.kernel import lower, prepare
+from zluda_trace.translate.targets.cpu import codegen
+from zluda_trace.translate.targets.cpu.machine import host
+from zluda_trace.translate.targets.cpu.target import CpuTarget
+from zluda_trace.translate.targets.gpu.compiler import Source, compile_kernel
+
+
+def _text(path: Path) -> str:
+    return path.read_bytes().decode(errors="replace")
+
+
+@lru_cache(maxsize=1)
+def _for_gpu(path: Path) -> Source:
+    return Source(_text(path))
+
+
+@lru_cache(maxsize=1)
+def _for_cpu(path: Path) -> tuple[ptx.Module, bytes]:
+    text = _text(path)
+    return ptx.index(text), digest_of(text)
+
+
+def write_stages(task: Task, arch: str) -> Result:
+    """Leave each stage beside the PTX."""
+    stages: dict[str, bytes] = {}
+    notes: list[str] = []
+    try:
+        if arch == "cpu":
+            figures = _compile_for_cpu(task, stages)
+        else:
+            kernel = compile_kernel(_for_gpu(task.source).module, task.kernel, arch, stages)
+            figures, notes = {**kernel.figures, "shared_bytes": kernel.shared_bytes}, kernel.notes
+    finally:
+        files = [task.source.with_name(task.stem + suffix) for suffix in stages]
+        for file, data in zip(files, stages.values(), strict=True):
+            file.write_bytes(data)
+    return Result(task, figures=figures, files=files, notes=notes)
+
+
+def _compile_for_cpu(task: Task, stages: dict[str, bytes]) -> dict[str, int]:
+    """For any shape of block."""
+    machine = host()
+    target = CpuTarget(prepare(_for_cpu(task.source)[0], task.kernel), machine)
+    text = lower(target)
+    stages[".ll"] = text.encode()
+    module = codegen.optimise(text, machine)
+    stages[".opt.ll"] = str(module).encode()
+    stages[".s"] = codegen.target_machine(machine, True).emit_assembly(module).encode()
+    stages[".o"] = codegen.compile_object(text, machine, True)
+    return {"shared_bytes": target.needs().shared_bytes, "stack_bytes": target.needs().local_bytes}
+
+
+def fill_cache(task: Task, arch: str) -> Result:
+    if arch != "cpu":
+        _for_gpu(task.source).compiled(task.kernel, arch)
+    elif task.block:
+        kernel = Kernel(*_for_cpu(task.source), task.kernel, host())
+        kernel.check()
+        kernel.version(task.block).optimise()
+    return Result(task)
