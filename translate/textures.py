@@ -51,7 +51,10 @@ def _encode(colour: float, kind: int, size: int, flags: int) -> int:
     """The bits of the texel that stands for a border colour."""
     if kind == FLOAT or flags & AS_INTEGER:
         with np.errstate(all="ignore"):
-            number = np.float16(colour) if (kind, size) == (FLOAT, 2) else np.float32(colour)
+            number: np.floating = np.float32(colour)
+            if (kind, size) == (FLOAT, 2):  # Truncated.
+                number = np.float16(colour)
+                number = np.nextafter(number, np.float16(0)) if abs(float(number)) > abs(colour) else number
         return int.from_bytes(number.tobytes(), "little") % (1 << 8 * size)
     largest = (1 << 8 * size - (kind == SIGNED)) - 1
     return math.ceil(np.clip(np.nan_to_num(colour), -(kind == SIGNED), 1) * largest - 0.5) % (1 << 8 * size)

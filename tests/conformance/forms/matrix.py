@@ -118,7 +118,8 @@ def moves():
             yield form(f"stmatrix.{rest}", "b32 b32 b32 b32", "word word word word", code)
     for space in ("global.", ""):
         name = f"wmma.load.a.sync.aligned.row.m16n16k16.{space}bf16"
-        code = f".reg .b64 %at; mad.wide.s32 %at, %lane, -64, %cell; st.global.v4.b32 [%cell], {vector('x', 0, 4)};"
+        code = ".reg .b64 %at; mad.wide.s32 %at, %lane, -64, %cell;"
+        code += f" st.global.v4.b32 [%cell], {vector('x', 0, 4)};"
         code += " st.global.v4.b32 [%cell+16], {%x3, %x2, %x1, %x0}; bar.warp.sync -1;"
         yield form(
             name, "b32 b32 b32 b32", "word word word word", f"{code} {name} {vector('r', 0, 4)}, [%at], 32;"

@@ -114,7 +114,9 @@ def finish(op: Op, x: Value) -> Value:
     """Apply the instruction's `.sat`, which makes NaN zero, or its `.relu`, which keeps NaN."""
     if op.has("sat"):
         return compare("ogt", x, 0.0).select(compare("olt", x, 1.0).select(x, 1.0), 0.0)
-    return compare("ole", x, 0.0).select(0, x) if op.has("relu") else x
+    if op.has("relu"):  # On the bits: ptxas makes a `max` of the comparison, which fills all 32 with NaN.
+        return (x.as_int() - format_of(x).sign).ule(format_of(x).infinity).select(0, x)
+    return x
 
 
 def unpack(value: Value, type: str) -> list[Value]:

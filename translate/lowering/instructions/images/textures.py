@@ -149,12 +149,15 @@ class Sampler:
         )
 
     def indexed(self, level: Value) -> list[Value]:
-        """Integer coordinates know no address mode: outside there are zeros. In 1D they reach only
-        buffers."""
-        point = [x + offset for x, offset in zip(self.point, self.offsets, strict=True)]
+        """Integer coordinates know no address mode: they are clamped in a fetch with a level, and otherwise
+        read zeros outside. In one dimension they reach only buffers."""
         inside = self.layer.eq(self.wanted_layer) & self.image["buffer"].eq(int(self.op.has("1d")))
-        for axis, x in enumerate(point):
-            inside &= x.ult(self.image.size(axis, level >> 8))
+        point = []
+        for axis, (x, offset) in enumerate(zip(self.point, self.offsets, strict=True)):
+            last = self.image.size(axis, level >> 8) - 1
+            point.append(extreme("max", True, extreme("min", True, x + offset, last), 0))
+            inside &= point[-1].eq(x + offset)
+        inside |= self.op.has("level")
         x, y, z = [*point, *[self.b.const("i32", 0)] * 2][:3]
         texel = inside.select(self.texel(self.slice(level >> 8, z), x, y), 0)
         return [inside.select(channel, 0) for channel in self.channels(texel)]

@@ -2,7 +2,7 @@
 
 Lane `4 * group + member` holds, of each block of a matrix,
 
-- of a factor, one word of line `group`: the `member`th of four along k. A line is a row of A or a column of B;
+- of a factor, word `member` of the four that line `group` has. A line is a row of A or a column of B;
 - of an accumulator, the two elements of row `group` from column `2 * member` on.
 
 That holds for every element type, and for `wmma` too, whose layout the manual leaves open. So a product is

@@ -6,7 +6,7 @@ from functools import partial, reduce
 from zluda_trace.translate.lowering.instructions import floating
 from zluda_trace.translate.lowering.instructions.convert import from_byte_float
 from zluda_trace.translate.lowering.instructions.formats import fma, widen
-from zluda_trace.translate.lowering.instructions.matrix import tensor_core
+from zluda_trace.translate.lowering.instructions.matrix import sparse, tensor_core
 from zluda_trace.translate.lowering.instructions.matrix.fragments import (
     ELEMENT_BITS,
     Shape,
@@ -25,6 +25,7 @@ from zluda_trace.translate.lowering.rules import Unsupported, rule
 
 Line = Sequence[Value]
 _MMA = "mma sync aligned row col"
+_SPARSE = "mma sp|sp::ordered_metadata sync aligned row col"
 _WMMA = "wmma mma sync {aligned} row|col row|col"
 
 
@@ -93,6 +94,13 @@ def _lines(
     f"{_MMA} m8n8k16|m16n8k16|m16n8k32 {{satfinite}} s32 s8|u8 s8|u8 s32",
     f"{_MMA} m8n8k32|m16n8k32|m16n8k64 {{satfinite}} s32 s4|u4 s4|u4 s32",
     f"{_MMA} m8n8k128|m16n8k128|m16n8k256 s32 b1 b1 s32 xor|and popc",
+    *(
+        f"{_SPARSE} m16n8k16|m16n8k32 {types}"
+        for types in ("f16 f16 f16 f16", "f32 f16 f16 f32", "f32 bf16 bf16 f32")
+    ),
+    f"{_SPARSE} m16n8k8|m16n8k16 f32 tf32 tf32 f32",
+    f"{_SPARSE} m16n8k32|m16n8k64 {{satfinite}} s32 s8|u8 s8|u8 s32",
+    f"{_SPARSE} m16n8k64|m16n8k128 {{satfinite}} s32 s4|u4 s4|u4 s32",
     f"{_WMMA} {SQUARES} f16|f32 f16|f32",
     f"{_WMMA} {SQUARES} f32 bf16 bf16 f32",
     f"{_WMMA} m16n16k8 f32 tf32 tf32 f32",
@@ -107,12 +115,17 @@ def multiply(op: Op) -> None:
     result, *factors, addend = element_types(op)
     if (factors and result != addend) or (op.opcode == "mma" and op.choice("row|col") != "row"):
         raise Unsupported("the layouts or the types are in the wrong order")
-    (left_index, left), (right_index, right) = list(enumerate(factors or ["f16"] * 2, 1))[
-        :: -1 if shape.transposed else 1
-    ]
-    rows = _lines(op, left_index, left, shape.left_blocks(left), group)
+    sides = list(enumerate(factors or ("f16", "f16"), 1))
+    (left_index, left), (right_index, right) = reversed(sides) if shape.transposed else sides
+    stored = shape._replace(k=shape.k // 2) if op.has("sp", "sp::ordered_metadata") else shape
+    rows = _lines(op, left_index, left, stored.left_blocks(left), group)
     columns = [_lines(op, right_index, right, shape.right_blocks(right), 2 * member + n) for n in range(2)]
     places = [(rows[row], columns[n][column]) for row, column in shape.result_blocks() for n in range(2)]
+    if stored != shape:
+        choices = sparse.nibbles(op, left, stored.depth(left))
+        places = [
+            (row, sparse.compress(left, column, choices[n // 2])) for n, (row, column) in enumerate(places)
+        ]
     totals = [bits.bitcast(LLVM_TYPES[addend]) for bits in read_elements(op, 3, addend, len(places))]
     totals = totals if result == addend else [widen(total) for total in totals]
     totals = [_dot(op, (left, right), *lines, total) for lines, total in zip(places, totals, strict=True)]

@@ -1,0 +1,117 @@
+"""Writes docs/instructions.md from the table of rules and from what the targets make of `examples.ptx`.
+
+python -m tests.conformance.page > docs/instructions.md
+"""
+
+import re
+from collections import Counter, defaultdict
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from string import Template
+
+from zluda_trace.translate import ptx
+from zluda_trace.translate.errors import DeviceUnavailable, Untranslated
+from zluda_trace.translate.lowering.kernel import lower, prepare
+from zluda_trace.translate.lowering.rules import all_rules, find
+from zluda_trace.translate.targets.cpu.machine import host
+from zluda_trace.translate.targets.cpu.target import CpuTarget
+from zluda_trace.translate.targets.gpu.compiler import compile_kernel, make_target
+
+HERE = Path(__file__).parent
+KERNEL = Template((HERE / "example_kernel.ptx").read_text())
+TARGETS = {"CPU": "cpu", "RDNA": "gfx1100", "CDNA": "gfx942", "NVPTX": "sm_90", "SPIR-V": "spirv"}
+BITS = {"h": 16, "r": 32, "s": 32, "d": 64, "g": 64}
+MOST_NAMES = 6
+BOOKKEEPING = re.compile(r"s_(waitcnt|delay_alu|nop|clause|endpgm|code_end|mov|sendmsg|set_inst)|v_mov_b32")
+
+
+def sections():
+    found = {}
+    for section in (HERE / "examples.ptx").read_text().split("\n\n")[1:]:
+        title, *examples = section.strip().splitlines()
+        found[title.removeprefix("// ")] = examples
+    return found
+
+
+def module(example, with_code=True):
+    loads, stores = [], []
+    for register in dict.fromkeys(re.findall(r"%(?:[phrd]\d+|[sg])\b", example)):
+        bits, place = BITS.get(register[1], 32), "%flag" if register[1] == "p" else register
+        if len(register) < 4:
+            loads.append(f"ld.volatile.shared.b{bits} {place}, [%at];")
+            loads += [f"setp.ne.u32 {register}, %flag, 0;"] * (place != register)
+        else:
+            stores += [f"selp.u32 %flag, 1, 0, {register};"] * (place != register)
+            stores.append(f"st.volatile.shared.b{bits} [%at], {place};")
+    # With nothing to store or load, the address would be missing from the kernel that is compared with.
+    lines = [*loads, example if with_code else "", *stores, "st.volatile.shared.b32 [%at], 0;"]
+    return ptx.index(KERNEL.substitute(body="\n".join(lines)))
+
+
+def rules_of(example):
+    plan = prepare(module(example), "example")
+    return {find(i.opcode, i.modifiers).meaning for i in plan.routines["example"].instructions}
+
+
+def status(example, arch):
+    try:
+        if arch == "cpu":
+            lower(CpuTarget(prepare(module(example), "example"), host()))
+        else:
+            lower(make_target(module(example), "example", arch))
+    except Untranslated:
+        return "no"
+    return "yes"
+
+
+@cache
+def _mnemonics(text):
+    stages = {}
+    with suppress(DeviceUnavailable):  # The assembly is there before a linker is wanted.
+        compile_kernel(ptx.index(text), "example", TARGETS["RDNA"], stages)
+    names = re.findall(r"(?:^\t|:: )([a-z]+_\w+)", stages[".s"].decode(), re.MULTILINE)
+    names = (re.sub(r"_e(32|64)$|dual_", "", name) for name in names)
+    return Counter(name for name in names if not BOOKKEEPING.match(name))
+
+
+def amd_instructions(example):
+    if status(example, TARGETS["RDNA"]) == "no":
+        return ""
+    added = _mnemonics(module(example).text) - _mnemonics(module(example, with_code=False).text)
+    if len(added) <= MOST_NAMES:
+        return ", ".join(f"`{name}`" + f" ×{n}" * (n > 1) for name, n in sorted(added.items())) or "none"
+    commonest = sorted(added, key=lambda name: (-added[name], name))[:3]
+    return f"{added.total()} in all, most often " + ", ".join(f"`{name}`" for name in commonest)
+
+
+def _code(text):
+    return "`" + text.replace("%", "").replace("|", "\\|") + "`"
+
+
+def page():
+    lines = [(HERE / "page.md").read_text().rstrip()]
+    for title, examples in sections().items():
+        lines += ["", f"### {title}", "", f"| Example | {' | '.join(TARGETS)} | On {TARGETS['RDNA']} |"]
+        lines.append("|---" * (len(TARGETS) + 2) + "|")
+        for example in examples:
+            cells = [_code(example.rstrip(";")), *(status(example, arch) for arch in TARGETS.values())]
+            lines.append(f"| {' | '.join(cells)} | {amd_instructions(example)} |")
+    patterns = defaultdict(dict)
+    for opcode, rule in all_rules():
+        if "#" not in opcode:
+            patterns[rule.meaning.__module__.partition("lowering.")[2]][rule.pattern] = None
+    lines += [
+        "",
+        "## Every accepted form",
+        "",
+        "`a|b` is a choice, braces mark what is optional, and the order is free.",
+    ]
+    for source, accepted in sorted(patterns.items()):
+        lines += ["", f"In `translate/lowering/{source.replace('.', '/')}.py`:", "", "```"]
+        lines += [*(" ".join(pattern.split()) for pattern in sorted(accepted)), "```"]
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    print(page(), end="")

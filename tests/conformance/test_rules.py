@@ -1,0 +1,156 @@
+"""What the recording cannot show: refusals, faults, the table of textures, and the generated page."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.conformance import forms, kernels, page, recording, values
+from tests.conformance.form import form
+from tests.conformance.forms.surface import surface
+from tests.conformance.forms.texture import image
+from zluda_trace.translate import ptx
+from zluda_trace.translate.device import Program
+from zluda_trace.translate.devices import DeviceChoice, open_device
+from zluda_trace.translate.errors import KernelFault, Untranslated
+from zluda_trace.translate.lowering.kernel import blockers
+from zluda_trace.translate.lowering.rules import all_rules
+
+
+@pytest.fixture
+def bench():
+    device = open_device(DeviceChoice("cpu"))
+    yield kernels.Bench(device)
+    device.close()
+
+
+@pytest.mark.parametrize(
+    ("instruction", "reason"),
+    [
+        ("add.rz.f16 %h10, %h0, %h1;", "unsupported instruction add.rz.f16"),
+        ("add.sat.u32 %r10, %r0, %r1;", "unsupported instruction"),
+        ("add.rn.rz.f32 %r10, %r0, %r1;", "unsupported instruction"),
+        ("add.ftz.f64 %d10, %d0, %d1;", "unsupported instruction"),
+        ("add.f32 %r10, %r0;", "expected 3 operands"),
+        ("min.f32 %r10, %r0, %r1, %r2, %r3;", "expected"),
+        ("fma.f32 %r10, %r0, %r1, %r2;", "unsupported instruction"),
+        ("setp.lo.s32 %p10, %r0, %r1;", "unsupported instruction"),
+        ("cvt.rn.s32.f32 %r10, %r0;", "rounds with .rni"),
+        ("cvt.rzi.f32.s32 %r10, %r0;", "rounds with .rn,"),
+        ("cvt.rs.f16x2.f32 %r10, %r0, %r1, %r2;", "unsupported instruction"),
+        ("cvt.rn.e4m3x2.f16x2 %h10, %r0;", "needs .satfinite"),
+        ("lop3.b32 %r10, %r0, %r1, %r2, %r3;", "must be an integer constant"),
+        ("vadd4.u32.u32.u32 %r10, %r0.h10, %r1, %r2;", "no selector .h10"),
+        ("mma.sync.aligned.m8n8k16.col.row.s32.s8.s8.s32 {%r10, %r11}, {%r0}, {%r1}, {%r2, %r3};", "order"),
+        ("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%r10}, {%r0}, {%r1}, {%r2, %r3};", "2 elements"),
+        ("tex.2d.v4.f32.f32 {%r10, %r11, %r12, %r13}, [%d0, {%r0}];", "coordinate is missing"),
+        ("tex.2d.v4.f32.f32 {%r10, %r11, %r12, %r13}, [%d0, {%r0, %r1}], %r2;", "depth comparison"),
+        ("tex.2d.v4.f32.f32 {%r10, %r11, %r12, %r13}, [%d0, %d1, {%r0, %r1}];", "separate sampler"),
+    ],
+)
+def test_what_has_no_meaning_here_is_refused_with_its_line(instruction, reason):
+    module = page.module(instruction)
+    (blocker,) = blockers(module, "example")
+    assert reason in blocker.reason
+    assert instruction in module.text.splitlines()[blocker.line - 1]
+
+
+def test_any_order_of_a_rules_words_lowers_or_is_refused():
+    """Slots take modifiers in any order, so a rule must not trust the order of its types."""
+    for _, rule in all_rules():
+        if ".instructions." in rule.meaning.__module__ and "#" not in rule.pattern:
+            opcode, *words = (word.strip("{}").split("|") for word in rule.pattern.split())
+            for pick, order in ((0, 1), (-1, 1), (0, -1), (-1, -1)):
+                name = ".".join([opcode[pick], *(word[pick] for word in words[::order])])
+                for count in range(1, 4):
+                    text = page.KERNEL.substitute(body=f"{name} %r10{', %r0' * count};")
+                    assert all(blocker.line for blocker in blockers(ptx.index(text), "example"))
+
+
+@pytest.mark.parametrize("name", ["add.rz.ftz", "mul.rp", "fma.rn", "fma.rm.ftz"])
+def test_a_pair_of_f32_is_two_recorded_operations(bench, name):
+    """`f32x2` is newer than the recorded card."""
+    single = next(form for form in forms.family("floating") if form.name == f"{name}.f32")
+    count = len(single.inputs)
+    code = ".reg .b64 %w<4>;" + "".join(f" mov.b64 %w{n}, {{%x{n}, %x{n}}};" for n in range(count))
+    code += f" {name}.f32x2 %w3, {', '.join(f'%w{n}' for n in range(count))}; mov.b64 {{%r0, %r1}}, %w3;"
+    digest = recording.load(recording.FOLDER / "floating.xz")[1][single.name].digest
+    (halves,) = bench.run([replace(single, code=code, results=("f32", "f32"))])
+    assert [recording.digest(single, [half]) for half in halves] == [digest, digest]
+
+
+def test_rounding_modes_mix_across_branches_and_calls(bench):
+    modes = ("rz.ftz", "rp", "rm")
+    singles = [next(f for f in forms.family("floating") if f.name == f"mul.{mode}.f32") for mode in modes]
+    code = """.reg .pred %p; setp.lt.u32 %p, %lane, 11; @%p bra OTHER; mul.rz.ftz.f32 %r0, %x0, %x1; bra JOIN;
+        OTHER: call (%r0), upwards, (%x0, %x1); JOIN: mul.rm.f32 %r1, %x0, %x1;"""
+    callee = ".func (.reg .b32 %d) upwards(.reg .b32 %a, .reg .b32 %b) { mul.rp.f32 %d, %a, %b; ret; }\n"
+    mixed = form("mixed", "f32 f32", "f32 f32", code)
+    text = kernels.source([mixed])
+    bench.modules[text] = bench.device.load(Program(text.replace(".visible", callee + ".visible")))
+    entries = recording.load(recording.FOLDER / "floating.xz")[1]
+    zero, up, down = (entries[single.name].results[0] for single in singles)
+    expected = (np.where(np.arange(len(up)) % 32 < 11, up, zero), down)
+    for got, wanted in zip(bench.run([mixed])[0], expected, strict=True):
+        assert (
+            values.without_payloads(got[: len(up)], "f32") == values.without_payloads(wanted, "f32")
+        ).all()
+
+
+def test_a_handle_that_is_not_bound_traps(bench):
+    with pytest.raises(KernelFault) as fault:
+        bench.run([form("unbound", "b32", "word", "txq.width.b32 %r0, [%image];")])
+    assert fault.value.kind == "trap"
+
+
+def test_a_surface_access_out_of_range_traps_only_if_its_thread_runs(bench):
+    def load(limit):
+        code = f""".reg .pred %p; mov.b32 %r0, 0; setp.lt.u32 %p, %lane, {limit}; shl.b32 %flag, %lane, 2;
+            @%p suld.b.2d.b32.trap {{%r0}}, [%image, {{%flag, 0}}];"""
+        return bench.run([form("row", "b32", "word", code, texture=surface("2d", 4))])
+
+    load(16)
+    with pytest.raises(KernelFault) as fault:
+        load(17)
+    assert fault.value.kind == "trap"
+
+
+def test_each_lane_may_have_its_own_texture(bench):
+    """The handles collide in the first table, and bind textures of different formats and filters."""
+    device, handles = bench.device, [1 + 63 * n for n in range(64)]
+    for n, handle in enumerate(handles):
+        texture = image("2d", "f16" if n % 2 else "f32", linear=n % 3 == 0)
+        address = device.map(4 * 16 * 11)
+        device.write(address, np.full(16 * 11, n, "f2" if n % 2 else "f4").tobytes())
+        device.bind_texture(handle, replace(texture, address=address))
+    code = """.reg .b64 %own_image; mad.wide.u32 %own_image, %thread, 63, 1;
+        tex.2d.v4.f32.f32 {%r0, %r1, %r2, %r3}, [%own_image, {%x0, %x1}];"""
+    each = form("each", "f32 f32 f32 f32", "texel texel", code)
+    assert (bench.run([each])[0][0].view("f4") == np.arange(values.CASES) % 64).all()
+    device.bind_texture(handles[40], None)
+    with pytest.raises(KernelFault):
+        bench.run([each])
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"shape": replace(image("2d").shape, format=0x91)}, "format 0x91"),
+        ({"shape": replace(image("2d").shape, width=1 << 40)}, "out of range"),
+        ({"flags": 0x40, "filter_mode": 1}, "faces of a cubemap"),
+    ],
+)
+def test_a_texture_that_cannot_be_sampled_is_refused(bench, change, reason):
+    with pytest.raises(Untranslated, match=reason):
+        bench.device.bind_texture(1, replace(image("2d"), **change))
+
+
+def test_the_page_has_an_example_of_every_rule():
+    shown = {rule for examples in page.sections().values() for e in examples for rule in page.rules_of(e)}
+    assert {rule.pattern for _, rule in all_rules() if rule.meaning not in shown} == set()
+
+
+def test_the_page_is_current():
+    written = (Path(__file__).parents[2] / "docs" / "instructions.md").read_text()
+    assert written == page.page(), "run: python -m tests.conformance.page > docs/instructions.md"
