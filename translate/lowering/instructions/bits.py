@@ -163,11 +163,7 @@ def permute(op: Op) -> Value:
     if mode:
         choices = op.b.const("i64", sum(choice << 16 * n for n, choice in enumerate(PERMUTES[mode])))
         selector = (choices >> (selector & 3) * 16).resize(32)
-    if (
-        not mode
-        and selector.constant is None
-        and (native := op.target.exact("prmt.b32", low, high, selector)) is not None
-    ):
+    if not mode and (native := op.target.exact("prmt.b32", low, high, selector)) is not None:
         return native
     parts = []
     for nibble in range(0, 16, 4):

@@ -80,7 +80,11 @@ def float_to_integer(op: Op) -> Value:
     if to in FORMATS:
         raise Unsupported("a conversion from an integer rounds with .rn, .rz, .rm or .rp")
     x = _source(op)
-    result = truncate(x if op.has("rzi") else op.b.intrinsic(WHOLE[op.choice(WHOLE)], x), to)
+    whole = x if op.has("rzi") else op.b.intrinsic(WHOLE[op.choice(WHOLE)], x)
+    result = (
+        op.target.exact(f"cvt.rzi.{to}.f32", whole) if x.type == "float" and to in ("s32", "u32") else None
+    )
+    result = truncate(whole, to) if result is None else result
     return is_nan(x).select(1 << result.bits - 1, result) if 64 in (x.bits, result.bits) else result
 
 

@@ -113,6 +113,9 @@ def _flush_result(opcode: str, mode: str, sources: Sequence[Value], result: Valu
 )
 def arithmetic(op: Op) -> Value:
     (operation, count), mode = OPERATIONS[op.opcode], op.choice(MODES, "rn")
+    plain_pair = op.type == "f16x2" and not op.has("ftz", "sat", "relu", "oob")
+    if plain_pair and (native := op.target.exact(f"{op.opcode}.rn.f16x2", *op.sources(count))) is not None:
+        return native
 
     def compute(*sources: Value) -> Value:
         if sources[0].type == "i16" and count == 2:  # A float has bits enough to be rounded twice.

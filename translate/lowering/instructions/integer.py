@@ -102,6 +102,8 @@ def minimum(op: Op) -> Value:
 @rule("dp4a u32|s32 u32|s32", "dp2a lo|hi u32|s32 u32|s32")
 def dot_product(op: Op) -> Value:
     a, b, total = op.sources(3)
+    if (native := op.target.exact(".".join((op.opcode, *op.modifiers)), a, b, total)) is not None:
+        return native
     lefts, rights = a.split(8 if op.opcode == "dp4a" else 16), b.split(8)[2 * op.has("hi") :]
     for left, right in zip(lefts, rights, strict=False):
         total += left.resize(32, op.types[0] == "s32") * right.resize(32, op.signed)

@@ -29,16 +29,19 @@ _SPARSE = "mma sp|sp::ordered_metadata sync aligned row col"
 _WMMA = "wmma mma sync {aligned} row|col row|col"
 
 
-def _integer_dot(left: str, right: str, *words: Value) -> Value:
-    def elements(some: Line, type: str) -> list[Value]:
-        width, signed = ELEMENT_BITS[type], type[0] == "s"
-        tops = [word << 32 - width - low for word in some for low in range(0, 32, width)]
-        return [top.ashr(32 - width) if signed else top >> 32 - width for top in tops]
+def _as_bytes(words: Line, type: str) -> Line:
+    """Words of 4-bit elements become twice as many words of bytes."""
+    if ELEMENT_BITS[type] == 8:
+        return words
+    halves = [word >> shift & 0x0F0F0F0F for word in words for shift in (0, 4)]
+    return [half | (half & 0x08080808) * 0x1E for half in halves] if type == "s4" else halves
 
-    half = len(words) // 2
-    return reduce(
-        Value.__add__, map(Value.__mul__, elements(words[:half], left), elements(words[half:], right))
-    )
+
+def _integer_dot(op: Op, types: Sequence[str], *words: Value) -> Value:
+    middle, total = len(words) // 2, words[0].b.const("i32", 0)
+    for a, b in zip(_as_bytes(words[:middle], types[0]), _as_bytes(words[middle:], types[1]), strict=True):
+        total = op.apply(f"dp4a.{types[0][0]}32.{types[1][0]}32", a, b, total)
+    return total
 
 
 def _byte_floats(words: Line, type: str, half: int) -> list[Value]:
@@ -53,7 +56,7 @@ def _dot(op: Op, types: Sequence[str], left: Line, right: Line, total: Value) ->
         logic = partial(op.b.binary, op.choice("xor|and"))
         return sum((op.b.intrinsic("ctpop", word) for word in map(logic, left, right)), total)
     if type[0] in "su":
-        products = op.b.outline(f"dot.{'.'.join(types)}", partial(_integer_dot, *types), *left, *right)
+        products = op.b.outline(f"dot.{'.'.join(types)}", partial(_integer_dot, op, types), *left, *right)
         return op.b.intrinsic("sadd.sat", total, products) if op.has("satfinite") else total + products
     if type == "f64":
         for a, b in zip(left, right, strict=True):
