@@ -11,9 +11,19 @@ import random
 from tests.compiler.harness import HEADER
 
 TABLE_WORDS = 512
-SHAPES = [(32, 1, 1), (64, 1, 1), (40, 1, 1), (16, 4, 1), (8, 2, 3), (32, 2, 1), (5, 7, 1), (1, 33, 1)]
+SHAPES = [
+    (32, 1, 1),
+    (64, 1, 1),
+    (40, 1, 1),
+    (16, 4, 1),
+    (16, 3, 1),
+    (8, 4, 2),
+    (8, 2, 3),
+    (32, 2, 1),
+    (5, 7, 1),
+]
 CONSTANTS = [0, 1, 2, 3, 4, 7, 16, 31, 32, 33, 64, 255, -1, -5, -32, 0x7FFFFFF0, 0x80000000]
-SPECIALS = ["%tid.x"] * 4 + ["%tid.y", "%tid.z", "%laneid", "%ctaid.x", "%ntid.x"]
+SPECIALS = ["%tid.x"] * 4 + ["%tid.y"] * 2 + ["%tid.z", "%laneid", "%ctaid.x", "%ntid.x"]
 CARRIED = [f"%c{n}" for n in range(5)]
 POINTERS = ["%q0", "%q1"]
 COMPARISONS = {"lt": operator.lt, "ge": operator.ge, "eq": operator.eq, "ne": operator.ne}

@@ -154,7 +154,7 @@ class Builder:
         self.allocas: list[str] = []
         self.block = "entry"
         self._count = 0
-        self._splats: dict[str, Value] = {}
+        self._splats: dict[tuple[str, int], Value] = {}
 
     def name(self, prefix: str = "%v") -> str:
         self._count += 1
@@ -201,12 +201,17 @@ class Builder:
             return value
         if value.constant is not None:
             return Value(self, value.type, f"splat ({value})", lanes)
-        if value.text not in self._splats:
-            wide = spell(value.type, lanes)
-            first = self.emit(value.type, lanes, f"insertelement {wide} poison, {value}, i32 0")
-            shuffle = f"shufflevector {first}, {wide} poison, <{lanes} x i32> zeroinitializer"
-            self._splats[value.text] = self.emit(value.type, lanes, shuffle)
-        return self._splats[value.text]
+        key = value.text, lanes
+        if key not in self._splats:
+            if value.lanes > 1:
+                order = str(self.vector("i32", [lane * value.lanes // lanes for lane in range(lanes)]))
+            else:
+                wide, order = spell(value.type, lanes), f"<{lanes} x i32> zeroinitializer"
+                value = self.emit(value.type, lanes, f"insertelement {wide} poison, {value}, i32 0")
+            self._splats[key] = self.emit(
+                value.type, lanes, f"shufflevector {value}, {value.llvm_type} poison, {order}"
+            )
+        return self._splats[key]
 
     def agree(self, operands: Sequence[Like], type: str | None = None) -> list[Value]:
         """Give operands one width. Numbers become `type`, or else the type of the first value."""

@@ -4,6 +4,9 @@ Such a value is one scalar, its *base*, plus a constant for each lane. Addresses
 block's shape is known, and then their arithmetic is scalar and their accesses are plain vector loads. A value
 on which all lanes agree is the case of no offsets.
 
+In a block that is 8 or 16 threads wide a warp holds several rows, and `y * width + x` has no constant offsets
+if the width is a parameter. Such a value has one base for each row.
+
 Each function here gives the shape of an instruction's result, or None for a value with no such shape. In
 every case the result's base is the same instruction applied to its operands' bases, so nothing here says again
 what an instruction means. The description is exact, never a guess that is checked later.
@@ -36,10 +39,16 @@ class Shape(NamedTuple):
     exact: bool = False
     """The base is `top`."""
     wrap: Wrap | None = None
+    rows: bool = False
+    """There is a base for each row. The functions below ignore this: it passes from any operand to the result."""
+
+    @property
+    def flat(self) -> bool:
+        return not self.offsets and not self.wrap
 
     @property
     def uniform(self) -> bool:
-        return not self.offsets and not self.wrap
+        return self.flat and not self.rows
 
     @property
     def constant(self) -> int | None:
@@ -84,7 +93,20 @@ def join(old: Shape | None, new: Shape | None) -> Shape | None:
         return None
     top = old.top if new.top <= old.top else UNIFORM.top
     exact = old.exact and new.exact and old.top == new.top
-    return Shape(old.offsets, top, min(old.zeros, new.zeros), exact, old.wrap or new.wrap)
+    return Shape(old.offsets, top, min(old.zeros, new.zeros), exact, old.wrap or new.wrap, old.rows or new.rows)
+
+
+def row_offsets(shape: Shape, rows: int) -> Offsets:
+    """One for each row, if the offsets differ only from row to row; else none."""
+    width = 32 // rows
+    same = all(offset == shape.offsets[lane - lane % width] for lane, offset in enumerate(shape.offsets))
+    return shape.offsets[::width] if same and not shape.wrap else ()
+
+
+def by_rows(shape: Shape, rows: int) -> Shape:
+    """The same value, with its `row_offsets` moved into the bases."""
+    offsets = row_offsets(shape, rows)
+    return Shape(zeros=min(shape.zeros, *map(trailing_zeros, offsets)), rows=True) if offsets else shape
 
 
 def _tidy(offsets: Sequence[int], width: int) -> Offsets:
@@ -118,9 +140,9 @@ def subtract(a: Shape, b: Shape, width: int) -> Shape | None:
 
 
 def multiply(a: Shape, b: Shape, width: int) -> Shape | None:
-    if not b.uniform or (a.constant is not None and b.constant is None):
+    if not b.flat or (a.constant is not None and b.constant is None):
         a, b = b, a
-    if b.constant is None and not (a.uniform and b.uniform):
+    if b.constant is None and not (a.flat and b.flat):
         return None
     wrap = a.wrap and Wrap(a.wrap.offsets, a.wrap.error * b.top % (1 << width))
     offsets = [offset * b.top for offset in a.offsets]

@@ -5,6 +5,7 @@ their own value in it, and where lanes wait follows from the branches. Both star
 """
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from zluda_trace.translate import ptx
 from zluda_trace.translate.lowering.rules import find
@@ -25,19 +26,25 @@ _MEMBERS_LAST = ("vote", "redux")
 State = dict[str, Shape | None]
 
 
+class Setting(NamedTuple):
+    specials: Mapping[str, Shape | None]
+    rows: int
+    """How many a warp holds, where values may have a base for each; else 1."""
+    generic_may_be_local: bool
+
+
 class Shapes:
-    def __init__(
-        self, plan: Plan, routine: Routine, specials: Mapping[str, Shape | None], generic_may_be_local: bool
-    ) -> None:
+    def __init__(self, plan: Plan, routine: Routine, setting: Setting) -> None:
         self.plan = plan
         self.routine = routine
-        self.specials = specials
-        self.generic_may_be_local = generic_may_be_local
+        self.setting = setting
         self.registers: State = {r.key: UNIFORM for r in routine.registers_in(routine.blocks[0].live_in)}
         """Of those that cross blocks. None is a value that varies freely."""
         self.results: dict[ptx.Instruction, Shape | None] = {}
         self.on_bases: set[ptx.Instruction] = set()
         """Instructions that are to be applied to their operands' bases."""
+        self.by_rows: set[ptx.Instruction] = set()
+        """Those of them whose operands go through `affine.by_rows` first."""
         self.linear = self._settle()
 
     def _settle(self) -> Linear:
@@ -65,7 +72,7 @@ class Shapes:
             shape = self.results[instruction] = self._result(instruction)
             for register in definitions(instruction):
                 self._state[register.key] = shape
-        if block.condition and self._of_register(block.condition) is None:
+        if block.condition and not self._all_uniform([block.condition]):
             divergent.add(block)
         written = 0
         for key, shape in self._state.items():
@@ -85,7 +92,9 @@ class Shapes:
         if isinstance(operand, ptx.Immediate):
             return affine.known(operand.value, width) if operand.kind == "int" else UNIFORM
         if isinstance(operand, ptx.Special):
-            return self.specials.get(operand.name, None if operand.name.startswith(_PER_LANE) else UNIFORM)
+            return self.setting.specials.get(
+                operand.name, None if operand.name.startswith(_PER_LANE) else UNIFORM
+            )
         if isinstance(operand, ptx.VariableRef) and operand.variable.space == "shared":
             return affine.known(self.plan.shared[operand.variable] + operand.offset, width)
         return UNIFORM
@@ -95,6 +104,7 @@ class Shapes:
 
     def _result(self, instruction: ptx.Instruction) -> Shape | None:
         self.on_bases.discard(instruction)
+        self.by_rows.discard(instruction)
         opcode, operands = instruction.opcode, instruction.operands
         if opcode in _AFFINE_OPCODES and not instruction.guard and (shape := self._affine(instruction)):
             self.on_bases.add(instruction)
@@ -120,7 +130,7 @@ class Shapes:
             return self.plan.space_of(address.base) == "local"
         if any(modifier.startswith(("global", "shared", "const", "param")) for modifier in load.modifiers):
             return False
-        return "local" in load.modifiers or self.generic_may_be_local
+        return "local" in load.modifiers or self.setting.generic_may_be_local
 
     def _affine(self, instruction: ptx.Instruction) -> Shape | None:
         opcode, modifiers, operands = instruction.opcode, instruction.modifiers, instruction.operands
@@ -145,7 +155,12 @@ class Shapes:
             if (shape := self._of(operand, wanted)) is None:
                 return None
             shapes.append(shape)
-        return _transfer(instruction, shapes, width, result, signed)
+        shape = _transfer(instruction, shapes, width, result, signed)
+        if not shape and self.setting.rows > 1 and not any(isinstance(o, ptx.Special) for o in operands):
+            shapes = [affine.by_rows(shape, self.setting.rows) for shape in shapes]
+            if shape := _transfer(instruction, shapes, width, result, signed):
+                self.by_rows.add(instruction)
+        return shape._replace(rows=True, exact=False) if shape and any(s.rows for s in shapes) else shape
 
 
 def _transfer(

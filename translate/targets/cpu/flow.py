@@ -16,7 +16,7 @@ from zluda_trace.translate import ptx
 from zluda_trace.translate.lowering.flow import Flow
 from zluda_trace.translate.lowering.ir import UNLIKELY, WARP, Value, spell
 from zluda_trace.translate.lowering.op import Op, storage
-from zluda_trace.translate.passes.affine import Shape
+from zluda_trace.translate.passes.affine import Shape, row_offsets
 from zluda_trace.translate.passes.blocks import Block, Routine, members
 from zluda_trace.translate.passes.calls import load_words, store_words, word_count
 from zluda_trace.translate.passes.linear import earliest
@@ -42,6 +42,7 @@ class WarpFlow(Flow):
         """The local address of this call's variables."""
         self.on_bases = False
         """While set, an affine register reads as its base."""
+        self._by_rows = False
         self.site_key = ""
         self._slots: dict[str, str] = {}
         self._spread: dict[Affine, Value] = {}
@@ -63,27 +64,36 @@ class WarpFlow(Flow):
     def write_slot(self, name: str, value: Value) -> None:
         self.b.do(f"store {value}, {self.slot(name, value.llvm_type)}")
 
-    def fetch(self, register: ptx.Register) -> Value:
+    def _lanes(self, register: ptx.Register) -> int:
         shape = self.shapes.registers.get(register.key)
-        value = self.read_slot(register.key, storage(register), 1 if shape else WARP)
+        return WARP if shape is None else self.target.setting.rows if shape.rows else 1
+
+    def fetch(self, register: ptx.Register) -> Value:
+        shape, lanes = self.shapes.registers.get(register.key), self._lanes(register)
+        value = self.read_slot(register.key, storage(register), lanes)
         if shape is None or value.type[0] != "i":
             return value
-        return Affine(value, shape, self.read_slot(f"{register.key} room", "i32") if shape.wrap else None)
+        return Affine(
+            value, shape, self.read_slot(f"{register.key} room", "i32", lanes) if shape.wrap else None
+        )
 
     def keep(self, block: Block, register: ptx.Register, value: Value) -> None:
-        shape = self.shapes.registers.get(register.key)
+        shape, lanes = self.shapes.registers.get(register.key), self._lanes(register)
         if shape is None:
-            value = self.b.widen(self.plain(value), WARP)
+            value = self.plain(value)
             if self.routine.bit(register) & self.linear.held(block):
                 value = to_lanes(self.mask).select(value, self.fetch(register))
         elif shape.wrap:
             room = value.room if isinstance(value, Affine) else None
-            self.write_slot(f"{register.key} room", self.b.const("i32", -1) if room is None else room)
-        self.write_slot(register.key, value)
+            room = self.b.const("i32", -1) if room is None else room
+            self.write_slot(f"{register.key} room", self.b.widen(room, lanes))
+        self.write_slot(register.key, self.b.widen(value, lanes))
 
     def get(self, register: ptx.Register) -> Value:
         value = super().get(register)
-        return value.base if self.on_bases and isinstance(value, Affine) else self.plain(value)
+        if self.on_bases and isinstance(value, Affine):
+            return value.by_rows(self.target.setting.rows) if self._by_rows else value.base
+        return self.plain(value)
 
     def address(self, register: ptx.Register) -> Value:
         self.site_key = register.key
@@ -107,7 +117,7 @@ class WarpFlow(Flow):
             self.put(register, first_active(self.values[register.key], self.mask))
 
     def _lower_on_bases(self, instruction: ptx.Instruction, shape: Shape) -> None:
-        self.on_bases = True
+        self.on_bases, self._by_rows = True, instruction in self.shapes.by_rows
         op = Op(self.target, self.b, instruction.opcode, instruction.modifiers, instruction.operands)
         op.run()
         self.on_bases = False
@@ -118,6 +128,8 @@ class WarpFlow(Flow):
         """An operand's room; or else this instruction widens an operand, and the room is that one's."""
         held = [self.values[o.key] for o in op.operands[1:] if isinstance(o, ptx.Register)]
         operands = [value for value in held if isinstance(value, Affine)]
+        if self._by_rows:
+            operands = [v for v in operands if not row_offsets(v.shape, self.target.setting.rows)]
         narrow = next((v.base for v in operands if v.type == "i32" and v.shape.offsets), None)
         inherited = next((value.room for value in operands if value.room is not None), None)
         if inherited is not None:
@@ -193,8 +205,7 @@ class WarpFlow(Flow):
         target.frames.enter()
         store_words(target, routine.params, words)
         for register in routine.registers_in(self.block.live_in):
-            lanes = 1 if self.shapes.registers[register.key] else WARP
-            self.write_slot(register.key, b.widen(self.zero(register), lanes))
+            self.write_slot(register.key, b.widen(self.zero(register), self._lanes(register)))
         for index in members(self.linear.waiting[0]):
             self.write_slot(f"lanes at {index}", b.const("i32", 0))
         self.write_slot("lanes at 0", self.mask)

@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 
 from zluda_trace.translate.lowering.ir import WARP, Value, mangle, spell
-from zluda_trace.translate.passes.affine import Shape
+from zluda_trace.translate.passes.affine import Shape, row_offsets
 
 
 class Affine(Value):
-    """A register that is kept as its scalar base. It stands for that base until it is `spread`."""
+    """A register that is kept as its base, or a base for each row. It stands for that base until it is
+    `spread`."""
 
     __slots__ = ("base", "room", "shape")
 
     def __init__(self, base: Value, shape: Shape, room: Value | None = None) -> None:
-        super().__init__(base.b, base.type, base.text)
+        super().__init__(base.b, base.type, base.text, base.lanes)
         self.base = base
         self.shape = shape
         self.room = room
@@ -20,11 +21,17 @@ class Affine(Value):
     def spread(self) -> Value:
         """Each lane's own value."""
         value, wrap = self.base, self.shape.wrap
+        if self.shape.rows:
+            value = self.b.widen(value, WARP)
         if self.shape.offsets:
             value += self.b.vector(self.type, self.shape.offsets)
         if wrap and self.room is not None:
             value += self.b.vector("i32", wrap.offsets).ugt(self.room).select(wrap.error, 0, self.type)
         return value
+
+    def by_rows(self, rows: int) -> Value:
+        offsets = row_offsets(self.shape, rows)
+        return self.base + self.b.vector(self.type, offsets) if offsets else self.base
 
 
 def to_mask(predicate: Value) -> Value:
@@ -52,6 +59,12 @@ def permute(vector: Value, order: Sequence[int], second: Value | None = None) ->
     other = f"{vector.llvm_type} zeroinitializer" if second is None else second
     indices = vector.b.vector("i32", order)
     return vector.b.emit(vector.type, len(order), f"shufflevector {vector}, {other}, {indices}")
+
+
+def pieces(vector: Value, width: int) -> list[Value]:
+    if vector.lanes == width:
+        return [vector]
+    return [permute(vector, range(first, first + width)) for first in range(0, vector.lanes, width)]
 
 
 def concatenate(vectors: Sequence[Value]) -> Value:

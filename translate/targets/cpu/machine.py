@@ -42,23 +42,19 @@ class Machine:
         if value.lanes == 1 or lane.lanes == 1:
             return lanes.at_lane(value, lane & 31)
         if self.avx512:
-            low, high = _pieces(value, 16)
+            low, high = lanes.pieces(value, 16)
             name = "llvm.x86.avx512.vpermi2var.d.512"
             return lanes.concatenate(
-                [b.call(name, "i32", low, at, high, lanes=16) for at in _pieces(lane, 16)]
+                [b.call(name, "i32", low, at, high, lanes=16) for at in lanes.pieces(lane, 16)]
             )
         return b.outline(
             "permute", _permute_avx2 if self.level == "x86-64-v3" else _permute_plain, value, lane
         )
 
 
-def _pieces(vector: Value, width: int) -> list[Value]:
-    return [lanes.permute(vector, range(first, first + width)) for first in range(0, WARP, width)]
-
-
 def _permute_avx2(value: Value, lane: Value) -> Value:
-    sources, results = _pieces(value, 8), []
-    for at in _pieces(lane, 8):
+    sources, results = lanes.pieces(value, 8), []
+    for at in lanes.pieces(lane, 8):
         a, b, c, d = (value.b.call("llvm.x86.avx2.permd", "i32", source, at, lanes=8) for source in sources)
         odd = (at & 8).ne(0)
         results.append((at & 16).ne(0).select(odd.select(d, c), odd.select(b, a)))

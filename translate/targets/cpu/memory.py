@@ -11,24 +11,21 @@ Local memory is interleaved by words, as on a GPU, so that one local address is 
 from collections.abc import Callable, Sequence
 from ctypes import sizeof
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import reduce
+from typing import TYPE_CHECKING, NamedTuple
 
 from zluda_trace.translate import ptx
 from zluda_trace.translate.lowering.access import Access, Update
-from zluda_trace.translate.lowering.ir import LIKELY, WARP, Value, bits, mangle
+from zluda_trace.translate.lowering.ir import LIKELY, WARP, Builder, Value, bits
 from zluda_trace.translate.passes import affine
 from zluda_trace.translate.passes.affine import UNIFORM, Shape
-from zluda_trace.translate.targets.cpu import abi, lanes
-from zluda_trace.translate.targets.cpu.lanes import Affine, advance, permute, read, to_lanes, to_mask, write
+from zluda_trace.translate.targets.cpu import abi, lanes, patterns
+from zluda_trace.translate.targets.cpu.lanes import Affine, advance, read, to_lanes, to_mask, write
 
 if TYPE_CHECKING:
     from zluda_trace.translate.targets.cpu.target import CpuTarget
 
 INVARIANT = ", !invariant.load !{}"
-_FEW = 4
-"""So many distinct addresses are loaded one by one."""
-_SPARSEST = 4
-"""A vector access may span this many times the bytes that its lanes use."""
 
 
 @dataclass
@@ -38,11 +35,11 @@ class _Request:
 
     space: str
     base: Value
-    offset: int
     type: str
     count: int
     mask: Value
     site: int
+    writing: bool
     access: Access
 
     @property
@@ -53,29 +50,34 @@ class _Request:
     def size(self) -> int:
         return self.element * self.count
 
-    @property
-    def shape(self) -> Shape | None:
-        return self.base.shape if isinstance(self.base, Affine) else UNIFORM if self.base.lanes == 1 else None
+
+class _Part(NamedTuple):
+    """Consecutive lanes that are tested and accessed together: usually the whole warp."""
+
+    first: int
+    offset: int
+    """From their base to the lowest of their places."""
+    indices: list[int]
+    """As `patterns.py` takes them. A warp that agrees on the address has just one."""
 
 
 class Memory:
     def __init__(self, target: "CpuTarget") -> None:
         self.target = target
         self.sites: dict[tuple[str, str, bool], int] = {}
+        self._detours: dict[object, str] = {}
 
     def load(self, access: Access) -> list[Value]:
         request = self._request(access, writing=False)
-        places = self._places(request)
-        if places is None:
-            values = self._slow_load(request, WARP)
-        else:
-            width = 1 if len(places) == 1 and request.space != "local" else WARP
-            values = self._checked(
-                request,
-                places,
-                lambda at: self._read(request, at, places),
-                lambda: self._slow_load(request, width),
-            )
+        parts = self._parts(request)
+
+        def slow() -> list[Value]:
+            self._call("load", request, rare=bool(parts))
+            rows = self._rows(request)
+            agreed = parts and len(parts[0].indices) == 1 and request.space != "local"
+            return [lanes.first_active(row, request.mask) for row in rows] if agreed else rows
+
+        values = self._checked(request, parts, lambda at: self._read(request, parts, at), slow)
         if access.where is not None:
             values = [access.where.select(value, 0) for value in values]
         return _regroup(values, bits(access.type))
@@ -83,19 +85,16 @@ class Memory:
     def store(self, access: Access, values: Sequence[Value]) -> None:
         request = self._request(access, writing=True)
         values = _regroup(values, bits(request.type))
-        places = self._places(request)
+        parts = self._parts(request)
+        if not all(self._can_write(request, part.indices) for part in parts):
+            parts = []
 
         def slow() -> list[Value]:
             self._put_rows(values)
-            self._call("store", request)
+            self._call("store", request, rare=bool(parts))
             return []
 
-        if places is None or not self._can_write(request, places):
-            slow()
-        else:
-            self._checked(
-                request, places, lambda at: self._write(request, at, places, values), slow, writing=True
-            )
+        self._checked(request, parts, lambda at: self._write(request, parts, at, values), slow)
 
     def atomic(self, access: Access, update: Update) -> Value:
         b, request = self.target.b, self._request(access, writing=True)
@@ -119,204 +118,186 @@ class Memory:
         key = target.flow.site_key or f"line {target.flow.line}"
         if isinstance(base, ptx.Variable):
             key, base = base.name, target.address_of(base)
-        if base.constant is not None:
-            base = Affine(base, affine.known(base.constant, 64))
-        size = access.size
-        element = min(bits(access.type) // 8, 8) if bits(access.type) >= 32 else min(size, 4)
+        if base.lanes == 1 and not isinstance(base, Affine):
+            base = Affine(base, UNIFORM if base.constant is None else affine.known(base.constant, 64))
+        element = min(bits(access.type) // 8, 8) if bits(access.type) >= 32 else min(access.size, 4)
         mask = target.flow.mask if access.where is None else target.flow.mask & to_mask(access.where)
         site = 0
         if space not in abi.WINDOWS:
             site = self.sites.setdefault((target.flow.routine.symbol, key, writing), len(self.sites))
-        return _Request(space, base, access.offset, f"i{element * 8}", size // element, mask, site, access)
+        return _Request(space, base, f"i{element * 8}", access.size // element, mask, site, writing, access)
 
-    def _places(self, request: _Request) -> list[int] | None:
-        """The lanes' offsets, or one offset if they agree; None if the runtime must do the access."""
-        shape = request.shape
-        if shape is None or (request.space not in abi.WINDOWS and request.base.type != "i64"):
-            return None
-        if request.space == "generic" and self.target.generic_may_be_local and not shape.offsets:
-            return None
-        if not shape.offsets:
-            return None if shape.wrap else [0]
-        aligned = not any((offset - shape.offsets[0]) % request.size for offset in shape.offsets)
-        near = max(shape.offsets) - min(shape.offsets) < 1 << 30
-        return list(shape.offsets) if aligned and near and request.space != "local" else None
+    def _parts(self, request: _Request) -> list[_Part]:
+        """None if the runtime must do the access."""
+        base, setting = request.base, self.target.setting
+        if not isinstance(base, Affine) or (request.space not in abi.WINDOWS and base.type != "i64"):
+            return []
+        if base.shape.uniform:
+            is_per_lane = request.space == "generic" and setting.generic_may_be_local
+            return [] if is_per_lane else [_Part(0, request.access.offset, [0])]
+        offsets = base.shape.offsets or (0,) * WARP
+        aligned = not any((offset - offsets[0]) % request.size for offset in offsets)
+        if request.space == "local" or not aligned or max(offsets) - min(offsets) >= 1 << 30:
+            return []
+
+        def cut(width: int) -> list[_Part]:
+            groups = {first: offsets[first : first + width] for first in range(0, WARP, width)}
+            return [
+                _Part(
+                    first,
+                    request.access.offset + min(group),
+                    [(o - min(group)) // request.element for o in group],
+                )
+                for first, group in groups.items()
+            ]
+
+        widths = [WARP // setting.rows] if base.shape.rows else [WARP, 16, 8]
+        choices = (cut(width) for width in widths)
+        compact = (c for c in choices if all(patterns.is_compact(part.indices, request.count) for part in c))
+        return next(compact, None) or cut(widths[0])
 
     # The test
 
     def _checked(
         self,
         request: _Request,
-        places: list[int],
-        fast: Callable[[Value], list[Value]],
+        parts: list[_Part],
+        fast: Callable[[list[Value]], list[Value]],
         slow: Callable[[], list[Value]],
-        writing: bool = False,
     ) -> list[Value]:
-        """`fast` gets the host address of the lowest place, or for local memory the local address."""
-        shape, low = request.shape or UNIFORM, min(places)
-        span = max(places) - low + request.size
-        base = request.base.base if isinstance(request.base, Affine) else request.base
-        if request.space in abi.WINDOWS:
-            address = (base.resize(32) + (request.offset + low)).resize(64)
-            tests, locate = self._in_window(request, address, request.offset + low, span)
-        else:
-            address = base + (request.offset + low)
-            tests, locate = self._in_site(request, address, span, writing)
-        if (1 << shape.zeros | request.offset + low) & request.size - 1:
-            tests.append((address & request.size - 1).eq(0))
-        if writing and request.access.where is not None:
+        """`fast` gets the host address of each part, or for local memory the local address."""
+        if not parts:
+            return slow()
+        assert isinstance(request.base, Affine)
+        base, shape, b = request.base, request.base.shape, self.target.b
+        tests: list[Value] = []
+        locators = []
+        for part in parts:
+            own = lanes.at_lane(base.base, b.const("i32", part.first * base.lanes // WARP))
+            span = max(part.indices) * request.element + request.size
+            if request.space in abi.WINDOWS:
+                address = (own.resize(32) + part.offset).resize(64)
+                locators.append(self._in_window(request.space, address, span, _most(shape, part), tests))
+            else:
+                address = own + part.offset
+                locators.append(self._in_site(request, address, span, tests))
+            if (1 << shape.zeros | part.offset) & request.size - 1:
+                tests.append((address & request.size - 1).eq(0))
+        if shape.wrap and base.room is not None and request.space not in abi.WINDOWS:
+            tests.append(~b.any(base.room.ult(max(shape.wrap.offsets))))
+        if request.writing and request.access.where is not None:
             tests.append(request.mask.ne(0))
-        if writing and len(places) > 1 and not self._can_mask(request):
+        if request.writing and not shape.uniform and not self._can_mask(request):
             tests.append(request.mask.eq(-1))
-        if not tests:
-            return fast(locate())
-        passed = tests[0]
-        for test in tests[1:]:
-            passed &= test
-        return self.target.b.either(passed, lambda: fast(locate()), slow, LIKELY)
+
+        def go() -> list[Value]:
+            if request.access.order != "weak":
+                b.do('fence syncscope("singlethread") seq_cst')
+            return fast([locate() for locate in locators])
+
+        return b.either(reduce(Value.__and__, tests), go, slow, LIKELY) if tests else go()
 
     def _in_window(
-        self, request: _Request, address: Value, offset: int, span: int
-    ) -> tuple[list[Value], Callable[[], Value]]:
-        target, space = self.target, request.space
-        sure = {
+        self, space: str, address: Value, span: int, most: int, tests: list[Value]
+    ) -> Callable[[], Value]:
+        """`address` is known to be no more than `most`, which may spare the test."""
+        target = self.target
+        sizes = {
             "shared": target.plan.shared_bytes,
             "local": target.frames.local_bytes,
             "param": target.param_bytes,
         }
-        tests = []
-        if offset < 0 or (request.shape or UNIFORM).top + offset + span > sure[space]:
-            size = target.fixed("shared_size").resize(64) if space == "shared" else sure[space]
+        if most + span > sizes[space]:
+            size = target.fixed("shared_size").resize(64) if space == "shared" else sizes[space]
             tests.append((address + span).ule(size))
         if space == "local":
-            return tests, lambda: address
-        return tests, lambda: advance(target.pointer("params" if space == "param" else space), address)
+            return lambda: address
+        return lambda: advance(target.pointer("params" if space == "param" else space), address)
 
     def _in_site(
-        self, request: _Request, address: Value, span: int, writing: bool
-    ) -> tuple[list[Value], Callable[[], Value]]:
+        self, request: _Request, address: Value, span: int, tests: list[Value]
+    ) -> Callable[[], Value]:
         site = self._site(request)
         relative, size = address - read(site, "i64"), read(advance(site, abi.Site.size.offset), "i64")
-        end = relative + span
-        tests = [relative.ult(size), end.ule(size)]
-        base = request.base
-        if isinstance(base, Affine) and base.shape.wrap and base.room is not None:
-            tests.append(base.room.uge(max(base.shape.wrap.offsets)))
+        last = relative + (span - 1)
+        tests.append(self.target.b.intrinsic("umax", relative, last).ult(size))
 
         def locate() -> Value:
             host = read(advance(site, abi.Site.host.offset), "ptr")
-            if writing:
+            if request.writing:
                 dirty = read(advance(site, abi.Site.dirty.offset), "ptr")
-                for edge in [relative, end - 1] if span > 1 else [relative]:
+                for edge in (relative, last):
                     write(advance(dirty, edge >> abi.PAGE_BITS), self.target.b.const("i8", 1))
             return advance(host, relative)
 
-        return tests, locate
+        return locate
 
     def _site(self, request: _Request) -> Value:
         return advance(self.target.pointer("sites"), request.site * sizeof(abi.Site))
 
     # The fast way
 
-    def _read(self, request: _Request, at: Value, places: list[int]) -> list[Value]:
-        b, type, parts = self.target.b, request.type, range(request.count)
+    def _read(self, request: _Request, parts: list[_Part], places: list[Value]) -> list[Value]:
         if request.space == "local":
-            return self._read_local(request, at)
-        if request.access.order != "weak":
-            b.do('fence syncscope("singlethread") seq_cst')
-        if len(places) == 1:
+            words = [read(pointer, "i32", WARP) for pointer in self._local_words(request, places[0])]
+            if request.size < 4:
+                return [(words[0] >> (places[0] & 3) * 8).resize(request.size * 8)]
+            return _regroup(words, bits(request.type))
+        if len(parts[0].indices) == 1:
             marks = INVARIANT if request.space == "param" else ""
-            return [read(advance(at, n * request.element), type, 1, marks) for n in parts]
-        indices = [(place - min(places)) // request.element for place in places]
-        distinct, length = sorted(set(indices)), max(indices) + request.count
-        if len(distinct) <= _FEW:
-            order = [distinct.index(index) for index in indices]
-            return [permute(self._collect(at, type, [i + n for i in distinct]), order) for n in parts]
-        if length <= _SPARSEST * WARP * request.count:
-            whole = read(at, type, length)
-            return [permute(whole, [index + n for index in indices]) for n in parts]
-        if runs := _runs(indices, request.count):
-            return self._read_runs(request, at, runs)
-        name, every = f"llvm.masked.gather.{mangle(type, WARP)}.v32p0", b.widen(b.const("i1", 1), WARP)
-        pointers = [advance(at, b.vector("i32", [(i + n) * request.element for i in indices])) for n in parts]
-        return [b.call(name, type, p, every, Value(b, type, "poison", WARP), lanes=WARP) for p in pointers]
-
-    def _collect(self, at: Value, type: str, indices: list[int]) -> Value:
-        b = self.target.b
-        vector = Value(b, type, "poison", len(indices))
-        for n, index in enumerate(indices):
-            element = read(advance(at, index * bits(type) // 8), type)
-            vector = b.emit(type, len(indices), f"insertelement {vector}, {element}, i32 {n}")
-        return vector
-
-    def _read_runs(self, request: _Request, at: Value, starts: list[int]) -> list[Value]:
-        length = WARP // len(starts) * request.count
-        runs = [read(advance(at, start * request.element), request.type, length) for start in starts]
-        whole = lanes.concatenate(runs)
-        return [permute(whole, range(n, whole.lanes, request.count)) for n in range(request.count)]
+            return [
+                read(advance(places[0], n * request.element), request.type, 1, marks)
+                for n in range(request.count)
+            ]
+        loaded = [
+            patterns.load(at, request.type, request.count, p.indices)
+            for p, at in zip(parts, places, strict=True)
+        ]
+        return [lanes.concatenate(vectors) for vectors in zip(*loaded, strict=True)]
 
     def _can_mask(self, request: _Request) -> bool:
         """AVX2 has no masked store of bytes or halves."""
         return self.target.machine.avx512 or request.element >= 4
 
-    def _can_write(self, request: _Request, places: list[int]) -> bool:
-        if len(places) == 1:
+    def _can_write(self, request: _Request, indices: list[int]) -> bool:
+        if len(indices) == 1:
             return True
-        span = max(places) - min(places) + request.size
-        if len(set(places)) < WARP or (request.space != "shared" and span > 1 << abi.PAGE_BITS):
+        length = max(indices) + request.count
+        within_two_pages = request.space == "shared" or length * request.element <= 1 << abi.PAGE_BITS
+        if len(set(indices)) < len(indices) or not within_two_pages:
             return False
         if not self._can_mask(request):
-            return span == WARP * request.size
-        return span <= _SPARSEST * WARP * request.size or (
+            return length == len(indices) * request.count
+        return patterns.is_compact(indices, request.count) or (
             self.target.machine.avx512 and request.element >= 4
         )
 
-    def _write(self, request: _Request, at: Value, places: list[int], values: Sequence[Value]) -> list[Value]:
-        b = self.target.b
+    def _write(
+        self, request: _Request, parts: list[_Part], places: list[Value], values: Sequence[Value]
+    ) -> list[Value]:
+        b, width = self.target.b, len(parts[0].indices)
         if request.space == "local":
-            self._write_local(request, at, values)
-            return []
-        if request.access.order != "weak":
-            b.do('fence syncscope("singlethread") seq_cst')
-        if len(places) == 1:
+            self._write_local(request, places[0], values)
+        elif width == 1:
             winner = self._winner(request.mask) if any(value.lanes > 1 for value in values) else request.mask
             for n, value in enumerate(values):
-                write(advance(at, n * request.element), lanes.at_lane(value, winner))
-            return []
-        indices = [(place - min(places)) // request.element for place in places]
-        values, active = [b.widen(value, WARP) for value in values], to_lanes(request.mask)
-        length = max(indices) + request.count
-        if length > _SPARSEST * WARP * request.count:
-            for n, value in enumerate(values):
-                pointers = advance(at, b.vector("i32", [(index + n) * request.element for index in indices]))
-                b.call(
-                    f"llvm.masked.scatter.{mangle(request.type, WARP)}.v32p0", "void", value, pointers, active
-                )
-            return []
-        sources = {index + n: (n, lane) for lane, index in enumerate(indices) for n in range(request.count)}
-        laid_out = [sources.get(position, (0, WARP)) for position in range(length + -length % 16)]
-        whole = permute(lanes.concatenate(values), [n * WARP + lane % WARP for n, lane in laid_out])
-        write(at, whole, permute(active, [lane for _, lane in laid_out]) if self._can_mask(request) else None)
+                write(advance(places[0], n * request.element), lanes.at_lane(value, winner))
+        else:
+            masks = lanes.pieces(to_lanes(request.mask), width)
+            pieces = [lanes.pieces(b.widen(value, WARP), width) for value in values]
+            for n, part in reversed(list(enumerate(parts))):
+                active = masks[n] if self._can_mask(request) else None
+                patterns.store(places[n], [piece[n] for piece in pieces], part.indices, active)
         return []
 
     def _winner(self, mask: Value) -> Value:
         """The lane whose value stays when all write to one place."""
-        b = self.target.b
-        first, last = (
-            b.intrinsic("cttz", mask, extra="i1 false"),
-            b.intrinsic("ctlz", mask, extra="i1 false") ^ 31,
-        )
-        return self.target.fixed("reversed").ne(0).select(last, first) & 31
+        first, last = (mask.b.intrinsic(name, mask, extra="i1 false") for name in ("cttz", "ctlz"))
+        return self.target.fixed("reversed").ne(0).select(last ^ 31, first) & 31
 
     def _local_words(self, request: _Request, address: Value) -> list[Value]:
         first = advance(self.target.pointer("local"), (address >> 2) * (4 * WARP))
         return [advance(first, n * 4 * WARP) for n in range((request.size + 3) // 4)]
-
-    def _read_local(self, request: _Request, address: Value) -> list[Value]:
-        words = [read(pointer, "i32", WARP) for pointer in self._local_words(request, address)]
-        if request.size < 4:
-            return [(words[0] >> (address & 3) * 8).resize(request.size * 8)]
-        return _regroup(words, bits(request.type))
 
     def _write_local(self, request: _Request, address: Value, values: Sequence[Value]) -> None:
         b, pointers = self.target.b, self._local_words(request, address)
@@ -330,18 +311,47 @@ class Memory:
 
     # The runtime's way
 
-    def _call(self, name: str, request: _Request, *more: str) -> None:
+    def _call(self, name: str, request: _Request, *more: str, rare: bool = False) -> None:
         target, base = self.target, request.base
-        addresses = base.spread() if isinstance(base, Affine) else base
-        addresses = addresses.resize(32 if request.space in abi.WINDOWS else 64)
-        write(target.pointer("scratch"), target.b.widen(addresses, WARP))
         how = f"i32 {abi.describe(request.space, request.element, request.count)}"
-        target.runtime(name, "void", request.mask, how, self._site(request), f"i64 {request.offset}", *more)
+        arguments: list[Value | str] = [
+            request.mask,
+            how,
+            self._site(request),
+            f"i64 {request.access.offset}",
+        ]
+        width = 32 if request.space in abi.WINDOWS else 64
+        if rare and isinstance(base, Affine):
+            scalars = [base.base, *([] if base.room is None else [base.room])]
+            listed = ", ".join(map(str, ["ptr %warp", f"i32 {target.flow.line}", *arguments, *scalars]))
+            target.b.do(
+                f"call preserve_mostcc void @{self._detour(name, base.shape, scalars, width)}({listed})"
+            )
+        else:
+            write(target.pointer("scratch"), target.b.widen(target.flow.plain(base).resize(width), WARP))
+            target.runtime(name, "void", *arguments, *more)
 
-    def _slow_load(self, request: _Request, width: int) -> list[Value]:
-        self._call("load", request)
-        rows = self._rows(request)
-        return rows if width == WARP else [lanes.first_active(row, request.mask) for row in rows]
+    def _detour(self, name: str, shape: Shape, scalars: list[Value], width: int) -> str:
+        """A function that spreads an affine address and calls the runtime, so that each use stays small."""
+        key = (name, shape.offsets, shape.wrap, shape.rows, width, *(value.llvm_type for value in scalars))
+        if key not in self._detours:
+            unit, symbol = self.target.unit, f"detour{len(self._detours)}"
+            b, passed = (
+                Builder(unit),
+                ["ptr %warp", "i32 %line", "i32 %mask", "i32 %how", "ptr %site", "i64 %offset"],
+            )
+            params = [Value(b, value.type, f"%a{n}", value.lanes) for n, value in enumerate(scalars)]
+            addresses = Affine(params[0], shape, *params[1:]).spread().resize(width)
+            write(
+                read(advance(Value(b, "ptr", "%warp"), abi.Warp.scratch.offset), "ptr"),
+                b.widen(addresses, WARP),
+            )
+            b.call(f"warp_{name}", "void", *passed, attributes="nounwind")
+            b.do("ret void")
+            header = f"internal preserve_mostcc void @{symbol}({', '.join([*passed, *map(str, params)])})"
+            unit.add(symbol, b.define(f"{header} nounwind noinline cold {unit.attributes}"))
+            self._detours[key] = symbol
+        return self._detours[key]
 
     def row(self, number: int = 0, element: int = 4) -> Value:
         return advance(self.target.pointer("scratch"), abi.Scratch.data.offset + number * WARP * element)
@@ -354,20 +364,18 @@ class Memory:
             write(self.row(n, value.bits // 8), self.target.b.widen(value, WARP))
 
 
+def _most(shape: Shape, part: _Part) -> int:
+    """A bound on a part's address in a window."""
+    return (
+        shape.top + part.offset
+        if part.offset >= 0 or (shape.exact and shape.top >= -part.offset)
+        else 1 << 32
+    )
+
+
 def _regroup(values: Sequence[Value], width: int) -> list[Value]:
     """The same bits in integers of another width."""
     own = values[0].bits
     if own >= width:
         return [part for value in values for part in value.split(width)]
     return [values[0].b.join(values[n : n + width // own]) for n in range(0, len(values), width // own)]
-
-
-def _runs(indices: list[int], count: int) -> list[int] | None:
-    """Where each run starts, if the lanes form a few equal runs of consecutive elements."""
-    for length in (16, 8, 4):
-        if all(
-            index == indices[lane - lane % length] + lane % length * count
-            for lane, index in enumerate(indices)
-        ):
-            return indices[::length]
-    return None

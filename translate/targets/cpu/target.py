@@ -15,7 +15,7 @@ from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.passes.calls import SERVICES
 from zluda_trace.translate.passes.order import order_blocks
 from zluda_trace.translate.passes.plan import Plan
-from zluda_trace.translate.passes.shapes import Shapes
+from zluda_trace.translate.passes.shapes import Setting, Shapes
 from zluda_trace.translate.targets.base import WIDE_SPECIALS, Barrier, Target
 from zluda_trace.translate.targets.cpu import abi, lanes
 from zluda_trace.translate.targets.cpu.flow import WarpFlow
@@ -42,14 +42,14 @@ class CpuTarget(Target):
         self.unit.attributes = '"min-legal-vector-width"="2048" "prefer-vector-width"="512"'
         self.full_warps = block is not None and prod(block) % WARP == 0
         self.param_bytes = plan.kernel.signature.param_bytes
-        self.specials = _special_shapes(block)
         routines = list(plan.routines.values())
         instructions = [instruction for routine in routines for instruction in routine.instructions]
         self.size = len(instructions)
-        self.generic_may_be_local = any(self._shows_local(instruction) for instruction in instructions)
+        rows = WARP // block[0] if block and block[0] in (8, 16) and prod(block) > block[0] else 1
+        self.setting = Setting(_special_shapes(block), rows, any(map(self._shows_local, instructions)))
         for routine in routines:
             order_blocks(routine)
-        self.shapes = {r: Shapes(plan, r, self.specials, self.generic_may_be_local) for r in routines}
+        self.shapes = {r: Shapes(plan, r, self.setting) for r in routines}
         stops = [(routine, block) for routine in routines for block in routine.blocks if _may_stop(block)]
         self.services = {f.name for f in plan.reach.functions if not f.defined and f.name in SERVICES}
         self.spins = any(block.spins for _, block in stops)
@@ -142,7 +142,7 @@ class CpuTarget(Target):
     # Special registers and addresses
 
     def hardware_register(self, name: str) -> Value:
-        b, shape = self.b, self.specials.get(name)
+        b, shape = self.b, self.setting.specials.get(name)
         field, _, axis = name.partition(".")
         index = "xyz".find(axis)
         if name in WIDE_SPECIALS:

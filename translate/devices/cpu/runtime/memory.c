@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { WINDOW_BITS = 48, MAX_ACCESS = 64 };
+enum { WINDOW_BITS = 48, MAX_ACCESS = 64, REACH = INT32_MAX - MAX_ACCESS };
 
 typedef struct {
     u8 space, element, count, unused;
@@ -139,7 +139,7 @@ INLINE bool locate(Warp *warp, u32 mask, How how, Site *site, u64 offset, bool w
     if (first - region.start >= region.size || region.size < size) return false;
     u64 skipped = first - region.start > 1 << 30 ? (first - region.start - (1 << 30)) >> PAGE_BITS << PAGE_BITS : 0;
     u64 start = region.start + skipped, room = region.size - skipped - size;
-    u32 last = room < INT32_MAX ? room : INT32_MAX, stand_in = first - start, wrong = 0, low = start;
+    u32 last = room < REACH ? room : REACH, stand_in = first - start, wrong = 0, low = start;
     places->host = region.host + skipped;
     places->dirty = how.space > GLOBAL ? NULL : region.dirty + (skipped >> PAGE_BITS);
     if (how.space > GLOBAL) {
