@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from zluda_trace.replay.browse.wording import counted, cut, short_name, size_text, time_text
 
 _SHOWN = 10
+_UNLABELLED = ("name", "version", "arch")
 _LONGEST_ARGUMENTS = 160
 
 
@@ -65,10 +66,22 @@ def _inline(value: Any, depth: int = 0) -> str:
     if depth > 4:
         return "…"
     if isinstance(value, dict):
-        return ", ".join(f"{key} {text}" for key, item in value.items() if (text := _inline(item, depth + 1)))
+        entries = sorted(value.items(), key=lambda entry: entry[0] not in _UNLABELLED)
+        return ", ".join(text for key, item in entries if (text := _entry(str(key), item, depth + 1)))
     if isinstance(value, list):
         return ", ".join(_inline(item, depth + 1) for item in value)
     return "" if value is None else str(value)
+
+
+def _entry(key: str, value: Any, depth: int) -> str:
+    if key.endswith("_bytes") and isinstance(value, int):
+        return f"{key.removesuffix('_bytes')} {size_text(value)}"
+    text = _inline(value, depth)
+    return (
+        text
+        if key in _UNLABELLED or not text
+        else f"{key.replace('_', ' ') if key.islower() else key} {text}"
+    )
 
 
 def _first(rows: list[tuple[str, str]], most: int | None) -> list[tuple[str, str]]:

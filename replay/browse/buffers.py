@@ -10,7 +10,7 @@ from zluda_trace.replay.browse.addresses import Place
 from zluda_trace.replay.browse.overview import outputs_of
 from zluda_trace.replay.browse.rows import Row
 from zluda_trace.replay.compare.elements import DTYPES
-from zluda_trace.replay.compare.outputs import written_ranges
+from zluda_trace.replay.compare.outputs import Range, written_ranges
 from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.pages import PAGE_SIZE
@@ -32,6 +32,7 @@ _SPELLINGS = {
 }
 _POINTEES = {spelling: dtype for dtype, spellings in _SPELLINGS.items() for spelling in spellings}
 _MOST_BUFFERS = 64
+_NOT_FINITE = (0x7F80_0000, 0xFF80_0000, 0x7FC0_0000)
 
 
 class Buffer(NamedTuple):
@@ -100,10 +101,24 @@ def _written(row: Row) -> Iterator[Buffer]:
             yield Buffer(*place, size, "", "destination", "written")
             return
     for found in written_ranges(browser.trace, step, browser.code.source):
+        if step.kind == "library" and (outputs := _outputs_within(row, found)):
+            yield from outputs
+            continue
         typed = step.kind == "launch" and browser.code.function(browser.trace.kernel_of(step))
         yield Buffer(
             found.allocation, found.offset, found.size, found.dtype if typed else "", found.name, "written"
         )
+
+
+def _outputs_within(row: Row, written: Range) -> list[Buffer]:
+    """A library call's writable pointers into a range, which may be a framework's whole pool."""
+    writable = {a.name for a in row.entry.arguments if "const" not in a.type}
+    end = written.offset + written.size
+    return [
+        buffer._replace(size=min(buffer.size, end - buffer.offset), role="written")
+        for buffer in _pointed_to(row)
+        if buffer.name in writable and buffer.allocation == written.allocation and buffer.offset < end
+    ]
 
 
 def _pointed_to(row: Row) -> Iterator[Buffer]:
@@ -127,7 +142,8 @@ def _guess(memory: RecordedMemory, buffer: Buffer, step: int) -> str:
         words = np.frombuffer(
             memory.read(buffer.allocation, step, buffer.offset, min(buffer.size, PAGE_SIZE)), "<u4"
         )
-        exponents = (words[words != 0] >> 23) & 0xFF
-        if len(exponents) and np.mean((exponents > 64) & (exponents < 192)) < 0.9:
+        words = words[words != 0]
+        exponents, nans = (words >> 23) & 0xFF, np.isin(words, _NOT_FINITE)
+        if len(exponents) and np.mean(((exponents > 64) & (exponents < 192)) | nans) < 0.9:
             return "int32"
     return "float32"

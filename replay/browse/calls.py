@@ -15,10 +15,17 @@ from sqlalchemy import ColumnElement, Select, column, false, func, or_, select, 
 from zluda_trace.replay.browse import Progress, unwatched
 from zluda_trace.replay.browse.filters import CallFilter, matches, matches_kernel
 from zluda_trace.tracer.api import display
+from zluda_trace.tracer.api.model import base_name
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 
+_ASKED_ALL_THE_TIME = {
+    *("cudaGetDevice", "cudaGetLastError", "cudaPeekAtLastError", "cudaStreamIsCapturing"),
+    *("cuCtxGetDevice", "cuCtxGetCurrent", "cuDevicePrimaryCtxGetState", "cuStreamIsCapturing"),
+    *("cuCtxPushCurrent", "cuCtxPopCurrent", "cudaStreamGetCaptureInfo", "cuStreamGetCaptureInfo"),
+}
+"""A framework makes some twenty of these for each launch."""
 _BATCH = 256
 _WIDEST_SPAN = 1 << 17
 _calls, _steps, _launches = (table(record).c for record in (r.Call, r.Step, r.Launch))
@@ -30,7 +37,7 @@ Condition = ColumnElement[bool]
 
 def is_noise(name: str) -> bool:
     """Registration and look-ups; in ZLUDA's logs, also the driver's private tables, as `{TABLE}::entry`."""
-    return name.startswith("{") or display.is_noise(name)
+    return name.startswith("{") or base_name(name) in _ASKED_ALL_THE_TIME or display.is_noise(name)
 
 
 def among(key: ColumnElement[Any], ids: Iterable[int]) -> Condition:
@@ -134,6 +141,8 @@ class _Search:
             yield _calls.thread == wanted.thread
         if wanted.depth is not None:
             yield _calls.depth <= wanted.depth
+        if wanted.ignored:
+            yield ~among(_calls.function, wanted.ignored)
         if wanted.errors:
             yield _FAILED
 

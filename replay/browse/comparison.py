@@ -69,6 +69,7 @@ class Grid(NamedTuple):
 
 @dataclass
 class Survey:
+    comparison: "Comparison"
     grid: Grid
     heat: NDArray[np.int64]
     """For each cell, the worst bin among its elements."""
@@ -137,7 +138,7 @@ class Comparison:
             np.minimum.at(earliest, cells, indices)
             histogram += np.bincount(found, minlength=len(histogram))
             not_captured += len(unknown)
-        return Survey(grid, heat, earliest, histogram, not_captured)
+        return Survey(self, grid, heat, earliest, histogram, not_captured)
 
     def last_writer(self, index: int, progress: Progress) -> Step | None:
         """The last step before this call that changed the element; with hashes only, its page."""

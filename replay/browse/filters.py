@@ -34,6 +34,8 @@ class CallFilter:
     """The deepest nesting to show: 0 is the program's own calls."""
     errors: bool = False
     """Only calls that failed or never returned."""
+    ignored: frozenset[int] = frozenset()
+    """Functions to leave out, by id."""
     operations: bool = False
     """Only launches, math-library calls and transfers."""
     noise: bool = False

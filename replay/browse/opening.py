@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from zluda_trace.replay.browse.entries import Browser
+from zluda_trace.replay.browse.failures import first_trouble
 from zluda_trace.replay.browse.filters import CallFilter
-from zluda_trace.replay.browse.summary import first_trouble
 from zluda_trace.replay.compare.pair import check_parent, open_pair
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.format import records as r

@@ -1,13 +1,14 @@
 """The whole of a trace in a few hundred marks, and the whole of a replay's errors in as many bars."""
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 from sqlalchemy import func, select
 
 from zluda_trace.replay.browse import Progress
 from zluda_trace.replay.browse.entries import SEVERITY, Browser
-from zluda_trace.replay.browse.summary import find_failures
+from zluda_trace.replay.browse.failures import routine_functions
 from zluda_trace.replay.browse.wording import short_name
 from zluda_trace.replay.compare.report import readable_name
 from zluda_trace.tracer.format import records as r
@@ -35,8 +36,7 @@ def overview(browser: Browser, progress: Progress) -> list[Stretch]:
         low, high = 1, last
     count = min(_STRETCHES, high - low + 1)
     starts = [low + (high - low + 1) * number // count for number in range(count)]
-    routine = {failure["function"] for failure in find_failures(trace)[0] if failure["routine"]}
-    ignored = str([function.id for function in trace.functions.values() if function.name in routine])
+    ignored = str(list(routine_functions(trace)))
     stretches = []
     for number, start in enumerate(starts):
         progress(number, count)
@@ -57,11 +57,18 @@ def overview(browser: Browser, progress: Progress) -> list[Stretch]:
                 *span,
             )
         marked = (Stretch(start, mark, call) for mark, call in found if mark in MARKS and type(call) is int)
-        stretches.append(worst([Stretch(start, "", start), *marked]))
+        stretches.append(_worst([Stretch(start, "", start), *marked]))
     return stretches
 
 
-def worst(stretches: list[Stretch]) -> Stretch:
+def resample(stretches: list[Stretch], width: int) -> list[Stretch]:
+    """Exactly `width` of them: each is repeated, or the worst of several stands for them."""
+    edges = [column * len(stretches) // width for column in range(width + 1)] if stretches and width else []
+    groups = [stretches[start : max(stop, start + 1)] for start, stop in pairwise(edges)]
+    return [_worst(group)._replace(start=group[0].start) for group in groups]
+
+
+def _worst(stretches: list[Stretch]) -> Stretch:
     return max(stretches, key=lambda stretch: MARKS.index(stretch.mark))
 
 

@@ -8,7 +8,8 @@ from zluda_trace.replay.browse.entries import Action, Browser, Entry
 from zluda_trace.replay.browse.filters import CallFilter, matches_kernel
 from zluda_trace.replay.browse.wording import counted
 
-_FOLD_WORTH_A_ROW = 20
+_FOLD_WORTH_A_ROW = 200
+"""Between two rows. What is folded before the first row is always said."""
 
 
 class Row(NamedTuple):
@@ -86,5 +87,10 @@ def _interest(action: Action) -> tuple[bool, bool, int]:
 
 def _folded(browser: Browser, wanted: CallFilter, previous: int | None, call: int) -> Iterator[Heading]:
     dense = browser.trace.call_count == browser.calls.last
-    if previous is not None and call - previous > _FOLD_WORTH_A_ROW and dense and not wanted.narrows:
+    if (
+        previous is not None
+        and call - previous > (_FOLD_WORTH_A_ROW if previous else 1)
+        and dense
+        and not wanted.narrows
+    ):
         yield Heading(counted(call - previous - 1, "registration and look-up call"), folded=True)

@@ -1,16 +1,13 @@
 """What a trace holds, in a time that does not depend on how many calls it has.
 
-The writer keeps a count for each function and each kernel, and failed calls have an index of their own, of
-which only the two ends are read.
+The writer keeps a count for each function and each kernel, so the calls themselves need not be read.
 """
 
-import re
 from collections import Counter
-from typing import Any
 
 from zluda_trace.replay.browse.calls import is_noise
 from zluda_trace.replay.browse.code import why_no_ptx
-from zluda_trace.replay.browse.entries import Browser
+from zluda_trace.replay.browse.failures import find_failures
 from zluda_trace.replay.browse.results import (
     bundle_members,
     divergence_count,
@@ -21,10 +18,6 @@ from zluda_trace.replay.browse.results import (
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 
-_FAILURES_READ = 5000
-"""From each end."""
-_MOST_IN_FLIGHT = 32
-_ROUTINE = re.compile("NOT_READY|NotReady|DEINITIALIZED|CudartUnloading")
 _PASSED_ON = (
     *("id", "created", "format_version", "source", "command"),
     *("capture", "native", "backend", "exit_status", "machine"),
@@ -71,50 +64,6 @@ def summarize(trace: Trace) -> r.Json:
         summary |= {key: trace.meta.get(key) for key in _OF_A_RESULT}
         summary |= {"verdicts": verdict_counts(trace), "call_divergences": divergence_count(trace)}
     return summary
-
-
-def find_failures(trace: Trace) -> tuple[list[r.Json], list[r.Json]]:
-    """The functions that failed, with the first failure of each status; and the calls that never returned."""
-    seen: dict[tuple[Any, Any], int] = {}
-    unfinished: set[int] = set()
-    for order in ("ASC", "DESC"):
-        sql = f"SELECT id, function, status FROM calls WHERE status IS NOT 0 ORDER BY id {order} LIMIT ?"
-        for id, function, status in trace.query_sql(sql, _FAILURES_READ):
-            if status is None:
-                unfinished.add(id)
-            else:
-                seen[function, status] = min(id, seen.get((function, status), id))
-    browser = Browser(trace)
-    failures: list[r.Json] = []
-    for function in trace.functions.values():
-        if function.failures:
-            ids = sorted(id for (failed, _), id in seen.items() if failed == function.id)
-            examples = [_example(browser, id) for id in ids[:_MOST_IN_FLIGHT]]
-            expected = bool(examples) and all(_ROUTINE.search(example["status"]) for example in examples)
-            routine = expected or is_noise(function.name)
-            failures.append(
-                {"function": function.name, "count": function.failures, "routine": routine, "first": examples}
-            )
-    failures.sort(key=lambda failure: (failure["routine"], [example["call"] for example in failure["first"]]))
-    return failures, [_example(browser, id) for id in sorted(unfinished)[-_MOST_IN_FLIGHT:]]
-
-
-def first_trouble(trace: Trace) -> int | None:
-    """The call to look at first in a recording: the first real failure, or else the one in flight."""
-    failures, in_flight = find_failures(trace)
-    examples = [example for failure in failures if not failure["routine"] for example in failure["first"]]
-    return next((int(example["call"]) for example in examples + in_flight[-1:]), None)
-
-
-def _example(browser: Browser, id: int) -> r.Json:
-    entry = browser.entry(id)
-    return {
-        "call": id,
-        "function": entry.function.name,
-        "arguments": entry.argument_text,
-        "status": entry.status,
-        "thread": entry.call.thread,
-    }
 
 
 def _kernel(trace: Trace, kernel: r.Kernel) -> r.Json:

@@ -7,6 +7,9 @@ import os
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from textual import events
+from textual.keys import _character_to_key
+
 from zluda_trace.replay.browse.opening import open_browser
 from zluda_trace.tui.viewer.app import Viewer
 
@@ -20,6 +23,10 @@ def run_async(test):
         asyncio.run(test(*arguments, **fixtures))
 
     return run
+
+
+def _named(key):
+    return (_character_to_key(key), key) if len(key) == 1 else (key, None)
 
 
 class HeardViewer(Viewer):
@@ -43,9 +50,14 @@ class User:
             await self.pilot.pause(0.002)
             quiet = 0 if any(not worker.is_finished for worker in self.app.workers) else quiet + 1
 
+    async def wait_for(self, text):
+        async with asyncio.timeout(120):
+            while text not in self.screen:
+                await asyncio.sleep(0.05)
+
     async def press(self, *keys):
         for key in keys:
-            await self.pilot.press(key)
+            self.app.post_message(events.Key(*_named(key)))
             await self.settle()
 
     async def answer(self, key, text, wait=True):

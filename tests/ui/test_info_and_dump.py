@@ -64,12 +64,15 @@ def test_info_names_the_call_in_flight_and_a_failure_among_polls(tmp_path):
         trace.call("cuStreamQuery", constant("CUDA_ERROR_NOT_READY"))
         trace.call("cuMemAlloc_v2", constant("CUDA_ERROR_OUT_OF_MEMORY"), bytesize=1 << 40)
         trace.call("cuStreamQuery", constant("CUDA_ERROR_NOT_READY"))
+        with trace.inside("cudaMalloc"):
+            trace.call("cuModuleGetGlobal_v2", constant("CUDA_ERROR_NOT_FOUND"))
         trace.call("cuCtxSynchronize", None)
     in_flight, failed, recording, *rest = printed("info", tmp_path / "killed.db").split("\n\n")
-    assert in_flight.endswith("call 4  cuCtxSynchronize() never returned")
+    assert in_flight.endswith("call 6  cuCtxSynchronize() never returned")
     assert failed.endswith(f"bytesize={1 << 40}) = CUDA_ERROR_OUT_OF_MEMORY")
     assert "exit status 137 (SIGKILL); the trace was cut short" in recording
     assert rest[-1].startswith("Routine failures\n  call 1  cuStreamQuery")
+    assert "call 5  cuModuleGetGlobal_v2" in rest[-1]
 
 
 def test_info_says_when_no_call_was_made(tmp_path):

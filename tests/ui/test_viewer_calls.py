@@ -139,6 +139,15 @@ async def test_search_and_filters(pair):
 
 
 @run_async
+async def test_keys_that_arrive_in_a_burst_keep_their_order(pair):
+    async with viewing(*pair) as user:
+        for key in ["slash", *"qb", "backspace", "backspace", *"cudamalloc", "enter", "n", "j"]:
+            user.app.post_message(events.Key(key, key if len(key) == 1 else None))
+        await user.settle()
+        assert user.call == "45"
+
+
+@run_async
 async def test_the_mouse(pair):
     async with viewing(*pair) as user:
         await user.click("lift<<<")
@@ -163,8 +172,7 @@ async def test_the_command_palette_and_the_themes(pair):
         assert not user.app.current_theme.dark
         await user.press("ctrl+p")
         user.app.focused.value = "next divergence or"
-        while "Go to the next divergence" not in user.screen:
-            await user.pilot.pause(0.05)
+        await user.wait_for("Go to the next divergence")
         await user.press("enter")
         assert user.call == "53.2"
 
@@ -241,7 +249,7 @@ async def test_keys_work_during_a_search_and_escape_stops_it(pair, monkeypatch):
         while not started.is_set():
             await user.pilot.pause(0.01)
         await user.pilot.press("k")
-        assert user.call == "51"
+        await user.wait_for("Call 51,")
         await user.press("escape")
         assert user.said == "Search stopped."
 

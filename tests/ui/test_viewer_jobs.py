@@ -72,9 +72,9 @@ async def test_a_job_shows_its_progress_and_can_be_cancelled(own_pair, monkeypat
     monkeypatch.setattr(jobs, "COMMAND", (sys.executable, "-c", ENDLESS))
     async with viewing(*own_pair) as user:
         await user.answer("r", "", wait=False)
-        while "75%" not in user.screen:
-            await user.pilot.pause(0.05)
-        await user.pilot.press("k", "b")
+        await user.wait_for("75%")
+        await user.pilot.press("b", "k")
+        await user.wait_for("Call 51,")
         assert (user.call, user.said) == ("51", "A job is running: c cancels it.")
         await user.press("c")
         assert "Replaying" not in user.screen

@@ -4,6 +4,7 @@ A wide terminal shows the calls on the left and one other pane on the right. A n
 at a time.
 """
 
+import asyncio
 import re
 import tempfile
 from collections.abc import Iterable
@@ -22,9 +23,11 @@ from textual.widgets import Footer
 
 from zluda_trace.replay.browse import Progress
 from zluda_trace.replay.browse.entries import Browser
+from zluda_trace.replay.browse.failures import routine_functions
 from zluda_trace.replay.browse.filters import TERMS, CallFilter, parse_filter
 from zluda_trace.replay.browse.opening import first_call, open_result
 from zluda_trace.replay.browse.results import Result, results_of
+from zluda_trace.replay.browse.rows import Row
 from zluda_trace.replay.browse.wording import size_text
 from zluda_trace.replay.compare.report import DIVERGENT
 from zluda_trace.replay.errors import ReplayError
@@ -47,6 +50,7 @@ from zluda_trace.tui.viewer.pane import Pane
 from zluda_trace.tui.viewer.requests import request
 from zluda_trace.tui.viewer.summary_pane import SummaryPane
 from zluda_trace.tui.viewer.tab_bar import TabBar
+from zluda_trace.tui.viewer.typeahead import Typeahead
 
 PANES: dict[str, type[Pane]] = {
     "buffer": BufferPane,
@@ -55,7 +59,11 @@ PANES: dict[str, type[Pane]] = {
     "summary": SummaryPane,
 }
 _TITLES = {"calls": "Calls"} | {name: pane.TITLE for name, pane in PANES.items()}
+_TEXTUALS_OWN = ("scroll_", "page_", "app.focus_", "screen.copy", "command_palette", "help_quit")
+"""Actions that the command palette leaves out."""
 _WIDE = 140
+_KEY_REPEAT = 0.05
+"""While a key is held down only the list is drawn: the rest follows once the cursor has rested this long."""
 
 
 class Viewer(App[None]):
@@ -102,6 +110,7 @@ class Viewer(App[None]):
         self._banner, self._strip, self._tabs = Banner(browser), OverviewStrip(), TabBar(_TITLES)
         self._left, self._right = Vertical(id="left"), Vertical(id="right")
         self._finder, self._opener = Latest(self, self.calls.say_progress), Latest(self)
+        self._typeahead = Typeahead(self, super().on_event, lambda: self.calls.jumping or self._finder.fresh)
         self._cleanup = ExitStack()
         self.scratch = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="zluda-trace-")))
         for theme in (DARK, LIGHT):
@@ -121,6 +130,12 @@ class Viewer(App[None]):
     def on_mount(self) -> None:
         self._arrange(self.size.width)
         self._adopt(self.browser)
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key) and not event.is_forwarded:
+            self._typeahead.add(event)
+        else:
+            await super().on_event(event)
 
     def on_unmount(self) -> None:
         self._cleanup.close()
@@ -188,10 +203,13 @@ class Viewer(App[None]):
     # Moving among the calls
 
     def on_call_list_moved(self, event: CallList.Moved) -> None:
-        if event.row is self.calls.row:
-            self.detail.show(event.row)
-            self._strip.point_at(event.row.entry.call.id)
-            self._update_pane()
+        self._strip.point_at(event.row.entry.call.id)
+        self.run_worker(partial(self._follow, event.row), group="follow", exclusive=True)
+
+    async def _follow(self, row: Row) -> None:
+        await asyncio.sleep(_KEY_REPEAT)
+        self.detail.show(row)
+        self._update_pane()
 
     def on_go_to(self, event: GoTo) -> None:
         buffers = self.query_one(BufferPane)
@@ -217,7 +235,10 @@ class Viewer(App[None]):
         if self.browser.result:
             self._find(CallFilter(verdicts=DIVERGENT), direction, "divergence")
         else:
-            self._find(CallFilter(errors=True), direction, "failed call")
+            self._finder.ask(
+                lambda _: CallFilter(errors=True, ignored=routine_functions(self.browser.trace)),
+                lambda serious: self._find(serious, direction, "failed call"),
+            )
 
     def action_match(self, direction: int) -> None:
         if self._sought:

@@ -31,21 +31,26 @@ class Latest:
         self._owner = owner
         self._waiting = waiting
         self._wanted: tuple[Callable[[Progress], Any], Callable[[Any], object]] | None = None
-        self._running = False
-        self._stale = False
+        self.busy = False
+        self._stale = self._slow = False
         self._share = 0.0
 
     def ask(self, work: Callable[[Progress], Answer], then: Callable[[Answer], object]) -> None:
         """`work` runs on another thread, and `then` on the UI's."""
         self._wanted, self._stale = (work, then), True
-        if not self._running:
-            self._running = True
+        if not self.busy:
+            self.busy = True
             self._owner.run_worker(partial(self._serve))
+
+    @property
+    def fresh(self) -> bool:
+        """Whether it is at work, and has not been for long."""
+        return self.busy and not self._slow
 
     def cancel(self) -> bool:
         """Returns whether there was anything to stop."""
         self._wanted, self._stale = None, True
-        return self._running
+        return self.busy
 
     def _progress(self, done: int, total: int) -> None:
         if self._stale:
@@ -70,14 +75,14 @@ class Latest:
                 else:
                     then(answer)
         finally:
-            self._running, self._stale = False, True
+            self.busy, self._stale = False, True
 
     async def _finish(self, work: Callable[[Progress], Any]) -> Any:
         task = asyncio.ensure_future(asyncio.to_thread(self._attempt, work))
-        slow = False
         while not (await asyncio.wait([task], timeout=_PATIENCE))[0]:
-            slow = True
+            self._slow = True
             self._waiting(self._share)
-        if slow:
+        if self._slow:
+            self._slow = False
             self._waiting(None)
         return task.result()

@@ -1,6 +1,7 @@
 """One buffer of the call under the cursor: its values, a heat map and a histogram."""
 
 import re
+from functools import partial
 from typing import ClassVar
 
 from textual.app import ComposeResult
@@ -25,7 +26,7 @@ from zluda_trace.tui.viewer.histogram import Histogram
 from zluda_trace.tui.viewer.look import BAD, DIM, NAME, POINTER, joined, lines, plain, styled
 from zluda_trace.tui.viewer.messages import GoTo
 from zluda_trace.tui.viewer.pane import Pane
-from zluda_trace.tui.viewer.value_table import ValueTable
+from zluda_trace.tui.viewer.value_table import Sight, ValueTable
 
 _ROLE_LOOKS = {"differs": ("≠", BAD), "written": ("*", NAME), "unchanged": ("·", DIM)}
 _ROOM_FOR_BOTH = 32
@@ -52,14 +53,14 @@ class BufferPane(Pane):
         self.table = ValueTable()
         self.sought: tuple[int, int] | None = None
         """The allocation and offset to show next."""
-        self._heat_map = HeatMap()
+        self._names, self._heat_map = Static(id="buffer-names"), HeatMap()
         self._row: Row | None = None
         self._buffers: list[Buffer] = []
         self._chosen = 0
         self._reader = Latest(self, self._say_progress)
 
     def compose(self) -> ComposeResult:
-        yield Static(id="buffer-names")
+        yield self._names
         with Vertical(id="values"):
             yield Static(id="value-heading")
             yield self.table
@@ -79,37 +80,34 @@ class BufferPane(Pane):
 
     def on_resize(self) -> None:
         self.set_class(self.size.height < _ROOM_FOR_BOTH, "-cramped")
-        self.call_after_refresh(self._draw)
 
     def load(self, browser: Browser, row: Row | None) -> None:
         sought, self.sought = self.sought, None
 
-        def read(progress: Progress) -> tuple[list[Buffer], int, int]:
-            buffers = buffers_of(row) if row else []
+        def read(progress: Progress) -> tuple[list[Buffer], int, Sight | None]:
+            if not (row and (buffers := buffers_of(row))):
+                return [], 0, None
             for number, buffer in enumerate(buffers):
                 if sought and buffer.holds(*sought):
-                    return buffers, number, (sought[1] - buffer.offset) // DTYPES[buffer.dtype].itemsize
-            return (
-                buffers,
-                0,
-                (row and buffers and Comparison(row, buffers[0]).first_difference(progress)) or 0,
-            )
+                    return buffers, number, _look(row, buffer, sought[1], progress)
+            return buffers, 0, _look(row, buffers[0], None, progress)
 
-        def adopt(answer: tuple[list[Buffer], int, int]) -> None:
-            self._row, self._buffers, self.table.row_width = row, answer[0], None
-            self._choose(*answer[1:])
+        def adopt(answer: tuple[list[Buffer], int, Sight | None]) -> None:
+            self._row, self.table.row_width = row, None
+            self._buffers, self._chosen, sight = answer
+            self._show(sight)
 
         self._reader.ask(read, adopt)
 
-    def _choose(self, number: int, index: int) -> None:
-        self._chosen = number
-        comparison = Comparison(self._row, self._buffers[number]) if self._row and self._buffers else None
-        self.table.placeholder = "" if comparison else "This call touches no memory that the trace knows of."
-        self.set_class(not comparison, "-empty")
-        self.table.show(comparison, index)
-        self._heat_map.show(comparison, self.table.row_width)
+    def _reload(self, offset: int | None) -> None:
+        if (row := self._row) and self._buffers:
+            self._reader.ask(partial(_look, row, self._buffers[self._chosen], offset), self._show)
+
+    def _show(self, sight: Sight | None) -> None:
+        self.table.placeholder = "" if sight else "This call touches no memory that the trace knows of."
+        self.table.show(sight)
+        self._heat_map.show(self.table.comparison, self.table.row_width)
         self._draw()
-        self.call_after_refresh(self._draw)
 
     def _draw(self) -> None:
         names = []
@@ -128,22 +126,24 @@ class BufferPane(Pane):
                 styled(pattern, BAD) if pattern else "",
                 between="  ",
             )
-        self.query_one("#buffer-names", Static).update(lines(joined(*names, between=" "), about))
-        self.query_one("#value-heading", Static).update(self.table.heading())
+        self._names.update(lines(joined(*names, between=" "), about), layout=False)
+        self.query_one("#value-heading", Static).update(self.table.heading(), layout=False)
         self._say_progress(None)
-        self.table.refresh()
 
     def _say_progress(self, share: float | None) -> None:
         row = self._row
         name = row and (row.action.name if row.action and row.action.launch else row.entry.function.name)
         title = f"Buffers of {row.label}, {name}" if row else "Buffers"
-        self.border_title = plain(title + ("" if share is None else f": searching, {share:.0%}"))
+        self._names.border_title = plain(title + ("" if share is None else f": searching, {share:.0%}"))
 
     def on_value_table_moved(self, event: ValueTable.Moved) -> None:
         self._heat_map.point_at(event.index)
 
+    def on_value_table_reshaped(self) -> None:
+        self._draw()
+
     def on_heat_map_surveyed(self, event: HeatMap.Surveyed) -> None:
-        self.query_one(Histogram).show(event.comparison, event.survey)
+        self.query_one(Histogram).show(event.survey)
 
     def on_heat_map_picked(self, event: HeatMap.Picked) -> None:
         self.table.go(event.index, centre=True)
@@ -160,16 +160,14 @@ class BufferPane(Pane):
             self._reader.ask(lambda progress: comparison.next_difference(start, backwards, progress), arrive)
 
     def action_buffer(self, by: int) -> None:
-        if self._row and self._buffers:
-            self._chosen = number = (self._chosen + by) % len(self._buffers)
-            comparison, self.table.row_width = Comparison(self._row, self._buffers[number]), None
-            self._reader.ask(comparison.first_difference, lambda index: self._choose(number, index or 0))
+        if self._buffers:
+            self._chosen, self.table.row_width = (self._chosen + by) % len(self._buffers), None
+            self._reload(None)
 
     def action_type(self) -> None:
         def retype(choice: int) -> None:
             self._buffers[self._chosen] = buffer._replace(dtype=names[choice])
-            offset = self.table.cursor * DTYPES[buffer.dtype].itemsize
-            self._choose(self._chosen, offset // DTYPES[names[choice]].itemsize)
+            self._reload(self.element and self.element[1])
 
         if self._buffers:
             buffer, names = self._buffers[self._chosen], list(DTYPES)
@@ -185,7 +183,7 @@ class BufferPane(Pane):
     def action_width(self) -> None:
         def reshape(width: int) -> None:
             self.table.row_width = width or None
-            self._choose(self._chosen, self.table.cursor)
+            self._reload(self.element and self.element[1])
 
         hint = "Elements in a row of the heat map. 0 goes by the launch's shape."
         Prompt("Row width", hint, _number).ask(self, reshape)
@@ -217,6 +215,14 @@ class BufferPane(Pane):
             self.post_message(GoTo(step.call, step.node, element=element))
 
         self._reader.ask(lambda progress: comparison.last_writer(index, progress), arrive)
+
+
+def _look(row: Row, buffer: Buffer, offset: int | None, progress: Progress) -> Sight:
+    """At an offset into the allocation, or else at the first difference."""
+    comparison = Comparison(row, buffer)
+    if offset is None:
+        return Sight.around(comparison, comparison.first_difference(progress) or 0)
+    return Sight.around(comparison, (offset - buffer.offset) // comparison.dtype.itemsize)
 
 
 def _number(text: str) -> int:

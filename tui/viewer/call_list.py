@@ -68,6 +68,10 @@ class CallList(LineView):
 
         self._reader.ask(lambda progress: self._read(call, reveal, progress), arrive)
 
+    @property
+    def jumping(self) -> bool:
+        return self._jumping and self._reader.fresh
+
     def set_filter(self, wanted: CallFilter, query_text: str) -> None:
         self.wanted, self.query_text = wanted, query_text
         self.show_call(self.row.entry.call.id if self.row else 1)
@@ -108,7 +112,7 @@ class CallList(LineView):
         near = (self.cursor < _EDGE and not self._at_start) or (
             self.count - self.cursor < _EDGE and not self._at_end
         )
-        if near and not self._jumping:
+        if near and not (self._jumping and self._reader.busy):
             self._reader.ask(lambda progress: self._read(row.entry.call.id, False, progress), self._slide)
 
     def action_first(self) -> None:

@@ -15,6 +15,7 @@ from zluda_trace.replay.browse.entries import Browser
 from zluda_trace.replay.browse.rows import Row
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.format.records import Kernel, Module
+from zluda_trace.translate.errors import Blocker
 from zluda_trace.tui.viewer.background import Latest
 from zluda_trace.tui.viewer.dialogs import Prompt
 from zluda_trace.tui.viewer.explanation import explanation_text
@@ -23,8 +24,8 @@ from zluda_trace.tui.viewer.listing_view import ListingView
 from zluda_trace.tui.viewer.pane import Pane
 from zluda_trace.tui.viewer.paragraphs import Paragraphs
 
-_STAGES = {"assembly": (".s", "amdgpu"), "LLVM IR": (".ll", "llvm")}
-"""The ending of the file that `compile` leaves, and its language."""
+_STAGES = {"assembly": (".s", "amdgpu", "@function"), "LLVM IR": (".opt.ll", "llvm", "amdgpu_kernel")}
+"""The ending of the file that `compile` leaves, its language, and the text to start reading at."""
 _AMD = re.compile(r"gfx[0-9a-f]{3,4}")
 _DEFAULT_ARCH = "gfx1100"
 _ROOM_FOR_TWO = 104
@@ -141,16 +142,7 @@ class CodePane(Pane):
             try:
                 arguments = ["compile", str(file), "--arch", arch, f"--kernel={name}", "-o", str(stages)]
                 outcome = await run_command(arguments, lambda done, total: None)
-                found = {
-                    stage: max(stages.rglob(f"*{end}"), default=None) for stage, (end, _) in _STAGES.items()
-                }
-                if outcome.status or None in found.values():
-                    raise ReplayError(_why_not(outcome.answer))
-                compiled = {
-                    stage: text_listing(path.read_text("utf-8"), name)
-                    for stage, path in found.items()
-                    if path
-                }
+                compiled = _listings(outcome.answer["kernels"][0])
             except ReplayError as error:
                 compiled = dict.fromkeys(_STAGES, text_listing(f"; It could not be compiled:\n{error}"))
         self._compiled[source.kernel.id, arch] = compiled
@@ -196,5 +188,12 @@ class CodePane(Pane):
         )
 
 
-def _why_not(answer: dict[str, Any]) -> str:
-    return str(answer)
+def _listings(kernel: dict[str, Any]) -> dict[str, Listing]:
+    """From what `compile --json` says of one kernel."""
+    if not kernel["compiled"]:
+        raise ReplayError("\n".join(f"; {Blocker(**blocker)}" for blocker in kernel["blockers"]))
+    texts = {
+        stage: next(Path(file).read_text("utf-8") for file in kernel["files"] if file.endswith(ending))
+        for stage, (ending, _, _) in _STAGES.items()
+    }
+    return {stage: text_listing(text, _STAGES[stage][2]) for stage, text in texts.items()}

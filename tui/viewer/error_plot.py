@@ -35,6 +35,7 @@ class ErrorPlot(Widget, can_focus=True):
 
     def __init__(self) -> None:
         super().__init__()
+        self.border_title = "Error against launch"
         self.measure = next(iter(MEASURES))
         self._browser: Browser | None = None
         self._step = 0
@@ -145,7 +146,6 @@ class ErrorPane(Pane):
     TITLE = "Errors"
 
     def compose(self) -> ComposeResult:
-        self.border_title = "Error against launch"
         yield ErrorPlot()
 
     def load(self, browser: Browser, row: Row | None) -> None:

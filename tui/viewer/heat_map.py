@@ -19,7 +19,6 @@ _WIDEST_CELL = 4
 class HeatMap(Widget):
     @dataclass
     class Surveyed(Message):
-        comparison: Comparison | None
         survey: Survey | None
 
     @dataclass
@@ -40,14 +39,21 @@ class HeatMap(Widget):
             comparison,
             row_width or (comparison.natural_width if comparison else 1),
         )
-        self._asked = None
-        self._reader.cancel()
-        self._adopt(None)
+        if not (comparison and self.size.area and comparison.buffer.length):
+            self._asked = None
+            self._reader.cancel()
+            self._adopt(None)
         self.on_resize()
 
     def point_at(self, index: int) -> None:
-        self._cursor = index
-        self.refresh()
+        before, self._cursor = self._cell_at(self._cursor), index
+        if self._cell_at(index) != before:
+            self.refresh()
+
+    def _cell_at(self, index: int) -> int | None:
+        if self._survey and 0 <= index < self._survey.comparison.buffer.length:
+            return int(self._survey.grid.cells_of(np.array([index]))[0])
+        return None
 
     def on_resize(self) -> None:
         width, height = self.size
@@ -60,19 +66,21 @@ class HeatMap(Widget):
     def _adopt(self, survey: Survey | None) -> None:
         self._survey = survey
         self._say_progress(None)
-        self.post_message(self.Surveyed(self._comparison, survey))
+        self.post_message(self.Surveyed(survey))
         self.refresh()
 
     def _say_progress(self, share: float | None) -> None:
         what = "Changes" if self._comparison and not self._comparison.judged else "Differences"
         if share is not None:
             what += f": reading, {share:.0%}"
+            if self._survey:
+                self._adopt(None)  # the last buffer's map stays only as long as spares a flicker
         elif self._survey:
             rows, columns = self._survey.grid.cell
             what += f" in rows of {self._row_width:,}" + (
                 f", {rows:,}×{columns:,} a cell" * (rows * columns > 1)
             )
-        self.border_title = what
+        self.border_title = what if self._comparison else ""
 
     @property
     def _margin(self) -> int:
@@ -82,15 +90,16 @@ class HeatMap(Widget):
         return max(1, min(_WIDEST_CELL, (self.size.width - self._margin) // grid.columns))
 
     def render(self) -> Content:
-        if not (self._survey and self._comparison):
+        if not self._survey:
             return Content()
-        grid, judged, length = self._survey.grid, self._comparison.judged, self._comparison.buffer.length
+        grid, comparison = self._survey.grid, self._survey.comparison
+        judged, length = comparison.judged, comparison.buffer.length
         looks = [
             heat_look(level, judged) if grid.first_index(cell) < length else (" ", "")
             for cell, level in enumerate(self._survey.heat.tolist())
         ]
-        if 0 <= self._cursor < length:
-            looks[int(grid.cells_of(np.array([self._cursor]))[0])] = "+", "bold reverse"
+        if (cell := self._cell_at(self._cursor)) is not None:
+            looks[cell] = "+", "bold reverse"
         width, shown = self._cell_width(grid), []
         for row in range(grid.rows):
             stretches = groupby(looks[row * grid.columns : (row + 1) * grid.columns])
@@ -99,11 +108,11 @@ class HeatMap(Widget):
         return lines(*shown)
 
     def on_click(self, event: events.Click) -> None:
-        if self._survey and self._comparison and (at := event.get_content_offset(self)):
+        if self._survey and (at := event.get_content_offset(self)):
             grid = self._survey.grid
             column = (at.x - self._margin) // self._cell_width(grid)
             if 0 <= column < grid.columns and at.y < grid.rows:
                 cell = at.y * grid.columns + column
                 differing = int(self._survey.first[cell])
-                found = differing < self._comparison.buffer.length
+                found = differing < self._survey.comparison.buffer.length
                 self.post_message(self.Picked(differing if found else grid.first_index(cell)))

@@ -6,7 +6,7 @@ from itertools import pairwise
 from textual.content import Content
 from textual.widget import Widget
 
-from zluda_trace.replay.browse.comparison import EQUAL, NOT_CAPTURED, ULP_BOUNDS, Comparison, Survey
+from zluda_trace.replay.browse.comparison import EQUAL, NOT_CAPTURED, ULP_BOUNDS, Survey
 from zluda_trace.replay.compare.elements import FLOATS
 from zluda_trace.tui.viewer.look import DIM, heat_look, joined, lines, styled
 
@@ -28,19 +28,24 @@ class Histogram(Widget):
     """A label, a level and a count."""
     _judged = False
 
-    def show(self, comparison: Comparison | None, survey: Survey | None) -> None:
-        self._counts = ()
-        if comparison and survey:
+    def show(self, survey: Survey | None) -> None:
+        self._counts, self.border_title = (), ""
+        if survey:
+            comparison = survey.comparison
             self._judged = comparison.judged
             self.border_title = "ULPs apart" if comparison.buffer.dtype in FLOATS else "Distance"
             counts = [(_LABELS[level], level, n) for level, n in enumerate(survey.histogram.tolist())]
             equal = comparison.buffer.length - int(survey.histogram.sum()) - survey.not_captured
+            if not comparison.judged:
+                self.border_title, counts = "Elements", [("changed", 0, int(survey.histogram.sum()))]
+            elif comparison.buffer.dtype not in FLOATS:
+                counts = counts[1:-1]
             self._counts = (
                 ("equal", EQUAL, equal),
                 *([("no data", NOT_CAPTURED, survey.not_captured)] if survey.not_captured else []),
-                *(counts if comparison.buffer.dtype in FLOATS else counts[1:-1]),
+                *counts,
             )
-        self.refresh(layout=True)
+        self.refresh()
 
     def render(self) -> Content:
         if not self._counts:

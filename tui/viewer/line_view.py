@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from textual import events
 from textual.binding import Binding, BindingType
+from textual.cache import LRUCache
 from textual.content import Content
 from textual.geometry import Size
 from textual.scroll_view import ScrollView
@@ -32,6 +33,14 @@ class LineView(ScrollView, can_focus=True):
     placeholder = ""
     """Shown when there are no lines."""
     _unplaced: float | None = None
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._drawn: LRUCache[object, Strip] = LRUCache(512)
+
+    def notify_style_update(self) -> None:
+        super().notify_style_update()
+        self._drawn.clear()
 
     def line(self, index: int, width: int) -> Content:
         raise NotImplementedError
@@ -110,5 +119,9 @@ class LineView(ScrollView, can_focus=True):
                 style = self.get_visual_style("line--marked" if self.is_marked(index) else "line--cursor")
         elif index == 0:
             content = styled(f" {self.placeholder}", DIM)
-        strips = Visual.to_strips(self, content, left + width, 1, style, apply_selection=False)
-        return (strips[0] if strips else Strip([])).crop_extend(left, left + width, style.rich_style)
+        key = content.plain, tuple(content.spans), style, left, width
+        if (strip := self._drawn.get(key)) is None:
+            strips = Visual.to_strips(self, content, left + width, 1, style, apply_selection=False)
+            strip = (strips[0] if strips else Strip([])).crop_extend(left, left + width, style.rich_style)
+            self._drawn[key] = strip
+        return strip

@@ -1,6 +1,6 @@
 """The whole trace on one line: where the red is, and where the cursor is. A click goes there."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from itertools import groupby
 
 from textual import events
@@ -8,7 +8,7 @@ from textual.content import Content
 from textual.widget import Widget
 
 from zluda_trace.replay.browse.entries import Browser
-from zluda_trace.replay.browse.overview import Stretch, overview, worst
+from zluda_trace.replay.browse.overview import Stretch, overview, resample
 from zluda_trace.tui.viewer.background import Latest
 from zluda_trace.tui.viewer.look import DIM, GOOD, NAME, POINTER, VERDICT_LOOKS, joined, styled
 from zluda_trace.tui.viewer.messages import GoTo
@@ -18,14 +18,16 @@ _QUIET = {
     "launch": ("━", NAME),
     "identical": ("━", GOOD),
     "close": ("═", POINTER),
+    "unchecked": ("┅", DIM),
 }
-_QUIET |= {"unchecked": ("┅", DIM)}
+"""Marks that are drawn as a line. The others are a block with their symbol in it."""
 
 
 class OverviewStrip(Widget):
     def __init__(self) -> None:
         super().__init__()
         self._stretches: list[Stretch] = []
+        self._columns: list[Stretch] = []
         self._call = 0
         self._reader = Latest(self)
 
@@ -33,37 +35,40 @@ class OverviewStrip(Widget):
         self._reader.ask(lambda progress: overview(browser, progress), self._adopt)
 
     def point_at(self, call: int) -> None:
-        self._call = call
-        self.refresh()
+        before, self._call = self._cursor, call
+        if self._cursor != before:
+            self.refresh()
+
+    @property
+    def _cursor(self) -> int:
+        """The middle of the columns that stand for the call's stretch."""
+        starts = [column.start for column in self._columns] or [0]
+        last = max(0, bisect_right(starts, self._call) - 1)
+        return (bisect_left(starts, starts[last]) + last) // 2
 
     def _adopt(self, stretches: list[Stretch]) -> None:
         self._stretches = stretches
+        self.on_resize()
+
+    def on_resize(self) -> None:
+        self._columns = resample(self._stretches, self.size.width)
         self.refresh()
 
-    def _span(self, column: int) -> range:
-        count, width = len(self._stretches), self.size.width
-        start = column * count // width
-        return range(start, max(start + 1, (column + 1) * count // width))
-
-    def _stretch_at(self, column: int) -> Stretch:
-        return worst([self._stretches[index] for index in self._span(column)])
-
     def render(self) -> Content:
-        if not self._stretches:
+        if not self._columns:
             return Content()
-        here = max(0, bisect_right(self._stretches, self._call, key=lambda stretch: stretch.start) - 1)
-        under_cursor = [column for column in range(self.size.width) if here in self._span(column)]
-        cells: list[Content] = []
-        for mark, run in groupby(self._stretch_at(column).mark for column in range(self.size.width)):
-            symbol, style = _QUIET.get(mark) or VERDICT_LOOKS[mark]
-            width = len(list(run))
-            drawn = symbol * width if mark in _QUIET else symbol.center(width)
-            cells += [styled(cell, style if mark in _QUIET else f"bold reverse {style}") for cell in drawn]
-        column = under_cursor[len(under_cursor) // 2]
-        mark = self._stretch_at(column).mark
-        cells[column] = styled("◆", "" if mark in _QUIET else f"reverse {VERDICT_LOOKS[mark][1]}")
-        return joined(*cells)
+        line = joined(*(_drawn(mark, len(list(run))) for mark, run in groupby(c.mark for c in self._columns)))
+        mark = self._columns[at := self._cursor].mark
+        cursor = styled("◆", "" if mark in _QUIET else f"reverse {VERDICT_LOOKS[mark][1]}")
+        return joined(line[:at], cursor, line[at + 1 :])
 
     def on_click(self, event: events.Click) -> None:
-        if self._stretches and (at := event.get_content_offset(self)):
-            self.post_message(GoTo(self._stretch_at(at.x).call, reveal=False))
+        if self._columns and (at := event.get_content_offset(self)):
+            self.post_message(GoTo(self._columns[at.x].call, reveal=False))
+
+
+def _drawn(mark: str, width: int) -> Content:
+    if mark in _QUIET:
+        return styled(_QUIET[mark][0] * width, _QUIET[mark][1])
+    symbol, style = VERDICT_LOOKS[mark]
+    return styled(symbol.center(width), f"bold reverse {style}")

@@ -25,8 +25,9 @@ class SummaryPane(Pane):
         self._reader = Latest(self)
 
     def compose(self) -> ComposeResult:
-        self.border_title = "Summary"
-        yield Scroller(Paragraphs())
+        with Scroller() as scroller:
+            scroller.border_title = self.TITLE
+            yield Paragraphs()
 
     def load(self, browser: Browser, row: Row | None) -> None:
         if browser is not self._browser:

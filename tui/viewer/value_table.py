@@ -1,6 +1,7 @@
 """A buffer's elements, one a line: before, native, translated and the error."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from textual.content import Content
@@ -14,14 +15,37 @@ from zluda_trace.tui.viewer.look import DIM, heat_look, joined, styled
 
 _AROUND = 512
 """Elements fetched on each side of those in sight."""
+_MARGINS = 3
+"""The cursor, the mark and the scroll bar."""
 _DROPPED_FIRST = ("relative", "before", "row, column", "ULPs")
 _VALUE_WIDTHS = {1: 8, 2: 11, 4: 15, 8: 24}
+
+
+class Sight(NamedTuple):
+    """The values around one element."""
+
+    comparison: Comparison
+    element: int
+    span: range
+    sides: list[Values]
+
+    @classmethod
+    def around(cls, comparison: Comparison, element: int) -> "Sight":
+        length = comparison.buffer.length
+        element = max(0, min(element, length - 1))
+        span = range(max(0, element - _AROUND), min(length, element + _AROUND))
+        return cls(
+            comparison, element, span, [comparison.read(s, span.start, span.stop) for s in comparison.sides]
+        )
 
 
 class ValueTable(LineView):
     @dataclass
     class Moved(Message):
         index: int
+
+    class Reshaped(Message):
+        """Other columns may fit now."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -33,18 +57,22 @@ class ValueTable(LineView):
         self._asked = range(0)
         self._reader = Latest(self)
 
-    def show(self, comparison: Comparison | None, index: int = 0) -> None:
-        self.comparison, self._sides, self._asked = comparison, [], range(0)
+    def show(self, sight: Sight | None) -> None:
+        comparison, index, self._asked, self._sides = sight or (None, 0, range(0), [])
+        self.comparison, self._first = comparison, self._asked.start
         self._reader.cancel()
         self.set_count(comparison.buffer.length if comparison else 0)
         self.place(index, 0.3)
+
+    def on_resize(self) -> None:
+        self.post_message(self.Reshaped())
 
     def cursor_moved(self) -> None:
         self._fetch(self.cursor)
         self.post_message(self.Moved(self.cursor))
 
     def heading(self) -> Content:
-        columns = self._columns(self.scrollable_content_region.width - 1)
+        columns = self._columns()
         return styled("  " + "".join(name.rjust(width) for name, width in columns.items()), "bold")
 
     def line(self, index: int, width: int) -> Content:
@@ -55,10 +83,10 @@ class ValueTable(LineView):
         if self._sides and 0 <= index - self._first < len(self._sides[0].known):
             cells |= self._cells(index - self._first)
         mark = styled(*cells.get("mark", (" ", "")))
-        columns = [(*cells.get(name, ("", "")), room) for name, room in self._columns(width).items()]
+        columns = [(*cells.get(name, ("", "")), room) for name, room in self._columns().items()]
         return joined(mark, *(styled(text.rjust(room), style) for text, style, room in columns))
 
-    def _columns(self, width: int) -> dict[str, int]:
+    def _columns(self) -> dict[str, int]:
         if not (comparison := self.comparison):
             return {}
         digits, size = len(str(self.count)), comparison.dtype.itemsize
@@ -68,7 +96,7 @@ class ValueTable(LineView):
         if comparison.judged and comparison.buffer.dtype in elements.FLOATS:
             columns |= {"relative": 10, "ULPs": 11}
         for name in _DROPPED_FIRST:
-            if sum(columns.values()) >= width and (comparison.judged or name != "before"):
+            if sum(columns.values()) > self.size.width - _MARGINS and (comparison.judged or name != "before"):
                 columns.pop(name, None)
         return columns
 
@@ -111,12 +139,10 @@ class ValueTable(LineView):
     def _fetch(self, index: int) -> None:
         if not (comparison := self.comparison) or index in self._asked or not self.count:
             return
-        self._asked = asked = range(max(0, index - _AROUND), min(self.count, index + _AROUND))
+        self._asked = range(index - _AROUND, index + _AROUND)
 
-        def adopt(sides: list[Values]) -> None:
-            self._first, self._sides = asked.start, sides
+        def adopt(sight: Sight) -> None:
+            self._first, self._sides = sight.span.start, sight.sides
             self.refresh()
 
-        self._reader.ask(
-            lambda _: [comparison.read(s, asked.start, asked.stop) for s in comparison.sides], adopt
-        )
+        self._reader.ask(lambda _: Sight.around(comparison, index), adopt)

@@ -1,0 +1,83 @@
+"""The calls that failed or never returned, and which of them are worth a person's attention.
+
+They have an index of their own, of which only the two ends are read: a poll may fail a million times.
+"""
+
+import re
+
+from zluda_trace.replay.browse.entries import Browser
+from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.tracer.format.records import Json
+
+_READ_FROM_EACH_END = 5000
+_MOST_EXAMPLES = 32
+_ROUTINE = re.compile(
+    r"NOT_READY|NotReady|DEINITIALIZED|CudartUnloading|^cuCtxGetDevice.* CUDA_ERROR_INVALID_CONTEXT"
+    r"|^cuGetProcAddress|^cudaGetDriverEntryPoint|^\{"
+)
+"""For a function's name and its status: polls, calls made at exit, and probes."""
+_FAILED = (
+    "SELECT id, function, status, EXISTS (SELECT 1 FROM calls WHERE id = failed.parent AND status = 0) "
+    "FROM calls AS failed WHERE status IS NOT 0 ORDER BY id {} LIMIT ?"
+)
+
+
+def find_failures(trace: Trace) -> tuple[list[Json], list[Json]]:
+    """The functions that failed, with the first failure of each status; and the calls that never returned.
+
+    A failure is routine if programs provoke it on purpose, or if its caller went on to succeed.
+    """
+    firsts: dict[tuple[object, object, bool], int] = {}
+    unfinished: set[int] = set()
+    for order in ("ASC", "DESC"):
+        for id, function, status, handled in trace.query_sql(_FAILED.format(order), _READ_FROM_EACH_END):
+            if status is None:
+                unfinished.add(id)
+            else:
+                key = function, status, bool(handled)
+                firsts[key] = min(id, firsts.get(key, id))
+    browser = Browser(trace)
+    failures: list[Json] = []
+    for function in (function for function in trace.functions.values() if function.failures):
+        found = sorted((id, handled) for (failed, _, handled), id in firsts.items() if failed == function.id)
+        examples = [(_example(browser, id), handled) for id, handled in found[:_MOST_EXAMPLES]]
+        serious = [
+            example
+            for example, handled in examples
+            if not handled and not _ROUTINE.search(f"{function.name} {example['status']}")
+        ]
+        failures.append(
+            {
+                "function": function.name,
+                "count": function.failures,
+                "routine": bool(examples) and not serious,
+                "first": serious or [example for example, _ in examples],
+            }
+        )
+    failures.sort(key=lambda failure: (failure["routine"], [example["call"] for example in failure["first"]]))
+    return failures, [_example(browser, id) for id in sorted(unfinished)[-_MOST_EXAMPLES:]]
+
+
+def first_trouble(trace: Trace) -> int | None:
+    """The call to look at first in a recording: the first serious failure, or else the one in flight."""
+    failures, in_flight = find_failures(trace)
+    examples = [example for failure in failures if not failure["routine"] for example in failure["first"]]
+    return next((int(example["call"]) for example in examples + in_flight[-1:]), None)
+
+
+def routine_functions(trace: Trace) -> frozenset[int]:
+    """The ids of those whose failures are all routine, and which are not in flight."""
+    failures, in_flight = find_failures(trace)
+    names = {f["function"] for f in failures if f["routine"]} - {call["function"] for call in in_flight}
+    return frozenset(function.id for function in trace.functions.values() if function.name in names)
+
+
+def _example(browser: Browser, id: int) -> Json:
+    entry = browser.entry(id)
+    return {
+        "call": id,
+        "function": entry.function.name,
+        "arguments": entry.argument_text,
+        "status": entry.status,
+        "thread": entry.call.thread,
+    }
