@@ -1,16 +1,20 @@
 """Checking a program, a library, a fatbin or PTX: its kernels, and the CUDA functions that it imports."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from itertools import cycle, islice
 from pathlib import Path
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
-from zluda_trace.replay.check.kernels import Limits, cause_of, examine
+from zluda_trace.replay.check.kernels import Limits, causes_of, examine
 from zluda_trace.replay.check.report import Cause, Report
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.executor.registry import supported
+from zluda_trace.replay.worker import Worker, WorkerLost
 from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.images import elf
 from zluda_trace.tracer.images.code import Code, choose, images_in
@@ -23,14 +27,22 @@ CAPABILITY = 90
 """PTX is chosen as for a GPU of this compute capability."""
 _NEEDS_NO_DEVICE = ("nvtx", "nvrtc", "nvjitlink")
 _REGISTRATION = "__cudaRegisterFatBinary"
+_BYTES_FOR_A_WORKER = 1 << 20
+
+Findings = list[tuple[str | None, list[Cause]]]
+"""What stops each kernel of a module; under None, what stops the module."""
 
 
 def check_file(path: Path, limits: Limits, progress: Callable[[int, int], None]) -> Report:
     report = Report("code", limits.backend)
     images = list(images_in(path))
-    for done, image in enumerate(images):
-        progress(done, len(images))
-        _check_module(choose(image, CAPABILITY), limits, report)
+    for done, module in enumerate(_examine_all(path, images, limits)):
+        progress(done + 1, len(images))
+        for kernel, causes in module:
+            if kernel is not None:
+                report.count_kernel(bool(causes))
+            for cause in causes:
+                report.blame(cause, kernel and demangle(kernel))
     imports = _imports(path)
     if not images and not imports:
         raise ReplayError(f"{path} holds no device code, and imports no CUDA function")
@@ -48,27 +60,36 @@ def check_file(path: Path, limits: Limits, progress: Callable[[int, int], None])
     return report
 
 
-def _check_module(code: Code, limits: Limits, report: Report) -> None:
-    if limits.runs_binaries or not code.ptx:
-        for name in code.outline.kernels:
-            report.count_kernel(not limits.runs_binaries)
-            if not limits.runs_binaries:
-                report.blame(Cause("no-ptx", f"no PTX: {code.note}"), demangle(name))
+def _examine_all(path: Path, images: Sequence[bytes | memoryview], limits: Limits) -> Iterator[Findings]:
+    """A library may hold hundreds of megabytes of PTX, so its modules are dealt out to workers."""
+    count = min(os.cpu_count() or 1, len(images), sum(map(len, images)) // _BYTES_FOR_A_WORKER)
+    if count < 2:
+        yield from (_examine(choose(image, CAPABILITY), limits) for image in images)
         return
+    with ExitStack() as cleanup:
+        shares = [iter(cleanup.enter_context(Worker(_share, path, limits, n, count))) for n in range(count)]
+        try:
+            yield from map(next, islice(cycle(shares), len(images)))
+        except WorkerLost as error:
+            raise ReplayError(f"{path}: while reading its PTX, {error}") from None
+
+
+def _share(path: Path, limits: Limits, first: int, step: int) -> Iterator[Findings]:
+    for image in islice(images_in(path), first, None, step):
+        yield _examine(choose(image, CAPABILITY), limits)
+
+
+def _examine(code: Code, limits: Limits) -> Findings:
+    if limits.runs_binaries or not code.ptx:
+        causes = [] if limits.runs_binaries else [Cause("no-ptx", f"no PTX: {code.note}")]
+        return [(name, causes) for name in code.outline.kernels]
     try:
         module = ptx.index(code.ptx.rstrip(b"\0").decode(errors="replace"))
     except Untranslated as error:
-        for blocker in error.blockers:
-            report.blame(cause_of(blocker))
-        return
-    for blocker in () if module.kernels else module.problems:
-        report.blame(cause_of(blocker))
-    for name in module.kernels:
-        causes, static = examine(module, name)
-        causes += limits.shared_memory(static)
-        report.count_kernel(bool(causes))
-        for cause in causes:
-            report.blame(cause, demangle(name))
+        return [(None, causes_of(error))]
+    if not module.kernels:
+        return [(None, causes_of(Untranslated(*module.problems)))]
+    return [(name, limits.stopping(examine(module, name))) for name in module.kernels]
 
 
 def _imports(path: Path) -> list[str] | None:

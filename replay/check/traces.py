@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from math import prod
 
-from zluda_trace.replay.check.kernels import Limits, cause_of, examine
+from zluda_trace.replay.check.kernels import Limits, Needs, causes_of, examine
 from zluda_trace.replay.check.report import Cause, Report
 from zluda_trace.replay.engine.calls import CallReplay
 from zluda_trace.replay.engine.options import Options
@@ -106,20 +106,19 @@ def _naming(function: str, reason: str) -> str:
 def _check_kernel(
     source: SourceCode, kernel: r.Kernel, launches: Counter[tuple[int, str]], limits: Limits, report: Report
 ) -> None:
-    trace, static = source.trace, 0
-    causes: list[Cause] = []
+    trace, needs = source.trace, Needs()
     try:
         if not limits.runs_binaries or trace.get(r.Module, kernel.module).binary is None:
             module = source.recorded(kernel).module
-            causes, static = ([], 0) if limits.runs_binaries else examine(module, kernel.name)
+            needs = needs if limits.runs_binaries else examine(module, kernel.name)
     except Untranslated as error:
-        causes = list(map(cause_of, error.blockers))
+        needs = Needs(causes_of(error))
     blocked = 0
     for (number, lack), count in launches.items():
         launch = trace.get(r.Launch, number)
         with trace.reading():
             blocks = prod(map(int, (launch.attributes or {}).get("cluster") or ()))
-        stopping = [*causes, *limits.shared_memory(static + launch.shared_bytes), *limits.cluster(blocks)]
+        stopping = limits.stopping(needs, launch.shared_bytes, blocks)
         if stopping and lack:
             stopping = [Cause("call", lack, text=f"its own kernels cannot stand in: {stopping[0].what}")]
         for cause in stopping:
