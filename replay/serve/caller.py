@@ -22,7 +22,7 @@ _Vector = ctypes.c_uint64 * 2
 _libc = ctypes.CDLL(None, use_errno=True)
 for _transfer in (_libc.process_vm_readv, _libc.process_vm_writev):
     _transfer.restype = ctypes.c_ssize_t
-    _transfer.argtypes = [ctypes.c_int, *[ctypes.c_void_p, ctypes.c_ulong] * 2, ctypes.c_ulong]
+    _transfer.argtypes = (ctypes.c_int, _Vector, ctypes.c_ulong, _Vector, ctypes.c_ulong, ctypes.c_ulong)
 
 
 class Serving(threading.local):
