@@ -32,5 +32,5 @@ def load(name: str, opener: Callable[[str], Loaded]) -> Loaded:
             return opener(path)
         except OSError as error:
             if Path(path).is_absolute():
-                problem = str(error)
+                problem = f"{error} (try LD_LIBRARY_PATH={Path(path).parent})"
     raise OSError(problem)

@@ -14,15 +14,16 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from zluda_trace.translate import ptx
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.ir import Value
+from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.targets.base import Barrier
 from zluda_trace.translate.targets.gpu.abi import ENTRY
 from zluda_trace.translate.targets.gpu.target import SHARED, GpuTarget, Use
 
 PTX_VERSIONS = {
-    **dict.fromkeys(("sm_70", "sm_72", "sm_75", "sm_80", "sm_86", "sm_87", "sm_89", "sm_90"), 81),
+    **dict.fromkeys(("sm_70", "sm_72", "sm_75", "sm_80", "sm_86", "sm_87", "sm_89"), 81),
+    "sm_90": 83,
     **dict.fromkeys(("sm_100", "sm_120"), 87),
     **dict.fromkeys(("sm_103", "sm_121"), 88),
 }
@@ -49,6 +50,10 @@ class NvptxTarget(GpuTarget):
     code_suffix = ".out.ptx"
     max_shared_bytes = 227 << 10
     max_local_bytes = 512 << 10
+
+    def __init__(self, plan: Plan, arch: str) -> None:
+        super().__init__(plan, arch)
+        self.widest_atomic = 16 if capability_of(arch) >= 90 else 8
 
     def machine(self) -> tuple[str, str]:
         return self.arch, f"+ptx{PTX_VERSIONS[self.arch]}"
@@ -87,10 +92,11 @@ class NvptxTarget(GpuTarget):
         assembly = f'asm {"sideeffect" * effect} "{text};", "{",".join(constraints)}"'
         call = f"call {type} {assembly}({', '.join(map(str, operands))}) nounwind"
         call += " convergent" if effect else " willreturn memory(none)"
+        b = operands[0].b if operands else self.b
         if type != "void":
-            return self.b.emit(type, 1, call)
-        self.b.do(call)
-        return Value(self.b, type, "")
+            return b.emit(type, 1, call)
+        b.do(call)
+        return Value(b, type, "")
 
     def _call(self, name: str, type: str, *arguments: Value | str) -> Value:
         return self.b.call(f"llvm.nvvm.{name}", type, *arguments)
@@ -103,14 +109,8 @@ class NvptxTarget(GpuTarget):
     def translated(self, address: Value) -> Value:
         return address
 
-    def variable_address(self, variable: ptx.Variable) -> Value:
-        if self.plan.space_of(variable) == "local":
-            return (
-                self.flow.variable_slot(variable)
-                .cast("addrspacecast", SPACES["local"])
-                .cast("ptrtoint", "i64")
-            )
-        return super().variable_address(variable)
+    def local_address(self, pointer: Value) -> Value:
+        return pointer.cast("addrspacecast", SPACES["local"]).cast("ptrtoint", "i64")
 
     def pointer(self, space: str, address: Value) -> Value:
         return (
@@ -122,9 +122,7 @@ class NvptxTarget(GpuTarget):
 
     def from_generic(self, space: str, address: Value) -> Value:
         if space == "local":
-            return (
-                address.cast("inttoptr", "ptr").cast("addrspacecast", SPACES[space]).cast("ptrtoint", "i64")
-            )
+            return self.local_address(address.cast("inttoptr", "ptr"))
         return address - self.to_generic(space, self.b.const("i64", 0))
 
     def in_space(self, space: str, address: Value) -> Value:
@@ -194,7 +192,9 @@ class NvptxTarget(GpuTarget):
         return self._asm(f"{name} $0, $1", operands[0].type, *operands, effect=False)
 
     def exact(self, name: str, *operands: Value) -> Value | None:
-        return self._call("prmt", "i32", *operands) if name == "prmt.b32" else super().exact(name, *operands)
+        if name == "prmt.b32" or name.startswith("dp4a"):
+            return self._asm(f"{name} $0, $1, $2, $3", "i32", *operands, effect=False)
+        return super().exact(name, *operands)
 
     def pause(self) -> None:
         self._call("nanosleep", "void", "i32 32")

@@ -38,6 +38,8 @@ class ScalarTarget(Target):
     """The address space of `alloca`."""
     context: Sequence[str] = ()
     """Values, such as `ptr addrspace(1) %table`, that `begin_kernel` defines and every call passes on."""
+    native_updates: Sequence[str] = NATIVE_UPDATES
+    """The others become loops of compare-and-swap."""
     flow: "ScalarFlow"
 
     @property
@@ -80,11 +82,11 @@ class ScalarTarget(Target):
             return [b.emit(type, 1, f"extractelement {whole}, i32 {n}") for n in range(access.count)]
 
         def ordered(pointer: Value) -> list[Value]:
-            parts = [
+            words = [
                 b.emit(word, 1, f"load atomic volatile {word}, {at} {how}")
                 for word, at, how in self._words(access, pointer)
             ]
-            return b.join(parts).split(bits(type))
+            return _regroup(words, bits(type))
 
         return self._guarded(access, ordered if _is_ordered(access) else plain, access.count)
 
@@ -101,7 +103,7 @@ class ScalarTarget(Target):
             return []
 
         def ordered(pointer: Value) -> list[Value]:
-            parts = b.join(values).split(min(access.size * 8, 64))
+            parts = _regroup(values, min(access.size * 8, 64))
             for part, (_, at, how) in zip(parts, self._words(access, pointer), strict=True):
                 b.do(f"store atomic volatile {part}, {at} {how}")
             return []
@@ -127,7 +129,7 @@ class ScalarTarget(Target):
         """Override this to give more updates, such as `add.f32`, an instruction of the machine's."""
         b, type = self.b, access.type
         scope, order = self.sync_scope(access.scope), _ORDERINGS.get(access.order, "monotonic")
-        if update.name in NATIVE_UPDATES:
+        if update.name in self.native_updates:
             return b.emit(type, 1, f"atomicrmw {update.name} {pointer}, {update.operands[0]} {scope} {order}")
 
         def exchange(expected: Value, new: Value) -> Value:
@@ -155,6 +157,13 @@ class ScalarTarget(Target):
             return self.reach(access, use)
         zeros = [self.b.const(access.type, 0)] * results
         return self.b.either(access.where, lambda: self.reach(access, use), lambda: zeros)
+
+
+def _regroup(values: Sequence[Value], width: int) -> list[Value]:
+    """The same bits in integers of `width`, with nothing wider in between."""
+    each = max(width // values[0].bits, 1)
+    groups = (values[0].b.join(values[first : first + each]) for first in range(0, len(values), each))
+    return [part for group in groups for part in group.split(width)]
 
 
 def _is_ordered(access: Access) -> bool:

@@ -20,7 +20,7 @@ from zluda_trace.translate.textures import TextureTable
 OWN_ADDRESSES = 0x6000_0000_0000
 """Where a device starts to choose addresses: between Linux's heaps and its libraries."""
 ALLOCATION_ALIGNMENT = 512
-RECURSION_STACK_BYTES = 8 << 10
+DYNAMIC_STACK_BYTES = 8 << 10
 
 
 class TranslatedModule(Module):
@@ -55,8 +55,8 @@ class TranslatedModule(Module):
     def launch(self, kernel: str, launch: Launch) -> Outcome:
         device, (code, handle) = self._device, self._loaded(kernel)
         native = self._shaped(code, handle, launch)
-        if code.recursive:
-            device.runtime.grow_stack(RECURSION_STACK_BYTES)
+        if code.dynamic_stack:
+            device.runtime.grow_stack(DYNAMIC_STACK_BYTES)
         with device.services.lent(code.symbols) as report:
             with self._lock:
                 self._linker.addresses |= report.symbols

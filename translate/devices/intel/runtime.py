@@ -143,9 +143,8 @@ class OpenCl(CodeRuntime):
                 )
             kernel = cl.Kernel(program, name)
         except cl.Error as error:
-            raise Untranslated(
-                f"the OpenCL runtime refused the kernel: {' '.join(str(error).split())[:600]}"
-            ) from None
+            words = " ".join(str(error).partition("\n")[2].partition("(options")[0].split()) or str(error)
+            raise Untranslated(f"the OpenCL runtime refused the kernel: {words[-300:]}") from None
         log = program.get_build_info(device, cl.program_build_info.LOG)
         if "was not vectorized" in log and uses_sub_groups(code):  # Intel's runtime for CPUs would abort.
             raise Untranslated("the OpenCL runtime cannot run this kernel's control flow in sub-groups")

@@ -7,7 +7,9 @@ import llvmlite.binding as llvm
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.ir import WARP, Value
 from zluda_trace.translate.passes.plan import Plan
+from zluda_trace.translate.targets.amdgpu import arithmetic
 from zluda_trace.translate.targets.amdgpu.link import link
+from zluda_trace.translate.targets.amdgpu.literals import fence_doubles
 from zluda_trace.translate.targets.amdgpu.metadata import read_figures
 from zluda_trace.translate.targets.gpu.abi import ENTRY
 from zluda_trace.translate.targets.gpu.lockstep import LockstepTarget
@@ -20,9 +22,6 @@ WAVE_SIZES = {
 }
 """LLVM ends the process when it is given a processor that it does not know."""
 SCOPES = {"cta": "workgroup", "cluster": "workgroup", "gpu": "agent", "warp": "wavefront"}
-APPROXIMATE = {"ex2": "exp2", "lg2": "log", "rcp": "rcp", "rsqrt": "rsq", "sqrt": "sqrt"}
-"""These flush subnormals and are good to one unit in the last place. The sine and cosine take turns, not
-radians, and the conversion would use up the manual's bound."""
 CODE_OBJECT_VERSION = 500
 
 
@@ -50,7 +49,7 @@ class AmdgpuTarget(LockstepTarget):
 
     def finish(self) -> str:
         flag = f'!0 = !{{i32 1, !"amdhsa_code_object_version", i32 {CODE_OBJECT_VERSION}}}'
-        return f"{super().finish()}\n!llvm.module.flags = !{{!0}}\n{flag}\n"
+        return f"{fence_doubles(super().finish())}\n!llvm.module.flags = !{{!0}}\n{flag}\n"
 
     def prologue(self) -> str:
         self.unit.add("memory", "@memory = external addrspace(3) global [0 x i8], align 16")
@@ -103,8 +102,12 @@ class AmdgpuTarget(LockstepTarget):
         return old
 
     def approximate(self, name: str, *operands: Value) -> Value | None:
-        native = APPROXIMATE.get(name.removesuffix(".approx.ftz.f32"))
-        return self._call(f"{native}.f32", "float", *operands) if native else None
+        return arithmetic.approximate(name, *operands)
+
+    def exact(self, name: str, *operands: Value) -> Value | None:
+        if name.startswith("dp4a"):
+            return arithmetic.dot_product(self.arch, name, *operands)
+        return arithmetic.permute(*operands) if name == "prmt.b32" else super().exact(name, *operands)
 
     def pause(self) -> None:
         self._call("s.sleep", "void", "i32 1")

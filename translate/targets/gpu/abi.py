@@ -49,7 +49,7 @@ class Kernel:
     flat: bool
     """Its blocks are launched as one row of whole warps."""
     max_threads: int
-    recursive: bool
+    dynamic_stack: bool
     sees_clusters: bool
     figures: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)

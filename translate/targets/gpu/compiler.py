@@ -71,7 +71,7 @@ def compile_kernel(module: ptx.Module, kernel: str, arch: str, stages: Stages | 
         shared_bytes=target.own_shared_bytes + plan.shared_bytes,
         flat=target.flat,
         max_threads=target.max_threads,
-        recursive=bool(target.recursive),
+        dynamic_stack=bool(target.recursive) or target.allocates,
         sees_clusters=plan.sees_clusters,
         figures={} if stages is None else target.figures(code),
         notes=target.notes,

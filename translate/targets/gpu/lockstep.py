@@ -38,6 +38,7 @@ class LockstepTarget(GpuTarget):
         self.scheduled = bool(self.convergence.reasons)
         self.notes += [f"lanes are scheduled in software: {why}" for why in sorted(self.convergence.reasons)]
         if self.scheduled:
+            self.has_dynamic_stack = False
             self.own_shared_bytes = CONTROL_BYTES
         elif any(i.opcode in ("bar", "barrier") and "red" in i.modifiers for i in plan.reach.instructions):
             self.own_shared_bytes = TALLY_BYTES

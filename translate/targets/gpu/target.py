@@ -29,6 +29,10 @@ GLOBAL, SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
 TAGS = {"shared": 1, "local": 2, "param": 3}
 TAG_SHIFT = 56
 MAX_THREADS = 1024
+INTRINSICS = {
+    "fma.rn.f16": "fma",
+    **{f"{name}.f{bits}": f"{name}imumnum" for name in ("min", "max") for bits in (16, 32, 64)},
+}
 
 Use = Callable[[Value], list[Value]]
 
@@ -47,14 +51,13 @@ class GpuTarget(ScalarTarget):
     """llvmlite's names for the passes to run, or None for LLVM's own pipeline."""
     replacements: ClassVar[Path | None] = None
     """IR in which a function `@our.NAME` stands in for the intrinsic `@llvm.NAME`."""
-    exact_intrinsics: ClassVar[dict[str, str]] = {
-        "fma.rn.f16": "fma",
-        **{f"{name}.f{bits}": f"{name}imumnum" for name in ("min", "max") for bits in (16, 32, 64)},
-    }
     scheduled = False
     """See `schedule.py`."""
     max_shared_bytes: int
     max_local_bytes: int
+    widest_atomic = 8
+    has_dynamic_stack = True
+    allocates = False
     own_shared_bytes = 0
 
     def __init__(self, plan: Plan, arch: str) -> None:
@@ -133,10 +136,22 @@ class GpuTarget(ScalarTarget):
     def local_pointer(self, variable: ptx.Variable) -> Value:
         return self.flow.variable_slot(variable)
 
+    def local_address(self, pointer: Value) -> Value:
+        return pointer.cast("ptrtoint", "i64")
+
+    def allocate(self, size: Value, align: int) -> Value:
+        if not self.has_dynamic_stack:
+            return super().allocate(size, align)
+        self.allocates = True
+        space = f", addrspace({self.stack_space})" if self.stack_space else ""
+        return self.local_address(
+            self.b.emit(self.stack_pointer, 1, f"alloca i8, {size}, align {align}{space}")
+        )
+
     def variable_address(self, variable: ptx.Variable) -> Value:
         space = self.plan.space_of(variable)
         if space == "local":
-            return self.flow.variable_slot(variable).cast("ptrtoint", "i64")
+            return self.local_address(self.local_pointer(variable))
         return self.b.const("i64", self.plan.shared[variable] if space == "shared" else variable.offset)
 
     def to_generic(self, space: str, address: Value) -> Value:
@@ -210,12 +225,20 @@ class GpuTarget(ScalarTarget):
         super().store(access, values)
 
     def atomic(self, access: Access, update: Update) -> Value:
+        if access.size > self.widest_atomic:
+            raise Unsupported(f"{self.arch} has no atomic operations on {access.size * 8} bits")
         self._writing = True
         return super().atomic(access, update)
 
     def exact(self, name: str, *operands: Value) -> Value | None:
-        intrinsic = self.exact_intrinsics.get(name)
-        return self.b.intrinsic(intrinsic, *operands) if intrinsic else None
+        if name in INTRINSICS:
+            return operands[0].b.intrinsic(INTRINSICS[name], *operands)
+        if not name.endswith(".rn.f16x2"):
+            return None
+        b, operation = operands[0].b, name.partition(".")[0]
+        pairs = [b.emit("half", 2, f"bitcast {operand} to <2 x half>") for operand in operands]
+        result = b.intrinsic("fma", *pairs) if operation == "fma" else b.binary(f"f{operation}", *pairs)
+        return b.emit("i32", 1, f"bitcast {result} to i32")
 
     # Faults
 

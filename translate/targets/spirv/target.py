@@ -10,6 +10,7 @@ locals whose address is taken share one array, and a local address is an offset 
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -17,6 +18,7 @@ import llvmlite.binding as llvm
 
 from zluda_trace.translate import ptx
 from zluda_trace.translate.errors import Blocker, Untranslated
+from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.lowering.rules import Unsupported
 from zluda_trace.translate.passes.plan import Plan
@@ -24,6 +26,7 @@ from zluda_trace.translate.ptx.effects import leaves
 from zluda_trace.translate.targets.gpu.abi import ENTRY
 from zluda_trace.translate.targets.gpu.lockstep import LockstepTarget
 from zluda_trace.translate.targets.gpu.target import GLOBAL, SHARED
+from zluda_trace.translate.targets.scalar import NATIVE_UPDATES
 from zluda_trace.translate.targets.spirv import backend
 
 FLAVOURS = ("spirv",)
@@ -55,8 +58,9 @@ class SpirvTarget(LockstepTarget):
     code_suffix, assembly_suffix = ".spv", ".spvasm"
     optimisation = 0
     passes: ClassVar[list[str]] = ["sroa", "sccp", "aggressive_dce", "global_dead_code_eliminate"]
-    exact_intrinsics: ClassVar[dict[str, str]] = {}
     replacements = Path(__file__).with_name("replacements.ll")
+    native_updates = tuple(name for name in NATIVE_UPDATES if "wrap" not in name)
+    has_dynamic_stack = False
     whole_blocks = True
     max_shared_bytes = 256 << 10
     max_local_bytes = 64 << 10
@@ -109,6 +113,23 @@ class SpirvTarget(LockstepTarget):
     def pointer(self, space: str, address: Value) -> Value:
         return self.offset_in(space, address) if space == "local" else super().pointer(space, address)
 
+    def atomic(self, access: Access, update: Update) -> Value:
+        """OpenCL has none on 16 bits, so those change half of a word."""
+        if access.size >= 4:
+            return super().atomic(access, update)
+        base = access.base if isinstance(access.base, Value) else self.address_of(access.base)
+        address = base + access.offset
+        shift = (address.resize(32) & 2) << 3
+
+        def combine(word: Value) -> Value:
+            half = update.combine((word >> shift).resize(16), *update.operands)
+            return word & ~(0xFFFF << shift) | half.resize(32) << shift
+
+        whole = replace(access, base=address & -4, offset=0, type="i32")
+        return (super().atomic(whole, Update(f"half of a word: {update.name}", combine, ())) >> shift).resize(
+            16
+        )
+
     def _builtin(self, name: str, signature: str, type: str, *arguments: Value | str) -> Value:
         """An OpenCL C function. `signature` is its parameters as C++ mangles them."""
         return self.b.call(
@@ -139,6 +160,10 @@ class SpirvTarget(LockstepTarget):
 
     def sync_scope(self, scope: str) -> str:
         return f'syncscope("{SCOPES[scope]}")' if scope in SCOPES else ""
+
+    def exact(self, name: str, *operands: Value) -> Value | None:
+        """OpenCL promises too little of its own forms."""
+        return None
 
     def halt(self) -> None:
         """OpenCL cannot stop a work-item. It leaves its function, and the launch is reported as failed."""

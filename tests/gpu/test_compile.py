@@ -1,0 +1,110 @@
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from zluda_trace.replay.compilation.pool import Result, Task, run_all
+from zluda_trace.translate.errors import DeviceUnavailable, Untranslated
+from zluda_trace.translate.targets.amdgpu.link import linker
+from zluda_trace.translate.targets.gpu.compiler import Source, compile_kernel
+
+HEAD = ".version 8.0\n.target sm_80\n.address_size 64\n"
+GOOD = ".entry good(.param .u64 p) { .reg .b64 %a; ld.param.u64 %a, [p]; st.global.u32 [%a], 1; ret; }\n"
+BAD = ".entry bad() { .reg .b32 %r;\nfrobnicate.b32 %r;\nret; }\n"
+
+
+@pytest.fixture
+def compile_(cli, tmp_path):
+    def run(path, arch, *arguments):
+        if arch.startswith("gfx"):
+            try:
+                linker()
+            except DeviceUnavailable as error:
+                pytest.skip(str(error))
+        done = cli("compile", path, "--arch", arch, "-o", tmp_path / "out", "--json", *arguments)
+        return done.returncode, json.loads(done.stdout) if done.stdout else done.stderr
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("arch", "code", "magic"),
+    [("gfx1100", ".hsaco", b"\x7fELF"), ("spirv", ".spv", b"\x03\x02\x23\x07"), ("cpu", ".o", b"\x7fELF")],
+)
+def test_every_stage_is_left(compile_, kernels_ptx, tmp_path, arch, code, magic):
+    status, report = compile_(kernels_ptx, arch, "--kernel", "leave_*")
+    (kernel,) = report["kernels"]
+    assert (status, kernel["kernel"]) == (0, "leave_early")
+    assert kernel["shared_bytes"] >= 96 * 4
+    source, before, after, assembly, binary = map(Path, kernel["files"])
+    assert source.read_text() == kernels_ptx.read_text()
+    assert before.read_text().count("alloca") > after.read_text().count("alloca")
+    assert assembly.stat().st_size
+    assert binary == tmp_path / "out" / f"leave_early{code}"
+    assert binary.read_bytes().startswith(magic)
+
+
+def test_nvidias_assembler_takes_all_that_the_nvptx_target_writes(nvcc, kernels_ptx, tmp_path):
+    module = Source(kernels_ptx.read_text()).module
+    for name in module.kernels:
+        (tmp_path / f"{name}.ptx").write_bytes(compile_kernel(module, name, "sm_90").code)
+    subprocess.run([nvcc, "-arch=sm_90", "-cubin", *tmp_path.glob("*.ptx")], cwd=tmp_path, check=True)
+    assert len(list(tmp_path.glob("*.cubin"))) == len(module.kernels)
+
+
+def test_a_bad_kernel_costs_only_itself(compile_, nvcc, tmp_path):
+    (tmp_path / "two.ptx").write_text(HEAD + GOOD + BAD)
+    status, report = compile_(tmp_path / "two.ptx", "sm_80")
+    good, bad = report["kernels"]
+    assert (status, good["compiled"], bad["compiled"]) == (3, True, False)
+    assert [(blocker["line"], blocker["text"]) for blocker in bad["blockers"]] == [(6, "frobnicate.b32 %r;")]
+
+
+def test_a_fatbin_without_ptx_is_named(compile_, nvcc, tmp_path):
+    (tmp_path / "good.ptx").write_text(HEAD + GOOD)
+    command = [nvcc, "-fatbin", "-gencode=arch=compute_80,code=sm_80", "good.ptx", "-o", "good.fatbin"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    status, report = compile_(tmp_path / "good.fatbin", "spirv")
+    assert status == 3
+    assert "only machine code for sm_80" in report["kernels"][0]["blockers"][0]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("arch", "pattern", "words"),
+    [("sm_13", "*", "unknown architecture 'sm_13'"), ("sm_90", "absent*", "no kernel that matches")],
+)
+def test_bad_usage(compile_, kernels_ptx, arch, pattern, words):
+    status, complaint = compile_(kernels_ptx, arch, "--kernel", pattern)
+    assert (status, complaint.count("\n")) == (2, 1)
+    assert words in complaint
+
+
+@pytest.mark.parametrize(
+    ("arch", "body", "words"),
+    [
+        ("gfx1100", ".shared .b8 a[70000]; st.shared.u8 [a], 1;", "70000 bytes of shared memory"),
+        ("gfx942", ".local .b8 a[400000]; st.local.u8 [a], 1;", "400000 bytes of local memory"),
+        ("gfx1201", ".reg .b128 %w; atom.global.exch.b128 %w, [0], %w;", "no atomic operations on 128 bits"),
+        ("spirv", ".reg .b64 %t; mov.u64 %t, %clock64;", "no clock"),
+    ],
+)
+def test_what_a_target_lacks_is_refused_before_llvm_sees_it(arch, body, words):
+    with pytest.raises(Untranslated, match=words):
+        compile_kernel(Source(f"{HEAD}.entry k() {{ {body} ret; }}").module, "k", arch)
+
+
+def dies_on_one(task, arch):
+    if task.kernel == "fatal":
+        os.write(2, b"LLVM ERROR: cannot select\n")
+        os.kill(os.getpid(), signal.SIGKILL)
+    return Result(task)
+
+
+def test_the_compilers_death_costs_one_kernel():
+    tasks = [Task(Path("unused"), name) for name in ("before", "fatal", "after")]
+    before, fatal, after = run_all(dies_on_one, tasks, "cpu", lambda done, total: None)
+    assert (before.blockers, after.blockers) == ((), ())
+    assert "LLVM ERROR: cannot select" in str(fatal.blockers[0])
