@@ -81,14 +81,14 @@ def _real(value: float, kind: str, flags: str, precision: int | None) -> tuple[s
     head = _sign(math.copysign(1, value) < 0, flags)
     if kind in "aA" and math.isfinite(value):
         head += "0x" if kind == "a" else "0X"
-        text = _hexadecimal(abs(value), precision)
+        text = _hexadecimal(abs(value), precision, "#" in flags)
     else:
         style = "f" if kind in "aA" else kind
         text = f"%{'#' * ('#' in flags)}.{6 if precision is None else precision}{style}" % abs(value)
     return head, (text.upper() if kind.isupper() else text).encode(), math.isfinite(value)
 
 
-def _hexadecimal(value: float, precision: int | None) -> str:
+def _hexadecimal(value: float, precision: int | None, point: bool) -> str:
     mantissa, _, exponent = value.hex()[2:].partition("p")
     whole, _, fraction = mantissa.partition(".")
     if precision is None:
@@ -98,4 +98,4 @@ def _hexadecimal(value: float, precision: int | None) -> str:
         digits = format(rounded, f"0{precision + 1}x")
         whole, fraction = digits[0], digits[1:]
     fraction = fraction.ljust(precision or 0, "0")
-    return f"{whole}{'.' * bool(fraction)}{fraction}p{exponent}"
+    return f"{whole}{'.' * (point or bool(fraction))}{fraction}p{exponent}"

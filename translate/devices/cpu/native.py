@@ -1,6 +1,7 @@
 """The C runtime in `runtime/`: built on first use, and kept in the kernel cache."""
 
 import ctypes
+import hashlib
 import os
 import shlex
 import subprocess
@@ -9,7 +10,7 @@ from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_double, c_uint8, c
 from functools import cache
 from pathlib import Path
 
-from zluda_trace.translate.cache import KernelCache, cache_key
+from zluda_trace.translate.cache import KernelCache
 from zluda_trace.translate.errors import DeviceUnavailable
 from zluda_trace.translate.targets.cpu import abi
 from zluda_trace.translate.targets.cpu.machine import Machine
@@ -61,7 +62,8 @@ class Launch(Structure):
 def runtime(machine: Machine) -> ctypes.CDLL:
     """Raises `DeviceUnavailable` if there is no C compiler."""
     flags = [
-        "-O3",
+        "-O2",
+        "-ftree-vectorize",
         "-std=gnu11",
         "-shared",
         "-fPIC",
@@ -70,7 +72,8 @@ def runtime(machine: Machine) -> ctypes.CDLL:
         "-fno-strict-aliasing",
     ]
     flags += ["-fno-stack-protector", "-fcf-protection=none", *machine.compiler_flags]
-    key = cache_key("cpu runtime", flags, *(path.read_bytes() for path in sorted(SOURCES.glob("*.[ch]"))))
+    sources = [path.read_bytes() for path in sorted(SOURCES.glob("*.[ch]"))]
+    key = hashlib.sha256(repr((flags, sources)).encode()).hexdigest()
     descriptor = os.memfd_create("cpu-runtime")  # Stays open: the loader tells libraries apart by path.
     os.write(descriptor, KernelCache().fetch(key, lambda: _build(flags)))
     library = ctypes.CDLL(f"/proc/self/fd/{descriptor}")

@@ -5,7 +5,7 @@
  */
 #include "runtime.h"
 
-#include <immintrin.h>
+#include <xmmintrin.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>

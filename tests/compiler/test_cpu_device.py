@@ -1,0 +1,167 @@
+import struct
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.compiler.harness import Loaded, kernel, run
+from zluda_trace.translate.cache import FOLDER_VARIABLE
+from zluda_trace.translate.device import Launch, Program, Span
+from zluda_trace.translate.devices import DeviceChoice, open_device
+from zluda_trace.translate.devices.cpu import kernels
+from zluda_trace.translate.errors import DeviceError, DeviceUnavailable
+from zluda_trace.translate.targets.cpu import codegen
+from zluda_trace.translate.targets.cpu.machine import LEVEL_VARIABLE
+
+INCREMENT = kernel("ld.global.u32 %r1, [%mine]; add.u32 %r1, %r1, %t; st.global.u32 [%mine], %r1;")
+T = np.arange(64)
+
+
+def launch(module, address, threads=32, grid=1, **options):
+    return module.launch(
+        "k", Launch((grid, 1, 1), (threads, 1, 1), struct.pack("<Q", address), timeout=20, **options)
+    )
+
+
+def test_what_other_compilers_write_runs(device):
+    text = Path(__file__).with_name("dialects.ptx").read_text()
+    assert run(device, text, shared_bytes=128).tolist() == np.where(T % 2, 0, 3 * T + 115)[:32].tolist()
+
+
+def test_a_huge_mapping_costs_only_what_is_touched(cpu):
+    start, size = (1 << 47) - (60 << 30), 60 << 30
+    assert cpu.map(size, start) == start
+    outcome = launch(cpu.load(Program(INCREMENT)), start + size - 128)
+    assert outcome.written == [Span(start + size - 4096, 4096)]
+    assert cpu.read(start + size - 8, 8) == struct.pack("<2I", 30, 31)
+    cpu.unmap(start)
+
+
+def test_one_access_crosses_between_mappings_and_into_host_memory(cpu):
+    start, host = 0x7F12_0000_0000, bytearray(b"\1" * 200)
+    cpu.map(70, start)
+    cpu.map(58, start + 70, host=memoryview(host)[3:])
+    outcome = launch(cpu.load(Program(kernel("atom.global.add.u32 %r1, [%mine], 256;"))), start)
+    launch(cpu.load(Program(INCREMENT)), start)
+    expected = np.frombuffer(bytes(70) + b"\1" * 58, np.uint32) + 256 + T[:32].astype(np.uint32)
+    assert cpu.read(start, 128) == expected.tobytes() and host[3:61] == expected.tobytes()[70:]
+    assert outcome.written == [Span(start, 70), Span(start + 70, 58)]
+    assert cpu.view(start, 128) is None and cpu.view(start + 70, 58) == host[3:61]
+    with pytest.raises(DeviceError, match="is mapped"):
+        cpu.map(16, start - 8)
+    with pytest.raises(DeviceError, match="not all mapped"):
+        cpu.fill(start + 120, b"ab", 5)
+
+
+def test_copies_and_fills(cpu):
+    start = cpu.map(12)
+    cpu.fill(start, b"abc", 4)
+    cpu.copy(start + 1, start, 8)
+    assert cpu.read(start, 12) == b"aabcabcababc"
+
+
+INDEX = {
+    "%t": "mov.u32 %r1, %t;",
+    "2 * %t": "shl.b32 %r1, %t, 1;",
+    "63 - %t": "sub.u32 %r1, 63, %t;",
+    "%t / 16 * 300 + %t % 16": "shr.u32 %r1, %t, 4; and.b32 %r2, %t, 15; mad.lo.u32 %r1, %r1, 300, %r2;",
+    "%t * 70": "mul.lo.u32 %r1, %t, 70;",
+    "%t ^ 5": "xor.b32 %r1, %t, 5;",
+    "%t * %t": "mul.lo.u32 %r1, %t, %t;",
+}
+PLACES = [T, 2 * T, 63 - T, T // 16 * 300 + T % 16, T * 70, T ^ 5, T * T]
+ELEMENTS = {"u8": 1, "u16": 2, "u32": 4, "u64": 8, "v2.u16": 4, "v4.u32": 16, "v2.u64": 16}
+
+
+@pytest.fixture(scope="module", params=["", "x86-64-v3"], ids=["host", "avx2"])
+def any_level(request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(LEVEL_VARIABLE, request.param)
+        try:
+            return open_device(DeviceChoice("cpu"))
+        except DeviceUnavailable as error:
+            pytest.skip(str(error))
+
+
+@pytest.mark.parametrize("element", ELEMENTS)
+def test_every_pattern_moves_its_own_bytes_and_reports_their_pages(any_level, element):
+    size, stretch = ELEMENTS[element], 1 << 17
+    value = {"v2": "{%rd4, %rd5}", "v4": "{%rd4, %rd5, %rd6, %rd7}"}.get(element[:2], "%rd4")
+    copies = "".join(
+        f"""{index} mad.wide.u32 %rd2, %r1, {size}, %rd1; mad.wide.u32 %rd3, %r1, {size}, %out;
+        ld.global.{element} {value}, [%rd2]; st.global.{element} [%rd3+{n * stretch}], {value};"""
+        for n, index in enumerate(INDEX.values())
+    )
+    only_some = "mov.u32 %r1, %ctaid.x; and.b32 %r1, %r1, %t; setp.ne.u32 %p1, %r1, 0; @%p1 ret;"
+    text = kernel(
+        f"ld.param.u64 %rd1, [in]; setp.eq.u32 %p1, %t, 37; @%p1 ret; {only_some}{copies}", ", .param .u64 in"
+    )
+    source = np.random.default_rng(0).integers(1, 256, (stretch // size, size), np.uint8)
+    out = np.zeros((len(PLACES), *source.shape), np.uint8)
+    expected = out.copy()
+    for n, places in enumerate(PLACES):
+        expected[n, places[T != 37]] = source[places[T != 37]]
+    written = Loaded(any_level, text)("k", 2, 64, out, source).written
+    assert np.array_equal(out, expected)
+    pages = [
+        (at - written[0].address) >> 12 for span in written for at in range(span.address, sum(span), 4096)
+    ]
+    assert pages == np.unique(np.flatnonzero(expected) >> 12).tolist()
+
+
+def test_another_schedule_shows_a_race(cpu):
+    ticket = (
+        "atom.global.add.u32 %r1, [%out+256], 1; st.global.u32 [%mine], %r1; st.global.u32 [%out+260], %t;"
+    )
+    usual, backwards, shuffled = (
+        run(cpu, kernel(ticket), 64, words=66, schedule=s).tolist() for s in range(3)
+    )
+    assert usual == [*range(64), 64, 32] and backwards == [*range(63, -1, -1), 64, 31]
+    assert sorted(shuffled[:64]) == usual[:64] and shuffled not in (usual, backwards)
+
+
+@pytest.mark.parametrize("schedule", [0, 1, 2, 3])
+def test_every_schedule_runs_each_block_once(cpu, schedule):
+    body = """mov.u32 %r1, %ctaid.x; mov.u32 %r2, %ctaid.y; mov.u32 %r3, %ctaid.z;
+    mad.lo.u32 %r2, %r3, 5, %r2; mad.lo.u32 %r1, %r2, 12, %r1; mad.wide.u32 %rd1, %r1, 4, %out; red.add.u32 [%rd1], 1;"""
+    assert set(run(cpu, kernel(body), 33, grid=(12, 5, 6), words=360, schedule=schedule)) == {33}
+
+
+def test_a_kernel_can_wait_for_another_thread_s_launch(cpu):
+    waiter = "st.volatile.u32 [%out+4], 1; again: ld.volatile.u32 %r1, [%out]; setp.eq.u32 %p1, %r1, 0; @%p1 bra again;"
+    flags = cpu.map(8)
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(launch, cpu.load(Program(kernel(waiter))), flags, grid=8)
+        while cpu.read(flags + 4, 1) == b"\0" and not waiting.done():
+            pass
+        assert not waiting.done()
+        launch(cpu.load(Program(kernel("st.u32 [%out], 1;"))), flags)
+        assert waiting.result().written == [Span(flags, 8)]
+
+
+def test_the_caller_s_addresses_for_variables_and_functions_are_used(cpu):
+    before = ".global .u32 given; .global .u64 own = given; .func f() { ret; }"
+    body = "ld.global.u64 %rd1, [own]; ld.u32 %r1, [%rd1]; mov.u64 %rd2, f; cvt.u32.u64 %r2, %rd2;"
+    given, out = cpu.map(4), cpu.map(8)
+    cpu.write(given, struct.pack("<I", 77))
+    text = kernel(body + "st.v2.u32 [%out], {%r1, %r2};", before=before)
+    module = cpu.load(Program(text, variables={"given": given}, functions={"f": 0x88}))
+    launch(module, out)
+    assert cpu.read(out, 8) == struct.pack("<2I", 77, 0x88)
+    own = module.variable("own")
+    assert module.variable("given") == Span(given, 4) and module.variable("absent") is None
+    module.unload()
+    with pytest.raises(DeviceError):
+        cpu.read(*own)
+
+
+def test_hot_code_is_optimised_in_mid_launch_and_cached(cpu, monkeypatch, tmp_path):
+    tiers, compile_object = [], codegen.compile_object
+    monkeypatch.setenv(FOLDER_VARIABLE, str(tmp_path))
+    monkeypatch.setattr(codegen, "compile_object", lambda *a: tiers.append(a[2]) or compile_object(*a))
+    monkeypatch.setattr(kernels, "_SECONDS_TO_OPTIMISE", (0.001, 0))
+    text = kernel("red.add.u32 [%mine], 1;")
+    for _ in range(2):
+        assert set(run(cpu, text, grid=100_000)) == {100_000}
+        assert tiers == [False, True]
