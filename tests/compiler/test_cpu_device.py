@@ -121,15 +121,26 @@ def test_another_schedule_shows_a_race(cpu):
     assert sorted(shuffled[:64]) == usual[:64] and shuffled not in (usual, backwards)
 
 
+@pytest.mark.parametrize("space", ["shared", "global"])
+def test_warps_leave_a_barrier_together_unless_another_schedule_is_asked_for(cpu, space):
+    racy = f"""mov.u64 %rd1, cell; st.{space}.u32 [%rd1], 7; bar.sync 0;
+    ld.{space}.u32 %r1, [%rd1]; st.global.u32 [%mine], %r1; st.{space}.u32 [%rd1], 8;"""
+    text = kernel(racy, before=f".{space} .u32 cell;")
+    assert set(run(cpu, text, 128)) == {7}
+    assert set(run(cpu, text, 128, schedule=1)) == {7, 8}
+
+
 @pytest.mark.parametrize("schedule", [0, 1, 2, 3])
 def test_every_schedule_runs_each_block_once(cpu, schedule):
     body = """mov.u32 %r1, %ctaid.x; mov.u32 %r2, %ctaid.y; mov.u32 %r3, %ctaid.z;
-    mad.lo.u32 %r2, %r3, 5, %r2; mad.lo.u32 %r1, %r2, 12, %r1; mad.wide.u32 %rd1, %r1, 4, %out; red.add.u32 [%rd1], 1;"""
+    mad.lo.u32 %r2, %r3, 5, %r2; mad.lo.u32 %r1, %r2, 12, %r1;
+    mad.wide.u32 %rd1, %r1, 4, %out; red.add.u32 [%rd1], 1;"""
     assert set(run(cpu, kernel(body), 33, grid=(12, 5, 6), words=360, schedule=schedule)) == {33}
 
 
 def test_a_kernel_can_wait_for_another_thread_s_launch(cpu):
-    waiter = "st.volatile.u32 [%out+4], 1; again: ld.volatile.u32 %r1, [%out]; setp.eq.u32 %p1, %r1, 0; @%p1 bra again;"
+    waiter = """st.volatile.u32 [%out+4], 1;
+    again: ld.volatile.u32 %r1, [%out]; setp.eq.u32 %p1, %r1, 0; @%p1 bra again;"""
     flags = cpu.map(8)
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(launch, cpu.load(Program(kernel(waiter))), flags, grid=8)

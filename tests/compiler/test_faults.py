@@ -35,8 +35,9 @@ def test_a_read_past_the_end_names_thread_address_and_allocation(cpu, blur):
         (3, 2, 0),
     )
     assert fault.message == (
-        f"k, line {line} (stencil.cu:12), block (200, 0, 0), thread (3, 2, 0): out-of-bounds read of 4 bytes at "
-        f"{fault.address:#x} in global memory, 0 bytes past the end of the 51344-byte allocation at {start:#x} (out)"
+        f"k, line {line} (stencil.cu:12), block (200, 0, 0), thread (3, 2, 0): out-of-bounds "
+        f"read of 4 bytes at {fault.address:#x} in global memory, 0 bytes past the end of "
+        f"the 51344-byte allocation at {start:#x} (out)"
     )
 
 
@@ -47,7 +48,7 @@ BAD = {
     "null": ("mov.u64 %rd1, 0; ld.u8 %r1, [%rd1];", "out-of-bounds", 0, "at 0x0 in global"),
     "far": ("mov.u64 %rd1, -4; atom.add.u32 %r1, [%rd1], 1;", "out-of-bounds", 0, "at 0xfffffffffffffffc"),
     "wrapped": (
-        "sub.u32 %r1, %t, 1; mad.wide.u32 %rd1, %r1, 4, %out; ld.global.u32 %r1, [%mine]; ld.global.u32 %r1, [%rd1+4];",
+        "sub.u32 %r1, %t, 1; mad.wide.u32 %rd1, %r1, 4, %out; ld.global.u32 %r1, [%rd1+4];",
         "out-of-bounds",
         0,
         "read of 4 bytes",
@@ -103,7 +104,8 @@ def test_a_deadlock_says_where_each_warp_stands(cpu):
     fault, first = fault_of(cpu, text, 128), line_of(text, "bar.sync 1")
     assert fault.kind == "deadlock"
     assert fault.message == (
-        f"k: no warp can go on; in block (0, 0, 0): warps 0, 1, 2 (lanes 0x000000ff) at barrier 1, line {first}; "
+        "k: no warp can go on; in block (0, 0, 0): "
+        f"warps 0, 1, 2 (lanes 0x000000ff) at barrier 1, line {first}; "
         f"warps 2 (lanes 0xffffff00), 3 at barrier 2, line {first + 1}"
     )
 

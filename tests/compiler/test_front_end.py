@@ -104,7 +104,8 @@ call broken; call broken;
 
 def test_finding_blockers_does_not_load_llvm():
     code = (
-        "import sys; from zluda_trace.translate import ptx; from zluda_trace.translate.lowering import kernel;"
+        "import sys; from zluda_trace.translate import ptx;"
+        "from zluda_trace.translate.lowering import kernel;"
         "assert kernel.blockers(ptx.index(sys.stdin.read()), 'k') == []; assert 'llvmlite' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], input=DIALECTS, text=True, check=True)

@@ -4,8 +4,9 @@
     def saturating(op: Op) -> Value: ...
 
 A pattern is the opcodes, then one slot for each modifier or type. `a|b` is a choice, and braces make a slot
-optional. Modifiers may come in any order: each takes the first free slot that accepts it. An instruction with
-a modifier that no pattern accepts is refused, so none is ever ignored by accident.
+optional. Types keep their order, and other modifiers may come in any: each takes the first free slot that
+accepts it. An instruction with a modifier that no pattern accepts is refused, so none is ever ignored by
+accident.
 
 Every module in `instructions/` (what a thread computes) and `system/` (memory, calls and synchronisation) is
 loaded, so a new rule needs no other change.
@@ -17,6 +18,8 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Literal, TypeVar
+
+from zluda_trace.translate.ptx import TYPE_BITS
 
 if TYPE_CHECKING:
     from zluda_trace.translate.lowering.ir import Value
@@ -43,13 +46,17 @@ class Rule:
     """What each accepts, and whether it may stay empty."""
 
     def accepts(self, modifiers: tuple[str, ...]) -> bool:
-        free = list(self.slots)
+        free, last_type = dict(enumerate(self.slots)), -1
         for modifier in modifiers:
-            slot = next((slot for slot in free if modifier in slot[0]), None)
-            if slot is None:
+            first = last_type + 1 if modifier in TYPE_BITS else 0
+            index = next(
+                (n for n, (accepted, _) in free.items() if n >= first and modifier in accepted), None
+            )
+            if index is None:
                 return False
-            free.remove(slot)
-        return all(optional for _, optional in free)
+            del free[index]
+            last_type = index if modifier in TYPE_BITS else last_type
+        return all(optional for _, optional in free.values())
 
 
 _RULES: dict[str, list[Rule]] = {}

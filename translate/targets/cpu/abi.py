@@ -19,6 +19,7 @@ FUNCTIONS = (
     "store",
     "atomic",
     "barrier",
+    "give_way",
     "split",
     "meet",
     "poll",
@@ -49,6 +50,7 @@ class Warp(Structure):
         ("reversed", c_uint32),
         ("live", c_uint32),
         ("alive", c_uint32),
+        ("fresh", c_uint32),
         ("fuel", c_int32),
     )
 

@@ -19,6 +19,7 @@ from zluda_trace.translate.lowering.op import Op, storage
 from zluda_trace.translate.passes.affine import Shape, row_offsets
 from zluda_trace.translate.passes.blocks import Block, Routine, members
 from zluda_trace.translate.passes.calls import load_words, store_words, word_count
+from zluda_trace.translate.passes.hazards import hazardous_stores
 from zluda_trace.translate.passes.linear import earliest
 from zluda_trace.translate.targets.cpu import abi
 from zluda_trace.translate.targets.cpu.lanes import Affine, first_active, to_lanes, to_mask
@@ -47,6 +48,7 @@ class WarpFlow(Flow):
         self._slots: dict[str, str] = {}
         self._spread: dict[Affine, Value] = {}
         self._gathered: set[str] = set()
+        self._hazards = hazardous_stores(routine) if target.has_barriers else set()
         self._ever_waited_at = 0
         for waiting in self.linear.waiting:
             self._ever_waited_at |= waiting
@@ -108,6 +110,9 @@ class WarpFlow(Flow):
 
     def lower(self, instruction: ptx.Instruction) -> None:
         self.site_key = ""
+        if instruction in self._hazards:
+            with self.b.when(self.target.state("fresh").ne(0)):
+                self.target.runtime("give_way", "void")
         shape = self.shapes.results[instruction]
         if shape and instruction in self.shapes.on_bases:
             self._lower_on_bases(instruction, shape)

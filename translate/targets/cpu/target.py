@@ -13,6 +13,7 @@ from zluda_trace.translate.passes import affine
 from zluda_trace.translate.passes.affine import Shape
 from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.passes.calls import SERVICES
+from zluda_trace.translate.passes.hazards import is_barrier
 from zluda_trace.translate.passes.order import order_blocks
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.passes.shapes import Setting, Shapes
@@ -54,8 +55,8 @@ class CpuTarget(Target):
         self.services = {f.name for f in plan.reach.functions if not f.defined and f.name in SERVICES}
         self.spins = any(block.spins for _, block in stops)
         self.splits = any(r is not routines[0] or self.shapes[r].linear.waiting[b.index] for r, b in stops)
-        barriers = any(i.opcode in ("bar", "barrier") and "warp" not in i.modifiers for i in instructions)
-        self.waits = barriers or self.spins or self.splits
+        self.has_barriers = any(map(is_barrier, instructions))
+        self.waits = self.has_barriers or self.spins or self.splits
         self.loses_lanes = self.splits or any(b.exits for routine in routines[1:] for b in routine.blocks)
         """Lanes may leave a copy of the warp while they wait, or during a call."""
         self.frames = Frames(self)

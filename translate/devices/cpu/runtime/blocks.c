@@ -39,6 +39,7 @@ static u32 thread_count(const Launch *launch) { return launch->block[0] * launch
 static void begin_warp(Warp *warp, const Launch *launch, u32 index) {
     u32 left = thread_count(launch) - index * LANES;
     warp->index = index;
+    warp->fresh = false;
     warp->tids = launch->tids[index];
     warp->live = warp->alive = left >= LANES ? ~0u : (1u << left) - 1;
 }
@@ -137,7 +138,7 @@ static void *enter(Worker *worker, Fiber *fiber) {
 
 void park(Warp *warp) {
     Worker *worker = warp->block->worker;
-    Fiber *fiber = worker->current, *next = fiber->state == RUNNABLE ? fiber : next_runnable(warp->block);
+    Fiber *fiber = worker->current, *next = next_runnable(warp->block);
     if (next == fiber) return;
     if (next && next->warp->resident == next)
         switch_stack(&fiber->sp, enter(worker, next));

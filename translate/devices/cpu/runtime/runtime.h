@@ -109,6 +109,7 @@ struct Warp {
     u32 shared_size, reversed;
     u32 live;  /* The lanes that have not exited. */
     u32 alive; /* Those of them that belong to the running fiber. */
+    u32 fresh; /* It has left a barrier and not given way since: see passes/hazards.py. */
     int32_t fuel;
 
     Block *block;
@@ -170,7 +171,7 @@ void switch_stack(void **save, void *to);
 void work(Worker *, bool leader);
 void release_block(Block *);
 
-/* Give up the processor until the current fiber is runnable again. */
+/* Let the block's other fibers run, and return when this one is runnable and has its turn. */
 void park(Warp *);
 void ask(Worker *, enum Request);
 /* Release whatever has become complete because lanes or warps exited. */

@@ -53,8 +53,15 @@ EXPORT u32 warp_barrier(Warp *warp, u32 line, u32 mask, u32 which, u32 threads, 
         try_release(block, number);
     else
         block->partly_arrived |= 1u << number;
-    park(warp);
+    if (fiber->state != RUNNABLE) park(warp);
+    warp->fresh = !block->worker->launch->stride; /* Other schedules are there to show races. */
     return fiber->result;
+}
+
+EXPORT void warp_give_way(Warp *warp, u32 line) {
+    warp->block->worker->current->line = line;
+    warp->fresh = false;
+    park(warp);
 }
 
 /* The meeting takes in every fiber that a member needs, and ends when none of their lanes is missing. */
@@ -96,7 +103,7 @@ EXPORT u32 warp_meet(Warp *warp, u32 line, u32 mask, u32 needed) {
     fiber->needed = needed;
     block->meeting++;
     try_meet(block, fiber);
-    park(warp);
+    if (fiber->state != RUNNABLE) park(warp);
     memcpy(warp->scratch->data, fiber->parting->values, sizeof fiber->parting->values);
     return fiber->result;
 }
