@@ -149,8 +149,8 @@ def test_what_does_not_fit_is_left_out(probe, cliff, count):
         (
             "real_memset3d",
             "cudaMemset3D",
-            {"pitchedDevPtr": {"ptr": 0x10, "ysize": 7}, "value": -1, "extent": (1, 2, 3)},
-            (0, "0x10 7 -1 3"),
+            {"pitchedDevPtr": {"ysize": 7}, "value": -1, "extent": (1, 2, 3)},
+            (0, "(nil) 7 -1 3"),
         ),
         (
             "real_clamp",
@@ -196,4 +196,6 @@ def test_a_recorded_host_address_is_never_passed_on(probe):
     upload = Call.build("cuMemcpyHtoD_v2", dstDevice=1, srcHost=0xBAD, ByteCount=4)
     with pytest.raises(ValueError, match="srcHost"):
         probe.invoke("real_clamp", upload)
+    with pytest.raises(ValueError, match="pCopy"):
+        probe.invoke("real_clamp", Call.build("cuMemcpy2D_v2", pCopy={"dstHost": 0xBAD}))
     assert probe.invoke("real_clamp", upload, buffers={"srcHost": b"data"})[0] == 1

@@ -4,11 +4,10 @@ A *location* numbers an eight-byte place: 0 to 5 are the integer registers, 6 to
 vector registers, and from 14 on come the words of the stack. marshal.h numbers them alike.
 """
 
-from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from zluda_trace.tracer.api.model import Function, Type
+from zluda_trace.tracer.api.model import Function
 
 FIRST_VECTOR, FIRST_STACK = 6, 14
 
@@ -30,21 +29,10 @@ def place(function: Function) -> Placement:
     for param in function.params:
         parts = -(-param.type.size // 8)
         if parts <= 2:
-            whole = {offset // 8 for offset, leaf in _leaves(param.type, 0) if leaf.kind != "float"}
+            whole = {offset // 8 for offset, leaf in param.type.leaves if leaf.kind != "float"}
             if len(whole) <= len(integers) and parts - len(whole) <= len(vectors):
                 locations.append(tuple((integers if n in whole else vectors).pop(0) for n in range(parts)))
                 continue
         locations.append(tuple(range(stack, stack + parts)))
         stack += parts
     return Placement(locations, stack - FIRST_STACK, hidden_result)
-
-
-def _leaves(type_: Type, offset: int) -> Iterator[tuple[int, Type]]:
-    if type_.is_record:
-        for field in type_.fields.values():
-            yield from _leaves(field.type, offset + field.offset)
-    elif type_.kind == "array" and type_.target:
-        for index in range(type_.count):
-            yield from _leaves(type_.target, offset + index * type_.target.size)
-    else:
-        yield offset, type_

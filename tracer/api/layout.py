@@ -1,11 +1,12 @@
 """Lays a call's arguments out in memory and registers, so that a native function can be called with them.
 
 No host address in the arguments is used unless the caller trusts them: each pointee gets a new place, and a
-pointer to host memory that is not stored must come with its contents.
+pointer to host memory that is not stored must come with its contents. A pointer that may be on either
+side and has no stored pointee is passed on: the caller must know it to be the device's.
 """
 
 import ctypes
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from zluda_trace.tracer.api.abi import FIRST_STACK, FIRST_VECTOR, place
 from zluda_trace.tracer.api.call import Call
@@ -16,6 +17,7 @@ from zluda_trace.tracer.format.arguments import Arguments
 _ALIGNMENT = 64
 _LARGEST_POINTEE = 1 << 26
 _UNSIZED_STRING = 1 << 20
+_DEVICE_POINTERS_ONLY = ("CUlaunchAttribute", "cudaLaunchAttribute")
 
 
 class Layout:
@@ -38,12 +40,8 @@ class Layout:
                 self._add_slot(slot)
         if place(function).hidden_result:
             self._add(RETURN, b"", function.returns.size)
-        self._words = list(call.arguments.words)
-        for param in function.params:
-            if param.name in self._spans or trusted or not self._words[param.index]:
-                continue
-            if param.space in ("host", "opaque") or param.type.kind == "callback":
-                raise ValueError(f"{function.name}: the host memory behind {param.name} is not at hand")
+        if not trusted and (name := next(self._host_addresses(), None)):
+            raise ValueError(f"{function.name}: the host memory behind {name} is not at hand")
 
     def at(self, address: int) -> list[int]:
         """The value of each location of abi.py, for an image at this address."""
@@ -53,7 +51,7 @@ class Layout:
         if placement.hidden_result:
             locations[0] = address + self._spans[RETURN].start
         for param, parts in zip(function.params, placement.locations, strict=True):
-            value = self._words[param.index]
+            value = self.call.arguments.words[param.index]
             if param.type.is_record:
                 value = int.from_bytes(self.call.arguments.inputs.get(param.name, b""), "little")
             elif param.name in self._spans:
@@ -90,6 +88,27 @@ class Layout:
 
     def buffer(self, image: bytes, name: str) -> bytes:
         return image[self._spans[name]]
+
+    def _host_addresses(self) -> Iterator[str]:
+        """The parameters that are, or that hold, a host address which the image does not replace."""
+        function, arguments = self.call.function, self.call.arguments
+        for param in function.params:
+            is_host = param.space in ("host", "opaque") or param.type.kind == "callback"
+            if is_host and arguments.words[param.index] and param.name not in self._spans:
+                yield param.name
+        replaced = {
+            (function.params[slot.address.index].name, slot.address.offset)
+            for slot in function.pointees
+            if slot.address and slot.nested and slot.reads
+        }
+        for slot in function.pointees:
+            is_safe = slot.shape == "strings" or slot.type.name.startswith(_DEVICE_POINTERS_ONLY)
+            data = b"" if is_safe else arguments.inputs.get(slot.name, b"")
+            for offset, leaf in slot.type.leaves if data else ():
+                is_pointer = leaf.kind in ("pointer", "callback") and (slot.name, offset) not in replaced
+                starts = range(offset, len(data), slot.type.size)
+                if is_pointer and any(any(data[start : start + 8]) for start in starts):
+                    yield slot.name
 
     def _size_on_exit(self, slot: Slot) -> int:
         arguments = self.call.arguments

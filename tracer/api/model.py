@@ -68,6 +68,17 @@ class Type:
         """An enum's first name for each value."""
         return {value: name for name, value in reversed(self.members.items())}
 
+    @cached_property
+    def leaves(self) -> list[tuple[int, "Type"]]:
+        """The offset and type of each scalar in it, those of every member of a union among them."""
+        if self.is_record:
+            parts = [(member.offset, member.type) for member in self.fields.values()]
+        elif self.kind == "array" and self.target:
+            parts = [(index * self.target.size, self.target) for index in range(self.count)]
+        else:
+            return [(0, self)]
+        return [(start + offset, leaf) for start, part in parts for offset, leaf in part.leaves]
+
     @property
     def is_record(self) -> bool:
         return self.kind in ("struct", "union")
