@@ -57,7 +57,8 @@ def _encode(colour: float, kind: int, size: int, flags: int) -> int:
                 number = np.nextafter(number, np.float16(0)) if abs(float(number)) > abs(colour) else number
         return int.from_bytes(number.tobytes(), "little") % (1 << 8 * size)
     largest = (1 << 8 * size - (kind == SIGNED)) - 1
-    return math.ceil(np.clip(np.nan_to_num(colour), -(kind == SIGNED), 1) * largest - 0.5) % (1 << 8 * size)
+    clipped = float(np.clip(np.nan_to_num(colour), -(kind == SIGNED), 1))
+    return math.ceil(clipped * largest - 0.5) % (1 << 8 * size)
 
 
 def _queries(texture: Texture) -> tuple[int, int, int]:

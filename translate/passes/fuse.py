@@ -3,6 +3,7 @@
 It may fuse any `mul` and `add` that name no rounding mode. Observed with ptxas 13.0, it does so if
 
 - they are in one basic block, with no call between them and no IEEE division or square root, which hide one;
+  or else a factor needs no register, being a literal, a kernel's parameter or at a fixed constant address;
 - they agree on `.ftz`, and the `mul` has no guard and no `.sat`;
 - *every* live use of the product is such an addition, perhaps through `mov` and `neg`.
 
@@ -11,23 +12,28 @@ from then on. Products with one use go first. The last step of an approximate di
 multiplication too.
 """
 
+from collections import ChainMap, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from zluda_trace.translate import ptx
 from zluda_trace.translate.lowering.rules import Unsupported, find
 from zluda_trace.translate.passes.blocks import Block, Routine
-from zluda_trace.translate.passes.liveness import definitions, uses
+from zluda_trace.translate.passes.liveness import definitions, find_liveness, uses
 from zluda_trace.translate.passes.rewrite import Names, derived
 
 FACTORS = "#factors"
 """Ends an opcode, as no PTX can: `div#factors a|b, x, y` gives two factors of `div`'s result."""
 _TYPES = ("f16", "f16x2", "bf16", "bf16x2", "f32", "f64")
+_LONGEST_CHAIN = 8
 
 
 @dataclass(eq=False)
 class Product:
     instruction: ptx.Instruction
+    travels: bool
+    """It may be fused in other blocks."""
     additions: list[ptx.Instruction] = field(default_factory=list)
     needed: bool = False
     """Something reads it that cannot be fused."""
@@ -44,11 +50,36 @@ Terms = dict[ptx.Instruction, list[Term | None]]
 
 
 def fuse(routine: Routine, names: Names) -> None:
-    """Needs liveness, and keeps it valid: the new registers stay inside their blocks."""
+    """Needs liveness, and keeps it valid."""
+    if not any(map(_multiplies, routine.instructions)):
+        return
+    search = _Search(routine)
+    for block in _dominators_first(routine):
+        search.visit(block)
+    chosen = _choose(search.terms)
+    products = {product.instruction: product for product in chosen.values()}
+    for instruction, product in products.items():
+        product.factors = tuple(names.register(instruction.modifiers[-1]) for _ in range(2))
     for block in routine.blocks:
-        if any(map(_multiplies, block.instructions)):
-            terms = _find_terms(routine, block)
-            _rewrite(block, terms, _choose(terms), names)
+        rewritten = []
+        for instruction in block.instructions:
+            if instruction in products:
+                rewritten.append(_keep_factors(products[instruction]))
+            if instruction in chosen:
+                rewritten += _fused(instruction, search.terms[instruction], chosen[instruction], names)
+            else:
+                rewritten.append(instruction)
+        block.instructions = rewritten
+    if any(product.travels for product in products.values()):
+        find_liveness(routine)
+
+
+def _dominators_first(routine: Routine) -> list[Block]:
+    found, seen = routine.blocks[:1], {routine.blocks[0]}
+    for block in found:
+        found += [successor for successor in dict.fromkeys(block.successors) if successor not in seen]
+        seen.update(block.successors)
+    return found
 
 
 def _plain(instruction: ptx.Instruction, *allowed: str) -> bool:
@@ -84,50 +115,96 @@ def _is_pure(instruction: ptx.Instruction) -> bool:
         return False
 
 
-def _live_instructions(routine: Routine, block: Block) -> list[ptx.Instruction]:
-    live = {register.key for register in routine.registers_in(block.live_out)}
-    live |= {block.condition.key} if block.condition else set()
-    kept = []
-    for instruction in reversed(block.instructions):
-        results = {register.key for register in definitions(instruction)}
-        if results & live or not _is_pure(instruction):
-            kept.append(instruction)
-            live -= set() if instruction.guard else results
-            live.update(register.key for register in uses(instruction))
-    return kept[::-1]
+class _Search:
+    """Follows products through registers, to the additions that could take them."""
 
+    def __init__(self, routine: Routine) -> None:
+        self.routine = routine
+        self.terms: Terms = {}
+        self.travelling: dict[str, Term] = {}
+        writers: defaultdict[str, list[ptx.Instruction]] = defaultdict(list)
+        for instruction in routine.instructions:
+            for register in definitions(instruction):
+                writers[register.key].append(instruction)
+        for register in routine.registers_in(routine.blocks[0].live_in):
+            writers.pop(register.key, None)
+        self.sole_writers = {key: found[0] for key, found in writers.items() if len(found) == 1}
+        """Of the registers that are written in one place, which comes before every read."""
 
-def _find_terms(routine: Routine, block: Block) -> Terms:
-    terms: Terms = {}
-    held: dict[str, Term] = {}
-    out_of_reach: set[Product] = set()
-    for instruction in _live_instructions(routine, block):
+    def _is_constant(self, operand: ptx.Operand | ptx.Variable | None) -> bool:
+        for _ in range(_LONGEST_CHAIN):
+            writer = self.sole_writers.get(operand.key) if isinstance(operand, ptx.Register) else None
+            if writer is None or len(writer.operands) != 2:
+                return isinstance(operand, ptx.Immediate | ptx.VariableRef | ptx.Variable)
+            operand = writer.operands[1]
+            if writer.opcode == "ld" and isinstance(operand, ptx.Address):
+                parameter = (
+                    operand.base in self.routine.function.signature.params and self.routine.function.is_kernel
+                )
+                if not parameter and "const" not in writer.modifiers:
+                    return False
+                operand = operand.base
+            elif writer.opcode not in ("mov", "neg"):
+                return False
+        return False
+
+    def _product(self, instruction: ptx.Instruction) -> Product:
+        if instruction.opcode == "mul":
+            return Product(instruction, any(map(self._is_constant, instruction.operands[1:])))
+        return Product(instruction, isinstance(instruction.operands[-1], ptx.Immediate))
+
+    def _live_instructions(self, block: Block) -> list[ptx.Instruction]:
+        def outlives(register: ptx.Register) -> bool:
+            return register.key not in overwritten and bool(self.routine.bit(register) & block.live_out)
+
+        live = {block.condition.key} if block.condition else set()
+        overwritten: set[str] = set()
+        kept = []
+        for instruction in reversed(block.instructions):
+            results = definitions(instruction)
+            if any(result.key in live or outlives(result) for result in results) or not _is_pure(instruction):
+                kept.append(instruction)
+                if not instruction.guard:
+                    overwritten.update(result.key for result in results)
+                    live.difference_update(result.key for result in results)
+                live.update(register.key for register in uses(instruction))
+        return kept[::-1]
+
+    def visit(self, block: Block) -> None:
+        local: dict[str, Term] = {}
+        out_of_reach: set[Product] = set()
+        for instruction in self._live_instructions(block):
+            result = self._read(instruction, ChainMap(local, self.travelling), out_of_reach)
+            for register in definitions(instruction):
+                if (old := local.pop(register.key, None)) and instruction.guard:
+                    old.product.needed = True
+            if result and isinstance(destination := instruction.operands[0], ptx.Register):
+                travels = result.product.travels and destination.key in self.sole_writers
+                (self.travelling if travels else local)[destination.key] = result
+            if _hides_call(instruction):
+                out_of_reach.update(term.product for term in local.values() if not term.product.travels)
+        for key, term in local.items():
+            if key in self.routine.numbers and block.live_out >> self.routine.numbers[key] & 1:
+                term.product.needed = True
+
+    def _read(
+        self, instruction: ptx.Instruction, held: Mapping[str, Term], out_of_reach: set[Product]
+    ) -> Term | None:
+        """Note what `instruction` does with the products in its sources. Returns the product in its
+        result."""
         sources = [held.get(x.key) if isinstance(x, ptx.Register) else None for x in instruction.operands[1:]]
         read = [held[register.key].product for register in uses(instruction) if register.key in held]
-        result = None
-        if _multiplies(instruction):
-            result = Term(Product(instruction))
-        elif instruction.opcode in ("add", "sub") and len(sources) == 2 and _plain(instruction, "sat"):
-            terms[instruction] = sources
+        if instruction.opcode in ("add", "sub") and len(sources) == 2 and _plain(instruction, "sat"):
+            self.terms[instruction] = sources
             fusable = [p for p in read if _agree(p.instruction, instruction) and p not in out_of_reach]
             for product in fusable:
                 product.additions.append(instruction)
             read = [product for product in read if product not in fusable or read.count(product) > 1]
         elif len(sources) == 1 and (term := sources[0]) and (result := _passed_on(instruction, term)):
-            read = []
+            return result
         for product in read:
             product.needed = True
-        for register in definitions(instruction):
-            if (old := held.pop(register.key, None)) and instruction.guard:
-                old.product.needed = True
-        if result and isinstance(instruction.operands[0], ptx.Register):
-            held[instruction.operands[0].key] = result
-        if _hides_call(instruction):
-            out_of_reach.update(term.product for term in held.values())
-    for register in routine.registers_in(block.live_out):
-        if register.key in held:
-            held[register.key].product.needed = True
-    return terms
+        return Term(self._product(instruction)) if _multiplies(instruction) else None
 
 
 def _passed_on(instruction: ptx.Instruction, term: Term) -> Term | None:
@@ -150,22 +227,12 @@ def _choose(terms: Terms) -> dict[ptx.Instruction, Product]:
     return chosen
 
 
-def _rewrite(block: Block, terms: Terms, chosen: dict[ptx.Instruction, Product], names: Names) -> None:
-    """The multiplication stays, for LLVM to drop. Its factors are copied, as their registers may change."""
-    products = {product.instruction: product for product in chosen.values()}
-    rewritten = []
-    for instruction in block.instructions:
-        if product := products.get(instruction):
-            product.factors = tuple(names.register(instruction.modifiers[-1]) for _ in range(2))
-            name = instruction.name.replace(".", FACTORS + ".", 1)
-            rewritten.append(
-                derived(instruction, name, ptx.Pair(*product.factors), *instruction.operands[1:])
-            )
-        if instruction in chosen:
-            rewritten += _fused(instruction, terms[instruction], chosen[instruction], names)
-        else:
-            rewritten.append(instruction)
-    block.instructions = rewritten
+def _keep_factors(product: Product) -> ptx.Instruction:
+    """Their registers may change before the addition. The multiplication stays too, for LLVM to drop."""
+    origin = product.instruction
+    return derived(
+        origin, origin.name.replace(".", FACTORS + ".", 1), ptx.Pair(*product.factors), *origin.operands[1:]
+    )
 
 
 def _fused(

@@ -1,6 +1,7 @@
 """What a handle stands for, and reading its texels."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from zluda_trace.translate import ptx
 from zluda_trace.translate.linker import TEXTURES
@@ -111,9 +112,13 @@ class Image:
         address, bits = texel + (number * size).resize(64), self["border0"]
         for other in (1, 2, 3):
             bits = number.eq(other).select(self[f"border{other}"], bits)
-        for width in (1, 2, 4):
-            access = Access("global", address, 0, f"i{8 * width}", where=inside & size.eq(width))
-            bits = b.rarely(
-                inside & size.eq(width), lambda a=access: self.op.target.load(a)[0].resize(32), bits
+
+        def load(width: int, wanted: Value) -> Value:
+            return self.op.target.load(Access("global", address, 0, f"i{8 * width}", where=wanted))[0].resize(
+                32
             )
+
+        for width in (1, 2, 4):
+            wanted = inside & size.eq(width)
+            bits = b.rarely(wanted, partial(load, width, wanted), bits)
         return bits

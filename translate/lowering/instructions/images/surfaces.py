@@ -1,5 +1,6 @@
 """Surface loads, stores and reductions. The first coordinate counts bytes."""
 
+import operator
 from functools import reduce
 
 from zluda_trace.translate import ptx
@@ -23,7 +24,7 @@ def _access(op: Op, index: int) -> Access:
     point += [op.b.const("i32", 0)] * (3 - len(point))
     lasts = [image["width"] * image.texel_bytes - size, image["height"] - 1, image["depth"] - 1]
     outside = [x.slt(0) | x.sgt(last) for x, last in zip(point, lasts, strict=True)]
-    inside = ~reduce(Value.__or__, outside, layer.uge(image["layers"]))
+    inside = ~reduce(operator.or_, outside, layer.uge(image["layers"]))
     if not op.has("clamp", "zero"):
         trap_if(op, ~inside)
     x, y, z = (
