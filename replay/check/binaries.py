@@ -17,7 +17,7 @@ from zluda_trace.replay.executor.registry import supported
 from zluda_trace.replay.worker import Worker, WorkerLost
 from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.images import elf
-from zluda_trace.tracer.images.code import Code, choose, images_in
+from zluda_trace.tracer.images.code import choose, images_in
 from zluda_trace.tracer.images.demangle import demangle
 from zluda_trace.tracer.images.symbols import function_symbols
 from zluda_trace.translate import ptx
@@ -64,7 +64,7 @@ def _examine_all(path: Path, images: Sequence[bytes | memoryview], limits: Limit
     """A library may hold hundreds of megabytes of PTX, so its modules are dealt out to workers."""
     count = min(os.cpu_count() or 1, len(images), sum(map(len, images)) // _BYTES_FOR_A_WORKER)
     if count < 2:
-        yield from (_examine(choose(image, CAPABILITY), limits) for image in images)
+        yield from (_examine(image, limits) for image in images)
         return
     with ExitStack() as cleanup:
         shares = [iter(cleanup.enter_context(Worker(_share, path, limits, n, count))) for n in range(count)]
@@ -76,10 +76,12 @@ def _examine_all(path: Path, images: Sequence[bytes | memoryview], limits: Limit
 
 def _share(path: Path, limits: Limits, first: int, step: int) -> Iterator[Findings]:
     for image in islice(images_in(path), first, None, step):
-        yield _examine(choose(image, CAPABILITY), limits)
+        yield _examine(image, limits)
 
 
-def _examine(code: Code, limits: Limits) -> Findings:
+def _examine(image: bytes | memoryview, limits: Limits) -> Findings:
+    if not (code := choose(image, CAPABILITY)).ptx:
+        code = choose(image)  # Any machine code will do to name the kernels.
     if limits.runs_binaries or not code.ptx:
         causes = [] if limits.runs_binaries else [Cause("no-ptx", f"no PTX: {code.note}")]
         return [(name, causes) for name in code.outline.kernels]

@@ -107,7 +107,7 @@ def test_a_program_is_checked_for_kernels_and_for_imports(nvcc, cli, tmp_path):
         "__global__ void put(int *p) { *p = 1; }\n"
         "int main() { cudaGraphicsMapResources(0, 0); put<<<1, 1>>>(0); return cudaDeviceSynchronize(); }\n"
     )
-    subprocess.run([nvcc, "-c", "-gencode=arch=compute_90,code=sm_90", source, "-o", binary], check=True)
+    subprocess.run([nvcc, "-c", "-gencode=arch=compute_80,code=sm_80", source, "-o", binary], check=True)
     kernel, call = check(binary, "cpu").blockers
     assert (kernel.kind, kernel.kernels) == ("no-ptx", ["put(int*)"])
     assert call.what == "cudaGraphicsMapResources is not implemented"
