@@ -81,6 +81,8 @@ def reconsider(trial: Trial, first: Run, judgement: Judgement, options: Options)
             outcomes.add(_fingerprint(trial, run))
             for piece in watched:
                 piece.runs.append(elements_on(piece.found, piece.pages, trial.sides.replayed)[1][0])
+        if patched and witness:
+            trial.run()  # With hashes only, the next operation starts from what this one leaves.
     except (Untranslated, KernelFault) as error:
         if isinstance(error, KernelFault) and error.device_lost:
             raise

@@ -65,11 +65,11 @@ def conclude(
     if json:
         say_json(report.to_json() | {"result": result and str(result)})
     else:
-        _print(report, result, everything)
+        print_report(report, result, everything)
     raise typer.Exit(report.exit_status(allow))
 
 
-def _print(report: "Report", result: Path | None, everything: bool) -> None:
+def print_report(report: "Report", result: Path | None, everything: bool) -> None:
     from zluda_trace.replay.compare.report import DIVERGENT
 
     meta = report.result.meta
