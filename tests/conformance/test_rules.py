@@ -36,10 +36,10 @@ def bench():
         ("min.f32 %r10, %r0, %r1, %r2, %r3;", "expected"),
         ("fma.f32 %r10, %r0, %r1, %r2;", "unsupported instruction"),
         ("setp.lo.s32 %p10, %r0, %r1;", "unsupported instruction"),
-        ("cvt.rn.s32.f32 %r10, %r0;", "rounds with .rni"),
-        ("cvt.rzi.f32.s32 %r10, %r0;", "rounds with .rn,"),
+        ("cvt.rn.s32.f32 %r10, %r0;", "unsupported instruction"),
+        ("cvt.rzi.f32.s32 %r10, %r0;", "unsupported instruction"),
         ("cvt.rs.f16x2.f32 %r10, %r0, %r1, %r2;", "unsupported instruction"),
-        ("cvt.rn.e4m3x2.f16x2 %h10, %r0;", "needs .satfinite"),
+        ("cvt.rn.e4m3x2.f16x2 %h10, %r0;", "unsupported instruction"),
         ("lop3.b32 %r10, %r0, %r1, %r2, %r3;", "must be an integer constant"),
         ("vadd4.u32.u32.u32 %r10, %r0.h10, %r1, %r2;", "no selector .h10"),
         ("mma.sync.aligned.m8n8k16.col.row.s32.s8.s8.s32 {%r10, %r11}, {%r0}, {%r1}, {%r2, %r3};", "order"),
@@ -57,7 +57,7 @@ def test_what_has_no_meaning_here_is_refused_with_its_line(instruction, reason):
 
 
 def test_any_order_of_a_rules_words_lowers_or_is_refused():
-    """Slots take modifiers in any order, so a rule must not trust the order of its types."""
+    """Whatever its operands. Any other exception fails the test."""
     for _, rule in all_rules():
         if ".instructions." in rule.meaning.__module__ and "#" not in rule.pattern:
             opcode, *words = (word.strip("{}").split("|") for word in rule.pattern.split())
@@ -96,6 +96,35 @@ def test_rounding_modes_mix_across_branches_and_calls(bench):
         assert (
             values.without_payloads(got[: len(up)], "f32") == values.without_payloads(wanted, "f32")
         ).all()
+
+
+@pytest.mark.parametrize(
+    ("before", "fused"),
+    [
+        ("mul.f32 %p, %x0, 1.7;", True),
+        ("mov.f32 %q, -1.7; neg.f32 %s, %q; mul.f32 %p, %s, %x0;", True),
+        ("mul.f32 %q, %x0, -1.7; neg.f32 %p, %q;", True),
+        ("mul.f32 %p, %x0, 1.7; st.global.f32 [%cell], %p;", False),
+        ("mul.f32 %p, %x0, 1.7; @%g mul.f32 %p, %x0, 1.7;", False),
+        (
+            "st.global.f32 [%cell], 1.7; ld.volatile.global.f32 %q, [%cell]; mul.f32 %p, %q, %x0;",
+            False,
+        ),
+    ],
+)
+def test_a_product_is_fused_across_a_branch_only_if_a_factor_is_constant(bench, before, fused):
+    """Which of these ptxas 13.0 fuses was read from its output. The fused values are the hardware's."""
+    near = next(form for form in forms.family("fusion") if form.name == "f32: constant factor")
+    code = f""".reg .f32 %p, %q, %s; .reg .pred %g; setp.lt.u32 %g, %lane, 20; {before}
+        @%g bra SKIP; st.volatile.global.f32 [%cell], %x3; SKIP: add.f32 %r0, %p, %x2;"""
+    (expected,) = recording.load(recording.FOLDER / "fusion.xz")[1][near.name].results
+    x, _, addend, _ = (column[: len(expected)].view("f4") for column in values.inputs(near.inputs))
+    with np.errstate(all="ignore"):
+        twice_rounded = x * np.float32(1.7) + addend
+    assert not np.array_equal(twice_rounded, expected.view("f4"), equal_nan=True)
+    ((got,),) = bench.run([replace(near, code=code)])
+    wanted = expected.view("f4") if fused else twice_rounded
+    assert np.array_equal(got[: len(expected)].view("f4"), wanted, equal_nan=True)
 
 
 def test_a_handle_that_is_not_bound_traps(bench):

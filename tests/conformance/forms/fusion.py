@@ -46,13 +46,6 @@ MORE_PATTERNS = {
     " setp.ne.u32 %g, %flag, 0; sub.u32 %flag, %flag, 1; @%g bra AGAIN;",
     "across a guarded store": "mul.$ %p, %x0, %x1; @%g st.global.$ [%cell], %x3; add.$ %r0, %p, %x2;",
     "across a division": "mul.$ %p, %x0, %x1; div.rn.$ %q, %x2, %x3; add.$ %r0, %p, %q;",
-    "constant factor across a branch": "mul.$ %p, %x0, 1.7; @%g bra SKIP; st.volatile.global.$ [%cell], %x3;"
-    " SKIP: add.$ %r0, %p, %x2;",
-    "constant factor into a loop": "mov.$ %s, 1.7; mul.$ %p, %s, %x0; mov.$ %r0, %x2;"
-    " and.b32 %flag, %lane, 3; AGAIN: add.$ %r0, %r0, %p;"
-    " setp.ne.u32 %g, %flag, 0; sub.u32 %flag, %flag, 1; @%g bra AGAIN;",
-    "constant factor also stored": "mul.$ %r1, %x0, 1.7; @%g bra SKIP; st.volatile.global.$ [%cell], %x3;"
-    " SKIP: add.$ %r0, %r1, %x2;",
     "across a label": "mul.$ %p, %x0, %x1; bra.uni NEXT; NEXT: add.$ %r0, %p, %x2;",
     "product with a dead use": "mul.$ %p, %x0, %x1; mul.$ %q, %p, %p; add.$ %r0, %p, %x2;",
     "one of two products shared": "mul.$ %p, %x0, %x1; mul.$ %q, %x2, %x3; add.$ %r1, %p, %x3;"

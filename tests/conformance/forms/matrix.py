@@ -16,7 +16,6 @@ MMA = (
     "m16n8k8|m16n8k16 row.col f16.f16.f16.f16|f32.f16.f16.f32|f32.bf16.bf16.f32",
     "m16n8k4|m16n8k8 row.col f32.tf32.tf32.f32",
     "m16n8k32 row.col f32 e4m3|e5m2 e4m3|e5m2 f32",
-    "m16n8k16 row.col f32.e4m3.e5m2.f32|f16.e4m3.e4m3.f16",
     "m16n8k32 row.col f16.e4m3.e4m3.f16|f16.e5m2.e4m3.f16",
     "m8n8k4|m16n8k4|m16n8k8|m16n8k16 row.col f64.f64.f64.f64",
     "m8n8k4 row.col f64.f64.f64.f64 rz|rm|rp",

@@ -51,8 +51,6 @@ def integer_to_integer(op: Op) -> Value:
 @rule(f"cvt {MODES} {{ftz}} {{sat}} {FLOATS} {INTEGERS}")
 def integer_to_float(op: Op) -> Value:
     to, mode = op.types[0], op.choice(MODES)
-    if to not in FORMATS:
-        raise Unsupported("a conversion to an integer rounds with .rni, .rzi, .rmi or .rpi")
     if to in ("f32", "f64"):
         return finish(op, from_integer(op.source(1), op.signed, to, mode))
     # What a float cannot hold exactly is out of range for f16 anyway.
@@ -77,8 +75,6 @@ def truncate(x: Value, type: str) -> Value:
 def float_to_integer(op: Op) -> Value:
     """Always saturates. NaN gives 0, or just the top bit where either type has 64 bits."""
     to = op.types[0]
-    if to in FORMATS:
-        raise Unsupported("a conversion from an integer rounds with .rn, .rz, .rm or .rp")
     x = _source(op)
     whole = x if op.has("rzi") else op.b.intrinsic(WHOLE[op.choice(WHOLE)], x)
     result = (
@@ -157,8 +153,6 @@ def to_byte_floats(op: Op) -> Value:
 
 @rule("cvt rn {relu} f16x2 e4m3x2|e5m2x2")
 def from_byte_floats(op: Op) -> Value:
-    if op.type == "f16x2":
-        raise Unsupported("a conversion to an 8-bit float needs .satfinite")
     return op.b.join([finish(op, from_byte_float(byte, op.type[:4])) for byte in op.source(1).split(8)])
 
 

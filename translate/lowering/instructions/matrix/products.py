@@ -92,7 +92,7 @@ def _lines(
     f"{_MMA} m16n8k8|m16n8k16 f32 f16 f16 f32",
     f"{_MMA} m16n8k8|m16n8k16 f32 bf16 bf16 f32",
     f"{_MMA} m16n8k4|m16n8k8 f32 tf32 tf32 f32",
-    *(f"{_MMA} m16n8k16|m16n8k32 {type} e4m3|e5m2 e4m3|e5m2 {type}" for type in ("f16", "f32")),
+    *(f"{_MMA} m16n8k32 {type} e4m3|e5m2 e4m3|e5m2 {type}" for type in ("f16", "f32")),
     f"{_MMA} m8n8k4|m16n8k4|m16n8k8|m16n8k16 {{{MODES}}} f64 f64 f64 f64",
     f"{_MMA} m8n8k16|m16n8k16|m16n8k32 {{satfinite}} s32 s8|u8 s8|u8 s32",
     f"{_MMA} m8n8k32|m16n8k32|m16n8k64 {{satfinite}} s32 s4|u4 s4|u4 s32",
@@ -116,8 +116,8 @@ def _lines(
 def multiply(op: Op) -> None:
     shape, (group, member) = Shape.of(op), place(op)
     result, *factors, addend = element_types(op)
-    if (factors and result != addend) or (op.opcode == "mma" and op.choice("row|col") != "row"):
-        raise Unsupported("the layouts or the types are in the wrong order")
+    if op.opcode == "mma" and op.choice("row|col") != "row":
+        raise Unsupported("the layouts must be in the order .row.col")
     sides = list(enumerate(factors or ("f16", "f16"), 1))
     (left_index, left), (right_index, right) = reversed(sides) if shape.transposed else sides
     stored = shape._replace(k=shape.k // 2) if op.has("sp", "sp::ordered_metadata") else shape
