@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from zluda_trace.translate.targets.cpu.target import CpuTarget
 
 INVARIANT = ", !invariant.load !{}"
+_LINE = 64
 
 
 @dataclass
@@ -193,7 +194,10 @@ class Memory:
         def go() -> list[Value]:
             if request.access.order != "weak":
                 b.do('fence syncscope("singlethread") seq_cst')
-            return fast([locate() for locate in locators])
+            places = [locate() for locate in locators]
+            for part, at in zip(parts, places, strict=True):
+                self._prefetch(request, part, at)
+            return fast(places)
 
         return b.either(reduce(Value.__and__, tests), go, slow, LIKELY) if tests else go()
 
@@ -231,6 +235,16 @@ class Memory:
             return advance(host, relative)
 
         return locate
+
+    def _prefetch(self, request: _Request, part: _Part, at: Value) -> None:
+        """What the same lanes will want two blocks on. The processor does not see a stream in so short
+        runs."""
+        block, size = self.target.block, len(part.indices) * request.size
+        in_line = part.indices == list(range(0, len(part.indices) * request.count, request.count))
+        if block and request.space not in abi.WINDOWS and in_line and request.size < size <= 2 * _LINE:
+            for line in range(0, size, _LINE):
+                ahead = advance(at, max(2 * block[0] * request.size, 2 * _LINE) + line)
+                at.b.call("llvm.prefetch.p0", "void", ahead, "i32 0", "i32 3", "i32 1")
 
     def _site(self, request: _Request) -> Value:
         return advance(self.target.pointer("sites"), request.site * sizeof(abi.Site))

@@ -40,6 +40,7 @@ class CpuTarget(Target):
         """With a `block` the code is for that shape alone, and much faster."""
         super().__init__(plan)
         self.machine = machine
+        self.block = block
         self.unit.attributes = '"min-legal-vector-width"="2048" "prefer-vector-width"="512"'
         self.full_warps = block is not None and prod(block) % WARP == 0
         self.param_bytes = plan.kernel.signature.param_bytes

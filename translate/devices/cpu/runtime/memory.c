@@ -250,23 +250,30 @@ INLINE bool swap(u8 *at, u32 size, u64 old, u64 new) {
     return size == 4 ? __sync_bool_compare_and_swap((u32 *)at, old, new) : __sync_bool_compare_and_swap((u64 *)at, old, new);
 }
 
-/* A run of lanes with one address makes one exchange. Shared memory has one writer, and needs no lock. */
+/* Shared memory has one writer, and needs no lock. */
+INLINE void update_alone(u8 *at, u8 *value, u32 size, enum Native native, Combine combine) {
+    u64 old = get(at, size);
+    put(at, size, updated(old, get(value, size), get(value + LANES * size, size), native, combine));
+    put(value, size, old);
+}
+
+/* In global memory, a run of lanes with one address makes one exchange. */
 INLINE void update_rows(Warp *warp, u32 mask, u32 size, const Places *places, enum Native native, Combine combine) {
-    const u8 *order = warp->block->worker->launch->lane_order;
+    const Launch *launch = warp->block->worker->launch;
     u8 lanes[LANES], *values = cell(warp, size, 0, 0), *host = places->host, *dirty = places->dirty;
     u32 count = 0;
-    if (!dirty) {
-        for (u32 n = 0, lane; n < LANES; n++) {
-            if (lane = order[n], !(mask >> lane & 1)) continue;
-            u8 *at = host + places->at[lane], *value = values + lane * size;
-            u64 old = get(at, size);
-            put(at, size, updated(old, get(value, size), get(value + LANES * size, size), native, combine));
-            put(value, size, old);
-        }
+    if (!dirty && !launch->stride && mask == ~0u) {
+#pragma GCC unroll 4
+        for (u32 lane = 0; lane < LANES; lane++)
+            update_alone(host + places->at[lane], values + lane * size, size, native, combine);
         return;
     }
-    for (u32 n = 0; n < LANES; n++) lanes[count] = order[n], count += mask >> order[n] & 1;
-    for (u32 first = 0, end; first < count; first = end) {
+    if (!launch->stride) EACH_LANE(lane, mask) lanes[count++] = lane;
+    for (u32 n = 0; launch->stride && n < LANES; n++)
+        if (mask >> launch->lane_order[n] & 1) lanes[count++] = launch->lane_order[n];
+    for (u32 n = 0; !dirty && n < count; n++)
+        update_alone(host + places->at[lanes[n]], values + lanes[n] * size, size, native, combine);
+    for (u32 first = 0, end; dirty && first < count; first = end) {
         u32 at = places->at[lanes[first]];
         for (end = first + 1; end < count && places->at[lanes[end]] == at;) end++;
         u64 olds[LANES], value;
