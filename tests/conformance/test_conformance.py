@@ -114,33 +114,36 @@ def test_the_hardware_keeps_within_the_bounds_that_others_are_held_to():
         )
 
 
-class TestTheJudge:
-    @pytest.fixture(scope="class")
-    def run(self, cpu):
-        (form,) = named("floating", "add.rz.f32")
-        return form, kernels.Bench(cpu).run([form])[0][0], entries("floating")[form.name]
+@pytest.fixture(scope="module")
+def run(cpu):
+    (form,) = named("floating", "add.rz.f32")
+    return form, kernels.Bench(cpu).run([form])[0][0], entries("floating")[form.name]
 
-    @pytest.mark.parametrize(("case", "words"), [(5, "case 5 "), (2047, "digest")])
-    def test_one_wrong_bit_is_a_mismatch(self, run, case, words):
-        form, results, entry = run
-        wrong = results.copy()
-        wrong[case] ^= 1
-        judgement = runner.judge(form, [wrong], entry)
-        assert judgement.verdict == "mismatch"
-        assert words in judgement.detail
 
-    def test_nan_payloads_do_not_count(self, run):
-        form, results, entry = run
-        nan = np.isnan(results.view("f4"))
-        assert nan.any()
-        assert runner.judge(form, [np.where(nan, np.uint32(0xFFC12345), results)], entry).verdict == "match"
+@pytest.mark.parametrize(("case", "words"), [(5, "case 5 "), (2047, "digest")])
+def test_one_wrong_bit_is_a_mismatch(run, case, words):
+    form, results, entry = run
+    wrong = results.copy()
+    wrong[case] ^= 1
+    judgement = runner.judge(form, [wrong], entry)
+    assert judgement.verdict == "mismatch"
+    assert words in judgement.detail
 
-    def test_a_changed_form_is_unrecorded(self, run):
-        form, results, entry = run
-        assert runner.judge(replace(form, code=form.code + " "), [results], entry).verdict == "unrecorded"
 
-    def test_an_unknown_instruction_costs_only_its_own_form(self, cpu):
-        first, second = named("integer", "add.u32", "sub.u32")
-        broken = replace(first, code="frobnicate.u32 %r0, %x0;")
-        verdicts = {j.form: j.verdict for j in runner.check(cpu, [broken, second], entries("integer"))}
-        assert verdicts == {"add.u32": "untranslated", "sub.u32": "match"}
+def test_nan_payloads_do_not_count(run):
+    form, results, entry = run
+    nan = np.isnan(results.view("f4"))
+    assert nan.any()
+    assert runner.judge(form, [np.where(nan, np.uint32(0xFFC12345), results)], entry).verdict == "match"
+
+
+def test_a_changed_form_is_unrecorded(run):
+    form, results, entry = run
+    assert runner.judge(replace(form, code=form.code + " "), [results], entry).verdict == "unrecorded"
+
+
+def test_an_unknown_instruction_costs_only_its_own_form(cpu):
+    first, second = named("integer", "add.u32", "sub.u32")
+    broken = replace(first, code="frobnicate.u32 %r0, %x0;")
+    verdicts = {j.form: j.verdict for j in runner.check(cpu, [broken, second], entries("integer"))}
+    assert verdicts == {"add.u32": "untranslated", "sub.u32": "match"}

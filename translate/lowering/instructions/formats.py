@@ -94,12 +94,23 @@ def fma(a: Value | float, b: Value | float, c: Value) -> Value:
     return c.b.intrinsic("fma", a, b, c)
 
 
+class Flushed(Value):
+    """A number that is known not to be subnormal. In fast-math code that saves half of all flushes."""
+
+    __slots__ = ()
+
+    def __init__(self, x: Value) -> None:
+        super().__init__(x.b, x.type, x.text, x.lanes)
+
+
 def flush(x: Value) -> Value:
     """A subnormal becomes a zero of its sign. LLVM's denormal modes only permit that: they do not do it."""
+    if isinstance(x, Flushed):
+        return x
     form, bits = format_of(x), x.as_int()
     if x.constant is not None:
         return x if x.constant & form.infinity else x.b.from_bits(x.type, x.constant & form.sign)
-    return (bits & form.infinity).eq(0).select(bits & form.sign, bits).bitcast(x.type)
+    return Flushed((bits & form.infinity).eq(0).select(bits & form.sign, bits).bitcast(x.type))
 
 
 def flush_rounded(x: Value, doubled: Value) -> Value:
@@ -107,7 +118,7 @@ def flush_rounded(x: Value, doubled: Value) -> Value:
     shows."""
     form = format_of(x)
     tiny = compare("olt", absolute(doubled), 2.0 ** (2 - form.bias))
-    return tiny.select((x.as_int() & form.sign).bitcast(x.type), x)
+    return Flushed(tiny.select((x.as_int() & form.sign).bitcast(x.type), x))
 
 
 def finish(op: Op, x: Value) -> Value:
