@@ -44,7 +44,11 @@ MEANINGS = {
     "mad.lo.s32": lambda a, b, c: a * b + c,
     "and.b32": operator.and_,
     "or.b32": operator.or_,
-    "xor.b32": operator.xor,
+    "not.b32": operator.invert,
+    "neg.s32": operator.neg,
+    "min.u32": min,
+    "rem.u32": operator.mod,
+    "div.u32": operator.floordiv,
     "shl.b32": operator.lshift,
     "shl.b64": operator.lshift,
     "shr.u32": operator.rshift,
@@ -112,6 +116,9 @@ class Program:
         name = choice(
             ["add.s32", "add.s32", "sub.s32", "mul.lo.s32", "and.b32", "or.b32", "shift", "mad.lo.s32"]
         )
+        if self.random.random() < 0.15:
+            name = choice(["not.b32", "neg.s32", "min.u32", "rem.u32", "div.u32"])
+            return self._new("r", name, a, *([] if name[0] == "n" else [choice([3, 40, 64, "%n"])]))
         if name == "shift":
             return self._new("r", choice(["shl.b32", "shr.u32", "shr.s32"]), a, choice([1, 2, 4, 5, 8, 31]))
         b = choice([self._constant, lambda: self._value(depth - 1, carried)])()

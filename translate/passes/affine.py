@@ -119,7 +119,8 @@ def _tidy(offsets: Sequence[int], width: int) -> Offsets:
 def _result(offsets: Sequence[int], top: int, zeros: int, exact: bool, wrap: Wrap | None, width: int) -> Shape:
     if wrap and wrap.error % (1 << width) == 0:
         wrap = None
-    if exact:
+    if exact or top >> zeros == 0:
+        top = top if exact else 0
         return known(top, width)._replace(offsets=_tidy(offsets, width), wrap=wrap)
     top = min(top, (1 << width) - 1)
     return Shape(_tidy(offsets, width), top >> zeros << zeros, min(zeros, 64), False, wrap)

@@ -18,7 +18,7 @@ from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.ptx.effects import leaves
 
 _INTEGERS = frozenset(f"{kind}{width}" for kind in "bus" for width in (16, 32, 64))
-_AFFINE_OPCODES = frozenset({"mov", "cvta", "cvt", "mul", "mad", "shr", *affine.BINARY})
+_AFFINE_OPCODES = frozenset({"mov", "cvta", "cvt", "mul", "mad", "shr", "neg", "not", *affine.BINARY})
 _AFFINE_MODIFIERS = _INTEGERS | {"lo", "wide", "to", "global", "shared", "const"}
 _PER_LANE = ("tid", "lane", "warpid")
 _MEMBERS_LAST = ("vote", "redux")
@@ -41,6 +41,8 @@ class Shapes:
         self.registers: State = {r.key: UNIFORM for r in routine.registers_in(routine.blocks[0].live_in)}
         """Of those that cross blocks. None is a value that varies freely."""
         self.results: dict[ptx.Instruction, Shape | None] = {}
+        self.addresses: dict[tuple[ptx.Instruction, str], Shape | None] = {}
+        """Of each register that an instruction has in brackets."""
         self.on_bases: set[ptx.Instruction] = set()
         """Instructions that are to be applied to their operands' bases."""
         self.by_rows: set[ptx.Instruction] = set()
@@ -60,15 +62,21 @@ class Shapes:
                     written[block] = self._scan(block, read[block], divergent)
             linear = Linear(routine, divergent)
             for block in routine.blocks:
-                for register in routine.registers_in(written[block] & linear.held(block)):
+                for register in routine.registers_in(written[block] & self._held(linear, block)):
                     self.registers[register.key] = None
             if (self.registers, len(divergent)) == before:
                 return linear
+
+    def _held(self, linear: Linear, block: Block) -> int:
+        return linear.held(block)
 
     def _scan(self, block: Block, read: State, divergent: set[Block]) -> int:
         """Returns the set of registers that the block writes for later blocks, and fills `read`."""
         self._read, self._state = read, State()
         for instruction in block.instructions:
+            for operand in instruction.operands:
+                if isinstance(operand, ptx.Address) and isinstance(operand.base, ptx.Register):
+                    self.addresses[instruction, operand.base.key] = self._of_register(operand.base)
             shape = self.results[instruction] = self._result(instruction)
             for register in definitions(instruction):
                 self._state[register.key] = shape
@@ -167,7 +175,7 @@ def _transfer(
     instruction: ptx.Instruction, shapes: list[Shape], width: int, result: int, signed: bool
 ) -> Shape | None:
     opcode, modifiers = instruction.opcode, instruction.modifiers
-    if len(shapes) != {"mov": 1, "cvta": 1, "cvt": 1, "mad": 3}.get(opcode, 2):
+    if len(shapes) != {"mov": 1, "cvta": 1, "cvt": 1, "neg": 1, "not": 1, "mad": 3}.get(opcode, 2):
         return None
     if opcode == "cvta":
         if "shared" not in modifiers:
@@ -175,6 +183,8 @@ def _transfer(
         return affine.add(shapes[0], Shape(zeros=32), width)
     if opcode in ("mov", "cvt"):
         return affine.resize(shapes[0], width, result, signed)
+    if opcode in ("neg", "not"):
+        return affine.subtract(affine.known(-(opcode == "not"), width), shapes[0], width)
     if opcode == "shr":
         return affine.shift_right(shapes[0], shapes[1], width, signed)
     if opcode in affine.BINARY:

@@ -10,6 +10,7 @@ rest, each dropping the lanes that are not `alive` in it, and from then on they 
 Ordinary code pays for this with one test that never succeeds.
 """
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from zluda_trace.translate import ptx
@@ -19,10 +20,11 @@ from zluda_trace.translate.lowering.op import Op, storage
 from zluda_trace.translate.passes.affine import Shape, row_offsets
 from zluda_trace.translate.passes.blocks import Block, Routine, members
 from zluda_trace.translate.passes.calls import load_words, store_words, word_count
+from zluda_trace.translate.passes.guesses import Guesses
 from zluda_trace.translate.passes.hazards import hazardous_stores
 from zluda_trace.translate.passes.linear import earliest
 from zluda_trace.translate.targets.cpu import abi
-from zluda_trace.translate.targets.cpu.lanes import Affine, first_active, to_lanes, to_mask
+from zluda_trace.translate.targets.cpu.lanes import Affine, Guess, first_active, to_lanes, to_mask
 
 if TYPE_CHECKING:
     from zluda_trace.translate.targets.cpu.target import CpuTarget
@@ -47,6 +49,7 @@ class WarpFlow(Flow):
         self.site_key = ""
         self._slots: dict[str, str] = {}
         self._spread: dict[Affine, Value] = {}
+        self._guessed: dict[str, Guess] = {}
         self._gathered: set[str] = set()
         self._hazards = hazardous_stores(routine) if target.has_barriers else set()
         self._ever_waited_at = 0
@@ -99,7 +102,19 @@ class WarpFlow(Flow):
 
     def address(self, register: ptx.Register) -> Value:
         self.site_key = register.key
-        return super().get(register).as_int()
+        value = super().get(register).as_int()
+        if value.lanes < WARP or isinstance(value, Affine):
+            return value
+        likely = self._guesses.addresses.get((self._instruction, register.key))
+        if likely is None or likely.rows:
+            return value
+        if value.text not in self._guessed:
+            self._guessed[value.text] = Guess(value, likely.offsets, self.mask)
+        return self._guessed[value.text]
+
+    @cached_property
+    def _guesses(self) -> Guesses:
+        return Guesses(self.target.plan, self.routine, self.target.setting)
 
     def plain(self, base: Value) -> Value:
         if not isinstance(base, Affine):
@@ -109,7 +124,7 @@ class WarpFlow(Flow):
         return self._spread[base]
 
     def lower(self, instruction: ptx.Instruction) -> None:
-        self.site_key = ""
+        self._instruction, self.site_key = instruction, ""
         if instruction in self._hazards:
             with self.b.when(self.target.state("fresh").ne(0)):
                 self.target.runtime("give_way", "void")
@@ -238,7 +253,8 @@ class WarpFlow(Flow):
     def _emit_block(self, block: Block) -> None:
         b = self.b
         b.start(f"b{block.index}")
-        self.block, self.line, self._spread, self._gathered = block, block.line, {}, set()
+        self.block, self.line = block, block.line
+        self._spread, self._guessed, self._gathered = {}, {}, set()
         self.mask = self.read_slot(f"lanes at {block.index}", "i32")
         if self.target.loses_lanes and self._ever_waited_at >> block.index & 1:
             self.mask &= self.target.state("alive")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from zluda_trace.translate.lowering.ir import WARP, Value, mangle, spell
-from zluda_trace.translate.passes.affine import Shape, row_offsets
+from zluda_trace.translate.passes.affine import Offsets, Shape, row_offsets
 
 
 class Affine(Value):
@@ -32,6 +32,21 @@ class Affine(Value):
     def by_rows(self, rows: int) -> Value:
         offsets = row_offsets(self.shape, rows)
         return self.base + self.b.vector(self.type, offsets) if offsets else self.base
+
+
+class Guess(Affine):
+    """An address that is affine in the active lanes if `holds`."""
+
+    __slots__ = ("actual", "holds")
+
+    def __init__(self, actual: Value, offsets: Offsets, mask: Value) -> None:
+        bases = actual - actual.b.vector(actual.type, offsets) if offsets else actual
+        super().__init__(first_active(bases, mask), Shape(offsets))
+        self.actual = actual
+        self.holds = (to_mask(bases.ne(self.base)) & mask).eq(0)
+
+    def spread(self) -> Value:
+        return self.actual
 
 
 def to_mask(predicate: Value) -> Value:

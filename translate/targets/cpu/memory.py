@@ -2,8 +2,9 @@
 
 Where the address is affine (`passes/affine.py`), one scalar test shows that all 32 lanes fall inside one
 mapping and are aligned, and the access is a plain vector load or store. For global memory the test is against
-the access's *site*, which remembers the last mapping that it used. Everything else goes to the runtime: other
-addresses, a site that misses, a warp at the edge of its buffer, and so every fault.
+the access's *site*, which remembers the last mapping that it used. Other addresses are tested against a guess
+(`passes/guesses.py`). Everything else goes to the runtime: a wrong guess, a site that misses, a warp at the
+edge of its buffer, and so every fault.
 
 Local memory is interleaved by words, as on a GPU, so that one local address is one vector.
 """
@@ -20,7 +21,7 @@ from zluda_trace.translate.lowering.ir import LIKELY, WARP, Builder, Value, bits
 from zluda_trace.translate.passes import affine
 from zluda_trace.translate.passes.affine import UNIFORM, Shape
 from zluda_trace.translate.targets.cpu import abi, lanes, patterns
-from zluda_trace.translate.targets.cpu.lanes import Affine, advance, read, to_lanes, to_mask, write
+from zluda_trace.translate.targets.cpu.lanes import Affine, Guess, advance, read, to_lanes, to_mask, write
 
 if TYPE_CHECKING:
     from zluda_trace.translate.targets.cpu.target import CpuTarget
@@ -72,13 +73,19 @@ class Memory:
         request = self._request(access, writing=False)
         parts = self._parts(request)
 
+        proven = not isinstance(request.base, Guess)
+        width = 1 if parts and len(parts[0].indices) == 1 and proven and request.space != "local" else WARP
+
+        def fast(places: list[Value]) -> list[Value]:
+            return [value.b.widen(value, width) for value in self._read(request, parts, places)]
+
         def slow() -> list[Value]:
             self._call("load", request, rare=bool(parts))
-            rows = self._rows(request)
-            agreed = parts and len(parts[0].indices) == 1 and request.space != "local"
-            return [lanes.first_active(row, request.mask) for row in rows] if agreed else rows
+            return [
+                row if width == WARP else lanes.first_active(row, request.mask) for row in self._rows(request)
+            ]
 
-        values = self._checked(request, parts, lambda at: self._read(request, parts, at), slow)
+        values = self._checked(request, parts, fast, slow)
         if access.where is not None:
             values = [access.where.select(value, 0) for value in values]
         return _regroup(values, bits(access.type))
@@ -171,7 +178,7 @@ class Memory:
             return slow()
         assert isinstance(request.base, Affine)
         base, shape, b = request.base, request.base.shape, self.target.b
-        tests: list[Value] = []
+        tests = [base.holds] if isinstance(base, Guess) else []
         locators = []
         for part in parts:
             own = lanes.at_lane(base.base, b.const("i32", part.first * base.lanes // WARP))
@@ -335,7 +342,7 @@ class Memory:
             f"i64 {request.access.offset}",
         ]
         width = 32 if request.space in abi.WINDOWS else 64
-        if rare and isinstance(base, Affine):
+        if rare and isinstance(base, Affine) and not isinstance(base, Guess):
             scalars = [base.base, *([] if base.room is None else [base.room])]
             listed = ", ".join(map(str, ["ptr %warp", f"i32 {target.flow.line}", *arguments, *scalars]))
             target.b.do(
