@@ -12,7 +12,9 @@ struct Table {
     short terms[5];
 };
 
-__noinline__ __device__ int term(const Table *table, unsigned i) { return table->terms[i % 5] * table->scale; }
+__noinline__ __device__ int term(const Table *table, unsigned i) {
+    return table->terms[i % 5] * table->scale;
+}
 
 __global__ void apply(Split where, Table table, bool negate) {
     unsigned *data = (unsigned *)((size_t)where.high << 32 | where.low);
@@ -21,6 +23,7 @@ __global__ void apply(Split where, Table table, bool negate) {
 
 int main() {
     unsigned *data = counting(64);
-    apply<<<1, 64>>>({100, (unsigned)(size_t)data, (unsigned)((size_t)data >> 32)}, {3, {1, 2, 3, 4, 5}}, true);
+    apply<<<1, 64>>>({100, (unsigned)(size_t)data, (unsigned)((size_t)data >> 32)}, {3, {1, 2, 3, 4, 5}},
+                     true);
     verify("data", data, 64, [](unsigned i) { return i + 100 - 3 * (i % 5 + 1); });
 }

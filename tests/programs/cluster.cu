@@ -7,7 +7,8 @@ __global__ void swap(unsigned *data) {
     __shared__ unsigned tile[64];
     tile[threadIdx.x] = data[THREAD];
     __cluster_barrier_arrive(), __cluster_barrier_wait();
-    data[THREAD] = ((unsigned *)__cluster_map_shared_rank(tile, __clusterRelativeBlockRank() ^ 1))[threadIdx.x];
+    data[THREAD] =
+        ((unsigned *)__cluster_map_shared_rank(tile, __clusterRelativeBlockRank() ^ 1))[threadIdx.x];
     __cluster_barrier_arrive(), __cluster_barrier_wait();
 }
 

@@ -15,7 +15,8 @@ static void check(int status, const char *what, int line) {
     exit(1);
 }
 
-template <class T> static T *device_array(size_t count) {
+template <class T>
+static T *device_array(size_t count) {
     T *data;
     CHECK(cudaMalloc(&data, count * sizeof(T)));
     return data;
@@ -31,12 +32,14 @@ static unsigned *counting(unsigned count, unsigned first = 0) {
 }
 
 // Element i of `data`, wherever that is, must be `expected(i)`.
-template <class F> static void verify(const char *name, const unsigned *data, unsigned count, F expected) {
+template <class F>
+static void verify(const char *name, const unsigned *data, unsigned count, F expected) {
     unsigned *host = (unsigned *)malloc(4 * count), digest = 0;
     CHECK(cudaDeviceSynchronize());
     CHECK(cudaMemcpy(host, data, 4 * count, cudaMemcpyDefault));
     for (unsigned i = 0; i < count; i++) {
-        if (host[i] != (unsigned)expected(i)) printf("%s[%u] is %u, not %u\n", name, i, host[i], (unsigned)expected(i)), exit(1);
+        if (host[i] != (unsigned)expected(i))
+            printf("%s[%u] is %u, not %u\n", name, i, host[i], (unsigned)expected(i)), exit(1);
         digest = digest * 31 + host[i];
     }
     printf("%s %08x\n", name, digest);

@@ -1,4 +1,4 @@
-// A module's variables: with no initialiser, constant, managed, pointing to another, and a table of functions.
+// A module's variables: uninitialised, constant, managed, pointing to another, and a table of functions.
 // launches: 2
 // record: --examine reachable
 #include "common.h"

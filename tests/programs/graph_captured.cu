@@ -27,7 +27,8 @@ static cudaGraph_t capture(unsigned *data, unsigned *copy, unsigned term, unsign
 int main() {
     unsigned *data = counting(N), *copy = device_array<unsigned>(N), *other = counting(N);
     CHECK(cudaDeviceSynchronize());
-    for (cudaStream_t *stream : {&main_line, &side, &aside}) CHECK(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking));
+    for (cudaStream_t *stream : {&main_line, &side, &aside})
+        CHECK(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking));
     cudaGraphExec_t executable;
     cudaGraph_t graph = capture(data, copy, 1, other);
     CHECK(cudaGraphInstantiate(&executable, graph));

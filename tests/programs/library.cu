@@ -1,5 +1,6 @@
 // A cuBLAS product of small whole numbers between two kernels. It declares the little that it uses.
 // verdicts: identical=3
+// verdicts_on_cuda: identical=4
 #include <dlfcn.h>
 
 #include "common.h"
@@ -13,8 +14,8 @@ int main() {
     void *cublas = dlopen("libcublas.so.13", RTLD_NOW), *handle;
     EXPECT(cublas);
     auto create = (int (*)(void **))dlsym(cublas, "cublasCreate_v2");
-    auto multiply = (int (*)(void *, int, int, int, int, int, const float *, const float *, int, const float *, int,
-                             const float *, float *, int))dlsym(cublas, "cublasSgemm_v2");
+    auto multiply = (int (*)(void *, int, int, int, int, int, const float *, const float *, int,
+                             const float *, int, const float *, float *, int))dlsym(cublas, "cublasSgemm_v2");
     float *a = device_array<float>(N * N), *product = device_array<float>(N * N), two = 2, zero = 0;
     CHECK(create(&handle));
     fill<<<N, N>>>(a);

@@ -4,7 +4,9 @@
 
 const unsigned W = 40, H = 12, D = 3;
 
-__global__ void double_rows(char *base, size_t pitch) { ((unsigned *)(base + blockIdx.x * pitch))[threadIdx.x] *= 2; }
+__global__ void double_rows(char *base, size_t pitch) {
+    ((unsigned *)(base + blockIdx.x * pitch))[threadIdx.x] *= 2;
+}
 
 int main() {
     static unsigned host[D][H][W];

@@ -2,7 +2,9 @@
 // launches: 2
 #include "common.h"
 
-__global__ void greet(int round, const unsigned *data) { printf("device %d: %u %s %.2f\n", round, data[7], "text", 1.5); }
+__global__ void greet(int round, const unsigned *data) {
+    printf("device %d: %u %s %.2f\n", round, data[7], "text", 1.5);
+}
 
 int main() {
     unsigned *data = counting(32);

@@ -4,7 +4,9 @@
 
 const size_t WORDS = (20 << 20) / 4 + 3;
 
-__global__ void scatter(unsigned *data, unsigned value) { data[WORDS - 1 - (size_t)THREAD * THREAD * 1300] += value; }
+__global__ void scatter(unsigned *data, unsigned value) {
+    data[WORDS - 1 - (size_t)THREAD * THREAD * 1300] += value;
+}
 
 int main() {
     unsigned *data = device_array<unsigned>(WORDS);

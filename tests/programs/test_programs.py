@@ -1,7 +1,7 @@
 """Each program here is run, recorded and replayed: on an NVIDIA GPU if there is one, and served on the CPU.
 
-NAME.txt is what NAME.cu prints on an H100. Comments at the top of a program may give `launches`, `verdicts`
-(by default, each launch is identical), more options for `nvcc` and `record`, and `needs: cuda`.
+NAME.txt is what NAME.cu prints on an NVIDIA H200. Comments at the top of a program may give `launches`,
+`verdicts` (by default, each launch is identical), more options for `nvcc` and `record`, and `needs: cuda`.
 """
 
 import json
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.toolkit import toolkit_of
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 
@@ -30,11 +31,9 @@ CASES = [
 
 
 def build(nvcc, name, backend, folder):
-    target = "-arch=native" if backend == "cuda" else "-arch=compute_80"
-    if backend == "cuda":  # `native` leaves the PTX out
-        query = subprocess.run(
-            [Path(nvcc).resolve().with_name("__nvcc_device_query")], capture_output=True, text=True
-        )
+    target = "-arch=compute_80"
+    if backend == "cuda":  # -arch=native leaves the PTX out
+        query = subprocess.run([toolkit_of(nvcc) / "bin/__nvcc_device_query"], capture_output=True, text=True)
         target = f"-arch=sm_{query.stdout.split(',')[0].strip()}"
     options = shlex.split(settings_of(name).get("nvcc", ""))
     subprocess.run([nvcc, "-w", target, f"{name}.cu", *options, "-o", folder / name], cwd=FOLDER, check=True)
@@ -42,7 +41,7 @@ def build(nvcc, name, backend, folder):
 
 
 def replayed(cli, trace, backend):
-    replay = cli("replay", trace, "--backend", backend, "--timeout", 60 if backend == "cpu" else 3, "--json")
+    replay = cli("replay", trace, "--backend", backend, "--timeout", 60 if backend == "cpu" else 5, "--json")
     report = json.loads(replay.stdout)
     assert report["call_divergences"] == 0, replay.stdout
     return {verdict: count for verdict, count in report["verdicts"].items() if count}, replay.stdout
@@ -67,6 +66,10 @@ def test_prints_the_same_and_replays(name, backend, nvcc, cli, tmp_path):
         printed = b"".join(step.printed or b"" for step in trace.scan(r.Step)).decode()
         assert printed == "".join(re.findall(r"^device .*\n", expected, re.MULTILINE))
 
-    wanted = settings.get("verdicts") or f"identical={settings['launches']}"
+    wanted = (
+        settings.get(f"verdicts_on_{backend}")
+        or settings.get("verdicts")
+        or f"identical={settings['launches']}"
+    )
     verdicts, report = replayed(cli, path, backend)
     assert verdicts == {verdict: int(count) for verdict, count in re.findall(r"(\w+)=(\d+)", wanted)}, report

@@ -11,14 +11,16 @@ __global__ void paint(cudaSurfaceObject_t surface) {
 }
 
 __global__ void sample(unsigned *out, cudaTextureObject_t image, cudaTextureObject_t line) {
-    out[THREAD] = tex2D<unsigned>(image, threadIdx.x + 1.5f, blockIdx.x + .5f) + tex1Dfetch<unsigned>(line, THREAD);
+    out[THREAD] =
+        tex2D<unsigned>(image, threadIdx.x + 1.5f, blockIdx.x + .5f) + tex1Dfetch<unsigned>(line, THREAD);
 }
 
 int main() {
     cudaChannelFormatDesc format = cudaCreateChannelDesc<unsigned>();
     cudaResourceDesc array = {cudaResourceTypeArray}, linear = {cudaResourceTypeLinear};
     CHECK(cudaMallocArray(&array.res.array.array, &format, W, H, cudaArraySurfaceLoadStore));
-    CHECK(cudaMemcpy2DToArray(array.res.array.array, 0, 0, counting(W * H), 4 * W, 4 * W, H, cudaMemcpyDefault));
+    CHECK(cudaMemcpy2DToArray(array.res.array.array, 0, 0, counting(W * H), 4 * W, 4 * W, H,
+                              cudaMemcpyDefault));
     linear.res.linear = {counting(W * H, 1000), format, 4 * W * H};
     cudaTextureDesc sampling = {{cudaAddressModeClamp, cudaAddressModeClamp}};
     cudaSurfaceObject_t surface;

@@ -2,7 +2,7 @@
 // launches: 4
 // needs: cuda
 // record: --timeout 0.3
-// verdicts: identical=2 unchecked=1
+// verdicts: identical=3 unchecked=1
 #include "common.h"
 
 __device__ unsigned await(volatile unsigned *flag) {

@@ -94,6 +94,7 @@ int main(int argc, char **argv) {
         else if (IS("call")) printf("%d\n", ((int (*)(void))find(text))());
         else if (IS("push")) nvtxRangePushA(text);
         else if (IS("pop")) nvtxRangePop();
+        else if (IS("load")) find("cuInit");
         else if (IS("unload")) dlclose(driver), driver = module = NULL;
         else if (IS("close")) closefrom(3);
         else if (IS("fork")) { if (fork()) return wait(NULL), CU(cuCtxSynchronize); }

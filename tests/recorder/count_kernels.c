@@ -7,7 +7,9 @@
 
 static long kernels;
 
-static void give(uint8_t **buffer, size_t *size, size_t *most) { *buffer = malloc(*size = 1 << 20), *most = 0; }
+static void give(uint8_t **buffer, size_t *size, size_t *most) {
+    *buffer = malloc(*size = 1 << 20), *most = 0;
+}
 
 static void take(CUcontext context, uint32_t stream, uint8_t *buffer, size_t size, size_t used) {
     for (CUpti_Activity *record = NULL; !cuptiActivityGetNextRecord(buffer, used, &record);) kernels++;
@@ -23,5 +25,6 @@ static void report(void) {
 
 int InitializeInjection(void) {
     atexit(report);
-    return !cuptiActivityRegisterCallbacks(give, take) && !cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
+    return !cuptiActivityRegisterCallbacks(give, take) &&
+           !cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
 }

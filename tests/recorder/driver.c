@@ -21,7 +21,9 @@ static void add(unsigned *data, unsigned count, unsigned value) {
 }
 static void follow(unsigned *data, unsigned count, unsigned value) { add(*(unsigned **)data, count, value); }
 static void fault(unsigned *data, unsigned count, unsigned value) { sticky = ILLEGAL_ADDRESS; }
-static void hang(unsigned *data, unsigned count, unsigned value) { for (;;) pause(); }
+static void hang(unsigned *data, unsigned count, unsigned value) {
+    for (;;) pause();
+}
 
 static const struct Kernel {
     const char *name;
@@ -33,12 +35,27 @@ int cuInit(unsigned flags) {
     if (flags) return INVALID_VALUE;
     DONE;
 }
-int cuDriverGetVersion(int *version) { *version = 13000; DONE; }
-int cuDeviceGetName(char *name, int size, int device) { strncpy(name, "Test GPU", size); DONE; }
-int cuDeviceGetAttribute(int *value, int attribute, int device) { *value = attribute == 75 ? 9 : 0; DONE; }
-int cuCtxGetCurrent(void **context) { *context = &sticky; DONE; }
+int cuDriverGetVersion(int *version) {
+    *version = 13000;
+    DONE;
+}
+int cuDeviceGetName(char *name, int size, int device) {
+    strncpy(name, "Test GPU", size);
+    DONE;
+}
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+    *value = attribute == 75 ? 9 : 0;
+    DONE;
+}
+int cuCtxGetCurrent(void **context) {
+    *context = &sticky;
+    DONE;
+}
 int cuCtxSynchronize(void) { DONE; }
-int cuStreamCreate(void **stream, unsigned flags) { *stream = malloc(1); DONE; }
+int cuStreamCreate(void **stream, unsigned flags) {
+    *stream = malloc(1);
+    DONE;
+}
 int cuStreamQuery(void *stream) { DONE; }
 int cuStreamSynchronize(void *stream) { DONE; }
 
@@ -47,9 +64,18 @@ int cuMemAlloc_v2(void **address, size_t size) {
     DONE;
 }
 int cuMemFree_v2(void *address) { DONE; }
-int cuMemcpyHtoD_v2(void *to, const void *from, size_t size) { memcpy(to, from, size); DONE; }
-int cuMemcpyDtoH_v2(void *to, const void *from, size_t size) { memmove(to, from, size); DONE; }
-int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size, void *stream) { memcpy(to, from, size); DONE; }
+int cuMemcpyHtoD_v2(void *to, const void *from, size_t size) {
+    memcpy(to, from, size);
+    DONE;
+}
+int cuMemcpyDtoH_v2(void *to, const void *from, size_t size) {
+    memmove(to, from, size);
+    DONE;
+}
+int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size, void *stream) {
+    memcpy(to, from, size);
+    DONE;
+}
 
 int cuModuleLoadData(const void **module, const char *image) {
     if (strstr(image, "hash_pages")) return INVALID_PTX;
@@ -61,8 +87,9 @@ int cuModuleGetFunction(const void **function, void *module, const char *name) {
         if (!strcmp(KERNELS[i].name, name)) return *function = &KERNELS[i], sticky;
     return NOT_FOUND;
 }
-int cuLaunchKernel(const struct Kernel *kernel, unsigned x, unsigned y, unsigned z, unsigned block_x, unsigned block_y,
-                   unsigned block_z, unsigned shared, void *stream, void **parameters, void **extra) {
+int cuLaunchKernel(const struct Kernel *kernel, unsigned x, unsigned y, unsigned z, unsigned block_x,
+                   unsigned block_y, unsigned block_z, unsigned shared, void *stream, void **parameters,
+                   void **extra) {
     if (sticky || !block_x) return sticky ? sticky : INVALID_VALUE;
     kernel->run(*(unsigned **)parameters[0], *(unsigned *)parameters[1], *(unsigned *)parameters[2]);
     return 0;
@@ -72,12 +99,13 @@ int cuLaunchKernel(const struct Kernel *kernel, unsigned x, unsigned y, unsigned
  * bytes, and a jump back to the tenth byte.
  */
 #define FUNCTION(name, code) \
-    __asm__(".text; .globl " #name "; .type " #name ", @function; .balign 16; " #name ": " code "; .size " #name \
-            ", . - " #name "; .balign 16")
+    __asm__(".text; .globl " #name "; .type " #name ", @function; .balign 16; " #name ": " code \
+            "; .size " #name ", . - " #name "; .balign 16")
 FUNCTION(cuProfilerStop, "xor %eax, %eax; ret");
 FUNCTION(cuProfilerStart, "jmp cuProfilerStop@PLT");
 FUNCTION(cuCtxResetPersistingL2Cache,
-         "mov $3, %eax; mov $0, %ecx; 1: add $1, %ecx; add $1, %ecx; sub $1, %eax; jnz 1b; lea -6(%rcx), %eax; ret");
+         "mov $3, %eax; mov $0, %ecx; 1: add $1, %ecx; add $1, %ecx; sub $1, %eax; jnz 1b; lea -6(%rcx), "
+         "%eax; ret");
 
 /* No header declares this one. It has arguments on the stack and in vector registers, and returns in one. */
 double cuUnheardOf(long a, long b, long c, long d, long e, long f, long g, double x, long h) {

@@ -1,4 +1,4 @@
-"""Real frameworks on an NVIDIA GPU: the same results, as many launches as CUPTI counts, and an exact replay."""
+"""Frameworks on an NVIDIA GPU: the same results, as many launches as CUPTI counts, and an exact replay."""
 
 import importlib.util
 import json
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.toolkit import toolkit_of
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.native import build_library
@@ -31,7 +32,7 @@ def cold_caches(folder):
 def test_framework(script, nvcc, cli, tmp_path):
     if not importlib.util.find_spec(package := script.stem.partition("_")[0]):
         pytest.skip(f"{package} is not installed")
-    toolkit = Path(nvcc).resolve().parents[1]
+    toolkit = toolkit_of(nvcc)
     folders = [toolkit, toolkit / "extras" / "CUPTI"]
     flags = [flag for f in folders for flag in (f"-I{f}/include", f"-L{f}/lib64", f"-Wl,-rpath,{f}/lib64")]
     counter = build_library("libcount.so", [FOLDER / "count_kernels.c"], flags=[*flags, "-lcupti"])
@@ -51,5 +52,5 @@ def test_framework(script, nvcc, cli, tmp_path):
             assert kernel.name in trace.ptx(trace.get(r.Module, kernel.module))
 
     report = json.loads(cli("replay", path, "--backend", "cuda", "--json").stdout)
-    print(report["verdicts"])
+    print(report["verdicts"], report["call_divergences"])
     assert {verdict for verdict, count in report["verdicts"].items() if count} == {"identical"}, report

@@ -60,7 +60,7 @@ static inline uint64_t next_id(enum Session counter) {
 typedef struct Call Call;
 
 typedef struct {
-    const char *name; /* the export, less _ptds or _ptsz */
+    const char *name;       /* the export, less _ptds or _ptsz */
     void (*handle)(Call *); /* must call proceed() or answer() once */
     int variant;
 } Handler;
@@ -109,7 +109,7 @@ extern __thread Thread thread;
 
 void lock(void);
 void unlock(void);
-int proceed(Call *call);                      /* runs the original, and gives its status */
+int proceed(Call *call);                           /* runs the original, and gives its status */
 void *sibling(const Hook *hook, const char *name); /* the original of a function in the same file, or NULL */
 int call_muted(void *function, const uint64_t arguments[11]);
 
@@ -137,7 +137,8 @@ extern const Handler context_handlers[], allocation_handlers[], array_handlers[]
 
 #define AS_INDEX(name) AT_##name,
 enum { DRIVER_FUNCTIONS(AS_INDEX) DRIVER_FUNCTION_COUNT };
-#define CU(name, ...) call_driver(AT_##name, (uint64_t[11]){AS_WORDS(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)})
+#define CU(name, ...) \
+    call_driver(AT_##name, (uint64_t[11]){AS_WORDS(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)})
 #define AS_WORDS(a, b, c, d, e, f, g, h, i, j, k, ...) \
     (uint64_t)(a), (uint64_t)(b), (uint64_t)(c), (uint64_t)(d), (uint64_t)(e), (uint64_t)(f), (uint64_t)(g), \
         (uint64_t)(h), (uint64_t)(i), (uint64_t)(j), (uint64_t)(k)
@@ -177,10 +178,10 @@ typedef struct {
     Handle array;
     Shape shape;
     int surfaces;
-    uint64_t seen;         /* the `era` in which it was last examined whole */
-    uint64_t *hashes;      /* of each page, as the trace has them; 0 for unknown */
+    uint64_t seen;          /* the `era` in which it was last examined whole */
+    uint64_t *hashes;       /* of each page, as the trace has them; 0 for unknown */
     uint64_t device_hashes; /* a large allocation has a copy of them on the GPU */
-    Words links;           /* sorted: an address in each allocation that it has pointed into */
+    Words links;            /* sorted: an address in each allocation that it has pointed into */
     uint64_t visit;
     bool watched;
 } Allocation;
@@ -257,8 +258,12 @@ typedef struct {
 extern uint64_t era; /* ends whenever work runs unwatched */
 extern Window pointer_windows[2];
 
-static inline Pages whole(Allocation *allocation) { return (Pages){allocation, 0, PAGES_IN(allocation->size)}; }
-static inline bool is_stale(const Allocation *allocation) { return allocation->shared || allocation->seen != era; }
+static inline Pages whole(Allocation *allocation) {
+    return (Pages){allocation, 0, PAGES_IN(allocation->size)};
+}
+static inline bool is_stale(const Allocation *allocation) {
+    return allocation->shared || allocation->seen != era;
+}
 void examine(const Pages *list, size_t count, Finding *finding);
 void compare(Pages pages, const uint64_t *hashes, const bool *pointers, Finding *finding);
 
@@ -279,8 +284,8 @@ typedef struct {
     Context *context;
     Handle stream;
     uint32_t node;
-    bool watched; /* its writes are looked for */
-    bool alone;   /* nothing else is running, so its inputs can be examined */
+    bool watched;       /* its writes are looked for */
+    bool alone;         /* nothing else is running, so its inputs can be examined */
     bool writes_arrays; /* other than through surfaces */
     bool prints;
     enum Keep keep;
@@ -339,7 +344,8 @@ typedef struct LibraryCall {
 
 extern const Thread *library_thread; /* has the turn for a whole library call */
 void handle_library_call(Call *call);
-void emit_with_reach(enum Event kind, const uint64_t *words, size_t word_count, const PageList *reach, bool all);
+void emit_with_reach(enum Event kind, const uint64_t *words, size_t word_count, const PageList *reach,
+                     bool all);
 
 /* ---- printing.c, nvtx.c ---- */
 

@@ -18,7 +18,9 @@ size_t allocation_index(uint64_t address) {
 
 Allocation *allocation_at(uint64_t address) {
     size_t index = allocation_index(address);
-    return index < allocations.count && allocations.items[index]->address <= address ? allocations.items[index] : NULL;
+    return index < allocations.count && allocations.items[index]->address <= address
+               ? allocations.items[index]
+               : NULL;
 }
 
 uint64_t plain_step(const Call *call, enum StepKind kind) {
@@ -29,8 +31,9 @@ uint64_t plain_step(const Call *call, enum StepKind kind) {
 
 static Allocation *first_within(uint64_t address, uint64_t size) {
     size_t index = allocation_index(address);
-    return index < allocations.count && allocations.items[index]->address < address + size ? allocations.items[index]
-                                                                                           : NULL;
+    return index < allocations.count && allocations.items[index]->address < address + size
+               ? allocations.items[index]
+               : NULL;
 }
 
 void remove_allocation(uint64_t step, Allocation *allocation) {
@@ -64,9 +67,9 @@ Allocation *add_allocation(const Call *call, uint64_t step, Allocation wanted, c
     INSERT(allocations, index, made);
     const Shape *shape = &made->shape;
     emit(EVENT_ALLOCATE,
-         WORDS(step, made->id, made->context ? made->context->device : 0, made->kind, made->address, made->size,
-               made->module ? made->module->id : 0, shape->width, shape->height, shape->depth, shape->format,
-               shape->channels, shape->flags, shape->levels),
+         WORDS(step, made->id, made->context ? made->context->device : 0, made->kind, made->address,
+               made->size, made->module ? made->module->id : 0, shape->width, shape->height, shape->depth,
+               shape->format, shape->channels, shape->flags, shape->levels),
          name, name ? strlen(name) : 0);
     return made;
 }
@@ -84,7 +87,8 @@ static void allocate(Call *call) {
 }
 
 static void allocate_pitched(Call *call) {
-    if (!proceed(call)) add(call, (Allocation){.address = pointee(call, 0), .size = pointee(call, 1) * arg(call, 3)});
+    if (!proceed(call))
+        add(call, (Allocation){.address = pointee(call, 0), .size = pointee(call, 1) * arg(call, 3)});
 }
 
 /* The variant is the stream's parameter. In a capture it makes a graph's node instead. */
@@ -95,13 +99,16 @@ static void allocate_in_stream(Call *call) {
 
 static void register_host(Call *call) {
     if (!proceed(call))
-        add(call, (Allocation){.address = arg(call, 0), .size = arg(call, 1), .kind = MEMORY_PINNED, .registered = true});
+        add(call,
+            (Allocation){
+                .address = arg(call, 0), .size = arg(call, 1), .kind = MEMORY_PINNED, .registered = true});
 }
 
 /* Memory of another process, or of a graphics API. */
 static void import(Call *call) {
     Allocation allocation = {.shared = true};
-    if (!proceed(call) && !CU(cuMemGetAddressRange_v2, &allocation.address, &allocation.size, pointee(call, 0)))
+    if (!proceed(call) &&
+        !CU(cuMemGetAddressRange_v2, &allocation.address, &allocation.size, pointee(call, 0)))
         add(call, allocation);
 }
 
@@ -115,8 +122,12 @@ static void release(Call *call) {
     if (ends) remove_allocation(plain_step(call, STEP_FREE), found);
     unlock();
     if (proceed(call) && ends)
-        add(call, (Allocation){.address = was.address, .size = was.size, .kind = was.kind, .context = was.context,
-                               .shared = was.shared, .registered = was.registered,
+        add(call, (Allocation){.address = was.address,
+                               .size = was.size,
+                               .kind = was.kind,
+                               .context = was.context,
+                               .shared = was.shared,
+                               .registered = was.registered,
                                .outlives_context = was.outlives_context});
 }
 
@@ -142,14 +153,19 @@ static void take_waiting(const Call *call, bool granted) {
             continue;
         }
         REMOVE(waiting, i);
-        Allocation made = {.address = mapping.address, .size = mapping.size, .context = current_context(),
-                           .mapped = true, .outlives_context = true};
+        Allocation made = {.address = mapping.address,
+                           .size = mapping.size,
+                           .context = current_context(),
+                           .mapped = true,
+                           .outlives_context = true};
         if (granted) add_allocation(call, 0, made, NULL);
     }
 }
 
 static void set_access(Call *call) {
-    const struct { uint32_t type, id, flags; } *access = pointer(call, 2);
+    const struct {
+        uint32_t type, id, flags;
+    } *access = pointer(call, 2);
     if (proceed(call) || !arg(call, 3) || !access->flags) return;
     lock();
     take_waiting(call, true);
@@ -158,12 +174,13 @@ static void set_access(Call *call) {
 
 static void unmap(Call *call) {
     settle(true);
-    lock(); /* the addresses stay reserved, and no examination may meet them half gone */
-    if (!proceed(call)) {
-        take_waiting(call, false);
+    lock();
+    const Allocation *first = allocation_at(arg(call, 0));
+    take_waiting(call, false);
+    if (first && first->mapped && first->address == arg(call, 0))
         remove_range(call, arg(call, 0), arg(call, 1));
-    }
     unlock();
+    proceed(call);
 }
 
 const Handler allocation_handlers[] = {

@@ -29,12 +29,20 @@ static bool is_compressed(const Shape *shape) { return shape->format >= 0x91 && 
 /* Of a texel, or of a block of 4 by 4 where the format is compressed. 0 for the planar video formats. */
 static uint64_t element_bytes(const Shape *shape) {
     switch (shape->format) {
-    case 0x01: case 0x08: return shape->channels;
-    case 0x02: case 0x09: case 0x10: return 2 * shape->channels;
-    case 0x03: case 0x0A: case 0x20: return 4 * shape->channels;
+    case 0x01:
+    case 0x08: return shape->channels;
+    case 0x02:
+    case 0x09:
+    case 0x10: return 2 * shape->channels;
+    case 0x03:
+    case 0x0A:
+    case 0x20: return 4 * shape->channels;
     case 0x50: return 4;
     case 0xC0 ... 0xCB: return 1 << ((shape->format - 0xC0) % 3 + (shape->format - 0xC0) / 3 % 2);
-    case 0x91: case 0x92: case 0x97: case 0x98: return 8;
+    case 0x91:
+    case 0x92:
+    case 0x97:
+    case 0x98: return 8;
     default: return is_compressed(shape) ? 16 : 0;
     }
 }
@@ -46,7 +54,8 @@ static Extent extent_of(const Shape *shape, uint32_t level) {
         extent.offset += extent.row * extent.rows * extent.slices;
         extent.row = (MAX(shape->width >> i, 1) + block - 1) / block * element_bytes(shape);
         extent.rows = (MAX(shape->height >> i, 1) + block - 1) / block;
-        extent.slices = MAX(shape->flags & (ARRAY_LAYERED | ARRAY_CUBEMAP) ? shape->depth : shape->depth >> i, 1);
+        extent.slices =
+            MAX(shape->flags & (ARRAY_LAYERED | ARRAY_CUBEMAP) ? shape->depth : shape->depth >> i, 1);
     }
     return extent;
 }
@@ -57,7 +66,8 @@ bool place_in_array(Handle array, uint64_t x, uint64_t y, uint64_t z, Place *pla
     if (!level) return false;
     Extent extent = extent_of(&level->allocation->shape, level->level);
     uint64_t slice = extent.row * extent.rows;
-    *place = (Place){level->allocation->address + extent.offset + z * slice + y * extent.row + x, extent.row, slice};
+    *place = (Place){level->allocation->address + extent.offset + z * slice + y * extent.row + x, extent.row,
+                     slice};
     return true;
 }
 
@@ -72,8 +82,13 @@ int read_array(const Allocation *array, uint8_t *into) {
         Extent extent = extent_of(&array->shape, level);
         Copy3D copy = {
             .from = {.type = IN_ARRAY, .array = array->array},
-            .to = {.type = IN_HOST, .host = (uint64_t)into + extent.offset, .pitch = extent.row, .height = extent.rows},
-            extent.row, extent.rows, extent.slices,
+            .to = {.type = IN_HOST,
+                   .host = (uint64_t)into + extent.offset,
+                   .pitch = extent.row,
+                   .height = extent.rows},
+            extent.row,
+            extent.rows,
+            extent.slices,
         };
         if (array->shape.levels) status = CU(cuMipmappedArrayGetLevel, &copy.from.array, array->array, level);
         if (!status) status = CU(cuMemcpy3DAsync_v2, &copy, array->context->stream);
@@ -84,7 +99,8 @@ int read_array(const Allocation *array, uint8_t *into) {
 void forget_array(const Allocation *array) {
     Words gone = {0};
     for (size_t i = 0; i < levels.capacity; i++)
-        if (levels.pairs[i].key && ((Level *)levels.pairs[i].value)->allocation == array) PUSH(gone, levels.pairs[i].key);
+        if (levels.pairs[i].key && ((Level *)levels.pairs[i].value)->allocation == array)
+            PUSH(gone, levels.pairs[i].key);
     EACH(handle, gone) free(map_take(&levels, *handle));
     free(gone.items);
 }
@@ -99,19 +115,27 @@ enum { FLAT, SOLID, MIPMAPPED };
 static void create_array(Call *call) {
     if (proceed(call)) return;
     const ArrayDescriptor *solid = pointer(call, 1);
-    const struct { size_t width, height; uint32_t format, channels; } *flat = pointer(call, 1);
-    Shape shape = call->variant == FLAT
-                      ? (Shape){flat->width, flat->height, 0, flat->format, flat->channels}
-                      : (Shape){solid->width, solid->height, solid->depth, solid->format, solid->channels, solid->flags};
+    const struct {
+        size_t width, height;
+        uint32_t format, channels;
+    } *flat = pointer(call, 1);
+    Shape shape = call->variant == FLAT ? (Shape){flat->width, flat->height, 0, flat->format, flat->channels}
+                                        : (Shape){solid->width,  solid->height,   solid->depth,
+                                                  solid->format, solid->channels, solid->flags};
     if (call->variant == MIPMAPPED) {
-        uint64_t longest = MAX(MAX(shape.width, shape.height), shape.flags & (ARRAY_LAYERED | ARRAY_CUBEMAP) ? 1 : shape.depth);
+        uint64_t longest = MAX(MAX(shape.width, shape.height),
+                               shape.flags & (ARRAY_LAYERED | ARRAY_CUBEMAP) ? 1 : shape.depth);
         shape.levels = MIN(MAX(arg32(call, 2), 1), 64u - __builtin_clzl(longest));
     }
     uint64_t size = extent_of(&shape, MAX(shape.levels, 1)).offset;
     if (!size) return note("arrays of format 0x%lx are not captured", shape.format);
     lock();
-    Allocation array = {.address = next_address, .size = size, .kind = MEMORY_ARRAY, .context = current_context(),
-                        .array = pointee(call, 0), .shape = shape};
+    Allocation array = {.address = next_address,
+                        .size = size,
+                        .kind = MEMORY_ARRAY,
+                        .context = current_context(),
+                        .array = pointee(call, 0),
+                        .shape = shape};
     next_address += (PAGES_IN(size) + 1) * PAGE;
     add_level(array.array, (Level){add_allocation(call, 0, array, NULL), 0});
     unlock();
@@ -169,7 +193,8 @@ static void create_texture(Call *call) {
     lock();
     if (!surface && arg(call, 3)) note("a texture has a resource view, which is not captured");
     if (locate(resource, &place, &shape)) {
-        Texture texture = {next_id(SESSION_TEXTURES), pointee(call, 0), place.address, current_context(), surface};
+        Texture texture = {next_id(SESSION_TEXTURES), pointee(call, 0), place.address, current_context(),
+                           surface};
         PUSH(textures, texture);
         count_surface(&texture, 1);
         emit(EVENT_TEXTURE,
@@ -192,7 +217,8 @@ static void destroy_texture(Call *call) {
     const Context *context = current_context();
     for (size_t i = textures.count; i--;) {
         const Texture *texture = &textures.items[i];
-        if (texture->handle == arg(call, 0) && texture->surface == call->variant && texture->context == context)
+        if (texture->handle == arg(call, 0) && texture->surface == call->variant &&
+            texture->context == context)
             remove_texture(call, i);
     }
     unlock();
@@ -204,7 +230,9 @@ void forget_textures(const Call *call, const Context *context) {
         if (textures.items[i].context == context) remove_texture(call, i);
 }
 
-void each_textured(void (*visit)(uint64_t address)) { EACH(texture, textures) visit(texture->address); }
+void each_textured(void (*visit)(uint64_t address)) {
+    EACH(texture, textures) visit(texture->address);
+}
 
 const Handler array_handlers[] = {
     {"cuArrayCreate_v2", create_array, FLAT},

@@ -23,10 +23,25 @@ static char writing, greeting;
 static struct sockaddr_un address = {.sun_family = AF_UNIX};
 static socklen_t address_size;
 
+/* The clock would be half of what a hooked call costs. So a thread reads it once in so many ticks of the
+ * CPU's counter, and in between goes by the counter, at the rate that it had between the last two readings.
+ */
 uint64_t now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000000000ull + time.tv_nsec - epoch;
+    enum { TICKS = 1 << 18 };
+    static __thread uint64_t then_ticks, then, rate, last; /* the rate is nanoseconds for 2^32 ticks */
+    uint64_t ticks = __builtin_ia32_rdtsc() - then_ticks, time;
+    if (ticks < TICKS && rate) {
+        time = then + (ticks * rate >> 32);
+    } else {
+        struct timespec clock;
+        clock_gettime(CLOCK_MONOTONIC, &clock);
+        time = clock.tv_sec * 1000000000ull + clock.tv_nsec - epoch;
+        if (ticks >= TICKS) {
+            rate = then && ticks < 1ull << 32 && time - then < 1ull << 32 ? ((time - then) << 32) / ticks : 0;
+            then_ticks += ticks, then = time;
+        }
+    }
+    return last = MAX(last, time);
 }
 
 void nap(uint64_t nanoseconds) {
@@ -54,8 +69,10 @@ static bool send_all(int channel, const void *data, size_t size) {
 static bool receive_all(int channel, void *data, size_t size, int descriptors[2]) {
     for (ssize_t got; size; data = (char *)data + got, size -= got) {
         _Alignas(struct cmsghdr) char control[CMSG_SPACE(2 * sizeof(int))];
-        struct msghdr message = {.msg_iov = &(struct iovec){data, size}, .msg_iovlen = 1,
-                                 .msg_control = control, .msg_controllen = sizeof control};
+        struct msghdr message = {.msg_iov = &(struct iovec){data, size},
+                                 .msg_iovlen = 1,
+                                 .msg_control = control,
+                                 .msg_controllen = sizeof control};
         if ((got = TEMP_FAILURE_RETRY(recvmsg(channel, &message, MSG_CMSG_CLOEXEC))) <= 0) return false;
         if (CMSG_FIRSTHDR(&message)) memcpy(descriptors, CMSG_DATA(CMSG_FIRSTHDR(&message)), 2 * sizeof(int));
     }
@@ -101,12 +118,13 @@ static Answer exchange(Header header, const struct iovec parts[3], int descripto
 
 Answer ask(enum Question kind, const uint64_t *words, size_t word_count, const void *first, size_t first_size,
            const void *second, size_t second_size) {
-    struct iovec parts[] = {{(void *)words, 8 * word_count}, {(void *)first, first_size}, {(void *)second, second_size}};
+    struct iovec parts[] = {
+        {(void *)words, 8 * word_count}, {(void *)first, first_size}, {(void *)second, second_size}};
     return exchange((Header){0, kind, word_count}, parts, (int[2]){0});
 }
 
 static void *map_shared(int descriptor, size_t size) {
-    void *mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    void *mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, descriptor, 0);
     close(descriptor);
     return mapping == MAP_FAILED ? NULL : mapping;
 }

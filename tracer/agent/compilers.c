@@ -1,5 +1,5 @@
-/* NVRTC, nvJitLink and cuLink turn PTX into a cubin that no longer holds it. The recorder is told what went in
- * and what came out, and finds the PTX again when that cubin is loaded.
+/* NVRTC, nvJitLink and cuLink turn PTX into a cubin that no longer holds it. The recorder is told what went
+ * in and what came out, and finds the PTX again when that cubin is loaded.
  */
 #include <fcntl.h>
 #include <stdio.h>
@@ -17,7 +17,10 @@ static void send_built(uint64_t job, const void *image) { tell(ASK_BUILT, job, i
 
 /* A program linked from relocatable device code lists the fatbins that it was linked from. */
 void send_linked_sources(const void *wrapper) {
-    const struct { uint32_t magic, version; const void *linked, *const *parts; } *header = wrapper;
+    const struct {
+        uint32_t magic, version;
+        const void *linked, *const *parts;
+    } *header = wrapper;
     if (header->version != 2 || !header->parts) return;
     for (const void *const *part = header->parts; *part; part++)
         tell(ASK_SOURCE, (uint64_t)wrapper, unwrapped(*part), image_size(unwrapped(*part)));
@@ -25,33 +28,87 @@ void send_linked_sources(const void *wrapper) {
     tell(ASK_FORGET, (uint64_t)wrapper, NULL, 0);
 }
 
-/* Sends the PTX that a pair of functions such as nvrtcGetPTXSize and nvrtcGetPTX give, if they give any. */
-static void send_ptx(const Call *call, void *measure, void *get) {
+#define CALL(function, ...) call_sibling(call, function, (uint64_t[11]){__VA_ARGS__})
+
+/* nvJitLink's exports may carry a release, as in __nvJitLinkCreate_12_4, which the sibling then shares. */
+static int call_sibling(const Call *call, const char *name, const uint64_t arguments[11]) {
+    char full[128];
+    const char *own = call->hook->name, *release = strchr(own + 2, '_');
+    bool versioned = *own == '_' && release;
+    snprintf(full, sizeof full, "%s%s%s", versioned ? "__" : "", name, versioned ? release : "");
+    void *function = sibling(call->hook, full);
+    return function ? call_muted(function, arguments) : -1;
+}
+
+/* Makes what a pair of functions give for `source` the only input of the call's job, if they give anything.
+ */
+static void send_ptx(const Call *call, uint64_t source, const char *measure, const char *get) {
     size_t size = 0;
-    if (!measure || !get || call_muted(measure, (uint64_t[11]){arg(call, 0), (uint64_t)&size}) || size < 2) return;
+    if (CALL(measure, source, (uint64_t)&size) || size < 2) return;
     char *ptx = zeroed(size);
-    if (!call_muted(get, (uint64_t[11]){arg(call, 0), (uint64_t)ptx})) tell(ASK_SOURCE, arg(call, 0), ptx, strlen(ptx));
+    if (!CALL(get, source, (uint64_t)ptx)) {
+        tell(ASK_FORGET, arg(call, 0), NULL, 0);
+        tell(ASK_SOURCE, arg(call, 0), ptx, strlen(ptx));
+    }
     free(ptx);
 }
 
 static void get_compiled(Call *call) {
     size_t size = 0;
-    void *measure = sibling(call->hook, "nvrtcGetCUBINSize");
-    if (proceed(call) || !measure || call_muted(measure, (uint64_t[11]){arg(call, 0), (uint64_t)&size}) || !size) return;
-    send_ptx(call, sibling(call->hook, "nvrtcGetPTXSize"), sibling(call->hook, "nvrtcGetPTX"));
+    if (proceed(call) || CALL("nvrtcGetCUBINSize", arg(call, 0), (uint64_t)&size) || !size) return;
+    send_ptx(call, arg(call, 0), "nvrtcGetPTXSize", "nvrtcGetPTX");
     send_built(arg(call, 0), pointer(call, 1));
     tell(ASK_FORGET, arg(call, 0), NULL, 0);
 }
 
+/* Link-time optimisation starts from no PTX. So a twin of such a job is given the same inputs, to make some.
+ */
+static Map twins;
+
+static uint64_t twin_of(uint64_t job, bool take) {
+    lock();
+    void *twin = take ? map_take(&twins, job) : map_get(&twins, job);
+    unlock();
+    return (uint64_t)twin;
+}
+
+static void create_link(Call *call) {
+    if (proceed(call)) return;
+    size_t count = arg32(call, 1);
+    const char **options = zeroed(8 * (count + 1));
+    bool optimises = false;
+    for (size_t i = 0; i < count; i++)
+        optimises |= !strcmp(options[i] = ((const char **)arg(call, 2))[i], "-lto");
+    options[count] = "-ptx";
+    void *twin = NULL;
+    if (optimises && !CALL("nvJitLinkCreate", (uint64_t)&twin, count + 1, (uint64_t)options)) {
+        lock();
+        map_set(&twins, pointee(call, 0), twin);
+        unlock();
+    }
+    free(options);
+}
+
+/* An input that the twin refuses leaves it nothing true to make. */
+static bool add_to_job_and_twin(Call *call) {
+    if (proceed(call)) return false;
+    uint64_t twin = twin_of(arg(call, 0), false);
+    if (twin && call_muted(call->hook->original,
+                           (uint64_t[11]){twin, arg(call, 1), arg(call, 2), arg(call, 3), arg(call, 4)}))
+        twin_of(arg(call, 0), true), CALL("nvJitLinkDestroy", (uint64_t)&twin);
+    return true;
+}
+
 static void add_data(Call *call) {
-    if (!proceed(call)) tell(ASK_SOURCE, arg(call, 0), pointer(call, 2), arg(call, 3));
+    if (add_to_job_and_twin(call)) tell(ASK_SOURCE, arg(call, 0), pointer(call, 2), arg(call, 3));
 }
 
 static void add_file(Call *call) {
     struct stat status;
-    int file = proceed(call) ? -1 : open(pointer(call, 2), O_RDONLY | O_CLOEXEC);
+    int file = add_to_job_and_twin(call) ? open(pointer(call, 2), O_RDONLY | O_CLOEXEC) : -1;
     if (file < 0) return;
-    void *data = fstat(file, &status) ? MAP_FAILED : mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
+    void *data =
+        fstat(file, &status) ? MAP_FAILED : mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
     close(file);
     if (data == MAP_FAILED) return;
     tell(ASK_SOURCE, arg(call, 0), data, status.st_size);
@@ -63,12 +120,19 @@ static void complete_link(Call *call) {
 }
 
 static void get_linked(Call *call) {
-    if (!proceed(call)) send_built(arg(call, 0), pointer(call, 1));
+    if (proceed(call)) return;
+    uint64_t twin = twin_of(arg(call, 0), true);
+    if (twin && !CALL("nvJitLinkComplete", twin))
+        send_ptx(call, twin, "nvJitLinkGetLinkedPtxSize", "nvJitLinkGetLinkedPtx");
+    if (twin) CALL("nvJitLinkDestroy", (uint64_t)&twin);
+    send_built(arg(call, 0), pointer(call, 1));
 }
 
 /* The variant is true if the job is given by a pointer to it. */
 static void destroy(Call *call) {
-    if (arg(call, 0)) tell(ASK_FORGET, call->variant ? pointee(call, 0) : arg(call, 0), NULL, 0);
+    uint64_t job = call->variant && arg(call, 0) ? pointee(call, 0) : arg(call, 0), twin = twin_of(job, true);
+    if (twin) CALL("nvJitLinkDestroy", (uint64_t)&twin);
+    tell(ASK_FORGET, job, NULL, 0);
     proceed(call);
 }
 
@@ -78,10 +142,12 @@ const Handler compiler_handlers[] = {
     {"cuLinkAddFile*", add_file},
     {"cuLinkComplete", complete_link},
     {"cuLinkDestroy", destroy, false},
+    {"nvJitLinkCreate", create_link},
     {"nvJitLinkAddData", add_data},
     {"nvJitLinkAddFile", add_file},
     {"nvJitLinkGetLinkedCubin", get_linked},
     {"nvJitLinkDestroy", destroy, true},
+    {"__nvJitLinkCreate_*", create_link},
     {"__nvJitLinkAddData_*", add_data},
     {"__nvJitLinkAddFile_*", add_file},
     {"__nvJitLinkGetLinkedCubin_*", get_linked},

@@ -8,20 +8,27 @@
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
-#define VECTOR(Type) struct { Type *items; size_t count, capacity; }
+#define VECTOR(Type) \
+    struct { \
+        Type *items; \
+        size_t count, capacity; \
+    }
 #define EACH(item, vector) \
     for (__auto_type item = (vector).items; item < (vector).items + (vector).count; item++)
 #define RESERVE(vector) \
-    ((vector).count < (vector).capacity ? 0 \
-     : ((vector).capacity = (vector).capacity * 2 + 4, \
-        (vector).items = resized((vector).items, (vector).capacity * sizeof *(vector).items)))
+    ((vector).count < (vector).capacity \
+         ? 0 \
+         : ((vector).capacity = (vector).capacity * 2 + 4, \
+            (vector).items = resized((vector).items, (vector).capacity * sizeof *(vector).items)))
 #define PUSH(vector, ...) (RESERVE(vector), (vector).items[(vector).count++] = (__VA_ARGS__))
 #define INSERT(vector, at, value) \
     (RESERVE(vector), \
-     memmove((vector).items + (at) + 1, (vector).items + (at), ((vector).count++ - (at)) * sizeof *(vector).items), \
+     memmove((vector).items + (at) + 1, (vector).items + (at), \
+             ((vector).count++ - (at)) * sizeof *(vector).items), \
      (vector).items[at] = (value))
 #define REMOVE(vector, at) \
-    memmove((vector).items + (at), (vector).items + (at) + 1, (--(vector).count - (at)) * sizeof *(vector).items)
+    memmove((vector).items + (at), (vector).items + (at) + 1, \
+            (--(vector).count - (at)) * sizeof *(vector).items)
 
 typedef VECTOR(uint64_t) Words;
 

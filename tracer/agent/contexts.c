@@ -45,7 +45,8 @@ static void describe_device(Context *context) {
 
 Context *context_of(Handle handle) {
     if (!handle) return NULL;
-    EACH(known, contexts) if ((*known)->handle == handle) return *known;
+    EACH(known, contexts)
+        if ((*known)->handle == handle) return *known;
     Context *context = copy_of(&(Context){.handle = handle}, sizeof *context);
     describe_device(context);
     PUSH(contexts, context);

@@ -1,4 +1,4 @@
-/* The little of CUDA's binary interface that the agent takes apart or calls, so that building it needs no CUDA
+/* The little of CUDA's binary interface that the agent takes apart or calls, so that building it needs no
  * headers. tests/recorder/abi.c holds these against the real ones. Handles and device pointers are integers.
  */
 #pragma once
@@ -11,7 +11,8 @@ enum { SUCCESS = 0, NOT_READY = 600, PER_THREAD_STREAM = 2, NON_BLOCKING = 1, NO
 enum { MULTIPROCESSORS = 16, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76 };
 enum { IN_HOST = 1, IN_DEVICE, IN_ARRAY };
 enum { ATTRIBUTE_COOPERATIVE = 2, ATTRIBUTE_CLUSTER = 4, EXTRA_BUFFER = 1, EXTRA_SIZE = 2 };
-enum { RESOURCE_ARRAY, RESOURCE_MIPMAP, RESOURCE_LINEAR, RESOURCE_PITCHED, ARRAY_LAYERED = 1, ARRAY_CUBEMAP = 4 };
+enum { RESOURCE_ARRAY, RESOURCE_MIPMAP, RESOURCE_LINEAR, RESOURCE_PITCHED };
+enum { ARRAY_LAYERED = 1, ARRAY_CUBEMAP = 4 };
 enum {
     NODE_KERNEL, NODE_COPY, NODE_FILL, NODE_HOST, NODE_GRAPH, NODE_EMPTY, NODE_WAIT, NODE_RECORD,
     NODE_ALLOCATE = 10, NODE_FREE,

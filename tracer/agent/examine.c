@@ -12,8 +12,8 @@ static uint64_t *sent; /* the hashes whose contents the recorder has, as far as 
 static uint8_t *outgoing;
 static Pages run; /* changed pages that are not yet announced */
 
-__attribute__((target_clones("arch=skylake-avx512", "avx2", "default"), optimize("O3")))
-static uint64_t hash_words(const uint64_t *words, size_t count) {
+__attribute__((target_clones("arch=skylake-avx512", "avx2", "default"), optimize("O3"))) static uint64_t
+hash_words(const uint64_t *words, size_t count) {
     uint64_t sum = 0, key = 0;
     for (size_t i = 0; i < count; i++) {
         uint64_t x = words[i] ^ (key += 0xC2B2AE3D27D4EB4F);
@@ -32,19 +32,24 @@ static uint64_t hash_page(const uint8_t *page, size_t size) {
     return size + hash_words(words, (size + 7) / 8);
 }
 
-static size_t bytes_in(Pages pages) { return MIN(pages.count * PAGE, pages.allocation->size - pages.first * PAGE); }
+static size_t bytes_in(Pages pages) {
+    return MIN(pages.count * PAGE, pages.allocation->size - pages.first * PAGE);
+}
 
 static void end_run(const Finding *finding) {
     if (!run.count) return;
     const uint64_t *hashes = run.allocation->hashes + run.first;
     bool alike = !memcmp(hashes, hashes + 1, 8 * (run.count - 1));
-    emit(EVENT_WRITE, WORDS(finding->step, run.allocation->id, run.first, run.count), hashes, alike ? 8 : 8 * run.count);
+    emit(EVENT_WRITE, WORDS(finding->step, run.allocation->id, run.first, run.count), hashes,
+         alike ? 8 : 8 * run.count);
     run.count = 0;
 }
 
 static void record_change(Allocation *allocation, uint64_t page, uint64_t hash, Finding *finding) {
-    if (!finding->step) emit(EVENT_STEP, WORDS(finding->step = new_step(), finding->call, STEP_FOUND), NULL, 0);
-    if (run.allocation != allocation || run.first + run.count != page || run.count == LONGEST_RUN) end_run(finding);
+    if (!finding->step)
+        emit(EVENT_STEP, WORDS(finding->step = new_step(), finding->call, STEP_FOUND), NULL, 0);
+    if (run.allocation != allocation || run.first + run.count != page || run.count == LONGEST_RUN)
+        end_run(finding);
     if (!run.count++) run.allocation = allocation, run.first = page;
     allocation->hashes[page] = hash;
     finding->host_changed |= allocation->shared;
@@ -52,13 +57,15 @@ static void record_change(Allocation *allocation, uint64_t page, uint64_t hash, 
 
 static bool is_kept(const Allocation *allocation, const Finding *finding) {
     bool from_host = finding->is_input && (allocation->shared || allocation->kind == MEMORY_GLOBAL);
-    return from_host || finding->keep == KEEP_ALWAYS || (finding->keep == KEEP_IN_BUDGET && session[SESSION_BUDGET] > 0);
+    return from_host || finding->keep == KEEP_ALWAYS ||
+           (finding->keep == KEEP_IN_BUDGET && session[SESSION_BUDGET] > 0);
 }
 
 static void spend(size_t bytes, const Finding *finding) {
     int64_t left = __atomic_sub_fetch(&session[SESSION_BUDGET], bytes, __ATOMIC_RELAXED);
     if (left <= 0 && left + (int64_t)bytes > 0)
-        note("the budget was spent at call %lu: from there on, outputs have hashes and no contents", finding->call);
+        note("the budget was spent at call %lu: from there on, outputs have hashes and no contents",
+             finding->call);
 }
 
 static int read_pages(Pages pages, uint8_t *into) {
@@ -66,7 +73,8 @@ static int read_pages(Pages pages, uint8_t *into) {
     uint64_t address = allocation->address + pages.first * PAGE;
     size_t size = bytes_in(pages);
     if (allocation->kind == MEMORY_PINNED) {
-        bool gone = allocation->registered && msync((void *)(address & -PAGE), size + address % PAGE, MS_ASYNC);
+        bool gone =
+            allocation->registered && msync((void *)(address & -PAGE), size + address % PAGE, MS_ASYNC);
         if (gone) memset(into, 0, size);
         else memcpy(into, (void *)address, size);
         return 0;
@@ -127,7 +135,8 @@ static void examine_on_host(Pages pages, uint8_t *staging, Finding *finding) {
     Allocation *allocation = pages.allocation;
     uint8_t *array = allocation->kind == MEMORY_ARRAY ? zeroed(allocation->size) : NULL;
     if (array) finding->status = read_array(allocation, array);
-    size_t most = allocation->kind == MEMORY_PINNED ? 64 : BATCH; /* to hash the copy while it is in the cache */
+    size_t most =
+        allocation->kind == MEMORY_PINNED ? 64 : BATCH; /* to hash the copy while it is in the cache */
     for (size_t at = 0; at < pages.count && !finding->status; at += most) {
         Pages batch = {allocation, pages.first + at, MIN(most, pages.count - at)};
         uint8_t *contents = array ? array + batch.first * PAGE : staging;
@@ -160,7 +169,8 @@ static void examine_in(Context *context, const Pages *list, size_t count, Findin
         if (kind == MEMORY_PINNED || kind == MEMORY_ARRAY) examine_on_host(*item, context->staging, finding);
         else PUSH(on_device, *item);
     }
-    if (is_worth_a_kernel(&on_device) && hash_on_device(context, on_device.items, on_device.count, finding)) return;
+    if (is_worth_a_kernel(&on_device) && hash_on_device(context, on_device.items, on_device.count, finding))
+        return;
     EACH(item, on_device) examine_on_host(*item, context->staging, finding);
 }
 

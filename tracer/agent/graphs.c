@@ -1,6 +1,7 @@
 /* Graphs. An executable graph cannot be asked what it holds, so we copy its nodes when it is instantiated and
  * follow its updates. Where its work is watched, we issue the nodes ourselves, one at a time and in an order
- * that its edges allow, in place of launching it. Otherwise it is launched, and its nodes get unwatched steps.
+ * that its edges allow, in place of launching it. Otherwise it is launched, and its nodes get unwatched
+ * steps.
  */
 #include "agent.h"
 
@@ -65,9 +66,11 @@ static bool set_kernel(const Call *call, Node *node, const KernelNode *given) {
 static bool read_kernel(const Call *call, Node *node) {
     KernelNode given = {0};
     uint32_t value[16] = {0};
-    if (CU(cuGraphKernelNodeGetParams_v2, node->handle, &given) && CU(cuGraphKernelNodeGetParams, node->handle, &given))
+    if (CU(cuGraphKernelNodeGetParams_v2, node->handle, &given) &&
+        CU(cuGraphKernelNodeGetParams, node->handle, &given))
         return false;
-    if (!CU(cuGraphKernelNodeGetAttribute, node->handle, ATTRIBUTE_COOPERATIVE, value)) node->launch.cooperative = *value;
+    if (!CU(cuGraphKernelNodeGetAttribute, node->handle, ATTRIBUTE_COOPERATIVE, value))
+        node->launch.cooperative = *value;
     if (!CU(cuGraphKernelNodeGetAttribute, node->handle, ATTRIBUTE_CLUSTER, value))
         memcpy(node->launch.cluster, value, sizeof node->launch.cluster);
     return set_kernel(call, node, &given);
@@ -85,7 +88,8 @@ static bool read_node(const Call *call, Node *node) {
     case NODE_RECORD: return !CU(cuGraphEventRecordNodeGetEvent, handle, &node->event);
     case NODE_ALLOCATE: return !CU(cuGraphMemAllocNodeGetParams, handle, &node->memory);
     case NODE_FREE: return !CU(cuGraphMemFreeNodeGetParams, handle, &node->memory.address);
-    case NODE_GRAPH: return !CU(cuGraphChildGraphNodeGetGraph, handle, &child) && (node->child = copy_graph(call, child));
+    case NODE_GRAPH:
+        return !CU(cuGraphChildGraphNodeGetGraph, handle, &child) && (node->child = copy_graph(call, child));
     default: return node->type == NODE_EMPTY;
     }
 }
@@ -102,7 +106,8 @@ static void read_edges(Handle graph, Vertex *vertices, const Map *places) {
     bool with_data = !CU(cuGraphGetEdges_v2, graph, NULL, NULL, NULL, &count);
     if ((!with_data && CU(cuGraphGetEdges, graph, NULL, NULL, &count)) || !count) return;
     Handle *from = zeroed(3 * 8 * count), *to = from + count;
-    if (!(with_data ? CU(cuGraphGetEdges_v2, graph, from, to, to + count, &count) : CU(cuGraphGetEdges, graph, from, to, &count)))
+    if (!(with_data ? CU(cuGraphGetEdges_v2, graph, from, to, to + count, &count)
+                    : CU(cuGraphGetEdges, graph, from, to, &count)))
         for (size_t i = 0; i < count; i++) {
             Vertex *later = &vertices[(size_t)map_get(places, to[i])];
             PUSH(later->after, (size_t)map_get(places, from[i]));
@@ -172,21 +177,27 @@ static void update(Call *call) {
 
 static Node *find_node(Graph *graph, Handle handle) {
     Node *found = NULL;
-    if (graph) EACH(node, graph->nodes) {
-        if (node->handle == handle) return node;
-        if (node->type == NODE_GRAPH && (found = find_node(node->child, handle))) break;
-    }
+    if (graph)
+        EACH(node, graph->nodes) {
+            if (node->handle == handle) return node;
+            if (node->type == NODE_GRAPH && (found = find_node(node->child, handle))) break;
+        }
     return found;
 }
 
 static void set_node(const Call *call, Node *node, const AnyNode *given) {
     switch (node->type) {
-    case NODE_KERNEL: if (!set_kernel(call, node, &given->kernel)) node->type = NODE_UNKNOWN; break;
+    case NODE_KERNEL:
+        if (!set_kernel(call, node, &given->kernel)) node->type = NODE_UNKNOWN;
+        break;
     case NODE_COPY: node->copy = given->copy; break;
     case NODE_FILL: node->fill = given->fill; break;
     case NODE_HOST: node->host = given->host; break;
-    case NODE_WAIT: case NODE_RECORD: node->event = given->handle; break;
-    case NODE_GRAPH: if (!(node->child = renew(call, node->child, given->handle))) node->type = NODE_UNKNOWN; break;
+    case NODE_WAIT:
+    case NODE_RECORD: node->event = given->handle; break;
+    case NODE_GRAPH:
+        if (!(node->child = renew(call, node->child, given->handle))) node->type = NODE_UNKNOWN;
+        break;
     }
 }
 
@@ -202,7 +213,8 @@ static void update_node(Call *call) {
     if (call->variant == BY_VALUE) given.handle = arg(call, 2);
     if (call->variant == ANY_NODE) given = *(AnyNode *)pointer(call, 2);
     if (node && call->variant > 0)
-        memcpy(node->type == NODE_COPY ? (void *)&given.copy : &given.kernel, pointer(call, 2), call->variant);
+        memcpy(node->type == NODE_COPY ? (void *)&given.copy : &given.kernel, pointer(call, 2),
+               call->variant);
     if (node && call->variant == ENABLING) node->disabled = !arg32(call, 2);
     else if (node) set_node(call, node, &given);
     unlock();
@@ -218,14 +230,18 @@ static void destroy(Call *call) {
 static int issue_kernel(const Launch *launch, Handle stream) {
     const Kernel *kernel = launch->kernel;
     void **parameters = zeroed(8 * kernel->parameter_count);
-    for (uint32_t i = 0; i < kernel->parameter_count; i++) parameters[i] = launch->parameters + kernel->parameters[i].offset;
+    for (uint32_t i = 0; i < kernel->parameter_count; i++)
+        parameters[i] = launch->parameters + kernel->parameters[i].offset;
     LaunchAttribute attributes[2] = {0};
     LaunchConfig config = {.shared = launch->shared, .stream = stream, .attributes = attributes};
     memcpy(config.grid, launch->grid, sizeof config.grid);
     memcpy(config.block, launch->block, sizeof config.block);
     const uint32_t *cluster = launch->cluster;
-    if (launch->cooperative) attributes[config.attribute_count++] = (LaunchAttribute){ATTRIBUTE_COOPERATIVE, {1}};
-    if (*cluster) attributes[config.attribute_count++] = (LaunchAttribute){ATTRIBUTE_CLUSTER, {cluster[0], cluster[1], cluster[2]}};
+    if (launch->cooperative)
+        attributes[config.attribute_count++] = (LaunchAttribute){ATTRIBUTE_COOPERATIVE, {1}};
+    if (*cluster)
+        attributes[config.attribute_count++] =
+            (LaunchAttribute){ATTRIBUTE_CLUSTER, {cluster[0], cluster[1], cluster[2]}};
     int status = CU(cuLaunchKernelEx, &config, launch->function, parameters, NULL);
     free(parameters);
     return status;
@@ -235,8 +251,10 @@ static int issue_fill(const FillNode *fill, Handle stream) {
     static const int LINEAR[] = {AT_cuMemsetD8Async, AT_cuMemsetD16Async, AT_cuMemsetD32Async};
     static const int PITCHED[] = {AT_cuMemsetD2D8Async, AT_cuMemsetD2D16Async, AT_cuMemsetD2D32Async};
     int size = MIN(fill->element / 2, 2);
-    if (fill->height == 1) return call_driver(LINEAR[size], (uint64_t[11]){fill->address, fill->value, fill->width, stream});
-    return call_driver(PITCHED[size], (uint64_t[11]){fill->address, fill->pitch, fill->value, fill->width, fill->height, stream});
+    if (fill->height == 1)
+        return call_driver(LINEAR[size], (uint64_t[11]){fill->address, fill->value, fill->width, stream});
+    return call_driver(PITCHED[size], (uint64_t[11]){fill->address, fill->pitch, fill->value, fill->width,
+                                                     fill->height, stream});
 }
 
 static int issue_node(void *argument) {
@@ -246,7 +264,8 @@ static int issue_node(void *argument) {
     case NODE_KERNEL: return issue_kernel(&node->launch, stream);
     case NODE_COPY: return CU(cuMemcpy3DAsync_v2, &node->copy, stream);
     case NODE_FILL: return issue_fill(&node->fill, stream);
-    case NODE_HOST: return expect_host_work(), CU(cuLaunchHostFunc, stream, node->host.function, node->host.data);
+    case NODE_HOST:
+        return expect_host_work(), CU(cuLaunchHostFunc, stream, node->host.function, node->host.data);
     case NODE_WAIT: return CU(cuStreamWaitEvent, stream, node->event, 0);
     case NODE_RECORD: return CU(cuEventRecord, node->event, stream);
     default: return 0;
@@ -300,7 +319,11 @@ static void run_whole(Call *call, Work work, const Nodes *nodes) {
         if (node->type == NODE_HOST) expect_host_work();
         if (node->type == NODE_FREE) remove_range(call, node->memory.address, 1);
         if (node->type == NODE_ALLOCATE)
-            add_allocation(call, 0, (Allocation){.address = node->memory.address, .size = node->memory.size, .context = work.context}, NULL);
+            add_allocation(
+                call, 0,
+                (Allocation){
+                    .address = node->memory.address, .size = node->memory.size, .context = work.context},
+                NULL);
         if (is_transfer(node)) {
             Transfer transfer = transfer_of(node);
             uint64_t step = emit_transfer(&part, &transfer);
@@ -325,12 +348,15 @@ static void launch(Call *call) {
     EACH(each, nodes) {
         const Node *node = *each;
         if (node->type == NODE_KERNEL) watched |= is_watched(node->launch.kernel, ++count);
-        separable &= node->type <= NODE_RECORD && (node->type != NODE_KERNEL || node->launch.context == work.context);
+        separable &=
+            node->type <= NODE_RECORD && (node->type != NODE_KERNEL || node->launch.context == work.context);
     }
     if (watched && separable) answer(call, run_nodes(work, &nodes));
     else run_whole(call, work, &nodes);
     if (watched && !separable)
-        note("a graph has conditional, memory or semaphore nodes, or spans devices: it ran whole, and its outputs were not captured");
+        note(
+            "a graph has conditional, memory or semaphore nodes, or spans devices: it ran whole, and its "
+            "outputs were not captured");
     free(nodes.items);
 }
 

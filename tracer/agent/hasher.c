@@ -7,13 +7,13 @@
 #include "agent.h"
 
 enum {
-    GROUP = 64,        /* pages to a mark */
-    LARGE = 4096,      /* pages */
+    GROUP = 64,   /* pages to a mark */
+    LARGE = 4096, /* pages */
     MOST_SPANS = 2048,
     MOST_PAGES = 1 << 24,
     RESULT_WORDS = 1 << 19,
-    FETCH = 1 << 16,   /* hashes of a large allocation to bring back at a time */
-    GAP = 32,          /* unchanged groups that cost less to bring back than another copy does */
+    FETCH = 1 << 16, /* hashes of a large allocation to bring back at a time */
+    GAP = 32,        /* unchanged groups that cost less to bring back than another copy does */
     BLOCK = 256,
 };
 
@@ -60,10 +60,12 @@ static Hasher *make_hasher(void) {
     Hasher *hasher = zeroed(sizeof *hasher);
     Handle module;
     int status = CU(cuModuleLoadData, &module, hash_pages_ptx);
-    if (!status) status = CU(cuMemAlloc_v2, &hasher->device_spans, sizeof(Span) * MOST_SPANS + 8 * RESULT_WORDS);
+    if (!status)
+        status = CU(cuMemAlloc_v2, &hasher->device_spans, sizeof(Span) * MOST_SPANS + 8 * RESULT_WORDS);
     if (!status) status = CU(cuModuleGetFunction, &hasher->kernel, module, "hash_pages");
     if (status) {
-        note("our hash kernel cannot run (CUDA error %d), so memory is read back whole, which is slower", status);
+        note("our hash kernel cannot run (CUDA error %d), so memory is read back whole, which is slower",
+             status);
         hasher->kernel = 0;
         return hasher;
     }
@@ -76,7 +78,8 @@ static Hasher *make_hasher(void) {
 
 static size_t groups_in(uint64_t pages) { return (pages + GROUP - 1) / GROUP; }
 
-static void compare_marked(const Hasher *hasher, Pages pages, const uint64_t *hashes, const Mark *marks, Finding *finding) {
+static void compare_marked(const Hasher *hasher, Pages pages, const uint64_t *hashes, const Mark *marks,
+                           Finding *finding) {
     static bool pointers[FETCH];
     for (size_t at = 0; at < pages.count; at += FETCH) {
         Pages part = {pages.allocation, pages.first + at, MIN(FETCH, pages.count - at)};
@@ -86,7 +89,8 @@ static void compare_marked(const Hasher *hasher, Pages pages, const uint64_t *ha
     }
 }
 
-static void fetch_changed(Context *context, Pages pages, const Span *span, const Mark *marks, Finding *finding) {
+static void fetch_changed(Context *context, Pages pages, const Span *span, const Mark *marks,
+                          Finding *finding) {
     const Hasher *hasher = context->hasher;
     size_t groups = groups_in(pages.count);
     for (size_t first = 0, end; first < groups && !finding->status; first = end) {
@@ -94,9 +98,11 @@ static void fetch_changed(Context *context, Pages pages, const Span *span, const
         if (marks[first].changed != hasher->stamp) continue;
         for (size_t next = end; next < MIN(groups, MIN(end + GAP, first + FETCH / GROUP)); next++)
             if (marks[next].changed == hasher->stamp) end = next + 1;
-        Pages part = {pages.allocation, pages.first + first * GROUP, MIN(end * GROUP, pages.count) - first * GROUP};
+        Pages part = {pages.allocation, pages.first + first * GROUP,
+                      MIN(end * GROUP, pages.count) - first * GROUP};
         uint64_t *fetched = hasher->host->fetched;
-        finding->status = CU(cuMemcpyDtoHAsync_v2, fetched, span->hashes + 8 * first * GROUP, 8 * part.count, context->stream);
+        finding->status = CU(cuMemcpyDtoHAsync_v2, fetched, span->hashes + 8 * first * GROUP, 8 * part.count,
+                             context->stream);
         if (!finding->status) finding->status = CU(cuStreamSynchronize, context->stream);
         if (!finding->status) compare_marked(hasher, part, fetched, marks + first, finding);
     }
@@ -106,16 +112,22 @@ static int run_kernel(Context *context) {
     Hasher *hasher = context->hasher;
     int status = 0;
     if (hasher->count > hasher->uploaded)
-        status = CU(cuMemcpyHtoDAsync_v2, hasher->device_spans, hasher->host->spans, sizeof(Span) * hasher->count, context->stream);
+        status = CU(cuMemcpyHtoDAsync_v2, hasher->device_spans, hasher->host->spans,
+                    sizeof(Span) * hasher->count, context->stream);
     hasher->uploaded = status ? 0 : MAX(hasher->uploaded, hasher->count);
     uint32_t count = hasher->count, pages = hasher->page_count;
     uint32_t blocks = MIN((pages + BLOCK / 32 - 1) / (BLOCK / 32), 64u * MAX(context->multiprocessors, 1));
     hasher->stamp++;
     Window *windows = pointer_windows;
-    void *parameters[] = {&hasher->device_spans, &count, &pages, &hasher->stamp,
-                          &windows[0].low, &windows[0].range, &windows[1].low, &windows[1].range};
-    if (!status) status = CU(cuLaunchKernel, hasher->kernel, blocks, 1, 1, BLOCK, 1, 1, 0, context->stream, parameters, NULL);
-    if (!status) status = CU(cuMemcpyDtoHAsync_v2, hasher->host->results, hasher->device_results, 8 * hasher->words, context->stream);
+    void *parameters[] = {&hasher->device_spans, &count,           &pages,
+                          &hasher->stamp,        &windows[0].low,  &windows[0].range,
+                          &windows[1].low,       &windows[1].range};
+    if (!status)
+        status = CU(cuLaunchKernel, hasher->kernel, blocks, 1, 1, BLOCK, 1, 1, 0, context->stream, parameters,
+                    NULL);
+    if (!status)
+        status = CU(cuMemcpyDtoHAsync_v2, hasher->host->results, hasher->device_results, 8 * hasher->words,
+                    context->stream);
     return status ? status : CU(cuStreamSynchronize, context->stream);
 }
 
@@ -126,7 +138,8 @@ static void flush(Context *context, Finding *finding) {
         const Span *span = &hasher->host->spans[i];
         Pages pages = hasher->pages[i];
         const uint64_t *results = hasher->host->results + (span->marks - hasher->device_results) / 8;
-        if (pages.allocation->device_hashes) fetch_changed(context, pages, span, (const Mark *)results, finding);
+        if (pages.allocation->device_hashes)
+            fetch_changed(context, pages, span, (const Mark *)results, finding);
         else compare_marked(hasher, pages, results + groups_in(pages.count), (const Mark *)results, finding);
     }
     hasher->count = hasher->words = hasher->page_count = 0;
@@ -136,12 +149,13 @@ static void add_span(Context *context, Pages pages, Finding *finding) {
     Hasher *hasher = context->hasher;
     const Allocation *allocation = pages.allocation;
     size_t groups = groups_in(pages.count), words = groups + (allocation->device_hashes ? 0 : pages.count);
-    if (hasher->count == MOST_SPANS || hasher->words + words > RESULT_WORDS || hasher->page_count + pages.count > MOST_PAGES)
+    if (hasher->count == MOST_SPANS || hasher->words + words > RESULT_WORDS ||
+        hasher->page_count + pages.count > MOST_PAGES)
         flush(context, finding);
     uint64_t offset = pages.first * PAGE, marks = hasher->device_results + 8 * hasher->words;
     Span span = {allocation->address + offset, MIN(pages.count * PAGE, allocation->size - offset),
-                 allocation->device_hashes ? allocation->device_hashes + 8 * pages.first : marks + 8 * groups, marks,
-                 hasher->page_count};
+                 allocation->device_hashes ? allocation->device_hashes + 8 * pages.first : marks + 8 * groups,
+                 marks, hasher->page_count};
     if (memcmp(&hasher->host->spans[hasher->count], &span, sizeof span)) hasher->uploaded = 0;
     hasher->host->spans[hasher->count] = span;
     hasher->pages[hasher->count++] = pages;

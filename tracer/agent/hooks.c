@@ -78,7 +78,8 @@ EXPORTED Hook *zluda_trace_plan(const char *path, uint64_t base) {
     size_t count = plan.block ? plan.words[1] : 0;
     File *file = count ? file_for(plan.words[0], count) : NULL;
     if (!file) {
-        if (count && connect_to_recorder()) note("%s was not traced: too many CUDA libraries were loaded", path);
+        if (count && connect_to_recorder())
+            note("%s was not traced: too many CUDA libraries were loaded", path);
         free(plan.block);
         return NULL;
     }
@@ -96,7 +97,8 @@ EXPORTED Hook *zluda_trace_plan(const char *path, uint64_t base) {
     return file->hooks;
 }
 
-/* The first offset past 0 that the function may jump to. Any bytes that look like a jump are taken for one. */
+/* The first offset past 0 that the function may jump to. Any bytes that look like a jump are taken for one.
+ */
 EXPORTED unsigned zluda_trace_first_landing(const Hook *hook) {
     const uint8_t *code = hook->target;
     int64_t first = INT32_MAX;
@@ -104,7 +106,8 @@ EXPORTED unsigned zluda_trace_first_landing(const Hook *hook) {
         int64_t landing = 0;
         int32_t far;
         if (code[at] == 0xEB || code[at] >> 4 == 7) landing = at + 2 + (int8_t)code[at + 1];
-        if (at + 5 <= (int64_t)hook->size && (code[at] == 0xE9 || (at && code[at - 1] == 0x0F && code[at] >> 4 == 8)))
+        if (at + 5 <= (int64_t)hook->size &&
+            (code[at] == 0xE9 || (at && code[at - 1] == 0x0F && code[at] >> 4 == 8)))
             memcpy(&far, code + at + 1, sizeof far), landing = at + 5 + far;
         if (landing > 0) first = MIN(first, landing);
     }
@@ -139,7 +142,8 @@ static const Handler *handler_of(const char *name, size_t length) {
     for (size_t i = 0; i < COUNT(HANDLERS); i++)
         for (const Handler *handler = HANDLERS[i]; handler->name; handler++) {
             size_t stem = strcspn(handler->name, "*");
-            if ((stem == length || handler->name[stem]) && !strncmp(handler->name, name, stem)) return handler;
+            if ((stem == length || handler->name[stem]) && !strncmp(handler->name, name, stem))
+                return handler;
         }
     return NULL;
 }
@@ -147,7 +151,8 @@ static const Handler *handler_of(const char *name, size_t length) {
 static bool describe(Hook *hook) {
     size_t length = strlen(hook->name);
     pthread_mutex_lock(&naming);
-    Answer found = hook->function ? (Answer){0} : ask(ASK_FUNCTION, WORDS(hook->file->id), hook->name, length, NULL, 0);
+    Answer found =
+        hook->function ? (Answer){0} : ask(ASK_FUNCTION, WORDS(hook->file->id), hook->name, length, NULL, 0);
     if (found.block) {
         const char *suffix = hook->name + (length > 5 ? length - 5 : 0);
         hook->per_thread = !strcmp(suffix, "_ptsz") || !strcmp(suffix, "_ptds");
@@ -193,8 +198,8 @@ static uint64_t stream_id(Handle stream) {
 
 /* Asked only once the library has shown that it works, since asking may initialise it. */
 static void send_version(const Hook *hook) {
-    static const char *const BY_PART[] = {"cublasGetProperty", "cublasLtGetProperty", "cufftGetProperty",
-                                          "cusparseGetProperty", "curandGetProperty", "cusolverGetProperty",
+    static const char *const BY_PART[] = {"cublasGetProperty",   "cublasLtGetProperty", "cufftGetProperty",
+                                          "cusparseGetProperty", "curandGetProperty",   "cusolverGetProperty",
                                           "cudnnGetProperty"};
     int parts[3] = {0}, (*function)(uint64_t, int *);
     const char *asked = NULL;
@@ -248,10 +253,12 @@ void dispatch(uint32_t index, Registers *registers) {
     frame->stack_low = thread.stack_low, frame->stack_high = thread.stack_high;
     const ApiPlan *plan = hook->plan;
     size_t size = plan ? api_enter(plan, frame, thread.blob, BLOB_BYTES) : 0;
-    uint64_t stream = hook->stream < 0 ? 0 : stream_id(explicit_stream(hook, api_word(plan, frame, hook->stream)));
+    uint64_t stream =
+        hook->stream < 0 ? 0 : stream_id(explicit_stream(hook, api_word(plan, frame, hook->stream)));
     uint64_t parent = thread.call, start = now();
     Call call = {hook, registers, thread.call = next_id(SESSION_CALLS), 0};
-    emit(EVENT_ENTER, WORDS(call.id, parent, thread.depth, thread.id, hook->function, start, stream, thread.range),
+    emit(EVENT_ENTER,
+         WORDS(call.id, parent, thread.depth, thread.id, hook->function, start, stream, thread.range),
          thread.blob, size);
 
     thread.depth++;
@@ -277,8 +284,8 @@ int call_muted(void *function, const uint64_t a[11]) {
     typedef uint64_t W;
     bool before = muted;
     muted = true;
-    int status = ((int (*)(W, W, W, W, W, W, W, W, W, W, W))function)(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7],
-                                                                      a[8], a[9], a[10]);
+    int status = ((int (*)(W, W, W, W, W, W, W, W, W, W, W))function)(a[0], a[1], a[2], a[3], a[4], a[5],
+                                                                      a[6], a[7], a[8], a[9], a[10]);
     muted = before;
     return status;
 }

@@ -49,9 +49,9 @@ function startsWithJump(target) {
   return (first.mnemonic === "endbr64" ? Instruction.parse(first.next) : first).mnemonic.endsWith("jmp");
 }
 
-// replaceFast overwrites 16 bytes. It refuses a function that ends or calls sooner, breaks one that jumps back
-// into them, and follows a leading jump to some other function. All those get a jump of 5 bytes instead, to a
-// slot that leads to the thunk and holds what was displaced.
+// replaceFast overwrites 16 bytes. It refuses a function that ends or calls sooner, breaks one that jumps
+// back into them, and follows a leading jump to some other function. All those get a jump of 5 bytes instead,
+// to a slot that leads to the thunk and holds what was displaced.
 function replaceShort(target, thunk) {
   const slot = slotNear(target);
   let original, moved;
@@ -66,7 +66,7 @@ function replaceShort(target, thunk) {
     writer.flush();
   });
   for (let at = target.add(moved); at.compare(target.add(NEAR_JUMP)) < 0; at = Instruction.parse(at).next) {
-    if (!["nop", "int3"].includes(Instruction.parse(at).mnemonic)) throw new Error("another function follows");
+    if (!["nop", "int3"].includes(Instruction.parse(at).mnemonic)) throw new Error("no room");
   }
   Memory.patchCode(target, NEAR_JUMP, (code) => {
     code.writeU8(0xe9).add(1).writeS32(slot.sub(target.add(NEAR_JUMP)).toInt32());

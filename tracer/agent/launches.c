@@ -27,7 +27,8 @@ bool describe_launch(const Call *call, Launch *launch, void **parameters, void *
     launch->parameters = zeroed(launch->size = kernel->parameter_bytes);
     if (!parameters && extra) gather_extra(call, launch, extra);
     for (uint32_t i = 0; parameters && i < kernel->parameter_count; i++)
-        read_safely(call, launch->parameters + kernel->parameters[i].offset, parameters[i], kernel->parameters[i].size);
+        read_safely(call, launch->parameters + kernel->parameters[i].offset, parameters[i],
+                    kernel->parameters[i].size);
     return true;
 }
 
@@ -39,8 +40,9 @@ void emit_launch(const Work *work, uint64_t step, const Launch *launch) {
     const uint32_t *grid = launch->grid, *block = launch->block, *cluster = launch->cluster;
     next_id(SESSION_LAUNCHES);
     emit(EVENT_LAUNCH,
-         WORDS(step, work->call->id, work->node, work->watched, launch->kernel->id, grid[0], grid[1], grid[2], block[0],
-               block[1], block[2], launch->shared, launch->cooperative, cluster[0], cluster[1], cluster[2]),
+         WORDS(step, work->call->id, work->node, work->watched, launch->kernel->id, grid[0], grid[1], grid[2],
+               block[0], block[1], block[2], launch->shared, launch->cooperative, cluster[0], cluster[1],
+               cluster[2]),
          launch->parameters, launch->size);
 }
 
@@ -56,7 +58,8 @@ int run_launch(Work work, const Launch *launch, Issue *issue, void *argument) {
     begin_work(&work);
     PageList reach = {0};
     Finding before = {work.call->id, .keep = KEEP_IN_BUDGET, .is_input = true};
-    bool all = work.watched && find_reach(launch->parameters, launch->size, module, false, work.alone ? &before : NULL, &reach);
+    bool all = work.watched && find_reach(launch->parameters, launch->size, module, false,
+                                          work.alone ? &before : NULL, &reach);
     watch(&work, &reach, all);
     free(reach.items);
 
@@ -79,7 +82,8 @@ static void handle(Call *call, Launch launch, Handle stream, void **parameters, 
     bool known = describe_launch(call, &launch, parameters, extra);
     unlock();
     if (known) run_launch((Work){call, .stream = stream}, &launch, issue_call, call);
-    else if (!proceed(call) && recording) note("the driver would not name the kernel of a launch, so it has no step");
+    else if (!proceed(call) && recording)
+        note("the driver would not name the kernel of a launch, so it has no step");
     free(launch.parameters);
 }
 
@@ -97,7 +101,9 @@ static void launch_configured(Call *call) {
     memcpy(launch.grid, config.grid, sizeof launch.grid);
     memcpy(launch.block, config.block, sizeof launch.block);
     LaunchAttribute attribute;
-    for (uint32_t i = 0; i < config.attribute_count && read_safely(call, &attribute, config.attributes + i, sizeof attribute); i++) {
+    for (uint32_t i = 0;
+         i < config.attribute_count && read_safely(call, &attribute, config.attributes + i, sizeof attribute);
+         i++) {
         if (attribute.id == ATTRIBUTE_COOPERATIVE) launch.cooperative = attribute.value[0];
         if (attribute.id == ATTRIBUTE_CLUSTER) memcpy(launch.cluster, attribute.value, sizeof launch.cluster);
     }

@@ -8,13 +8,15 @@
 
 const Thread *library_thread;
 
-void emit_with_reach(enum Event kind, const uint64_t *words, size_t word_count, const PageList *reach, bool all) {
+void emit_with_reach(enum Event kind, const uint64_t *words, size_t word_count, const PageList *reach,
+                     bool all) {
     static Words ids;
     uint64_t message[8];
     memcpy(message, words, 8 * word_count);
     message[word_count] = all;
     ids.count = 0;
-    if (!all) EACH(item, *reach) PUSH(ids, item->allocation->id);
+    if (!all)
+        EACH(item, *reach) PUSH(ids, item->allocation->id);
     emit(kind, message, word_count + 1, ids.items, 8 * ids.count);
 }
 
@@ -27,7 +29,8 @@ static bool reach_of(const Call *call, Finding *before, PageList *reach) {
 
 void handle_library_call(Call *call) {
     LibraryCall library = {.selected = call->hook->traits & TRAITS_SELECTED};
-    bool watched = library.selected && in_window(session[SESSION_LAUNCHES] + 1), all = false, has_turn = false;
+    bool watched = library.selected && in_window(session[SESSION_LAUNCHES] + 1), all = false,
+         has_turn = false;
     PageList reach = {0};
     if (watched) {
         lock();
@@ -52,7 +55,8 @@ void handle_library_call(Call *call) {
         if (unseen && watched) examine(reach.items, reach.count, &after);
         if (unseen && !watched) era++;
         uint64_t first = library.first_step ? library.first_step : after.step;
-        emit_with_reach(EVENT_LIBRARY, WORDS(after.step, call->id, first, watched && !after.status), &reach, all);
+        emit_with_reach(EVENT_LIBRARY, WORDS(after.step, call->id, first, watched && !after.status), &reach,
+                        all);
     }
     if (has_turn) library_thread = NULL;
     unlock();

@@ -1,7 +1,8 @@
 /* Images, and the modules and kernels that come of them.
  *
- * A program loads far more code than it runs, so an image is only held on to when it is loaded. It goes to the
- * recorder when a kernel of it is first launched or a variable of it is first asked for, once for each context.
+ * A program loads far more code than it runs, so an image is only held on to when it is loaded. It goes to
+ * the recorder when a kernel of it is first launched or a variable of it is first asked for, once for each
+ * context.
  */
 #include <dlfcn.h>
 #include <elf.h>
@@ -45,13 +46,16 @@ const void *unwrapped(const void *image) {
 
 size_t image_size(const void *image) {
     const uint8_t *bytes = image;
-    if (starts_with(image, FATBIN_MAGIC)) return *(const uint16_t *)(bytes + 6) + *(const uint64_t *)(bytes + 8);
+    if (starts_with(image, FATBIN_MAGIC))
+        return *(const uint16_t *)(bytes + 6) + *(const uint64_t *)(bytes + 8);
     if (strncmp(image, ELFMAG, SELFMAG)) return strlen(image);
     const Elf64_Ehdr *header = image;
     const Elf64_Shdr *sections = (const void *)(bytes + header->e_shoff);
     size_t count = header->e_shnum || !header->e_shoff ? header->e_shnum : sections->sh_size;
-    size_t size = MAX(header->e_shoff + count * sizeof *sections, header->e_phoff + header->e_phnum * header->e_phentsize);
-    /* What a section of one of NVIDIA's own types takes in the file cannot be told, but it precedes the tables. */
+    size_t size = MAX(header->e_shoff + count * sizeof *sections,
+                      header->e_phoff + header->e_phnum * header->e_phentsize);
+    /* What a section of one of NVIDIA's own types takes in the file cannot be told, but it precedes the
+     * tables. */
     for (size_t i = 0; i < count; i++)
         if (sections[i].sh_type != SHT_NOBITS && sections[i].sh_type < SHT_LOPROC)
             size = MAX(size, sections[i].sh_offset + sections[i].sh_size);
@@ -86,7 +90,8 @@ static void load_file(Call *call) {
     struct stat status;
     if (file >= 0 && !fstat(file, &status) && status.st_size < MOST_IMAGE_BYTES) {
         char *data = zeroed(status.st_size);
-        for (ssize_t got; (got = TEMP_FAILURE_RETRY(read(file, data + image.size, status.st_size - image.size))) > 0;)
+        for (ssize_t got;
+             (got = TEMP_FAILURE_RETRY(read(file, data + image.size, status.st_size - image.size))) > 0;)
             image.size += got;
         image.data = data;
     }
@@ -94,12 +99,14 @@ static void load_file(Call *call) {
     add_image(call, image);
 }
 
-static void add_variable(const Call *call, const Image *image, Module *module, const char *tagged, uint64_t *step) {
+static void add_variable(const Call *call, const Image *image, Module *module, const char *tagged,
+                         uint64_t *step) {
     const char *name = tagged + 1;
     Allocation variable = {.kind = MEMORY_GLOBAL, .context = module->context, .module = module};
     variable.shared = *tagged == 'M';
     if (!image->is_library) CU(cuModuleGetGlobal_v2, &variable.address, &variable.size, image->handle, name);
-    else if (!variable.shared || CU(cuLibraryGetManaged, &variable.address, &variable.size, image->handle, name))
+    else if (!variable.shared ||
+             CU(cuLibraryGetManaged, &variable.address, &variable.size, image->handle, name))
         CU(cuLibraryGetGlobal, &variable.address, &variable.size, image->handle, name);
     if (!variable.address || !variable.size || (variable.shared && allocation_at(variable.address))) return;
     add_allocation(call, *step = *step ? *step : plain_step(call, STEP_ALLOCATE), variable, name);
@@ -107,19 +114,22 @@ static void add_variable(const Call *call, const Image *image, Module *module, c
     if (*tagged != 'T' || variable.size > LARGEST_TABLE || !equip(module->context)) return;
     size_t length = strlen(name);
     char *message = memcpy(zeroed(length + variable.size), name, length);
-    if (!CU(cuMemcpyDtoHAsync_v2, message + length, variable.address, variable.size, module->context->stream) &&
+    if (!CU(cuMemcpyDtoHAsync_v2, message + length, variable.address, variable.size,
+            module->context->stream) &&
         !CU(cuStreamSynchronize, module->context->stream))
         emit(EVENT_VARIABLE, WORDS(module->id, length), message, length + variable.size);
     free(message);
 }
 
 static Module *module_of(const Call *call, Image *image, Context *context) {
-    EACH(known, image->modules) if ((*known)->context == context) return *known;
+    EACH(known, image->modules)
+        if ((*known)->context == context) return *known;
     const char *origin = image->origin ? image->origin : "", *forced = getenv("CUDA_FORCE_PTX_JIT");
     if (image->wrapper) send_linked_sources(image->wrapper);
-    Answer found = ask(ASK_MODULE,
-                       WORDS(image->call, context->device, context->capability, forced && *forced == '1', strlen(origin)),
-                       origin, strlen(origin), image->data, image->size < MOST_IMAGE_BYTES ? image->size : 0);
+    Answer found = ask(
+        ASK_MODULE,
+        WORDS(image->call, context->device, context->capability, forced && *forced == '1', strlen(origin)),
+        origin, strlen(origin), image->data, image->size < MOST_IMAGE_BYTES ? image->size : 0);
     if (!found.block) return NULL;
     Module *module = copy_of(&(Module){found.words[0], context, found.words[1]}, sizeof *module);
     PUSH(image->modules, module);
@@ -173,7 +183,8 @@ static Function *function_of(Handle handle) {
     Handle owner = 0;
     if (function || !handle) return function;
     if (!CU(cuFuncGetName, &name, handle) && !CU(cuFuncGetModule, &owner, handle))
-        return add_function(handle, map_get(&images, owner) ? image_of(owner) : library_of(owner, name), name, false);
+        return add_function(handle, map_get(&images, owner) ? image_of(owner) : library_of(owner, name), name,
+                            false);
     if (CU(cuKernelGetName, &name, handle)) return NULL;
     CU(cuKernelGetLibrary, &owner, handle);
     return add_function(handle, image_of(owner), name, true);
@@ -188,20 +199,22 @@ static Kernel *describe_kernel(Handle handle, const Function *function, Module *
         if (!status) PUSH(layout, offset), PUSH(layout, size);
     }
     /* The list ends with "invalid value". A driver older than 12.4 leaves it to the image. */
-    Answer found = ask(ASK_KERNEL, WORDS(module->id, status == 1, layout.count / 2), layout.items, 4 * layout.count,
-                       function->name, strlen(function->name));
+    Answer found = ask(ASK_KERNEL, WORDS(module->id, status == 1, layout.count / 2), layout.items,
+                       4 * layout.count, function->name, strlen(function->name));
     free(layout.items);
     if (!found.block) return NULL;
     Kernel kernel = {found.words[0], module, found.words[1], found.size / 8, 0, (void *)found.bytes};
     for (uint32_t i = 0; i < kernel.parameter_count; i++)
-        kernel.parameter_bytes = MAX(kernel.parameter_bytes, kernel.parameters[i].offset + kernel.parameters[i].size);
+        kernel.parameter_bytes =
+            MAX(kernel.parameter_bytes, kernel.parameters[i].offset + kernel.parameters[i].size);
     return copy_of(&kernel, sizeof kernel);
 }
 
 Kernel *kernel_of(const Call *call, Handle handle, Context *context) {
     Function *function = context ? function_of(handle) : NULL;
     if (!function) return NULL;
-    EACH(known, function->kernels) if ((*known)->module->context == context) return *known;
+    EACH(known, function->kernels)
+        if ((*known)->module->context == context) return *known;
     Module *module = module_of(call, function->image, context);
     Kernel *kernel = module ? describe_kernel(handle, function, module) : NULL;
     if (kernel) PUSH(function->kernels, kernel);
@@ -212,7 +225,8 @@ Kernel *kernel_of(const Call *call, Handle handle, Context *context) {
 static void get_function(Call *call) {
     if (proceed(call)) return;
     lock();
-    if (map_get(&images, arg(call, 1))) add_function(pointee(call, 0), image_of(arg(call, 1)), pointer(call, 2), call->variant);
+    if (map_get(&images, arg(call, 1)))
+        add_function(pointee(call, 0), image_of(arg(call, 1)), pointer(call, 2), call->variant);
     unlock();
 }
 
@@ -220,7 +234,8 @@ static void get_kernel_function(Call *call) {
     if (proceed(call)) return;
     lock();
     const Function *kernel = function_of(arg(call, 1));
-    if (kernel && pointee(call, 0) != arg(call, 1)) add_function(pointee(call, 0), kernel->image, kernel->name, false);
+    if (kernel && pointee(call, 0) != arg(call, 1))
+        add_function(pointee(call, 0), kernel->image, kernel->name, false);
     unlock();
 }
 
@@ -241,10 +256,15 @@ static void get_variable(Call *call) {
     lock();
     Context *context = current_context();
     Module *module = context ? module_of(call, image_of(arg(call, 2)), context) : NULL;
-    if (module && arg(call, 0) && arg(call, 1) && !allocation_at(pointee(call, 0))) /* its image did not list it */
+    if (module && arg(call, 0) && arg(call, 1) &&
+        !allocation_at(pointee(call, 0))) /* its image did not list it */
         add_allocation(call, 0,
-                       (Allocation){.address = pointee(call, 0), .size = pointee(call, 1), .kind = MEMORY_GLOBAL,
-                                    .context = context, .module = module, .shared = call->variant},
+                       (Allocation){.address = pointee(call, 0),
+                                    .size = pointee(call, 1),
+                                    .kind = MEMORY_GLOBAL,
+                                    .context = context,
+                                    .module = module,
+                                    .shared = call->variant},
                        pointer(call, 3));
     unlock();
 }
@@ -259,7 +279,8 @@ static void remove_image(const Call *call, Image *image) {
         const Function *function = map_get(&functions, *handle);
         if (function && function->image == image) remove_function(*handle);
     }
-    EACH(handle, image->aliases) if (map_get(&images, *handle) == image) map_take(&images, *handle);
+    EACH(handle, image->aliases)
+        if (map_get(&images, *handle) == image) map_take(&images, *handle);
     if (image->owned) free((void *)image->data);
     free(image->origin), free(image->modules.items), free(image->functions.items), free(image->aliases.items);
     free(image);
@@ -280,7 +301,8 @@ void forget_modules(const Context *context) {
     for (size_t i = 0; i < functions.capacity; i++) {
         const Function *function = functions.pairs[i].value;
         if (function && !function->is_kernel)
-            EACH(kernel, function->kernels) if ((*kernel)->module->context == context) PUSH(gone, functions.pairs[i].key);
+            EACH(kernel, function->kernels)
+                if ((*kernel)->module->context == context) PUSH(gone, functions.pairs[i].key);
     }
     EACH(handle, gone) remove_function(*handle);
     free(gone.items);

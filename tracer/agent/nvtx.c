@@ -25,7 +25,9 @@ int window_ranges_open;
 
 static __thread VECTOR(Range) open_ranges;
 
-static void label_calls(void) { thread.range = open_ranges.count ? open_ranges.items[open_ranges.count - 1].id : 0; }
+static void label_calls(void) {
+    thread.range = open_ranges.count ? open_ranges.items[open_ranges.count - 1].id : 0;
+}
 
 /* Its id, doubled, plus one if it is the window: whoever ends it may be another thread. */
 static uint64_t begin(int type, const void *message) {
@@ -33,7 +35,8 @@ static uint64_t begin(int type, const void *message) {
     char converted[512] = "";
     if (type == WIDE && message) snprintf(converted, sizeof converted, "%ls", (const wchar_t *)message);
     const char *name = (type == ASCII || type == REGISTERED) && message ? message : converted;
-    Range range = {next_id(SESSION_RANGES), *window_range && (!strcmp(window_range, name) || !fnmatch(window_range, name, 0))};
+    Range range = {next_id(SESSION_RANGES),
+                   *window_range && (!strcmp(window_range, name) || !fnmatch(window_range, name, 0))};
     emit(EVENT_RANGE, WORDS(range.id, thread.range), name, strlen(name));
     __atomic_add_fetch(&window_ranges_open, range.is_window, __ATOMIC_SEQ_CST);
     PUSH(open_ranges, range);
@@ -50,7 +53,9 @@ static void end(uint64_t token) {
 
 static uint64_t start_ascii(const char *name) { return begin(ASCII, name); }
 static uint64_t start_wide(const wchar_t *name) { return begin(WIDE, name); }
-static uint64_t start(const Attributes *given) { return given ? begin(given->message_type, given->message) : begin(0, NULL); }
+static uint64_t start(const Attributes *given) {
+    return given ? begin(given->message_type, given->message) : begin(0, NULL);
+}
 
 static __thread Words pushed;
 
@@ -69,9 +74,12 @@ static int pop(void) {
 static uint64_t start_in(void *domain, const Attributes *given) { return (void)domain, start(given); }
 static void end_in(void *domain, uint64_t token) { (void)domain, end(token); }
 static int push_in(void *domain, const Attributes *given) { return (void)domain, push(given); }
-static const char *register_in(void *domain, const char *text) { return (void)domain, text ? strdup(text) : NULL; }
+static const char *register_in(void *domain, const char *text) {
+    return (void)domain, text ? strdup(text) : NULL;
+}
 
-static void *const CORE_FUNCTIONS[] = {[4] = start, start_ascii, start_wide, end, push, push_ascii, push_wide, pop};
+static void *const CORE_FUNCTIONS[] = {[4] = start, start_ascii, start_wide, end,
+                                       push,        push_ascii,  push_wide,  pop};
 static void *const DOMAIN_FUNCTIONS[] = {[2] = start_in, end_in, push_in, pop, [10] = register_in};
 
 typedef int GetTable(int module, void ****table, unsigned *size);
@@ -85,7 +93,10 @@ static void fill(GetTable *get, int module, void *const *functions, size_t count
 }
 
 EXPORTED int InitializeInjectionNvtx2(const void *(*get_export_table)(uint32_t)) {
-    const struct { size_t size; GetTable *get; } *callbacks = get_export_table(CALLBACKS_TABLE);
+    const struct {
+        size_t size;
+        GetTable *get;
+    } *callbacks = get_export_table(CALLBACKS_TABLE);
     if (!callbacks) return 0;
     fill(callbacks->get, CORE, CORE_FUNCTIONS, COUNT(CORE_FUNCTIONS));
     fill(callbacks->get, DOMAINS, DOMAIN_FUNCTIONS, COUNT(DOMAIN_FUNCTIONS));

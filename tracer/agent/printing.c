@@ -1,6 +1,6 @@
 /* Device printf. The driver writes the text to `stdout` in whichever thread synchronises, so while a kernel
- * that may print is watched, `stdout` is a stream of ours. We synchronise sooner than the program would, so the
- * text is held back until the program's own next launch or wait, when it would have appeared.
+ * that may print is watched, `stdout` is a stream of ours. We synchronise sooner than the program would, so
+ * the text is held back until the program's own next launch or wait, when it would have appeared.
  */
 #include <pthread.h>
 #include <stdio.h>

@@ -2,8 +2,8 @@
  *
  * A message is a header, 64-bit words, and bytes. *Events* go through the process's ring in shared memory, so
  * they outlive the process. *Questions* go over a new connection each, so that the agent holds no descriptor
- * for the program to close, and the recorder empties the ring before it answers. In the comments, a semicolon
- * parts the words from the bytes, and an arrow a question from its answer.
+ * for the program to close. In the comments, a semicolon parts the words from the bytes, and an arrow a
+ * question from its answer.
  */
 #pragma once
 #include <stdint.h>
@@ -26,11 +26,12 @@ enum Event {
     EVENT_VERSION,  /* file, major, minor, patch; the function that said so */
     EVENT_DEVICE,   /* ordinal, capability, bytes of memory, driver version; name */
     EVENT_STEP,     /* step, call, kind: one that has nothing more to it */
-    EVENT_ALLOCATE, /* step, allocation, device, kind, address, size, module, the 7 of an array's shape; name */
+    EVENT_ALLOCATE, /* step, allocation, device, kind, address, size, module, an array's Shape; name */
     EVENT_FREE,     /* step, allocation */
     EVENT_TEXTURE,  /* step, texture, handle, resource, address, pitch, surface, a shape; CUDA_TEXTURE_DESC */
     EVENT_UNTEXTURE, /* step, texture */
-    EVENT_LAUNCH,   /* step, call, node, watched, kernel, grid, block, shared, cooperative, cluster; parameters */
+    EVENT_LAUNCH,   /* step, call, node, watched, kernel, grid, block, shared, cooperative, cluster;
+                       parameters */
     EVENT_TRANSFER, /* step, call, node, watched, kind, extent, to, from; a fill's pattern */
     EVENT_WRITE,    /* step, allocation, first page, page count; a hash for each, or one for all */
     EVENT_PAGES,    /* page count; their hashes, then their contents */
@@ -46,7 +47,8 @@ enum Question {
     ASK_PLAN,     /* base; path -> file, count; an address and a size for each function, then their names */
     ASK_FUNCTION, /* file; name -> function, stream parameter + 1, Traits; the marshaller's plan */
     ASK_MODULE,   /* call, device, capability, force PTX, origin's length; origin, image
-                     -> module, prints; variables' names, each after a letter: M if managed, T for a table of functions */
+                     -> module, prints; variables' names, each after a letter:
+                        M if managed, T for a table of functions */
     ASK_KERNEL,   /* module, whether the layout is known, parameter count; offsets and sizes, name
                      -> kernel, selected; offsets and sizes */
     ASK_SOURCE,   /* job; an input of a compiler or linker -> */

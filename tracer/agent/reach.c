@@ -1,13 +1,18 @@
 /* Which allocations to examine around a kernel.
  *
  * While there is little device memory, all of it is. Beyond that, we take what the parameters point into, the
- * module's variables and what textures stand on, and then whatever those hold pointers into: each changed page
- * is searched for pointers as it is examined. Memory that the host can write is only ever taken in that way, or
- * another thread's stores to it would be put down to the kernel.
+ * module's variables and what textures stand on, and then whatever those hold pointers into: each changed
+ * page is searched for pointers as it is examined. Memory that the host can write is only ever taken in that
+ * way, or another thread's stores to it would be put down to the kernel.
  */
 #include "agent.h"
 
-enum { CHEAP_ON_A_GPU = 128 << 20, CHEAP_ON_THE_CPU = 16 << 20, COST_OF_ONE = 128 << 10, LOW_ADDRESSES = 1 << 8 };
+enum {
+    CHEAP_ON_A_GPU = 128 << 20,
+    CHEAP_ON_THE_CPU = 16 << 20,
+    COST_OF_ONE = 128 << 10,
+    LOW_ADDRESSES = 1 << 8
+};
 
 Window pointer_windows[2];
 
@@ -35,7 +40,8 @@ static void add_link(Allocation *allocation, const Allocation *target, uint64_t 
         if (links->items[middle] < target->address) low = middle + 1;
         else high = middle;
     }
-    if (low == links->count || links->items[low] - target->address >= target->size) INSERT(*links, low, address);
+    if (low == links->count || links->items[low] - target->address >= target->size)
+        INSERT(*links, low, address);
 }
 
 void find_links(Allocation *allocation, const uint8_t *bytes, size_t size) {
@@ -62,7 +68,8 @@ static void take_at(uint64_t address) { take(allocation_at(address)); }
 static bool is_cheap_to_take_all(void) {
     uint64_t cost = 0;
     if (session[SESSION_SCOPE] != SCOPE_AUTO) return session[SESSION_SCOPE] == SCOPE_ALL;
-    EACH(each, allocations) if (!(*each)->shared) cost += (*each)->size + COST_OF_ONE;
+    EACH(each, allocations)
+        if (!(*each)->shared) cost += (*each)->size + COST_OF_ONE;
     return cost <= (session[SESSION_NATIVE] ? CHEAP_ON_A_GPU : CHEAP_ON_THE_CPU);
 }
 
@@ -76,7 +83,8 @@ bool find_reach(const void *words, size_t size, const Module *module, bool every
     everything = everything || is_cheap_to_take_all();
     bool shared_too = session[SESSION_SCOPE] == SCOPE_ALL;
     EACH(each, allocations)
-        if ((everything && (shared_too || !(*each)->shared)) || (module && (*each)->module == module)) take(*each);
+        if ((everything && (shared_too || !(*each)->shared)) || (module && (*each)->module == module))
+            take(*each);
     each_textured(take_at);
     for (size_t at = 0; at + 8 <= size; at += 4) { /* a pointer may be split over two 32-bit fields */
         uint64_t word;
@@ -93,7 +101,8 @@ bool find_reach(const void *words, size_t size, const Module *module, bool every
         for (; done < end; done++) {
             const Allocation *allocation = reach->items[done].allocation;
             EACH(link, allocation->links) take_at(*link);
-            if (allocation->mapped) take_at(allocation->address - 1), take_at(allocation->address + allocation->size);
+            if (allocation->mapped)
+                take_at(allocation->address - 1), take_at(allocation->address + allocation->size);
         }
     }
     return reach->count == allocations.count;

@@ -1,5 +1,5 @@
-/* Copies and fills. Each is brought to one form: rows and slices, between two pitched places. One that ends in
- * memory that kernels cannot reach changes nothing that we keep, and has no step.
+/* Copies and fills. Each is brought to one form: rows and slices, between two pitched places. One that ends
+ * in memory that kernels cannot reach changes nothing that we keep, and has no step.
  */
 #include "agent.h"
 
@@ -15,7 +15,9 @@ static bool is_tracked(const Transfer *transfer) {
 }
 
 static enum StepKind kind_of(const Transfer *transfer) {
-    return transfer->pattern_bytes ? STEP_FILL : allocation_at(transfer->from.address) ? STEP_COPY : STEP_UPLOAD;
+    return transfer->pattern_bytes                 ? STEP_FILL
+           : allocation_at(transfer->from.address) ? STEP_COPY
+                                                   : STEP_UPLOAD;
 }
 
 /* The pages under some bytes, of all allocations or of those that may differ from the trace. */
@@ -30,7 +32,8 @@ static void add_pages(PageList *list, uint64_t address, uint64_t size, bool only
 }
 
 static bool is_page_edge(uint64_t address, const Allocation *allocation) {
-    return !allocation || (address - allocation->address) % PAGE == 0 || address == allocation->address + allocation->size;
+    return !allocation || (address - allocation->address) % PAGE == 0 ||
+           address == allocation->address + allocation->size;
 }
 
 /* What the transfer reads, and the pages that it writes only a part of. */
@@ -38,7 +41,8 @@ static void examine_inputs(const Transfer *transfer, Finding *before) {
     PageList list = {0};
     const uint64_t *extent = transfer->extent;
     uint64_t start = transfer->to.address, size = span_of(&transfer->to, extent), end = start + size;
-    if (kind_of(transfer) == STEP_COPY) add_pages(&list, transfer->from.address, span_of(&transfer->from, extent), true);
+    if (kind_of(transfer) == STEP_COPY)
+        add_pages(&list, transfer->from.address, span_of(&transfer->from, extent), true);
     if (size != extent[0] * extent[1] * extent[2]) {
         add_pages(&list, start, size, true);
     } else {
@@ -56,8 +60,8 @@ uint64_t emit_transfer(const Work *work, const Transfer *transfer) {
     const uint64_t *extent = transfer->extent;
     const Place *to = &transfer->to, *from = &transfer->from;
     emit(EVENT_TRANSFER,
-         WORDS(step, work->call->id, work->node, work->watched, kind_of(transfer), extent[0], extent[1], extent[2],
-               to->address, to->pitch, to->slice, from->address, from->pitch, from->slice),
+         WORDS(step, work->call->id, work->node, work->watched, kind_of(transfer), extent[0], extent[1],
+               extent[2], to->address, to->pitch, to->slice, from->address, from->pitch, from->slice),
          &transfer->pattern, transfer->pattern_bytes);
     return step;
 }
@@ -101,7 +105,8 @@ int run_transfers(Work work, const Transfer *transfers, size_t count, Issue *iss
 
 static Place place_of(const Place3D *given, uint64_t width, uint64_t height) {
     Place place;
-    if (given->type == IN_ARRAY) return place_in_array(given->array, given->x, given->y, given->z, &place), place;
+    if (given->type == IN_ARRAY)
+        return place_in_array(given->array, given->x, given->y, given->z, &place), place;
     place.pitch = given->pitch ? given->pitch : width;
     place.slice = place.pitch * (given->height ? given->height : height);
     place.address = given->type == IN_HOST ? given->host : given->device;
@@ -111,13 +116,17 @@ static Place place_of(const Place3D *given, uint64_t width, uint64_t height) {
 
 /* The lock is held. */
 Transfer copy_transfer(const Copy3D *copy) {
-    return (Transfer){place_of(&copy->to, copy->width, copy->height), place_of(&copy->from, copy->width, copy->height),
+    return (Transfer){place_of(&copy->to, copy->width, copy->height),
+                      place_of(&copy->from, copy->width, copy->height),
                       {copy->width, copy->height, copy->depth}};
 }
 
 Transfer fill_transfer(const FillNode *fill) {
     uint64_t row = fill->width * fill->element, pitch = fill->height > 1 ? fill->pitch : row;
-    return (Transfer){{fill->address, pitch, pitch * fill->height}, .extent = {row, fill->height, 1}, fill->value, fill->element};
+    return (Transfer){{fill->address, pitch, pitch * fill->height},
+                      .extent = {row, fill->height, 1},
+                      fill->value,
+                      fill->element};
 }
 
 static Transfer linear(uint64_t to, uint64_t from, uint64_t size) {
@@ -167,7 +176,8 @@ static void run_copy(Call *call, const Copy3D *copy) {
 }
 
 static Place3D deepen(Place2D place) {
-    return (Place3D){place.x, place.y, 0, 0, place.type, place.host, place.device, place.array, 0, place.pitch, 0};
+    return (Place3D){place.x,      place.y,     0, 0,           place.type, place.host,
+                     place.device, place.array, 0, place.pitch, 0};
 }
 
 static void copy_2d(Call *call) {
@@ -193,7 +203,8 @@ static void copy_batch(Call *call) {
 
 static Place3D batch_place(const BatchOperand *operand, uint64_t element) {
     const uint64_t *at = operand->place;
-    if (operand->type == 2) return (Place3D){at[0] * element, at[1], at[2], .type = IN_ARRAY, .array = operand->base};
+    if (operand->type == 2)
+        return (Place3D){at[0] * element, at[1], at[2], .type = IN_ARRAY, .array = operand->base};
     return (Place3D){.type = IN_DEVICE, .device = operand->base, .pitch = at[0] * element, .height = at[1]};
 }
 
@@ -204,10 +215,13 @@ static void copy_3d_batch(Call *call) {
     lock();
     for (size_t i = 0; i < count; i++) {
         const BatchCopy *copy = &copies[i];
-        const BatchOperand *array = copy->to.type == 2 ? &copy->to : copy->from.type == 2 ? &copy->from : NULL;
+        const BatchOperand *array = copy->to.type == 2     ? &copy->to
+                                    : copy->from.type == 2 ? &copy->from
+                                                           : NULL;
         uint64_t element = array ? texel_bytes_of(array->base) : 1;
-        transfers[i] = copy_transfer(&(Copy3D){batch_place(&copy->from, element), batch_place(&copy->to, element),
-                                               copy->extent[0] * element, copy->extent[1], copy->extent[2]});
+        transfers[i] =
+            copy_transfer(&(Copy3D){batch_place(&copy->from, element), batch_place(&copy->to, element),
+                                    copy->extent[0] * element, copy->extent[1], copy->extent[2]});
     }
     unlock();
     run(call, transfers, count);
@@ -216,11 +230,13 @@ static void copy_3d_batch(Call *call) {
 
 /* The detail is the size of an element. */
 static void fill_linear(Call *call) {
-    run_one(call, fill_transfer(&(FillNode){arg(call, 0), 0, arg(call, 1), detail_of(call), arg(call, 2), 1}));
+    run_one(call,
+            fill_transfer(&(FillNode){arg(call, 0), 0, arg(call, 1), detail_of(call), arg(call, 2), 1}));
 }
 
 static void fill_2d(Call *call) {
-    run_one(call, fill_transfer(&(FillNode){arg(call, 0), arg(call, 1), arg(call, 2), detail_of(call), arg(call, 3), arg(call, 4)}));
+    run_one(call, fill_transfer(&(FillNode){arg(call, 0), arg(call, 1), arg(call, 2), detail_of(call),
+                                            arg(call, 3), arg(call, 4)}));
 }
 
 static void run_writes(Call *call, const Transfer *transfers, size_t count) {

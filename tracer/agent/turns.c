@@ -7,6 +7,10 @@
  */
 #include "agent.h"
 
+enum {
+    LONGEST_HOST_WORK = 2000000000
+}; /* nanoseconds; a stream that is held up for longer awaits the program */
+
 typedef struct {
     const Context *context;
     Handle stream, event;
@@ -36,7 +40,8 @@ bool is_selective(void) {
 bool in_window(uint64_t launch) {
     if (session[SESSION_LEVEL] == LEVEL_CALLS) return false;
     if (*window_range) return window_ranges_open;
-    return (int64_t)launch >= session[SESSION_FIRST_LAUNCH] && (int64_t)launch <= session[SESSION_LAST_LAUNCH];
+    return (int64_t)launch >= session[SESSION_FIRST_LAUNCH] &&
+           (int64_t)launch <= session[SESSION_LAST_LAUNCH];
 }
 
 bool is_capturing(Handle stream) {
@@ -61,7 +66,8 @@ static int query(int function, Handle handle) {
 }
 
 static void mark(const Work *work) {
-    Marker wanted = {work->context, work->stream, 0, work->stream == PER_THREAD_STREAM ? &thread : NULL, true};
+    Marker wanted = {work->context, work->stream, 0, work->stream == PER_THREAD_STREAM ? &thread : NULL,
+                     true};
     Marker *marker = NULL;
     EACH(known, markers) {
         if (known->context != wanted.context) continue;
@@ -94,18 +100,19 @@ static bool is_quiet(void) {
 }
 
 /* Lets a little time pass. False once our patience is at an end. */
-static bool wait_a_while(uint64_t since) {
+static bool wait_a_while(uint64_t since, uint64_t most) {
     uint64_t waited = now() - since;
-    if (impatient || !recording || waited > (uint64_t)session[SESSION_PATIENCE]) return false;
+    if (impatient || !recording || waited > MIN(most, (uint64_t)session[SESSION_PATIENCE])) return false;
     /* A served driver needs the cores that spinning would take. */
     if (!session[SESSION_NATIVE] || waited > 5000000) nap(MIN(waited / 16 + 20000, 5000000));
     return true;
 }
 
-static int wait_for_stream(Handle stream) {
+static int wait_for_stream(Handle stream, uint64_t most) {
     uint64_t since = now();
     int status;
-    while ((status = query(AT_cuStreamQuery, stream)) == NOT_READY && wait_a_while(since)) {}
+    while ((status = query(AT_cuStreamQuery, stream)) == NOT_READY && wait_a_while(since, most)) {
+    }
     return status;
 }
 
@@ -115,11 +122,12 @@ static void close_group(void) {
         static PageList writable;
         writable.count = 0;
         EACH(item, group.watched)
-            if (item->allocation->kind != MEMORY_ARRAY || item->allocation->surfaces || group.writes_arrays) PUSH(writable, *item);
+            if (item->allocation->kind != MEMORY_ARRAY || item->allocation->surfaces || group.writes_arrays)
+                PUSH(writable, *item);
         if (group.prints) send_printed();
         examine(writable.items, writable.count, &after);
         if (after.status) era++;
-        bool with_host = (group.late && after.host_changed);
+        bool with_host = group.late && after.host_changed;
         int outcome = (after.status ? 0 : OUTCOME_CAPTURED) | (group.overlapped ? OUTCOME_OVERLAPPED : 0) |
                       (with_host ? OUTCOME_HOST : 0);
         emit_with_reach(EVENT_FINISHED, WORDS(group.status, outcome), &group.watched, group.all);
@@ -144,7 +152,7 @@ bool take_turn(void) {
     for (uint64_t since = 0; (library_thread && library_thread != &thread) || !close_if_quiet();) {
         if (!since) since = now();
         unlock();
-        bool patient = wait_a_while(since);
+        bool patient = wait_a_while(since, UINT64_MAX);
         nap(10000);
         lock();
         if (!patient) return !(impatient = true);
@@ -165,19 +173,22 @@ void settle(bool wait) {
 
 /* Takes the lock. */
 void begin_work(Work *work) {
-    bool blocked = work->watched && host_works && wait_for_stream(work->stream) == NOT_READY;
     lock();
     if (!work->watched && group.open && !take_turn()) work->watched = true; /* its writes fall to the group */
     if (thread.library) thread.library->has_work = true;
     if (!work->watched) return;
-    impatient |= blocked;
     work->alone = take_turn();
     if (!work->alone) note("work did not finish alone in time (see --timeout), so some was let overlap");
     group.overlapped |= !work->alone;
-    group.late |= blocked;
     group.open = true;
     group.issuing++;
     group.keep = MAX(group.keep, work->keep);
+    if (!work->alone || !host_works) return;
+    unlock();
+    bool blocked = wait_for_stream(work->stream, LONGEST_HOST_WORK) == NOT_READY;
+    lock();
+    if (blocked) impatient = group.late = true;
+    work->alone = group.issuing == 1 && !group.overlapped;
 }
 
 /* Lets the lock go. */
@@ -186,7 +197,9 @@ void watch(const Work *work, const PageList *list, bool all) {
         EACH(item, *list) {
             Allocation *allocation = item->allocation;
             if (!allocation->watched) PUSH(group.watched, *item);
-            else EACH(known, group.watched) if (known->allocation == allocation) *known = whole(allocation);
+            else
+                EACH(known, group.watched)
+                    if (known->allocation == allocation) *known = whole(allocation);
             allocation->watched = true;
         }
         group.all = all && work->alone;
@@ -198,7 +211,8 @@ void watch(const Work *work, const PageList *list, bool all) {
 
 void unwatch(Allocation *allocation) {
     for (size_t i = 0; allocation->watched && i < group.watched.count; i++)
-        if (group.watched.items[i].allocation == allocation) REMOVE(group.watched, i), allocation->watched = false;
+        if (group.watched.items[i].allocation == allocation)
+            REMOVE(group.watched, i), allocation->watched = false;
 }
 
 /* The lock is held, and is let go. */
@@ -211,7 +225,7 @@ void end_work(Work *work, uint64_t step) {
     if (step) {
         group.call = work->call->id, group.last_step = step;
         unlock();
-        int status = wait_for_stream(work->stream);
+        int status = wait_for_stream(work->stream, UINT64_MAX);
         if (!status && work->prints) query(AT_cuStreamSynchronize, work->stream); /* brings out the text */
         lock();
         if (status == NOT_READY) mark(work), impatient = group.late = true;

@@ -13,7 +13,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from functools import cache
 from operator import itemgetter
 from pathlib import Path
 from types import TracebackType
@@ -28,15 +27,25 @@ from sqlalchemy.exc import DBAPIError
 
 from zluda_trace.tracer.errors import TraceError
 from zluda_trace.tracer.format import schema
-from zluda_trace.tracer.format.pages import PAGE_SIZE, Hashes
+from zluda_trace.tracer.format.pages import PAGE_SIZE, Hashes, runs
 from zluda_trace.tracer.format.records import Call, Image, Launch, Pack, Page, Step, Write
 
-PACK_BYTES = 256 << 10
+PACK_BYTES = 512 << 10
 _LONGEST_WRITE = 1 << 16  # pages in one row
 _REMEMBERED_LAUNCHES = 1 << 16
-_SAMPLE_BYTES = 16 << 10
-_CALLS_AT_A_TIME = 64
-_FUNCTION, _STATUS = Call._fields.index("function"), Call._fields.index("status")
+_SAMPLE_BYTES = 8 << 10
+_ROWS_AT_A_TIME = 64
+_MOST_NEW_PAGES = 1 << 16
+_FILTER_MASK = (1 << 23) - 1
+_SMALL_FILE = 32 << 20
+_CALL_ROW = "(?, nullif(?, 0), ?, ?, ?, ?, ?, ?, nullif(?, 0), nullif(?, 0), ?)"
+_FUNCTION, _DURATION, _STATUS = map(Call._fields.index, ("function", "duration", "status"))
+_PRAGMAS = (
+    "page_size=65536",
+    "synchronous=OFF",
+    "cache_size=-16384",
+    f"application_id={schema.APPLICATION_ID}",
+)
 _function_of = itemgetter(_FUNCTION)
 
 
@@ -57,14 +66,18 @@ class TraceWriter:
         self._launch_ids: dict[tuple[Any, ...], int] = {}
         self._image_ids: dict[bytes, int] = {}
         self._pack = bytearray()
-        self._pack_pages: dict[int, tuple[int, int]] = {}
+        self._pages: list[NDArray[np.int64]] = []
+        """Rows of `pages` that are not in the file yet. They go in sorted, which is faster."""
+        self._new_hashes: set[int] = set()
+        self._maybe_held = np.zeros(_FILTER_MASK + 1, np.bool_)
+        """By a hash's low bits: it spares most new pages a look-up."""
         self._compressor = zstandard.ZstdCompressor(level=1)
         engine = create_engine(
             "sqlite://", creator=lambda: sqlite3.connect(path, check_same_thread=False), poolclass=NullPool
         )
         with self._failing():
             self._connection = engine.connect()
-            for pragma in ("synchronous=OFF", "cache_size=-32768", f"application_id={schema.APPLICATION_ID}"):
+            for pragma in _PRAGMAS:
                 self._connection.exec_driver_sql(f"PRAGMA {pragma}")
             self._connection.exec_driver_sql("BEGIN")
             schema.metadata.create_all(self._connection, checkfirst=False)
@@ -118,14 +131,15 @@ class TraceWriter:
         ):
             ids, numbers = np.unique(counted, return_counts=True)
             counts.update(dict(zip(ids.tolist(), numbers.tolist(), strict=True)))
-        cells = np.column_stack((table, blob_ends[:-1] + 1, np.diff(blob_ends)))
-        with self._failing():
-            for start in range(0, len(table), _CALLS_AT_A_TIME):
-                part = cells[start : start + _CALLS_AT_A_TIME]
-                first, last = blob_ends[start], blob_ends[start + len(part)]
-                part[:, -2] -= first
-                values = (blobs[first:last] + b"\0", *part.ravel().tolist())
-                self._connection.exec_driver_sql(_put_calls_sql(len(part)), values)
+        # Python binds integers and bytearrays fast, and None and bytes slowly.
+        cells = np.empty((len(table), len(Call._fields)), object)
+        cells[:, :-1] = table
+        cells[table[:, _DURATION] < 0, _DURATION : _STATUS + 1] = None
+        arguments = map(
+            bytearray(blobs).__getitem__, map(slice, blob_ends[:-1].tolist(), blob_ends[1:].tolist())
+        )
+        cells[:, -1] = np.fromiter(arguments, object, len(table))
+        self._insert("calls", _CALL_ROW, cells)
 
     def finish_calls(self, calls: Sequence[tuple[Any, ...]]) -> None:
         """Store again calls that were added while they were in flight."""
@@ -178,24 +192,31 @@ class TraceWriter:
     def add_contents(self, hashes: Hashes, contents: bytes | memoryview) -> None:
         """Store those of the pages that the trace does not hold yet. Only the last may be short."""
         distinct, positions = np.unique(hashes, return_index=True)
-        with self._failing():
-            held = self._connection.exec_driver_sql(
-                "SELECT id FROM pages WHERE id IN (SELECT value FROM json_each(?))", (str(distinct.tolist()),)
-            ).scalars()
-            wanted = np.sort(positions[~np.isin(distinct, list(held))])
+        doubtful = distinct[self._maybe_held[distinct & _FILTER_MASK]].tolist()
+        self._maybe_held[distinct & _FILTER_MASK] = True
+        wanted = np.zeros(len(hashes), np.bool_)
+        wanted[positions[~np.isin(distinct, self._held(doubtful))] if doubtful else positions] = True
         view = memoryview(contents).cast("B")
-        for position, page_hash in zip(wanted.tolist(), hashes[wanted].tolist(), strict=True):
-            if page_hash not in self._pack_pages:
-                page = view[position * PAGE_SIZE : (position + 1) * PAGE_SIZE]
-                self._pack_pages[page_hash] = len(self._pack), len(page)
-                self._pack += page
-                self.stored_bytes += len(page)
-                if len(self._pack) >= PACK_BYTES:
-                    self._write_pack()
+        for first, count in runs(wanted, PACK_BYTES // PAGE_SIZE):
+            data = view[first * PAGE_SIZE : (first + count) * PAGE_SIZE]
+            rows = np.empty((count, len(Page._fields)), np.int64)
+            rows[:] = 0, self._last_ids[Pack] + 1, len(self._pack), PAGE_SIZE
+            rows[:, 0] = hashes[first : first + count]
+            rows[:, 2] += np.arange(0, len(data), PAGE_SIZE)
+            rows[-1, 3] = len(data) - (count - 1) * PAGE_SIZE
+            self._pages.append(rows)
+            self._new_hashes.update(rows[:, 0].tolist())
+            self._pack += data
+            self.stored_bytes += len(data)
+            if len(self._pack) >= PACK_BYTES:
+                self._write_pack()
+        if len(self._new_hashes) > _MOST_NEW_PAGES:
+            self._write_pages()
 
     def commit(self) -> None:
         """Raises `TraceError` if the disk refuses. The file then holds the commits before this one."""
         self._write_pack()
+        self._write_pages()
         with self._failing():
             execute = self._connection.exec_driver_sql
             for record, rows in self._rows.items():
@@ -221,27 +242,52 @@ class TraceWriter:
             return
         self.set_meta(complete=complete)
         self.commit()
+        if complete and self.path.stat().st_size < _SMALL_FILE:
+            # Large blocks make writing faster, but leave a small file mostly empty.
+            with suppress(DBAPIError):
+                self._connection.exec_driver_sql("PRAGMA page_size=4096")
+                self._connection.exec_driver_sql("VACUUM")
         self._connection.close()
+
+    def _held(self, hashes: list[int]) -> list[int]:
+        with self._failing():
+            stored = self._connection.exec_driver_sql(
+                "SELECT id FROM pages WHERE id IN (SELECT value FROM json_each(?))", (str(hashes),)
+            )
+            return [*stored.scalars(), *self._new_hashes.intersection(hashes)]
+
+    def _insert(self, table: str, row: str, cells: NDArray[Any]) -> None:
+        """Many rows to a statement. OR FAIL spares SQLite a journal for each."""
+        whole = len(cells) - len(cells) % _ROWS_AT_A_TIME
+        with self._failing():
+            for part, count in ((cells[:whole], _ROWS_AT_A_TIME), (cells[whole:], 1)):
+                if len(part):
+                    values = list(map(tuple, part.reshape(len(part) // count, -1).tolist()))
+                    statement = f"INSERT OR FAIL INTO {table} VALUES {', '.join([row] * count)}"
+                    self._connection.exec_driver_sql(statement, values)
+
+    def _write_pages(self) -> None:
+        if self._pages:
+            rows = np.concatenate(self._pages)
+            self._pages.clear()
+            self._new_hashes.clear()
+            self._insert("pages", "(?, ?, ?, ?)", rows[rows[:, 0].argsort()])
 
     def _write_pack(self) -> None:
         if not self._pack:
             return
-        raw, pack = bytes(self._pack), self.next_id(Pack)
-        pages = [(page_hash, pack, *place) for page_hash, place in self._pack_pages.items()]
-        self._pack.clear()
-        self._pack_pages.clear()
+        raw, self._pack = self._pack, bytearray()
         with self._failing():
-            self._connection.exec_driver_sql(
-                schema.LAYOUTS[Pack].put_sql, (pack, len(raw), self._shrink(raw))
-            )
-            self._connection.exec_driver_sql(schema.LAYOUTS[Page].put_sql, pages)
+            row = (self.next_id(Pack), len(raw), self._shrink(raw))
+            self._connection.exec_driver_sql(schema.LAYOUTS[Pack].put_sql, row)
 
-    def _shrink(self, raw: bytes) -> bytes:
+    def _shrink(self, raw: bytearray) -> bytes | bytearray:
         # Most device data is floating-point noise, where compressing halves the speed to save a tenth.
         sample = raw[:_SAMPLE_BYTES]
         if len(self._compressor.compress(sample)) > 0.85 * len(sample):
             return raw
-        return min(raw, self._compressor.compress(raw), key=len)
+        compressed = self._compressor.compress(raw)
+        return compressed if len(compressed) < len(raw) else raw
 
     @contextmanager
     def _failing(self) -> Iterator[None]:
@@ -253,17 +299,6 @@ class TraceWriter:
             if hasattr(self, "_connection"):
                 self._connection.close()
             raise TraceError(f"{self.path}: cannot write the trace: {error.orig}") from error
-
-
-@cache
-def _put_calls_sql(count: int) -> str:
-    """One statement for many rows, which binds only integers and one blob: that is what Python binds fast."""
-    row = (
-        "(?{0}, nullif(?{1}, 0), ?{2}, ?{3}, ?{4}, ?{5}, nullif(?{6}, -1), iif(?{6} < 0, NULL, ?{7}), "
-        "nullif(?{8}, 0), nullif(?{9}, 0), substr(?1, ?{10}, ?{11}))"
-    )
-    rows = (row.format(*range(2 + 12 * index, 14 + 12 * index)) for index in range(count))
-    return f"INSERT OR REPLACE INTO calls VALUES {', '.join(rows)}"
 
 
 def _create(path: Path, force: bool) -> None:

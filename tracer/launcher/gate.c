@@ -14,6 +14,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -28,20 +29,22 @@ static socklen_t address_size;
 static int waiting_for_dlopen;
 static void *real_dlopen;
 
+/* By system calls: another preloaded library may wrap libc's functions, and is not initialised yet. */
 static char ask(char occasion) {
     int saved = errno;
     char answer = 0;
-    int channel = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    int channel = syscall(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     struct ucred launcher;
     socklen_t size = sizeof launcher;
-    if (channel >= 0 && !TEMP_FAILURE_RETRY(connect(channel, (struct sockaddr *)&address, address_size)) &&
-        !getsockopt(channel, SOL_SOCKET, SO_PEERCRED, &launcher, &size) &&
+    if (channel >= 0 && !TEMP_FAILURE_RETRY(syscall(SYS_connect, channel, &address, address_size)) &&
+        !syscall(SYS_getsockopt, channel, SOL_SOCKET, SO_PEERCRED, &launcher, &size) &&
         (launcher.uid == geteuid() || launcher.uid == 0)) {
         prctl(PR_SET_PTRACER, launcher.pid); /* Yama lets only ancestors attach, and a daemon has none */
-        if (send(channel, &occasion, 1, MSG_NOSIGNAL) == 1) TEMP_FAILURE_RETRY(recv(channel, &answer, 1, 0));
+        if (syscall(SYS_sendto, channel, &occasion, 1l, MSG_NOSIGNAL, NULL, 0l) == 1)
+            TEMP_FAILURE_RETRY(syscall(SYS_read, channel, &answer, 1l));
         prctl(PR_SET_PTRACER, 0);
     }
-    if (channel >= 0) close(channel);
+    if (channel >= 0) syscall(SYS_close, channel);
     uselocale(uselocale(0)); /* under LD_AUDIT, loading Frida wipes this thread's character tables */
     if (answer == STOP) _exit(LAUNCHER_FAILED);
     errno = saved;
@@ -50,8 +53,9 @@ static char ask(char occasion) {
 
 typedef void Constructor(int argc, char **argv, char **environment);
 
-/* Loading Frida makes the loader initialise libc, once and for all, with the arguments and the environment that
- * libc has stored: none, so far. So libc's constructors, which store them and may run twice, are run first.
+/* Loading Frida makes the loader initialise libc, once and for all, with the arguments and the environment
+ * that libc has stored: none, so far. So libc's constructors, which store them and may run twice, are run
+ * first.
  */
 static void initialise_libc(int argc, char **argv, char **environment) {
     Dl_info info;
@@ -64,7 +68,8 @@ static void initialise_libc(int argc, char **argv, char **environment) {
         if (entry->d_tag == DT_INIT_ARRAYSZ) size = entry->d_un.d_val;
     }
     if (first) ((Constructor *)(libc->l_addr + first))(argc, argv, environment);
-    for (size_t i = 0; i < size / sizeof(void *); i++) ((Constructor **)(libc->l_addr + array))[i](argc, argv, environment);
+    for (size_t i = 0; i < size / sizeof(void *); i++)
+        ((Constructor **)(libc->l_addr + array))[i](argc, argv, environment);
 }
 
 __attribute__((constructor)) static void at_start(int argc, char **argv, char **environment) {
@@ -89,16 +94,17 @@ HIDDEN __attribute__((used)) void *before_dlopen(void) {
 }
 
 /* dlopen searches the RUNPATH of whoever it returns to, so it must be reached by a jump and not by a call. */
-__asm__(".text\n"
-        ".globl dlopen\n"
-        ".type dlopen, @function\n"
-        "dlopen:\n"
-        "    push %rdi\n"
-        "    push %rsi\n"
-        "    push %rdx\n"
-        "    call before_dlopen\n"
-        "    pop %rdx\n"
-        "    pop %rsi\n"
-        "    pop %rdi\n"
-        "    jmp *%rax\n"
-        ".size dlopen, . - dlopen\n");
+__asm__(
+    ".text\n"
+    ".globl dlopen\n"
+    ".type dlopen, @function\n"
+    "dlopen:\n"
+    "    push %rdi\n"
+    "    push %rsi\n"
+    "    push %rdx\n"
+    "    call before_dlopen\n"
+    "    pop %rdx\n"
+    "    pop %rsi\n"
+    "    pop %rdi\n"
+    "    jmp *%rax\n"
+    ".size dlopen, . - dlopen\n");

@@ -1,28 +1,24 @@
 """The program under the launcher: its environment, its gate, its signals and its exit status."""
 
+import errno
 import os
 import secrets
-import signal
+import shutil
 import socket
 import struct
 import subprocess
 import threading
-import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Protocol, Self
 
 from zluda_trace.tracer.errors import TracerError
+from zluda_trace.tracer.launcher.injector import Injector
 from zluda_trace.tracer.launcher.signals import forwarding
 from zluda_trace.tracer.native import build_library
 
 _STARTING, _GO, _LATER, _STOP = b"S", b".", b"?", b"!"
-_PTRACE_HELP = (
-    "Attaching needs ptrace. In a container, start it with --cap-add=SYS_PTRACE (and, on kernels before 4.8, "
-    "--security-opt seccomp=unconfined); on a host, kernel.yama.ptrace_scope must be 0 or 1; and the program "
-    "must not be under a debugger already"
-)
 
 
 class LaunchError(TracerError):
@@ -53,6 +49,13 @@ def mapped_files(pid: int) -> list[Path]:
     return [Path(os.fsdecode(name)) for name in dict.fromkeys(names)]
 
 
+def check_runnable(name: str) -> None:
+    """For a caller that is about to do what cannot be undone, such as replacing a file."""
+    if not shutil.which(name):
+        reason = errno.EACCES if os.sep in name and Path(name).exists() else errno.ENOENT
+        raise LaunchError(f"cannot run {name}: {os.strerror(reason)}")
+
+
 def listen(purpose: str) -> tuple[socket.socket, str]:
     """A socket for the program's processes to call, and its name in the abstract namespace."""
     name = f"zluda-trace-{purpose}-{secrets.token_hex(12)}"
@@ -79,6 +82,7 @@ class Program:
         self.problems: list[str] = []
         """What went wrong in descendants, which then went on without us."""
         self._failure: LaunchError | None = None
+        self._has_worked = False
         self._admitting: set[threading.Thread] = set()
 
     def __enter__(self) -> Self:
@@ -86,6 +90,7 @@ class Program:
             "libzluda-trace-gate.so", [Path(__file__).with_name("gate.c")], flags=["-Wl,-z,initfirst", "-ldl"]
         )
         with ExitStack() as cleanup:
+            self._injector = cleanup.enter_context(closing(Injector()))
             self._listener, name = listen("gate")
             cleanup.enter_context(self._listener)
             environment = self._environment(gate) | {"ZLUDA_TRACE_GATE": name}
@@ -118,28 +123,15 @@ class Program:
 
     def poll(self) -> int | None:
         """The exit status as a shell gives it, or None while the program runs. Raises `LaunchError`."""
-        self._reap(os.WNOHANG)
-        if (code := self._process.returncode) is None:
+        if (code := self._process.poll()) is None:
             return None
         if self._failure:
             raise self._failure
         return code if code >= 0 else 128 - code
 
     def wait(self) -> int:
-        while not self._reap(0):
-            time.sleep(0.005)
+        self._process.wait()
         return self.poll() or 0
-
-    def _reap(self, options: int) -> bool:
-        """Frida traces the program from this process, and a plain wait would take its stops away from it."""
-        if self._process.returncode is None:
-            try:
-                event = os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT | options)
-                if event and event.si_code in (os.CLD_EXITED, os.CLD_KILLED, os.CLD_DUMPED):
-                    self._process.wait()
-            except ChildProcessError:  # it was killed while Frida held it, and Frida has reaped it
-                self._process.returncode = -signal.SIGKILL
-        return self._process.returncode is not None
 
     def _environment(self, gate: Path) -> dict[str, str]:
         environment = dict(os.environ)
@@ -176,20 +168,18 @@ class Program:
             if (pid := peer(channel)) is None or not (occasion := channel.recv(1)):
                 return
             self.gated = True
-            answer = _GO
-            try:
-                if scripts := self._scripts(pid, late=occasion != _STARTING):
-                    _inject(pid, scripts)
-                else:
-                    answer = _LATER
-            except TracerError as error:
-                if _has_hung_up(channel):
-                    return
-                if pid == self.pid or not _has_worked.is_set():
-                    self._failure, answer = LaunchError(str(error)), _STOP
-                else:
-                    self.problems.append(str(error))
-            channel.sendall(answer)
+            if not (scripts := self._scripts(pid, late=occasion != _STARTING)):
+                channel.sendall(_LATER)
+            elif not (problem := self._injector.inject(pid, scripts)):
+                self._has_worked = True
+                channel.sendall(_GO)
+            elif _has_hung_up(channel):
+                pass  # it was killed meanwhile
+            elif pid == self.pid or not self._has_worked:
+                self._failure = LaunchError(problem)
+                channel.sendall(_STOP)
+            else:
+                self.problems.append(problem)
 
     def _scripts(self, pid: int, *, late: bool) -> list[str]:
         method = "late_script" if late else "script"
@@ -200,34 +190,8 @@ class Program:
         return [script for script in scripts if script]
 
 
-_has_worked = threading.Event()
-
-
 def _has_hung_up(channel: socket.socket) -> bool:
     channel.settimeout(0.2)
     with suppress(TimeoutError):
         return not channel.recv(1)
     return False
-
-
-def _inject(pid: int, sources: Sequence[str]) -> None:
-    import frida
-
-    errors: list[str] = []
-    try:
-        # With these off, Frida leaves the program's signal handlers, exceptions and exit alone.
-        session = frida.attach(pid, exceptor="off", unwind_broker=False, exit_monitor=False)
-        for source in sources:
-            script = session.create_script(source)
-            script.on("message", lambda message, _: errors.append(message.get("stack") or str(message)))
-            script.load()
-            script.eternalize()
-        session.detach()
-    except frida.PermissionDeniedError as error:
-        raise LaunchError(f"cannot attach to process {pid}: {error}. {_PTRACE_HELP}") from error
-    except Exception as error:  # Frida's errors have no common base
-        hint = f". {_PTRACE_HELP}" if "ptrace" in str(error) else ""
-        raise LaunchError(f"cannot attach to process {pid}: {error}{hint}") from error
-    if errors:
-        raise LaunchError(f"our script failed in process {pid}: {errors[0]}")
-    _has_worked.set()

@@ -30,8 +30,7 @@ def forwarding(process: subprocess.Popen[bytes]) -> Iterator[threading.Event]:
         if process.returncode is not None:
             late.set()
         elif not (number in _FROM_KEYBOARD and _in_foreground()):
-            with suppress(ProcessLookupError):
-                os.kill(process.pid, number)
+            process.send_signal(number)
 
     before = {number: signal.signal(number, forward) for number in _FORWARDED}
     try:

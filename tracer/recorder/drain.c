@@ -6,19 +6,20 @@
 
 #include "protocol.h"
 
-enum { MOST_CALLS = 1 << 15, MOST_OTHERS = 1 << 13, MOST_OPEN = 256, STRETCH = 16 << 20 };
+enum { MOST_CALLS = 1 << 14, MOST_OTHERS = 1 << 12, MOST_OPEN = 256, STRETCH = 16 << 20 };
+enum { MOST_EVENT_BYTES = LIMIT_EVENT + 4096 };
 enum { ID, PARENT, DEPTH, THREAD, FUNCTION, START, DURATION, STATUS, STREAM, RANGE, COLUMNS };
 
 typedef struct {
     uint64_t call_count, other_count, end, damaged;
     int64_t calls[MOST_CALLS][COLUMNS]; /* a duration of -1: it is still in flight */
     int64_t blob_ends[MOST_CALLS + 1];
-    uint64_t others[MOST_OTHERS]; /* where they are in the ring */
-    uint8_t blobs[STRETCH + LIMIT_EVENT + 4096];
+    uint64_t others[MOST_OTHERS]; /* where they are in the stretch */
+    uint8_t blobs[STRETCH + MOST_EVENT_BYTES];
     const Header *entered[MOST_CALLS], *left[MOST_CALLS];
 } Batch;
 
-const size_t batch_layout[] = {sizeof(Batch), offsetof(Batch, calls), offsetof(Batch, blob_ends),
+const size_t batch_layout[] = {sizeof(Batch),           offsetof(Batch, calls), offsetof(Batch, blob_ends),
                                offsetof(Batch, others), offsetof(Batch, blobs), offsetof(Ring, read)};
 
 static size_t append_bytes(uint8_t *to, const Header *event) {
@@ -27,22 +28,25 @@ static size_t append_bytes(uint8_t *to, const Header *event) {
     return event->size - start;
 }
 
-void drain(const Ring *ring, Batch *batch) {
-    uint64_t at = ring->read, written = __atomic_load_n(&ring->written, __ATOMIC_ACQUIRE);
-    size_t calls = 0, others = 0, bytes = 0, open[MOST_OPEN], open_count = 0;
-    while (at < written && calls < MOST_CALLS && others < MOST_OTHERS && bytes < STRETCH) {
-        size_t offset = at % LIMIT_RING;
-        const Header *event = (const Header *)(ring->data + offset);
+/* The ring is in the program's memory, where a stray store can reach it. */
+static int is_damaged(const Header *event, size_t room) {
+    return event->size < sizeof *event + 8 * event->word_count || event->size > MOST_EVENT_BYTES ||
+           event->size > room || (event->kind == EVENT_ENTER && event->word_count != 8);
+}
+
+void drain(const uint8_t *data, size_t size, Batch *batch) {
+    size_t at = 0, calls = 0, others = 0, open[MOST_OPEN], open_count = 0;
+    batch->damaged = 0;
+    while (at < size && calls < MOST_CALLS && others < MOST_OTHERS && at < STRETCH) {
+        size_t offset = at;
+        const Header *event = (const Header *)(data + offset);
         const int64_t *words = (const int64_t *)(event + 1);
         if (event->kind == EVENT_WRAP) {
-            at += LIMIT_RING - offset;
-            continue;
+            at = size;
+            break;
         }
-        /* The ring is in the program's memory, where a stray store can reach it. */
-        batch->damaged = event->size < sizeof *event + 8 * event->word_count || event->size > LIMIT_EVENT + 4096 ||
-                         offset + event->size > LIMIT_RING || (event->kind == EVENT_ENTER && event->word_count != 8);
-        if (batch->damaged) break;
-        at += (event->size + 7) & ~7u, bytes += event->size;
+        if ((batch->damaged = is_damaged(event, size - at))) break;
+        at += (event->size + 7) & ~7u;
 
         size_t match = event->kind == EVENT_LEAVE && event->word_count == 3 ? open_count : 0;
         while (match && batch->calls[open[match - 1]][ID] != words[0]) match--;
@@ -62,7 +66,7 @@ void drain(const Ring *ring, Batch *batch) {
             batch->others[others++] = offset;
         }
     }
-    bytes = 0;
+    size_t bytes = 0;
     for (size_t row = 0; row < calls; row++) {
         bytes += append_bytes(batch->blobs + bytes, batch->entered[row]);
         if (batch->left[row]) bytes += append_bytes(batch->blobs + bytes, batch->left[row]);

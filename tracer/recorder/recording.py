@@ -21,7 +21,7 @@ from zluda_trace.tracer.images.elf import Elf
 from zluda_trace.tracer.recorder.hooking import HookedFile, examine_file
 from zluda_trace.tracer.recorder.machine import Machine
 from zluda_trace.tracer.recorder.modules import Modules
-from zluda_trace.tracer.recorder.options import Options
+from zluda_trace.tracer.recorder.options import Capture, Options
 from zluda_trace.tracer.recorder.protocol import EVENTS, TRAITS, Answer, text_of
 from zluda_trace.tracer.recorder.ring import Batch, Ring
 from zluda_trace.tracer.recorder.steps import Steps
@@ -40,10 +40,11 @@ def _status_of(pid: int) -> list[bytes]:
 class Process:
     """A process that has made a call."""
 
-    def __init__(self, pid: int, id: int, writer: TraceWriter) -> None:
+    def __init__(self, pid: int, id: int, writer: TraceWriter, capture: Capture) -> None:
         self.pid = pid
         self.id = id
-        self.ring = Ring()
+        # At the other levels the program waits for each launch anyway.
+        self.ring = Ring(writer.path.parent if capture == Capture.CALLS else None)
         self.steps = Steps(writer, id)
         self.handlers: list[Callable[..., None]] = []
         self._started = _status_of(pid)[19:20]
@@ -103,7 +104,9 @@ class Recording:
         )
         if before:
             self.end_process(before)
-        process = self.processes[pid] = Process(pid, self.writer.next_id(r.Process), self.writer)
+        process = self.processes[pid] = Process(
+            pid, self.writer.next_id(r.Process), self.writer, self.options.capture
+        )
         process.handlers = [
             getattr(process.steps, f"on_{event}", None)
             or partial(getattr(self, f"on_{event}", self._stray), process)
@@ -113,22 +116,25 @@ class Recording:
         return process
 
     def end_process(self, process: Process) -> None:
-        self.drain(process)
+        end = process.ring.stored + process.ring.backlog  # one that is still alive may never stop
+        while process.ring.stored < end:
+            self.drain(process)
+            self.writer.commit()
+        process.ring.close()
         process.steps.flush()
         self.launches += process.steps.launches
         self.captured += process.steps.captured
         del self.processes[process.pid]
 
-    def drain(self, process: Process) -> bool:
-        """Whether there was anything."""
+    def drain(self, process: Process) -> None:
+        """Store one batch of its events, if there are any."""
         if not process.ring.backlog:
-            return False
+            return
         handlers = process.handlers
-        for batch in process.ring.batches():
+        with process.ring.batch() as batch:
             self._add_calls(batch)
             for kind, words, data in batch.events:
                 handlers[kind](data, *words)
-        return True
 
     def commit(self) -> None:
         for process in self.processes.values():

@@ -1,10 +1,17 @@
-"""The reading end of a process's ring."""
+"""The reading end of a process's ring.
+
+A launch-bound program makes calls several times faster than SQLite stores them. So a ring that is filling up
+may be emptied into an overflow file as it is, to be stored later. When that is full too, the program waits.
+"""
 
 import ctypes
 import mmap
 import os
 import struct
+import tempfile
+from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +25,8 @@ from zluda_trace.tracer.native import build_library
 from zluda_trace.tracer.recorder.protocol import HEADER, LIMIT
 
 CALL_COLUMNS = 10
+_SIZE = LIMIT["ring"]
+_MOST_OVERFLOW = 2 << 30
 _WORDS = [struct.Struct(f"<{count}Q") for count in range(32)]
 
 
@@ -25,8 +34,7 @@ class Batch(NamedTuple):
     """Good until the next batch of any ring."""
 
     calls: NDArray[np.int64]
-    """A row for each call, as `Call` has them less the arguments. 0 stands for no parent, stream or range, and
-    a duration of -1 for a call in flight."""
+    """As `TraceWriter.add_call_table` takes them."""
     blob_ends: NDArray[np.int64]
     """Call i's arguments are `blobs[blob_ends[i] : blob_ends[i + 1]]`."""
     blobs: bytes
@@ -67,36 +75,96 @@ def shared_memory(name: str, size: int) -> tuple[int, mmap.mmap]:
 
 
 class Ring:
-    def __init__(self) -> None:
-        self.descriptor, memory = shared_memory("ring", LIMIT["ring_header"] + LIMIT["ring"])
-        self._address = ctypes.c_void_p(np.frombuffer(memory, np.uint8).ctypes.data)
+    def __init__(self, overflow_folder: Path | None = None) -> None:
+        self.descriptor, memory = shared_memory("ring", LIMIT["ring_header"] + _SIZE)
+        self.stored = 0
+        """How many bytes of events are done with."""
         self._positions = memoryview(memory)[: LIMIT["ring_header"]].cast("Q")
+        self._read = _drain().read_position // 8
         self._data = memoryview(memory)[LIMIT["ring_header"] :]
+        self._overflow = _Overflow(overflow_folder) if overflow_folder else None
+        self._fetched = memoryview(b"")
+        """Out of the overflow, and not yet read."""
 
     @property
     def backlog(self) -> int:
-        return self._positions[0] - self._positions[_drain().read_position // 8]
+        return self._positions[0] - self.stored
 
-    def batches(self) -> Iterator[Batch]:
-        """All that the ring holds now. The program gets the room back as each batch is done with."""
-        drain, written = _drain(), self._positions[0]
-        while self._positions[drain.read_position // 8] < written:
-            drain.library.drain(self._address, ctypes.c_void_p(drain.batch.ctypes.data))
-            calls, others, end, damaged = drain.words(0, 4).tolist()
-            ends = drain.words(drain.blob_ends, calls + 1)
-            yield Batch(
-                drain.words(drain.calls, calls * CALL_COLUMNS).reshape(calls, CALL_COLUMNS),
-                ends,
-                drain.batch[drain.blobs : drain.blobs + ends[-1]].tobytes(),
-                self._events(drain.words(drain.others, others).tolist()),
-            )
-            if damaged:
-                raise TracerError("the program overwrote the recorder's ring, which lies in its memory")
-            self._positions[drain.read_position // 8] = end
+    @contextmanager
+    def batch(self) -> Iterator[Batch]:
+        """The oldest events. The program gets their room back when they are done with."""
+        if self._overflow:
+            while self._positions[0] - self._positions[self._read] > _SIZE // 4:
+                if not self._overflow.put(stretch := self._stretch()):
+                    break
+                self._positions[self._read] += len(stretch)
+            self._fetched = self._fetched or self._overflow.take()
+        data, drain = self._fetched or self._stretch(), _drain()
+        addresses = (np.frombuffer(data, np.uint8).ctypes.data, len(data), drain.batch.ctypes.data)
+        drain.library.drain(*map(ctypes.c_void_p, addresses))
+        calls, others, used, damaged = drain.words(0, 4).tolist()
+        ends = drain.words(drain.blob_ends, calls + 1)
+        yield Batch(
+            drain.words(drain.calls, calls * CALL_COLUMNS).reshape(calls, CALL_COLUMNS),
+            ends,
+            drain.batch[drain.blobs : drain.blobs + ends[-1]].tobytes(),
+            _events(data, drain.words(drain.others, others).tolist()),
+        )
+        if damaged:
+            raise TracerError("the program overwrote the recorder's ring, which lies in its memory")
+        self.stored += used
+        if self._fetched:
+            self._fetched = self._fetched[used:]
+        else:
+            self._positions[self._read] += used
 
-    def _events(self, offsets: list[int]) -> Iterator[tuple[int, tuple[int, ...], memoryview]]:
-        data = self._data
-        for offset in offsets:
-            size, kind, count = HEADER.unpack_from(data, offset)
-            words = _WORDS[count].unpack_from(data, offset + HEADER.size)
-            yield kind, words, data[offset + HEADER.size + 8 * count : offset + size]
+    def close(self) -> None:
+        if self._overflow:
+            self._overflow.close()
+
+    def _stretch(self) -> memoryview:
+        """What is unread, as far as the ring's end."""
+        start = self._positions[self._read] % _SIZE
+        return self._data[start : start + self._positions[0] - self._positions[self._read]]
+
+
+class _Overflow:
+    """A queue of stretches, in a file with no name."""
+
+    def __init__(self, folder: Path) -> None:
+        self.waiting = 0
+        self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
+        self._sizes: deque[int] = deque()
+        self._end = 0
+
+    def put(self, stretch: memoryview) -> bool:
+        """False if there is no room."""
+        size = len(stretch)
+        try:
+            if self._end + size > _MOST_OVERFLOW or os.pwrite(self._file.fileno(), stretch, self._end) < size:
+                return False
+        except OSError:
+            return False
+        self._sizes.append(size)
+        self._end += size
+        self.waiting += size
+        return True
+
+    def take(self) -> memoryview:
+        if not self._sizes:
+            return memoryview(b"")
+        stretch = os.pread(self._file.fileno(), self._sizes.popleft(), self._end - self.waiting)
+        self.waiting -= len(stretch)
+        if not self._sizes:
+            self._end = self._file.truncate(0)
+        return memoryview(stretch)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _events(data: memoryview, offsets: list[int]) -> Iterator[tuple[int, tuple[int, ...], memoryview]]:
+    for offset in offsets:
+        size, kind, count = HEADER.unpack_from(data, offset)
+        words = _WORDS[count].unpack_from(data, offset + HEADER.size)
+        yield kind, words, data[offset + HEADER.size + 8 * count : offset + size]

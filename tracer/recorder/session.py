@@ -1,7 +1,7 @@
 """Recording a program from start to end.
 
-One thread does all the storing: it answers questions, empties rings, and commits several times a second. If it
-fails, the socket is closed, which tells each agent to stop recording, and the program runs on to its end.
+One thread does all the storing: it answers questions, empties rings, and commits several times a second.
+If it fails, the socket is closed, which tells each agent to stop recording, and the program runs on.
 """
 
 import os
@@ -17,16 +17,25 @@ from pathlib import Path
 
 from zluda_trace.tracer import agent
 from zluda_trace.tracer.format.writer import TraceWriter
-from zluda_trace.tracer.launcher.program import Injection, LaunchError, Program, listen, mapped_files, peer
+from zluda_trace.tracer.launcher.program import (
+    Injection,
+    LaunchError,
+    Program,
+    check_runnable,
+    listen,
+    mapped_files,
+    peer,
+)
 from zluda_trace.tracer.recorder import ring
 from zluda_trace.tracer.recorder.hooking import examine_file
 from zluda_trace.tracer.recorder.options import ALWAYS, Options, Window
-from zluda_trace.tracer.recorder.protocol import HEADER, LEVEL, QUESTIONS, SCOPE, SESSION, Answer
+from zluda_trace.tracer.recorder.protocol import HEADER, LEVEL, LIMIT, QUESTIONS, SCOPE, SESSION, Answer
 from zluda_trace.tracer.recorder.recording import Recording
 from zluda_trace.tracer.recorder.summary import Summary, closing_notes
 
 COMMIT_SECONDS = 0.2
 _POLL_SECONDS = 0.004
+_WORTH_A_BATCH = 1 << 18
 _QUESTION_SECONDS = 30
 
 
@@ -41,6 +50,7 @@ def record(
 ) -> Summary:
     """Run `command` and write its trace. `tell` gets what the user should know at once."""
     window = Window.parse(options.window)
+    check_runnable(command[0])
     library = agent.build_agent()
     ring.prepare()
     settings = {"budget": options.budget, "kernel": options.kernel, "window": options.window}
@@ -51,7 +61,7 @@ def record(
             path,
             force=force,
             command=list(command),
-            capture=options.capture.value,
+            capture=str(options.capture),
             native=options.backend is None,
             backend=options.backend or "cuda",
             **settings,
@@ -146,13 +156,16 @@ class _Server:
                 self._answer(self._listener.accept()[0])
                 if time.monotonic() - committed < COMMIT_SECONDS / 2:
                     continue  # questions come in bursts, and the program is waiting
-            busy = any([recording.drain(process) for process in recording.processes.values()])  # noqa: C419
-            busy = busy and any(process.ring.backlog > 1 << 18 for process in recording.processes.values())
+            for process in recording.processes.values():
+                recording.drain(process)
+            busy = any(process.ring.backlog > _WORTH_A_BATCH for process in recording.processes.values())
             over = program.poll() is not None
             if not over and time.monotonic() - committed < COMMIT_SECONDS:
                 continue
             for process in list(recording.processes.values()):
                 if not process.is_alive() or program.interrupted:
+                    if process.ring.backlog > LIMIT["ring"]:
+                        tell(f"process {process.pid} has ended; storing the rest of its calls")
                     recording.end_process(process)
             recording.commit()
             committed = time.monotonic()

@@ -1,4 +1,4 @@
-"""One process's steps, allocations and pages, from the agent's events. Each method is an event of protocol.h."""
+"""One process's steps, allocations and pages. Each `on_` method takes an event of protocol.h."""
 
 import struct
 from collections import deque
@@ -115,12 +115,15 @@ class Steps:
         captured = bool(outcome & OUTCOME["captured"])
         reach = None if all_examined else sorted(examined.cast("Q"))
         together = len(steps) > 1 or outcome & (OUTCOME["overlapped"] | OUTCOME["host"])
+        # Launches alone cannot make these writes again if the host or a transfer had a part in them.
+        repeatable = not outcome & OUTCOME["host"] and all(step.kind == "launch" for step in steps)
         for step in steps:
             is_last = step is steps[-1]
             step = step._replace(captured=captured, reach=reach, status=status if is_last else 0)
             if step.kind == "launch":
                 self.captured += captured
-                step = step._replace(printed=(printed or b"") if captured and is_last else None)
+                text = (printed or b"") if captured and is_last else None
+                step = step._replace(captured=captured and repeatable, printed=text)
             if together:
                 detail = {"overlapped": steps[0].id} | ({"host": True} if outcome & OUTCOME["host"] else {})
                 step = step._replace(

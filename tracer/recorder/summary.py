@@ -25,7 +25,7 @@ class Summary:
 def closing_notes(recording: Recording, program: Program) -> Iterator[str]:
     options = recording.options
     if not program.gated:
-        yield "the program could not be traced: it is linked statically or is set-uid, so nothing is preloaded"
+        yield "the program could not be traced: it is linked statically, is set-uid, or failed to load"
     elif not recording.calls:
         yield "the program made no CUDA call"
     if program.signal or recording.in_flight:
@@ -46,8 +46,9 @@ def closing_notes(recording: Recording, program: Program) -> Iterator[str]:
             f"{Path(origin).name or 'loaded from memory'}: {n}" for origin, n in missing.most_common(5)
         )
         advice = [_IN_A_FILE] * any(missing) + [_IN_MEMORY] * ("" in missing)
+        remedy = f"To get it: {'; '.join(advice)}"
         count = "1 kernel has" if missing.total() == 1 else f"{missing.total()} kernels have"
-        yield f"{count} no PTX ({origins}) and can replay only on an NVIDIA GPU. To get it: {'; '.join(advice)}"
+        yield f"{count} no PTX ({origins}) and can replay only on an NVIDIA GPU. {remedy}"
 
 
 def _signal_name(number: int) -> str:
