@@ -71,9 +71,15 @@ class _Search:
                 self.confirmed.append(found)
 
     def lowest(self, chosen: Execution, among: list[Execution] | None = None) -> Execution:
-        """The lowest-numbered thread that goes wrong at the same site."""
+        """The lowest-numbered thread that goes wrong at the same site. A load must get a wrong value."""
+
+        def rank(execution: Execution) -> tuple[bool, int, int]:
+            slots = zip(chosen.site.slots, self.logs.unequal[execution.records], strict=True)
+            right_result = not any(unequal for (kind, _), unequal in slots if kind == "result")
+            return right_result, execution.thread, execution.index
+
         return min(
-            (e for e in among or self.roots if e.site is chosen.site), key=lambda e: (e.thread, e.index)
+            (execution for execution in among or self.roots if execution.site is chosen.site), key=rank
         )
 
     def _walk(self, thread: int, start: int) -> Execution | None:
@@ -142,10 +148,11 @@ class _Search:
 def _through_memory(logs: Logs, load: Execution) -> Culprit:
     """Every value that any thread made is right, and this one still got a wrong one."""
     site, instruction = load.site, load.site.instruction
-    if instruction.opcode not in LOADS or ("address", 0) not in site.slots or site.changed:
-        return Culprit(load, "its operands agree in every thread, and its result does not")
-    if logs.unequal[load.place("address")]:
+    loads = instruction.opcode in LOADS and ("address", 0) in site.slots
+    if loads and logs.unequal[load.place("address")]:
         return Culprit(load, "its operands agree, and the address that it reads does not")
+    if not loads or site.changed:
+        return Culprit(load, "its operands agree in every thread, and its result does not")
     address, space = int(logs.reference.value[load.place("address")]), space_of(instruction)
     stores = _stores_to(logs, address, _size(load), space)
     stores = [

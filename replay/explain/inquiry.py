@@ -20,7 +20,7 @@ from zluda_trace.replay.explain.blame import Culprit, find_culprit
 from zluda_trace.replay.explain.explanation import Explanation, Operand, Result, source_of
 from zluda_trace.replay.explain.logs import Log, Logs, result_type, shown
 from zluda_trace.replay.explain.probing import Probed, probe
-from zluda_trace.replay.explain.sites import find_sites
+from zluda_trace.replay.explain.sites import address_of, find_sites
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
@@ -232,10 +232,15 @@ class Inquiry:
         operand_type = next(
             (FROM_PTX[name] for name in reversed(instruction.types) if name in FROM_PTX), None
         )
+        base = address.base if (address := address_of(instruction)) else None
         found.operands = []
         for register in {register.key: register for register in site.inputs}.values():
             bits = logs.value_before(execution, register)
-            value = "not logged" if bits is None else shown(bits, register, operand_type)
+            value = (
+                "not logged"
+                if bits is None
+                else shown(bits, register, None if register == base else operand_type)
+            )
             found.operands.append(Operand(register.name, register.type, bits, value))
         found.results = [self._result(logs, culprit, *slot) for slot in site.slots]
 

@@ -1,0 +1,27 @@
+"""Runs the benchmarks that are named, or all that this machine can: `make bench BENCHMARKS="ui scaling"`."""
+
+import subprocess
+import sys
+
+from zluda_trace.translate.devices import DeviceChoice, open_device
+from zluda_trace.translate.errors import DeviceUnavailable
+
+ANYWHERE = ["cpu_device", "scaling", "ui", "planted_faults"]
+ON_NVIDIA = ["recorder", "nvptx", "replay"]
+
+
+def possible() -> list[str]:
+    try:
+        open_device(DeviceChoice("cuda")).close()
+    except DeviceUnavailable as error:
+        print(f"Not run: {', '.join(ON_NVIDIA)} ({error})")
+        return ANYWHERE
+    return ANYWHERE + ON_NVIDIA
+
+
+failed = []
+for name in sys.argv[1:] or possible():
+    print(f"\n## {name}\n", flush=True)
+    if subprocess.run([sys.executable, "-m", f"bench.{name}"]).returncode:
+        failed.append(name)
+sys.exit(f"\nFailed: {', '.join(failed)}" if failed else 0)
