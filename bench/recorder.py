@@ -86,7 +86,7 @@ class Bench:
         recorded = self.record(self.training, "hashes", plain)
         reading = self._reachable_bytes() / run([self.program, "bandwidth"]).seconds
         print(
-            f"--capture hashes: {recorded.seconds / (plain.seconds + reading):.2f}× untraced time plus one read "
+            f"--capture hashes: {recorded.seconds / (plain.seconds + reading):.2f}× untraced plus one read "
             f"({plain.seconds:.3f} s + {reading:.3f} s), {recorded.seconds / plain.seconds:.1f}× untraced"
         )
 

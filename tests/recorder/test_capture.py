@@ -1,8 +1,10 @@
 """What a trace holds of calls and of memory."""
 
 import json
+import os
 import struct
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -185,6 +187,16 @@ def test_a_library_found_by_rpath_is_traced_from_its_constructor_on(record, buil
     trace = record(command=["./main", "a", "b"])
     assert trace.meta["exit_status"] == 0
     assert [trace.arguments_of(call).words for call in trace.scan(r.Call)] == [[3]]
+
+
+def test_kernels_with_no_ptx_are_counted(record, nvcc, monkeypatch):
+    subprocess.run([nvcc, "-cubin", "-arch=sm_90", os.environ["KERNELS"], "-o", "k.cubin"], check=True)
+    monkeypatch.setenv("KERNELS", "k.cubin")
+    trace = record("alloc=40 add=1")
+    module = trace.get(r.Module, 1)
+    assert (module.ptx, trace.image(module.binary)) == (None, Path("k.cubin").read_bytes())
+    assert trace.get(r.Kernel, 1).params == [[0, 8], [8, 4], [12, 4]]
+    assert trace.meta["notes"][-1].startswith("1 kernel has no PTX (loaded from memory: 1)")
 
 
 def test_a_library_that_is_loaded_again_is_hooked_again(record):

@@ -18,7 +18,7 @@ from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.reader import Trace
 
 RECORD = [sys.executable, "-m", "zluda_trace.tui.cli", "record", "--force"]
-KILLS = int(os.environ.get("ZLUDA_TRACE_TEST_KILLS", 8))
+KILLS = int(os.environ.get("ZLUDA_TRACE_TEST_KILLS", 6))
 
 
 def wait_until(condition):

@@ -7,6 +7,7 @@
  */
 #include <dlfcn.h>
 #include <errno.h>
+#include <gnu/lib-names.h>
 #include <gnu/libc-version.h>
 #include <link.h>
 #include <locale.h>
@@ -45,7 +46,6 @@ static char ask(char occasion) {
         prctl(PR_SET_PTRACER, 0);
     }
     if (channel >= 0) syscall(SYS_close, channel);
-    uselocale(uselocale(0)); /* under LD_AUDIT, loading Frida wipes this thread's character tables */
     if (answer == STOP) _exit(LAUNCHER_FAILED);
     errno = saved;
     return answer;
@@ -72,6 +72,15 @@ static void initialise_libc(int argc, char **argv, char **environment) {
         ((Constructor **)(libc->l_addr + array))[i](argc, argv, environment);
 }
 
+/* Under LD_AUDIT, the first dlopen that reaches libc wipes every thread's character tables. So it is made now,
+ * while there is one thread whose tables can be put back.
+ */
+static void open_libc(void) {
+    real_dlopen = dlsym(RTLD_NEXT, "dlopen");
+    ((void *(*)(const char *, int))real_dlopen)(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD);
+    uselocale(uselocale(0));
+}
+
 __attribute__((constructor)) static void at_start(int argc, char **argv, char **environment) {
     for (char **entry = environment; entry && *entry; entry++) {
         if (strncmp(*entry, VARIABLE, sizeof VARIABLE - 1)) continue;
@@ -80,6 +89,7 @@ __attribute__((constructor)) static void at_start(int argc, char **argv, char **
         memcpy(address.sun_path + 1, name, length); /* an abstract socket: nothing is left behind */
         address_size = offsetof(struct sockaddr_un, sun_path) + 1 + length;
         initialise_libc(argc, argv, environment);
+        open_libc();
         waiting_for_dlopen = ask(STARTING) == LATER;
         return;
     }
