@@ -50,6 +50,8 @@ def compile_file(path: Path, arch: str, pattern: str, folder: Path, progress: Pr
 
 def warm_cache(path: Path, arch: str, pattern: str, progress: Progress) -> list[Result]:
     _check_arch(arch)
+    if arch in WAVE_SIZES:
+        linker()
     if arch == "cpu" and holds_code(path):
         raise ReplayError("code for the cpu is made for one shape of block, which only a trace tells")
     with tempfile.TemporaryDirectory() as folder:
@@ -69,8 +71,6 @@ def _arch_of(choice: DeviceChoice) -> str:
 def _check_arch(arch: str) -> None:
     if arch not in ("cpu", *TARGETS):
         raise ReplayError(f"unknown architecture {arch!r}: choose from cpu, {', '.join(TARGETS)}")
-    if arch in WAVE_SIZES:
-        linker()
 
 
 def _run(
@@ -113,7 +113,7 @@ def _units_of_code(path: Path) -> Iterator[Unit]:
     for image in images_in(path):
         code = choose(image, CAPABILITY)
         if not code.ptx:
-            yield Unit("", {name: set() for name in code.outline.kernels}, f"no PTX: {code.note}")
+            yield Unit("", {name: set() for name in choose(image).outline.kernels}, f"no PTX: {code.note}")
             continue
         text = code.ptx.rstrip(b"\0").decode(errors="replace")
         try:

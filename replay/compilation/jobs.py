@@ -1,5 +1,6 @@
 """What a worker does with one kernel."""
 
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from zluda_trace.replay.compilation.pool import Result, Task
 from zluda_trace.translate import ptx
 from zluda_trace.translate.cache import digest_of
 from zluda_trace.translate.devices.cpu.kernels import Kernel
+from zluda_trace.translate.errors import Untranslated
 from zluda_trace.translate.lowering.kernel import lower, prepare
 from zluda_trace.translate.targets.cpu import codegen
 from zluda_trace.translate.targets.cpu.machine import host
@@ -30,20 +32,22 @@ def _for_cpu(path: Path) -> tuple[ptx.Module, bytes]:
 
 
 def write_stages(task: Task, arch: str) -> Result:
-    """Leave each stage beside the PTX."""
+    """Leave each stage beside the PTX, as far as the kernel gets."""
     stages: dict[str, bytes] = {}
-    notes: list[str] = []
     try:
         if arch == "cpu":
-            figures = _compile_for_cpu(task, stages)
+            result = Result(task, figures=_compile_for_cpu(task, stages))
         else:
             kernel = compile_kernel(_for_gpu(task.source).module, task.kernel, arch, stages)
-            figures, notes = {**kernel.figures, "shared_bytes": kernel.shared_bytes}, kernel.notes
-    finally:
-        files = [task.source.with_name(task.stem + suffix) for suffix in stages]
-        for file, data in zip(files, stages.values(), strict=True):
-            file.write_bytes(data)
-    return Result(task, figures=figures, files=files, notes=notes)
+            result = Result(
+                task, figures={**kernel.figures, "shared_bytes": kernel.shared_bytes}, notes=kernel.notes
+            )
+    except Untranslated as error:
+        result = Result(task, error.blockers)
+    files = [task.source.with_name(task.stem + suffix) for suffix in stages]
+    for file, data in zip(files, stages.values(), strict=True):
+        file.write_bytes(data)
+    return replace(result, files=files)
 
 
 def _compile_for_cpu(task: Task, stages: dict[str, bytes]) -> dict[str, int]:

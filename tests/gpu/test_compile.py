@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import subprocess
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -47,6 +48,16 @@ def test_every_stage_is_left(compile_, kernels_ptx, tmp_path, arch, code, magic)
     assert binary.read_bytes().startswith(magic)
 
 
+@pytest.mark.skipif(bool(find_spec("ziglang")), reason="ziglang can link")
+def test_without_a_linker_there_is_all_but_the_code_object(cli, kernels_ptx, tmp_path):
+    arguments = (kernels_ptx, "--arch", "gfx1100", "--kernel", "saxpy", "-o", tmp_path)
+    done = cli("compile", *arguments, env={"ROCM_PATH": str(tmp_path)})
+    assert done.returncode == 3
+    assert "need a linker" in done.stdout
+    assert "v_fmac_f32" in (tmp_path / "saxpy.s").read_text()
+    assert not list(tmp_path.glob("*.hsaco"))
+
+
 def test_nvidias_assembler_takes_all_that_the_nvptx_target_writes(nvcc, kernels_ptx, tmp_path):
     module = Source(kernels_ptx.read_text()).module
     for name in module.kernels:
@@ -88,7 +99,7 @@ def test_bad_usage(compile_, kernels_ptx, arch, pattern, words):
         ("gfx1100", ".shared .b8 a[70000]; st.shared.u8 [a], 1;", "70000 bytes of shared memory"),
         ("gfx942", ".local .b8 a[400000]; st.local.u8 [a], 1;", "400000 bytes of local memory"),
         ("gfx1201", ".reg .b128 %w; atom.global.exch.b128 %w, [0], %w;", "no atomic operations on 128 bits"),
-        ("spirv", ".reg .b64 %t; mov.u64 %t, %clock64;", "no clock"),
+        ("spirv", ".reg .b64 %t; alloca.u64 %t, 16;", "alloca is not supported"),
     ],
 )
 def test_what_a_target_lacks_is_refused_before_llvm_sees_it(arch, body, words):

@@ -101,5 +101,7 @@ def linker() -> Comgr | Zig:
 def link(relocatable: bytes, arch: str) -> bytes:
     try:
         return linker().link(relocatable, arch)
+    except DeviceUnavailable as error:
+        raise Untranslated(str(error)) from None
     except DeviceError as error:
         raise Untranslated(f"linking for {arch} failed: {error}") from None

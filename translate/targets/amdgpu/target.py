@@ -22,6 +22,7 @@ WAVE_SIZES = {
 }
 """LLVM ends the process when it is given a processor that it does not know."""
 SCOPES = {"cta": "workgroup", "cluster": "workgroup", "gpu": "agent", "warp": "wavefront"}
+NANOSECONDS_A_TICK = 10
 CODE_OBJECT_VERSION = 500
 
 
@@ -69,7 +70,7 @@ class AmdgpuTarget(LockstepTarget):
         return self._call(f"workgroup.id.{axis}", "i32")
 
     def clock(self) -> Value:
-        return self.b.call("llvm.readsteadycounter", "i64")
+        return self.b.call("llvm.readsteadycounter", "i64") * NANOSECONDS_A_TICK
 
     def lanes_where(self, predicate: Value) -> Value:
         lanes = self._call(f"ballot.i{self.wave}", f"i{self.wave}", predicate)

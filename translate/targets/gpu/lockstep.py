@@ -57,7 +57,7 @@ class LockstepTarget(GpuTarget):
 
     @abstractmethod
     def clock(self) -> Value:
-        """An `i64` that grows."""
+        """An `i64` of nanoseconds, which serves as a count of cycles too."""
 
     @abstractmethod
     def lanes_where(self, predicate: Value) -> Value:

@@ -20,18 +20,18 @@ from zluda_trace.translate import ptx
 from zluda_trace.translate.errors import Blocker, Untranslated
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.ir import Value
-from zluda_trace.translate.lowering.rules import Unsupported
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.ptx.effects import leaves
 from zluda_trace.translate.targets.gpu.abi import ENTRY
 from zluda_trace.translate.targets.gpu.lockstep import LockstepTarget
 from zluda_trace.translate.targets.gpu.target import GLOBAL, SHARED
-from zluda_trace.translate.targets.scalar import NATIVE_UPDATES
+from zluda_trace.translate.targets.scalar import NATIVE_UPDATES, Cell
 from zluda_trace.translate.targets.spirv import backend
 
 FLAVOURS = ("spirv",)
 SCOPES = {"cta": "workgroup", "cluster": "workgroup", "gpu": "device", "warp": "subgroup"}
 LOCAL_AND_GLOBAL = "i32 3"
+TICK = 1024
 _TRUNCATION = re.compile(r"^  (%[A-Za-z][\w.]*) = (trunc .* to (i\d+))$", re.M)
 _FROZEN = r"  \1.cut = \2\n  \1 = freeze \3 \1.cut"
 """The back end folds a truncation and an extension into an `and` of operands whose widths differ."""
@@ -68,8 +68,9 @@ class SpirvTarget(LockstepTarget):
     def __init__(self, plan: Plan, arch: str) -> None:
         super().__init__(plan, arch)
         self.context = [*self.context, "ptr %stack"]
+        self.unit.attributes = "noinline"  # The runtime's compiler is slow.
         self._stack: dict[ptx.Variable, int] = {}
-        self._stack_bytes = 0
+        self._stack_bytes = 8  # The clock comes first.
         for variable in _addressed_locals(plan):
             self._stack_bytes += -self._stack_bytes % max(variable.align, 4)
             self._stack[variable] = self._stack_bytes
@@ -94,6 +95,7 @@ class SpirvTarget(LockstepTarget):
 
     def prologue(self) -> str:
         self.b.allocas.append(f"  %stack = alloca [{self._stack_bytes // 4 + 1} x i32], align 16")
+        self._clock.set(0)
         name = f"@{ENTRY}({GLOBAL} %arguments, {SHARED} %shared)"
         return f"spir_kernel void {name} convergent nounwind !intel_reqd_sub_group_size !{{i32 32}}"
 
@@ -143,7 +145,13 @@ class SpirvTarget(LockstepTarget):
         return self._builtin("get_group_id", "j", "i64", f"i32 {'xyz'.index(axis)}").resize(32)
 
     def clock(self) -> Value:
-        raise Unsupported("OpenCL has no clock")
+        """OpenCL has none, so time passes when a thread looks."""
+        self._clock.set(self._clock.get() + TICK)
+        return self._clock.get()
+
+    @property
+    def _clock(self) -> Cell:
+        return Cell("i64", self.base("local"))
 
     def lanes_where(self, predicate: Value) -> Value:
         words = self._builtin("sub_group_ballot", "i", "<4 x i32>", predicate.resize(32))
