@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from zluda_trace.replay.browse.wording import counted, cut, short_name, size_text, time_text
 
 _SHOWN = 10
-_UNLABELLED = ("name", "version", "arch")
+_UNLABELLED = ("name", "version", "arch", "path")
 _LONGEST_ARGUMENTS = 160
 
 
@@ -27,6 +27,7 @@ def sections(summary: dict[str, Any], everything: bool = False) -> list[Section]
     else:
         found = [
             Section("In flight when the trace ends", list(_in_flight(summary)), alarming=True),
+            Section("Faulted on the device", list(_fault(summary["device_fault"])), alarming=True),
             Section("Failed calls", _first(list(_failures(summary, routine=False)), most), alarming=True),
             Section("Recording", list(_recording(summary))),
             Section("Kernels, by launches", _first(list(_kernels(summary)), most)),
@@ -98,6 +99,12 @@ def _in_flight(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for example in summary["in_flight"]:
         thread = f" on thread {example['thread']}" if summary["threads"] > 1 else ""
         yield f"call {example['call']}", f"{_call(example)} never returned{thread}"
+
+
+def _fault(fault: dict[str, Any] | None) -> Iterator[tuple[str, str]]:
+    if fault:
+        node = f".{fault['node']}" if fault["node"] else ""
+        yield f"call {fault['call']}{node}", f"{cut(fault['work'], _LONGEST_ARGUMENTS)}: {fault['status']}"
 
 
 def _failures(summary: dict[str, Any], *, routine: bool) -> Iterator[tuple[str, str]]:

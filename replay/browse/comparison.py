@@ -1,6 +1,7 @@
 """One buffer, before and after a call and in its replay, read a piece at a time.
 
-Page hashes say where two sides can differ, so only those pages are ever read to find or map the differences.
+A trace lists the pages that each step changed, and a result those that differ from the recording's. Only
+those are ever read to find or map the differences.
 """
 
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from zluda_trace.replay.browse.rows import Row
 from zluda_trace.replay.compare import elements
 from zluda_trace.replay.compare.elements import DTYPES, Array
 from zluda_trace.tracer.format.memory import RecordedMemory
-from zluda_trace.tracer.format.pages import PAGE_SIZE, Hashes, page_count, runs
+from zluda_trace.tracer.format.pages import PAGE_SIZE, page_count
 from zluda_trace.tracer.format.records import Step
 
 ULP_BOUNDS = (0, 1, 2, 4, 16, 256, 1 << 16, 1 << 24)
@@ -25,6 +26,7 @@ NOT_FINITE = len(ULP_BOUNDS) + 1
 EQUAL, NOT_CAPTURED = -2, -1
 """In the heat map, below the bins."""
 _PAGES_AT_A_TIME = 128
+_SPANS_GLANCED_AT = 32
 _HAVE_OUTPUTS = ("identical", "close", "unstable", "different")
 
 
@@ -100,10 +102,16 @@ class Comparison:
 
     def read(self, side: Side, first: int, stop: int) -> Values:
         """The elements from `first` up to `stop`."""
-        page, pages = self._pages_of(first, stop)
-        return self._decode(
-            side, first, stop, side.memory.hashes(self.buffer.allocation, side.step, page, pages)
-        )
+        size = self.dtype.itemsize
+        page, skipped = divmod(self.buffer.offset + first * size, PAGE_SIZE)
+        count = page_count(skipped + (stop - first) * size)
+        pages = side.memory.contents(side.memory.hashes(self.buffer.allocation, side.step, page, count))
+        data = b"".join(bytes(page or b"")[:PAGE_SIZE].ljust(PAGE_SIZE, b"\0") for page in pages)
+        known = np.ones(stop - first, np.bool_)
+        for number in (number for number, contents in enumerate(pages) if contents is None):
+            start = number * PAGE_SIZE - skipped
+            known[max(0, start // size) : -(-(start + PAGE_SIZE) // size)] = False
+        return Values(np.frombuffer(data, self.dtype, stop - first, skipped), known)
 
     def next_difference(self, start: int, backwards: bool, progress: Progress) -> int | None:
         """The nearest element past `start` that differs. Neighbours count as one difference."""
@@ -119,11 +127,13 @@ class Comparison:
                 previous = int(found[-1]) if len(found) else previous
         return None
 
-    def first_difference(self, progress: Progress) -> int | None:
-        stated = (self.buffer.output or {}).get("first_index")
-        if isinstance(stated, int) and (self.buffer.output or {}).get("dtype") == self.buffer.dtype:
+    def first_difference(self) -> int | None:
+        """The one that the verdict names, or else the first, if it is quickly found."""
+        output = self.buffer.output or {}
+        if isinstance(stated := output.get("first_index"), int) and output.get("dtype") == self.buffer.dtype:
             return stated
-        return self.next_difference(-2, False, progress)
+        found = (self._differing(*span)[0] for span in self._suspect_spans[:_SPANS_GLANCED_AT])
+        return next((int(indices[0]) for indices in found if len(indices)), None)
 
     def survey(self, grid: Grid, progress: Progress) -> Survey:
         size = grid.rows * grid.columns
@@ -156,48 +166,32 @@ class Comparison:
         return None
 
     @cached_property
-    def _compared_hashes(self) -> list[Hashes]:
-        page, pages = self._pages_of(0, self.buffer.length)
-        return [
-            side.memory.hashes(self.buffer.allocation, side.step, page, pages) for side in self.sides[-2:]
-        ]
-
-    @cached_property
     def _suspect_spans(self) -> list[tuple[int, int]]:
-        """The elements on pages whose hashes differ, a few pages at a time."""
-        skipped, size = self.buffer.offset % PAGE_SIZE, self.dtype.itemsize
-        spans, done = [], 0
-        for page, pages in runs(np.not_equal(*self._compared_hashes), _PAGES_AT_A_TIME):
-            first = max(done, (page * PAGE_SIZE - skipped) // size)
-            done = min(self.buffer.length, -(-((page + pages) * PAGE_SIZE - skipped) // size))
-            spans.append((first, done))
-        return [(first, stop) for first, stop in spans if first < stop]
+        """The elements on the pages that the call, or its replay, changed; a few pages at a time."""
+        left, right = self.sides[-2:]
+        holder = right.memory.result or right.memory.trace
+        written = holder.query_sql(
+            "SELECT first_page, page_count FROM writes WHERE allocation = ? AND step BETWEEN ? AND ? "
+            "ORDER BY first_page",
+            *(self.buffer.allocation.id, right.step if self.judged else left.step + 1, right.step),
+        )
+        spans: list[tuple[int, int]] = []
+        size, done = self.dtype.itemsize, 0
+        most = _PAGES_AT_A_TIME * PAGE_SIZE // size
+        with holder.reading():
+            for page, pages in written:
+                start = page * PAGE_SIZE - self.buffer.offset
+                first = max(done, start // size)
+                done = max(done, min(self.buffer.length, -(-(start + pages * PAGE_SIZE) // size)))
+                spans += [(piece, min(piece + most, done)) for piece in range(first, done, most)]
+        return spans
 
     def _differing(self, first: int, stop: int) -> tuple[NDArray[np.int64], Array, Array, NDArray[np.int64]]:
         """The indices that differ, both sides' values there, and the indices that cannot be compared."""
-        page, pages = self._pages_of(first, stop)
-        page -= self.buffer.offset // PAGE_SIZE
-        left, right = (
-            self._decode(side, first, stop, hashes[page : page + pages])
-            for side, hashes in zip(self.sides[-2:], self._compared_hashes, strict=True)
-        )
+        left, right = (self.read(side, first, stop) for side in self.sides[-2:])
         known = left.known & right.known
         found = np.flatnonzero((elements.bits(left.values) != elements.bits(right.values)) & known)
         return found + first, left.values[found], right.values[found], np.flatnonzero(~known) + first
-
-    def _pages_of(self, first: int, stop: int) -> tuple[int, int]:
-        start, end = (self.buffer.offset + index * self.dtype.itemsize for index in (first, stop))
-        return start // PAGE_SIZE, page_count(end) - start // PAGE_SIZE
-
-    def _decode(self, side: Side, first: int, stop: int, hashes: Hashes) -> Values:
-        pages, size = side.memory.contents(hashes), self.dtype.itemsize
-        data = b"".join(bytes(page or b"")[:PAGE_SIZE].ljust(PAGE_SIZE, b"\0") for page in pages)
-        skipped = (self.buffer.offset + first * size) % PAGE_SIZE
-        known = np.ones(stop - first, np.bool_)
-        for number in (number for number, page in enumerate(pages) if page is None):
-            start = number * PAGE_SIZE - skipped
-            known[max(0, start // size) : -(-(start + PAGE_SIZE) // size)] = False
-        return Values(np.frombuffer(data, self.dtype, stop - first, skipped), known)
 
 
 def bins(left: Array, right: Array) -> NDArray[np.int64]:

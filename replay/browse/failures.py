@@ -5,12 +5,14 @@ They have an index of their own, of which only the two ends are read: a poll may
 
 import re
 
-from zluda_trace.replay.browse.entries import Browser
+from zluda_trace.replay.browse.entries import Action, Browser
 from zluda_trace.tracer.format.reader import Trace
-from zluda_trace.tracer.format.records import Json
+from zluda_trace.tracer.format.records import Json, Step
+from zluda_trace.tracer.format.schema import table
 
 _READ_FROM_EACH_END = 5000
 _MOST_EXAMPLES = 32
+_STEPS_BEFORE = 64
 _ROUTINE = re.compile(
     r"NOT_READY|NotReady|DEINITIALIZED|CudartUnloading|^cuCtxGetDevice.* CUDA_ERROR_INVALID_CONTEXT"
     r"|^cuGetProcAddress|^cudaGetDriverEntryPoint|^\{"
@@ -59,10 +61,32 @@ def find_failures(trace: Trace) -> tuple[list[Json], list[Json]]:
 
 
 def first_trouble(trace: Trace) -> int | None:
-    """The call to look at first in a recording: the first serious failure, or else the one in flight."""
+    """The call to look at first in a recording: a fault, the first serious failure, or the one in flight."""
     failures, in_flight = find_failures(trace)
-    examples = [example for failure in failures if not failure["routine"] for example in failure["first"]]
-    return next((int(example["call"]) for example in examples + in_flight[-1:]), None)
+    examples = [device_fault(trace, failures), *_serious(failures), *in_flight[-1:]]
+    return next((int(example["call"]) for example in examples if example), None)
+
+
+def device_fault(trace: Trace, failures: list[Json]) -> Json | None:
+    """The work that faulted on the device. A later call reports that, so it is sought before each failure."""
+    browser, c = Browser(trace), table(Step).c
+    for call in [*(example["call"] for example in _serious(failures)[:_MOST_EXAMPLES]), browser.calls.last]:
+        last = browser.addresses.step_before(call + 1)
+        for step in trace.find(
+            Step, c.id.between(last - _STEPS_BEFORE, last), c.status != 0, order=c.id, limit=1
+        ):
+            action = Action(browser, step, None)
+            return {
+                "call": step.call,
+                "node": step.node,
+                "work": action.name + action.configuration,
+                "status": action.fault,
+            }
+    return None
+
+
+def _serious(failures: list[Json]) -> list[Json]:
+    return [example for failure in failures if not failure["routine"] for example in failure["first"]]
 
 
 def routine_functions(trace: Trace) -> frozenset[int]:

@@ -1,6 +1,7 @@
 """The results that go with a trace, and what they say as a whole."""
 
 import glob
+import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,8 @@ from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 
 _MOST_RESULTS = 32
+_REMARKS = {"patch": "patched", "chained": "chained"}
+_TRADEMARKS = re.compile(r"\((?:R|TM)\)| Processor| CPU| @ .*")
 
 
 class Result(NamedTuple):
@@ -65,13 +68,9 @@ def machine_name(trace: Trace) -> str:
     device = device if isinstance(device, dict) else {}
     name, arch = device.get("name") or "unknown device", device.get("arch")
     backend = meta.get("backend") if trace.is_result or meta.get("native") is False else None
-    remarks = [
-        arch if arch != backend else None,
-        meta.get("patch") and "patched",
-        meta.get("chained") and "chained",
-    ]
-    said = ", ".join(str(remark) for remark in remarks if remark)
-    return (f"{backend}: " if backend else "") + str(name) + (f" ({said})" if said else "")
+    how = [str(backend), *(word for key, word in _REMARKS.items() if meta.get(key))]
+    said = f"{', '.join(how)}: " if backend else ""
+    return said + _TRADEMARKS.sub("", str(name)) + (f" ({arch})" if arch and arch != backend else "")
 
 
 def verdict_counts(result: Trace) -> dict[str, int]:

@@ -7,7 +7,7 @@ from collections import Counter
 
 from zluda_trace.replay.browse.calls import is_noise
 from zluda_trace.replay.browse.code import why_no_ptx
-from zluda_trace.replay.browse.failures import find_failures
+from zluda_trace.replay.browse.failures import device_fault, find_failures
 from zluda_trace.replay.browse.results import (
     bundle_members,
     divergence_count,
@@ -54,6 +54,7 @@ def summarize(trace: Trace) -> r.Json:
         "functions": {f.name: f.calls for f in functions if f.calls and not is_noise(f.name)},
         "failures": failures,
         "in_flight": in_flight,
+        "device_fault": device_fault(trace, failures),
         "kernels": kernels,
         "kernels_without_ptx": sum(1 for kernel in kernels if kernel["launches"] and not kernel["ptx"]),
         "notes": [str(note) for note in notes] if isinstance(notes, list) else [],

@@ -47,8 +47,11 @@ class User:
         """Wait until all background work, and all that follows from it, is done."""
         quiet = 0
         while quiet < 2:
-            await self.pilot.pause(0.002)
-            quiet = 0 if any(not worker.is_finished for worker in self.app.workers) else quiet + 1
+            await self.pilot.pause(0)
+            quiet += 1
+            while any(not worker.is_finished for worker in self.app.workers):
+                quiet = 0
+                await asyncio.sleep(0.01)
 
     async def wait_for(self, text):
         async with asyncio.timeout(120):

@@ -117,7 +117,7 @@ def test_only_the_pages_in_sight_or_in_dispute_are_read(tmp_path, monkeypatch):
         comparison = Comparison(
             rows_of(Browser(trace).entry(2))[0], Buffer(allocation, 0, 1 << 30, "float32", "", "")
         )
-        index = comparison.first_difference(unwatched)
+        index = comparison.first_difference()
         assert index == (pages - 1) * 1024 - 1
         assert comparison.read(comparison.sides[-1], index, index + 2).values.tolist() == [5, 0]
         assert comparison.survey(Grid.fit(1 << 28, 1 << 14, 64, 16), unwatched).histogram.sum() == 1

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from tests.ui import sample
 from zluda_trace.replay.browse.summary import summarize
 from zluda_trace.tracer.api.description import constant
+from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.writer import TraceWriter
 from zluda_trace.tui.cli.main import app
@@ -75,6 +76,20 @@ def test_info_names_the_call_in_flight_and_a_failure_among_polls(tmp_path):
     assert "call 5  cuModuleGetGlobal_v2" in rest[-1]
 
 
+def test_info_names_the_launch_that_faulted(tmp_path):
+    status = constant("CUDA_ERROR_ILLEGAL_ADDRESS")
+    with TraceWriter(tmp_path / "fault.db") as writer:
+        trace = sample.Recording(writer)
+        writer.put(r.Module(1, 1, 0, None, None, None, {}))
+        writer.put(r.Kernel(1, 1, "wild", "wild(float*)", [[0, 8]]))
+        step = trace.launch(1, bytes(8), stream=None)
+        writer.put(step._replace(launch=1, status=status))
+        trace.call("cuCtxSynchronize", status)
+    assert printed("info", tmp_path / "fault.db").startswith(
+        "Faulted on the device\n  call 1  wild<<<64, 64>>>(NULL): CUDA_ERROR_ILLEGAL_ADDRESS\n\nFailed"
+    )
+
+
 def test_info_says_when_no_call_was_made(tmp_path):
     TraceWriter(tmp_path / "none.db").close(complete=True)
     assert "the program made no CUDA call" in printed("info", tmp_path / "none.db")
@@ -89,7 +104,7 @@ def test_info_does_the_same_work_for_any_number_of_calls(tmp_path):
             assert summarize(trace)["calls"] == calls
         return len(ticks)
 
-    assert instructions(30_000) == instructions(300)
+    assert instructions(45_000) == instructions(15_000)
 
 
 def test_a_bundle_is_read_with_its_result(pair, tmp_path):

@@ -141,10 +141,10 @@ async def test_search_and_filters(pair):
 @run_async
 async def test_keys_that_arrive_in_a_burst_keep_their_order(pair):
     async with viewing(*pair) as user:
-        for key in ["slash", *"qb", "backspace", "backspace", *"cudamalloc", "enter", "n", "j"]:
+        for key in ["slash", *"qb", "backspace", "backspace", *"cudamalloc", "enter", "2"]:
             user.app.post_message(events.Key(key, key if len(key) == 1 else None))
         await user.settle()
-        assert user.call == "45"
+        assert "Buffers of 42, cudaMalloc" in user.screen
 
 
 @run_async
@@ -250,6 +250,7 @@ async def test_keys_work_during_a_search_and_escape_stops_it(pair, monkeypatch):
             await user.pilot.pause(0.01)
         await user.pilot.press("k")
         await user.wait_for("Call 51,")
+        await user.wait_for("searching, 0%")
         await user.press("escape")
         assert user.said == "Search stopped."
 

@@ -110,7 +110,7 @@ class Viewer(App[None]):
         self._banner, self._strip, self._tabs = Banner(browser), OverviewStrip(), TabBar(_TITLES)
         self._left, self._right = Vertical(id="left"), Vertical(id="right")
         self._finder, self._opener = Latest(self, self.calls.say_progress), Latest(self)
-        self._typeahead = Typeahead(self, super().on_event, lambda: self.calls.jumping or self._finder.fresh)
+        self._typeahead = Typeahead(self, super().on_event, self._moving)
         self._cleanup = ExitStack()
         self.scratch = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="zluda-trace-")))
         for theme in (DARK, LIGHT):
@@ -137,16 +137,16 @@ class Viewer(App[None]):
         else:
             await super().on_event(event)
 
+    def _moving(self) -> bool:
+        pane = self.panes.get(self.active)
+        return self.calls.jumping or self._finder.fresh or bool(pane and pane.moving)
+
     def on_unmount(self) -> None:
         self._cleanup.close()
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         for node, binding, *_ in screen.active_bindings.values():
-            if (
-                binding.description
-                and not binding.system
-                and type(node).__module__.startswith("zluda_trace.")
-            ):
+            if binding.description and not binding.action.startswith(_TEXTUALS_OWN):
                 run = partial(self.run_action, binding.action, node)
                 yield SystemCommand(
                     binding.tooltip or binding.description, self.get_key_display(binding), run

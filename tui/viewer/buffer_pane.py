@@ -1,7 +1,6 @@
 """One buffer of the call under the cursor: its values, a heat map and a histogram."""
 
 import re
-from functools import partial
 from typing import ClassVar
 
 from textual.app import ComposeResult
@@ -57,7 +56,7 @@ class BufferPane(Pane):
         self._row: Row | None = None
         self._buffers: list[Buffer] = []
         self._chosen = 0
-        self._reader = Latest(self, self._say_progress)
+        self._reader, self._finder = Latest(self, self._say_progress), Latest(self, self._say_progress)
 
     def compose(self) -> ComposeResult:
         yield self._names
@@ -73,10 +72,12 @@ class BufferPane(Pane):
         """The allocation and offset under the cursor."""
         if not (comparison := self.table.comparison):
             return None
-        return (
-            comparison.buffer.allocation.id,
-            comparison.buffer.offset + self.table.cursor * comparison.dtype.itemsize,
-        )
+        buffer = comparison.buffer
+        return buffer.allocation.id, buffer.offset + self.table.cursor * comparison.dtype.itemsize
+
+    @property
+    def moving(self) -> bool:
+        return self._reader.fresh or self._finder.fresh
 
     def on_resize(self) -> None:
         self.set_class(self.size.height < _ROOM_FOR_BOTH, "-cramped")
@@ -84,24 +85,30 @@ class BufferPane(Pane):
     def load(self, browser: Browser, row: Row | None) -> None:
         sought, self.sought = self.sought, None
 
-        def read(progress: Progress) -> tuple[list[Buffer], int, Sight | None]:
+        def read(_: Progress) -> tuple[list[Buffer], int, Sight | None]:
             if not (row and (buffers := buffers_of(row))):
                 return [], 0, None
             for number, buffer in enumerate(buffers):
                 if sought and buffer.holds(*sought):
-                    return buffers, number, _look(row, buffer, sought[1], progress)
-            return buffers, 0, _look(row, buffers[0], None, progress)
+                    return buffers, number, _look(row, buffer, sought[1])
+            return buffers, 0, _look(row, buffers[0], None)
 
         def adopt(answer: tuple[list[Buffer], int, Sight | None]) -> None:
+            self._finder.cancel()
             self._row, self.table.row_width = row, None
             self._buffers, self._chosen, sight = answer
             self._show(sight)
 
         self._reader.ask(read, adopt)
 
-    def _reload(self, offset: int | None) -> None:
-        if (row := self._row) and self._buffers:
-            self._reader.ask(partial(_look, row, self._buffers[self._chosen], offset), self._show)
+    def _choose(self, number: int, buffer: Buffer, offset: int | None) -> None:
+        def adopt(sight: Sight) -> None:
+            self.table.row_width = self.table.row_width if number == self._chosen else None
+            self._chosen, self._buffers[number] = number, buffer
+            self._show(sight)
+
+        if row := self._row:
+            self._finder.ask(lambda _: _look(row, buffer, offset), adopt)
 
     def _show(self, sight: Sight | None) -> None:
         self.table.placeholder = "" if sight else "This call touches no memory that the trace knows of."
@@ -157,17 +164,19 @@ class BufferPane(Pane):
 
         if comparison := self.table.comparison:
             start = self.table.cursor
-            self._reader.ask(lambda progress: comparison.next_difference(start, backwards, progress), arrive)
+            self._finder.ask(lambda progress: comparison.next_difference(start, backwards, progress), arrive)
 
     def action_buffer(self, by: int) -> None:
         if self._buffers:
-            self._chosen, self.table.row_width = (self._chosen + by) % len(self._buffers), None
-            self._reload(None)
+            number = (self._chosen + by) % len(self._buffers)
+            self._choose(number, self._buffers[number], None)
 
     def action_type(self) -> None:
         def retype(choice: int) -> None:
-            self._buffers[self._chosen] = buffer._replace(dtype=names[choice])
-            self._reload(self.element and self.element[1])
+            if element := self.element:
+                self._choose(
+                    self._chosen, self._buffers[self._chosen]._replace(dtype=names[choice]), element[1]
+                )
 
         if self._buffers:
             buffer, names = self._buffers[self._chosen], list(DTYPES)
@@ -183,7 +192,9 @@ class BufferPane(Pane):
     def action_width(self) -> None:
         def reshape(width: int) -> None:
             self.table.row_width = width or None
-            self._reload(self.element and self.element[1])
+            self._heat_map.show(self.table.comparison, self.table.row_width)
+            self.table.refresh()
+            self._draw()
 
         hint = "Elements in a row of the heat map. 0 goes by the launch's shape."
         Prompt("Row width", hint, _number).ask(self, reshape)
@@ -214,14 +225,14 @@ class BufferPane(Pane):
                 self.notify("No recorded call wrote it: this is where it was first seen with that value.")
             self.post_message(GoTo(step.call, step.node, element=element))
 
-        self._reader.ask(lambda progress: comparison.last_writer(index, progress), arrive)
+        self._finder.ask(lambda progress: comparison.last_writer(index, progress), arrive)
 
 
-def _look(row: Row, buffer: Buffer, offset: int | None, progress: Progress) -> Sight:
+def _look(row: Row, buffer: Buffer, offset: int | None) -> Sight:
     """At an offset into the allocation, or else at the first difference."""
     comparison = Comparison(row, buffer)
     if offset is None:
-        return Sight.around(comparison, comparison.first_difference(progress) or 0)
+        return Sight.around(comparison, comparison.first_difference() or 0)
     return Sight.around(comparison, (offset - buffer.offset) // comparison.dtype.itemsize)
 
 

@@ -1,6 +1,5 @@
 """The calls: a window of rows around the cursor, and another when the cursor nears its edge."""
 
-import re
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,27 +9,26 @@ from textual.content import Content
 from textual.message import Message
 
 from zluda_trace.replay.browse import Progress
-from zluda_trace.replay.browse.entries import SEVERITY, Browser
+from zluda_trace.replay.browse.entries import Browser
 from zluda_trace.replay.browse.filters import CallFilter
-from zluda_trace.replay.browse.rows import Heading, Row, Window, window
-from zluda_trace.tracer.errors import TraceError
-from zluda_trace.tracer.format.records import Thread
+from zluda_trace.replay.browse.rows import Row, window
 from zluda_trace.tui.viewer.background import Latest
+from zluda_trace.tui.viewer.call_lines import Line, LineMaker
 from zluda_trace.tui.viewer.line_view import LineView
-from zluda_trace.tui.viewer.look import ACCENT, BAD, DIM, POINTER, VERDICT_LOOKS, joined, spread, styled
+from zluda_trace.tui.viewer.look import ACCENT, joined, spread, styled
 
 _REACH = 150
 """Calls fetched on each side of the cursor."""
 _EDGE = 70
-_DEEPEST_INDENT = 8
 _WHEEL = 3
-_PLACE = re.compile(r"\b(?:alloc|pinned|managed|array)\d+(?:\+0x[0-9a-f]+)?")
+_NONE_PASS = "No call passes. Esc shows all."
 
 
-class _Line(NamedTuple):
-    row: Row | None
-    left: Content
-    right: Content
+class _Fetched(NamedTuple):
+    wanted: CallFilter
+    lines: list[Line]
+    at_start: bool
+    at_end: bool
 
 
 class CallList(LineView):
@@ -50,7 +48,7 @@ class CallList(LineView):
         self.query_text = ""
         self.row: Row | None = None
         self.placeholder = "Reading…"
-        self._lines: list[_Line] = []
+        self._lines: list[Line] = []
         self._at_start = self._at_end = True
         self._jumping = False
         self._reader = Latest(self, self.say_progress)
@@ -59,11 +57,11 @@ class CallList(LineView):
         """Go to `call`, or to the nearest in the list; with `reveal`, dropping a filter that hides it."""
         self._jumping = True
 
-        def arrive(answer: tuple[CallFilter, Window, list[_Line]]) -> None:
+        def arrive(fetched: _Fetched) -> None:
             self._jumping = False
-            if answer[0] != self.wanted:
-                self.wanted, self.query_text = answer[0], ""
-            self._adopt(*answer[1:], self._nearest(answer[2], call, node))
+            if fetched.wanted != self.wanted:
+                self.wanted, self.query_text = fetched.wanted, ""
+            self._adopt(fetched, _nearest(fetched.lines, call, node))
             self.go(self.cursor, centre=True)
 
         self._reader.ask(lambda progress: self._read(call, reveal, progress), arrive)
@@ -109,10 +107,9 @@ class CallList(LineView):
         if not self.row or (self.row.key, self.row.entry.browser) != (row.key, row.entry.browser):
             self.row = row
             self.post_message(self.Moved(row))
-        near = (self.cursor < _EDGE and not self._at_start) or (
-            self.count - self.cursor < _EDGE and not self._at_end
-        )
-        if near and not (self._jumping and self._reader.busy):
+        near_start = self.cursor < _EDGE and not self._at_start
+        near_end = self.count - self.cursor < _EDGE and not self._at_end
+        if (near_start or near_end) and not self._reader.busy:
             self._reader.ask(lambda progress: self._read(row.entry.call.id, False, progress), self._slide)
 
     def action_first(self) -> None:
@@ -122,9 +119,8 @@ class CallList(LineView):
         self.show_call(self.browser.calls.last + 1)
 
     def action_caller(self) -> None:
-        if self.row and (
-            caller := self.row.entry.call.id if self.row.is_node else self.row.entry.call.parent
-        ):
+        row = self.row
+        if row and (caller := row.entry.call.id if row.is_node else row.entry.call.parent):
             self.show_call(caller, 0, reveal=True)
 
     @on(events.Click)
@@ -144,92 +140,46 @@ class CallList(LineView):
         self.action_move(by)
 
     def say_progress(self, share: float | None) -> None:
-        self.border_subtitle = "" if share is None else f"searching {share:.0%}"
+        switches = [name for name in ("operations", "noise") if getattr(self.wanted, name)]
+        words = [
+            *filter(None, [self.query_text]),
+            *(name for name in switches if name not in self.query_text),
+        ]
+        searching = [] if share is None else [f"searching, {share:.0%} (Esc stops)"]
+        self.border_title = joined(
+            "Calls", *(styled(word, ACCENT) for word in words), *searching, between="  "
+        )
 
-    def _read(self, call: int, reveal: bool, progress: Progress) -> tuple[CallFilter, Window, list[_Line]]:
+    def _read(self, call: int, reveal: bool, progress: Progress) -> _Fetched:
         browser, wanted = self.browser, self.wanted
         for candidate in (wanted, CallFilter(noise=wanted.noise), CallFilter(noise=True)) if reveal else ():
             if any(browser.calls.batches(candidate, call, call)):
                 wanted = candidate
                 break
         found = window(browser, wanted, call, _REACH, progress)
-        layout = _Layout(browser)
-        return wanted, found, [layout.line(row) for row in found.rows]
+        maker = LineMaker(browser, nested=not wanted.narrows)
+        return _Fetched(wanted, [maker.line(row) for row in found.rows], found.at_start, found.at_end)
 
-    def _slide(self, answer: tuple[CallFilter, Window, list[_Line]]) -> None:
-        keys = [line.row and line.row.key for line in answer[2]]
+    def _slide(self, fetched: _Fetched) -> None:
+        keys = [line.row and line.row.key for line in fetched.lines]
         if self.row and self.row.key in keys:
-            self._adopt(*answer[1:], keys.index(self.row.key))
+            self._adopt(fetched, keys.index(self.row.key))
 
-    def _adopt(self, found: Window, lines: list[_Line], cursor: int) -> None:
+    def _adopt(self, fetched: _Fetched, cursor: int) -> None:
         on_screen = self.cursor - self.scroll_offset.y if self._lines else self.rows_in_sight // 2
-        self._lines, self._at_start, self._at_end, self.cursor = lines, found.at_start, found.at_end, cursor
-        empty = (
-            "The program made no CUDA call."
-            if not self.browser.calls.last
-            else "No call passes. Esc shows all."
-        )
-        self.placeholder = empty
-        self.set_count(len(lines))
+        _, self._lines, self._at_start, self._at_end = fetched
+        self.cursor = cursor
+        self.placeholder = _NONE_PASS if self.browser.calls.last else "The program made no CUDA call."
+        self.set_count(len(self._lines))
         self.set_top(cursor - on_screen)
-        switches = [name for name in ("operations", "noise") if getattr(self.wanted, name)]
-        said = " ".join(
-            [self.query_text, *(name for name in switches if name not in self.query_text)]
-        ).strip()
-        self.border_title = joined("Calls", styled(f"  {said}", ACCENT) if said else "")
-
-    @staticmethod
-    def _nearest(lines: list[_Line], call: int, node: int | None) -> int:
-        rows = [(index, line.row) for index, line in enumerate(lines) if line.row]
-        later = [(index, row) for index, row in rows if row.entry.call.id >= call]
-        nodes = [(i, row) for i, row in later if row.entry.call.id == call and row.is_node]
-        if node is None:
-            meant = [
-                (i, row) for i, row in nodes if row.verdict == row.entry.verdict not in (None, SEVERITY[0])
-            ]
-        else:
-            meant = [(i, row) for i, row in nodes if row.label == f"{call}.{node}"]
-        return next((index for index, _ in meant + later + rows[-1:]), 0)
+        self.say_progress(None)
 
 
-class _Layout:
-    def __init__(self, browser: Browser) -> None:
-        self._digits = len(str(browser.calls.last)) + 1
-        self._threaded = browser.trace.last_id(Thread) > 1
-
-    def line(self, row: Row | Heading) -> _Line:
-        if isinstance(row, Heading):
-            margin = " " * (self._digits + 3 + 3 * self._threaded)
-            text = f"⋯ {row.text} (. unfolds)" if row.folded else f"▾ {row.text}"
-            return _Line(None, styled(margin + text, DIM if row.folded else ACCENT), Content())
-        try:
-            return self._call_line(row)
-        except TraceError as error:
-            return _Line(row, styled(f" {row.label:>{self._digits}} {error}", BAD), Content())
-
-    def _call_line(self, row: Row) -> _Line:
-        entry, action = row.entry, row.action
-        trouble = (entry.status if entry.failed and not row.is_node else "") or (
-            action.fault if action else ""
-        )
-        mark = row.verdict or ("failed" if trouble else "")
-        symbol, style = VERDICT_LOOKS.get(mark, (" ", ""))
-        if action and action.launch:
-            name, rest = (
-                styled(action.name, f"bold {style if mark in SEVERITY[-2:] else ''}"),
-                action.configuration,
-            )
-        elif action and row.is_node:
-            name, rest = styled(action.name, ""), ""
-        else:
-            name, rest = styled(entry.function.name, BAD if trouble else ""), f"({entry.argument_text})"
-        left = joined(
-            styled(symbol, f"bold {style}"),
-            styled(f"{row.label.removeprefix(str(entry.call.id)) or row.label:>{self._digits}} ", DIM),
-            styled(f"t{entry.call.thread:<2}" if self._threaded else "", DIM),
-            " " + "  " * min(entry.call.depth + row.is_node, _DEEPEST_INDENT),
-            name,
-            styled(rest, DIM).highlight_regex(_PLACE, style=POINTER),
-        )
-        word = styled(row.verdict, style) if row.verdict not in (None, SEVERITY[0]) else Content()
-        return _Line(row, left, word or styled(trouble, BAD))
+def _nearest(lines: list[Line], call: int, node: int | None) -> int:
+    """Given no node, a graph launch's worst is meant, if any is worse than identical."""
+    rows = [(index, line.row) for index, line in enumerate(lines) if line.row]
+    for index, row in rows:
+        worst = row.verdict == row.entry.verdict and row.verdict not in (None, "identical")
+        if row.is_node and row.key[0] == call and (worst if node is None else row.label == f"{call}.{node}"):
+            return index
+    return next((index for index, row in rows if row.key[0] >= call), rows[-1][0] if rows else 0)

@@ -1,8 +1,6 @@
 """The kernel's PTX, beside its patch, its AMD assembly or its LLVM IR; and what `explain` found in it."""
 
 import re
-import tempfile
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from textual.app import ComposeResult
@@ -10,22 +8,19 @@ from textual.binding import Binding, BindingType
 from textual.containers import Container
 
 from zluda_trace.replay.browse import Progress
-from zluda_trace.replay.browse.code import Listing, changed_lines, text_listing, why_no_ptx
+from zluda_trace.replay.browse.code import Listing, changed_lines, why_no_ptx
 from zluda_trace.replay.browse.entries import Browser
 from zluda_trace.replay.browse.rows import Row
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.format.records import Kernel, Module
-from zluda_trace.translate.errors import Blocker
 from zluda_trace.tui.viewer.background import Latest
 from zluda_trace.tui.viewer.dialogs import Prompt
 from zluda_trace.tui.viewer.explanation import explanation_text
-from zluda_trace.tui.viewer.jobs import run_command
 from zluda_trace.tui.viewer.listing_view import ListingView
 from zluda_trace.tui.viewer.pane import Pane
 from zluda_trace.tui.viewer.paragraphs import Paragraphs
+from zluda_trace.tui.viewer.stages import STAGES, compile_stages
 
-_STAGES = {"assembly": (".s", "amdgpu", "@function"), "LLVM IR": (".opt.ll", "llvm", "amdgpu_kernel")}
-"""The ending of the file that `compile` leaves, its language, and the text to start reading at."""
 _AMD = re.compile(r"gfx[0-9a-f]{3,4}")
 _DEFAULT_ARCH = "gfx1100"
 _ROOM_FOR_TWO = 104
@@ -61,7 +56,7 @@ class CodePane(Pane):
         self._arch: str | None = None
         self._compiled: dict[tuple[int, str], dict[str, Listing]] = {}
         self._sought = ""
-        self._reader = Latest(self)
+        self._reader, self._finder = Latest(self), Latest(self)
 
     def compose(self) -> ComposeResult:
         yield self._verdict
@@ -69,7 +64,11 @@ class CodePane(Pane):
             yield from (self.ptx, self.other)
 
     def on_resize(self) -> None:
-        self.set_class(self.size.width < _ROOM_FOR_TWO and self.size.height > 30, "-stacked")
+        self.set_class(self.size.width < _ROOM_FOR_TWO, "-stacked")
+
+    @property
+    def moving(self) -> bool:
+        return self._reader.fresh or self._finder.fresh
 
     def remember(self, explanation: dict[str, Any]) -> None:
         self._explanations[explanation["call"], explanation.get("node")] = explanation
@@ -86,9 +85,8 @@ class CodePane(Pane):
                 return None
             recorded, patched = browser.code.listing(kernel), browser.code.patched(kernel)
             changed = changed_lines(recorded, patched) if recorded and patched else (frozenset(), frozenset())
-            return _Source(
-                kernel, recorded, patched, changed, why_no_ptx(browser.trace.get(Module, kernel.module))
-            )
+            why_none = why_no_ptx(browser.trace.get(Module, kernel.module))
+            return _Source(kernel, recorded, patched, changed, why_none)
 
         def adopt(source: _Source | None) -> None:
             self._source, self._explanation = source, explanation
@@ -115,11 +113,10 @@ class CodePane(Pane):
             return
         title, key = f"{self._stage} for {self._target}", (source.kernel.id, self._target)
         if source.patched and not self._stage:
-            self.other.show(
-                "PTX as patched", source.patched, "ptx", self._marks("patch_line", source.changed[1])
-            )
+            marks = self._marks("patch_line", source.changed[1])
+            self.other.show("PTX as patched", source.patched, "ptx", marks)
         elif key in self._compiled:
-            self.other.show(title, self._compiled[key][self._stage], _STAGES[self._stage][1])
+            self.other.show(title, self._compiled[key][self._stage], STAGES[self._stage].language)
         else:
             self.other.say(title, "Compiling…")
             self.run_worker(self._compile(source, self._target), group="compile", exclusive=True)
@@ -134,22 +131,13 @@ class CodePane(Pane):
         return self._arch or (used[0] if used else _DEFAULT_ARCH)
 
     async def _compile(self, source: _Source, arch: str) -> None:
-        listing, name = source.patched or source.recorded, source.kernel.name
+        listing = source.patched or source.recorded
         assert listing
-        with tempfile.TemporaryDirectory(prefix="zluda-trace-") as folder:
-            (file := Path(folder, "module.ptx")).write_text("\n".join(listing.lines), "utf-8", "replace")
-            stages = Path(folder, "stages")
-            try:
-                arguments = ["compile", str(file), "--arch", arch, f"--kernel={name}", "-o", str(stages)]
-                outcome = await run_command(arguments, lambda done, total: None)
-                compiled = _listings(outcome.answer["kernels"][0])
-            except ReplayError as error:
-                compiled = dict.fromkeys(_STAGES, text_listing(f"; It could not be compiled:\n{error}"))
-        self._compiled[source.kernel.id, arch] = compiled
+        self._compiled[source.kernel.id, arch] = await compile_stages(listing, source.kernel.name, arch)
         self._draw_other()
 
     def action_beside(self) -> None:
-        stages = ["", *_STAGES]
+        stages = ["", *STAGES]
         self._stage = stages[(stages.index(self._stage) + 1) % len(stages)]
         self._draw_other()
 
@@ -160,7 +148,7 @@ class CodePane(Pane):
             return text
 
         def retarget(arch: str) -> None:
-            self._arch, self._stage = arch, self._stage or next(iter(_STAGES))
+            self._arch, self._stage = arch, self._stage or next(iter(STAGES))
             self._draw_other()
 
         Prompt("AMD target", "Such as gfx1030, gfx1100, gfx1201, gfx90a, gfx942.", parse).ask(self, retarget)
@@ -178,22 +166,13 @@ class CodePane(Pane):
 
         def search(_: Progress) -> int | None:
             order = ((start + direction * step) % len(lines) for step in range(1, len(lines) + 1))
-            return next(
-                (index for index in order if (sought in lines[index] if sought else view.is_marked(index))),
-                None,
-            )
+            found = (i for i in order if (sought in lines[i] if sought else view.is_marked(i)))
+            return next(found, None)
 
-        self._reader.ask(
-            search, lambda line: self.notify("No match.") if line is None else view.go(line, centre=True)
-        )
+        def arrive(line: int | None) -> None:
+            if line is None:
+                self.notify("No match.")
+            else:
+                view.go(line, centre=True)
 
-
-def _listings(kernel: dict[str, Any]) -> dict[str, Listing]:
-    """From what `compile --json` says of one kernel."""
-    if not kernel["compiled"]:
-        raise ReplayError("\n".join(f"; {Blocker(**blocker)}" for blocker in kernel["blockers"]))
-    texts = {
-        stage: next(Path(file).read_text("utf-8") for file in kernel["files"] if file.endswith(ending))
-        for stage, (ending, _, _) in _STAGES.items()
-    }
-    return {stage: text_listing(text, _STAGES[stage][2]) for stage, text in texts.items()}
+        self._finder.ask(search, arrive)

@@ -22,6 +22,7 @@ _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _MARGIN = 9
 _BELOW = 4
 """Lines under the bars."""
+_FEWEST_POWERS = 4
 _WIDEST_BAR, _TALLEST = 6, 32
 
 
@@ -100,7 +101,8 @@ class ErrorPlot(Widget, can_focus=True):
 
     def _plot(self, height: int) -> list[Content]:
         powers = [math.log10(bar.error) for bar in self._bars if 0 < bar.error < math.inf] or [0.0]
-        low, high = math.ceil(min(powers)) - 1, math.floor(max(powers)) + 1
+        high = math.floor(max(powers)) + 1
+        low = min(math.ceil(min(powers)) - 1, high - _FEWEST_POWERS)
         # A label stands at the top of its line, every so many lines and so many powers of ten.
         powers_apart = -(-(high - low) // max(1, height // 2))
         ticks = -(-(high - low) // powers_apart)

@@ -20,5 +20,10 @@ class Pane(Vertical):
     def load(self, browser: Browser, row: Row | None) -> None:
         raise NotImplementedError
 
+    @property
+    def moving(self) -> bool:
+        """Whether its cursor is about to be somewhere else."""
+        return False
+
     def take_focus(self) -> None:
         next(widget for widget in self.query("*") if widget.can_focus).focus(scroll_visible=False)
