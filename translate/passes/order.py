@@ -5,6 +5,7 @@ A loop with several entries needs nothing special: its other entries are forward
 """
 
 from collections.abc import Callable, Iterator
+from weakref import WeakKeyDictionary
 
 from zluda_trace.translate import ptx
 from zluda_trace.translate.errors import Blocker, Untranslated
@@ -12,28 +13,49 @@ from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.passes.liveness import uses
 
 MAX_LOOP_DEPTH = 200
-_WAITING_OPCODES = frozenset({"call", "mbarrier", "nanosleep", "membar", "fence"})
+_WAITING_OPCODES = frozenset({"atom", "mbarrier", "nanosleep", "membar", "fence"})
 _WATCHING_LOADS = frozenset({"volatile", "relaxed", "acquire", "cv"})
+_WAITERS: WeakKeyDictionary[ptx.Function, bool] = WeakKeyDictionary()
 
 
 def order_blocks(routine: Routine) -> None:
     """Needs liveness, and keeps it. Ordering twice changes nothing."""
     if any(block.latch for block in routine.blocks):
         return
-    read = {r.key for i in routine.instructions if i.opcode != "atom" for r in uses(i)}
-    read |= {r.key for i in routine.instructions if "cas" in i.modifiers for r in ptx.writes(i)}
-    waiting = {block for block in routine.blocks if any(_may_wait(i, read) for i in block.instructions)}
+    module = routine.function.module
+    read = {register.key for instruction in routine.instructions for register in uses(instruction)}
+    waiting = {
+        block
+        for block in routine.blocks
+        if any(_calls_waiter(i, module) or (_may_wait(i) and _is_heeded(i, read)) for i in block.instructions)
+    }
     routine.blocks = _arrange(routine.blocks[0], set(routine.blocks), waiting, 0)
     for index, block in enumerate(routine.blocks):
         block.index = index
 
 
-def _may_wait(instruction: ptx.Instruction, read: set[str]) -> bool:
-    if instruction.opcode == "atom":
-        return any(register.key in read for register in ptx.writes(instruction))
+def _may_wait(instruction: ptx.Instruction) -> bool:
     if instruction.opcode == "ld":
         return not _WATCHING_LOADS.isdisjoint(instruction.modifiers)
     return instruction.opcode in _WAITING_OPCODES
+
+
+def _is_heeded(instruction: ptx.Instruction, read: set[str]) -> bool:
+    """nvcc writes `atom` also where the result is of no interest."""
+    return instruction.opcode != "atom" or any(register.key in read for register in ptx.writes(instruction))
+
+
+def _calls_waiter(instruction: ptx.Instruction, module: ptx.Module) -> bool:
+    operands = instruction.operands if instruction.opcode == "call" else ()
+    return any(
+        _function_may_wait(module.functions[o.name]) for o in operands if isinstance(o, ptx.FunctionRef)
+    )
+
+
+def _function_may_wait(function: ptx.Function) -> bool:
+    if function not in _WAITERS:
+        _WAITERS[function] = any(map(_may_wait, ptx.reach(function.module, function).instructions))
+    return _WAITERS[function]
 
 
 def _arrange(entry: Block, region: set[Block], waiting: set[Block], depth: int) -> list[Block]:

@@ -9,11 +9,12 @@ from zluda_trace.translate.devices.cpu import native
 from zluda_trace.translate.devices.cpu.memory import AddressSpace
 from zluda_trace.translate.devices.cpu.module import CpuModule
 from zluda_trace.translate.devices.cpu.services import Heap
-from zluda_trace.translate.errors import Untranslated
+from zluda_trace.translate.errors import DeviceUnavailable, Untranslated
 from zluda_trace.translate.targets.cpu.machine import host, processor
 from zluda_trace.translate.textures import TextureTable
 
 THREADS_VARIABLE = "ZLUDA_TRACE_CPU_THREADS"
+_MAX_THREADS = 1024
 MAX_SHARED_BYTES = 227 << 10
 """An H100's."""
 
@@ -25,9 +26,7 @@ class CpuDevice(Device):
         self.memory = AddressSpace()
         self.textures = TextureTable(self)
         self.heap = Heap(self)
-        threads = os.environ.get(THREADS_VARIABLE, "")
-        self.workers = min(int(threads), 1024) if threads.isdecimal() else 0
-        self.workers = self.workers or len(os.sched_getaffinity(0))
+        self.workers = _worker_count()
         self.info = DeviceInfo(
             backend="cpu",
             name=processor().get("model name", "x86-64"),
@@ -81,3 +80,14 @@ class CpuDevice(Device):
 
     def close(self) -> None:
         self.memory.clear()
+
+
+def _worker_count() -> int:
+    text = os.environ.get(THREADS_VARIABLE)
+    if not text:
+        return len(os.sched_getaffinity(0))
+    if not (text.isdecimal() and 1 <= int(text) <= _MAX_THREADS):
+        raise DeviceUnavailable(
+            f"{THREADS_VARIABLE} is {text!r}, and must be a number from 1 to {_MAX_THREADS}"
+        )
+    return int(text)

@@ -15,6 +15,7 @@ from zluda_trace.translate import ptx
 from zluda_trace.translate.cache import KernelCache, cache_key
 from zluda_trace.translate.device import Dim3
 from zluda_trace.translate.devices.cpu.loader import Code
+from zluda_trace.translate.errors import DeviceError
 from zluda_trace.translate.lowering.kernel import lower, prepare
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.targets.cpu import abi, codegen
@@ -71,9 +72,11 @@ class Version:
         """How long the quick code has run."""
         self._codes: list[Code] = []
         self._ir = ""
-        tier = os.environ.get(TIER_VARIABLE)
+        tier = os.environ.get(TIER_VARIABLE, "")
+        if tier not in ("", "quick", "optimised"):
+            raise DeviceError(f"{TIER_VARIABLE} is {tier!r}, and must be quick or optimised")
         stored = None if tier == "quick" else KernelCache().get(self._key(optimised=True))
-        self.final = stored is not None or tier in ("quick", "optimised")
+        self.final = stored is not None or bool(tier)
         self._install(stored or self._fetch(optimised=tier == "optimised"))
 
     @property

@@ -9,6 +9,7 @@ import tempfile
 from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_double, c_uint8, c_uint32, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from zluda_trace.translate.cache import KernelCache
 from zluda_trace.translate.errors import DeviceUnavailable
@@ -21,12 +22,12 @@ STATES = ("runnable", "at a barrier", "at a meeting", "done")
 Service = CFUNCTYPE(c_uint32, c_uint32, c_void_p, c_uint32, POINTER(c_uint64))
 
 
-def _fields(type: object, names: str) -> list[tuple[str, object]]:
+def _fields(type: Any, names: str) -> list[tuple[str, Any]]:
     return [(name, type) for name in names.split()]
 
 
 class Stand(Structure):
-    _fields_ = _fields(c_uint32, "warp lanes state line barrier")  # type: ignore[assignment]
+    _fields_ = _fields(c_uint32, "warp lanes state line barrier")
 
 
 class Fault(Structure):

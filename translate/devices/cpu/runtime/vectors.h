@@ -21,6 +21,23 @@ INLINE __m512i gather_small(const u8 *host, __m512i at) {
     return _mm512_srlv_epi32(words, _mm512_slli_epi32(_mm512_and_si512(exact, low), 3));
 }
 
+/* Sixteen loads of four words and a transposition are much faster than four gathers. */
+INLINE void load_quads(Warp *warp, const u8 *host, const u32 *at, u32 first) {
+    __m512i quads[4];
+    for (u32 n = 0; n < 4; n++) {
+        quads[n] = _mm512_castsi128_si512(_mm_loadu_si128((const void *)(host + at[n])));
+        quads[n] = _mm512_inserti32x4(quads[n], _mm_loadu_si128((const void *)(host + at[n + 4])), 1);
+        quads[n] = _mm512_inserti32x4(quads[n], _mm_loadu_si128((const void *)(host + at[n + 8])), 2);
+        quads[n] = _mm512_inserti32x4(quads[n], _mm_loadu_si128((const void *)(host + at[n + 12])), 3);
+    }
+    __m512i low[] = {_mm512_unpacklo_epi32(quads[0], quads[1]), _mm512_unpacklo_epi32(quads[2], quads[3])};
+    __m512i high[] = {_mm512_unpackhi_epi32(quads[0], quads[1]), _mm512_unpackhi_epi32(quads[2], quads[3])};
+    _mm512_store_si512(cell(warp, 4, 0, first), _mm512_unpacklo_epi64(low[0], low[1]));
+    _mm512_store_si512(cell(warp, 4, 1, first), _mm512_unpackhi_epi64(low[0], low[1]));
+    _mm512_store_si512(cell(warp, 4, 2, first), _mm512_unpacklo_epi64(high[0], high[1]));
+    _mm512_store_si512(cell(warp, 4, 3, first), _mm512_unpackhi_epi64(high[0], high[1]));
+}
+
 INLINE bool load_vectors(Warp *warp, u32 mask, u32 element, u32 count, const Places *places) {
     const u8 *host = places->host;
     if (__builtin_popcount(mask) <= FEW_LANES || (element == 2 && ((uintptr_t)host + places->at[0]) & 1)) return false;
@@ -39,6 +56,8 @@ INLINE bool load_vectors(Warp *warp, u32 mask, u32 element, u32 count, const Pla
         } else if (element == 4 && in_line(offsets, active, 0, &start)) {
             for (u32 row = 0; row < count; row++)
                 _mm512_store_si512(cell(warp, 4, row, first), _mm512_set1_epi32(get(host + start + 4 * row, 4)));
+        } else if (element == 4 && count == 4) {
+            load_quads(warp, host, offsets, first);
         } else if (element == 4) {
             for (u32 row = 0; row < count; row++)
                 _mm512_store_si512(cell(warp, 4, row, first), _mm512_i32gather_epi32(at, host + 4 * row, 1));
