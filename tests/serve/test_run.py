@@ -116,3 +116,10 @@ def test_our_own_failures(cli):
     unknown = cli("run", "--backend", "abacus", "echo", "ran")
     assert (unknown.returncode, unknown.stdout) == (2, "")
     assert "abacus" in unknown.stderr
+
+
+def test_nvrtc_gives_ptx_for_a_cubin(run, built):
+    cc = ["cc", "-s", "-falign-functions=16", Path(__file__).with_name("compiler.c")]
+    subprocess.run([*cc, "-DLIBRARY", "-shared", "-fPIC", "-o", "libnvrtc.so"], cwd=built, check=True)
+    subprocess.run([*cc, build_stubs().driver, "./libnvrtc.so", "-o", "compiler"], cwd=built, check=True)
+    assert outcome(run("./compiler")) == (0, "4 PTX 0\n", "")
