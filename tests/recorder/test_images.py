@@ -13,8 +13,8 @@ from zluda_trace.tracer.images.architecture import ptx_architecture
 from zluda_trace.tracer.images.code import choose, images_in
 from zluda_trace.tracer.images.demangle import demangle
 from zluda_trace.tracer.images.errors import ImageError
+from zluda_trace.tracer.images.ptx_link import link
 from zluda_trace.tracer.images.ptx_outline import PtxOutline
-from zluda_trace.tracer.recorder.linking import link
 
 KERNEL = "_Z4markIfEvPT_c4Pair"
 BOTH = [f"-gencode=arch=compute_{n},code=[sm_{n},compute_{n}]" for n in ("80", "90a")]
@@ -132,7 +132,10 @@ def test_a_file_with_no_device_code_is_named(tmp_path):
 def test_linked_ptx_assembles(nvcc, tmp_path):
     shared = """#include <stdio.h>
         static __device__ int own = 1;
-        template <int N> __noinline__ __device__ int weak() { return N + own++; }
+        template <int N> __noinline__ __device__ int weak() {
+            asm volatile("{ .reg .b32 t; mov.b32 t, 0;\\n}");
+            return N + own++;
+        }
     """
     sources = [
         """extern __device__ int total; __device__ int f(int);

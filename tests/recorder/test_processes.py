@@ -72,6 +72,12 @@ def test_a_fork_and_an_exec_are_processes_of_their_own(record):
     assert [process.parent for process in trace.scan(r.Process)] == [None, 1, 2]
 
 
+def test_a_library_that_only_a_forked_child_loads_is_hooked(record):
+    trace = record("init unload fork alloc=40 add=1")
+    assert calls_by_process(trace)[0] == ["cuInit", "cuCtxSynchronize"]
+    assert trace.launch_count == 1
+
+
 def test_a_child_that_outlives_the_program_is_waited_for(record):
     assert calls_by_process(record("detach init sleep=700 sync")) == [
         ["cuInit"],

@@ -127,12 +127,12 @@ typedef struct {
     X(cuDeviceGetAttribute) X(cuDeviceGetName) X(cuDeviceTotalMem_v2) X(cuDriverGetVersion) \
     X(cuDevicePrimaryCtxGetState) X(cuThreadExchangeStreamCaptureMode) \
     X(cuStreamCreate) X(cuStreamQuery) X(cuStreamSynchronize) X(cuStreamIsCapturing) X(cuStreamWaitEvent) \
-    X(cuStreamGetCtx) X(cuEventCreate) X(cuEventRecord) X(cuEventQuery) X(cuEventDestroy_v2) \
+    X(cuStreamGetCtx) X(cuEventCreate) X(cuEventRecord) X(cuEventQuery) \
     X(cuMemAlloc_v2) X(cuMemFree_v2) X(cuMemHostAlloc) X(cuMemGetAddressRange_v2) X(cuMemcpyHtoDAsync_v2) \
     X(cuMemcpyDtoHAsync_v2) X(cuMemcpy3DAsync_v2) X(cuMemsetD8Async) X(cuMemsetD16Async) X(cuMemsetD32Async) \
     X(cuMemsetD2D8Async) X(cuMemsetD2D16Async) X(cuMemsetD2D32Async) X(cuMipmappedArrayGetLevel) \
     X(cuModuleLoadData) X(cuModuleGetFunction) X(cuModuleGetGlobal_v2) X(cuLibraryGetGlobal) \
-    X(cuLibraryGetManaged) X(cuLibraryGetModule) X(cuLibraryGetKernel) X(cuKernelGetFunction) \
+    X(cuLibraryGetManaged) X(cuLibraryGetModule) X(cuLibraryGetKernel) \
     X(cuFuncGetName) X(cuFuncGetModule) X(cuFuncGetParamInfo) X(cuKernelGetName) X(cuKernelGetLibrary) \
     X(cuKernelGetParamInfo) X(cuLaunchKernel) X(cuLaunchKernelEx) X(cuLaunchHostFunc) \
     X(cuGraphGetNodes) X(cuGraphGetEdges) X(cuGraphGetEdges_v2) X(cuGraphNodeGetType) \

@@ -144,7 +144,8 @@ class Program:
                 f"{unusable[0]} cannot be preloaded, as its path has a space or a colon. "
                 "Set ZLUDA_TRACE_CACHE to a folder whose path has none"
             )
-        # The user's own come first: a sanitizer's runtime insists on it.
+        # AddressSanitizer works beside our libraries, but would refuse to start after any.
+        environment["ASAN_OPTIONS"] = f"verify_asan_link_order=0:{environment.get('ASAN_OPTIONS', '')}"
         environment["LD_PRELOAD"] = ":".join(
             [*filter(None, [environment.get("LD_PRELOAD")]), *map(str, libraries)]
         )

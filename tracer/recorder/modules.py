@@ -12,7 +12,7 @@ from zluda_trace.tracer.images.code import Code, choose, kind_of
 from zluda_trace.tracer.images.demangle import demangle
 from zluda_trace.tracer.images.errors import ImageError
 from zluda_trace.tracer.images.ptx_outline import PtxOutline
-from zluda_trace.tracer.recorder.linking import Builds
+from zluda_trace.tracer.recorder.builds import Builds
 from zluda_trace.tracer.recorder.options import Options
 from zluda_trace.tracer.recorder.protocol import Answer
 
