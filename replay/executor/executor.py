@@ -7,6 +7,7 @@ from zluda_trace.replay.executor.registry import lookup, supported
 from zluda_trace.replay.executor.seams import Answer, Caller, Unresolved, Unsupported
 from zluda_trace.replay.executor.status import Failure, Status
 from zluda_trace.tracer.api.call import Call
+from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.format.arguments import Arguments
 from zluda_trace.translate.device import Device
 
@@ -80,18 +81,17 @@ class Replay:
         return library == "driver" or (library not in ("runtime", "nvml") and supported(library, name))
 
     def replay(self, thread: int, name: str, arguments: Arguments, status: int) -> Answer:
-        try:
-            call = Call.bind(name, Arguments(arguments.words, arguments.inputs, dict(arguments.outputs)))
-        except KeyError:
-            raise Unresolved(f"{name} is in no public header") from None
-        function = call.function
-        if len(arguments.words) != len(function.params):
-            raise Unresolved("the trace does not hold the arguments")
+        function = find(name)
+        if function is None:
+            raise Unresolved(f"{name} is in no public header")
         entry = lookup(function.library, name)
         if entry is None and not (status or function.role in _WITHOUT_EFFECT or _HOST_ONLY.match(name)):
             raise Unsupported(f"{name} is not implemented")
         if entry is None or entry.live_only:
             raise Unresolved("the answer depends on the recorded machine")
+        call = Call.bind(name, Arguments(arguments.words, arguments.inputs, dict(arguments.outputs)))
+        if len(arguments.words) != len(call.function.params):
+            raise Unresolved("the trace does not hold the arguments")
         calling = self._threads[thread]
         calling.serving, calling.recorded, calling.in_doubt, calling.work = name, status, False, None
         try:

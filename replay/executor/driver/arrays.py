@@ -56,8 +56,18 @@ def _make_array(thread: Thread, shape: ArrayShape) -> Array:
     return Array(shape, allocation.address, allocation)
 
 
-def _release(thread: Thread, array: Array) -> None:
-    thread.context().drain()
+def _name(thread: Thread, call: Call, parameter: str, thing: Array | Mipmap) -> int:
+    handle = thread.create(call, parameter, thing)
+    thread.context().own(handle)
+    return handle
+
+
+def _release(thread: Thread, array: Array, *named: Array | Mipmap) -> None:
+    context = thread.context()
+    context.drain()
+    for thing in (array, *named):
+        if forget := context.owned.pop(thing, None):
+            forget()
     if array.allocation:
         thread.process.memory.free(array.allocation)
 
@@ -65,7 +75,7 @@ def _release(thread: Thread, array: Array) -> None:
 @handles("cuArrayCreate", "cuArray3DCreate")
 def create_array(thread: Thread, call: Call) -> None:
     array = _make_array(thread, _shape(thread, thread.pointee(call, "pAllocateArray")))
-    array.handle = thread.create(call, "pHandle", array)
+    array.handle = _name(thread, call, "pHandle", array)
 
 
 @handles("cuArrayDestroy")
@@ -92,7 +102,7 @@ def create_mipmap(thread: Thread, call: Call) -> None:
     shape = _shape(thread, thread.pointee(call, "pMipmappedArrayDesc"))
     longest = max(shape.width, shape.height, 0 if shape.flags & (LAYERED | CUBEMAP) else shape.depth)
     levels = min(max(call["numMipmapLevels"], 1), longest.bit_length())
-    thread.create(call, "pHandle", Mipmap(_make_array(thread, replace(shape, levels=levels))))
+    _name(thread, call, "pHandle", Mipmap(_make_array(thread, replace(shape, levels=levels))))
 
 
 @handles("cuMipmappedArrayGetLevel")
@@ -104,7 +114,7 @@ def mipmap_level(thread: Thread, call: Call) -> None:
         array = Array(
             arrays.level_shape(whole.shape, level), whole.address + arrays.level_offset(whole.shape, level)
         )
-        array.handle = thread.create(call, "pLevelArray", array)
+        array.handle = _name(thread, call, "pLevelArray", array)
         mipmap.levels[level] = array
     thread.answer(call, mipmap.levels[level].handle)
 
@@ -112,9 +122,7 @@ def mipmap_level(thread: Thread, call: Call) -> None:
 @handles("cuMipmappedArrayDestroy")
 def destroy_mipmap(thread: Thread, call: Call) -> None:
     mipmap = thread.destroy(Mipmap, call["hMipmappedArray"])
-    for level in mipmap.levels.values():
-        thread.process.objects.pop(level.handle, None)
-    _release(thread, mipmap.whole)
+    _release(thread, mipmap.whole, mipmap, *mipmap.levels.values())
 
 
 @dataclass(eq=False)

@@ -110,21 +110,17 @@ def issue(thread: Thread, call: Call, operation: Operation) -> None:
     stream = thread.stream_of(call)
     if operation is NOTHING:
         return
-    wait = False
+    blocking, wait = call.function.stream is None, False
     if isinstance(operation, Copy) and thread.live and not stream.capture:
         to, source = operation.to, operation.source
-        blocking = call.function.stream is None
-        touches_host = any(
-            s.pageable or (s.allocation and s.allocation.view is not None) for s in (to, source)
-        )
-        wait = to.pageable or (blocking and touches_host)
+        wait = to.pageable or (blocking and (to.on_host or source.on_host))
         if source.pageable and not wait:
             with stream.context.order:
                 wait = not stream.ahead()
             if not wait:
                 operation.staged = bytes(source.read(thread.process, operation.extent))
-    elif isinstance(operation, Fill) and call.function.stream is None and operation.to.allocation:
-        wait = operation.to.allocation.view is not None
+    elif isinstance(operation, Fill):
+        wait = blocking and operation.to.on_host and not stream.capture
     thread.enqueue(stream, operation, wait=wait)
 
 

@@ -84,10 +84,11 @@ def get_name(thread: Thread, call: Call) -> None:
 
 @handles("cuFuncGetParamInfo", "cuKernelGetParamInfo", live_only=True)
 def get_parameter(thread: Thread, call: Call) -> None:
-    params = _subject(thread, call).signature.params
-    require(call["paramIndex"] < len(params) and call.word("paramOffset"))
-    call.set("paramOffset", params[call["paramIndex"]].offset)
-    call.set("paramSize", params[call["paramIndex"]].size)
+    layout = _subject(thread, call).layout
+    require(call["paramIndex"] < len(layout))
+    offset, size = layout[call["paramIndex"]]
+    thread.answer(call, offset, "paramOffset")
+    call.set("paramSize", size)
 
 
 @handles("cuFuncGetModule", live_only=True)

@@ -46,8 +46,8 @@ class Shape(NamedTuple):
 
 
 def _parameters(caller: Caller, kernel: Kernel, pointers: int, extra: int) -> bytes:
-    params, size = kernel.signature.params, kernel.signature.param_bytes
-    if not params:
+    layout, size = kernel.layout, kernel.param_bytes
+    if not layout:
         return b""
     require(bool(pointers) != bool(extra))
     if extra:
@@ -58,13 +58,14 @@ def _parameters(caller: Caller, kernel: Kernel, pointers: int, extra: int) -> by
         require(len(options) == 2)
         given = read_words(caller, options[BUFFER_SIZE], 1)[0]
         return caller.read(options[BUFFER_POINTER], min(given, size)).ljust(size, b"\0")
-    places = list(zip(read_words(caller, pointers, len(params)), params, strict=True))
-    low, high = min(at for at, _ in places), max(at + param.size for at, param in places)
-    nearby = caller.read(low, high - low) if high - low <= NEARBY_BYTES else None
+    places = read_words(caller, pointers, len(layout))
+    low, high = min(places), max(places)
+    end = high + layout[places.index(high)][1]
+    nearby = caller.read(low, end - low) if end - low <= NEARBY_BYTES else b""
     buffer = bytearray(size)
-    for at, param in places:
-        value = nearby[at - low : at - low + param.size] if nearby else caller.read(at, param.size)
-        buffer[param.offset : param.offset + param.size] = value
+    for at, (offset, length) in zip(places, layout, strict=True):
+        value = nearby[at - low : at - low + length]
+        buffer[offset : offset + length] = value if len(value) == length else caller.read(at, length)
     return bytes(buffer)
 
 
@@ -86,7 +87,8 @@ def make_launch(
     function = function_of(thread, handle)
     kernel, threads = function.kernel, prod(shape.block)
     directives = kernel.signature.directives
-    require(threads <= kernel.max_threads and shape.shared_bytes <= kernel.max_dynamic_shared)
+    require(threads <= kernel.max_threads)
+    require(not shape.shared_bytes or shape.shared_bytes <= kernel.max_dynamic_shared)
     if required := directives.get("reqntid"):
         require(shape.block == (*required, 1, 1)[:3])
     if cluster is None and (declared := directives.get("reqnctapercluster")):

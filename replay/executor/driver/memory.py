@@ -126,7 +126,7 @@ def unregister(thread: Thread, call: Call) -> None:
 @handles("cuMemHostGetDevicePointer", live_only=True)
 def device_pointer(thread: Thread, call: Call) -> None:
     thread.context()
-    require(call["Flags"] == 0 and thread.allocation(call.word("p")).view is not None)
+    require(call["Flags"] == 0 and thread.allocation(call.word("p")).shared)
     thread.answer(call, call.word("p"))
 
 

@@ -25,7 +25,7 @@ def _attributes(thread: Thread, address: int, found: Allocation | None) -> dict[
         1: (8, context.handle if found else 0),
         2: (4, (HOST if known.kind in HOST_KINDS else DEVICE) if found else 0),
         3: (8, address if found else 0),
-        HOST_POINTER: (8, address if known.view is not None or not found else 0),
+        HOST_POINTER: (8, address if known.shared or not found else 0),
         SYNC_MEMOPS: (4, known.synchronous),
         7: (8, known.id),
         8: (4, int(known.kind == "managed")),
@@ -54,7 +54,7 @@ def _encoded(values: dict[int, tuple[int, int]], attribute: int) -> bytes:
 def get_attribute(thread: Thread, call: Call) -> None:
     thread.initialized()
     found = thread.allocation(call["ptr"])
-    require(call["attribute"] != HOST_POINTER or found.view is not None)
+    require(call["attribute"] != HOST_POINTER or found.shared)
     thread.answer(call, _encoded(_attributes(thread, call["ptr"], found), call["attribute"]))
 
 

@@ -23,24 +23,13 @@ EXTERNAL = 1
 PRIORITY_ATTRIBUTE = 8
 
 
-def _own(thread: Thread, handle: int, thing: object) -> None:
-    """The handle ends with the current context."""
-    objects = thread.process.objects
-
-    def forget() -> None:
-        if objects.get(handle) is thing:
-            del objects[handle]
-
-    thread.context().owned[thing] = forget
-
-
 @handles("cuStreamCreate", "cuStreamCreateWithPriority")
 def create_stream(thread: Thread, call: Call) -> None:
     context, flags = thread.context(), call.arguments.words[1]
     require(flags <= NON_BLOCKING)
     least, greatest = attributes.PRIORITIES
     stream = Stream(context, flags, min(max(call.get("priority", 0), greatest), least))
-    _own(thread, thread.create(call, "phStream", stream), stream)
+    context.own(thread.create(call, "phStream", stream))
 
 
 @handles("cuStreamDestroy")
@@ -112,7 +101,7 @@ def create_event(thread: Thread, call: Call) -> None:
     require(flags & DISABLE_TIMING or not flags & INTERPROCESS)
     event = Event(context, flags)
     event.handle = thread.create(call, "phEvent", event)
-    _own(thread, event.handle, event)
+    context.own(event.handle)
 
 
 @handles("cuEventDestroy")

@@ -79,6 +79,8 @@ class Kernel:
         self.handle = library.process.name(self)
         self.info = library.process.device.info
         self.max_threads = min(self.signature.max_threads or 1 << 31, self.info.max_threads_per_block)
+        self.layout = [(param.offset, param.size) for param in self.signature.params]
+        self.param_bytes = self.signature.param_bytes
         self.settings: dict[int, int] = {}
         """What the program has set, by `CUfunction_attribute`."""
 
@@ -228,5 +230,5 @@ class KernelLaunch(Operation):
         """The address of a `kernelParams` array in the program, for one that inspects a graph."""
         process = self.function.module.process
         values = process.place(self.launch.params)
-        offsets = (param.offset for param in self.function.kernel.signature.params)
+        offsets = (offset for offset, _ in self.function.kernel.layout)
         return process.place(b"".join((values + offset).to_bytes(8, "little") for offset in offsets))

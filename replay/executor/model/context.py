@@ -33,8 +33,14 @@ class Context:
         self.per_thread: dict[int, Stream] = {}
         self.busy: set[Stream] = set()
         """Holds every stream that has unfinished work."""
-        self.owned: dict[object, Callable[[], None]] = {}
+        self.owned: dict[object, Callable[[], object]] = {}
         """What ends with the context, and how to end it."""
+
+    def own(self, handle: int) -> None:
+        """The handle ends with the context."""
+        objects = self.process.objects
+        thing = objects[handle]
+        self.owned[thing] = lambda: objects.get(handle) is thing and objects.pop(handle)
 
     def unfinished(self, *, blocking_only: bool = False) -> list[Task]:
         """The last task of each busy stream. The caller holds `order`."""

@@ -35,8 +35,6 @@ class Allocation:
     size: int
     context: "Context | None" = None
     flags: int = 0
-    view: memoryview | None = None
-    """The bytes, if the program can reach them too."""
     owner: object = None
     """The pool that it came from, or the physical memory that is mapped here."""
     id: int = 0
@@ -50,6 +48,11 @@ class Allocation:
     @property
     def end(self) -> int:
         return self.address + self.size
+
+    @property
+    def shared(self) -> bool:
+        """The program can reach it too."""
+        return self.kind in HOST_KINDS or self.kind == "managed"
 
 
 class Memory:
@@ -186,14 +189,13 @@ class Memory:
         except OutOfMemory:
             caller.unshare(start)
             raise Failure(Status.OUT_OF_MEMORY) from None
-        return self.add(Allocation(kind, start, size, context, flags, view[:size]))
+        return self.add(Allocation(kind, start, size, context, flags))
 
     def free(self, allocation: Allocation) -> None:
         if not self.forget(allocation) or not self._process.live:
             return
         self._process.device.unmap(allocation.address)
-        if allocation.view is not None:
-            allocation.view = None
+        if allocation.shared:
             self._process.caller.unshare(allocation.address)
         else:
             self.charge(-round_up(allocation.size, ALIGNMENT))

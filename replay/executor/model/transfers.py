@@ -47,6 +47,11 @@ class Side:
     def pageable(self) -> bool:
         return self.allocation is None and self.array is None
 
+    @property
+    def on_host(self) -> bool:
+        """The program can reach it without a copy."""
+        return self.allocation.shared if self.allocation else self.array is None
+
     def span(self, extent: Extent) -> int:
         width, rows, slices = extent
         return width + (rows - 1 + (slices - 1) * self.height) * self.pitch
@@ -65,8 +70,6 @@ class Side:
         return as_strided(np.frombuffer(memory, np.uint8), extent[::-1], strides)
 
     def view(self, process: "Process", size: int) -> memoryview | None:
-        if self.allocation and self.allocation.view is not None:
-            return self.allocation.view[self.address - self.allocation.address :][:size]
         return None if self.pageable else process.device.view(self.address, size)
 
     def read(self, process: "Process", extent: Extent) -> Bytes:
@@ -76,14 +79,11 @@ class Side:
         return data if self.is_packed(extent) else self.box(data, extent).tobytes()
 
     def write(self, process: "Process", extent: Extent, data: Bytes) -> None:
-        view, target = (
-            self.view(process, self.span(extent)),
-            process.caller if self.pageable else process.device,
-        )
-        if view is not None:
-            self.box(view, extent)[:] = np.frombuffer(data, np.uint8).reshape(extent[::-1])
-        elif self.is_packed(extent):
+        target = process.caller if self.pageable else process.device
+        if self.is_packed(extent):
             target.write(self.address, memoryview(data))
+        elif (view := self.view(process, self.span(extent))) is not None:
+            self.box(view, extent)[:] = np.frombuffer(data, np.uint8).reshape(extent[::-1])
         else:
             width, packed = extent[0], memoryview(data)
             for row, address in enumerate(self.rows(extent)):
@@ -106,7 +106,7 @@ class Copy(Operation):
             to.write(process, extent, self.staged)
         elif not (to.is_packed(extent) and source.is_packed(extent)):
             to.write(process, extent, source.read(process, extent))
-        elif not any(side.pageable or (side.allocation and side.allocation.view) for side in (to, source)):
+        elif not (to.pageable or source.pageable):
             process.device.copy(to.address, source.address, size)
         elif size <= PIECE_BYTES:
             to.write(process, (size, 1, 1), source.read(process, (size, 1, 1)))
@@ -127,10 +127,10 @@ class Fill(Operation):
     def run(self, context: Context) -> None:
         process, extent, unit = context.process, self.extent, len(self.pattern)
         span = self.to.span(extent)
-        if (view := self.to.view(process, span)) is not None:
-            self.to.box(view, extent).view(f"<u{unit}")[:] = int.from_bytes(self.pattern, "little")
-        elif self.to.is_packed(extent):
+        if self.to.is_packed(extent):
             process.device.fill(self.to.address, self.pattern, span // unit)
+        elif (view := self.to.view(process, span)) is not None:
+            self.to.box(view, extent).view(f"<u{unit}")[:] = int.from_bytes(self.pattern, "little")
         else:
             for address in self.to.rows(extent):
                 process.device.fill(address, self.pattern, extent[0] // unit)
