@@ -1,4 +1,4 @@
-"""`run`, as a user meets it: how a program finds our libraries, and how its processes and threads are served."""
+"""`run`: how a program finds our libraries, and how its processes and threads are served."""
 
 import signal
 import subprocess
@@ -57,7 +57,8 @@ def outcome(done):
         ("values", "8 16 0 32 2\n---\ninvalid argument\ncudaErrorInvalidValue\n"),
         (
             "entry_points",
-            "cuMemAlloc_v2 0\ncuMemcpyHtoD_v2_ptds 0\ncuCtxCreate_v3 0\ncuCtxCreate_v4 0\nnone 2\nnone 1\n1\n",
+            "cuMemAlloc_v2 0\ncuMemcpyHtoD_v2_ptds 0\ncuCtxCreate_v3 0\ncuCtxCreate_v4 0\n"
+            "none 2\nnone 1\n1\n",
         ),
     ],
 )

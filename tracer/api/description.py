@@ -11,7 +11,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from zluda_trace.tracer.api.libraries import CUDA_VERSIONS, LIBRARIES, library_of
-from zluda_trace.tracer.api.model import Field, Function, Type
+from zluda_trace.tracer.api.model import Field, Function, Kind, Type
 from zluda_trace.tracer.api.overlay import Overlay, expand
 from zluda_trace.tracer.api.signature import Signature
 
@@ -132,8 +132,8 @@ class Library:
             if target.name == "code":
                 return Type("callback", "function*", 8)
             name = f"{target.name}{derived[2] or ''}*"
-            kind = "handle" if derived[1].startswith("?") else "pointer"
-            return Type(kind, name, 8, target=target, const=bool(derived[2]))  # type: ignore[arg-type]
+            kind: Kind = "handle" if derived[1].startswith("?") else "pointer"
+            return Type(kind, name, 8, target=target, const=bool(derived[2]))
         if spelled.startswith("?"):
             return Type("void", spelled[1:], 1)
         _, keyword, (first, *rest) = self._line(spelled, cuda)

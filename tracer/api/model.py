@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from zluda_trace.tracer.api.libraries import base_of_versioned
 
 Kind = Literal["void", "int", "float", "enum", "handle", "callback", "pointer", "array", "struct", "union"]
+Shape = Literal["one", "array", "string", "strings", "value"]
 Space = Literal["value", "host", "device", "either", "opaque"]
 
 ROLES = {
@@ -107,7 +108,7 @@ class Slot:
     """None for the returned value."""
     reads: bool = False
     writes: bool = False
-    shape: Literal["one", "array", "string", "strings", "value"] = "one"
+    shape: Shape = "one"
     """A `string` ends at its NUL, which is not stored. `strings` are stored with a NUL after each."""
     count: int = 1
     factors: tuple[Operand, ...] = ()

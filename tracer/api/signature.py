@@ -13,7 +13,7 @@ import re
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 
-from zluda_trace.tracer.api.model import RETURN, Function, Operand, Param, Slot, Space, Type, base_name
+from zluda_trace.tracer.api.model import RETURN, Function, Operand, Param, Shape, Slot, Space, Type, base_name
 from zluda_trace.tracer.api.overlay import Overlay
 
 _MEANING = re.compile(r"([\w-]+)(?:\[(.+)\]|\((.+)\))?")
@@ -137,12 +137,12 @@ class Signature:
                 factors.append(Operand(operand.index, operand.width, operand.offset, self._sizes(table)))
         reads, writes = _DIRECTIONS[word]
         strings = element.kind == "pointer" and element.target and element.target.name == "char"
-        shape = "array" if length else "one"
+        shape: Shape = "array" if length else "one"
         if element.name == "char":
             shape = "string"
         elif strings and length and not writes:
             shape = "strings"
-        return Slot(path, element, address, reads, writes, shape, count, tuple(factors), word == "always")  # type: ignore[arg-type]
+        return Slot(path, element, address, reads, writes, shape, count, tuple(factors), word == "always")
 
     def _sizes(self, table: str) -> dict[int | None, int] | None:
         if not table:

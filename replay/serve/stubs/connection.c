@@ -141,7 +141,8 @@ static bool receive_welcome(Channel *channel) {
         char bytes[CMSG_SPACE(sizeof(int))];
     } rights;
     struct iovec part = {channel->message, sizeof(Message) + sizeof worker_name - 1};
-    struct msghdr welcome = {.msg_iov = &part, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof rights};
+    struct msghdr welcome = {
+        .msg_iov = &part, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof rights};
     ssize_t got = TEMP_FAILURE_RETRY(recvmsg(channel->socket, &welcome, MSG_CMSG_CLOEXEC));
     if (got <= (ssize_t)sizeof(Message) || !CMSG_FIRSTHDR(&welcome)) return false;
     memcpy(&shared_file, CMSG_DATA(&rights.header), sizeof shared_file);
