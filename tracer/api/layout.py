@@ -40,8 +40,8 @@ class Layout:
                 self._add_slot(slot)
         if place(function).hidden_result:
             self._add(RETURN, b"", function.returns.size)
-        if not trusted and (name := next(self._host_addresses(), None)):
-            raise ValueError(f"{function.name}: the host memory behind {name} is not at hand")
+        if not trusted and (unsafe := next(self._host_addresses(), None)):
+            raise ValueError(f"{function.name}: the host memory behind {unsafe} is not at hand")
 
     def at(self, address: int) -> list[int]:
         """The value of each location of abi.py, for an image at this address."""
