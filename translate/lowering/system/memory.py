@@ -136,15 +136,17 @@ def copy_async(op: Op) -> None:
 
 def _load_first(op: Op, source: Access, length: Value) -> list[Value]:
     """All of `source`, or else the binary digits of `length`, one load each."""
-    b, width = op.b, source.size * 8
     address = source.base if isinstance(source.base, Value) else op.target.address_of(source.base)
     address = op.target.flow.plain(address).resize(64)
-    whole = b.join(op.target.load(replace(source, where=length.uge(source.size))))
+    words = op.target.load(replace(source, where=length.uge(source.size)))
     for size in (size for size in (8, 4, 2, 1) if size < source.size):
         start, wanted = length & -2 * size, (length & size).ne(0) & length.ult(source.size)
         part = Access("global", address + start.resize(64), source.offset, f"i{size * 8}", where=wanted)
-        whole |= op.target.load(part)[0].resize(width) << start * 8
-    return whole.split(32)
+        loaded = op.target.load(part)[0].resize(max(size * 8, 32)).split(32)
+        for n, piece in enumerate(loaded):
+            place, bits = (start >> 2) + n, piece << (start & 3) * 8
+            words = [word | place.eq(index).select(bits, 0) for index, word in enumerate(words)]
+    return words
 
 
 @rule("alloca {local} u32|u64", kind="effect")
