@@ -4,6 +4,7 @@ The driver knows only each one's offset and size. Types come from the kernel's C
 with neither, four bytes that make an everyday float are shown as one. A structure is searched for pointers.
 """
 
+import re
 import struct
 from collections.abc import Callable
 from functools import lru_cache
@@ -20,6 +21,7 @@ from zluda_trace.translate.ptx import PtxError
 _FLOATS = {("float", 4): "<f4", ("double", 8): "<f8", ("__half", 2): "<f2"}
 _FLOATS |= {("f32", 4): "<f4", ("f64", 8): "<f8", ("f16", 2): "<f2"}
 _INTEGERS = ("int", "long", "long long", "short", "char", "signed char", "bool")
+_VECTOR = re.compile(r"(u?)(char|short|int|long|float|double|__half)([234])")
 _MOST_PARAMETERS = 4096
 
 
@@ -60,7 +62,13 @@ class ParameterReader:
 def _parameter(type_name: str, data: bytes, place: Callable[[int], Place | None]) -> Parameter:
     words = [word for (word,) in struct.iter_unpack("<Q", data[: len(data) // 8 * 8])]
     places = {8 * index: found for index, word in enumerate(words) if (found := place(word))}
-    if len(data) not in (1, 2, 4, 8):
+    vector = _VECTOR.fullmatch("uint3" if type_name == "dim3" else type_name)
+    if vector and data and len(data) % int(vector[3]) == 0:
+        element, size = "unsigned " * bool(vector[1]) + vector[2], len(data) // int(vector[3])
+        text = (
+            "{" + ", ".join(_scalar(element, data[at : at + size]) for at in range(0, len(data), size)) + "}"
+        )
+    elif len(data) not in (1, 2, 4, 8):
         pointers = "".join(f", +{offset}: {found}" for offset, found in places.items())
         text = f"{{{len(data)} bytes{pointers}}}"
     else:

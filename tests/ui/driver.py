@@ -1,6 +1,7 @@
 """Driving the viewer as a user does, with Textual's Pilot."""
 
 import asyncio
+import difflib
 import functools
 import inspect
 import os
@@ -101,7 +102,10 @@ class User:
         path = SNAPSHOTS / f"{name}.txt"
         if os.environ.get("UPDATE_SNAPSHOTS"):
             path.write_text(self.screen, encoding="utf-8")
-        assert self.screen == path.read_text(encoding="utf-8")
+        changes = difflib.unified_diff(
+            path.read_text(encoding="utf-8").splitlines(), self.screen.splitlines()
+        )
+        assert not (difference := "\n".join(changes)), f"{path.name}:\n{difference}"
 
 
 @asynccontextmanager

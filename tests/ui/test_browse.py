@@ -14,6 +14,7 @@ from zluda_trace.replay.browse.comparison import EQUAL, NOT_FINITE, Comparison, 
 from zluda_trace.replay.browse.entries import Browser
 from zluda_trace.replay.browse.filters import CallFilter
 from zluda_trace.replay.browse.opening import open_browser
+from zluda_trace.replay.browse.parameters import ParameterReader
 from zluda_trace.replay.browse.rows import rows_of
 from zluda_trace.replay.browse.wording import short_name, size_text, time_text
 from zluda_trace.tracer.format import records as r
@@ -86,6 +87,24 @@ def test_differences_are_those_of_the_whole_arrays(pair, dtype, offset):
         while (at := comparison.next_difference(at, False, unwatched)) is not None:
             starts.append(at)
         assert starts == [index for index in expected if index - 1 not in expected]
+
+
+@pytest.mark.parametrize(
+    ("type_name", "data", "text"),
+    [
+        ("float2", struct.pack("<2f", 0.1, -2), "{0.1, -2.0}"),
+        ("dim3", struct.pack("<3I", 1 << 31, 2, 1), "{2147483648, 2, 1}"),
+        ("int", struct.pack("<i", -(1 << 30)), "-1073741824"),
+        ("double", struct.pack("<d", 1e-3), "0.001"),
+        ("Alpha", struct.pack("<f", 0.5), "0.5f"),
+        ("char*", struct.pack("<Q", 0x1234), "0x1234"),
+        ("Big", bytes(40), "{40 bytes}"),
+    ],
+)
+def test_a_parameter_is_read_as_its_type(type_name, data, text):
+    kernel = r.Kernel(1, 1, "k", f"k(bool, {type_name})", [[0, 1], [8, len(data)]])
+    launch = r.Launch(1, 1, 1, 1, 1, 1, 1, 1, 0, bytes(8) + data)
+    assert ParameterReader(None).read(kernel, launch, lambda address: None)[1].text == text
 
 
 def test_the_histograms_bins():

@@ -61,8 +61,12 @@ class CallList(LineView):
             self._jumping = False
             if fetched.wanted != self.wanted:
                 self.wanted, self.query_text = fetched.wanted, ""
+            first = not self._lines
             self._adopt(fetched, _nearest(fetched.lines, call, node))
-            self.go(self.cursor, centre=True)
+            if first:
+                self.place(self.cursor, 0.5)
+            else:
+                self.go(self.cursor, centre=True)
 
         self._reader.ask(lambda progress: self._read(call, reveal, progress), arrive)
 
@@ -166,7 +170,7 @@ class CallList(LineView):
             self._adopt(fetched, keys.index(self.row.key))
 
     def _adopt(self, fetched: _Fetched, cursor: int) -> None:
-        on_screen = self.cursor - self.scroll_offset.y if self._lines else self.rows_in_sight // 2
+        on_screen = self.cursor - self.scroll_offset.y
         _, self._lines, self._at_start, self._at_end = fetched
         self.cursor = cursor
         self.placeholder = _NONE_PASS if self.browser.calls.last else "The program made no CUDA call."

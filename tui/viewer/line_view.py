@@ -32,7 +32,7 @@ class LineView(ScrollView, can_focus=True):
     count = 0
     placeholder = ""
     """Shown when there are no lines."""
-    _unplaced: float | None = None
+    _placed = -1, 0.0
 
     def __init__(self) -> None:
         super().__init__()
@@ -70,16 +70,14 @@ class LineView(ScrollView, can_focus=True):
         self.cursor_moved()
 
     def place(self, index: int, share: float) -> None:
-        """Go to a line, with it this far down the screen, which may not have its final size yet."""
-        self._unplaced, self.cursor = share, index
-        self._settle()
-        self.call_after_refresh(self._settle, last=True)
+        """Go to a line, and keep it this far down the screen, at any size, until the cursor moves."""
+        self._placed, self.cursor = (index, share), index
+        self._keep_place()
+        self.call_after_refresh(self._keep_place)
 
-    def _settle(self, last: bool = False) -> None:
-        if self._unplaced is not None:
-            self.set_top(self.cursor - int(self.rows_in_sight * self._unplaced))
-        if last and self.rows_in_sight:
-            self._unplaced = None
+    def _keep_place(self) -> None:
+        if self._placed[0] == self.cursor:
+            self.set_top(self.cursor - int(self.rows_in_sight * self._placed[1]))
         self.go(self.cursor)
 
     def set_top(self, top: int) -> None:
@@ -88,7 +86,7 @@ class LineView(ScrollView, can_focus=True):
         self.refresh()
 
     def on_resize(self) -> None:
-        self._settle(last=True)
+        self._keep_place()
 
     def action_move(self, by: int) -> None:
         self.go(self.cursor + by)
