@@ -107,7 +107,7 @@ def about(prefix: str, release: tuple[int, int, int], version: int, *status_func
         else:
             call.set("return", value)
 
-    @handles(f"{prefix}GetVersion", live_only=True)
+    @handles(f"{prefix}GetVersion" + "_v2" * (prefix == "cublas"), live_only=True)
     def _version(thread: Thread, call: Call) -> None:
         tell(call, version)
 

@@ -28,7 +28,7 @@ class Bench:
         self.base, self.scratch = base, base + self.ARENA_BYTES
         self.placed = []
         """The address and first contents of each array whose contents afterwards are defined."""
-        self.used = 0
+        self.used, self._kept = 0, []
         self._bits = np.random.PCG64(zlib.crc32(name.replace("_64/", "/").encode()))
 
     def upload(self, address, data):
@@ -65,6 +65,11 @@ class Bench:
         if not scratch:
             self.placed.append((address, data))
         return address
+
+    def on_host(self, values):
+        """The address of an array in this process."""
+        self._kept.append(values)
+        return values.ctypes.data
 
     def call(self, name, /, **arguments):
         """A NumPy array is passed in host memory. Missing inputs are zero, and out-pointers are provided."""

@@ -1,15 +1,21 @@
 """Benches on our libraries: one that replays NVIDIA's recorded answers, and one that serves as `run` does."""
 
+import ctypes
 import itertools
 
 import numpy as np
 
 from tests.libraries.bench import Bench, made_handle
 from zluda_trace.replay.executor.executor import Executor, Replay
+from zluda_trace.replay.executor.model.memory import Allocation
 from zluda_trace.replay.executor.seams import Unresolved
+from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.device import Device, DeviceInfo
 from zluda_trace.translate.errors import DeviceError
 from zluda_trace.translate.mathlib.dtypes import C128
+
+NOT_ON_THAT_CARD = (13, 15)
+"""cuBLAS's EXECUTION_FAILED and NOT_SUPPORTED: we may do what the H100's library would not."""
 
 
 class Memory(Device):
@@ -45,9 +51,9 @@ class Memory(Device):
 class OurBench(Bench):
     """Makes each call, and checks its status and its out-values against those of NVIDIA's library."""
 
-    def __init__(self, name, expected, views=True):
+    def __init__(self, name, expected, device=None):
         super().__init__(name, expected["base"])
-        self.expected, self.device = expected, Memory(views)
+        self.expected, self.device = expected, device or Memory()
         self.device.map(self.ARENA_BYTES, self.base)
         self.recorded = iter(expected["calls"])
 
@@ -75,9 +81,14 @@ class OurBench(Bench):
 
 
 class ReplayBench(OurBench):
-    def __init__(self, name, expected, views=True):
-        super().__init__(name, expected, views)
+    def __init__(self, name, expected, device=None):
+        super().__init__(name, expected, device)
         self.replayer, self.outputs, self._handles = Replay(), [], itertools.count(0x100)
+        self.passed_over, self.implementation = False, None
+        retain = Call.build("cuDevicePrimaryCtxRetain")
+        retain.set("pctx", 0x10)
+        for call in (Call.build("cuInit"), retain, Call.build("cuCtxSetCurrent", ctx=0x10)):
+            self.replayer.replay(1, call.function.name, call.arguments, 0)
 
     def check(self, call, status, outputs):
         call.arguments.outputs.update(outputs)
@@ -86,13 +97,15 @@ class ReplayBench(OurBench):
         try:
             answer = self.replayer.replay(1, call.function.name, call.arguments, status)
         except Unresolved:
-            assert call.function.role == "volatile" or status, call
+            assert call.function.role == "volatile" or status in NOT_ON_THAT_CARD, call
+            self.passed_over |= status != 0
             return
         assert answer.status == status, f"{call.function.name} gives {answer.status}, not {status}"
         if answer.work:
             result = answer.work(self.device)
             assert not result.mismatch, result.mismatch
             self.outputs += result.outputs
+            self.implementation = result.implementation
 
     def compare_memory(self):
         """Declared outputs are within their tolerance, and nothing else differs. Gives the widest tolerance,
@@ -111,11 +124,18 @@ class ReplayBench(OurBench):
 
 
 class LiveBench(OurBench):
-    """Also the `Caller`: a program with no memory of its own, under no recorder."""
+    """Also the `Caller`: this process is the program, under no recorder."""
 
     def __init__(self, name, expected):
         super().__init__(name, expected)
         self.executor = Executor(self.device, self)
+        self.executor.process.memory.add(Allocation("device", self.base, self.ARENA_BYTES, None))
+
+    def read(self, address, size):
+        return ctypes.string_at(address, size)
+
+    def write(self, address, data):
+        ctypes.memmove(address, bytes(data), len(data))
 
     def call_driver(self, name, arguments):
         return None
@@ -123,10 +143,11 @@ class LiveBench(OurBench):
     def check(self, call, status, outputs):
         ours = self.executor.serve(1, call)
         assert ours == status, f"{call.function.name} gives {ours}, not {status}"
-        exact = call.function.role not in ("volatile", "compute")
+        self.executor.serve(1, Call.build("cuCtxSynchronize"))
+        exact = call.function.role not in ("volatile", "compute") and "AlgoCheck" not in call.function.name
         for slot, data in outputs.items():
-            if slot in call.function.param and call.function.param[slot].name.startswith("work"):
-                continue
+            if slot.startswith("work") or call.function.name.endswith("String"):
+                continue  # Sizes of scratch space, and prose, are each library's own.
             found = call.arguments.outputs[slot]
             assert len(found) == len(data), (call.function.name, slot)
             assert not exact or found == data, (call.function.name, slot, found, data)

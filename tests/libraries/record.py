@@ -52,7 +52,7 @@ def native(call):
         if slot.writes and slot.address and call.arguments.words[slot.address.index] == PRESENT:
             call.arguments.outputs[slot.name] = b""  # A result that may be on either side is on the host.
     function = shared_object(call.function.library)[call.function.name]
-    return invoke(call, ctypes.cast(function, ctypes.c_void_p).value)
+    return invoke(call, ctypes.cast(function, ctypes.c_void_p).value, trusted=True)
 
 
 def driver(name, *arguments):

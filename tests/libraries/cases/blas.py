@@ -127,6 +127,10 @@ def _variants(name, label, fixed, variants):
     names = set(function(name).param)
     for variant in variants:
         changes = VARIANTS[variant]
+        if variant == "incx-0" and re.search("rot|swap", name, re.IGNORECASE):
+            continue  # Every thread would write the one element of x.
+        if variant == "bad-enum" and "gemv" in name:
+            continue  # cuBLAS 13.1 takes it, and computes something that is neither product.
         if names & (SCALARS if variant == "device-scalars" else set(changes) or names):
             on_device = variant == "device-scalars"
             case = partial(routine_case, name=name, changes=fixed | changes, on_device=on_device)
@@ -209,7 +213,8 @@ def groups(bench, name):
     }
     bench.call(
         name,
-        handle=bench.create("cublasCreate_v2"), **tables, **({"computeType": COMPUTE_32F} if "Ex" in name else {}),
+        handle=bench.create("cublasCreate_v2"), **tables,
+        **({"computeType": COMPUTE_32F} if "Ex" in name else {}),
         transa_array=[0, 1], transb_array=[1, 0], m_array=[2, 3], n_array=[3, 1], k_array=[4, 2],
         lda_array=[4, 5], ldb_array=[5, 4], ldc_array=[3, 4], group_count=2, group_size=[2, 1],
         alpha_array=np.array([1, 2], dtype), beta_array=np.array([0.5, 0], dtype),
@@ -219,12 +224,12 @@ def groups(bench, name):
 def long_product(bench, kind, k):
     """Full-width random numbers and a long sum: NVIDIA's rounding must fall within our tolerance."""
     fixed = _gemm_types(kind)
-    types = fixed["types"]
+    types, sizes = fixed["types"], {"A": 16 * k, "B": 8 * k, "C": 128}
     bench.call(
         "cublasGemmEx",
         handle=bench.create("cublasCreate_v2"),
         **{name: fixed[name] for name in ("Atype", "Btype", "Ctype", "computeType")},
-        **{name: bench.place(bench.noise(size, types[name])) for name, size in zip("ABC", (16 * k, 8 * k, 128), strict=True)},
+        **{name: bench.place(bench.noise(size, types[name])) for name, size in sizes.items()},
         **{name: np.array([1], types[name]) for name in ("alpha", "beta")},
         transa=1, m=16, n=8, k=k, lda=k, ldb=k, ldc=16, algo=-1,
     )  # fmt: skip

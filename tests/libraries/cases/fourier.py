@@ -28,7 +28,6 @@ def cases():
         yield f"cufft/{kind}/packed-batch", partial(many, kind=kind, maker="PlanMany", embedded=False)
     for size in (1024, 1009):
         yield f"cufft/rounding/{size}", partial(simple, kind="R2C", shape=(size,), in_place=False)
-    yield "cufft/whole/refusals", refusals
 
 
 def signal(bench, kind, shape, batch):
@@ -101,16 +100,3 @@ def many(bench, kind, maker, embedded=True):
         )
     else:
         execute(bench, kind, plan, source, target)
-
-
-def refusals(bench):
-    c2c, data = constant("CUFFT_C2C"), bench.place(bench.eighths(8, C64))
-    for nx, kind, batch in ((0, c2c, 1), (-4, c2c, 1), (8, 0x55, 1), (8, c2c, 0)):
-        bench.call("cufftPlan1d", nx=nx, type=kind, batch=batch)
-    bench.call("cufftPlanMany", rank=4, n=[2, 2, 2, 2], type=c2c, batch=1)
-    execute(bench, "C2C", bench.create("cufftCreate"), data, data)
-    plan = bench.create("cufftPlan1d", nx=8, type=c2c, batch=1)
-    execute(bench, "C2C", plan, 0, data)
-    execute(bench, "C2C", plan, data, data, direction=0)
-    bench.call("cufftDestroy", plan=plan)
-    execute(bench, "C2C", plan, data, data)

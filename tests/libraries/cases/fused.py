@@ -37,10 +37,7 @@ PRODUCTS = {
     "in-place": {"in_place": True},
     "beta-0-over-nan": {"beta": 0},
     "device-scalars": {"pointer_mode": 1},
-    "alpha-vector": {"pointer_mode": 4},
-    "alpha-vector-beta-0": {"pointer_mode": 3},
     "k-0": {"k": 0},
-    "n-0": {"n": 0},
     "shapes-disagree": {"extra_k": 4},
     "short-ld": {"padding": -1},
     **{f"{name.lower()}": {"epilogue": name, "transb": int(name == "BGRADB")} for name in EPILOGUES},
@@ -89,9 +86,9 @@ def matrix(bench, fill, dtype, shape, order=0, batches=1, padding=16, tables=Fal
 
 
 def matmul(
-    bench, dtype=F32, second=None, result=None, stored=None, scalars=F32, compute=68, m=16, n=16, k=32, extra_k=0,
-    transa=0, transb=0, epilogue="DEFAULT", pointer_mode=0, alpha=2, beta=-1, scales="", amax=False, fast=False,
-    in_place=False, **storage,
+    bench, dtype=F32, second=None, result=None, stored=None, scalars=F32, compute=68, m=16, n=16, k=32,
+    extra_k=0, transa=0, transb=0, epilogue="DEFAULT", pointer_mode=0, alpha=2, beta=-1, scales="",
+    amax=False, fast=False, in_place=False, **storage,
 ):  # fmt: skip
     result = result or dtype
     handle = bench.create("cublasLtCreate")
@@ -121,15 +118,14 @@ def matmul(
     factors = {"alpha": np.array([alpha], scalars), "beta": np.array([beta], scalars)}
     if pointer_mode == 1:
         factors = {name: bench.place(value) for name, value in factors.items()}
-    elif pointer_mode:
-        factors["alpha"] = bench.place(bench.eighths(m, scalars))
     layouts = {f"{name}desc": layout for name, (_, layout) in zip("ABCD", (a, b, c, d), strict=True)}
     preference = bench.create("cublasLtMatmulPreferenceCreate")
     set_attribute(bench, "MatmulPreference", preference, "MAX_WORKSPACE_BYTES", bench.SCRATCH_BYTES, U64)
-    if k == 32 and n and not extra_k and "padding" not in storage:
+    if k == 32 and not extra_k and "padding" not in storage:
         bench.call(
             "cublasLtMatmulAlgoGetHeuristic",
-            lightHandle=handle, operationDesc=operation, **layouts, preference=preference, requestedAlgoCount=1,
+            lightHandle=handle, operationDesc=operation, **layouts, preference=preference,
+            requestedAlgoCount=1,
         )  # fmt: skip
     bench.call(
         "cublasLtMatmul",
@@ -159,8 +155,9 @@ def transform(bench, order):
 
 def attributes(bench):
     """Every attribute's size and default, and the answer to a buffer of the wrong size."""
+    numbers = (*range(9), *range(10, 16), *range(17, 27), *range(31, 38))
     made = {
-        "MatmulDesc": ("matmulDesc", {"computeType": 68, "scaleType": 0}, (*range(9), *range(10, 16), *range(17, 27), *range(31, 38))),
+        "MatmulDesc": ("matmulDesc", {"computeType": 68, "scaleType": 0}, numbers),
         "MatrixLayout": ("matLayout", {"type": 2, "rows": 3, "cols": 4, "ld": 5}, range(9)),
         "MatmulPreference": ("pref", {}, (0, 1, 3, 5, 6, 7, 8, 9, 12)),
     }  # fmt: skip

@@ -1,0 +1,60 @@
+"""Our libraries against what NVIDIA's did on an H100."""
+
+import re
+
+import pytest
+
+from tests.libraries.bench import load_expected
+from tests.libraries.cases import all_cases
+from tests.libraries.ours import LiveBench, Memory, ReplayBench
+from zluda_trace.replay.executor.registry import lookup
+from zluda_trace.tracer.api.description import function, library
+
+CASES, EXPECTED = all_cases(), load_expected()
+GROUPS = {}
+for _name in CASES:
+    GROUPS.setdefault(_name.rpartition("/")[0], []).append(_name)
+
+LOOSEST = {"f16-4096": 0.08, "e4m3-long-fast": 0.05, "large_solve": 0.07}
+"""A tolerance is at most 2% of the largest result, except for long sums in 16 bits and a solve in TF32."""
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_a_replay_matches_the_h100(group):
+    for index, name in enumerate(GROUPS[group]):
+        try:
+            bench = ReplayBench(name, EXPECTED[name], Memory(views=index % 2 == 0))
+            CASES[name](bench)
+            assert bench.compare_memory() <= LOOSEST.get(name.rpartition("/")[2], 0.02)
+        except AssertionError as error:
+            error.add_note(f"in {name}")
+            raise
+
+
+@pytest.mark.parametrize("group", [group for group in GROUPS if not re.match("cublas/cublas[CDZ]", group)])
+def test_a_live_program_gets_what_a_replay_computes(group):
+    for name in GROUPS[group]:
+        replayed, live = ReplayBench(name, EXPECTED[name]), LiveBench(name, EXPECTED[name])
+        CASES[name](replayed)
+        if not replayed.passed_over:
+            CASES[name](live)
+            assert live.device.read(live.base, live.used) == replayed.device.read(live.base, live.used), name
+
+
+def test_every_function_that_computes_has_a_case_that_the_h100_carried_out():
+    class Listing(ReplayBench):
+        def check(self, call, status, outputs):
+            call.arguments.outputs.update(outputs)
+            succeeded.update(() if status else [call.function.name])
+
+    succeeded = set()
+    for name, case in CASES.items():
+        case(Listing(name, EXPECTED[name]))
+    claimed = {
+        export
+        for owner in ("cublas", "cublaslt", "cufft", "cusparse", "cudnn")
+        for export in library(owner).exports()
+        if lookup(owner, export) and function(export).role == "compute"
+    }
+    assert len(claimed) > 400
+    assert claimed - succeeded == set()
