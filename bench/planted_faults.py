@@ -10,29 +10,30 @@ import os
 import random
 import re
 import sys
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import astuple, dataclass
 from functools import cache
+from multiprocessing import get_context
 from pathlib import Path
 
-from zluda_trace.replay.compare.operations import label
 from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.compare.report import DIVERGENT
+from zluda_trace.replay.engine.messages import DifferingPages
 from zluda_trace.replay.engine.options import Options
-from zluda_trace.replay.engine.supervisor import replay
-from zluda_trace.replay.explain.explain import explain
+from zluda_trace.replay.engine.session import Plan, replay_process
+from zluda_trace.replay.explain.inquiry import inquire
 from zluda_trace.replay.sourcecode import SourceCode, only_what_is_reached
+from zluda_trace.replay.worker import run_here
 from zluda_trace.tracer.format.reader import Trace
-from zluda_trace.tracer.format.records import Verdict, Write
+from zluda_trace.tracer.format.records import Verdict
 from zluda_trace.translate import ptx
 from zluda_trace.translate.devices import DeviceChoice
 from zluda_trace.translate.errors import Untranslated
 
 TRACES = [Path("traces/gallery.db"), Path("traces/demo.db")]
-TIMEOUT = 20.0
+TIMEOUT = 5.0
 """A planted fault may make a loop endless."""
 
 
@@ -107,18 +108,15 @@ def faults_in(path: Path) -> Iterator[Fault]:
                         yield Fault(path, kernel.name, kind, instruction.line, instruction.text, now, patch)
 
 
-def replayed(path: Path, options: Options) -> dict[int, tuple[Verdict, list[Write]]]:
-    """By step: the verdict, and the pages that differ from the recording."""
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Trace(path) as trace,
-        Trace(replay(trace, options, Path(folder) / "result.db")) as result,
-    ):
-        return {verdict.id: (verdict, result.writes_of(verdict.id)) for verdict in result.scan(Verdict)}
+def replayed(path: Path, options: Options) -> dict[int, tuple[Verdict, bool]]:
+    """By step: the verdict, and whether any page differs from the recording."""
+    messages = run_here(replay_process, Plan(path, 1, options))
+    differing = {message.step for message in messages if isinstance(message, DifferingPages)}
+    return {found.id: (found, found.id in differing) for found in messages if isinstance(found, Verdict)}
 
 
 @cache
-def unmodified(path: Path) -> dict[int, tuple[Verdict, list[Write]]]:
+def unmodified(path: Path) -> dict[int, tuple[Verdict, bool]]:
     return replayed(path, Options(DeviceChoice("cpu")))
 
 
@@ -140,8 +138,7 @@ def try_fault(fault: Fault) -> Outcome:
         return Outcome(
             fault, True, reason=str([v.verdict for v, _ in found.values() if v.name == fault.kernel])
         )
-    with Trace(fault.trace) as trace:
-        explanation = explain(trace, options, label(blamed[0]), "cpu")
+    explanation = inquire(fault.trace, blamed[0].id, options, ["cpu"])
     return Outcome(fault, True, True, explanation.line, explanation.reason)
 
 
@@ -159,7 +156,7 @@ def main() -> int:
     planted: Counter[str] = Counter()
     launches: Counter[str] = Counter()
     lines: Counter[str] = Counter()
-    with ThreadPoolExecutor(arguments.jobs) as pool:
+    with ProcessPoolExecutor(arguments.jobs, get_context("spawn")) as pool:
         for outcome in filter(lambda outcome: outcome.changes_output, pool.map(try_fault, chosen)):
             fault = outcome.fault
             planted[fault.kind] += 1

@@ -14,7 +14,8 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import IO, Any, Generic, Self, TypeVar
+from functools import partial
+from typing import Any, Generic, Self, TypeVar
 
 Message = TypeVar("Message")
 
@@ -23,7 +24,7 @@ _LAST_WORDS = 4096
 _ORPHAN_CHECK_SECONDS = 1.0
 _START = "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from {} import _serve; _serve()"
 
-_pipe: IO[bytes] | None = None
+_listeners: list[Callable[[Any], None]] = []
 
 
 class WorkerLost(Exception):
@@ -117,29 +118,41 @@ def once(function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
 
 def tell(message: Any) -> None:
     """Inside a worker: send a message from anywhere, as if the work had yielded it."""
-    _send("message", message)
+    if _listeners:
+        _listeners[-1](message)
+
+
+def run_here(work: Callable[..., Iterator[Message]], *arguments: Any) -> list[Message]:
+    """A worker's messages with no worker, and so no protection: for many small runs of trusted work."""
+    messages: list[Message] = []
+    _listeners.append(messages.append)
+    try:
+        for message in work(*arguments):
+            tell(message)
+    finally:
+        _listeners.pop()
+    return messages
 
 
 def _serve() -> None:
-    global _pipe
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends us
-    _pipe = os.fdopen(os.dup(1), "wb")
+    pipe = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # drivers print
+
+    def send(kind: str, value: Any) -> None:
+        pipe.write(pickle.dumps((kind, value), pickle.HIGHEST_PROTOCOL))
+        pipe.flush()
+
+    _listeners.append(partial(send, "message"))
     threading.Thread(target=_die_with, args=(os.getppid(),), daemon=True).start()
     try:
         work, arguments = pickle.load(sys.stdin.buffer)
         for message in work(*arguments):
             tell(message)
-        _send("done", None)
+        send("done", None)
     except Exception as error:
-        _send("error", _portable(error))
+        send("error", _portable(error))
     os._exit(0)  # a driver in a bad state may hang in its exit handlers
-
-
-def _send(kind: str, value: Any) -> None:
-    if _pipe:
-        _pipe.write(pickle.dumps((kind, value), pickle.HIGHEST_PROTOCOL))
-        _pipe.flush()
 
 
 def _portable(error: Exception) -> Exception:

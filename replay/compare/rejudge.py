@@ -1,6 +1,7 @@
 """Judging a result again, by other criteria or with what native runs showed, without running anything."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,7 @@ from zluda_trace.replay.compare.outputs import AddressBook, Criteria, Range, lau
 from zluda_trace.replay.compare.results import ResultWriter
 from zluda_trace.replay.executor.seams import Output
 from zluda_trace.replay.sourcecode import SourceCode
+from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.pages import PAGE_SIZE
@@ -48,13 +50,15 @@ def rejudge(
 def carry_pages(memory: RecordedMemory, old: Trace, step: int, new: ResultWriter) -> dict[int, Pages]:
     differing: dict[int, list[Pages]] = {}
     for write in old.writes_of(step):
-        hashes = memory.hashes_of(write, memory.trace.get(r.Allocation, write.allocation))
-        differing.setdefault(write.allocation, []).append(np.arange(len(hashes)) + write.first_page)
+        allocation = memory.trace.get(r.Allocation, write.allocation)
+        hashes = memory.hashes_of(write, allocation)
+        pages = np.arange(len(hashes)) + write.first_page
+        differing.setdefault(allocation.id, []).append(pages)
         for start in range(0, len(hashes), PAGES_AT_A_TIME):
-            piece = np.array(hashes[start : start + PAGES_AT_A_TIME])
-            pages = [page for page in memory.contents(piece) if page is not None]
-            contents = b"".join(pages) if len(pages) == len(piece) else None
-            new.add_pages(step, write.allocation, write.first_page + start, piece, contents)
+            piece, contents = slice(start, start + PAGES_AT_A_TIME), None
+            with suppress(NotCaptured):
+                contents = memory.gather(allocation, pages[piece], hashes[piece])
+            new.add_pages(step, allocation.id, int(pages[start]), np.array(hashes[piece]), contents)
     joined = {allocation: np.unique(np.concatenate(pages)) for allocation, pages in differing.items()}
     return {allocation: pages for allocation, pages in joined.items() if len(pages)}
 

@@ -84,7 +84,7 @@ def first_negative_after_mixing():
 
 def test_chained_errors_flow_to_the_readers_through_copies_and_end_at_an_upload(replay):
     assert set(not_matching(replay(GALLERY, LOGICAL_SHIFT, chained=True))) == {"mix", *READERS_OF_MIX}
-    found = replay(GALLERY, ("matmul", "0f00000000", "0f3F800000"), chained=True)
+    found = replay(GALLERY, ("matmul", "+-8]", "+-4]"), chained=True)
     assert not_matching(found) == {"matmul": "different", "stencil": "different"}
 
 

@@ -45,7 +45,7 @@ def test_one_launch_is_a_trace_of_its_own(cli, tmp_path):
 def test_a_range_of_calls_replays_chained(cli, tmp_path):
     calls = f"{step_of(GALLERY, 'matmul').call}:{step_of(GALLERY, 'stencil').call}"
     assert cli("extract", GALLERY, "--calls", calls, "-o", tmp_path / "some.db").returncode == 0
-    patch = patch_file(tmp_path, GALLERY, "matmul", "0f00000000", "0f3F800000")
+    patch = patch_file(tmp_path, GALLERY, "matmul", "+-8]", "+-4]")
     found = api.replay(tmp_path / "some.db", "cpu", chained=True, patch=patch)
     assert (not_matching(found), len(found.operations)) == (
         {"matmul": "different", "stencil": "different"},
