@@ -11,7 +11,7 @@ from pathlib import Path
 from string import Template
 
 from zluda_trace.translate import ptx
-from zluda_trace.translate.errors import DeviceUnavailable, Untranslated
+from zluda_trace.translate.errors import Untranslated
 from zluda_trace.translate.lowering.kernel import lower, prepare
 from zluda_trace.translate.lowering.rules import all_rules, find
 from zluda_trace.translate.targets.cpu.machine import host
@@ -68,7 +68,7 @@ def status(example, arch):
 @cache
 def _mnemonics(text):
     stages = {}
-    with suppress(DeviceUnavailable):  # The assembly is there before a linker is wanted.
+    with suppress(Untranslated):  # The assembly is there before a linker is wanted.
         compile_kernel(ptx.index(text), "example", TARGETS["RDNA"], stages)
     names = re.findall(r"(?:^\t|:: )([a-z]+_\w+)", stages[".s"].decode(), re.MULTILINE)
     names = (re.sub(r"_e(32|64)$|dual_", "", name) for name in names)

@@ -65,7 +65,8 @@ def power_of_two(op: Op) -> Value:
 def _factors(op: Op) -> tuple[Value, Value]:
     """Two numbers whose product is the quotient. `div.approx` flushes the reciprocal of a huge divisor."""
     a, b = op.sources(2) if op.opcode.startswith("div") else (op.b.const("float", 1.0), *op.sources(1))
-    if op.opcode.startswith("div") and b.constant is not None and 0 < b.constant >> 23 & 0xFF < 253:
+    literal = b.constant
+    if op.opcode.startswith("div") and literal is not None and 0 < literal >> 23 & 0xFF < 253:
         return a, 1.0 / b  # Rounded to nearest, at compile time.
     if op.has("ftz"):
         scale = _huge(b).select(0.25, 1.0, "float") if op.has("full") else None
@@ -74,7 +75,8 @@ def _factors(op: Op) -> tuple[Value, Value]:
         scale = _huge(b).select(0.25, scale) if op.has("full") or op.opcode.startswith("rcp") else scale
     if scale is not None:
         a, b = _multiply(op, a, scale), _multiply(op, b, scale)
-    return a, basic(op, "rcp", b)
+    # LLVM folds a target's own reciprocal of a constant without flushing it.
+    return a, basic(op, "rcp", b) if literal is None else special_functions.evaluate("rcp", b)
 
 
 def _multiply(op: Op, a: Value, b: Value) -> Value:
