@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 from zluda_trace.replay.executor.process import Thread
@@ -140,7 +141,7 @@ def scalar(
     valid(call, address := call.word(name))
     if on_device:
         return Array(address, dtype, shape, (1,) * len(shape))
-    size = HostValue(dtype, None, shape).values.nbytes
+    size = prod(shape) * dtype.itemsize
     data = call.arguments.inputs.get(name, b"")
     if len(data) < size:
         if not thread.live:

@@ -93,6 +93,8 @@ def test_an_operand_that_runs_past_its_allocation_is_a_fault():
     short = place(device, np.ones((2, 2), F32))
     with pytest.raises(KernelFault, match="36 bytes at 0x100000000"):
         Array.matrix(short.address, F32, 3, 3, 3).read(device)
+    with pytest.raises(KernelFault, match="11,999,999,996 bytes at 0x100000000"):
+        Array.matrix(short.address, F32, 2, 10**9, 3).read(device)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from zluda_trace.translate.errors import Untranslated
+
 DType = np.dtype[Any]
 Values = NDArray[Any]
 
@@ -55,6 +57,8 @@ def narrow(values: Any, dtype: DType) -> Values:
     array: Values = np.asarray(values)
     if array.dtype == dtype:
         return array
+    if array.dtype.kind == "c" != dtype.kind:
+        raise Untranslated(f"a complex result cannot be stored as {dtype}")
     if dtype in (E4M3, E5M2):
         largest = float(_limits(dtype).max)
         array = np.clip(array, -largest, largest)

@@ -89,7 +89,7 @@ class Array(Operand):
         try:
             return self._over(device.view(*self.span()) or device.read(*self.span()))
         except DeviceError as error:
-            axis = self._axis_with_gaps(error)
+            axis = self._axis_with_gaps(device, error)
         return np.stack([self.at(i, axis).read(device) for i in range(self.shape[axis])], axis)
 
     def write(self, device: Device, values: Values) -> None:
@@ -105,7 +105,7 @@ class Array(Operand):
                 self._over(staged)[...] = values
                 device.write(start, staged)
         except DeviceError as error:
-            axis = self._axis_with_gaps(error)
+            axis = self._axis_with_gaps(device, error)
             for index, part in enumerate(np.moveaxis(np.broadcast_to(values, self.shape), axis, 0)):
                 self.at(index, axis).write(device, part)
 
@@ -116,13 +116,23 @@ class Array(Operand):
         strides = [s * self.dtype.itemsize * (n > 1) for n, s in zip(self.shape, self.strides, strict=True)]
         return np.ndarray(self.shape, self.dtype, data, self.address - self.span()[0], strides)
 
-    def _axis_with_gaps(self, error: DeviceError) -> int:
+    def _axis_with_gaps(self, device: Device, error: DeviceError) -> int:
         """The members of a strided batch may lie in separate allocations, with nothing between them."""
         start, size = self.span()
-        if len(self.runs().shape) == 1:
+        if len(self.runs().shape) == 1 or not all(
+            _is_mapped(device, end) for end in (start, start + size - 1)
+        ):
             message = f"an operand of {size:,} bytes at {start:#x} is not all in device memory"
             raise KernelFault("out-of-bounds", message, address=start) from error
         return max(range(len(self.shape)), key=lambda axis: abs(self.strides[axis]) * (self.shape[axis] > 1))
+
+
+def _is_mapped(device: Device, address: int) -> bool:
+    try:
+        device.read(address, 1)
+    except DeviceError:
+        return False
+    return True
 
 
 class PointerBatch(Operand):
