@@ -24,7 +24,7 @@ def test_the_command_finds_the_launch_and_shows_the_values(cli, tmp_path):
     assert found["instruction"].startswith("shr.s32")
     assert patch.read_text().splitlines()[found["line"] - 1].split() == found["patch_instruction"].split()
     assert (found["block"], found["thread"]) == ([0, 0, 0], [3, 0, 0])
-    source = (GALLERY.parent / "programs" / "gallery.cu").read_text().splitlines()
+    source = (GALLERY.parent / "gallery.cu").read_text().splitlines()
     assert "(int)x >> 11" in source[found["source"]["line"] - 1]
     operand, result = found["operands"][0]["bits"], found["results"][0]
     assert (result["reference_bits"], result["suspect_bits"]) == (

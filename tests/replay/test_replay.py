@@ -257,7 +257,7 @@ def test_an_output_never_replaces_a_recording(tmp_path):
         (["--calls", "9:3"], "ends before it starts"),
         (["--calls", "99999:"], "there is no call 99999"),
         (["--dtype", "float31"], "unknown element type"),
-        (["--patch", TRACES / "programs" / "gallery.cu"], "not PTX"),
+        (["--patch", TRACES / "gallery.cu"], "not PTX"),
     ],
 )
 def test_bad_usage_names_its_cause(cli, tmp_path, arguments, cause):

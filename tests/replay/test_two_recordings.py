@@ -7,12 +7,12 @@ POOL = Path(__file__).with_name("pool.cu")
 
 
 def test_a_run_on_the_cpu_matches_the_run_on_nvidia(record_on_cpu):
-    found = api.diff(GALLERY, record_on_cpu(TRACES / "programs" / "gallery.cu", "gallery"))
+    found = api.diff(GALLERY, record_on_cpu(TRACES / "gallery.cu", "gallery"))
     assert (found.verdicts["identical"], found.call_divergences, found.exit_status) == (12, 0, 0)
 
 
 def test_the_first_real_difference_is_found(record_on_cpu, tmp_path):
-    source = (TRACES / "programs" / "gallery.cu").read_text()
+    source = (TRACES / "gallery.cu").read_text()
     source = source.replace("(int)x >> 11", "x >> 11").replace(
         "  dim3 tiles", "  zeros<char>(5000);\n  dim3 tiles"
     )
