@@ -10,21 +10,35 @@ Shifts here take their amount modulo the width. Guard the divisor of `udiv` and 
 integers with `llvm.fptosi.sat`.
 """
 
+import operator
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache, lru_cache
 from typing import TypeAlias
 
 WARP = 32
 FLOAT_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64}
 _SUFFIXES = {"half": "f16", "bfloat": "bf16", "float": "f32", "double": "f64"}
 _PACKING = {"half": "<e", "float": "<f", "double": "<d"}
+_FOLDED = {
+    "add": (operator.add, 0),
+    "sub": (operator.sub, 0),
+    "mul": (operator.mul, 1),
+    "and": (operator.and_, -1),
+    "or": (operator.or_, 0),
+    "xor": (operator.xor, 0),
+    "shl": (operator.lshift, 0),
+    "lshr": (operator.rshift, 0),
+}
+"""Each with the right operand that changes nothing."""
 UNLIKELY = '!prof !{!"branch_weights", i32 1, i32 2000}'
 LIKELY = '!prof !{!"branch_weights", i32 2000, i32 1}'
 
 Like: TypeAlias = "Value | int | float"
 
 
+@cache
 def bits(type: str) -> int:
     return FLOAT_BITS.get(type) or int(type[1:])
 
@@ -193,8 +207,7 @@ class Builder:
 
     def vector(self, type: str, numbers: Sequence[int]) -> Value:
         """An integer constant that differs from lane to lane."""
-        mask = (1 << bits(type)) - 1
-        return Value(self, type, "<" + ", ".join(f"{type} {n & mask}" for n in numbers) + ">", len(numbers))
+        return Value(self, type, _vector_text(type, tuple(numbers)), len(numbers))
 
     def widen(self, value: Value, lanes: int) -> Value:
         if value.lanes == lanes:
@@ -227,10 +240,22 @@ class Builder:
     def binary(self, opcode: str, left: Like, right: Like) -> Value:
         if opcode in ("shl", "lshr", "ashr"):
             right = self._amount(left, right)
+        if opcode in _FOLDED and (folded := self._fold(opcode, left, right)) is not None:
+            return folded
         a, c = self.agree((left, right))
         if a.type != c.type or not opcode:
             raise TypeError(f"cannot {opcode or 'do this to'} {a.type} and {c.type}")
         return self.emit(a.type, a.lanes, f"{opcode} {a}, {c.text}")
+
+    def _fold(self, opcode: str, left: Like, right: Like) -> Value | None:
+        """LLVM would do this too, but not in unoptimised code, and every line costs time."""
+        number = right.constant if isinstance(right, Value) else int(right)
+        if number is None or not isinstance(left, Value) or left.type != getattr(right, "type", left.type):
+            return None
+        function, identity = _FOLDED[opcode]
+        if left.constant is not None:
+            return self.const(left.type, function(left.constant, number))
+        return left if (number - identity) % (1 << left.bits) == 0 else None
 
     def _amount(self, shifted: Like, amount: Like) -> Like:
         if not isinstance(amount, Value):
@@ -381,6 +406,12 @@ class Builder:
         self.lines += rare
         self.start(after)
         return self.phi((usual, before), (chosen, last))
+
+
+@lru_cache(maxsize=1024)
+def _vector_text(type: str, numbers: tuple[int, ...]) -> str:
+    mask = (1 << bits(type)) - 1
+    return "<" + ", ".join(f"{type} {number & mask}" for number in numbers) + ">"
 
 
 def mangle(type: str, lanes: int = 1) -> str:

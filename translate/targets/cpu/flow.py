@@ -58,6 +58,13 @@ class WarpFlow(Flow):
 
     # Registers
 
+    def at_entry(self, type: str, text: str) -> Value:
+        """An instruction that the function needs only once."""
+        if text not in self._slots:
+            self._slots[text] = self.b.name()
+            self.b.allocas.append(f"  {self._slots[text]} = {text}")
+        return Value(self.b, type, self._slots[text])
+
     def slot(self, name: str, type: str) -> str:
         if name not in self._slots:
             self._slots[name] = self.b.alloca(type)

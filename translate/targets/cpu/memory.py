@@ -12,7 +12,7 @@ Local memory is interleaved by words, as on a GPU, so that one local address is 
 from collections.abc import Callable, Sequence
 from ctypes import sizeof
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 from zluda_trace.translate import ptx
@@ -136,33 +136,18 @@ class Memory:
         return _Request(space, base, f"i{element * 8}", access.size // element, mask, site, writing, access)
 
     def _parts(self, request: _Request) -> list[_Part]:
-        """None if the runtime must do the access."""
+        """Empty if the runtime must do the access."""
         base, setting = request.base, self.target.setting
         if not isinstance(base, Affine) or (request.space not in abi.WINDOWS and base.type != "i64"):
             return []
         if base.shape.uniform:
             is_per_lane = request.space == "generic" and setting.generic_may_be_local
             return [] if is_per_lane else [_Part(0, request.access.offset, [0])]
-        offsets = base.shape.offsets or (0,) * WARP
-        aligned = not any((offset - offsets[0]) % request.size for offset in offsets)
-        if request.space == "local" or not aligned or max(offsets) - min(offsets) >= 1 << 30:
+        if request.space == "local":
             return []
-
-        def cut(width: int) -> list[_Part]:
-            groups = {first: offsets[first : first + width] for first in range(0, WARP, width)}
-            return [
-                _Part(
-                    first,
-                    request.access.offset + min(group),
-                    [(o - min(group)) // request.element for o in group],
-                )
-                for first, group in groups.items()
-            ]
-
-        widths = [WARP // setting.rows] if base.shape.rows else [WARP, 16, 8]
-        choices = (cut(width) for width in widths)
-        compact = (c for c in choices if all(patterns.is_compact(part.indices, request.count) for part in c))
-        return next(compact, None) or cut(widths[0])
+        widths = (WARP // setting.rows,) if base.shape.rows else (WARP, 16, 8)
+        parts = _cut(base.shape.offsets or (0,) * WARP, request.element, request.count, widths)
+        return [part._replace(offset=part.offset + request.access.offset) for part in parts]
 
     # The test
 
@@ -383,6 +368,23 @@ class Memory:
     def _put_rows(self, values: Sequence[Value]) -> None:
         for n, value in enumerate(values):
             write(self.row(n, value.bits // 8), self.target.b.widen(value, WARP))
+
+
+@lru_cache(maxsize=1024)
+def _cut(offsets: tuple[int, ...], element: int, count: int, widths: tuple[int, ...]) -> list[_Part]:
+    """Into parts of the first width at which each is compact, or else of the first."""
+    if (
+        any((offset - offsets[0]) % (element * count) for offset in offsets)
+        or max(offsets) - min(offsets) >> 30
+    ):
+        return []
+
+    def part(first: int, width: int) -> _Part:
+        low = min(group := offsets[first : first + width])
+        return _Part(first, low, [(offset - low) // element for offset in group])
+
+    choices = [[part(first, width) for first in range(0, WARP, width)] for width in widths]
+    return next((c for c in choices if all(patterns.is_compact(p.indices, count) for p in c)), choices[0])
 
 
 def _most(shape: Shape, part: _Part) -> int:

@@ -95,11 +95,12 @@ class CpuTarget(Target):
     # The warp's record, and the runtime
 
     def _field(self, name: str, index: int = 0) -> Value:
-        return advance(Value(self.b, "ptr", "%warp"), getattr(abi.Warp, name).offset + 4 * index)
+        offset = getattr(abi.Warp, name).offset + 4 * index
+        return self.flow.at_entry("ptr", f"getelementptr i8, ptr %warp, i64 {offset}")
 
     def fixed(self, name: str, index: int = 0, type: str = "i32") -> Value:
         """A field that stays the same while the warp runs."""
-        return read(self._field(name, index), type, 1, INVARIANT)
+        return self.flow.at_entry(type, f"load {type}, {self._field(name, index)}{INVARIANT}")
 
     def pointer(self, name: str) -> Value:
         return self.fixed(name, type="ptr")

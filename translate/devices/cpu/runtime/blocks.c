@@ -366,8 +366,8 @@ static bool take(Worker *worker, Share *share, bool leader) {
     }
     if (share->next >= run->blocks || share->next >= run->stop_from) return false;
     if (++share->taken < 16 || share->taken % 16 == 0) {
-        if (out_of_time(run)) {
-            stop(worker, NULL, TIMEOUT);
+        if (share->taken > 1 && out_of_time(run)) {
+            run->expired = true; /* Not reported yet: a block that is still running has more to say. */
             return false;
         }
         if (leader && launch->optimise_after && now() - run->started > launch->optimise_after) {

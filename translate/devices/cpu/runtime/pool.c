@@ -150,6 +150,7 @@ EXPORT void launch_kernel(Launch *launch) {
     bool fine = leader;
     for (u8 *flag = run.touched; leader && (flag = memchr(flag, 1, run.touched + launch->mapping_count - flag)); flag++)
         fine &= collect_written(&run, &launch->mappings[flag - run.touched]);
+    if (run.expired && !launch->fault.kind) launch->fault.kind = TIMEOUT;
     if (!fine) launch->fault.kind = CRASH;
     free(run.touched);
 

@@ -162,6 +162,7 @@ struct Run {
     Run *next;
     Worker *workers;
     u32 wanted, helping;
+    _Atomic bool expired;
     _Atomic u64 stop_from; /* Blocks from this number on are to stop. */
     _Atomic u64 next_block __attribute__((aligned(64)));
 };
