@@ -3,6 +3,7 @@
 import ctypes
 import io
 import os
+import re
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -78,6 +79,22 @@ def test_comgr_reads_our_code_objects(module, name, arch, wave):
     assert int(found.kernel(".group_segment_fixed_size")) == 0
     assert int(found.kernel(".vgpr_count")) == kernel.figures["vector_registers"]
     assert int(found.kernel(".private_segment_fixed_size")) == kernel.figures["stack_bytes"]
+
+
+def test_detours_take_values_that_all_lanes_share_in_vector_registers():
+    library("amd_comgr", ctypes.CDLL)
+    text = """.version 8.0 .target sm_80 .address_size 64
+    .entry k(.param .u64 out, .param .f32 in) {
+        .reg .b64 %at, %wide; .reg .b32 %x;
+        ld.param.u64 %at, [out]; ld.param.f32 %x, [in]; ex2.approx.ftz.f32 %x, %x; neg.f32 %x, %x;
+        cvt.f64.f32 %wide, %x; mul.f64 %wide, %wide, 0d4008000000000000; popc.b32 %x, %x; add.u32 %x, %x, 7;
+        st.global.f64 [%at], %wide; st.global.u32 [%at+8], %x; ret;
+    }"""
+    stages = {}
+    compile_kernel(Source(text).module, "k", "gfx1100", stages)
+    assembly = stages[".s"].decode()
+    assert "v_cvt_f64_f32_e32" in assembly
+    assert not re.search(r"v_mul_f64.*0x|v_bcnt.*, 7", assembly)
 
 
 @pytest.mark.skipif(not find_spec("ziglang"), reason="ziglang is not installed")

@@ -68,6 +68,7 @@ class Barrier(NamedTuple):
 
 
 class Target(ABC):
+    plan: Plan
     flow: Flow
     """The function that is being lowered."""
 

@@ -240,7 +240,8 @@ class Driver(Library, CodeRuntime):
 
     def parameter_offsets(self, function: int) -> list[int] | None:
         """Where each parameter starts, and last where they end. None if the driver will not say."""
-        offsets, end = [], 0
+        offsets: list[int] = []
+        end = 0
         offset, size = ctypes.c_size_t(), ctypes.c_size_t()
         while self.has("cuFuncGetParamInfo") and not self.status(
             "cuFuncGetParamInfo", function, len(offsets), byref(offset), byref(size)

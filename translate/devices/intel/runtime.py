@@ -1,6 +1,7 @@
 """An OpenCL device that takes SPIR-V, has shared virtual memory and can run sub-groups of 32."""
 
 import ctypes
+import operator
 import threading
 import time
 import warnings
@@ -172,7 +173,7 @@ class OpenCl(CodeRuntime):
             reachable = np.fromiter(self._allocations, np.uint64).tobytes()
             if status := self._set_exec_info(kernel, EXEC_INFO_SVM_POINTERS, len(reachable), reachable):
                 raise DeviceError(f"clSetKernelExecInfo returned {status}", "clSetKernelExecInfo", status)
-            size = [blocks * threads for blocks, threads in zip(launch.grid, launch.block, strict=True)]
+            size = tuple(map(operator.mul, launch.grid, launch.block))
             done = cl.enqueue_nd_range_kernel(self.queue, function, size, launch.block)
             self.queue.flush()
         if launch.timeout is not None:

@@ -8,8 +8,8 @@ from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.ir import WARP, Value
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.targets.amdgpu import arithmetic
+from zluda_trace.translate.targets.amdgpu.fences import fence_doubles
 from zluda_trace.translate.targets.amdgpu.link import link
-from zluda_trace.translate.targets.amdgpu.literals import fence_doubles
 from zluda_trace.translate.targets.amdgpu.metadata import read_figures
 from zluda_trace.translate.targets.gpu.abi import ENTRY
 from zluda_trace.translate.targets.gpu.lockstep import LockstepTarget

@@ -165,7 +165,7 @@ class GpuTarget(ScalarTarget):
 
     @cached_property
     def generic_spaces(self) -> list[str]:
-        found = set()
+        found: set[str] = set()
         for instruction in self.plan.reach.instructions:
             if instruction.opcode == "cvta" and "to" not in instruction.modifiers:
                 found.update(modifier.partition("::")[0] for modifier in instruction.modifiers)
