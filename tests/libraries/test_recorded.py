@@ -1,0 +1,23 @@
+"""traces/library.db: a cuBLAS call between two kernels, as an H100 ran them."""
+
+import json
+from pathlib import Path
+
+from zluda_trace.replay.check import check
+from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.reader import Trace
+
+TRACE = Path(__file__).parents[2] / "traces/library.db"
+
+
+def test_the_call_is_replayed_as_one_operation_without_the_librarys_kernels(cli, tmp_path):
+    done = cli("replay", TRACE, "--backend", "cpu", "-o", tmp_path / "result.db", "--json")
+    assert (done.returncode, json.loads(done.stdout)["verdicts"]["identical"]) == (0, 3)
+    with Trace(tmp_path / "result.db") as result:
+        _, product, _ = result.find(r.Verdict)
+    assert (product.name, product.detail["implementation"]) == ("cublasSgemm_v2", "numpy")
+
+
+def test_the_kernels_under_a_translated_call_block_nothing():
+    report = check(TRACE, "hip")
+    assert (report.blockers, report.translated_calls, report.launches) == ([], 1, 2)
