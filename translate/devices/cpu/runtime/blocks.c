@@ -8,8 +8,8 @@
 #include <time.h>
 
 enum {
-    PATIENCE = 256,               /* Rounds in which all resident blocks only spin, before another may start. */
-    SPINS_BEFORE_SPLIT = 16,      /* Yields with the same lanes at the same place. */
+    PATIENCE = 256,          /* Rounds in which all resident blocks only spin, before another may start. */
+    SPINS_BEFORE_SPLIT = 16, /* Yields with the same lanes at the same place. */
     MAX_RESIDENT_WARPS = 1 << 14, /* For one worker, unless the launch is cooperative. */
 };
 
@@ -34,7 +34,9 @@ double now(void) {
     return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
-static u32 thread_count(const Launch *launch) { return launch->block[0] * launch->block[1] * launch->block[2]; }
+static u32 thread_count(const Launch *launch) {
+    return launch->block[0] * launch->block[1] * launch->block[2];
+}
 
 static void begin_warp(Warp *warp, const Launch *launch, u32 index) {
     u32 left = thread_count(launch) - index * LANES;
@@ -46,7 +48,8 @@ static void begin_warp(Warp *warp, const Launch *launch, u32 index) {
 
 /* Faults */
 
-/* The fault of the lowest block is kept, and earlier blocks run on, so that the report does not depend on timing. */
+/* The fault of the lowest block is kept, and earlier blocks run on, so that the report does not depend on
+ * timing. */
 void report(Worker *worker, Block *block, Fault *fault) {
     Run *run = worker->run;
     u64 number = block && fault->kind != TIMEOUT ? block->number : 0;
@@ -78,7 +81,9 @@ EXPORT void warp_fault(Warp *warp, u32 line, u32 mask, u32 kind) {
     fail(warp, line, __builtin_ctz(mask), (Fault){.kind = kind});
 }
 
-static bool out_of_time(Run *run) { return run->launch->timeout && now() - run->started > run->launch->timeout; }
+static bool out_of_time(Run *run) {
+    return run->launch->timeout && now() - run->started > run->launch->timeout;
+}
 
 /* Fibers */
 
@@ -140,10 +145,8 @@ void park(Warp *warp) {
     Worker *worker = warp->block->worker;
     Fiber *fiber = worker->current, *next = next_runnable(warp->block);
     if (next == fiber) return;
-    if (next && next->warp->resident == next)
-        switch_stack(&fiber->sp, enter(worker, next));
-    else
-        ask(worker, NEXT);
+    if (next && next->warp->resident == next) switch_stack(&fiber->sp, enter(worker, next));
+    else ask(worker, NEXT);
 }
 
 static bool save_stack(Fiber *to, const Fiber *from) {
@@ -239,9 +242,11 @@ static Block *make_block(Worker *worker) {
     Launch *launch = worker->launch;
     u32 warps = (thread_count(launch) + LANES - 1) / LANES, stacks = launch->waits ? warps : 1;
     size_t sites = round_up(sizeof(Block), 64), shared = round_up(sites + launch->sites * sizeof(Site), 256);
-    size_t local = round_up(shared + launch->shared_bytes, 256), local_size = (size_t)launch->local_bytes * LANES;
+    size_t local = round_up(shared + launch->shared_bytes, 256),
+           local_size = (size_t)launch->local_bytes * LANES;
     size_t stack = local + round_up(stacks * local_size, 256);
-    size_t stack_size = round_up(launch->stack_bytes, 4096) + 9 * 64; /* Off the cache sets of its neighbours. */
+    size_t stack_size =
+        round_up(launch->stack_bytes, 4096) + 9 * 64; /* Off the cache sets of its neighbours. */
     size_t bytes = stack + stacks * stack_size;
 
     Block *block = worker->spare;
@@ -261,9 +266,16 @@ static Block *make_block(Worker *worker) {
     block->open_barriers = block->partly_arrived = block->meeting = 0;
     for (u32 n = 0; n < stacks; n++) {
         Warp *warp = &block->warps[n];
-        *warp = (Warp){launch->params, launch->symbols, base + shared, base + local + n * local_size,
-                       (Site *)(base + sites), &worker->scratch, .shared_size = launch->shared_bytes,
-                       .reversed = launch->reversed, .fuel = FUEL, .block = block};
+        *warp = (Warp){launch->params,
+                       launch->symbols,
+                       base + shared,
+                       base + local + n * local_size,
+                       (Site *)(base + sites),
+                       &worker->scratch,
+                       .shared_size = launch->shared_bytes,
+                       .reversed = launch->reversed,
+                       .fuel = FUEL,
+                       .block = block};
         memcpy(warp->nctaid, launch->grid, sizeof warp->nctaid);
         memcpy(warp->ntid, launch->block, sizeof warp->ntid);
         warp->stack_limit = (u64)(base + stack + n * stack_size + launch->stack_margin);
@@ -287,12 +299,14 @@ static void begin_block(Block *block, u64 number) {
     u64 blocks = block->worker->run->blocks, place = number;
     if (launch->stride && !launch->spins)
         place = ((unsigned __int128)number * launch->stride + launch->shift) % blocks;
-    else if (launch->stride && (number | 15) < blocks) /* Blocks that wait for earlier ones must stay near them. */
+    else if (launch->stride &&
+             (number | 15) < blocks) /* Blocks that wait for earlier ones must stay near them. */
         place ^= launch->shift % 15 + 1;
     u32 ctaid[3] = {place, 0, 0};
     if (place >= launch->grid[0]) {
         u64 row = place / launch->grid[0];
-        ctaid[0] = place - row * launch->grid[0], ctaid[1] = row % launch->grid[1], ctaid[2] = row / launch->grid[1];
+        ctaid[0] = place - row * launch->grid[0], ctaid[1] = row % launch->grid[1],
+        ctaid[2] = row / launch->grid[1];
     }
     u32 count = launch->waits ? block->warp_count : 1;
     block->number = number;
@@ -341,11 +355,8 @@ static enum Progress run_block(Worker *worker, Block *block) {
             settle(block);
             if (++yields > block->unfinished) return SPINNING;
             /* fall through */
-        case NEXT:
-            fiber = NULL;
-            break;
-        default:
-            return STOPPED;
+        case NEXT: fiber = NULL; break;
+        default: return STOPPED;
         }
     }
     forget_fibers(block);
@@ -381,7 +392,8 @@ static bool take(Worker *worker, Share *share, bool leader) {
     return true;
 }
 
-/* Usually one block is resident. More are started while those only spin: they may be waiting for a later one. */
+/* Usually one block is resident. More are started while those only spin: they may be waiting for a later one.
+ */
 void work(Worker *worker, bool leader) {
     Launch *launch = worker->launch;
     Block *resident = NULL, *idle = NULL;
@@ -424,10 +436,8 @@ void work(Worker *worker, bool leader) {
         while ((block = *list)) {
             *list = block->next;
             forget_fibers(block);
-            if (worker->spare)
-                release_block(block);
-            else
-                worker->spare = block;
+            if (worker->spare) release_block(block);
+            else worker->spare = block;
         }
     }
 }

@@ -34,7 +34,8 @@ INLINE u8 *cell(Warp *warp, u32 element, u32 row, u32 lane) {
 }
 
 INLINE u64 address_of(Warp *warp, How how, u32 lane, u64 offset) {
-    return how.space > GLOBAL ? (u32)(warp->scratch->narrow[lane] + offset) : warp->scratch->wide[lane] + offset;
+    return how.space > GLOBAL ? (u32)(warp->scratch->narrow[lane] + offset)
+                              : warp->scratch->wide[lane] + offset;
 }
 
 /* The space that an address is really in. */
@@ -113,7 +114,8 @@ static void move_each(Warp *warp, u32 line, u32 mask, How how, u64 offset, bool 
         u32 lane = warp->block->worker->launch->lane_order[n];
         for (u32 row = 0; mask >> lane & 1 && row < how.count; row++) {
             u64 address = address_of(warp, how, lane, offset) + row * how.element;
-            transfer(warp, how.space, lane, address, cell(warp, how.element, row, lane), how.element, writing);
+            transfer(warp, how.space, lane, address, cell(warp, how.element, row, lane), how.element,
+                     writing);
         }
     }
 }
@@ -137,7 +139,8 @@ INLINE bool locate(Warp *warp, u32 mask, How how, Site *site, u64 offset, bool w
         if (how.space <= GLOBAL && !places->local) *site = region;
     }
     if (first - region.start >= region.size || region.size < size) return false;
-    u64 skipped = first - region.start > 1 << 30 ? (first - region.start - (1 << 30)) >> PAGE_BITS << PAGE_BITS : 0;
+    u64 skipped =
+        first - region.start > 1 << 30 ? (first - region.start - (1 << 30)) >> PAGE_BITS << PAGE_BITS : 0;
     u64 start = region.start + skipped, room = region.size - skipped - size;
     u32 last = room < REACH ? room : REACH, stand_in = first - start, wrong = 0, low = start;
     places->host = region.host + skipped;
@@ -152,7 +155,8 @@ INLINE bool locate(Warp *warp, u32 mask, How how, Site *site, u64 offset, bool w
     }
     for (u32 lane = 0; lane < LANES; lane++) {
         u64 whole = warp->scratch->wide[lane] + (offset - start);
-        u32 active = -(mask >> lane & 1), at = places->at[lane] = ((u32)whole & active) | (stand_in & ~active);
+        u32 active = -(mask >> lane & 1),
+            at = places->at[lane] = ((u32)whole & active) | (stand_in & ~active);
         wrong |= ((u32)(whole >> 32) & active) | (at > last) | ((at + low) & (u32)(size - 1));
     }
     return !wrong;
@@ -179,7 +183,8 @@ INLINE void load_rows(Warp *warp, u32 mask, u32 element, u32 count, const Places
         const u8 *restrict host = places->host + row * element;
         u8 *restrict values = cell(warp, element, row, 0);
         if (__builtin_popcount(mask) <= LANES / 4) {
-            EACH_LANE(lane, mask) put(values + lane * element, element, get(host + places->at[lane], element));
+            EACH_LANE(lane, mask)
+                put(values + lane * element, element, get(host + places->at[lane], element));
             continue;
         }
 #pragma GCC unroll 8
@@ -210,21 +215,23 @@ INLINE void store_rows(Warp *warp, u32 mask, u32 element, u32 count, const Place
     }
     if (dirty)
         EACH_LANE(lane, mask)
-        dirty[places->at[lane] >> PAGE_BITS] = dirty[(places->at[lane] + element * count - 1) >> PAGE_BITS] = 1;
+            dirty[places->at[lane] >> PAGE_BITS] =
+                dirty[(places->at[lane] + element * count - 1) >> PAGE_BITS] = 1;
 }
 
 /* Each common size gets a copy of its own. */
-#define BY_SIZE(function, warp, mask, how, places)                        \
-    if (how.element == 4 && how.count == 1) function(warp, mask, 4, 1, places); \
-    else if (how.element == 4) function(warp, mask, 4, how.count, places);      \
-    else if (how.element == 8) function(warp, mask, 8, how.count, places);      \
-    else if (how.element == 2) function(warp, mask, 2, 1, places);              \
+#define BY_SIZE(function, warp, mask, how, places)                                                           \
+    if (how.element == 4 && how.count == 1) function(warp, mask, 4, 1, places);                              \
+    else if (how.element == 4) function(warp, mask, 4, how.count, places);                                   \
+    else if (how.element == 8) function(warp, mask, 8, how.count, places);                                   \
+    else if (how.element == 2) function(warp, mask, 2, 1, places);                                           \
     else function(warp, mask, 1, 1, places)
 
 EXPORT void warp_load(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset) {
     Places places;
     if (!mask) return;
-    if (!locate(warp, mask, how, site, offset, false, &places)) move_each(warp, line, mask, how, offset, false);
+    if (!locate(warp, mask, how, site, offset, false, &places))
+        move_each(warp, line, mask, how, offset, false);
     else if (places.local) move_local(warp, mask, how, &places, false);
     else BY_SIZE(load_rows, warp, mask, how, &places);
 }
@@ -247,7 +254,8 @@ INLINE u64 updated(u64 old, u64 operand, u64 second, enum Native native, Combine
 
 INLINE bool swap(u8 *at, u32 size, u64 old, u64 new) {
     if (size == 2) return __sync_bool_compare_and_swap((u16 *)at, old, new);
-    return size == 4 ? __sync_bool_compare_and_swap((u32 *)at, old, new) : __sync_bool_compare_and_swap((u64 *)at, old, new);
+    return size == 4 ? __sync_bool_compare_and_swap((u32 *)at, old, new)
+                     : __sync_bool_compare_and_swap((u64 *)at, old, new);
 }
 
 /* Shared memory has one writer, and needs no lock. */
@@ -258,7 +266,8 @@ INLINE void update_alone(u8 *at, u8 *value, u32 size, enum Native native, Combin
 }
 
 /* In global memory, a run of lanes with one address makes one exchange. */
-INLINE void update_rows(Warp *warp, u32 mask, u32 size, const Places *places, enum Native native, Combine combine) {
+INLINE void update_rows(Warp *warp, u32 mask, u32 size, const Places *places, enum Native native,
+                        Combine combine) {
     const Launch *launch = warp->block->worker->launch;
     u8 lanes[LANES], *values = cell(warp, size, 0, 0), *host = places->host, *dirty = places->dirty;
     u32 count = 0;
@@ -268,7 +277,8 @@ INLINE void update_rows(Warp *warp, u32 mask, u32 size, const Places *places, en
             update_alone(host + places->at[lane], values + lane * size, size, native, combine);
         return;
     }
-    if (!launch->stride) EACH_LANE(lane, mask) lanes[count++] = lane;
+    if (!launch->stride)
+        EACH_LANE(lane, mask) lanes[count++] = lane;
     for (u32 n = 0; launch->stride && n < LANES; n++)
         if (mask >> launch->lane_order[n] & 1) lanes[count++] = launch->lane_order[n];
     for (u32 n = 0; !dirty && n < count; n++)
@@ -283,7 +293,8 @@ INLINE void update_rows(Warp *warp, u32 mask, u32 size, const Places *places, en
             for (u32 n = first; n < end; n++) {
                 u8 *operand = values + lanes[n] * size;
                 olds[n] = value &= ~0ull >> (64 - 8 * size);
-                value = updated(value, get(operand, size), get(operand + LANES * size, size), native, combine);
+                value =
+                    updated(value, get(operand, size), get(operand + LANES * size, size), native, combine);
             }
         } while (!swap(host + at, size, olds[first], value));
         for (u32 n = first; n < end; n++) put(values + lanes[n] * size, size, olds[n]);
@@ -301,13 +312,19 @@ static void update_locked(Warp *warp, u32 lane, How how, u64 address, enum Nativ
     pthread_mutex_lock(&lock);
     transfer(warp, how.space, lane, address, (u8 *)old, size, false);
     if (size < 16) new[0] = updated(old[0], operands[0][0], operands[1][0], native, combine);
-    else memcpy(new, native == EXCHANGE ? operands[0] : memcmp(old, operands[0], size) ? old : operands[1], size);
+    else
+        memcpy(new,
+               native == EXCHANGE               ? operands[0]
+               : memcmp(old, operands[0], size) ? old
+                                                : operands[1],
+               size);
     transfer(warp, how.space, lane, address, (u8 *)new, size, true);
     pthread_mutex_unlock(&lock);
     for (u32 row = 0; row < how.count; row++) put(cell(warp, how.element, row, lane), how.element, old[row]);
 }
 
-static bool update_together(Warp *warp, u32 mask, How how, Site *site, u64 offset, u32 native, Combine combine) {
+static bool update_together(Warp *warp, u32 mask, How how, Site *site, u64 offset, u32 native,
+                            Combine combine) {
     Places places;
     if (how.count > 1 || !locate(warp, mask, how, site, offset, true, &places) || places.local) return false;
     if (how.element == 4 && native == ADD) update_rows(warp, mask, 4, &places, ADD, NULL);
@@ -316,7 +333,8 @@ static bool update_together(Warp *warp, u32 mask, How how, Site *site, u64 offse
     return true;
 }
 
-EXPORT void warp_atomic(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset, u32 native, Combine combine) {
+EXPORT void warp_atomic(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset, u32 native,
+                        Combine combine) {
     if (!mask || update_together(warp, mask, how, site, offset, native, combine)) return;
     check_each(warp, line, mask, how, offset, true);
     for (u32 n = 0; n < LANES; n++) {

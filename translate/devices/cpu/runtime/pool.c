@@ -30,15 +30,13 @@ __attribute__((constructor)) static void survive_fork(void) { pthread_atfork(NUL
 /* With `lock` held. */
 static Worker *join(Run *run) {
     Worker *worker = idle_workers;
-    if (worker)
-        idle_workers = worker->next;
-    else if ((worker = aligned_alloc(_Alignof(Worker), sizeof(Worker))))
-        memset(worker, 0, sizeof(Worker));
-    else
-        return NULL;
+    if (worker) idle_workers = worker->next;
+    else if ((worker = aligned_alloc(_Alignof(Worker), sizeof(Worker)))) memset(worker, 0, sizeof(Worker));
+    else return NULL;
     if (worker->dirty_bytes < run->launch->pages + 64) {
         u64 bytes = 2 * run->launch->pages + (1 << 20);
-        u8 *dirty = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        u8 *dirty =
+            mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
         if (dirty == MAP_FAILED) {
             worker->next = idle_workers, idle_workers = worker;
             return NULL;
@@ -123,8 +121,11 @@ static bool collect_written(Run *run, const Mapping *mapping) {
 }
 
 EXPORT void launch_kernel(Launch *launch) {
-    Run run = {launch, (u64)launch->grid[0] * launch->grid[1] * launch->grid[2], .started = now(),
-               .touched = calloc(launch->mapping_count + 1, 1), .fault_lock = PTHREAD_MUTEX_INITIALIZER,
+    Run run = {launch,
+               (u64)launch->grid[0] * launch->grid[1] * launch->grid[2],
+               .started = now(),
+               .touched = calloc(launch->mapping_count + 1, 1),
+               .fault_lock = PTHREAD_MUTEX_INITIALIZER,
                .stop_from = UINT64_MAX};
     run.chunk = launch->spins ? 1 : run.blocks / (launch->workers * CHUNKS_PER_WORKER) + 1;
     if (run.chunk > MAX_CHUNK) run.chunk = MAX_CHUNK;
@@ -148,7 +149,8 @@ EXPORT void launch_kernel(Launch *launch) {
     pthread_mutex_unlock(&lock);
 
     bool fine = leader;
-    for (u8 *flag = run.touched; leader && (flag = memchr(flag, 1, run.touched + launch->mapping_count - flag)); flag++)
+    for (u8 *flag = run.touched;
+         leader && (flag = memchr(flag, 1, run.touched + launch->mapping_count - flag)); flag++)
         fine &= collect_written(&run, &launch->mappings[flag - run.touched]);
     if (run.expired && !launch->fault.kind) launch->fault.kind = TIMEOUT;
     if (!fine) launch->fault.kind = CRASH;
@@ -165,4 +167,5 @@ EXPORT void launch_kernel(Launch *launch) {
 EXPORT void free_written(Launch *launch) { free(launch->written); }
 
 /* For the check that Python's mirrors of these are right. */
-EXPORT const u64 layout[] = {offsetof(Warp, fuel), sizeof(Site), sizeof(Scratch), sizeof(Launch), offsetof(Launch, fault)};
+EXPORT const u64 layout[] = {offsetof(Warp, fuel), sizeof(Site), sizeof(Scratch), sizeof(Launch),
+                             offsetof(Launch, fault)};

@@ -1,11 +1,11 @@
 /* The runtime under kernels that are compiled for the CPU.
  *
- * A worker thread takes blocks from the grid. Each warp of a block runs on a stack of its own, as a fiber, and
- * a barrier is a switch to the next fiber. A warp whose lanes must wait for one another is split into several
- * fibers (see targets/cpu/flow.py), which take turns on the warp's one stack.
+ * A worker thread takes blocks from the grid. Each warp of a block runs on a stack of its own, as a fiber,
+ * and a barrier is a switch to the next fiber. A warp whose lanes must wait for one another is split into
+ * several fibers (see targets/cpu/flow.py), which take turns on the warp's one stack.
  *
- * The first fields of Warp, and Site and Scratch, are mirrored in targets/cpu/abi.py; Launch and what it holds
- * in devices/cpu/native.py.
+ * The first fields of Warp, and Site and Scratch, are mirrored in targets/cpu/abi.py; Launch and what it
+ * holds in devices/cpu/native.py.
  */
 #pragma once
 #define _GNU_SOURCE
@@ -22,7 +22,8 @@ typedef uint64_t u64;
 
 #define EXPORT __attribute__((visibility("default")))
 #define INLINE static inline __attribute__((always_inline))
-#define EACH_LANE(lane, mask) for (u32 rest_ = (mask), lane; rest_ && (lane = __builtin_ctz(rest_), 1); rest_ &= rest_ - 1)
+#define EACH_LANE(lane, mask)                                                                                \
+    for (u32 rest_ = (mask), lane; rest_ && (lane = __builtin_ctz(rest_), 1); rest_ &= rest_ - 1)
 
 enum { LANES = 32, MAX_WARPS = 32, BARRIERS = 16, PAGE_BITS = 12, FUEL = 2048, MAX_STANDS = 64 };
 enum Space { GENERIC, GLOBAL, SHARED, LOCAL, PARAM };
@@ -74,7 +75,7 @@ typedef struct {
     const u32 (*tids)[3][LANES];
     u64 *written; /* Result: start and size of each run of pages. The caller frees it. */
     u64 written_count, mapping_count, pages, stack_bytes, stack_margin;
-    u64 stride, shift; /* The nth block to start is (n * stride + shift) % blocks. */
+    u64 stride, shift;              /* The nth block to start is (n * stride + shift) % blocks. */
     double timeout, optimise_after; /* Seconds; 0 for never. */
     u32 grid[3], block[3];
     u32 param_bytes, shared_bytes, local_bytes, sites, waits, spins, cooperative, workers, reversed;

@@ -9,14 +9,16 @@ enum { ARRIVE_ONLY = 16 };
 static bool is_complete(const Block *block, const Barrier *barrier) {
     bool all_came = !(block->live_warps & ~barrier->warps);
     if (!barrier->threads) return all_came;
-    return barrier->count * LANES >= barrier->threads || (all_came && block->warp_count * LANES >= barrier->threads);
+    return barrier->count * LANES >= barrier->threads ||
+           (all_came && block->warp_count * LANES >= barrier->threads);
 }
 
 static void try_release(Block *block, u32 number) {
     Barrier *barrier = &block->barriers[number];
     if (!barrier->count || !is_complete(block, barrier)) return;
     for (Fiber *fiber = block->fibers; fiber < block->fibers + block->fiber_count; fiber++) {
-        if (fiber->state == AT_BARRIER && fiber->barrier == number && barrier->warps >> fiber->warp->index & 1) {
+        if (fiber->state == AT_BARRIER && fiber->barrier == number &&
+            barrier->warps >> fiber->warp->index & 1) {
             fiber->state = RUNNABLE;
             fiber->result = barrier->votes;
         }
@@ -49,10 +51,8 @@ EXPORT u32 warp_barrier(Warp *warp, u32 line, u32 mask, u32 which, u32 threads, 
         fiber->line = line;
         fiber->spin_count = 0;
     }
-    if (count_if_whole(warp, number))
-        try_release(block, number);
-    else
-        block->partly_arrived |= 1u << number;
+    if (count_if_whole(warp, number)) try_release(block, number);
+    else block->partly_arrived |= 1u << number;
     if (fiber->state != RUNNABLE) park(warp);
     warp->fresh = !block->worker->launch->stride; /* Other schedules are there to show races. */
     return fiber->result;

@@ -4,13 +4,16 @@
 
 enum { HALF = 16, FEW_LANES = 3 };
 
-INLINE __m512i lane_numbers(void) { return _mm512_set_epi32(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0); }
+INLINE __m512i lane_numbers(void) {
+    return _mm512_set_epi32(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0);
+}
 
 /* Whether the active lanes of a half are `step` bytes apart. Then `start` is where its lane 0 would be. */
 INLINE bool in_line(const u32 *at, __mmask16 active, u32 step, int64_t *start) {
     u32 first = __builtin_ctz(active);
     *start = (int64_t)at[first] - first * step;
-    __m512i line = _mm512_add_epi32(_mm512_set1_epi32(*start), _mm512_mullo_epi32(lane_numbers(), _mm512_set1_epi32(step)));
+    __m512i line = _mm512_add_epi32(_mm512_set1_epi32(*start),
+                                    _mm512_mullo_epi32(lane_numbers(), _mm512_set1_epi32(step)));
     return !_mm512_mask_cmpneq_epi32_mask(active, _mm512_load_si512(at), line);
 }
 
@@ -40,7 +43,8 @@ INLINE void load_quads(Warp *warp, const u8 *host, const u32 *at, u32 first) {
 
 INLINE bool load_vectors(Warp *warp, u32 mask, u32 element, u32 count, const Places *places) {
     const u8 *host = places->host;
-    if (__builtin_popcount(mask) <= FEW_LANES || (element == 2 && ((uintptr_t)host + places->at[0]) & 1)) return false;
+    if (__builtin_popcount(mask) <= FEW_LANES || (element == 2 && ((uintptr_t)host + places->at[0]) & 1))
+        return false;
     for (u32 first = 0; first < LANES; first += HALF) {
         __mmask16 active = mask >> first;
         const u32 *offsets = places->at + first;
@@ -50,12 +54,14 @@ INLINE bool load_vectors(Warp *warp, u32 mask, u32 element, u32 count, const Pla
         if (element == 1) {
             _mm_store_si128((void *)cell(warp, 1, 0, first), _mm512_cvtepi32_epi8(gather_small(host, at)));
         } else if (element == 2) {
-            _mm256_store_si256((void *)cell(warp, 2, 0, first), _mm512_cvtepi32_epi16(gather_small(host, at)));
+            _mm256_store_si256((void *)cell(warp, 2, 0, first),
+                               _mm512_cvtepi32_epi16(gather_small(host, at)));
         } else if (element == 4 && count == 1 && in_line(offsets, active, 4, &start)) {
             _mm512_store_si512(cell(warp, 4, 0, first), _mm512_maskz_loadu_epi32(active, host + start));
         } else if (element == 4 && in_line(offsets, active, 0, &start)) {
             for (u32 row = 0; row < count; row++)
-                _mm512_store_si512(cell(warp, 4, row, first), _mm512_set1_epi32(get(host + start + 4 * row, 4)));
+                _mm512_store_si512(cell(warp, 4, row, first),
+                                   _mm512_set1_epi32(get(host + start + 4 * row, 4)));
         } else if (element == 4 && count == 4) {
             load_quads(warp, host, offsets, first);
         } else if (element == 4) {
@@ -65,7 +71,8 @@ INLINE bool load_vectors(Warp *warp, u32 mask, u32 element, u32 count, const Pla
             for (u32 row = 0; row < count; row++)
                 for (u32 lane = first; lane < first + HALF; lane += 8)
                     _mm512_store_si512(cell(warp, 8, row, lane),
-                                       _mm512_i32gather_epi64(_mm256_load_si256((void *)(places->at + lane)), host + 8 * row, 1));
+                                       _mm512_i32gather_epi64(_mm256_load_si256((void *)(places->at + lane)),
+                                                              host + 8 * row, 1));
         }
     }
     return true;
@@ -76,11 +83,14 @@ INLINE bool store_vectors(Warp *warp, u32 mask, u32 element, u32 count, const Pl
     int64_t starts[2];
     if (element != 4 || count != 1) return false;
     for (u32 half = 0; half < 2; half++)
-        if ((u16)(mask >> half * HALF) && !in_line(places->at + half * HALF, mask >> half * HALF, 4, &starts[half])) return false;
+        if ((u16)(mask >> half * HALF) &&
+            !in_line(places->at + half * HALF, mask >> half * HALF, 4, &starts[half]))
+            return false;
     for (u32 half = 2; half--;) {
         __mmask16 active = mask >> half * HALF;
         if (!active) continue;
-        _mm512_mask_storeu_epi32(places->host + starts[half], active, _mm512_load_si512(cell(warp, 4, 0, half * HALF)));
+        _mm512_mask_storeu_epi32(places->host + starts[half], active,
+                                 _mm512_load_si512(cell(warp, 4, 0, half * HALF)));
         if (!places->dirty) continue;
         places->dirty[(starts[half] + 4 * __builtin_ctz(active)) >> PAGE_BITS] = 1;
         places->dirty[(starts[half] + 4 * (31 - __builtin_clz(active)) + 3) >> PAGE_BITS] = 1;
@@ -89,5 +99,7 @@ INLINE bool store_vectors(Warp *warp, u32 mask, u32 element, u32 count, const Pl
 }
 #else
 INLINE bool load_vectors(Warp *warp, u32 mask, u32 element, u32 count, const Places *places) { return false; }
-INLINE bool store_vectors(Warp *warp, u32 mask, u32 element, u32 count, const Places *places) { return false; }
+INLINE bool store_vectors(Warp *warp, u32 mask, u32 element, u32 count, const Places *places) {
+    return false;
+}
 #endif
