@@ -18,7 +18,7 @@ import tempfile
 import termios
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -32,8 +32,12 @@ from zluda_trace.tracer.format.writer import TraceWriter
 COMMAND = (sys.executable, "-m", "zluda_trace.tui.cli")
 PIECE = 4 << 20
 RUNS = 3
+"""The best of these is given."""
 PATIENCE = 300
 ESCAPES = re.compile(rb"\x1b\[[0-9;?<>$]*[A-Za-z]")
+
+Figures = dict[str, float]
+"""By unit."""
 
 
 @contextmanager
@@ -83,7 +87,13 @@ class Terminal:
         self.ours, theirs = pty.openpty()
         fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 50, 200, 0, 0))
         command = [*COMMAND, "view", str(trace), str(trace.with_suffix(".cpu.db"))]
-        environment = {**os.environ, "TERM": "xterm-256color", "COLUMNS": "200", "LINES": "50"}
+        environment = {
+            **os.environ,
+            "TMPDIR": str(trace.parent),
+            "TERM": "xterm-256color",
+            "COLUMNS": "200",
+            "LINES": "50",
+        }
         self.process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment)
         os.close(theirs)
 
@@ -96,8 +106,13 @@ class Terminal:
             drawn += os.read(self.ours, 1 << 20)
         return time.perf_counter() - start
 
+    def cpu_seconds(self) -> float:
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
     def peak_megabytes(self) -> float:
-        return int(Path(f"/proc/{self.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 976.6
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
     def close(self) -> None:
         self.process.kill()
@@ -105,33 +120,29 @@ class Terminal:
         os.close(self.ours)
 
 
-def view(trace: Path, *texts: str) -> tuple[float, float]:
-    terminal = Terminal(trace)
-    try:
-        return terminal.seconds_until(*texts), terminal.peak_megabytes()
-    finally:
-        terminal.close()
+def view(trace: Path, *texts: str) -> Figures:
+    with closing(Terminal(trace)) as terminal:
+        return {
+            "s": terminal.seconds_until(*texts),
+            "CPU s": terminal.cpu_seconds(),
+            "MB": terminal.peak_megabytes(),
+        }
 
 
-def info(trace: Path, calls: int) -> float:
-    start = time.perf_counter()
+def info(trace: Path, calls: int) -> Figures:
+    start, used = time.perf_counter(), sum(os.times()[2:4])
     printed = subprocess.run([*COMMAND, "info", str(trace), "--json"], check=True, capture_output=True).stdout
     assert json.loads(printed)["calls"] == calls
-    return time.perf_counter() - start
+    return {"s": time.perf_counter() - start, "CPU s": sum(os.times()[2:4]) - used}
 
 
-def slowest_key(trace: Path, calls: int, search: bool) -> float:
-    """Moving up the list; with `search`, while a search that finds nothing goes through every call."""
-    terminal = Terminal(trace)
-    try:
+def slowest_key(trace: Path, calls: int, searching: bool) -> Figures:
+    """Until the next call's details are drawn; perhaps while a search that finds nothing reads every call."""
+    with closing(Terminal(trace)) as terminal:
         terminal.seconds_until("the needle", "◆")
-        if search:
-            terminal.seconds_until("Part of a function", keys="/")
-            terminal.seconds_until("stream:9", keys="stream:9")
-            terminal.seconds_until("searching", keys="\r")
-        return max(terminal.seconds_until(f"Call {calls - n},", keys="k") for n in range(1, 6))
-    finally:
-        terminal.close()
+        if searching:
+            terminal.seconds_until("searching", keys="/stream:9\r")
+        return {"s": max(terminal.seconds_until(f"Call {calls - n},", keys="k") for n in range(1, 4))}
 
 
 def main() -> None:
@@ -145,19 +156,19 @@ def main() -> None:
         traces = {calls: many_calls(Path(folder, f"{calls}.db"), calls) for calls in counts}
         buffers = [one_buffer(Path(folder, f"buffer{size}.db"), size) for size in (PIECE, 1 << 30)]
         rows = {
-            f"info, {counts[1]:,} calls against 1,000": lambda n: (info(traces[counts[n]], counts[n]), 0.0),
+            f"info, {counts[1]:,} calls against 1,000": lambda n: info(traces[counts[n]], counts[n]),
             f"view, {counts[1]:,} calls against 1,000": lambda n: view(traces[counts[n]], "the needle", "◆"),
             "view, a buffer of 1 GiB against 4 MiB": lambda n: view(buffers[n], "12345.5", "NaN, inf"),
-            "slowest key, during a search against idle": lambda n: (
-                slowest_key(traces[counts[1]], counts[1], n),
-                0.0,
+            "slowest key, during a search against idle": lambda n: slowest_key(
+                traces[counts[1]], counts[1], n
             ),
         }
         for name, measure in rows.items():
             runs = [(measure(0), measure(1)) for _ in range(RUNS)]
-            (small, _), (large, megabytes) = (min(side) for side in zip(*runs, strict=True))
-            memory = f", {megabytes:.0f} MB" if megabytes else ""
-            print(f"{name}: {large / small:.2f}× ({large:.3f} s against {small:.3f} s{memory})", flush=True)
+            print(name)
+            for unit in runs[0][0]:
+                small, large = (min(run[side][unit] for run in runs) for side in (0, 1))
+                print(f"  {large / small:.2f}×  {large:.3g} {unit} against {small:.3g}", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from zluda_trace.replay.browse.entries import Browser
 from zluda_trace.replay.browse.failures import first_trouble
-from zluda_trace.replay.browse.filters import CallFilter
+from zluda_trace.replay.browse.results import first_finding
 from zluda_trace.replay.compare.pair import check_parent, open_pair
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.format import records as r
@@ -36,9 +36,9 @@ def open_result(trace: Trace, path: Path, member: str) -> Iterator[Browser]:
 
 def first_call(browser: Browser) -> int:
     """The first divergence; else the first failure, or the nearest thing to either; else the first launch."""
-    searches = [CallFilter(verdicts=verdicts) for verdicts in _WORTH_A_LOOK] if browser.result else []
-    found = (call.id for wanted in searches for call in browser.calls.take(wanted, 1, 1))
-    if call := next(found, None) or first_trouble(browser.trace):
+    result = browser.result
+    found = (first_finding(result, verdicts) for verdicts in _WORTH_A_LOOK) if result else ()
+    if call := next(filter(None, found), None) or first_trouble(browser.trace):
         return call
     c = table(r.Step).c
     return next(

@@ -1,6 +1,7 @@
 """The whole of a trace in a few hundred marks, and the whole of a replay's errors in as many bars."""
 
 import math
+from bisect import bisect_right
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -19,6 +20,18 @@ MARKS = ("", "launch", *SEVERITY[:-2], "failed", *SEVERITY[-2:])
 """What a stretch of calls can hold. The later hides the earlier."""
 MEASURES = {"max_abs": "absolute error", "max_rel": "relative error", "max_ulp": "error in ULPs"}
 _STRETCHES = 256
+_FIRST_FAILURE = (
+    "SELECT 'failed', id FROM calls WHERE status IS NOT 0 AND id BETWEEN ? AND ? "
+    "AND function NOT IN (SELECT value FROM json_each(?)) LIMIT 1"
+)
+_FIRST_LAUNCH = "SELECT kind, call FROM steps WHERE call BETWEEN ? AND ? AND kind = 'launch' LIMIT 1"
+_FIRST_VERDICT = "SELECT verdict, call FROM verdicts WHERE call BETWEEN ? AND ? LIMIT 1"
+_FIRST_OF_EACH_FINDING = (
+    "SELECT mark, min(call) FROM (SELECT verdict AS mark, call FROM verdicts WHERE verdict != 'identical' "
+    "UNION ALL SELECT iif(unsupported, 'untranslated', 'different'), id FROM divergences) "
+    "GROUP BY ((call - ? + 1) * ? - 1) / ?, mark"
+)
+"""In each stretch, given the first call, the number of stretches and the number of calls."""
 
 
 class Stretch(NamedTuple):
@@ -37,27 +50,18 @@ def overview(browser: Browser, progress: Progress) -> list[Stretch]:
     count = min(_STRETCHES, high - low + 1)
     starts = [low + (high - low + 1) * number // count for number in range(count)]
     ignored = str(list(routine_functions(trace)))
-    stretches = []
+    found: list[tuple[object, object]] = []
     for number, start in enumerate(starts):
         progress(number, count)
         span = start if number else 1, starts[number + 1] - 1 if number + 1 < count else last
-        found = trace.query_sql(
-            "SELECT 'failed', id FROM calls WHERE status IS NOT 0 AND id BETWEEN ? AND ? "
-            "AND function NOT IN (SELECT value FROM json_each(?)) LIMIT 1",
-            *(*span, ignored),
-        )
-        found += trace.query_sql(
-            "SELECT kind, call FROM steps WHERE call BETWEEN ? AND ? AND kind = 'launch' LIMIT 1", *span
-        )
-        if result:
-            found += result.query_sql(
-                "SELECT verdict, min(call) FROM verdicts WHERE call BETWEEN ?1 AND ?2 GROUP BY verdict "
-                "UNION ALL SELECT iif(unsupported, 'untranslated', 'different'), min(id) FROM divergences "
-                "WHERE id BETWEEN ?1 AND ?2 GROUP BY unsupported",
-                *span,
-            )
-        marked = (Stretch(start, mark, call) for mark, call in found if mark in MARKS and type(call) is int)
-        stretches.append(_worst([Stretch(start, "", start), *marked]))
+        found += trace.query_sql(_FIRST_FAILURE, *span, ignored) + trace.query_sql(_FIRST_LAUNCH, *span)
+        found += result.query_sql(_FIRST_VERDICT, *span) if result else []
+    found += result.query_sql(_FIRST_OF_EACH_FINDING, low, count, high - low + 1) if result else []
+    stretches = [Stretch(start, "", start) for start in starts]
+    for mark, call in found:
+        if isinstance(mark, str) and mark in MARKS and isinstance(call, int) and starts:
+            number = max(0, bisect_right(starts, call) - 1)
+            stretches[number] = _worst([stretches[number], Stretch(starts[number], mark, call)])
     return stretches
 
 

@@ -74,9 +74,23 @@ def machine_name(trace: Trace) -> str:
 
 
 def verdict_counts(result: Trace) -> dict[str, int]:
+    """Nearly all are identical as a rule, and those are counted without being sorted."""
     verdict = table(r.Verdict).c.verdict
-    counts = dict(tuple(row) for row in result.query(select(verdict, func.count()).group_by(verdict)))
+    others = result.query(select(verdict, func.count()).where(verdict != "identical").group_by(verdict))
+    total = result.query(select(func.count()).select_from(table(r.Verdict)))[0][0]
+    counts = dict(map(tuple, others)) | {"identical": total - sum(count for _, count in others)}
     return {name: counts.get(name, 0) for name in r.VERDICTS}
+
+
+def first_finding(result: Trace, verdicts: tuple[str, ...]) -> int | None:
+    """The first call with one of these verdicts. A divergence of the call itself counts as `different`."""
+    judged, diverged = table(r.Verdict).c, table(r.Divergence).c
+    calls = [v.call for v in result.find(r.Verdict, judged.verdict.in_(verdicts), order=judged.id, limit=1)]
+    if "different" in verdicts:
+        calls += [
+            d.id for d in result.find(r.Divergence, diverged.unsupported == 0, order=diverged.id, limit=1)
+        ]
+    return min(calls, default=None)
 
 
 def divergence_count(result: Trace, *, unsupported: bool = False) -> int:
