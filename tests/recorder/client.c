@@ -2,6 +2,7 @@
  * It loads the driver late, from $DRIVER, and its kernels from $KERNELS.
  */
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
@@ -101,6 +102,7 @@ int main(int argc, char **argv) {
         else if (IS("detach")) { if (CU(cuInit, 0), fork()) return 0; }
         else if (IS("exec")) *word = argv[0], execv(argv[0], word);
         else if (IS("sleep")) usleep(1000 * number);
+        else if (IS("pid")) dprintf(creat(text, 0600), "%d", getpid());
         else if (IS("say")) puts(text);
         else if (IS("read")) printf("%c\n", getchar());
         else if (IS("raise")) raise(number);

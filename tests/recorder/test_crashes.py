@@ -92,9 +92,9 @@ def test_a_full_disk_keeps_what_was_committed(client):
 def test_a_kill_at_a_random_moment(client, seed):
     """Even seeds kill the program, odd ones the recorder too. ZLUDA_TRACE_TEST_KILLS asks for more."""
     progress = Path("progress")
-    with subprocess.Popen([*RECORD, client, "alloc=20000", f"for-ever={progress}"]) as run:
+    with subprocess.Popen([*RECORD, client, "alloc=20000", "pid=progress.pid", f"for-ever={progress}"]) as run:
         wait_until(lambda: progress.exists() and progress.stat().st_size)
-        program = int(Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()[0])
+        program = int(Path("progress.pid").read_text())
         time.sleep(random.Random(seed).uniform(0, 0.6))
         if seed % 2:
             run.kill()
