@@ -33,7 +33,7 @@ from zluda_trace.replay.compare.report import DIVERGENT
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.format.database import BUNDLED_TRACE
 from zluda_trace.tui.cli.output import printable
-from zluda_trace.tui.viewer.background import Latest
+from zluda_trace.tui.viewer.background import Latest, start
 from zluda_trace.tui.viewer.banner import Banner
 from zluda_trace.tui.viewer.buffer_pane import BufferPane
 from zluda_trace.tui.viewer.call_detail import CallDetail
@@ -204,7 +204,7 @@ class Viewer(App[None]):
 
     def on_call_list_moved(self, event: CallList.Moved) -> None:
         self._strip.point_at(event.row.entry.call.id)
-        self.run_worker(partial(self._follow, event.row), group="follow", exclusive=True)
+        start(self, partial(self._follow, event.row), "follow")
 
     async def _follow(self, row: Row) -> None:
         await asyncio.sleep(_KEY_REPEAT)
@@ -344,11 +344,11 @@ class Viewer(App[None]):
             self.say(str(error))
             return
 
-        def start(options: list[str]) -> None:
+        def run(options: list[str]) -> None:
             self.jobs.start(asked.label, asked.fixed + options, partial(self._finished, command))
 
         title = f"zluda-trace {command} {self.browser.trace.path.name}"
-        Prompt(title, asked.hint, split_options, asked.options + " ").ask(self, start)
+        Prompt(title, asked.hint, split_options, asked.options + " ").ask(self, run)
 
     def _finished(self, command: str, outcome: Outcome) -> None:
         answer = outcome.answer

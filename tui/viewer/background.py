@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 from textual.dom import DOMNode
+from textual.worker import WorkType
 
 from zluda_trace.replay.browse import Progress
 from zluda_trace.replay.errors import ReplayError
@@ -15,6 +15,11 @@ from zluda_trace.tui.cli.output import printable
 Answer = TypeVar("Answer")
 _PATIENCE = 0.25
 """Seconds between reports of progress. Quicker work shows none."""
+
+
+def start(owner: DOMNode, work: WorkType[None], group: str | None = None) -> None:
+    """Run a coroutine function for as long as `owner` lives, in place of any other in its `group`."""
+    owner.run_worker(work, group=group or "default", exclusive=group is not None)
 
 
 class _Superseded(Exception):
@@ -40,7 +45,7 @@ class Latest:
         self._wanted, self._stale = (work, then), True
         if not self.busy:
             self.busy = True
-            self._owner.run_worker(partial(self._serve))
+            start(self._owner, self._serve)
 
     @property
     def fresh(self) -> bool:

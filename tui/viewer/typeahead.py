@@ -9,11 +9,12 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from textual import events
 from textual.app import App
+
+from zluda_trace.tui.viewer.background import start
 
 _LONGEST_WAIT = 1.0
 _POLL = 0.01
@@ -32,7 +33,7 @@ class Typeahead:
     def add(self, key: events.Key) -> None:
         self._keys.append(key)
         if len(self._keys) == 1:
-            self._app.run_worker(partial(self._serve))
+            start(self._app, self._serve)
 
     async def _serve(self) -> None:
         while self._keys:
