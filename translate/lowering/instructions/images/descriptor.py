@@ -18,8 +18,10 @@ GEOMETRIES = {"1d": 1, "2d": 2, "3d": 3, "a1d": 1, "a2d": 2, "cube": 3, "acube":
 
 
 def trap_if(op: Op, condition: Value) -> None:
-    running = (op.target.active() >> op.target.special("laneid") & 1).ne(0)
-    with op.b.when(op.b.any(condition & running), UNLIKELY):
+    lane = op.target.special("laneid")
+    if lane.lanes > 1:  # On the CPU, lanes that are not running compute too.
+        condition &= (op.target.active() >> lane & 1).ne(0)
+    with op.b.when(op.b.any(condition), UNLIKELY):
         op.target.trap()
 
 
