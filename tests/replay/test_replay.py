@@ -23,7 +23,10 @@ from zluda_trace.tracer.format.arguments import Arguments
 from zluda_trace.tracer.format.records import VERDICTS
 
 LOGICAL_SHIFT = "mix", "shr.s32", "shr.u32"
-BACKENDS = ["cpu", *(pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("hip", "cuda", "intel"))]
+BACKENDS = [
+    "cpu",
+    *(pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("hip", "cuda", "intel")),
+]
 
 
 @pytest.fixture

@@ -88,7 +88,7 @@ def print_report(report: "Report", result: Path | None, everything: bool) -> Non
         say("The recording was cut short: this is all that it holds.")
     say()
     total = sum(report.verdicts.values())
-    if everything or total <= SHORT_LIST:
+    if listed := everything or total <= SHORT_LIST:
         for verdict in report.operations():
             _print_operation(report, verdict)
     else:
@@ -112,6 +112,9 @@ def print_report(report: "Report", result: Path | None, everything: bool) -> Non
         _print_row(
             f"{found.count}×", "unsupported", found.name, f"{found.reason} (first: call {found.first_call})"
         )
+    matching = report.verdicts["identical"] + report.verdicts["close"]
+    if (listed and total) or total > matching or report.call_divergences or report.unsupported_calls:
+        say()
     _print_summary(report, total, result)
 
 
@@ -150,7 +153,6 @@ def _print_rest(count: int) -> None:
 def _print_summary(report: "Report", total: int, result: Path | None) -> None:
     counts = ", ".join(f"{count} {verdict}" for verdict, count in report.verdicts.items() if count)
     calls = report.call_divergences
-    say()
     say(
         (
             f"{total} operation{'s' * (total != 1)}: {counts}."
@@ -159,7 +161,7 @@ def _print_summary(report: "Report", total: int, result: Path | None) -> None:
         )
         + (f" {calls} call{'s' * (calls != 1)} diverged." if calls else "")
     )
-    if result:
+    if result and not report.result.meta.get("recording"):
         say(f"Result: {result}")
     if (first := report.first_divergence) and result:
         both = shlex.join([str(report.trace.path), str(result)])
