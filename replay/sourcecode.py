@@ -106,7 +106,8 @@ def only_what_is_reached(*kernels: KernelSource) -> str:
     module = kernels[0].module
     roots = [*(kernel.function for kernel in kernels), *module.address_taken]
     kept = {reached.name for root in roots for reached in ptx.reach(module, root).functions}
-    pieces, position = [], 0
+    pieces: list[str] = []
+    position = 0
     for function in sorted(module.functions.values(), key=lambda function: function.start):
         if function.name not in kept and function.defined:
             pieces += module.text[position : function.start], "\n" * function.text.count("\n")

@@ -11,7 +11,12 @@ from typing import Any, ClassVar
 
 from zluda_trace.translate.errors import DeviceError, OutOfMemory
 
-ARGUMENT_TYPES = {"i": ctypes.c_int, "u": ctypes.c_uint, "q": ctypes.c_uint64, "p": ctypes.c_void_p}
+ARGUMENT_TYPES: dict[str, Any] = {
+    "i": ctypes.c_int,
+    "u": ctypes.c_uint,
+    "q": ctypes.c_uint64,
+    "p": ctypes.c_void_p,
+}
 
 
 class Library:
@@ -53,7 +58,7 @@ class Library:
         """The file that the loader took `function` from."""
         info = (ctypes.c_char_p * 4)()
         found = ctypes.CDLL(None).dladdr(self.library[function], info)
-        return str(Path(info[0].decode()).resolve()) if found else self.library._name
+        return str(Path(path.decode()).resolve()) if found and (path := info[0]) else self.library._name
 
     def _bind(self, name: str) -> Callable[..., int]:
         try:

@@ -26,7 +26,7 @@ _ADVICE = {
     "cpu": "it needs Linux on x86-64, llvmlite and a C compiler",
     "hip": "for an AMD GPU: install ROCm's HIP runtime, 6.3 or newer, or set ROCM_PATH",
     "cuda": "for an NVIDIA GPU: install its driver. For ZLUDA or SCALE: give --driver its libcuda.so",
-    "intel": "for an Intel GPU: pip install 'zluda-trace[intel]', and Intel's OpenCL runtime",
+    "intel": "for an Intel GPU: pip install pyopencl, and Intel's OpenCL runtime",
 }
 
 

@@ -22,7 +22,7 @@ _GPU_CLASSES = ("0x03", "0x12")
 _NVIDIA_LIBRARIES = ("driver", "runtime", "cublas", "cublaslt", "cufft", "cusparse", "cudnn", "nvrtc")
 _ROCM_ADVICE = {
     "amdhip64": "the hip back end needs it: install ROCm's HIP runtime, or set ROCM_PATH",
-    "amd_comgr": "it links AMD kernels, and comes with HIP; without it, pip install 'zluda-trace[link]'",
+    "amd_comgr": "it links AMD kernels, and comes with HIP; without it, pip install ziglang",
     "hipblas": "optional: without it, GEMMs on hip run on the host",
 }
 

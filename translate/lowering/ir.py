@@ -300,7 +300,7 @@ class Builder:
         values = self.agree(operands)
         lanes = values[0].lanes
         overloads = [mangle(type, lanes) for type in ([result] if result else []) + [values[0].type]]
-        arguments = [*values, *([extra] if extra else [])]
+        arguments: list[Value | str] = [*values, *([extra] if extra else [])]
         return self.call(
             ".".join(["llvm", name, *overloads]), result or values[0].type, *arguments, lanes=lanes
         )

@@ -9,7 +9,7 @@ from zluda_trace.translate.errors import DeviceUnavailable
 
 def open_device(choice: DeviceChoice) -> Device:
     if not find_spec("pyopencl"):
-        raise DeviceUnavailable("the intel back end needs pyopencl: `pip install 'zluda-trace[intel]'`")
+        raise DeviceUnavailable("the intel back end needs pyopencl: `pip install pyopencl`")
     from zluda_trace.translate.devices.gpu.translated import PagedDevice
     from zluda_trace.translate.devices.intel.runtime import OpenCl
 

@@ -29,6 +29,8 @@ EXEC_INFO_SVM_POINTERS = 0x11B6
 
 
 def lacks(device: Any) -> list[str]:
+    if device.platform.name == "Portable Computing Language":
+        return ["right results: PoCL takes our SPIR-V, but has given zeros for it"]
     missing = [name for name in EXTENSIONS if name not in device.extensions.split()]
     if missing or "SPIR-V" not in device.il_version:
         return missing or ["SPIR-V"]

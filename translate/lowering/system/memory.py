@@ -30,8 +30,11 @@ def move(op: Op) -> Value | None:
     if count == 1:
         return op.sources(1)[0]
     whole = op.operand(1)
-    names = [ptx.Special(f"{whole.name}.{axis}") for axis in "xyz"] if isinstance(whole, ptx.Special) else []
-    sources = [*names, ptx.Immediate(0)][:count] if names else op.items(1, count)
+    sources: list[ptx.Operand]
+    if isinstance(whole, ptx.Special):
+        sources = [*(ptx.Special(f"{whole.name}.{axis}") for axis in "xyz"), ptx.Immediate(0)]
+    else:
+        sources = list(op.items(1, count))
     for destination, source in zip(op.items(0, count), sources, strict=False):
         op.write(destination, op.read(source, op.type))
     return None

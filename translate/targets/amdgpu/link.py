@@ -94,7 +94,7 @@ def linker() -> Comgr | Zig:
     except OSError as error:
         if find_spec("ziglang"):
             return Zig()
-        advice = "install ROCm, or `pip install 'zluda-trace[link]'`"
+        advice = "install ROCm, or `pip install ziglang`"
         raise DeviceUnavailable(f"AMD code objects need a linker, and {error}: {advice}") from None
 
 
