@@ -196,7 +196,7 @@ def test_kernels_with_no_ptx_are_counted(record, nvcc, monkeypatch):
     module = trace.get(r.Module, 1)
     assert (module.ptx, trace.image(module.binary)) == (None, Path("k.cubin").read_bytes())
     assert trace.get(r.Kernel, 1).params == [[0, 8], [8, 4], [12, 4]]
-    assert trace.meta["notes"][-1].startswith("1 kernel has no PTX (loaded from memory: 1)")
+    assert trace.meta["notes"][-1].startswith("1 kernel has no PTX (client: 1)")
 
 
 def test_a_library_that_is_loaded_again_is_hooked_again(record):

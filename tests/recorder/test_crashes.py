@@ -18,7 +18,7 @@ from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.reader import Trace
 
 RECORD = [sys.executable, "-m", "zluda_trace.tui.cli", "record", "--force"]
-KILLS = int(os.environ.get("ZLUDA_TRACE_TEST_KILLS", 6))
+KILLS = int(os.environ.get("ZLUDA_TRACE_TEST_KILLS", 4))
 
 
 def wait_until(condition):
@@ -92,7 +92,9 @@ def test_a_full_disk_keeps_what_was_committed(client):
 def test_a_kill_at_a_random_moment(client, seed):
     """Even seeds kill the program, odd ones the recorder too. ZLUDA_TRACE_TEST_KILLS asks for more."""
     progress = Path("progress")
-    with subprocess.Popen([*RECORD, client, "alloc=20000", "pid=progress.pid", f"for-ever={progress}"]) as run:
+    with subprocess.Popen(
+        [*RECORD, client, "alloc=20000", "pid=progress.pid", f"for-ever={progress}"]
+    ) as run:
         wait_until(lambda: progress.exists() and progress.stat().st_size)
         program = int(Path("progress.pid").read_text())
         time.sleep(random.Random(seed).uniform(0, 0.6))

@@ -212,7 +212,7 @@ void each_textured(void (*visit)(uint64_t address));
 typedef struct Module {
     uint64_t id;
     Context *context;
-    bool prints;
+    bool prints, has_variables;
 } Module;
 
 typedef struct {

@@ -62,6 +62,7 @@ Allocation *add_allocation(const Call *call, uint64_t step, Allocation wanted, c
     for (Allocation *old; (old = first_within(wanted.address, wanted.size));) remove_allocation(step, old);
     Allocation *made = copy_of(&wanted, sizeof wanted);
     made->id = next_id(SESSION_ALLOCATIONS);
+    if (made->module) made->module->has_variables = true;
     made->shared |= made->kind == MEMORY_PINNED || made->kind == MEMORY_MANAGED;
     size_t index = allocation_index(made->address);
     INSERT(allocations, index, made);

@@ -19,17 +19,19 @@ Window pointer_windows[2];
 static PageList *reached;
 static uint64_t visit;
 
+static Window window_over(size_t first, size_t end) {
+    if (first >= end) return (Window){0x80000001, 0}; /* no address has this upper half */
+    const Allocation *last = allocations.items[end - 1];
+    uint32_t low = allocations.items[first]->address >> 32;
+    return (Window){low, ((last->address + last->size) >> 32) - low};
+}
+
 /* Stream-ordered memory lies far below the rest, and small integers would fall in a window over both. */
 void set_pointer_windows(void) {
-    pointer_windows[0] = pointer_windows[1] = (Window){0x80000001, 0};
-    bool opened[2] = {false};
-    EACH(each, allocations) {
-        if ((*each)->kind == MEMORY_ARRAY) continue;
-        uint32_t low = (*each)->address >> 32, high = ((*each)->address + (*each)->size) >> 32;
-        int which = low >= LOW_ADDRESSES;
-        if (!opened[which]) opened[which] = true, pointer_windows[which].low = low;
-        pointer_windows[which].range = high - pointer_windows[which].low;
-    }
+    size_t low_end = allocation_index((uint64_t)LOW_ADDRESSES << 32), high = low_end;
+    while (high < allocations.count && allocations.items[high]->kind == MEMORY_ARRAY) high++;
+    pointer_windows[0] = window_over(0, low_end);
+    pointer_windows[1] = window_over(high, allocations.count);
 }
 
 static void add_link(Allocation *allocation, const Allocation *target, uint64_t address) {
@@ -66,11 +68,11 @@ static void take(Allocation *allocation) {
 static void take_at(uint64_t address) { take(allocation_at(address)); }
 
 static bool is_cheap_to_take_all(void) {
-    uint64_t cost = 0;
     if (session[SESSION_SCOPE] != SCOPE_AUTO) return session[SESSION_SCOPE] == SCOPE_ALL;
+    uint64_t cost = 0, most = session[SESSION_NATIVE] ? CHEAP_ON_A_GPU : CHEAP_ON_THE_CPU;
     EACH(each, allocations)
-        if (!(*each)->shared) cost += (*each)->size + COST_OF_ONE;
-    return cost <= (session[SESSION_NATIVE] ? CHEAP_ON_A_GPU : CHEAP_ON_THE_CPU);
+        if (!(*each)->shared && (cost += (*each)->size + COST_OF_ONE) > most) return false;
+    return true;
 }
 
 /* Lists what these words can reach, and says whether that is every allocation. If `before` is given, whatever
@@ -82,9 +84,10 @@ bool find_reach(const void *words, size_t size, const Module *module, bool every
     reached = reach, visit++;
     everything = everything || is_cheap_to_take_all();
     bool shared_too = session[SESSION_SCOPE] == SCOPE_ALL;
-    EACH(each, allocations)
-        if ((everything && (shared_too || !(*each)->shared)) || (module && (*each)->module == module))
-            take(*each);
+    if (everything || (module && module->has_variables))
+        EACH(each, allocations)
+            if ((everything && (shared_too || !(*each)->shared)) || (module && (*each)->module == module))
+                take(*each);
     each_textured(take_at);
     for (size_t at = 0; at + 8 <= size; at += 4) { /* a pointer may be split over two 32-bit fields */
         uint64_t word;
