@@ -130,7 +130,9 @@ def _pack(
 
 
 def _contents(copy: Copy, copied: Trace, whole: bool, results: int) -> list[str]:
-    counts = f"{copied.call_count:,} calls and {copied.launch_count:,} launches"
+    counts = (
+        f"{copied.call_count:,} calls and {copied.launch_count:,} launch{'es' * (copied.launch_count != 1)}"
+    )
     lines = [
         f"The whole trace: {counts}."
         if whole
