@@ -2,6 +2,7 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
+WITH_NVCC := ,nvcc
 PIP := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check
 
 # The tests start hundreds of processes, and each would compile the package again.
@@ -13,7 +14,7 @@ demo: .venv/installed
 	$(BIN)/zluda-trace replay traces/demo.db --backend cpu
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -n auto $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -n auto --dist worksteal $(PYTEST_ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
@@ -32,7 +33,7 @@ clean:
 	$(PIP) --editable .
 	touch $@
 
-.venv/installed-dev: .venv/installed
-	$(PIP) --editable '.[dev,intel]'
-	command -v nvcc >/dev/null || $(PIP) --editable '.[nvcc]'
-	touch $@
+.venv/installed-dev: pyproject.toml setup.py
+	$(PYTHON) -m venv .venv
+	$(PIP) --editable '.[dev,intel$(if $(shell command -v nvcc),,$(WITH_NVCC))]'
+	touch $@ .venv/installed

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from sqlalchemy import select
 
 from zluda_trace.replay.compare.align import align
+from zluda_trace.replay.compare.box import Box
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Judgement, Pages, Sides, judge
 from zluda_trace.replay.compare.operations import blank_verdict, names_of
 from zluda_trace.replay.compare.outputs import AddressBook, Criteria, Range, launch_ranges, pointers_in
@@ -54,8 +55,7 @@ class Event:
         if self.step.kind == "launch":
             return dict(pointers_in(self.trace.get(r.Launch, self.step.launch).params))
         if self.step.kind == "upload":
-            with self.trace.reading():
-                return {"to": int((self.step.detail or {}).get("to", [0])[0])}
+            return {"to": target.address} if (target := Box.of(self.trace, self.step, "to")) else {}
         return {
             name: int(v, 16) for name, v in self.arguments().items() if re.fullmatch("0x[0-9a-f]+", str(v))
         }
@@ -260,18 +260,20 @@ class _View:
         other, shift = partner
         start = first * PAGE_SIZE
         size = min(stop * PAGE_SIZE, allocation.size) - start
-        before, after = (self._words(0, allocation, start, size, moment) for moment in self._moments(0))
-        their_before, their_after = (self._words(1, other, start + shift, size, m) for m in self._moments(1))
-        offsets = start + shift + 4 * np.arange(len(after))
-        changed = (
-            ((before != after) | (their_before != their_after)) & (offsets >= 0) & (offsets < other.size)
-        )
+        ours, theirs = self._events
+        after = self._words(0, allocation, start, size, ours.step.id)
+        their_after = self._words(1, other, start + shift, size, theirs.step.id)
+        offsets = start + 4 * np.arange(len(after))
+        if target := Box.of(ours.trace, ours.step, "to"):
+            # What an upload replaces need not have been captured.
+            changed = target.holds(allocation.address + offsets)
+        else:
+            changed = after != self._words(0, allocation, start, size, ours.before)
+            changed |= their_after != self._words(1, other, start + shift, size, theirs.before)
+        changed &= (offsets + shift >= 0) & (offsets + shift < other.size)
         laid = np.where(changed, their_after, after)
         self._match_pointers(after.view(np.uint64), laid.view(np.uint64), their_after.view(np.uint64))
         return laid.tobytes()[:size]
-
-    def _moments(self, side: int) -> tuple[int, int]:
-        return self._events[side].before, self._events[side].step.id
 
     def _words(
         self, side: int, allocation: r.Allocation, offset: int, size: int, step: int

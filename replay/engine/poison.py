@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Judgement
 from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.engine.mirror import Buffer, Mirror
-from zluda_trace.replay.engine.transfers import Box
+from zluda_trace.replay.engine.transfers import box_of
 from zluda_trace.replay.engine.trial import Run, Trial
 from zluda_trace.tracer.format.pages import PAGE_SIZE
 from zluda_trace.tracer.format.records import Step
@@ -31,7 +31,7 @@ class Poison:
     def note(self, step: Step) -> None:
         """A step that is not run here: a transfer writes its target, and an operation may write anything."""
         mirror = self._mirror
-        if target := Box.of(mirror, step, "to"):
+        if target := box_of(mirror, step, "to"):
             for buffer, first, stop in mirror.stretches([target.span]):
                 if (written := self._mask(buffer)) is not None:
                     for page in range(first, stop, PAGES_AT_A_TIME):

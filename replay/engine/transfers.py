@@ -7,65 +7,29 @@ difference along, and any other write must replace just the bytes that it wrote.
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from zluda_trace.replay.compare.box import Box
 from zluda_trace.replay.engine.mirror import Buffer, Mirror
 from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.tracer.format.pages import PAGE_SIZE
-from zluda_trace.tracer.format.records import TRANSFERS, Step, Write
-from zluda_trace.translate.device import Span
+from zluda_trace.tracer.format.records import Step, Write
 
 
-@dataclass(frozen=True)
-class Box:
-    """Rows of bytes, in slices."""
-
-    address: int
-    extent: tuple[int, int, int]
-    strides: tuple[int, int]
-
-    @classmethod
-    def of(cls, mirror: Mirror, step: Step, side: str) -> "Box | None":
-        """None unless all of it is on the device."""
-        if step.kind not in TRANSFERS or not step.detail or side not in step.detail:
-            return None
-        with mirror.trace.reading():
-            width, rows, slices = map(int, step.detail["extent"])
-            address, row_stride, slice_stride = map(int, step.detail[side])
-        box = cls(address, (width, rows, slices), (row_stride, slice_stride))
-        if min(box.extent) < 1 or min(box.strides) < 0 or width * rows * slices > box.span.size:
-            return None
-        end = address + box.span.size
-        mapped = sum(
-            min(end, found.address + found.size) - max(address, found.address)
-            for found in mirror.book.overlapping(*box.span)
-            if not mirror.buffers[found.id].refusal
-        )
-        return box if mapped == box.span.size else None
-
-    @property
-    def span(self) -> Span:
-        width, rows, slices = self.extent
-        return Span(self.address, width + (rows - 1) * self.strides[0] + (slices - 1) * self.strides[1])
-
-    @property
-    def dense(self) -> bool:
-        return self.span.size == np.prod(self.extent)
-
-    def within(self, data: bytes | bytearray) -> NDArray[np.uint8]:
-        """Its bytes, given those of its span."""
-        return np.ndarray(self.extent[::-1], np.uint8, data, strides=(*self.strides[::-1], 1))
-
-    def holds(self, addresses: NDArray[np.int64]) -> NDArray[np.bool_]:
-        rest = addresses - self.address
-        inside: NDArray[np.bool_] = rest >= 0
-        for stride, count in zip(self.strides[::-1], self.extent[:0:-1], strict=True):
-            rest = rest - np.minimum(rest // max(stride, 1), count - 1) * stride
-        return inside & (rest < self.extent[0])
+def box_of(mirror: Mirror, step: Step, side: str) -> Box | None:
+    """None unless all of it is on the device."""
+    if not (box := Box.of(mirror.trace, step, side)):
+        return None
+    end = box.address + box.span.size
+    mapped = sum(
+        min(end, found.address + found.size) - max(box.address, found.address)
+        for found in mirror.book.overlapping(*box.span)
+        if not mirror.buffers[found.id].refusal
+    )
+    return box if mapped == box.span.size else None
 
 
 def follow(mirror: Mirror, step: Step, *, last: int | None = None, chained: bool = False) -> None:
@@ -74,7 +38,7 @@ def follow(mirror: Mirror, step: Step, *, last: int | None = None, chained: bool
     mirror.advance(step.id - 1)
     if step.captured and step.kind in ("copy", "fill") and _must_redo(mirror, step) and _redo(mirror, step):
         mirror.advance(last)
-        if chained and (target := Box.of(mirror, step, "to")):
+        if chained and (target := box_of(mirror, step, "to")):
             keep_differences(mirror, list(mirror.stretches([target.span])))
     elif drifted := [buffer for buffer in mirror.buffers.values() if buffer.kept] if chained else []:
         _write_through(mirror, step, last, drifted)
@@ -98,14 +62,14 @@ def lacks_contents(mirror: Mirror, writes: Iterable[Write]) -> bool:
 
 
 def _must_redo(mirror: Mirror, step: Step) -> bool:
-    boxes = filter(None, (Box.of(mirror, step, side) for side in ("from", "to")))
+    boxes = filter(None, (box_of(mirror, step, side) for side in ("from", "to")))
     drifts = any(buffer.kept for buffer, _, _ in mirror.stretches(box.span for box in boxes))
     return drifts or lacks_contents(mirror, mirror.trace.writes_of(step.id))
 
 
 def _redo(mirror: Mirror, step: Step) -> bool:
     mirror.sync()
-    device, target, source = mirror.device, Box.of(mirror, step, "to"), Box.of(mirror, step, "from")
+    device, target, source = mirror.device, box_of(mirror, step, "to"), box_of(mirror, step, "from")
     with mirror.trace.reading():
         pattern = bytes.fromhex((step.detail or {}).get("pattern", ""))
     if not target or not (source or (pattern and target.extent[0] % len(pattern) == 0)):
@@ -125,7 +89,7 @@ def _redo(mirror: Mirror, step: Step) -> bool:
 
 def _write_through(mirror: Mirror, step: Step, last: int, drifted: list[Buffer]) -> None:
     """Give the pages that differ on purpose just the bytes that the recording wrote."""
-    target = Box.of(mirror, step, "to")
+    target = box_of(mirror, step, "to")
     covered = list(mirror.stretches([target.span])) if target else []
     before = {buffer: (pages := np.array(sorted(buffer.kept)), buffer.recorded[pages]) for buffer in drifted}
     mirror.advance(last)

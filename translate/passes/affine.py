@@ -8,8 +8,8 @@ In a block that is 8 or 16 threads wide a warp holds several rows, and `y * widt
 if the width is a parameter. Such a value has one base for each row.
 
 Each function here gives the shape of an instruction's result, or None for a value with no such shape. In
-every case the result's base is the same instruction applied to its operands' bases, so nothing here says again
-what an instruction means. The description is exact, never a guess that is checked later.
+every case the result's base is the same instruction applied to its operands' bases, so nothing here says
+again what an instruction means. The description is exact, never a guess that is checked later.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,8 +22,8 @@ Offsets = tuple[int, ...]
 class Wrap(NamedTuple):
     """Widening 32 bits to 64 is not linear where some lanes overflow and others do not.
 
-    So a widened value has a second scalar, its *room*: how far the narrow base was from overflowing. A lane whose
-    narrow offset is more than that is off by `error`.
+    So a widened value has a second scalar, its *room*: how far the narrow base was from overflowing. A lane
+    whose narrow offset is more than that is off by `error`.
     """
 
     offsets: Offsets
@@ -40,7 +40,7 @@ class Shape(NamedTuple):
     """The base is `top`."""
     wrap: Wrap | None = None
     rows: bool = False
-    """There is a base for each row. The functions below ignore this: it passes from any operand to the result."""
+    """There is a base for each row. The functions below ignore this: any operand passes it on."""
 
     @property
     def flat(self) -> bool:
@@ -93,7 +93,9 @@ def join(old: Shape | None, new: Shape | None) -> Shape | None:
         return None
     top = old.top if new.top <= old.top else UNIFORM.top
     exact = old.exact and new.exact and old.top == new.top
-    return Shape(old.offsets, top, min(old.zeros, new.zeros), exact, old.wrap or new.wrap, old.rows or new.rows)
+    return Shape(
+        old.offsets, top, min(old.zeros, new.zeros), exact, old.wrap or new.wrap, old.rows or new.rows
+    )
 
 
 def row_offsets(shape: Shape, rows: int) -> Offsets:
@@ -116,7 +118,9 @@ def _tidy(offsets: Sequence[int], width: int) -> Offsets:
     return tuple(offsets) if any(offsets) else ()
 
 
-def _result(offsets: Sequence[int], top: int, zeros: int, exact: bool, wrap: Wrap | None, width: int) -> Shape:
+def _result(
+    offsets: Sequence[int], top: int, zeros: int, exact: bool, wrap: Wrap | None, width: int
+) -> Shape:
     if wrap and wrap.error % (1 << width) == 0:
         wrap = None
     if exact or top >> zeros == 0:
@@ -132,7 +136,9 @@ def add(a: Shape, b: Shape, width: int) -> Shape | None:
     offsets: Sequence[int] = a.offsets or b.offsets
     if a.offsets and b.offsets:
         offsets = [x + y for x, y in zip(a.offsets, b.offsets, strict=True)]
-    return _result(offsets, a.top + b.top, min(a.zeros, b.zeros), a.exact and b.exact, a.wrap or b.wrap, width)
+    return _result(
+        offsets, a.top + b.top, min(a.zeros, b.zeros), a.exact and b.exact, a.wrap or b.wrap, width
+    )
 
 
 def subtract(a: Shape, b: Shape, width: int) -> Shape | None:

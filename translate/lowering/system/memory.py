@@ -30,7 +30,7 @@ def move(op: Op) -> Value | None:
     if count == 1:
         return op.sources(1)[0]
     whole = op.operand(1)
-    sources: list[ptx.Operand]
+    sources: list[ptx.Operand | Value]
     if isinstance(whole, ptx.Special):
         sources = [*(ptx.Special(f"{whole.name}.{axis}") for axis in "xyz"), ptx.Immediate(0)]
     else:
