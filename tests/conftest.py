@@ -33,9 +33,14 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session")
 def nvcc():
     """The path of nvcc: the machine's, or the one from PyPI."""
-    found = shutil.which("nvcc") or next(Path(sysconfig.get_path("purelib")).glob("nvidia/*/bin/nvcc"), None)
-    assert found, "no nvcc: `make test` installs one"
-    return str(found)
+    if found := shutil.which("nvcc"):
+        return found
+    from_pypi = next(Path(sysconfig.get_path("purelib")).glob("nvidia/*/bin/nvcc"), None)
+    assert from_pypi, "no nvcc: `make test` installs one"
+    # It looks for its libraries in lib64, and the wheels put them in lib.
+    folders = str(from_pypi.parents[1] / "lib"), os.environ.get("LIBRARY_PATH")
+    os.environ["LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
+    return str(from_pypi)
 
 
 @pytest.fixture(scope="session")
