@@ -57,7 +57,14 @@ def _serve(device: Device, control: Channel) -> None:
             connection.close()
 
 
+def _report_unless_the_program_has_gone(failure: threading.ExceptHookArgs) -> None:
+    """A program may end at any moment, also while a stream's thread is talking to it."""
+    if not isinstance(failure.exc_value, ConnectionError | ProcessLookupError):
+        threading.__excepthook__(failure)
+
+
 if __name__ == "__main__":
+    threading.excepthook = _report_unless_the_program_has_gone
     with suppress(ConnectionError):
         main(*sys.argv[1:])
     os._exit(0)  # kernels may still be running, and nobody waits for them

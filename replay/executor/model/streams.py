@@ -100,7 +100,8 @@ class Task:
         except (TranslateError, OSError) as error:
             if awaited and isinstance(error, OSError):
                 raise
-            context.fail(Status.ILLEGAL_ADDRESS, f"{operation.describe()} failed: {error}")
+            if not isinstance(error, ConnectionError):  # If the program has gone, there is nobody to tell.
+                context.fail(Status.ILLEGAL_ADDRESS, f"{operation.describe()} failed: {error}")
         except Exception:
             context.fail(
                 Status.UNKNOWN, f"a bug of ours, in {operation.describe()}:\n{traceback.format_exc()}"
