@@ -99,7 +99,8 @@ def _layout(call: Call) -> Layout:
             raise Unsupported(f"a transform from {source} to {target} is not implemented")
     sides = [Side(source), Side(target)]
     if "rank" in call:
-        require(call["rank"] in (1, 2, 3) and call["n"], INVALID_SIZE)
+        require(call["rank"] in (1, 2, 3), INVALID_VALUE)
+        require(call["n"], INVALID_SIZE)
         shape = call["n"]
         if call["inembed"] and call["onembed"]:
             sides = [

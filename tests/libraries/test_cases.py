@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.libraries.bench import load_expected
-from tests.libraries.cases import all_cases
+from tests.libraries.cases import all_cases, transfers
 from tests.libraries.ours import LiveBench, Memory, ReplayBench
 from zluda_trace.replay.executor.registry import lookup
 from zluda_trace.tracer.api.description import function, library
@@ -14,6 +14,8 @@ CASES, EXPECTED = all_cases(), load_expected()
 GROUPS = {}
 for _name in CASES:
     GROUPS.setdefault(_name.rpartition("/")[0], []).append(_name)
+COPIES = GROUPS.pop(transfers.GROUP)
+"""A replay has no use for these: the copy is a step of the trace."""
 
 LOOSEST = {"f16-4096": 0.08, "e4m3-long-fast": 0.05, "large_solve": 0.07}
 """A tolerance is at most 2% of the largest result, except for long sums in 16 bits and a solve in TF32."""
@@ -39,6 +41,12 @@ def test_a_live_program_gets_what_a_replay_computes(group):
         if not replayed.passed_over:
             CASES[name](live)
             assert live.device.read(live.base, live.used) == replayed.device.read(live.base, live.used), name
+
+
+@pytest.mark.parametrize("name", COPIES)
+def test_a_live_copy_matches_the_h100(name):
+    CASES[name](bench := LiveBench(name, EXPECTED[name]))
+    assert bench.device.read(bench.base, bench.used) == bench.recorded_memory().read(bench.base, bench.used)
 
 
 def test_every_function_that_computes_has_a_case_that_the_h100_carried_out():

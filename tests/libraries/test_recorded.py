@@ -1,4 +1,4 @@
-"""traces/library.db: a cuBLAS call between two kernels, as an H100 ran them."""
+"""The traces that hold library calls, as an H100 ran them."""
 
 import json
 from pathlib import Path
@@ -21,3 +21,21 @@ def test_the_call_is_replayed_as_one_operation_without_the_librarys_kernels(cli,
 def test_the_kernels_under_a_translated_call_block_nothing():
     report = check(TRACE, "hip")
     assert (report.blockers, report.translated_calls, report.launches) == ([], 1, 2)
+
+
+def test_a_gpt_on_cublas_replays_with_its_products_within_their_tolerance(cli, tmp_path):
+    done = cli("replay", TRACE.with_name("gpt.db"), "--backend", "cpu", "-o", tmp_path / "result.db")
+    assert done.returncode == 0, done.stdout
+    with Trace(tmp_path / "result.db") as result:
+        verdicts = result.find(r.Verdict)
+    products = [verdict for verdict in verdicts if verdict.name.startswith("cublas")]
+    assert {product.detail["implementation"] for product in products} == {"numpy"}
+    assert {product.name for product in products} == {
+        "cublasIsamax_v2",
+        "cublasSasum_v2",
+        "cublasGemmEx",
+        "cublasLtMatmul",
+        "cublasSgemm_v2",
+        "cublasSgemmStridedBatched",
+    }
+    assert {verdict.verdict for verdict in verdicts if verdict not in products} == {"identical"}

@@ -14,6 +14,14 @@ KINDS = {
     "Z2D": (C128, F64),
 }  # fmt: skip
 SHAPES = ((8,), (7,), (4, 6), (3, 2, 5))
+REFUSED_PLANS = {
+    "size-0": {"n": [0]},
+    "negative-size": {"n": [-4]},
+    "batch-0": {"batch": 0},
+    "rank-4": {"rank": 4, "n": [2, 2, 2, 2]},
+    "type": {"type": 7},
+}
+REFUSED_RUNS = {"no-plan": {"plan": 999}, "direction": {"direction": 0}}
 
 
 def cases():
@@ -28,6 +36,21 @@ def cases():
         yield f"cufft/{kind}/packed-batch", partial(many, kind=kind, maker="PlanMany", embedded=False)
     for size in (1024, 1009):
         yield f"cufft/rounding/{size}", partial(simple, kind="R2C", shape=(size,), in_place=False)
+    for name, changes in REFUSED_PLANS.items():
+        yield f"cufft/refused/{name}", partial(refused_plan, **changes)
+    for name, changes in REFUSED_RUNS.items():
+        yield f"cufft/refused/{name}", partial(refused_run, **changes)
+
+
+def refused_plan(bench, **changes):
+    bench.call("cufftPlanMany", **{"rank": 1, "n": [8], "batch": 1, "type": constant("CUFFT_C2C")} | changes)
+
+
+def refused_run(bench, **changes):
+    plan = bench.create("cufftPlan1d", nx=8, type=constant("CUFFT_C2C"), batch=1)
+    data = bench.place(bench.eighths(8, C64))
+    bench.call("cufftExecC2C", **{"plan": plan, "idata": data, "odata": data, "direction": 1} | changes)
+    bench.call("cufftDestroy", plan=plan)
 
 
 def signal(bench, kind, shape, batch):

@@ -37,6 +37,10 @@ PRODUCTS = {
     "in-place": {"in_place": True},
     "beta-0-over-nan": {"beta": 0},
     "device-scalars": {"pointer_mode": 1},
+    "vector-factors": {"pointer_mode": 2},
+    "vector-alpha-alone": {"pointer_mode": 3},
+    "vector-alpha": {"pointer_mode": 4},
+    "i8-vector-alpha": {"dtype": I8, "compute": 72, "transa": 1, "pointer_mode": 4},
     "k-0": {"k": 0},
     "shapes-disagree": {"extra_k": 4},
     "short-ld": {"padding": -1},
@@ -118,6 +122,9 @@ def matmul(
     factors = {"alpha": np.array([alpha], scalars), "beta": np.array([beta], scalars)}
     if pointer_mode == 1:
         factors = {name: bench.place(value) for name, value in factors.items()}
+    elif pointer_mode:
+        for name in ("alpha", "beta") if pointer_mode == 2 else ("alpha",):
+            factors[name] = bench.place(bench.eighths(m, scalars))
     layouts = {f"{name}desc": layout for name, (_, layout) in zip("ABCD", (a, b, c, d), strict=True)}
     preference = bench.create("cublasLtMatmulPreferenceCreate")
     set_attribute(bench, "MatmulPreference", preference, "MAX_WORKSPACE_BYTES", bench.SCRATCH_BYTES, U64)

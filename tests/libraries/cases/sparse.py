@@ -22,7 +22,12 @@ PRODUCTS = {
     "empty": {"pattern": np.zeros_like(PATTERN)},
     "shapes-disagree": {"extra": 1},
 }
-DENSE = {"row-major": {"order": 2}, "b-transposed": {"op_b": 1}, "batched": {"batches": 2}}
+DENSE = {
+    "row-major": {"order": 2},
+    "b-transposed": {"op_b": 1},
+    "batched": {"batches": 2},
+    "all-batched": {"batches": 2, "batched_a": True},
+}
 PARAMS = {
     "Csr": ("csrRowOffsets", "csrColInd", "csrValues"),
     "Csc": ("cscColOffsets", "cscRowInd", "cscValues"),
@@ -55,7 +60,7 @@ def sparse_matrix(bench, layout, pattern=PATTERN, dtype=F32, index=I32, base=0, 
 
 def product(
     bench, routine, layout, dtype=F32, compute=None, op=0, op_b=0, order=1, batches=1, beta=-0.5, extra=0,
-    on_device=False, **storage,
+    on_device=False, batched_a=False, **storage,
 ):  # fmt: skip
     handle = bench.create("cusparseCreate")
     rows, columns = PATTERN.shape[:: -1 if op else 1]
@@ -83,6 +88,9 @@ def product(
             bench.call(
                 "cusparseDnMatSetStridedBatch", dnMatDescr=arguments[name], batchCount=2, batchStride=40
             )
+    if batched_a:
+        setter = f"cusparse{'Coo' if layout == 'Coo' else 'Csr'}SetStridedBatch"
+        bench.call(setter, spMatDescr=arguments["matA"], batchCount=2)
     bench.call(f"cusparse{routine}_bufferSize", **arguments)
     if const:
         bench.call(f"cusparse{routine}_preprocess", **arguments, externalBuffer=bench.scratch)
