@@ -31,7 +31,7 @@ class Contender:
         for address, values in zip(sources, inputs, strict=True):
             self.device.write(address, values.data)
         self.launch = Launch(
-            (SIDE**2 // BLOCK, 1, 1), (BLOCK, 1, 1), struct.pack("3Qi", *sources, self.out, SIDE)
+            (SIDE**2 // BLOCK, 1, 1), (BLOCK, 1, 1), struct.pack("3Qi", *sources, self.out, SIDE), timed=True
         )
 
     def seconds(self, kernel):

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.compare.report import DIVERGENT
-from zluda_trace.replay.engine.messages import DifferingPages
+from zluda_trace.replay.engine.messages import DifferingPages, Reached
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.engine.session import Plan, replay_process
 from zluda_trace.replay.explain.inquiry import inquire
@@ -112,7 +112,8 @@ def replayed(path: Path, options: Options) -> dict[int, tuple[Verdict, bool]]:
     """By step: the verdict, and whether any page differs from the recording."""
     messages = run_here(replay_process, Plan(path, 1, options))
     differing = {message.step for message in messages if isinstance(message, DifferingPages)}
-    return {found.id: (found, found.id in differing) for found in messages if isinstance(found, Verdict)}
+    verdicts = [found for message in messages if isinstance(message, Reached) for found in message.verdicts]
+    return {found.id: (found, found.id in differing) for found in verdicts}
 
 
 @cache

@@ -5,7 +5,7 @@ The work is a generator function. What it yields comes back in order, and what i
 
 import os
 import pickle
-import queue
+import select
 import signal
 import subprocess
 import sys
@@ -19,7 +19,8 @@ from typing import Any, Generic, Self, TypeVar
 
 Message = TypeVar("Message")
 
-_MESSAGES_AHEAD = 16
+_LENGTH_BYTES = 8
+_READ_BYTES = 1 << 16
 _LAST_WORDS = 4096
 _ORPHAN_CHECK_SECONDS = 1.0
 _START = "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from {} import _serve; _serve()"
@@ -48,10 +49,11 @@ class Worker(Generic[Message]):
             stdout=subprocess.PIPE,
             stderr=self._errors,
         )
-        self._inbox: queue.Queue[tuple[str, Any]] = queue.Queue(_MESSAGES_AHEAD)
-        self._listener = threading.Thread(target=self._listen, daemon=True)
-        self._listener.start()
-        assert self._process.stdin
+        assert self._process.stdin and self._process.stdout
+        self._pipe = self._process.stdout
+        self._received = bytearray()
+        self._readable = select.poll()
+        self._readable.register(self._pipe, select.POLLIN)
         with suppress(BrokenPipeError), self._process.stdin as pipe:
             pickle.dump(sys.path, pipe)
             pickle.dump((work, arguments), pipe)
@@ -62,36 +64,29 @@ class Worker(Generic[Message]):
     def __exit__(self, *_: object) -> None:
         self._process.kill()
         self._process.wait()
-        while self._listener.is_alive():
-            with suppress(queue.Empty):
-                self._inbox.get(timeout=0.002)
+        self._pipe.close()
         self._errors.close()
 
     def __iter__(self) -> Iterator[Message]:
         while True:
-            try:
-                kind, value = self._inbox.get(timeout=self.patience)
-            except queue.Empty:
-                raise WorkerLost(f"no answer within {self.patience:g} s", hung=True) from None
-            if kind == "message":
-                yield value
-            elif kind == "done":
+            kind, value = pickle.loads(self._take(int.from_bytes(self._take(_LENGTH_BYTES))))
+            if kind == "done":
                 return
-            elif kind == "error":
+            if kind == "error":
                 raise value
-            else:
-                raise WorkerLost(self._cause_of_death())
+            yield value
 
-    def _listen(self) -> None:
-        assert self._process.stdout
-        with self._process.stdout as pipe:
-            try:
-                while True:
-                    self._inbox.put(pickle.load(pipe))
-            except (EOFError, pickle.UnpicklingError):
-                self._inbox.put(("closed", None))
-            except Exception as error:
-                self._inbox.put(("error", error))
+    def _take(self, size: int) -> bytearray:
+        while len(self._received) < size:
+            patience = self.patience
+            if not self._readable.poll(None if patience is None else min(patience * 1000, 2**31 - 1)):
+                raise WorkerLost(f"no answer within {patience:g} s", hung=True)
+            if not (more := os.read(self._pipe.fileno(), _READ_BYTES)):
+                raise WorkerLost(self._cause_of_death())
+            self._received += more
+        taken = self._received[:size]
+        del self._received[:size]
+        return taken
 
     def _cause_of_death(self) -> str:
         status = self._process.wait()
@@ -140,7 +135,8 @@ def _serve() -> None:
     os.dup2(2, 1)  # drivers print
 
     def send(kind: str, value: Any) -> None:
-        pipe.write(pickle.dumps((kind, value), pickle.HIGHEST_PROTOCOL))
+        data = pickle.dumps((kind, value), pickle.HIGHEST_PROTOCOL)
+        pipe.write(len(data).to_bytes(_LENGTH_BYTES) + data)
         pipe.flush()
 
     _listeners.append(partial(send, "message"))

@@ -103,6 +103,8 @@ class Launch:
     """Seconds. Compiling does not count."""
     schedule: int = 0
     """Where the device picks the order of threads: 0 is the usual order, any other value seeds another."""
+    timed: bool = False
+    """Have a GPU's own clock measure `Outcome.seconds`, which makes the launch dearer."""
 
 
 @dataclass(frozen=True)

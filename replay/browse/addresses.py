@@ -40,7 +40,7 @@ class _Stretch:
         self.ends = self.starts + np.array([a.size for a in self.allocations], np.int64)
 
 
-class AddressBook:
+class Places:
     """It may be used from several threads."""
 
     def __init__(self, trace: Trace) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from zluda_trace.replay.browse.addresses import AddressBook, Place
+from zluda_trace.replay.browse.addresses import Place, Places
 from zluda_trace.replay.browse.calls import CallIndex, among
 from zluda_trace.replay.browse.code import CodeShelf
 from zluda_trace.replay.browse.parameters import Parameter, ParameterReader
@@ -40,7 +40,7 @@ class Browser:
         self.trace = trace
         self.result = result
         self.calls = CallIndex(trace, result)
-        self.addresses = AddressBook(trace)
+        self.addresses = Places(trace)
         self.code = CodeShelf(trace, result)
         self.parameters = ParameterReader(self.code)
 

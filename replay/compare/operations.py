@@ -17,8 +17,10 @@ def names_of(trace: Trace, step: r.Step) -> tuple[str, str]:
     return name, name
 
 
-def blank_verdict(trace: Trace, step: r.Step, verdict: str, reason: str = "") -> r.Verdict:
-    return r.Verdict(step.id, step.call, step.node, names_of(trace, step)[0], verdict, reason)
+def blank_verdict(
+    trace: Trace, step: r.Step, verdict: str, reason: str = "", detail: r.Json | None = None
+) -> r.Verdict:
+    return r.Verdict(step.id, step.call, step.node, names_of(trace, step)[0], verdict, reason, detail)
 
 
 def label(operation: r.Step | r.Verdict) -> str:

@@ -4,10 +4,8 @@ import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 
-from zluda_trace.replay.browse.wording import short_name
 from zluda_trace.replay.check import holds_code
 from zluda_trace.replay.check.binaries import CAPABILITY
 from zluda_trace.replay.compilation import jobs
@@ -18,7 +16,7 @@ from zluda_trace.replay.sources import open_trace
 from zluda_trace.replay.worker import call_in_worker
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.images.code import choose, images_in
-from zluda_trace.tracer.images.demangle import demangle
+from zluda_trace.tracer.images.demangle import demangle, matches
 from zluda_trace.translate import ptx
 from zluda_trace.translate.device import Dim3
 from zluda_trace.translate.devices import DeviceChoice, open_device
@@ -80,7 +78,7 @@ def _run(
     refused: list[Result] = []
     stems: set[str] = set()
     for number, unit in enumerate(_units_of_code(path) if holds_code(path) else _units_of_trace(path), 1):
-        names = [name for name in unit.kernels if pattern == "*" or _matches(name, pattern)]
+        names = [name for name in unit.kernels if pattern == "*" or matches(pattern, name, demangle(name))]
         source = folder / f"module-{number}.ptx"
         if unit.problem:
             refused += [Result(Task(source, name), [Blocker(unit.problem)]) for name in names]
@@ -93,11 +91,6 @@ def _run(
     if not tasks and not refused:
         raise ReplayError(f"{path} has no kernel" + ("" if pattern == "*" else f" that matches {pattern!r}"))
     return run_all(job, tasks, arch, progress) + refused
-
-
-def _matches(name: str, pattern: str) -> bool:
-    plain = demangle(name)
-    return any(fnmatchcase(form, pattern) for form in (name, plain, short_name(plain)))
 
 
 def _stem(name: str, taken: set[str]) -> str:

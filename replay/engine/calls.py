@@ -1,7 +1,7 @@
 """Making one process's recorded calls again, to see whether they come out as they did."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from sqlalchemy import select
 
@@ -19,11 +19,11 @@ STICKY_ERRORS = frozenset({700, 702, 710, 714, 715, 716, 717, 718, 719})
 _ONLY_PARENTS = frozenset({"runtime", "nvml", "nvtx", "nvrtc", "nvjitlink"})
 
 
-@dataclass(frozen=True)
-class _Open:
+class _Open(NamedTuple):
     """A call whose descendants are still to come."""
 
     id: int
+    depth: int
     kind: str
     """`driver`, `translated` (a library call that is replayed as one), or `other`."""
 
@@ -59,6 +59,11 @@ class CallReplay:
             function.id for function in trace.functions.values() if function.library not in _ONLY_PARENTS
         ]
         ours = calls.thread.in_(select(threads.id).where(threads.process == process))
+        self._ignored = {
+            id
+            for id in wanted
+            if trace.functions[id].library == "driver" and replayer.ignores(trace.functions[id].name)
+        }
         self._calls: Iterator[r.Call] = trace.scan(r.Call, ours, calls.function.in_(wanted))
         self._next = next(self._calls, None)
 
@@ -71,6 +76,9 @@ class CallReplay:
     def _make(self, call: r.Call) -> None:
         function = self._trace.function_of(call)
         around = self._enclosing(call)
+        if call.function in self._ignored:
+            around.append(_Open(call.id, call.depth, "driver"))
+            return
         kinds = {entry.kind for entry in around}
         is_driver = function.library == "driver"
         wanted = is_driver or (
@@ -82,14 +90,16 @@ class CallReplay:
             answer = self._ask(call, function.name, call.status, is_driver, quiet="translated" in kinds)
         if answer and answer.work and not call.status:
             self.work[call.id] = answer.work
-        around.append(_Open(call.id, "driver" if is_driver else "translated" if answer else "other"))
+        around.append(
+            _Open(call.id, call.depth, "driver" if is_driver else "translated" if answer else "other")
+        )
 
     def _enclosing(self, call: r.Call) -> list[_Open]:
         """The calls that are open around this one, outermost first."""
         stack = self._stacks.setdefault(call.thread, [])
         parent = call.parent
         while stack and stack[-1].id != parent:
-            if parent is not None and stack[-1].id < parent < call.id:
+            if parent is not None and stack[-1].id < parent < call.id and stack[-1].depth < call.depth:
                 # The parent is a call that we pass over. Its own parent may be one that we know.
                 above = self._trace.get(r.Call, parent).parent
                 parent = above if above is None or above < parent else None

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from importlib.resources import files
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,24 +20,35 @@ from zluda_trace.translate.errors import DeviceError, Untranslated
 
 WORTH_A_KERNEL = {"cuda": 128 << 10, "hip": 64 << 20, "intel": 64 << 20}
 """Bytes, by back end: our own targets must compile the kernel first."""
+_COST_OF_A_COPY = 64 << 10
 _READ_BYTES = 16 << 20
 _WARPS_A_BLOCK = 8
 _MOST_BLOCKS = 4096
 _PAGES_A_MARK = 64
 
 
+class _Plan(NamedTuple):
+    """The table of these spans is on the device."""
+
+    spans: Sequence[Span]
+    launch: Launch
+    ends: list[int]
+    """Where each span's hashes end."""
+
+
 class Hasher:
     def __init__(self, device: Device) -> None:
         self._device = device
         self._scratch = Span(0, 0)
-        self._table = b""
+        self._plan: _Plan | None = None
 
     def hash(self, spans: Sequence[Span], *, plain: bool = True) -> list[Hashes]:
         """Each span starts at the start of a page. `plain` says that kernels can address them: no arrays."""
         info = self._device.info
         # Where addresses are relocated, those in the kernel's table would lead nowhere.
         usable = plain and info.backend in WORTH_A_KERNEL and info.details.get("addresses") != "relocated"
-        if usable and sum(span.size for span in spans) >= WORTH_A_KERNEL[info.backend] and self._kernel:
+        cost = sum(span.size + _COST_OF_A_COPY for span in spans)
+        if usable and cost >= WORTH_A_KERNEL[info.backend] and self._kernel:
             return self._on_device(self._kernel, spans)
         return [self._on_host(span) for span in spans]
 
@@ -57,6 +70,14 @@ class Hasher:
         return np.concatenate([hash_pages(self._device.view(*p) or self._device.read(*p)) for p in pieces])
 
     def _on_device(self, kernel: Module, spans: Sequence[Span]) -> list[Hashes]:
+        if self._plan is None or self._plan.spans != spans:
+            self._plan = self._make_plan(spans)
+        _, launch, ends = self._plan
+        kernel.launch("hash_pages", launch)
+        hashes = np.frombuffer(self._device.read(self._scratch.address, 8 * ends[-1]), np.int64)
+        return [hashes[start:end] for start, end in pairwise([0, *ends])]
+
+    def _make_plan(self, spans: Sequence[Span]) -> _Plan:
         """The scratch memory holds the hashes, then the marks (which nothing reads), then the table."""
         table = np.zeros((len(spans), 5), np.uint64)
         table[:, :2] = spans
@@ -66,17 +87,14 @@ class Hasher:
         base = self._room(table_at + table.nbytes)
         table[1:, 4] = ends[:-1]
         table[:, 2], table[:, 3] = base + 8 * table[:, 4], base + marks
-        if (data := table.tobytes()) != self._table:
-            self._device.write(base + table_at, data)
-            self._table = data
+        self._device.write(base + table_at, table.tobytes())
         params = struct.pack("<Q7I", base + table_at, len(spans), pages, 0, 1, 0, 1, 0)
         blocks = min(_MOST_BLOCKS, -(-pages // _WARPS_A_BLOCK))
-        kernel.launch("hash_pages", Launch((blocks, 1, 1), (32 * _WARPS_A_BLOCK, 1, 1), params))
-        return np.split(np.frombuffer(self._device.read(base, marks), np.int64), ends[:-1])
+        return _Plan(spans, Launch((blocks, 1, 1), (32 * _WARPS_A_BLOCK, 1, 1), params), ends.tolist())
 
     def _room(self, size: int) -> int:
         if size > self._scratch.size:
             if self._scratch.size:
                 self._device.unmap(self._scratch.address)
-            self._scratch, self._table = Span(self._device.map(2 * size, label="page hashes"), 2 * size), b""
+            self._scratch = Span(self._device.map(2 * size, label="page hashes"), 2 * size)
         return self._scratch.address

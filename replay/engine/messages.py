@@ -1,6 +1,7 @@
-"""What a replay's worker tells its supervisor. `Verdict` and `Divergence` records travel as they are."""
+"""What a replay's worker tells its supervisor. `Divergence` records travel as they are."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from zluda_trace.tracer.format.pages import Hashes
 from zluda_trace.tracer.format.records import Divergence, Verdict
@@ -12,8 +13,7 @@ class Opened:
     device: DeviceInfo
 
 
-@dataclass(frozen=True)
-class Attempt:
+class Attempt(NamedTuple):
     """The worker is about to do something that it may not survive. These are the rows to store if so."""
 
     rows: tuple[Verdict | Divergence, ...]
@@ -22,12 +22,12 @@ class Attempt:
     """The kernel, if this is its compilation."""
 
 
-@dataclass(frozen=True)
-class Reached:
-    """All up to here is reported, and no attempt is under way."""
+class Reached(NamedTuple):
+    """With these verdicts all up to here is reported, and no attempt is under way."""
 
     call: int
     step: int
+    verdicts: tuple[Verdict, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -43,4 +43,4 @@ class DeviceLost(Exception):
     """The device is unusable after a fault that has been reported: a new worker must go on."""
 
 
-Message = Opened | Attempt | Reached | DifferingPages | Verdict | Divergence
+Message = Opened | Attempt | Reached | DifferingPages | Divergence

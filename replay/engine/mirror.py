@@ -48,6 +48,15 @@ class Buffer:
         offset = first * PAGE_SIZE
         return Span(self.allocation.address + offset, min(stop * PAGE_SIZE, self.allocation.size) - offset)
 
+    def holds(self, first: int, hashes: Hashes) -> bool:
+        """Whether the device has the pages with these hashes, from page `first`."""
+        return self.held is not None and self.held[first : first + len(hashes)].tobytes() == hashes.tobytes()
+
+    @property
+    def in_step(self) -> bool:
+        """Whether a sync would find nothing to do."""
+        return not self.lacking and all(self.holds(a, self.recorded[a:b]) for a, b in self.stale)
+
 
 class Mirror:
     def __init__(self, trace: Trace, device: Device, process: int, step: int = 0) -> None:
@@ -57,6 +66,8 @@ class Mirror:
         self.step = step
         self.buffers: dict[int, Buffer] = {}
         self.textures = {texture.id: texture for texture in trace.live(r.Texture, step, process)}
+        self.flawed = False
+        """Whether any buffer has been `lacking`, or had a `refusal`."""
         self._bound: dict[int, r.Texture] = {}
         self._unsynced: set[Buffer] = set()
         self._book: AddressBook | None = None
@@ -95,6 +106,18 @@ class Mirror:
                 buffer.recorded[write.first_page : write.first_page + write.page_count] = hashes
                 self.doubt(buffer, write.first_page, write.first_page + write.page_count)
 
+    def coming_writes(self, step: int) -> list[r.Write]:
+        """Those after the current step, up to this one, to memory that is live now."""
+        return [write for write in self._writes.peek(step) if write.allocation in self.buffers]
+
+    def is_ready_at(self, step: int) -> bool:
+        """Whether the device holds that moment already: neither `advance` nor `sync` would touch it."""
+        if step > self.step or self._bound != self.textures or not all(b.in_step for b in self._unsynced):
+            return False
+        while self._unsynced:
+            self._unsynced.pop().stale.clear()
+        return True
+
     def doubt(self, buffer: Buffer, first: int, stop: int) -> None:
         """Have the next `sync` look at these pages."""
         buffer.stale.append((first, stop))
@@ -119,14 +142,16 @@ class Mirror:
         looked = [(buffer, first, stop) for buffer, first, stop in stretches if buffer.held is not None]
         plain = all(buffer.allocation.kind != "array" for buffer, _, _ in looked)
         found = self._hasher.hash([buffer.span(first, stop) for buffer, first, stop in looked], plain=plain)
-        changed: dict[int, list[Pages]] = {}
+        changed: dict[int, Pages] = {}
         for (buffer, first, stop), hashes in zip(looked, found, strict=True):
             assert buffer.held is not None
-            if len(pages := np.flatnonzero(hashes != buffer.held[first:stop]) + first):
-                changed.setdefault(buffer.allocation.id, []).append(pages)
+            if not buffer.holds(first, hashes):
+                pages = (hashes != buffer.held[first:stop]).nonzero()[0] + first
+                earlier = changed.get(buffer.allocation.id)
+                changed[buffer.allocation.id] = pages if earlier is None else np.union1d(earlier, pages)
                 buffer.held[first:stop] = hashes
                 self.doubt(buffer, int(pages[0]), int(pages[-1]) + 1)
-        return {allocation: np.unique(np.concatenate(pages)) for allocation, pages in changed.items()}
+        return changed
 
     def stretches(self, spans: Iterable[Span]) -> Iterator[tuple[Buffer, int, int]]:
         """The pages that these addresses lie on."""
@@ -179,13 +204,16 @@ class Mirror:
             if is_address_collision(error):
                 raise
             buffer.refusal = f"allocation {allocation.id} cannot be mapped: {error}"
+            self.flawed = True
             return
         buffer.refusal = ""
         buffer.held = np.full(len(buffer.recorded), ZERO_PAGE, np.int64)
         buffer.held[-1:] = hash_pages(bytes((allocation.size - 1) % PAGE_SIZE + 1))
 
     def _restore(self, buffer: Buffer, first: int, stop: int) -> None:
-        if (held := buffer.held) is None:
+        if (held := buffer.held) is None or (
+            not buffer.lacking and buffer.holds(first, buffer.recorded[first:stop])
+        ):
             return
         wanted = np.flatnonzero(held[first:stop] != buffer.recorded[first:stop]) + first
         if buffer.kept:
@@ -193,6 +221,7 @@ class Mirror:
         have = self.memory.held(buffer.recorded[wanted])
         if buffer.lacking or not have.all():
             buffer.lacking += int((~have).sum()) - int(buffer.lacks[first:stop].sum())
+            self.flawed = True
             buffer.lacks[first:stop] = False
             buffer.lacks[wanted[~have]] = True
         wanted = wanted[have]

@@ -1,11 +1,11 @@
 """What a replay is asked to do."""
 
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.errors import ReplayError
+from zluda_trace.tracer.images.demangle import matches
 from zluda_trace.translate.devices import DeviceChoice
 
 DEFAULT_TIMEOUT = 120.0
@@ -53,10 +53,3 @@ def choose_device(
             )
         backend = "cuda"
     return DeviceChoice(backend, ordinal, driver, translate)
-
-
-def matches(glob: str, *names: str) -> bool:
-    """A demangled name also matches without its parameters, template arguments and return type."""
-    bare = [name.replace("(anonymous namespace)::", "").partition("(")[0] for name in names]
-    barer = [name.partition("<")[0].rpartition(" ")[2] for name in bare]
-    return any(name == glob or fnmatchcase(name, glob) for name in (*names, *bare, *barer))

@@ -252,7 +252,8 @@ class Session:
     def _report(self, operation: Operation, judgement: Judgement, wanted: bool = True) -> None:
         if operation.last.kind == "launch":
             self._mind_other_ptx(self.trace.kernel_of(operation.last), judgement)
-        for step in operation.steps if wanted else ():
-            row = blank_verdict(self.trace, step, judgement.verdict, judgement.reason)
-            tell(row._replace(detail=judgement.detail or None))
-        tell(Reached(self.calls.position, operation.last.id))
+        rows = tuple(
+            blank_verdict(self.trace, step, judgement.verdict, judgement.reason, judgement.detail or None)
+            for step in (operation.steps if wanted else ())
+        )
+        tell(Reached(self.calls.position, operation.last.id, rows))

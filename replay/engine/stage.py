@@ -4,6 +4,7 @@ import struct
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 
 from zluda_trace.replay.engine.mirror import Buffer, Mirror
 from zluda_trace.replay.sourcecode import SourceCode
@@ -18,6 +19,7 @@ from zluda_trace.translate.errors import DeviceError, Untranslated
 _MOST_THREADS = 1024
 _MOST_BLOCKS = (1 << 31) - 1, 65535, 65535
 _MOST_PARAM_BYTES = 32768
+_REMEMBERED_LAUNCHES = 1024
 
 
 def open_for(trace: Trace, process: int, choice: DeviceChoice) -> Device:
@@ -38,6 +40,9 @@ class Stage:
         self.source = source
         self.device = device
         self.mirror = Mirror(self.trace, device, process, step)
+        self.prepared: dict[tuple[int, bool, str | None], Module] = {}
+        """What `prepare` has given, by the kernel's id and the options."""
+        self.launch_of = lru_cache(_REMEMBERED_LAUNCHES)(self._launch_of)
         self._modules: dict[tuple[int, str | None], Module | Untranslated] = {}
         self._variables: dict[int, list[r.Allocation]] = {}
 
@@ -58,18 +63,20 @@ class Stage:
         module.prepare(kernel.name)
         return module
 
-    def launch_of(self, step: r.Step, timeout: float) -> Launch:
-        row = self.trace.get(r.Launch, step.launch)
+    def _launch_of(self, id: int | None, timeout: float, schedule: int = 0) -> Launch:
+        row = self.trace.get(r.Launch, id)
         fits = all(0 < size <= most for size, most in zip(row.grid, _MOST_BLOCKS, strict=True))
         fits &= min(row.block) > 0 and row.block_x * row.block_y * row.block_z <= _MOST_THREADS
         if not fits or len(row.params) > _MOST_PARAM_BYTES or not 0 <= row.shared_bytes < 1 << 24:
-            raise self.trace.damaged(f"call {step.call} launches a shape that no GPU takes")
+            raise self.trace.damaged(f"launch {id} has a shape that no GPU takes")
         attributes = row.attributes or {}
         with self.trace.reading():
             x, y, z = map(int, attributes.get("cluster") or (1, 1, 1))
         cluster = (x, y, z) if x * y * z > 1 else None
         cooperative = bool(attributes.get("cooperative"))
-        return Launch(row.grid, row.block, row.params, row.shared_bytes, cooperative, cluster, timeout)
+        return Launch(
+            row.grid, row.block, row.params, row.shared_bytes, cooperative, cluster, timeout, schedule
+        )
 
     def reach(self, step: r.Step) -> list[Buffer]:
         """What the recorder examined for this step."""

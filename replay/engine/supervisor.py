@@ -125,8 +125,10 @@ class _Supervisor:
                 self.device = device
             case Attempt():
                 self._attempt = message
-            case Reached(call, step):
+            case Reached(call, step, verdicts):
                 self._attempt = None
+                for verdict in verdicts:
+                    self._store(verdict)
                 plan.done_call, plan.done_step = max(plan.done_call, call), max(plan.done_step, step)
                 if self._progress:
                     self._progress(call, self._calls)

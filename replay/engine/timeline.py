@@ -1,6 +1,7 @@
 """Walking a trace's memory forward in time, without a query for every step."""
 
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Iterator
 from typing import Any, Generic
 
 from sqlalchemy import ColumnElement, literal_column, select, tuple_
@@ -18,12 +19,23 @@ class Upcoming(Generic[Record]):
         self, trace: Trace, record: type[Record], column: str, after: int, *where: ColumnElement[bool]
     ) -> None:
         self._records = _ordered(trace, record, column, after, where)
-        self._when: Callable[[Record], int] = lambda found: getattr(found, column)
-        self._next = next(self._records, None)
+        self._column = record._fields.index(column)  # type: ignore[attr-defined]
+        self._ahead: deque[Record] = deque()
+
+    def peek(self, step: int) -> list[Record]:
+        """Those up to `step`."""
+        ahead, column = self._ahead, self._column
+        while not (ahead and ahead[-1][column] > step) and (found := next(self._records, None)) is not None:
+            ahead.append(found)
+        return [found for found in ahead if found[column] <= step]
 
     def until(self, step: int) -> Iterator[Record]:
-        while self._next is not None and self._when(self._next) <= step:
-            found, self._next = self._next, next(self._records, None)
+        """Likewise, and they are not given again."""
+        ahead = self._ahead
+        while found := ahead.popleft() if ahead else next(self._records, None):
+            if found[self._column] > step:
+                ahead.appendleft(found)
+                return
             yield found
 
 

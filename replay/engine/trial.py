@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -25,6 +26,7 @@ COMPILE_SECONDS = 900.0
 GRACE_SECONDS = 20.0
 """How long past the time-out a device may take to give up by itself."""
 _MOST_REHASHED_BYTES = 1 << 30
+_QUICKLY_HASHED_PAGES = 4096
 _PRINTED_SHOWN = 2000
 
 
@@ -38,7 +40,6 @@ class Run:
     """Those of the touched that are not as the recording left them."""
     printed: bytes = b""
     library: LibraryResult | None = None
-    seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -59,26 +60,31 @@ class Trial:
         self.operation = operation
         self.timeout = timeout
         self._rows = tuple(blank_verdict(self.trace, step, "faulted") for step in operation.steps)
-        self._announce(COMPILE_SECONDS)
-        self.mirror.advance(operation.first - 1)
-        self.mirror.sync()
-        self.inputs = list(dict.fromkeys(b for step in operation.steps for b in stage.inputs(step)))
-        self.inputs_known = not any(buffer.lacking for buffer in self.inputs)
+        if not self.mirror.is_ready_at(operation.first - 1):
+            self._announce(COMPILE_SECONDS)
+            self.mirror.advance(operation.first - 1)
+            self.mirror.sync()
+        self.inputs_known = not (self.mirror.flawed and any(buffer.lacking for buffer in self.inputs))
         self._writes: dict[int, list[r.Write]] = {}
-        for write in operation.recorded_writes(self.trace):
-            if write.allocation in self.mirror.buffers:
-                self._writes.setdefault(write.allocation, []).append(write)
+        for write in self.mirror.coming_writes(operation.last.id):
+            self._writes.setdefault(write.allocation, []).append(write)
         self.sides = Sides(self._before, self._recorded, self.mirror.read)
+
+    @cached_property
+    def inputs(self) -> list[Buffer]:
+        return list(dict.fromkeys(b for step in self.operation.steps for b in self.stage.inputs(step)))
 
     def compile(self, *, patched: bool = True, text: str | None = None) -> list[Module]:
         """Raises `Untranslated`."""
-        if refusals := [buffer.refusal for buffer in self.inputs if buffer.refusal]:
+        if self.mirror.flawed and (refusals := [buffer.refusal for buffer in self.inputs if buffer.refusal]):
             raise Untranslated(*refusals)
         modules = []
         for step in self.operation.steps if self.operation.work is None else ():
             kernel = self.trace.kernel_of(step)
-            self._announce(COMPILE_SECONDS, kernel.id)
-            modules.append(self.stage.prepare(kernel, patched=patched, text=text))
+            if (key := (kernel.id, patched, text)) not in self.stage.prepared:
+                self._announce(COMPILE_SECONDS, kernel.id)
+                self.stage.prepared[key] = self.stage.prepare(kernel, patched=patched, text=text)
+            modules.append(self.stage.prepared[key])
         return modules
 
     def run(
@@ -98,7 +104,7 @@ class Trial:
         if self.operation.work:
             return self.observe(self._call_library)
         launches = [
-            replace(self.stage.launch_of(s, self.timeout), schedule=schedule) for s in self.operation.steps
+            self.stage.launch_of(step.launch, self.timeout, schedule) for step in self.operation.steps
         ]
         if variant:
             params = launches[0].params
@@ -122,18 +128,22 @@ class Trial:
             raise
         except DeviceError as error:
             raise KernelFault("crash", str(error), device_lost=True) from error
-        self._announce(COMPILE_SECONDS)  # Comparing a large output may take longer than making it did.
         if outcome.written is None:
             reach = dict.fromkeys(b for step in self.operation.steps for b in self.stage.reach(step))
             reach |= dict.fromkeys(self.mirror.buffers[allocation] for allocation in self._writes)
             looked = [(buffer, 0, len(buffer.recorded)) for buffer in reach]
         else:
             looked = list(self.mirror.stretches(outcome.written))
+        if sum(stop - first for _, first, stop in looked) > _QUICKLY_HASHED_PAGES:
+            self._announce(COMPILE_SECONDS)
         changed = self.mirror.observe(looked)
         for allocation, pages in after.changed.items() if after else ():
             changed[allocation] = np.union1d(pages, changed.get(allocation, pages))
         touched, differing = {}, {}
         for allocation in sorted(changed.keys() | self._writes.keys()):
+            if (pages := self._as_recorded(allocation, changed.get(allocation))) is not None:
+                touched[allocation] = pages
+                continue
             written = merged(
                 (w.first_page, w.first_page + w.page_count) for w in self._writes.get(allocation, ())
             )
@@ -142,7 +152,18 @@ class Trial:
             held, expected = self.mirror.buffers[allocation].held, self.expected(allocation, pages)
             if held is not None and len(wrong := pages[held[pages] != expected]):
                 differing[allocation] = wrong
-        return Run(changed, touched, differing, outcome.printed, library, outcome.seconds)
+        if differing:
+            self._announce(COMPILE_SECONDS)  # Comparing a large output may take longer than making it did.
+        return Run(changed, touched, differing, outcome.printed, library)
+
+    def _as_recorded(self, allocation: int, changed: Pages | None) -> Pages | None:
+        """The usual case, told quickly: the changed pages, if they are the one stretch that was recorded."""
+        writes, buffer = self._writes.get(allocation, ()), self.mirror.buffers[allocation]
+        if changed is None or len(writes) != 1:
+            return None
+        first, hashes = writes[0].first_page, self.mirror.memory.hashes_of(writes[0], buffer.allocation)
+        same_pages = len(changed) == len(hashes) and changed[0] == first and changed[-1] < first + len(hashes)
+        return changed if same_pages and buffer.holds(first, hashes) else None
 
     def expected(self, allocation: int, pages: Pages) -> Hashes:
         """The hashes of these pages as the recorded operation left them."""
@@ -172,7 +193,7 @@ class Trial:
         ]
 
     def judge(self, run: Run, criteria: Criteria) -> Judgement:
-        judgement = judge(self.ranges(run, criteria), run.differing, self.sides)
+        judgement = judge(self.ranges(run, criteria) if run.differing else (), run.differing, self.sides)
         if run.library:
             self._judge_library(run.library, judgement, criteria)
         else:

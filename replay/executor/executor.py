@@ -80,6 +80,10 @@ class Replay:
     def handles(self, library: str, name: str) -> bool:
         return library == "driver" or (library not in ("runtime", "nvml") and supported(library, name))
 
+    def ignores(self, name: str) -> bool:
+        function = find(name)
+        return function is None or bool((entry := lookup(function.library, name)) and entry.live_only)
+
     def replay(self, thread: int, name: str, arguments: Arguments, status: int) -> Answer:
         function = find(name)
         if function is None:

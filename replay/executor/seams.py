@@ -109,5 +109,8 @@ class Replayer(Protocol):
     def handles(self, library: str, name: str) -> bool:
         """Whether calls of this export are replayed as such, so that the calls under them are passed over."""
 
+    def ignores(self, name: str) -> bool:
+        """Whether `replay` would raise `Unresolved`, and do nothing else, for each call of this export."""
+
     def replay(self, thread: int, name: str, arguments: Arguments, status: int) -> Answer:
         """`arguments.outputs` and `status` are the recorded ones. Raises `Unsupported` or `Unresolved`."""

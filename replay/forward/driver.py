@@ -14,6 +14,7 @@ from zluda_trace.replay.forward.handles import Handles
 from zluda_trace.replay.forward.native import address_in, make, missing
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import constant
+from zluda_trace.tracer.api.model import Function
 from zluda_trace.tracer.api.overlay import expand
 from zluda_trace.translate.devices.cuda.driver import Driver
 
@@ -65,6 +66,10 @@ class DriverCalls:
         self._driver, self._handles, self._ordinal = driver, handles, ordinal
         self._timed: set[int] = set()
         """The events that have been recorded here: others were recorded by a graph, and have no time."""
+
+    def ignores(self, function: Function) -> bool:
+        present = address_in(self._driver.library, function.name)
+        return function.role == "noise" or bool(present and function.base not in FORWARDED)
 
     def forward(self, recorded: Call, status: int) -> Answer:
         function = recorded.function

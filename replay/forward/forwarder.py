@@ -8,6 +8,7 @@ from zluda_trace.replay.forward.driver import DriverCalls
 from zluda_trace.replay.forward.handles import Handles
 from zluda_trace.replay.forward.libraries import LibraryCalls
 from zluda_trace.tracer.api.call import Call
+from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.format.arguments import Arguments
 from zluda_trace.translate.device import Device
 from zluda_trace.translate.devices.cuda.memory import CudaDevice
@@ -29,6 +30,10 @@ class Forwarder:
 
     def handles(self, library: str, name: str) -> bool:
         return library == "driver" or (self._libraries is not None and self._ours.handles(library, name))
+
+    def ignores(self, name: str) -> bool:
+        function = find(name)
+        return function is None or (self._libraries is None and self._driver.ignores(function))
 
     def replay(self, thread: int, name: str, arguments: Arguments, status: int) -> Answer:
         try:

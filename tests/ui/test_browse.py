@@ -8,7 +8,7 @@ import pytest
 
 from tests.ui import sample
 from zluda_trace.replay.browse import unwatched
-from zluda_trace.replay.browse.addresses import AddressBook
+from zluda_trace.replay.browse.addresses import Places
 from zluda_trace.replay.browse.buffers import Buffer
 from zluda_trace.replay.browse.comparison import EQUAL, NOT_FINITE, Comparison, Grid, bins
 from zluda_trace.replay.browse.entries import Browser
@@ -46,7 +46,7 @@ def test_an_address_that_is_used_again_names_the_allocation_of_its_time(tmp_path
             writer.put(r.Allocation(id, 1, 0, "device", sample.BASE, 256, born, died))
         writer.put(r.Allocation(5, 2, 0, "global", sample.BASE, 256, 1, name="table"))
     with Trace(tmp_path / "reuse.db") as trace:
-        book = AddressBook(trace)
+        book = Places(trace)
         expected = {
             5: "alloc1+0x10",
             1005: "None",

@@ -7,7 +7,7 @@ of it is parsed when its name is.
 
 import re
 from fnmatch import fnmatchcase
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 
 from zluda_trace.tracer.api.libraries import CUDA_VERSIONS, LIBRARIES, library_of
@@ -177,6 +177,7 @@ def library(name: str) -> Library:
     return Library(name)
 
 
+@lru_cache(1 << 14)
 def function(export: str, cuda: int = NEWEST) -> Function:
     """Raises `KeyError`."""
     if not (owner := library_of(export)):

@@ -64,6 +64,8 @@ class RecordedMemory:
         fits = 0 <= write.first_page <= write.first_page + write.page_count <= self.pages_in(allocation)
         if not fits or len(write.hashes) not in (0, 8, 8 * write.page_count):
             raise self.trace.damaged(f"step {write.step} writes pages that allocation {allocation.id} lacks")
+        if len(write.hashes) == 8 * write.page_count:
+            return np.frombuffer(write.hashes, np.int64)
         stored = np.frombuffer(write.hashes, np.int64) if write.hashes else np.int64(UNKNOWN)
         return np.broadcast_to(stored, write.page_count)
 

@@ -32,6 +32,7 @@ class Trace:
         self._lock = threading.RLock()
         with ExitStack() as cleanup:
             self.file, raw, self.meta = open_checked(self.path, member, cleanup)
+            self._raw = raw
             engine = create_engine("sqlite://", creator=lambda: raw, poolclass=StaticPool)
             self._connection = cleanup.enter_context(engine.connect())
             self._cleanup = cleanup.pop_all()
@@ -81,12 +82,12 @@ class Trace:
     def query(self, statement: Executable) -> list[Any]:
         """The rows of any SELECT. `schema.table(Record)` gives the tables."""
         with self._lock, self.reading():
-            return list(self._connection.execute(statement))
+            return list(self._connection.execute(statement).all())
 
     def query_sql(self, sql: str, *values: object) -> list[Any]:
         """Like `query`, for statements that run too often to be built each time."""
         with self._lock, self.reading():
-            return list(self._connection.exec_driver_sql(sql, values))
+            return self._raw.execute(sql, values).fetchall()
 
     def find(
         self, record: type[Record], *where: ColumnElement[bool], order: Any = None, limit: int | None = None

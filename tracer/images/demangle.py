@@ -1,6 +1,7 @@
 """C++ names as their authors wrote them, by the C++ library's own demangler."""
 
 import ctypes
+from fnmatch import fnmatchcase
 from functools import cache
 
 _LONGEST = 16 << 10  # the demangler recurses, and keeps its tables on the stack
@@ -29,3 +30,11 @@ def demangle(name: str) -> str:
         return ctypes.string_at(text).decode(errors="replace")
     finally:
         library.free(ctypes.c_void_p(text))
+
+
+def matches(glob: str, *names: str) -> bool:
+    """What `--kernel` means: any name, also with no parameters, template arguments or namespace."""
+    bare = [name.replace("(anonymous namespace)::", "").partition("(")[0] for name in names]
+    barer = [name.partition("<")[0].rpartition(" ")[2] for name in bare]
+    forms = (*names, *bare, *barer, *(name.rpartition("::")[2] for name in barer))
+    return any(name == glob or fnmatchcase(name, glob) for name in forms)

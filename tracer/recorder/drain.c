@@ -34,10 +34,11 @@ static int is_damaged(const Header *event, size_t room) {
            event->size > room || (event->kind == EVENT_ENTER && event->word_count != 8);
 }
 
-void drain(const uint8_t *data, size_t size, Batch *batch) {
+/* Only the first `present` bytes of the stretch may be at hand. */
+void drain(const uint8_t *data, size_t present, size_t size, Batch *batch) {
     size_t at = 0, calls = 0, others = 0, open[MOST_OPEN], open_count = 0;
     batch->damaged = 0;
-    while (at < size && calls < MOST_CALLS && others < MOST_OTHERS && at < STRETCH) {
+    while (at < present && calls < MOST_CALLS && others < MOST_OTHERS && at < STRETCH) {
         size_t offset = at;
         const Header *event = (const Header *)(data + offset);
         const int64_t *words = (const int64_t *)(event + 1);
@@ -45,7 +46,7 @@ void drain(const uint8_t *data, size_t size, Batch *batch) {
             at = size;
             break;
         }
-        if ((batch->damaged = is_damaged(event, size - at))) break;
+        if ((batch->damaged = is_damaged(event, size - at)) || event->size > present - at) break;
         at += (event->size + 7) & ~7u;
 
         size_t match = event->kind == EVENT_LEAVE && event->word_count == 3 ? open_count : 0;

@@ -1,6 +1,5 @@
 """The modules and kernels that a program uses."""
 
-import re
 import struct
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -88,7 +87,7 @@ class Modules:
             self._writer.put(Kernel(id, module, name, demangled, [list(pair) for pair in layout]))
             if not used.code.ptx:
                 self.without_ptx[used.row.detail.get("origin", "")] += 1
-        selected = self._options.selects(name, demangled, *_plain_names(demangled))
+        selected = self._options.selects(name, demangled)
         self.selected |= selected
         return Answer([self._kernels[module, name], selected], b"".join(_PAIR.pack(*pair) for pair in layout))
 
@@ -98,11 +97,3 @@ def _layout(code: Code, kernel: str) -> list[tuple[int, ...]]:
         return list(code.outline.parameters(kernel) or ())
     except ImageError:
         return []
-
-
-def _plain_names(demangled: str) -> list[str]:
-    """`ns::scale` and `scale`, for `void ns::scale<float>(float*)`."""
-    name = re.split(r"[<(]", demangled.replace("(anonymous namespace)::", ""), maxsplit=1)[0].removeprefix(
-        "void "
-    )
-    return [name, name.rpartition("::")[2]]

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 from enum import StrEnum
-from fnmatch import fnmatchcase
 
 from zluda_trace.tracer.errors import TracerError
+from zluda_trace.tracer.images.demangle import matches
 
 _LAUNCH_RANGE = re.compile(r"(\d*):(\d*)")
 ALWAYS = (1 << 63) - 1
@@ -61,4 +61,4 @@ class Options:
         return self.timeout if self.timeout is not None else 60.0 if self.backend else 5.0
 
     def selects(self, *names: str) -> bool:
-        return self.kernel is None or any(fnmatchcase(name, self.kernel) for name in names)
+        return self.kernel is None or matches(self.kernel, *names)

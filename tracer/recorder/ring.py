@@ -27,6 +27,7 @@ from zluda_trace.tracer.recorder.protocol import HEADER, LIMIT
 CALL_COLUMNS = 10
 _SIZE = LIMIT["ring"]
 _MOST_OVERFLOW = 2 << 30
+_FETCHED = 2 << 20
 _WORDS = [struct.Struct(f"<{count}Q") for count in range(32)]
 
 
@@ -83,8 +84,6 @@ class Ring:
         self._read = _drain().read_position // 8
         self._data = memoryview(memory)[LIMIT["ring_header"] :]
         self._overflow = _Overflow(overflow_folder) if overflow_folder else None
-        self._fetched = memoryview(b"")
-        """Out of the overflow, and not yet read."""
 
     @property
     def backlog(self) -> int:
@@ -98,9 +97,9 @@ class Ring:
                 if not self._overflow.put(stretch := self._stretch()):
                     break
                 self._positions[self._read] += len(stretch)
-            self._fetched = self._fetched or self._overflow.take()
-        data, drain = self._fetched or self._stretch(), _drain()
-        addresses = (np.frombuffer(data, np.uint8).ctypes.data, len(data), drain.batch.ctypes.data)
+        overflow, drain = self._overflow if self._overflow and self._overflow.waiting else None, _drain()
+        data, size = overflow.oldest() if overflow else (stretch := self._stretch(), len(stretch))
+        addresses = (np.frombuffer(data, np.uint8).ctypes.data, len(data), size, drain.batch.ctypes.data)
         drain.library.drain(*map(ctypes.c_void_p, addresses))
         calls, others, used, damaged = drain.words(0, 4).tolist()
         ends = drain.words(drain.blob_ends, calls + 1)
@@ -113,8 +112,8 @@ class Ring:
         if damaged:
             raise TracerError("the program overwrote the recorder's ring, which lies in its memory")
         self.stored += used
-        if self._fetched:
-            self._fetched = self._fetched[used:]
+        if overflow:
+            overflow.drop(used)
         else:
             self._positions[self._read] += used
 
@@ -150,14 +149,19 @@ class _Overflow:
         self.waiting += size
         return True
 
-    def take(self) -> memoryview:
-        if not self._sizes:
-            return memoryview(b"")
-        stretch = os.pread(self._file.fileno(), self._sizes.popleft(), self._end - self.waiting)
-        self.waiting -= len(stretch)
+    def oldest(self) -> tuple[memoryview, int]:
+        """The start of the first stretch, with at least one whole event, and the size of all of it."""
+        file, start, size = self._file.fileno(), self._end - self.waiting, self._sizes[0]
+        first = HEADER.unpack(os.pread(file, HEADER.size, start))[0]
+        return memoryview(os.pread(file, min(size, _FETCHED + (first & ~7)), start)), size
+
+    def drop(self, size: int) -> None:
+        self.waiting -= size
+        self._sizes[0] -= size
+        if not self._sizes[0]:
+            self._sizes.popleft()
         if not self._sizes:
             self._end = self._file.truncate(0)
-        return memoryview(stretch)
 
     def close(self) -> None:
         self._file.close()

@@ -276,9 +276,11 @@ class Driver(Library, CodeRuntime):
         """Like `run`, for a kernel with the parameters that `parameter_offsets` describes."""
         self._allow(function, launch)
         start = time.perf_counter()
-        self._mark(0)
+        if timed := launch.timed and not self.foreign:
+            self._mark(0)
         self._start(function, launch, offsets)
-        self._mark(1)
+        if timed:
+            self._mark(1)
         if launch.timeout is not None and self.has("cuStreamQuery"):
             self.wait(lambda: self.status("cuStreamQuery", self.stream) != NOT_READY, launch.timeout)
         if self.foreign and self.has("cuCtxSynchronize"):
@@ -289,7 +291,7 @@ class Driver(Library, CodeRuntime):
             self.lost = True
             message = f"the kernel ended with {self.describe(status)}"
             raise KernelFault(FAULTS.get(status, "crash"), message, device_lost=True)
-        if self.foreign:
+        if not timed:
             return time.perf_counter() - start
         milliseconds = ctypes.c_float()
         self.call("cuEventElapsedTime", byref(milliseconds), *self._thread.events)
@@ -301,14 +303,13 @@ class Driver(Library, CodeRuntime):
         self.call("cuStreamSynchronize", stream)
 
     def _mark(self, event: int) -> None:
-        if not self.foreign:
-            if not hasattr(self._thread, "events"):
-                self._thread.events = [self.get("cuEventCreate", 0) for _ in range(2)]
-            self.status("cuEventRecord", self._thread.events[event], self.stream)
+        if not hasattr(self._thread, "events"):
+            self._thread.events = [self.get("cuEventCreate", 0) for _ in range(2)]
+        self.status("cuEventRecord", self._thread.events[event], self.stream)
 
     def _allow(self, function: int, launch: Launch) -> None:
         """Ask for what a kernel has to ask for. If the driver refuses, the launch will say so."""
-        if not self.has("cuFuncSetAttribute"):
+        if not (launch.shared_bytes or launch.cluster) or not self.has("cuFuncSetAttribute"):
             return
         if launch.shared_bytes:
             static = self.ask(0, "cuFuncGetAttribute", STATIC_SHARED, function)

@@ -8,6 +8,7 @@ parameter that points into it is turned to the driver's copy, so that one kernel
 
 import ctypes
 import os
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -40,6 +41,7 @@ class NativeModule(Module):
         self._program = program
         self.handle = self._load(program)
         self._kernels: dict[str, tuple[int, list[int] | None]] = {}
+        self._silent = not program.binary and not re.search("vprintf|__assert", program.ptx or "")
         self._own: dict[str, Span] = {}
         self._aliases = {
             name: Alias(address, *found)
@@ -101,8 +103,11 @@ class NativeModule(Module):
         self.prepare(kernel)
         function, offsets = self._kernels[kernel]
         device = self._device
-        launch = replace(launch, params=self._parameters(launch.params))
+        if self._aliases or device.relocated:
+            launch = replace(launch, params=self._parameters(launch.params))
         with device.working(), device.textures.working(), self._variables_lent():
+            if self._silent:
+                return Outcome(seconds=self._driver.launch(function, launch, offsets))
             device.console.enter()
             try:
                 seconds = self._driver.launch(function, launch, offsets)

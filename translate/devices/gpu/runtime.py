@@ -1,5 +1,6 @@
 """The little that a device needs of a vendor's runtime. Addresses here are the runtime's own: *native*."""
 
+import ctypes
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -77,4 +78,6 @@ class CodeRuntime(Runtime):
 
 def address_of(data: Bytes) -> int:
     """Where the bytes are in this process. The caller keeps `data` alive."""
+    if type(data) is bytes:
+        return ctypes.c_void_p.from_buffer(ctypes.c_char_p(data)).value or 0
     return int(np.frombuffer(data, np.uint8).ctypes.data)
