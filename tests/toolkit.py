@@ -3,6 +3,7 @@
 import functools
 import re
 import subprocess
+import sysconfig
 from pathlib import Path
 
 
@@ -11,3 +12,15 @@ def toolkit_of(nvcc):
     """The folder with `bin` and `include`. The nvcc on the path may be only a script, so it is asked."""
     plan = subprocess.run([nvcc, "--dryrun", "-E", "-x", "cu", "/dev/null"], capture_output=True, text=True)
     return Path(re.search(r"_HERE_=(.*)", plan.stderr)[1]).resolve().parent
+
+
+def compiler_libraries():
+    """Options with which nvcc finds NVRTC and nvJitLink from PyPI, if they are installed."""
+    folders = [
+        header.parents[1] for header in Path(sysconfig.get_path("purelib")).glob("nvidia/*/include/nvrtc.h")
+    ]
+    return [
+        word
+        for f in folders
+        for word in (f"-I{f}/include", f"-L{f}/lib", f"-Xlinker=-rpath={f}/lib,--disable-new-dtags")
+    ]

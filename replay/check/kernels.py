@@ -22,6 +22,7 @@ class Needs:
     causes: list[Cause] = field(default_factory=list)
     shared_bytes: int = 0
     sees_clusters: bool = False
+    declares_cluster: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,11 @@ class Limits:
         if (size := needs.shared_bytes + dynamic_shared_bytes) > most:
             what = f"more than the {most >> 10} KiB of shared memory that a block has on {self.backend}"
             causes.append(Cause("limit", what, text=f"it needs {size:,} bytes"))
-        if cluster_blocks > 1 and (needs.sees_clusters or self.backend in ("hip", "intel")):
+        if (
+            needs.sees_clusters
+            and (cluster_blocks > 1 or needs.declares_cluster)
+            and self.backend in ("hip", "intel")
+        ):
             causes.append(Cause("limit", "clusters of more than one block"))
         return causes
 
@@ -55,7 +60,7 @@ def examine(module: ptx.Module, kernel: str) -> Needs:
         plan = prepare(module, kernel)
     except Untranslated as error:
         return Needs(causes_of(error), ptx.reach(module, module.kernels[kernel]).static_bytes("shared"))
-    return Needs([], plan.shared_bytes, plan.sees_clusters)
+    return Needs([], plan.shared_bytes, plan.sees_clusters, plan.kernel.signature.cluster is not None)
 
 
 def causes_of(error: Untranslated) -> list[Cause]:

@@ -1,7 +1,7 @@
 """Builds the stub libraries, and the audit library that has the loader take them for NVIDIA's.
 
 A stub holds only its name; it gets its marshalling plan from the worker when it is first called. libcuda.so.1
-also holds the code that all stubs share. NVRTC and nvJitLink need no GPU, so the program's own are used.
+also holds the code that all stubs share. NVRTC needs no GPU, so the program's own is used.
 """
 
 import json
@@ -14,7 +14,18 @@ from zluda_trace.tracer.api.description import NEWEST, Library, library
 from zluda_trace.tracer.api.plan import MARSHAL_SOURCE
 from zluda_trace.tracer.native import build_library
 
-SERVED = ("runtime", "cublas", "cublaslt", "cufft", "cusparse", "curand", "cusolver", "cudnn", "nvml")
+SERVED = (
+    "runtime",
+    "cublas",
+    "cublaslt",
+    "cufft",
+    "cusparse",
+    "curand",
+    "cusolver",
+    "cudnn",
+    "nvml",
+    "nvjitlink",
+)
 STUB_BYTES = 32
 
 _STUBS = Path(__file__).with_name("stubs")
@@ -92,6 +103,6 @@ def _build(described: Library, cuda: int, sources: list[Path], flags: list[str])
         generated={
             "stubs.S": "\n".join(lines) + "\n",
             "stub.h": (_STUBS / "stub.h").read_text(),
-            "exports.map": f"{version} {{ global: cu*; __cu*; nvml*; zluda_trace_enter; local: *; }};",
+            "exports.map": f"{version} {{ global: cu*; __cu*; nv*; __nv*; zluda_trace_enter; local: *; }};",
         },
     )

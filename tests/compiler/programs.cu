@@ -221,3 +221,18 @@ KERNEL printing(int *out) {
 }
 
 KERNEL asserting(int *out) { assert(THREAD != 70); }
+
+// Each block counts into the shared memory of all its cluster, then reads its right neighbour's counts.
+KERNEL clusters(int *out) {
+    __shared__ int counts[40];
+    cg::cluster_group cluster = cg::this_cluster();
+    int t = threadIdx.x, rank = cluster.block_rank(), size = cluster.num_blocks();
+    counts[t] = 1000 * cg::this_grid().cluster_rank();
+    cluster.sync();
+    for (int other = 0; other <= rank; other++) atomicAdd(cluster.map_shared_rank(counts, other) + t, t);
+    cluster.barrier_arrive();
+    int *next = cluster.map_shared_rank(counts, (rank + 1) % size);
+    cluster.barrier_wait();
+    out[cg::this_grid().block_rank() * 40 + t] = next[t] + 100000 * cluster.query_shared_rank(next);
+    cluster.sync();
+}

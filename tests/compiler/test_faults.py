@@ -137,10 +137,10 @@ def test_an_impossible_launch_is_refused(cpu, launch, words):
         cpu.load(Program(kernel(""))).launch("k", launch)
 
 
-def test_clusters_are_refused_if_the_kernel_could_tell(cpu):
-    assert not run(cpu, kernel(""), grid=2, cluster=(2, 1, 1)).any()
-    with pytest.raises(Untranslated, match="clusters"):
-        run(cpu, kernel("mov.u32 %r1, %cluster_ctarank;"), grid=2, cluster=(2, 1, 1))
+def test_a_block_outside_the_cluster_is_out_of_bounds(cpu):
+    body = "mov.u32 %r1, word; mapa.shared::cluster.u32 %r1, %r1, 2; st.shared::cluster.u32 [%r1], %t;"
+    with pytest.raises(KernelFault, match="out-of-bounds write"):
+        run(cpu, kernel(body, before=".shared .u32 word;"), grid=2, cluster=(2, 1, 1))
 
 
 def test_a_bad_kernel_leaves_its_neighbour_alone(cpu):

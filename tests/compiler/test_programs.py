@@ -100,6 +100,14 @@ def test_blocks_that_wait_for_later_blocks(run):
     assert run("blocks_in_turn", 40, 32, 40, -1) == np.arange(40, 0, -1).cumsum()[::-1].tolist()
 
 
+@pytest.mark.parametrize("schedule", [0, 1, 2])
+def test_blocks_of_a_cluster_share_their_memory(run, schedule):
+    y, x, t = np.indices((6, 4, 40)).reshape(3, -1)
+    neighbour = (y % 3 * 2 + x % 2 + 1) % 6
+    expected = 1000 * (y // 3 * 2 + x // 2) + (6 - neighbour) * t + 100000 * neighbour
+    assert run("clusters", (4, 6), 40, 960, cluster=(2, 3, 1), schedule=schedule) == expected.tolist()
+
+
 def test_grid_wide_sync(run):
     assert run("grid_sync", 20, 48, 960, cooperative=True) == ((np.arange(960) + 300) % 960 + 3).tolist()
 

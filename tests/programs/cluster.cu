@@ -1,6 +1,5 @@
 // A launch in clusters, whose blocks read each other's shared memory.
 // launches: 1
-// needs: cuda
 #include "common.h"
 
 __global__ void swap(unsigned *data) {

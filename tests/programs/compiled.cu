@@ -1,7 +1,6 @@
 // Cubins made while the program runs: by NVRTC, from two pieces of PTX by cuLink and nvJitLink, and by LTO.
 // launches: 4
-// needs: cuda
-// nvcc: -lnvrtc -lnvJitLink
+// nvcc: -l:libnvrtc.so.13 -l:libnvJitLink.so.13
 #include <nvJitLink.h>
 #include <nvrtc.h>
 

@@ -1,6 +1,5 @@
 // A kernel that stores far outside any allocation, after one that is fine.
 // launches: 2
-// needs: cuda
 // verdicts: identical=1 faulted=1
 #include "common.h"
 

@@ -1,6 +1,5 @@
 // Relocatable device code: the image that is loaded is a linked cubin, and the PTX is in the pieces.
 // launches: 1
-// needs: cuda
 // nvcc: -rdc=true
 #include "common.h"
 

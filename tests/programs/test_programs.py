@@ -1,7 +1,7 @@
 """Each program here is run, recorded and replayed: on an NVIDIA GPU if there is one, and served on the CPU.
 
 NAME.txt is what NAME.cu prints on an NVIDIA H200. Comments at the top of a program may give `launches`,
-`verdicts` (by default, each launch is identical), more options for `nvcc` and `record`, and `needs: cuda`.
+`verdicts` (by default, each launch is identical), and more options for `nvcc` and `record`.
 """
 
 import json
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.toolkit import toolkit_of
+from tests.toolkit import compiler_libraries, toolkit_of
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 
@@ -26,16 +26,17 @@ def settings_of(name):
 NAMES = sorted(source.stem for source in FOLDER.glob("*.cu"))
 CASES = [
     *(pytest.param(name, "cuda", marks=pytest.mark.cuda) for name in NAMES),
-    *((name, "cpu") for name in NAMES if "needs" not in settings_of(name)),
+    *((name, "cpu") for name in NAMES),
 ]
 
 
 def build(nvcc, name, backend, folder):
-    target = "-arch=compute_80"
+    target = "-arch=compute_90"
     if backend == "cuda":  # -arch=native leaves the PTX out
         query = subprocess.run([toolkit_of(nvcc) / "bin/__nvcc_device_query"], capture_output=True, text=True)
         target = f"-arch=sm_{query.stdout.split(',')[0].strip()}"
     options = shlex.split(settings_of(name).get("nvcc", ""))
+    options += compiler_libraries() if "-l:libnvrtc.so.13" in options else []
     subprocess.run([nvcc, "-w", target, f"{name}.cu", *options, "-o", folder / name], cwd=FOLDER, check=True)
     return folder / name
 

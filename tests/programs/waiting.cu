@@ -1,6 +1,5 @@
 // Two kernels that wait for each other, and one that waits for the host. Each gives up after ten seconds.
 // launches: 4
-// needs: cuda
 // record: --timeout 0.3
 // verdicts: identical=3 unchecked=1
 #include "common.h"

@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
-from math import prod
 
 from zluda_trace.translate import ptx
 from zluda_trace.translate.errors import Blocker
@@ -59,7 +58,7 @@ class Plan:
 
     @cached_property
     def sees_clusters(self) -> bool:
-        """Each block runs as a cluster of its own. Such a kernel could tell, so it is refused larger ones."""
+        """Whether it matters that blocks run in the clusters that were asked for."""
         return any(
             _CLUSTER_USE.search(self.module.code, f.body_start, f.end)
             for f in self.reach.functions
@@ -88,8 +87,6 @@ def make_plan(module: ptx.Module, kernel: ptx.Function) -> Plan:
             plan.routines[function.name] = _routine(
                 plan, function, f"function{number}" if number else "kernel"
             )
-    if prod(kernel.signature.directives.get("reqnctapercluster", ())) > 1 and plan.sees_clusters:
-        plan.problems.append(Blocker("clusters of several blocks are not supported", kernel.line))
     _lay_out_shared(plan)
     return plan
 

@@ -234,6 +234,12 @@ class Signature:
         x, y, z = (*shape, 1, 1)[:3]
         return x * y * z
 
+    @property
+    def cluster(self) -> tuple[int, int, int] | None:
+        """The shape that the kernel asks for, if that is several blocks."""
+        x, y, z = (*self.directives.get("reqnctapercluster", ()), 1, 1, 1)[:3]
+        return (x, y, z) if x * y * z > 1 else None
+
 
 @dataclass
 class Body:

@@ -33,7 +33,7 @@ _SPECIAL_CONSTANTS = {
     "nsmid": 1,
     "nwarpid": 64,
 }
-"""Each block is a cluster of its own, and all run on multiprocessor 0."""
+"""Unless a target says otherwise, each block is a cluster of its own. All run on multiprocessor 0."""
 
 _RESERVED_OFFSETS = {
     f"reserved_smem_offset_{name}": offset
@@ -174,6 +174,18 @@ class Target(ABC):
     def barrier(self, barrier: Barrier) -> Value | None:
         """With a `vote`, returns how many threads voted true, as an `i32`."""
 
+    def cluster_barrier(self, wait: bool) -> None:
+        """`barrier.cluster.arrive`, or `wait`. This and the next two are right for clusters of one block."""
+        if wait:
+            self.barrier(Barrier(self.b.const("i32", 0), None))
+
+    def in_block(self, address: Value, rank: Value) -> Value:
+        """The same place in the shared memory of that block of the cluster."""
+        return address
+
+    def rank_of(self, address: Value) -> Value:
+        return self.b.const("i32", 0)
+
     @abstractmethod
     def sync_warp(self, members: Value) -> None: ...
 
@@ -221,7 +233,7 @@ class Target(ABC):
         bits."""
         return None
 
-    def pause(self) -> None:  # noqa: B027
+    def pause(self, nanoseconds: Value) -> None:  # noqa: B027
         """`nanosleep`: the thread is waiting for another."""
 
     @abstractmethod

@@ -196,8 +196,8 @@ class NvptxTarget(GpuTarget):
             return self._asm(f"{name} $0, $1, $2, $3", "i32", *operands, effect=False)
         return super().exact(name, *operands)
 
-    def pause(self) -> None:
-        self._call("nanosleep", "void", "i32 32")
+    def pause(self, nanoseconds: Value) -> None:
+        self._call("nanosleep", "void", nanoseconds)
 
     def end_thread(self) -> None:
         self._asm("exit", "void")

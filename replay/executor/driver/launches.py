@@ -91,11 +91,10 @@ def make_launch(
     require(not shape.shared_bytes or shape.shared_bytes <= kernel.max_dynamic_shared)
     if required := directives.get("reqntid"):
         require(shape.block == (*required, 1, 1)[:3])
-    if cluster is None and (declared := directives.get("reqnctapercluster")):
-        x, y, z = (*declared, 1, 1)[:3]
-        cluster = (x, y, z)
+    cluster = cluster or kernel.signature.cluster
     if cluster:
         require(all(part and whole % part == 0 for whole, part in zip(shape.grid, cluster, strict=True)))
+        require(prod(cluster) <= kernel.max_cluster, Status.INVALID_CLUSTER_SIZE)
     if cooperative:
         resident = kernel.resident_blocks(threads, shape.shared_bytes) * kernel.info.multiprocessors
         require(prod(shape.grid) <= resident, Status.COOPERATIVE_LAUNCH_TOO_LARGE)
@@ -140,3 +139,18 @@ def launch_with_attributes(thread: Thread, call: Call) -> None:
             event.capture, event.frontier = stream.capture, list(stream.frontier)
         else:
             thread.enqueue(stream, RecordEvent(event))
+
+
+@handles("cuOccupancyMaxPotentialClusterSize", live_only=True)
+def largest_cluster(thread: Thread, call: Call) -> None:
+    kernel = function_of(thread, call["func"]).kernel
+    thread.answer(call, prod(kernel.signature.cluster or (kernel.max_cluster,)))
+
+
+@handles("cuOccupancyMaxActiveClusters", live_only=True)
+def resident_clusters(thread: Thread, call: Call) -> None:
+    """A cluster runs on one multiprocessor here, however large it is."""
+    kernel, config = function_of(thread, call["func"]).kernel, thread.pointee(call, "config")
+    shape = Shape.of(config)
+    fits = kernel.resident_blocks(prod(shape.block), shape.shared_bytes) > 0
+    thread.answer(call, fits * kernel.info.multiprocessors)

@@ -1,7 +1,7 @@
 """The device that programs see: compute capability 9.0, with our device's sizes and without what we lack.
 
 An attribute that is not listed is 0, which for a feature means that it is absent. So programs that ask first
-keep away from clusters, tensor maps, sharing between processes, compression and the like.
+keep away from tensor maps, sharing between processes, compression and the like.
 """
 
 import functools
@@ -113,6 +113,7 @@ def attributes(info: DeviceInfo) -> dict[str, int]:
         "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": most_shared_bytes(info),
         "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": most_shared_bytes(info) + RESERVED_SHARED_BYTES,
         "CONCURRENT_MANAGED_ACCESS": int(shares_memory(info)),
+        "CLUSTER_LAUNCH": int(info.backend == "cpu"),
     }
 
 

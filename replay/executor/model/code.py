@@ -105,6 +105,10 @@ class Kernel:
         usual = min(attributes.DEFAULT_SHARED_BYTES, attributes.most_shared_bytes(self.info))
         return self.settings.get(MAX_DYNAMIC_SHARED, max(usual - self.static_shared, 0))
 
+    @property
+    def max_cluster(self) -> int:
+        return 16 if self.settings.get(LARGE_CLUSTERS) else 8
+
     def resident_blocks(self, threads: int, dynamic_shared: int) -> int:
         """How many blocks fit on one multiprocessor. Registers never limit that."""
         if threads > self.max_threads or dynamic_shared > self.max_dynamic_shared:
@@ -117,7 +121,7 @@ class Kernel:
         )
 
 
-MAX_DYNAMIC_SHARED = 8
+MAX_DYNAMIC_SHARED, LARGE_CLUSTERS = 8, 14
 """A `CUfunction_attribute`."""
 
 

@@ -61,15 +61,25 @@ def launch(thread: Thread, call: Call) -> None:
     thread.call_driver(Call(function, Arguments(words[: len(function.params)])))
 
 
-@handles("cudaLaunchKernelExC")
-def launch_with_attributes(thread: Thread, call: Call) -> None:
-    kernel, config = (
-        kernel_handle(thread, call.word("func"), Status.INVALID_HANDLE),
-        thread.pointee(call, "config"),
-    )
+def _configuration(thread: Thread, call: Call, name: str) -> dict[str, object]:
+    """The driver's `config` and its attributes, from the runtime's parameter of this name."""
+    config = thread.pointee(call, name)
     fields = shape_fields(thread, Shape(dim3(config.gridDim), dim3(config.blockDim), config.dynamicSmemBytes))
     fields |= {"hStream": config.stream, "attrs": config.attrs, "numAttrs": config.numAttrs}
-    values = {"config": fields, "config.attrs": call.arguments.inputs.get("config.attrs")}
+    return {"config": fields, "config.attrs": call.arguments.inputs.get(f"{name}.attrs")}
+
+
+@handles("cudaOccupancyMaxPotentialClusterSize", "cudaOccupancyMaxActiveClusters")
+def cluster_occupancy(thread: Thread, call: Call) -> None:
+    function, name = _function(thread, call.word("func")), "cu" + call.function.base.removeprefix("cuda")
+    asked = thread.driver(name, func=function, **_configuration(thread, call, "launchConfig"))
+    thread.answer(call, asked.output(asked.function.params[0].name))
+
+
+@handles("cudaLaunchKernelExC")
+def launch_with_attributes(thread: Thread, call: Call) -> None:
+    kernel = kernel_handle(thread, call.word("func"), Status.INVALID_HANDLE)
+    values = _configuration(thread, call, "config")
     call_like(thread, call, "cuLaunchKernelEx", f=kernel, kernelParams=call.word("args"), **values)
 
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from functools import lru_cache
 from math import gcd, prod
+from operator import mod
 from typing import TYPE_CHECKING
 
 from zluda_trace.translate import ptx
@@ -15,7 +16,7 @@ from zluda_trace.translate.device import Dim3, Launch, Module, Outcome, Program,
 from zluda_trace.translate.devices.cpu import faults, native
 from zluda_trace.translate.devices.cpu.kernels import Kernel, Version
 from zluda_trace.translate.devices.cpu.services import Caller, Refusal
-from zluda_trace.translate.errors import DeviceError, Untranslated
+from zluda_trace.translate.errors import DeviceError
 from zluda_trace.translate.linker import GRID_WORKSPACE, Linker
 from zluda_trace.translate.lowering.ir import WARP
 from zluda_trace.translate.targets.cpu import abi
@@ -23,6 +24,7 @@ from zluda_trace.translate.targets.cpu import abi
 if TYPE_CHECKING:
     from zluda_trace.translate.devices.cpu.device import CpuDevice
 
+_MAX_CLUSTER = 16
 _MAX_GRID = ((1 << 31) - 1, 65535, 65535)
 _MAX_COOPERATIVE_WARPS = 1 << 15
 _Order = ctypes.c_uint8 * WARP
@@ -94,8 +96,10 @@ class CpuModule(Module):
             raise DeviceError(
                 f"{kernel} takes {needs.param_bytes} bytes of parameters, not {len(launch.params)}"
             )
-        if needs.sees_clusters and prod(launch.cluster or ()) > 1:
-            raise Untranslated("clusters of several blocks are not supported")
+        cluster = (1, 1, 1)
+        if needs.sees_clusters:
+            cluster = launch.cluster or self.source.kernels[kernel].signature.cluster or cluster
+            _check_cluster(cluster, launch.grid)
         if needs.allocates:
             device.heap.prepare()
         record = native.Launch(
@@ -109,6 +113,7 @@ class CpuModule(Module):
             optimise_after=version.patience,
             grid=tuple(launch.grid),
             block=tuple(launch.block),
+            cluster=tuple(cluster),
             param_bytes=needs.param_bytes,
             shared_bytes=shared,
             local_bytes=needs.local_bytes,
@@ -168,6 +173,13 @@ def _check_shape(launch: Launch, max_threads: int) -> None:
         raise DeviceError(f"a cooperative launch can have {_MAX_COOPERATIVE_WARPS} warps at most")
 
 
+def _check_cluster(cluster: Dim3, grid: Dim3) -> None:
+    if min(cluster) < 1 or prod(cluster) > _MAX_CLUSTER or any(map(mod, grid, cluster)):
+        raise DeviceError(
+            f"a cluster cannot be {cluster}: it has 1 to {_MAX_CLUSTER} blocks, and divides the grid"
+        )
+
+
 def _warps(block: Dim3) -> int:
     return -(-prod(block) // WARP)
 
@@ -186,7 +198,7 @@ def _thread_indices(width: int, height: int, depth: int) -> bytes:
 
 def _reorder(record: native.Launch, launch: Launch) -> None:
     """Schedule 1 runs blocks, warps and lanes backwards, which turns every pair round. The others shuffle."""
-    chance, blocks = random.Random(launch.schedule), prod(launch.grid)
+    chance, blocks = random.Random(launch.schedule), prod(launch.grid) // prod(record.cluster)
 
     def order(count: int) -> Sequence[int]:
         return range(count)[::-1] if launch.schedule == 1 else chance.sample(range(count), count)

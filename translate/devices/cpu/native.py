@@ -50,7 +50,7 @@ class Launch(Structure):
         ("written", POINTER(c_uint64)),
         *_fields(c_uint64, "written_count mapping_count pages stack_bytes stack_margin stride shift"),
         *_fields(c_double, "timeout optimise_after"),
-        *_fields(c_uint32 * 3, "grid block"),
+        *_fields(c_uint32 * 3, "grid block cluster"),
         *_fields(
             c_uint32, "param_bytes shared_bytes local_bytes sites waits spins cooperative workers reversed"
         ),

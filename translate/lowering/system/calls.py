@@ -50,4 +50,4 @@ def trap(op: Op) -> None:
 
 @rule("nanosleep u32", kind="effect")
 def sleep(op: Op) -> None:
-    op.target.pause()
+    op.target.pause(op.source(0))

@@ -80,13 +80,12 @@ def convert_address(op: Op) -> Value:
 
 @rule("mapa {shared::cluster} u32|u64")
 def in_other_block(op: Op) -> Value:
-    """A cluster has one block here."""
-    return op.source(1)
+    return op.target.in_block(op.source(1), op.source(2, "u32"))
 
 
 @rule("getctarank {shared::cluster} u32|u64")
 def owning_block(op: Op) -> Value:
-    return op.b.const("i32", 0)
+    return op.target.rank_of(op.source(1))
 
 
 @rule(f"isspacep {SPACES}")

@@ -91,9 +91,7 @@ def barrier(op: Op) -> None:
 
 @rule("barrier cluster arrive|wait {release|relaxed|acquire} {aligned}", kind="warp")
 def cluster_barrier(op: Op) -> None:
-    """A cluster has one block here, and its threads all meet at the wait."""
-    if op.has("wait"):
-        op.target.barrier(Barrier(op.b.const("i32", 0), None))
+    op.target.cluster_barrier(op.has("wait"))
 
 
 @rule("bar|barrier {cta} red popc {aligned} u32", "bar|barrier {cta} red and|or {aligned} pred", kind="warp")

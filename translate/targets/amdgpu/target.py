@@ -110,7 +110,7 @@ class AmdgpuTarget(LockstepTarget):
             return arithmetic.dot_product(self.arch, name, *operands)
         return arithmetic.permute(*operands) if name == "prmt.b32" else super().exact(name, *operands)
 
-    def pause(self) -> None:
+    def pause(self, nanoseconds: Value) -> None:
         self._call("s.sleep", "void", "i32 1")
 
     def halt(self) -> None:

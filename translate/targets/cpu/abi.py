@@ -10,6 +10,8 @@ NATIVE_UPDATES = ("", "add", "xchg", "cas")
 """Atomic operations that the runtime does without calling back."""
 FAULTS = ("", "out-of-bounds", "misaligned", "trap", "assert", "stack", "deadlock", "timeout", "crash")
 SERVICES = ("optimise", "vprintf", "malloc", "free", "__assertfail")
+RANK_SHIFT = 24
+"""A shared address in another block of the cluster has that block's rank, plus one, from this bit up."""
 PAGE_BITS = 12
 """Writes are noted by pages of this size, counted from the start of their mapping."""
 SPIN_COST = 256
@@ -27,6 +29,9 @@ FUNCTIONS = (
     "fault",
     "service",
     "clock",
+    "arrive",
+    "wait",
+    "sleep",
 )
 """The runtime's entries, each with `warp_` before it."""
 
@@ -46,6 +51,7 @@ class Warp(Structure):
         ("ctaid", c_uint32 * 3),
         ("nctaid", c_uint32 * 3),
         ("ntid", c_uint32 * 3),
+        ("cluster_nctaid", c_uint32 * 3),
         ("shared_size", c_uint32),
         ("reversed", c_uint32),
         ("live", c_uint32),

@@ -29,6 +29,8 @@ _STACK_PER_LINE = 512
 """No line of IR spills more than this, even with no optimisation."""
 _STACK_FOR_RUNTIME = 64 << 10
 _STACK_FOR_RECURSION = 32 << 20
+_SHORTEST_SLEEP = 100_000
+"""Nanoseconds. PTX lets a sleep end at once."""
 _COLD = ("split", "meet", "spin", "fault", "service")
 _IDENTITIES = {"and": -1, "umin": -1, "smin": 0x7FFFFFFF, "smax": 0x80000000}
 
@@ -121,6 +123,11 @@ class CpuTarget(Target):
         with self.b.when(condition, UNLIKELY):
             self.runtime("fault", "void", self.flow.mask, f"i32 {abi.FAULTS.index(kind)}")
 
+    def pause(self, nanoseconds: Value) -> None:
+        time = lanes.first_active(nanoseconds, self.flow.mask)
+        with self.b.when(time.uge(_SHORTEST_SLEEP), UNLIKELY):
+            self.runtime("sleep", "void", self.flow.mask, time)
+
     def trap(self) -> None:
         self.fault_if(self.b.const("i1", 1), "trap")
 
@@ -143,6 +150,23 @@ class CpuTarget(Target):
         return quotient if name.startswith("div") else a - quotient * b
 
     # Special registers and addresses
+
+    def special(self, name: str) -> Value:
+        field, _, axis = name.partition(".")
+        if field in ("clusterid", "nclusterid", "cluster_ctaid"):
+            blocks = self.special(f"{'nctaid' if field == 'nclusterid' else 'ctaid'}.{axis}")
+            operation = "urem" if field == "cluster_ctaid" else "udiv"
+            return self.b.binary(operation, blocks, self.special(f"cluster_nctaid.{axis}"))
+        if field == "cluster_nctaid":
+            return self.fixed(field, "xyz".index(axis))
+        if "cluster" not in field:
+            return super().special(name)
+        width, height, depth = (self.special(f"cluster_nctaid.{axis}") for axis in "xyz")
+        if field == "cluster_ctarank":
+            x, y, z = (self.special(f"cluster_ctaid.{axis}") for axis in "xyz")
+            return (z * height + y) * width + x
+        size = width * height * depth
+        return size if field == "cluster_nctarank" else size.ugt(1).resize(32)
 
     def hardware_register(self, name: str) -> Value:
         b, shape = self.b, self.setting.specials.get(name)
@@ -218,6 +242,19 @@ class CpuTarget(Target):
         threads = b.const("i32", 0) if barrier.threads is None else lanes.first_active(barrier.threads, mask)
         votes = b.const("i32", 0) if barrier.vote is None else mask & to_mask(barrier.vote)
         return self.runtime("barrier", "i32", mask, number & 15 | 16 * (not barrier.wait), threads, votes)
+
+    def cluster_barrier(self, wait: bool) -> None:
+        if wait:
+            self.flow.gather(self.b.const("i32", -1))
+        self.runtime("wait" if wait else "arrive", "void", self.flow.mask)
+
+    def in_block(self, address: Value, rank: Value) -> Value:
+        tag = rank.eq(self.special("cluster_ctarank")).select(0, self.b.intrinsic("umin", rank, 254) + 1)
+        return address & ~(0xFF << abi.RANK_SHIFT) | (tag << abi.RANK_SHIFT).resize(address.bits)
+
+    def rank_of(self, address: Value) -> Value:
+        tag = address.resize(32) >> abi.RANK_SHIFT
+        return tag.eq(0).select(self.special("cluster_ctarank"), tag - 1)
 
     def _meet(self, value: Value, members: Value | None) -> tuple[Value, Value]:
         """`value` with the lanes of all members in it, and the mask of the lanes that came."""

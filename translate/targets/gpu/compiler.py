@@ -52,6 +52,8 @@ def make_target(module: ptx.Module, kernel: str, arch: str) -> GpuTarget:
     if arch not in TARGETS:
         raise Untranslated(f"there is no target for {arch}")
     target = TARGETS[arch](prepare(module, kernel), arch)
+    if target.plan.sees_clusters and target.plan.kernel.signature.cluster:
+        raise Untranslated("clusters of more than one block are not supported")
     target.check_limits()
     return target
 

@@ -11,6 +11,7 @@ enum {
     PATIENCE = 256,          /* Rounds in which all resident blocks only spin, before another may start. */
     SPINS_BEFORE_SPLIT = 16, /* Yields with the same lanes at the same place. */
     MAX_RESIDENT_WARPS = 1 << 14, /* For one worker, unless the launch is cooperative. */
+    LONGEST_SLEEP = 1000000,      /* Nanoseconds, as in PTX. */
 };
 
 __asm__(".text\n"
@@ -41,7 +42,7 @@ static u32 thread_count(const Launch *launch) {
 static void begin_warp(Warp *warp, const Launch *launch, u32 index) {
     u32 left = thread_count(launch) - index * LANES;
     warp->index = index;
-    warp->fresh = false;
+    warp->fresh = warp->at_cluster_barrier = 0;
     warp->tids = launch->tids[index];
     warp->live = warp->alive = left >= LANES ? ~0u : (1u << left) - 1;
 }
@@ -194,6 +195,12 @@ EXPORT void warp_poll(Warp *warp, u32 line, u32 mask) {
     if (out_of_time(worker->run)) fail(warp, line, __builtin_ctz(mask), (Fault){.kind = TIMEOUT});
 }
 
+void warp_yield(Warp *warp, u32 line, u32 mask) {
+    Worker *worker = warp->block->worker;
+    warp_poll(warp, line, mask);
+    ask(worker, worker->launch->fault.kind ? STOP : YIELD);
+}
+
 /* Splitting is for ever, so first the other warps get many chances to end the wait. */
 EXPORT u32 warp_spin(Warp *warp, u32 line, u32 mask) {
     Worker *worker = warp->block->worker;
@@ -207,6 +214,14 @@ EXPORT u32 warp_spin(Warp *warp, u32 line, u32 mask) {
     if (fiber->spin_count >= SPINS_BEFORE_SPLIT && !warp_split(warp, line, mask)) return 0;
     ask(worker, YIELD);
     return 1;
+}
+
+/* Programs count long sleeps to time a wait out. In a large grid they would add up. */
+EXPORT void warp_sleep(Warp *warp, u32 line, u32 mask, u32 nanoseconds) {
+    Worker *worker = warp->block->worker;
+    if (worker->run->clusters > worker->launch->workers) return;
+    double until = now() + (nanoseconds < LONGEST_SLEEP ? nanoseconds : LONGEST_SLEEP) * 1e-9;
+    while (now() < until) warp_yield(warp, line, mask);
 }
 
 EXPORT void warp_service(Warp *warp, u32 line, u32 mask, u32 which) {
@@ -278,6 +293,7 @@ static Block *make_block(Worker *worker) {
                        .block = block};
         memcpy(warp->nctaid, launch->grid, sizeof warp->nctaid);
         memcpy(warp->ntid, launch->block, sizeof warp->ntid);
+        memcpy(warp->cluster_nctaid, launch->cluster, sizeof warp->cluster_nctaid);
         warp->stack_limit = (u64)(base + stack + n * stack_size + launch->stack_margin);
         warp->stack_top = base + stack + (n + 1) * stack_size;
     }
@@ -294,20 +310,26 @@ static void forget_fibers(Block *block) {
 
 void release_block(Block *block) { munmap(block, block->bytes); }
 
-static void begin_block(Block *block, u64 number) {
+static void split_index(u64 index, const u32 sizes[3], u32 parts[3]) {
+    parts[0] = index, parts[1] = parts[2] = 0;
+    if (index < sizes[0]) return;
+    u64 row = index / sizes[0];
+    parts[0] = index - row * sizes[0], parts[1] = row % sizes[1], parts[2] = row / sizes[1];
+}
+
+/* `number` counts clusters, in the order in which they start. */
+static void begin_block(Block *block, u64 number, u32 rank) {
     Launch *launch = block->worker->launch;
-    u64 blocks = block->worker->run->blocks, place = number;
+    Run *run = block->worker->run;
+    u64 place = number;
     if (launch->stride && !launch->spins)
-        place = ((unsigned __int128)number * launch->stride + launch->shift) % blocks;
-    else if (launch->stride &&
-             (number | 15) < blocks) /* Blocks that wait for earlier ones must stay near them. */
-        place ^= launch->shift % 15 + 1;
-    u32 ctaid[3] = {place, 0, 0};
-    if (place >= launch->grid[0]) {
-        u64 row = place / launch->grid[0];
-        ctaid[0] = place - row * launch->grid[0], ctaid[1] = row % launch->grid[1],
-        ctaid[2] = row / launch->grid[1];
-    }
+        place = ((unsigned __int128)number * launch->stride + launch->shift) % run->clusters;
+    else if (launch->stride && (number | 15) < run->clusters)
+        place ^= launch->shift % 15 + 1; /* Blocks that wait for earlier ones must stay near them. */
+    u32 ctaid[3], within[3];
+    split_index(place, run->grid, ctaid);
+    split_index(rank, launch->cluster, within);
+    for (u32 axis = 0; axis < 3; axis++) ctaid[axis] = ctaid[axis] * launch->cluster[axis] + within[axis];
     u32 count = launch->waits ? block->warp_count : 1;
     block->number = number;
     block->fiber_count = block->unfinished = block->turn = count;
@@ -375,7 +397,7 @@ static bool take(Worker *worker, Share *share, bool leader) {
         share->next = atomic_fetch_add(&run->next_block, run->chunk);
         share->end = share->next + run->chunk;
     }
-    if (share->next >= run->blocks || share->next >= run->stop_from) return false;
+    if (share->next >= run->clusters || share->next >= run->stop_from) return false;
     if (++share->taken < 16 || share->taken % 16 == 0) {
         if (share->taken > 1 && out_of_time(run)) {
             run->expired = true; /* Not reported yet: a block that is still running has more to say. */
@@ -392,35 +414,47 @@ static bool take(Worker *worker, Share *share, bool leader) {
     return true;
 }
 
-/* Usually one block is resident. More are started while those only spin: they may be waiting for a later one.
+/* Moves blocks from the list `idle`, or new ones, to the front of `resident`. */
+static bool begin_cluster(Worker *worker, u64 number, Block **idle, Block **resident) {
+    Block *leader = NULL;
+    for (u32 rank = 0; rank < cluster_size(worker->launch); rank++) {
+        Block *block = *idle ? *idle : make_block(worker);
+        if (!block) return false;
+        if (*idle) *idle = block->next;
+        begin_block(block, number, rank);
+        block->leader = leader = rank ? leader : block;
+        leader->members[rank] = block;
+        block->next = *resident;
+        *resident = block;
+        resident = &block->next;
+    }
+    return true;
+}
+
+/* Usually one cluster is resident. More are started while those only spin: they may be waiting for a later one.
  */
 void work(Worker *worker, bool leader) {
     Launch *launch = worker->launch;
     Block *resident = NULL, *idle = NULL;
     Share share = {0};
-    u32 warps = 0, stalls = 0;
+    u32 warps = 0, stalls = 0, size = cluster_size(launch);
     for (bool more = true, stopped = false; !stopped && (more || resident);) {
         bool crowded = warps >= MAX_RESIDENT_WARPS || stalls < PATIENCE;
         bool admit = more && (!resident || launch->cooperative || !crowded);
         if (admit && (more = take(worker, &share, leader))) {
-            Block *block = idle ? idle : make_block(worker);
-            if (!block) {
+            stalls = resident ? PATIENCE - 2 : 0;
+            if (!begin_cluster(worker, share.next++, &idle, &resident)) {
                 stop(worker, NULL, CRASH);
                 break;
             }
-            idle = idle ? idle->next : NULL;
-            begin_block(block, share.next++);
-            block->next = resident;
-            resident = block;
-            warps += block->warp_count;
-            stalls = resident->next ? PATIENCE - 2 : 0;
+            warps += resident->warp_count * size;
         } else if (resident && stalls++) {
             sched_yield();
         }
         for (Block **link = &resident, *block; !stopped && (block = *link);) {
             enum Progress progress = run_block(worker, block);
             stopped = progress == STOPPED;
-            if (progress == FINISHED) {
+            if (progress == FINISHED && (size == 1 || cluster_finished(block))) {
                 *link = block->next;
                 block->next = idle;
                 idle = block;
@@ -429,8 +463,9 @@ void work(Worker *worker, bool leader) {
             } else {
                 link = &block->next;
             }
-            if (admit && more) break;
+            if (admit && more && size == 1) break;
         }
+        if (worker->progressed) stalls = worker->progressed = 0;
     }
     for (Block *block, *lists[] = {idle, resident}, **list = lists; list < lists + 2; list++) {
         while ((block = *list)) {

@@ -57,7 +57,11 @@ static Site find_region(Warp *warp, u32 space, u64 address, bool writing) {
     Launch *launch = worker->launch;
     u64 start = space == GENERIC ? address >> WINDOW_BITS << WINDOW_BITS : 0;
     switch (space_of(space, address)) {
-    case SHARED: return (Site){start, warp->shared_size, warp->shared, worker->ignored};
+    case SHARED: {
+        u32 other = (u32)address >> RANK_SHIFT;
+        u8 *host = other ? shared_of(warp, other - 1) : warp->shared;
+        return (Site){start + (other << RANK_SHIFT), host ? warp->shared_size : 0, host, worker->ignored};
+    }
     case LOCAL: return (Site){start, launch->local_bytes, warp->local, worker->ignored};
     case PARAM: return (Site){start, writing ? 0 : launch->param_bytes, (u8 *)warp->params, worker->ignored};
     }
@@ -136,7 +140,8 @@ INLINE bool locate(Warp *warp, u32 mask, How how, Site *site, u64 offset, bool w
         region = (Site){0, warp->shared_size, warp->shared, NULL};
     } else if (how.space > GLOBAL || first - region.start >= region.size) {
         region = find_region(warp, how.space, first, writing);
-        if (how.space <= GLOBAL && !places->local) *site = region;
+        bool lent = space_of(how.space, first) == SHARED && region.host != warp->shared;
+        if (how.space <= GLOBAL && !places->local && !lent) *site = region;
     }
     if (first - region.start >= region.size || region.size < size) return false;
     u64 skipped =

@@ -122,14 +122,15 @@ static bool collect_written(Run *run, const Mapping *mapping) {
 
 EXPORT void launch_kernel(Launch *launch) {
     Run run = {launch,
-               (u64)launch->grid[0] * launch->grid[1] * launch->grid[2],
+               1,
                .started = now(),
                .touched = calloc(launch->mapping_count + 1, 1),
                .fault_lock = PTHREAD_MUTEX_INITIALIZER,
                .stop_from = UINT64_MAX};
-    run.chunk = launch->spins ? 1 : run.blocks / (launch->workers * CHUNKS_PER_WORKER) + 1;
+    for (u32 axis = 0; axis < 3; axis++) run.clusters *= run.grid[axis] = launch->grid[axis] / launch->cluster[axis];
+    run.chunk = launch->spins ? 1 : run.clusters / (launch->workers * CHUNKS_PER_WORKER) + 1;
     if (run.chunk > MAX_CHUNK) run.chunk = MAX_CHUNK;
-    run.wanted = (run.blocks < launch->workers ? run.blocks : launch->workers) - 1;
+    run.wanted = (run.clusters < launch->workers ? run.clusters : launch->workers) - 1;
 
     pthread_mutex_lock(&lock);
     Worker *leader = run.touched ? join(&run) : NULL;

@@ -26,6 +26,7 @@ typedef uint64_t u64;
     for (u32 rest_ = (mask), lane; rest_ && (lane = __builtin_ctz(rest_), 1); rest_ &= rest_ - 1)
 
 enum { LANES = 32, MAX_WARPS = 32, BARRIERS = 16, PAGE_BITS = 12, FUEL = 2048, MAX_STANDS = 64 };
+enum { MAX_CLUSTER = 16, RANK_SHIFT = 24 };
 enum Space { GENERIC, GLOBAL, SHARED, LOCAL, PARAM };
 enum Native { COMBINE, ADD, EXCHANGE, COMPARE };
 enum FaultKind { NO_FAULT, OUT_OF_BOUNDS, MISALIGNED, TRAP, ASSERT, STACK, DEADLOCK, TIMEOUT, CRASH };
@@ -77,7 +78,7 @@ typedef struct {
     u64 written_count, mapping_count, pages, stack_bytes, stack_margin;
     u64 stride, shift;              /* The nth block to start is (n * stride + shift) % blocks. */
     double timeout, optimise_after; /* Seconds; 0 for never. */
-    u32 grid[3], block[3];
+    u32 grid[3], block[3], cluster[3];
     u32 param_bytes, shared_bytes, local_bytes, sites, waits, spins, cooperative, workers, reversed;
     u8 warp_order[MAX_WARPS], lane_order[LANES];
     Fault fault;
@@ -106,7 +107,7 @@ struct Warp {
     Scratch *scratch;
     const u32 (*tids)[LANES];
     u64 stack_limit;
-    u32 ctaid[3], nctaid[3], ntid[3];
+    u32 ctaid[3], nctaid[3], ntid[3], cluster_nctaid[3];
     u32 shared_size, reversed;
     u32 live;  /* The lanes that have not exited. */
     u32 alive; /* Those of them that belong to the running fiber. */
@@ -117,7 +118,7 @@ struct Warp {
     Fiber *resident; /* Whose frames are on the stack. */
     u8 *stack_top;
     u32 index;
-    u32 arrived[BARRIERS];
+    u32 arrived[BARRIERS], at_cluster_barrier;
 } __attribute__((aligned(64)));
 
 typedef struct {
@@ -127,6 +128,7 @@ typedef struct {
 struct Block {
     Worker *worker;
     Block *next;
+    Block *leader, *members[MAX_CLUSTER]; /* The first of its cluster, which lists them all by rank. */
     size_t bytes; /* Of the one mapping that holds this, the warps, their memory and their stacks. */
     u64 number;
     u32 warp_count, live_warps, fiber_count, unfinished, turn;
@@ -149,6 +151,7 @@ struct Worker {
     Fiber *current;
     u32 request, request_lanes, request_service;
     Block *spare;
+    bool progressed; /* Its blocks only seem to spin: they have passed a cluster's barrier. */
     u8 *dirty;
     u64 dirty_bytes;
     u8 ignored[1 << 8]; /* Stands for `dirty` when a generic store goes to shared memory. */
@@ -156,7 +159,8 @@ struct Worker {
 
 struct Run {
     Launch *launch;
-    u64 blocks, chunk;
+    u64 clusters, chunk; /* Most launches have one block in each cluster. */
+    u32 grid[3];         /* In clusters. */
     double started;
     u8 *touched; /* For each mapping, whether it may have been written. */
     pthread_mutex_t fault_lock;
@@ -182,3 +186,10 @@ void settle(Block *);
 void report(Worker *, Block *, Fault *);
 _Noreturn void fail(Warp *, u32 line, u32 lane, Fault);
 EXPORT u32 warp_split(Warp *, u32 line, u32 mask);
+/* Let other fibers and blocks run, while this one waits for something that it will look at again. */
+void warp_yield(Warp *, u32 line, u32 mask);
+
+u32 cluster_size(const Launch *);
+bool cluster_finished(const Block *);
+/* Null if the cluster has no block of that rank. */
+u8 *shared_of(Warp *, u32 rank);
