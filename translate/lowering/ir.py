@@ -12,6 +12,7 @@ integers with `llvm.fptosi.sat`.
 
 import operator
 import struct
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, lru_cache
@@ -140,6 +141,9 @@ class Value:
         return [(whole >> low if low else whole).resize(width) for low in range(0, self.bits, width)]
 
 
+_LONG_FUNCTION, _MOST_INLINED = 200, 4
+
+
 class Unit:
     """One LLVM module."""
 
@@ -150,6 +154,18 @@ class Unit:
         """The result's type and lanes, for each function that `Builder.function` made."""
         self.attributes = ""
         """What the target wants on those functions."""
+        self._calls: Counter[str] = Counter()
+
+    def count_call(self, name: str) -> None:
+        """Inlining a long function at very many calls would take LLVM minutes."""
+        self._calls[name] += 1
+        text = self.items[name]
+        if (
+            text.count("\n") > _LONG_FUNCTION
+            and self._calls[name] == _MOST_INLINED
+            and "noinline" not in self.attributes
+        ):
+            self.items[name] = text.replace(" nounwind", " nounwind noinline", 1)
 
     def add(self, name: str, text: str) -> None:
         """The first text for a name stands."""
@@ -343,6 +359,7 @@ class Builder:
         `name` must tell everything else that `body` depends on. It builds with its operands' `.b`.
         """
         callee = self.function(name, body, operands)
+        self.unit.count_call(callee.text)
         return self.call(callee.text, callee.type, *operands, lanes=callee.lanes)
 
     def start(self, label: str) -> None:

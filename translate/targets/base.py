@@ -233,6 +233,10 @@ class Target(ABC):
         bits."""
         return None
 
+    def each(self, body: Callable[..., Value], rows: Sequence[Sequence[Value]]) -> list[Value]:
+        """`body(*row)` for each row. It is long, and has no effects, so a target may make a loop of it."""
+        return [body(*row) for row in rows]
+
     def pause(self, nanoseconds: Value) -> None:  # noqa: B027
         """`nanosleep`: the thread is waiting for another."""
 

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 
 from zluda_trace.translate import ptx
 from zluda_trace.translate.lowering.access import Access, Update
@@ -48,6 +49,26 @@ class ScalarTarget(Target):
 
     def make_flow(self, routine: Routine) -> Flow:
         return ScalarFlow(self, routine)
+
+    def each(self, body: Callable[..., Value], rows: Sequence[Sequence[Value]]) -> list[Value]:
+        """GPU compilers inline every call, and their time grows faster than the code."""
+        turn = self.flow.cell("i32", 0)
+        with self.flow.repeat() as again_if:
+            now = turn.get()
+            chosen = list(rows[0])
+            for number, (before, row) in enumerate(pairwise(rows), 1):
+                reached = now.uge(number)
+                chosen = [
+                    c if a.text == b.text else reached.select(b, c)
+                    for a, b, c in zip(before, row, chosen, strict=True)
+                ]
+            result = body(*chosen)
+            results = [Cell(result.type, self.flow.slot(result.type)) for _ in rows]
+            for number, cell in enumerate(results):
+                cell.set(now.ule(number).select(result, cell.get()))
+            turn.set(now + 1)
+            again_if(now.ult(len(rows) - 1))
+        return [cell.get() for cell in results]
 
     @abstractmethod
     def begin_kernel(self) -> str:

@@ -131,7 +131,13 @@ def multiply(op: Op) -> None:
         ]
     totals = [bits.bitcast(LLVM_TYPES[addend]) for bits in read_elements(op, 3, addend, len(places))]
     totals = totals if result == addend else [widen(total) for total in totals]
-    totals = [_dot(op, (left, right), *lines, total) for lines, total in zip(places, totals, strict=True)]
+    depth = len(places[0][0])
+
+    def element(total: Value, *words: Value) -> Value:
+        return _dot(op, (left, right), words[:depth], words[depth:], total)
+
+    sums = [(total, *row, *column) for total, (row, column) in zip(totals, places, strict=True)]
+    totals = [element(*terms) for terms in sums] if result == "s32" else op.target.each(element, sums)
     write_elements(op, totals if result == addend else [narrow(total, result) for total in totals])
 
 
