@@ -16,6 +16,8 @@ HARNESS = Template(Path(__file__).with_name("harness.ptx").read_text())
 BLOCK = 64
 COLUMN = 8 * CASES
 MOST_FORMS = 32
+MOST_CODE = 3000
+"""Characters. The time that a compiler takes grows faster than the kernel."""
 HANDLE = 0x5A17
 
 
@@ -23,9 +25,11 @@ def pack(forms):
     groups = defaultdict(list)
     for form in forms:
         groups[form.inputs, form.texture, form.name if form.alone else ""].append(form)
-    return [
-        group[at : at + MOST_FORMS] for group in groups.values() for at in range(0, len(group), MOST_FORMS)
-    ]
+    packs = []
+    for group in groups.values():
+        most = max(1, min(MOST_FORMS, MOST_CODE * len(group) // sum(len(form.code) for form in group)))
+        packs += [group[at : at + most] for at in range(0, len(group), most)]
+    return packs
 
 
 def _declare(register, kind):

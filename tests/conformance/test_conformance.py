@@ -45,12 +45,9 @@ def failures(device, family, chosen):
 @pytest.mark.parametrize("family", forms.FAMILIES)
 @pytest.mark.parametrize("choice", DEVICES)
 def test_every_form_gives_what_the_hardware_gave(choice, family):
-    """OpenCL's compiler needs a quarter of an hour for all, so `intel` gets each family's largest kernel."""
-    device, chosen = open_device(choice), forms.family(family)
+    device = open_device(choice)
     try:
-        if choice.backend == "intel":
-            chosen = max(kernels.pack(chosen), key=len)
-        assert failures(device, family, chosen) == []
+        assert failures(device, family, forms.family(family)) == []
     finally:
         device.close()
 

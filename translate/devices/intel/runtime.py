@@ -30,7 +30,7 @@ EXEC_INFO_SVM_POINTERS = 0x11B6
 
 def lacks(device: Any) -> list[str]:
     if device.platform.name == "Portable Computing Language":
-        return ["right results: PoCL takes our SPIR-V, but has given zeros for it"]
+        return ["right results: PoCL lets idle lanes into a sub-group operation that is in a branch"]
     missing = [name for name in EXTENSIONS if name not in device.extensions.split()]
     if missing or "SPIR-V" not in device.il_version:
         return missing or ["SPIR-V"]
