@@ -154,6 +154,8 @@ class Unit:
         """The result's type and lanes, for each function that `Builder.function` made."""
         self.attributes = ""
         """What the target wants on those functions."""
+        self.has_mask_registers = False
+        """Whether the machine has a cheap way from the bits of a word to the lanes of a vector."""
         self._calls: Counter[str] = Counter()
 
     def count_call(self, name: str) -> None:

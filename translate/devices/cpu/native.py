@@ -72,7 +72,12 @@ def runtime(machine: Machine) -> ctypes.CDLL:
         "-fvisibility=hidden",
         "-fno-strict-aliasing",
     ]
-    flags += ["-fno-stack-protector", "-fcf-protection=none", *machine.compiler_flags]
+    flags += [
+        "-fno-semantic-interposition",
+        "-fno-stack-protector",
+        "-fcf-protection=none",
+        *machine.compiler_flags,
+    ]
     sources = [path.read_bytes() for path in sorted(SOURCES.glob("*.[ch]"))]
     key = hashlib.sha256(repr((flags, sources)).encode()).hexdigest()
     descriptor = os.memfd_create("cpu-runtime")  # Stays open: the loader tells libraries apart by path.

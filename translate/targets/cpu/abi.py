@@ -21,6 +21,7 @@ FUNCTIONS = (
     "store",
     "atomic",
     "barrier",
+    "sync",
     "give_way",
     "split",
     "meet",

@@ -56,7 +56,11 @@ def to_mask(predicate: Value) -> Value:
 
 
 def to_lanes(mask: Value) -> Value:
-    return mask.b.emit("i1", WARP, f"bitcast {mask} to <{WARP} x i1>")
+    """Without mask registers, LLVM often takes a bit cast apart lane by lane."""
+    if mask.b.unit.has_mask_registers:
+        return mask.b.emit("i1", WARP, f"bitcast {mask} to <{WARP} x i1>")
+    each = mask.b.vector("i32", [1 << lane for lane in range(WARP)])
+    return (mask & each).eq(each)
 
 
 def at_lane(value: Value, lane: Value) -> Value:

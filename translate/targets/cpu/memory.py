@@ -289,11 +289,20 @@ class Memory:
             for n, value in enumerate(values):
                 write(advance(places[0], n * request.element), lanes.at_lane(value, winner))
         else:
-            masks = lanes.pieces(to_lanes(request.mask), width)
             pieces = [lanes.pieces(b.widen(value, WARP), width) for value in values]
-            for n, part in reversed(list(enumerate(parts))):
-                active = masks[n] if self._can_mask(request) else None
-                patterns.store(places[n], [piece[n] for piece in pieces], part.indices, active)
+
+            def store(masked: bool) -> list[Value]:
+                masks = lanes.pieces(to_lanes(request.mask), width) if masked else [None] * len(parts)
+                for n, part in reversed(list(enumerate(parts))):
+                    patterns.store(places[n], [piece[n] for piece in pieces], part.indices, masks[n])
+                return []
+
+            dense = all(max(p.indices) + request.count == width * request.count for p in parts)
+            if self._can_mask(request) and dense and not self.target.machine.avx512:
+                # AMD's processors take some 40 cycles over each masked store of AVX2.
+                b.either(request.mask.eq(-1), lambda: store(False), lambda: store(True), LIKELY)
+            else:
+                store(self._can_mask(request))
         return []
 
     def _winner(self, mask: Value) -> Value:

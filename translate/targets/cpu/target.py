@@ -44,6 +44,7 @@ class CpuTarget(Target):
         self.machine = machine
         self.block = block
         self.unit.attributes = '"min-legal-vector-width"="2048" "prefer-vector-width"="512"'
+        self.unit.has_mask_registers = machine.avx512
         self.full_warps = block is not None and prod(block) % WARP == 0
         self.param_bytes = plan.kernel.signature.param_bytes
         routines = list(plan.routines.values())
@@ -238,6 +239,9 @@ class CpuTarget(Target):
         b, mask = self.b, self.flow.mask
         if barrier.wait:
             self.flow.gather(b.const("i32", -1))
+        if barrier.wait and barrier.number.constant == 0 and barrier.threads is None and barrier.vote is None:
+            self.runtime("sync", "void", mask)
+            return None
         number = lanes.first_active(barrier.number, mask)
         threads = b.const("i32", 0) if barrier.threads is None else lanes.first_active(barrier.threads, mask)
         votes = b.const("i32", 0) if barrier.vote is None else mask & to_mask(barrier.vote)

@@ -58,6 +58,28 @@ EXPORT u32 warp_barrier(Warp *warp, u32 line, u32 mask, u32 which, u32 threads, 
     return fiber->result;
 }
 
+/* `__syncthreads()`. Usually the whole warp has come and the next one is ready, and this ends in a jump. */
+EXPORT void warp_sync(Warp *warp, u32 line, u32 mask) {
+    Block *block = warp->block;
+    Worker *worker = block->worker;
+    Fiber *fiber = worker->current, *next = fiber + 1;
+    Barrier *barrier = &block->barriers[0];
+    u32 warps = barrier->warps | 1u << warp->index;
+    bool usual = mask == warp->live && block->fiber_count == block->warp_count && !block->partly_arrived &&
+                 block->live_warps & ~warps && !barrier->threads;
+    if (!usual || fiber->position + 1 == block->fiber_count || next->state != RUNNABLE || !next->sp) {
+        warp_barrier(warp, line, mask, 0, 0, 0);
+        return;
+    }
+    block->open_barriers |= 1;
+    barrier->warps = warps, barrier->count++;
+    fiber->state = AT_BARRIER, fiber->barrier = fiber->spin_count = 0, fiber->line = line;
+    warp->fresh = !worker->launch->stride;
+    worker->current = next;
+    block->turn = next->position;
+    switch_stack(&fiber->sp, next->sp);
+}
+
 EXPORT void warp_give_way(Warp *warp, u32 line) {
     warp->block->worker->current->line = line;
     warp->fresh = false;
