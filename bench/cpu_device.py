@@ -23,8 +23,7 @@ import numpy as np
 
 from zluda_trace.translate.device import Launch, Program
 from zluda_trace.translate.devices import DeviceChoice, open_device
-from zluda_trace.translate.devices.cpu.device import THREADS_VARIABLE
-from zluda_trace.translate.devices.cpu.kernels import TIER_VARIABLE
+from zluda_trace.translate.devices.cpu.device import THREADS_VARIABLE, TIER_VARIABLE
 
 KERNELS = Path(__file__).with_suffix(".cl")
 LOOPS = Path(__file__).with_suffix(".c")

@@ -167,7 +167,8 @@ def test_the_caller_s_addresses_for_variables_and_functions_are_used(cpu):
         cpu.read(*own)
 
 
-def test_hot_code_is_optimised_in_mid_launch_and_cached(cpu, monkeypatch, tmp_path):
+def test_hot_code_is_optimised_in_mid_launch_and_cached(monkeypatch, tmp_path):
+    cpu = open_device(DeviceChoice("cpu"))
     tiers, compile_object = [], codegen.compile_object
     monkeypatch.setenv(FOLDER_VARIABLE, str(tmp_path))
     monkeypatch.setattr(codegen, "compile_object", lambda *a: tiers.append(a[2]) or compile_object(*a))

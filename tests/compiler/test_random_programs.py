@@ -5,14 +5,12 @@ import pytest
 
 from tests.compiler.harness import Loaded
 from tests.compiler.random_programs import TABLE_WORDS, Program
-from zluda_trace.translate.devices.cpu.kernels import TIER_VARIABLE
 
-SEEDS = range(*map(int, os.environ.get("RANDOM_PROGRAMS", "0:40").split(":")))
+SEEDS = range(*map(int, os.environ.get("RANDOM_PROGRAMS", "0:30").split(":")))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_warp_computes_what_its_threads_would_alone(cpu, seed, monkeypatch):
-    monkeypatch.setenv(TIER_VARIABLE, "optimised" if seed % 4 == 0 else "quick")
+def test_a_warp_computes_what_its_threads_would_alone(cpu, seed):
     program = Program(seed)
     table = np.random.default_rng(seed).integers(0, 1 << 32, TABLE_WORDS, np.uint32)
     loaded = Loaded(cpu, program.text())

@@ -13,6 +13,7 @@ from zluda_trace.translate.errors import DeviceUnavailable, Untranslated
 from zluda_trace.translate.targets.cpu.machine import host, processor
 from zluda_trace.translate.textures import TextureTable
 
+TIER_VARIABLE = "ZLUDA_TRACE_CPU_TIER"
 THREADS_VARIABLE = "ZLUDA_TRACE_CPU_THREADS"
 _MAX_THREADS = 1024
 MAX_SHARED_BYTES = 227 << 10
@@ -27,6 +28,9 @@ class CpuDevice(Device):
         self.textures = TextureTable(self)
         self.heap = Heap(self)
         self.workers = _worker_count()
+        self.tier = os.environ.get(TIER_VARIABLE, "")
+        if self.tier not in ("", "quick", "optimised"):
+            raise DeviceUnavailable(f"{TIER_VARIABLE} is {self.tier!r}, and must be quick or optimised")
         self.info = DeviceInfo(
             backend="cpu",
             name=processor().get("model name", "x86-64"),

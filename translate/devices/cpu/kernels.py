@@ -2,11 +2,10 @@
 
 Most launches in a trace are over sooner than LLVM could optimise them, so a kernel starts with quick code.
 Once that has run for about as long as optimising would take, better code replaces it, even in mid-launch:
-both come from the same IR, so they lay everything out alike.
+both lay out their memory alike.
 """
 
 import json
-import os
 import threading
 from dataclasses import asdict
 from functools import cached_property
@@ -15,23 +14,24 @@ from zluda_trace.translate import ptx
 from zluda_trace.translate.cache import KernelCache, cache_key
 from zluda_trace.translate.device import Dim3
 from zluda_trace.translate.devices.cpu.loader import Code
-from zluda_trace.translate.errors import DeviceError
 from zluda_trace.translate.lowering.kernel import lower, prepare
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.targets.cpu import abi, codegen
 from zluda_trace.translate.targets.cpu.machine import Machine
 from zluda_trace.translate.targets.cpu.target import CpuTarget
 
-TIER_VARIABLE = "ZLUDA_TRACE_CPU_TIER"
-"""`quick` or `optimised`, to use only that one."""
 _MAX_SHAPES = 16
 """A kernel that is launched with more block shapes gets one version for all the rest."""
-_SECONDS_TO_OPTIMISE = 0.01, 0.0003
+_SECONDS_TO_OPTIMISE = 0.015, 0.0008
 """A fixed part, and a part for each PTX instruction."""
 
 
 class Kernel:
-    def __init__(self, module: ptx.Module, digest: bytes, name: str, machine: Machine) -> None:
+    def __init__(
+        self, module: ptx.Module, digest: bytes, name: str, machine: Machine, tier: str = ""
+    ) -> None:
+        """`tier` is `quick` or `optimised`, to use only that one."""
+        self.tier = tier
         self.module = module
         self.digest = digest
         self.name = name
@@ -71,10 +71,7 @@ class Version:
         self.seconds = 0.0
         """How long the quick code has run."""
         self._codes: list[Code] = []
-        self._ir = ""
-        tier = os.environ.get(TIER_VARIABLE, "")
-        if tier not in ("", "quick", "optimised"):
-            raise DeviceError(f"{TIER_VARIABLE} is {tier!r}, and must be quick or optimised")
+        tier = kernel.tier
         stored = None if tier == "quick" else KernelCache().get(self._key(optimised=True))
         self.final = stored is not None or bool(tier)
         self._install(stored or self._fetch(optimised=tier == "optimised"))
@@ -94,7 +91,6 @@ class Version:
             if not self.final:
                 self.final = True
                 self._install(self._fetch(optimised=True))
-                self._ir = ""
 
     def _key(self, optimised: bool) -> str:
         kernel = self.kernel
@@ -104,12 +100,10 @@ class Version:
         return KernelCache().fetch(self._key(optimised), lambda: self._build(optimised))
 
     def _build(self, optimised: bool) -> bytes:
-        if not self._ir:
-            self.kernel.plan.symbols.clear()
-            target = CpuTarget(self.kernel.plan, self.kernel.machine, self.block)
-            self._ir, self.needs = lower(target), target.needs()
-        code = codegen.compile_object(self._ir, self.kernel.machine, optimised)
-        return json.dumps(asdict(self.needs)).encode() + b"\n" + code
+        self.kernel.plan.symbols.clear()
+        target = CpuTarget(self.kernel.plan, self.kernel.machine, self.block, brief=not optimised)
+        code = codegen.compile_object(lower(target), self.kernel.machine, optimised)
+        return json.dumps(asdict(target.needs())).encode() + b"\n" + code
 
     def _install(self, stored: bytes) -> None:
         header, _, code = stored.partition(b"\n")

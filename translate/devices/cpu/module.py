@@ -53,7 +53,7 @@ class CpuModule(Module):
     def _kernel(self, name: str) -> Kernel:
         found = self._kernels.get(name)
         return found or self._kernels.setdefault(
-            name, Kernel(self.source, self._digest, name, self.device.machine)
+            name, Kernel(self.source, self._digest, name, self.device.machine, self.device.tier)
         )
 
     def launch(self, kernel: str, launch: Launch) -> Outcome:
@@ -159,8 +159,10 @@ class _Session:
 
     def _optimise(self) -> None:
         started = time.perf_counter()
+        before = self.version.needs
         self.version.optimise()
-        self.record.entry = self.version.entry
+        if self.version.needs.fits_in(before):  # or else it is used from the next launch on
+            self.record.entry = self.version.entry
         self.compiling = time.perf_counter() - started
 
 

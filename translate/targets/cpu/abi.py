@@ -97,3 +97,8 @@ class Needs:
     allocates: bool
     sees_clusters: bool
     instructions: int
+
+    def fits_in(self, other: "Needs") -> bool:
+        """Whether this code can take over a launch that was set up for the other."""
+        same = (tuple(self.symbols), self.sites) == (tuple(other.symbols), other.sites)
+        return same and self.stack_margin <= other.stack_margin

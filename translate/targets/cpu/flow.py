@@ -110,7 +110,7 @@ class WarpFlow(Flow):
     def address(self, register: ptx.Register) -> Value:
         self.site_key = register.key
         value = super().get(register).as_int()
-        if value.lanes < WARP or isinstance(value, Affine):
+        if value.lanes < WARP or isinstance(value, Affine) or self.target.brief:
             return value
         likely = self._guesses.addresses.get((self._instruction, register.key))
         if likely is None or likely.rows:

@@ -140,6 +140,8 @@ class Memory:
         base, setting = request.base, self.target.setting
         if not isinstance(base, Affine) or (request.space not in abi.WINDOWS and base.type != "i64"):
             return []
+        if self.target.brief and request.space not in ("param", "local"):
+            return []
         if base.shape.uniform:
             is_per_lane = request.space == "generic" and setting.generic_may_be_local
             return [] if is_per_lane else [_Part(0, request.access.offset, [0])]
@@ -336,7 +338,7 @@ class Memory:
             f"i64 {request.access.offset}",
         ]
         width = 32 if request.space in abi.WINDOWS else 64
-        if rare and isinstance(base, Affine) and not isinstance(base, Guess):
+        if (rare or (target.brief and not more)) and isinstance(base, Affine) and not isinstance(base, Guess):
             scalars = [base.base, *([] if base.room is None else [base.room])]
             listed = ", ".join(map(str, ["ptr %warp", f"i32 {target.flow.line}", *arguments, *scalars]))
             target.b.do(

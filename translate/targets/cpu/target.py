@@ -27,6 +27,8 @@ from zluda_trace.translate.targets.cpu.memory import INVARIANT, Memory
 
 _STACK_PER_LINE = 512
 """No line of IR spills more than this, even with no optimisation."""
+_GROWTH = 8
+"""Brief code leaves room on its stacks for the longer code that may replace it."""
 _STACK_FOR_RUNTIME = 64 << 10
 _STACK_FOR_RECURSION = 32 << 20
 _SHORTEST_SLEEP = 100_000
@@ -38,11 +40,15 @@ _IDENTITIES = {"and": -1, "umin": -1, "smin": 0x7FFFFFFF, "smax": 0x80000000}
 class CpuTarget(Target):
     flow: WarpFlow
 
-    def __init__(self, plan: Plan, machine: Machine, block: Dim3 | None = None) -> None:
-        """With a `block` the code is for that shape alone, and much faster."""
+    def __init__(self, plan: Plan, machine: Machine, block: Dim3 | None = None, brief: bool = False) -> None:
+        """With a `block` the code is for that shape alone, and much faster.
+
+        `brief` code leaves to the runtime every access that needs a test, and compiles in half the time.
+        """
         super().__init__(plan)
         self.machine = machine
         self.block = block
+        self.brief = brief
         self.unit.attributes = '"min-legal-vector-width"="2048" "prefer-vector-width"="512"'
         self.unit.has_mask_registers = machine.avx512
         self.full_warps = block is not None and prod(block) % WARP == 0
@@ -79,7 +85,8 @@ class CpuTarget(Target):
 
     def needs(self) -> abi.Needs:
         """Once the kernel is lowered."""
-        margin = _STACK_FOR_RUNTIME + _STACK_PER_LINE * sum(t.count("\n") for t in self.unit.items.values())
+        lines = sum(text.count("\n") for text in self.unit.items.values()) * (_GROWTH if self.brief else 1)
+        margin = _STACK_FOR_RUNTIME + _STACK_PER_LINE * lines
         return abi.Needs(
             symbols=tuple(self.plan.symbols),
             param_bytes=self.param_bytes,
