@@ -108,7 +108,11 @@ def test_blocks_of_a_cluster_share_their_memory(run, schedule):
     assert run("clusters", (4, 6), 40, 960, cluster=(2, 3, 1), schedule=schedule) == expected.tolist()
 
 
-def test_grid_wide_sync(run):
+def test_grid_wide_sync(run, device, text):
+    if device.info.runs_binaries and ", debug" in text:
+        pytest.skip(
+            "as a plain program built by nvcc 13.0 with -G, this kernel gives wrong values on an H100"
+        )
     assert run("grid_sync", 20, 48, 960, cooperative=True) == ((np.arange(960) + 300) % 960 + 3).tolist()
 
 

@@ -3,6 +3,7 @@
  * thousands that are hooked, a program calls a few dozen.
  */
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -57,7 +58,19 @@ static void end_thread(void *blob) {
     thread.blob = NULL;
 }
 
+/* `start_brk`, the 47th field; 0 if the system does not say. */
+static uintptr_t heap_start(void) {
+    char text[2048] = "";
+    int file = open("/proc/self/stat", O_RDONLY | O_CLOEXEC);
+    if (file < 0) return 0;
+    const char *at = read(file, text, sizeof text - 1) > 0 ? strrchr(text, ')') : NULL;
+    close(file);
+    for (int field = 2; at && field < 47; field++) at = strchr(at + 1, ' ');
+    return at ? strtoul(at, NULL, 10) : 0;
+}
+
 static void prepare(void) {
+    api_heap_start = heap_start();
     pthread_key_create(&blob_key, end_thread);
     pthread_atfork(NULL, NULL, after_fork);
 }

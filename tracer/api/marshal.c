@@ -1,9 +1,12 @@
 #include "marshal.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #define PAGE UINT64_C(4096)
 #define LONGEST_HEADING 12  // a tag and a length
+
+uintptr_t api_heap_start;
 
 // The kernel reads rt_sigprocmask's new mask before it looks at the operation. So with an operation that does
 // not exist, nothing changes, and the error tells whether the address can be read.
@@ -26,6 +29,10 @@ static size_t readable(const ApiFrame *frame, uint64_t address, size_t size) {
         if (frame->stack_low <= top && top <= address && address < frame->stack_high &&
             size <= frame->stack_high - address)
             return size;
+    }
+    if (api_heap_start && api_heap_start <= address) {
+        uintptr_t end = (uintptr_t)sbrk(0);
+        if (address < end && size <= end - address) return size;
     }
     size_t done = 0;
     while (done < size && page_is_readable(address + done)) done += PAGE - (address + done) % PAGE;

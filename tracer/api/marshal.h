@@ -18,6 +18,9 @@ typedef struct {
     uintptr_t stack_low, stack_high;
 } ApiFrame;
 
+// 0, or an address in the heap that `brk` grows. Memory from there to the break is read as it is, too.
+extern uintptr_t api_heap_start;
+
 // Then come `word_count` ApiWords, `slot_count` ApiSlots, and the ApiSizes that operands refer to.
 typedef struct {
     uint8_t word_count, slot_count, stack_words, has_status;
