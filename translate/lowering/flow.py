@@ -5,15 +5,20 @@ leave Python. How blocks follow one another is the subclass's business.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from zluda_trace.translate import ptx
 from zluda_trace.translate.lowering.ir import Builder, Value
 from zluda_trace.translate.lowering.op import Op, storage
 from zluda_trace.translate.passes.blocks import Block, Routine
+from zluda_trace.translate.passes.liveness import uses
 
 if TYPE_CHECKING:
     from zluda_trace.translate.targets.base import Target
+
+_LONG_BLOCK = 1000
+"""Lines of IR."""
 
 
 class Flow(ABC):
@@ -69,12 +74,23 @@ class Flow(ABC):
 
     def lower_block(self, block: Block) -> None:
         self.values, self.changed = {}, {}
-        for instruction in block.instructions:
+        start = len(self.b.lines)
+        for done, instruction in enumerate(block.instructions, 1):
             self.line = instruction.line
             self.lower(instruction)
+            if len(self.b.lines) - start > _LONG_BLOCK:
+                self.target.cut_block(self._still_needed(block, done))
+                start = len(self.b.lines)
         for register in self.changed.values():
             if self.routine.bit(register) & block.live_out:
                 self.keep(block, register, self.values[register.key])
+
+    def _still_needed(self, block: Block, done: int) -> Iterator[Value]:
+        """What the block's first instructions have made for those after them."""
+        read = {register.key for later in block.instructions[done:] for register in uses(later)}
+        for key, register in self.changed.items():
+            if key in read or self.routine.bit(register) & block.live_out:
+                yield self.values[key]
 
     def lower(self, instruction: ptx.Instruction) -> None:
         """Only pure instructions still have guards: see `passes.guards`."""

@@ -6,7 +6,7 @@ thread's own 32. `members` is always an `i32` mask of the lanes that take part, 
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from zluda_trace.translate import ptx
@@ -236,6 +236,9 @@ class Target(ABC):
     def each(self, body: Callable[..., Value], rows: Sequence[Sequence[Value]]) -> list[Value]:
         """`body(*row)` for each row. It is long, and has no effects, so a target may make a loop of it."""
         return [body(*row) for row in rows]
+
+    def cut_block(self, results: Iterable[Value]) -> None:  # noqa: B027
+        """A stretch of code with no branch has grown long. A target whose compiler minds may end it here."""
 
     def pause(self, nanoseconds: Value) -> None:  # noqa: B027
         """`nanosleep`: the thread is waiting for another."""

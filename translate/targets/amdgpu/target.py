@@ -1,11 +1,12 @@
 """The AMDGPU target."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import llvmlite.binding as llvm
 
 from zluda_trace.translate.lowering.access import Access, Update
-from zluda_trace.translate.lowering.ir import WARP, Value
+from zluda_trace.translate.lowering.ir import UNLIKELY, WARP, Value
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.targets.amdgpu import arithmetic
 from zluda_trace.translate.targets.amdgpu.fences import fence_doubles
@@ -13,7 +14,7 @@ from zluda_trace.translate.targets.amdgpu.link import link
 from zluda_trace.translate.targets.amdgpu.metadata import read_figures
 from zluda_trace.translate.targets.gpu.abi import ENTRY
 from zluda_trace.translate.targets.gpu.lockstep import LockstepTarget
-from zluda_trace.translate.targets.gpu.target import SHARED
+from zluda_trace.translate.targets.gpu.target import MAX_THREADS, SHARED
 
 WAVE_SIZES = {
     **dict.fromkeys(("gfx900", "gfx906", "gfx908", "gfx90a", "gfx90c", "gfx942", "gfx950"), 64),
@@ -98,9 +99,13 @@ class AmdgpuTarget(LockstepTarget):
     def update(self, pointer: Value, access: Access, update: Update) -> Value:
         old = super().update(pointer, access, update)
         if pointer.type == SHARED:  # AMD's emulator overwrites v0 in the forms that return nothing.
-            self.unit.add("llvm.fake.use", "declare void @llvm.fake.use(...)")
-            self.b.do(f"call void (...) @llvm.fake.use({old})")
+            self._keep(old)
         return old
+
+    def _keep(self, value: Value) -> None:
+        """Have it computed by here, and neither dropped nor moved to where it is used."""
+        self.unit.add("llvm.fake.use", "declare void @llvm.fake.use(...)")
+        self.b.do(f"call void (...) @llvm.fake.use({value})")
 
     def approximate(self, name: str, *operands: Value) -> Value | None:
         return arithmetic.approximate(name, *operands)
@@ -109,6 +114,14 @@ class AmdgpuTarget(LockstepTarget):
         if name.startswith("dp4a"):
             return arithmetic.dot_product(self.arch, name, *operands)
         return arithmetic.permute(*operands) if name == "prmt.b32" else super().exact(name, *operands)
+
+    def cut_block(self, results: Iterable[Value]) -> None:
+        """Several of LLVM's passes take time by the square of a block's length. The branch is never taken."""
+        for value in results:
+            if value.constant is None and value.type in ("i32", "i64", "float", "double"):
+                self._keep(value)
+        with self.b.when(self.field("threads").eq(MAX_THREADS + len(self.b.lines)), UNLIKELY):
+            self._call("s.sleep", "void", "i32 1")
 
     def pause(self, nanoseconds: Value) -> None:
         self._call("s.sleep", "void", "i32 1")
