@@ -141,8 +141,8 @@ class Trial:
             changed[allocation] = np.union1d(pages, changed.get(allocation, pages))
         touched, differing = {}, {}
         for allocation in sorted(changed.keys() | self._writes.keys()):
-            if (pages := self._as_recorded(allocation, changed.get(allocation))) is not None:
-                touched[allocation] = pages
+            if (usual := self._as_recorded(allocation, changed.get(allocation))) is not None:
+                touched[allocation] = usual
                 continue
             written = merged(
                 (w.first_page, w.first_page + w.page_count) for w in self._writes.get(allocation, ())
