@@ -95,7 +95,7 @@ class Flow(ABC):
     def lower(self, instruction: ptx.Instruction) -> None:
         """Only pure instructions still have guards: see `passes.guards`."""
         op = Op(self.target, self.b, instruction.opcode, instruction.modifiers, instruction.operands)
-        op.run()
+        self.target.perform(op)
         guard = self.condition(instruction.guard) if instruction.guard else None
         for register, value in op.writes:
             self.put(register, value if guard is None else guard.select(value, self.get(register)))

@@ -14,6 +14,7 @@ from zluda_trace.translate.linker import GRID_WORKSPACE
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.flow import Flow
 from zluda_trace.translate.lowering.ir import WARP, Builder, Unit, Value
+from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.lowering.rules import Unsupported
 from zluda_trace.translate.passes.blocks import Routine
 from zluda_trace.translate.passes.plan import RESERVED_SHARED, Plan
@@ -236,6 +237,10 @@ class Target(ABC):
     def each(self, body: Callable[..., Value], rows: Sequence[Sequence[Value]]) -> list[Value]:
         """`body(*row)` for each row. It is long, and has no effects, so a target may make a loop of it."""
         return [body(*row) for row in rows]
+
+    def perform(self, op: Op) -> None:
+        """Run an instruction's rule. A target may make a function of a long one."""
+        op.run()
 
     def cut_block(self, results: Iterable[Value]) -> None:  # noqa: B027
         """A stretch of code with no branch has grown long. A target whose compiler minds may end it here."""

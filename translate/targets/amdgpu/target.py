@@ -7,6 +7,7 @@ import llvmlite.binding as llvm
 
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.ir import UNLIKELY, WARP, Value
+from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.targets.amdgpu import arithmetic
 from zluda_trace.translate.targets.amdgpu.fences import fence_doubles
@@ -14,6 +15,8 @@ from zluda_trace.translate.targets.amdgpu.link import link
 from zluda_trace.translate.targets.amdgpu.metadata import read_figures
 from zluda_trace.translate.targets.gpu.abi import ENTRY
 from zluda_trace.translate.targets.gpu.lockstep import LockstepTarget
+from zluda_trace.translate.targets.gpu.schedule import ScheduledFlow
+from zluda_trace.translate.targets.gpu.subroutine import Subroutines
 from zluda_trace.translate.targets.gpu.target import MAX_THREADS, SHARED
 
 WAVE_SIZES = {
@@ -39,6 +42,7 @@ class AmdgpuTarget(LockstepTarget):
         super().__init__(plan, arch)
         self.wave = WAVE_SIZES[arch]
         self.max_shared_bytes = 160 << 10 if arch == "gfx950" else 64 << 10
+        self._subroutines = Subroutines(self)
 
     def machine(self) -> tuple[str, str]:
         return self.arch, f"+wavefrontsize{self.wave}"
@@ -114,6 +118,13 @@ class AmdgpuTarget(LockstepTarget):
         if name.startswith("dp4a"):
             return arithmetic.dot_product(self.arch, name, *operands)
         return arithmetic.permute(*operands) if name == "prmt.b32" else super().exact(name, *operands)
+
+    def perform(self, op: Op) -> None:
+        if "mma" not in (op.opcode, *op.modifiers[:1]):
+            return super().perform(op)
+        if isinstance(self.flow, ScheduledFlow):
+            self.flow.meet(None)
+        return self._subroutines.run(op)
 
     def cut_block(self, results: Iterable[Value]) -> None:
         """Several of LLVM's passes take time by the square of a block's length. The branch is never taken."""

@@ -45,6 +45,8 @@ def move_rows(op: Op) -> None:
     """Eight lanes give the addresses of the rows of each matrix."""
     loads = op.opcode == "ldmatrix"
     (access, base), (group, member) = _start(op, int(loads)), place(op)
+    if access.space == "generic":  # PTX allows no other space behind it.
+        access, base = replace(access, space="shared"), op.target.from_generic("shared", base.resize(64))
     base = base.resize(32) if access.space == "shared" else base
     for n, item in enumerate(op.items(int(not loads), int(op.choice("x1|x2|x4")[1]))):
         own = replace(access, base=exchange(op, base, group + 8 * n) + (member * 4).resize(base.bits))
