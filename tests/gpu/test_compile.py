@@ -9,8 +9,9 @@ import pytest
 
 from zluda_trace.replay.compilation.pool import Result, Task, run_all
 from zluda_trace.translate.errors import DeviceUnavailable, Untranslated
+from zluda_trace.translate.lowering.kernel import lower
 from zluda_trace.translate.targets.amdgpu.link import linker
-from zluda_trace.translate.targets.gpu.compiler import Source, compile_kernel
+from zluda_trace.translate.targets.gpu.compiler import Source, compile_kernel, make_target
 
 HEAD = ".version 8.0\n.target sm_80\n.address_size 64\n"
 GOOD = ".entry good(.param .u64 p) { .reg .b64 %a; ld.param.u64 %a, [p]; st.global.u32 [%a], 1; ret; }\n"
@@ -105,6 +106,19 @@ def test_bad_usage(compile_, kernels_ptx, arch, pattern, words):
 def test_what_a_target_lacks_is_refused_before_llvm_sees_it(arch, body, words):
     with pytest.raises(Untranslated, match=words):
         compile_kernel(Source(f"{HEAD}.entry k() {{ {body} ret; }}").module, "k", arch)
+
+
+def test_a_matrix_product_costs_a_few_lines_however_often_it_is_used():
+    def lines(count):
+        step = (
+            "ldmatrix.sync.aligned.m8n8.x2.b16 {%r0, %r1}, [%a];"
+            "mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%r2, %r3}, {%r0, %r1}, {%r1}, {%r2, %r3};"
+        )
+        body = f".reg .b64 %a; .reg .b32 %r<4>; .shared .b32 s[64]; cvta.shared.u64 %a, s; {step * count}"
+        module = Source(f"{HEAD}.entry k() {{ {body} st.shared.b32 [s], %r2; ret; }}").module
+        return lower(make_target(module, "k", "gfx1100")).count("\n")
+
+    assert (lines(110) - lines(10)) / 100 < 50
 
 
 def dies_on_one(task, arch):
