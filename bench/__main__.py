@@ -1,12 +1,14 @@
 """Runs the benchmarks that are named, or all that this machine can: `make bench BENCHMARKS="ui scaling"`."""
 
+import os
 import subprocess
 import sys
 
+from tests.toolkit import find_nvcc
 from zluda_trace.translate.devices import DeviceChoice, open_device
 from zluda_trace.translate.errors import DeviceUnavailable
 
-ANYWHERE = ["cpu_device", "scaling", "ui", "planted_faults"]
+ANYWHERE = ["cpu_device", "compile_time", "scaling", "recorder_growth", "ui", "planted_faults"]
 ON_NVIDIA = ["recorder", "nvptx", "replay"]
 
 
@@ -19,6 +21,7 @@ def possible() -> list[str]:
     return ANYWHERE + ON_NVIDIA
 
 
+os.environ["PATH"] += os.pathsep + os.path.dirname(find_nvcc())
 failed = []
 for name in sys.argv[1:] or possible():
     print(f"\n## {name}\n", flush=True)

@@ -2,13 +2,12 @@
 
 import functools
 import os
-import shutil
 import subprocess
 import sys
-import sysconfig
-from pathlib import Path
 
 import pytest
+
+from tests.toolkit import find_nvcc
 
 DEVICE_MARKERS = ("cuda", "hip", "intel")
 _PROBE = "import sys, zluda_trace.translate.devices as d; d.open_device(d.DeviceChoice(sys.argv[1]))"
@@ -32,15 +31,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def nvcc():
-    """The path of nvcc: the machine's, or the one from PyPI."""
-    if found := shutil.which("nvcc"):
-        return found
-    from_pypi = next(Path(sysconfig.get_path("purelib")).glob("nvidia/*/bin/nvcc"), None)
-    assert from_pypi, "no nvcc: `make test` installs one"
-    # It looks for its libraries in lib64, and the wheels put them in lib.
-    folders = str(from_pypi.parents[1] / "lib"), os.environ.get("LIBRARY_PATH")
-    os.environ["LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
-    return str(from_pypi)
+    return find_nvcc()
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,24 @@
 """Where the rest of the CUDA toolkit is."""
 
 import functools
+import os
 import re
+import shutil
 import subprocess
 import sysconfig
 from pathlib import Path
+
+
+def find_nvcc():
+    """The path of nvcc: the machine's, or the one from PyPI."""
+    if found := shutil.which("nvcc"):
+        return found
+    from_pypi = next(Path(sysconfig.get_path("purelib")).glob("nvidia/*/bin/nvcc"), None)
+    assert from_pypi, "no nvcc: `make test` installs one"
+    # It looks for its libraries in lib64, and the wheels put them in lib.
+    folders = str(from_pypi.parents[1] / "lib"), os.environ.get("LIBRARY_PATH")
+    os.environ["LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
+    return str(from_pypi)
 
 
 @functools.cache
