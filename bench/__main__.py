@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 from tests.toolkit import find_nvcc
 from zluda_trace.translate.devices import DeviceChoice, open_device
@@ -21,7 +22,7 @@ def possible() -> list[str]:
     return ANYWHERE + ON_NVIDIA
 
 
-os.environ["PATH"] += os.pathsep + os.path.dirname(find_nvcc())
+os.environ["PATH"] += f"{os.pathsep}{Path(find_nvcc()).parent}"
 failed = []
 for name in sys.argv[1:] or possible():
     print(f"\n## {name}\n", flush=True)
