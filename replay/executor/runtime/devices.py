@@ -17,6 +17,7 @@ _PROPERTIES = {
     "canMapHostMemory": "CAN_MAP_HOST_MEMORY",
     "canUseHostPointerForRegisteredMem": "CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM",
     "clockRate": "CLOCK_RATE",
+    "clusterLaunch": "CLUSTER_LAUNCH",
     "computePreemptionSupported": "COMPUTE_PREEMPTION_SUPPORTED",
     "concurrentKernels": "CONCURRENT_KERNELS",
     "concurrentManagedAccess": "CONCURRENT_MANAGED_ACCESS",
