@@ -6,6 +6,7 @@ import signal
 import stat
 import subprocess
 import sys
+from ctypes.util import find_library
 from pathlib import Path
 
 import pytest
@@ -50,6 +51,14 @@ def test_our_own_failures_are_125_and_run_nothing(cli, client):
 
 def test_a_program_with_no_cuda_call_is_told_so(record):
     assert record("say=hello").meta["notes"] == ["the program made no CUDA call"]
+
+
+@pytest.mark.skipif(bool(find_library("cuda")), reason="this machine has a CUDA driver")
+def test_a_program_that_finds_no_driver_is_told_of_the_cpu(record, nvcc):
+    Path("ask.cu").write_text("int main() { int count; return cudaGetDeviceCount(&count); }")
+    subprocess.run([nvcc, "ask.cu", "-o", "ask"], check=True)
+    (note,) = record(command=["./ask"]).meta["notes"]
+    assert "--backend cpu" in note
 
 
 def test_a_static_program_is_told_that_it_cannot_be_traced(record):

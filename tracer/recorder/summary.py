@@ -1,5 +1,6 @@
 """What to tell the user when the program has ended."""
 
+import re
 import signal
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -28,6 +29,8 @@ def closing_notes(recording: Recording, program: Program) -> Iterator[str]:
         yield "the program could not be traced: it is linked statically, is set-uid, or failed to load"
     elif not recording.calls:
         yield "the program made no CUDA call"
+    elif not options.backend and _lacked_a_driver(recording):
+        yield "the CUDA runtime never reached a driver. With no NVIDIA GPU, record with --backend cpu"
     if program.signal or recording.in_flight:
         innermost = {call.thread: call for call in sorted(recording.in_flight.values())}.values()
         inside = ", ".join(
@@ -49,6 +52,11 @@ def closing_notes(recording: Recording, program: Program) -> Iterator[str]:
         remedy = f"To get it: {'; '.join(advice)}"
         count = "1 kernel has" if missing.total() == 1 else f"{missing.total()} kernels have"
         yield f"{count} no PTX ({origins}) and can replay only on an NVIDIA GPU. {remedy}"
+
+
+def _lacked_a_driver(recording: Recording) -> bool:
+    names = recording.function_names.values()
+    return any(name.startswith("cuda") for name in names) and not any(re.match("cu[A-Z]", n) for n in names)
 
 
 def _signal_name(number: int) -> str:
