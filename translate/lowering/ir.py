@@ -161,12 +161,9 @@ class Unit:
     def count_call(self, name: str) -> None:
         """Inlining a long function at very many calls would take LLVM minutes."""
         self._calls[name] += 1
-        text = self.items[name]
-        if (
-            text.count("\n") > _LONG_FUNCTION
-            and self._calls[name] == _MOST_INLINED
-            and "noinline" not in self.attributes
-        ):
+        if self._calls[name] != _MOST_INLINED or "noinline" in self.attributes:
+            return
+        if (text := self.items[name]).count("\n") > _LONG_FUNCTION:
             self.items[name] = text.replace(" nounwind", " nounwind noinline", 1)
 
     def add(self, name: str, text: str) -> None:

@@ -122,7 +122,7 @@ class Kernel:
 
 
 MAX_DYNAMIC_SHARED, LARGE_CLUSTERS = 8, 14
-"""A `CUfunction_attribute`."""
+"""Of `CUfunction_attribute`."""
 
 
 class Module:
