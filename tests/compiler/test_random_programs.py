@@ -6,7 +6,7 @@ import pytest
 from tests.compiler.harness import Loaded
 from tests.compiler.random_programs import TABLE_WORDS, Program
 
-SEEDS = range(*map(int, os.environ.get("RANDOM_PROGRAMS", "0:30").split(":")))
+SEEDS = range(*map(int, os.environ.get("RANDOM_PROGRAMS", "0:40").split(":")))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
