@@ -236,3 +236,20 @@ KERNEL clusters(int *out) {
     out[cg::this_grid().block_rank() * 40 + t] = next[t] + 100000 * cluster.query_shared_rank(next);
     cluster.sync();
 }
+
+// Even blocks store a count in both halves of one vector, and odd blocks count the loads whose halves differ.
+// Single-pass scans pass a flag and a value so.
+#define WHOLE_VECTORS(name, Half, form, kind)                                                               \
+    KERNEL name(int *out, Half *pair, int rounds) {                                                         \
+        for (Half n = 0, low, high; n < rounds; n++) {                                                      \
+            if (blockIdx.x % 2 == 0) {                                                                      \
+                asm volatile("st." form " [%0], {%1, %1};" ::"l"(pair), kind(n) : "memory");                \
+            } else {                                                                                        \
+                asm volatile("ld." form " {%0, %1}, [%2];" : "=" kind(low), "=" kind(high) : "l"(pair));    \
+                if (low != high) out[THREAD]++;                                                             \
+            }                                                                                               \
+        }                                                                                                   \
+    }
+WHOLE_VECTORS(relaxed_words, int, "relaxed.gpu.v2.u32", "r")
+WHOLE_VECTORS(relaxed_longs, long, "relaxed.gpu.v2.u64", "l")
+WHOLE_VECTORS(uncached_longs, long, "cg.v2.u64", "l")

@@ -100,6 +100,11 @@ def test_blocks_that_wait_for_later_blocks(run):
     assert run("blocks_in_turn", 40, 32, 40, -1) == np.arange(40, 0, -1).cumsum()[::-1].tolist()
 
 
+@pytest.mark.parametrize("name", ["relaxed_words", "relaxed_longs", "uncached_longs"])
+def test_a_vector_between_blocks_is_never_torn(run, name):
+    assert run(name, 4, 1, 4, np.zeros(2, np.int64), 1_000_000) == [0] * 4
+
+
 @pytest.mark.parametrize("schedule", [0, 1, 2])
 def test_blocks_of_a_cluster_share_their_memory(run, schedule):
     y, x, t = np.indices((6, 4, 40)).reshape(3, -1)

@@ -125,6 +125,28 @@ __global__ void sample(float* out, cudaTextureObject_t texture) {
 
 __global__ void paint(cudaSurfaceObject_t surface) { surf2Dwrite(-1.0f, surface, threadIdx.x * 4, 1); }
 
+// Even blocks store a count in both halves of a vector, and odd blocks count the loads whose halves differ.
+__global__ void whole_vectors(int* torn, long* pairs, int rounds) {
+    long* pair = pairs + 2 * threadIdx.x;
+    for (long n = 0, low, high; n < rounds; n++) {
+        if (blockIdx.x % 2 == 0) {
+            asm volatile("st.relaxed.gpu.v2.u64 [%0], {%1, %1};" ::"l"(pair), "l"(n) : "memory");
+        } else {
+            asm volatile("ld.relaxed.gpu.v2.u64 {%0, %1}, [%2];" : "=l"(low), "=l"(high) : "l"(pair));
+            if (low != high) atomicAdd(torn, 1);
+        }
+    }
+}
+
+// Left to itself, NVIDIA's assembler takes more registers for this than a block of 1,024 threads has.
+__global__ void many_values(volatile int* data) {
+    int values[96];
+#pragma unroll
+    for (int n = 0; n < 96; n++) values[n] = data[n];
+#pragma unroll
+    for (int n = 0; n < 96; n++) data[96 + threadIdx.x] = data[96 + threadIdx.x] * 3 + values[95 - n];
+}
+
 __global__ void insist(int n) { assert(n == 0); }
 
 __global__ void give_up() { __trap(); }

@@ -1,7 +1,9 @@
 import json
 import os
+import re
 import signal
 import subprocess
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -106,6 +108,30 @@ def test_bad_usage(compile_, kernels_ptx, arch, pattern, words):
 def test_what_a_target_lacks_is_refused_before_llvm_sees_it(arch, body, words):
     with pytest.raises(Untranslated, match=words):
         compile_kernel(Source(f"{HEAD}.entry k() {{ {body} ret; }}").module, "k", arch)
+
+
+@pytest.mark.parametrize("how", ["relaxed.gpu", "volatile", "cg"])
+@pytest.mark.parametrize(
+    ("arch", "load", "store"),
+    [
+        ("gfx1030", r"global_load_dwordx4 .* glc dlc", "global_store_dwordx4"),
+        ("gfx1100", r"global_load_b128 .* glc", "global_store_b128"),
+        ("gfx1201", r"global_load_b128 .* scope:SCOPE_SYS", r"global_store_b128 .* scope:SCOPE_SYS"),
+        ("gfx942", r"global_load_dwordx4 .* sc1", r"global_store_dwordx4 .* sc1"),
+        ("sm_90", r"ld\.volatile\.global\.v4", r"st\.volatile\.global\.v4"),
+    ],
+)
+def test_a_vector_between_blocks_is_one_access_past_the_private_caches(arch, load, store, how):
+    body = (
+        f".reg .b64 %a, %x, %y; ld.param.u64 %a, [p]; ld.{how}.global.v2.u64 {{%x, %y}}, [%a];"
+        f"st.{how}.global.v2.u64 [%a+16], {{%y, %x}}; ret;"
+    )
+    stages = {}
+    with suppress(DeviceUnavailable):  # The assembly comes before linking.
+        compile_kernel(Source(f"{HEAD}.entry k(.param .u64 p) {{ {body} }}").module, "k", arch, stages)
+    text = (stages.get(".s") or stages[".out.ptx"]).decode()
+    assert re.search(load, text)
+    assert re.search(store, text)
 
 
 def test_a_matrix_product_costs_a_few_lines_however_often_it_is_used():

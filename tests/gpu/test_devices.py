@@ -186,6 +186,19 @@ def test_a_spin_lock_inside_a_warp(bench):
     assert bench.get(total, 1) == [32]
 
 
+def test_a_vector_between_blocks_is_never_torn(bench):
+    torn, pairs = bench.put([0]), bench.put([-1] * 64, np.int64)
+    bench.run("whole_vectors", "QQi", torn, pairs, 20_000, grid=4, block=32)
+    assert (bench.get(torn, 1), bench.get(pairs, 64, np.int64)) == ([0], [19_999] * 64)
+
+
+def test_our_code_fits_a_block_of_any_size(bench):
+    for threads in [32] if bench.device.info.runs_binaries else [32, 700, 1024, 32]:
+        data = bench.put([*range(96), *[0] * threads])
+        bench.run("many_values", "Q", data, block=threads)
+        assert set(bench.get(data + 384, threads, np.uint32)) == {sum(n * 3**n for n in range(96)) % 2**32}
+
+
 def test_generic_pointers_reach_every_space_in_one_access(bench):
     out = bench.put([0] * 32)
     bench.run("any_space", "Q", out, block=32)

@@ -28,7 +28,8 @@ class Access:
     """`i8` to `i128`."""
     count: int = 1
     order: str = "weak"
-    """One of `ORDERS`."""
+    """One of `ORDERS`. Unless it is `weak`, no thread may see a part of each 16 bytes without the rest. PTX
+    promises that only of scalars, but the hardware keeps vectors whole too, and CUB's scans count on it."""
     scope: str = "gpu"
     invariant: bool = False
     """The kernel does not write this memory."""

@@ -97,39 +97,50 @@ class ScalarTarget(Target):
         def plain(pointer: Value) -> list[Value]:
             marks = ", !invariant.load !{}" if access.invariant else ""
             text = f"load {spell(type, access.count)}, {pointer}, align {access.size}{marks}"
-            whole = b.emit(type, access.count, text)
-            if access.count == 1:
-                return [whole]
-            return [b.emit(type, 1, f"extractelement {whole}, i32 {n}") for n in range(access.count)]
+            return _elements(b.emit(type, access.count, text))
 
         def ordered(pointer: Value) -> list[Value]:
-            words = [
-                b.emit(word, 1, f"load atomic volatile {word}, {at} {how}")
-                for word, at, how in self._words(access, pointer)
-            ]
+            words = self.load_wide(access, pointer) if access.size > 8 else self.load_words(access, pointer)
             return _regroup(words, bits(type))
 
         return self._guarded(access, ordered if _is_ordered(access) else plain, access.count)
 
     def store(self, access: Access, values: Sequence[Value]) -> None:
-        b, type = self.b, access.type
-
         def plain(pointer: Value) -> list[Value]:
-            whole = values[0]
-            if access.count > 1:
-                whole = Value(b, type, "poison", access.count)
-                for n, value in enumerate(values):
-                    whole = b.emit(type, access.count, f"insertelement {whole}, {value}, i32 {n}")
-            b.do(f"store {whole}, {pointer}, align {access.size}")
+            self.b.do(f"store {_vector(values)}, {pointer}, align {access.size}")
             return []
 
         def ordered(pointer: Value) -> list[Value]:
-            parts = _regroup(values, min(access.size * 8, 64))
-            for part, (_, at, how) in zip(parts, self._words(access, pointer), strict=True):
-                b.do(f"store atomic volatile {part}, {at} {how}")
+            (self.store_wide if access.size > 8 else self.store_words)(access, pointer, values)
             return []
 
         self._guarded(access, ordered if _is_ordered(access) else plain, 0)
+
+    def load_wide(self, access: Access, pointer: Value) -> list[Value]:
+        """An ordered load of more than LLVM's atomic ones take. A volatile vector is one instruction too, and
+        passes by the caches that are not coherent."""
+        count = access.size // 4
+        text = f"load volatile {spell('i32', count)}, {pointer}, align {access.size}"
+        whole = self.b.emit("i32", count, text)
+        if access.order == "acquire":
+            self.fence("acquire", access.scope)
+        return _elements(whole)
+
+    def store_wide(self, access: Access, pointer: Value, values: Sequence[Value]) -> None:
+        if access.order == "release":
+            self.fence("release", access.scope)
+        self.b.do(f"store volatile {_vector(_regroup(values, 32))}, {pointer}, align {access.size}")
+
+    def load_words(self, access: Access, pointer: Value) -> list[Value]:
+        return [
+            self.b.emit(word, 1, f"load atomic volatile {word}, {at} {how}")
+            for word, at, how in self._words(access, pointer)
+        ]
+
+    def store_words(self, access: Access, pointer: Value, values: Sequence[Value]) -> None:
+        parts = _regroup(values, min(access.size * 8, 64))
+        for part, (_, at, how) in zip(parts, self._words(access, pointer), strict=True):
+            self.b.do(f"store atomic volatile {part}, {at} {how}")
 
     def _words(self, access: Access, pointer: Value) -> list[tuple[str, Value, str]]:
         """An ordered access in pieces of 64 bits at most: the type, pointer and ordering of each."""
@@ -185,6 +196,22 @@ def _regroup(values: Sequence[Value], width: int) -> list[Value]:
     each = max(width // values[0].bits, 1)
     groups = (values[0].b.join(values[first : first + each]) for first in range(0, len(values), each))
     return [part for group in groups for part in group.split(width)]
+
+
+def _elements(vector: Value) -> list[Value]:
+    if vector.lanes == 1:
+        return [vector]
+    return [vector.b.emit(vector.type, 1, f"extractelement {vector}, i32 {n}") for n in range(vector.lanes)]
+
+
+def _vector(values: Sequence[Value]) -> Value:
+    b, type, count = values[0].b, values[0].type, len(values)
+    if count == 1:
+        return values[0]
+    whole = Value(b, type, "poison", count)
+    for n, value in enumerate(values):
+        whole = b.emit(type, count, f"insertelement {whole}, {value}, i32 {n}")
+    return whole
 
 
 def _is_ordered(access: Access) -> bool:

@@ -11,6 +11,8 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from ctypes import byref, c_int
+from dataclasses import dataclass, field
+from math import prod
 from pathlib import Path
 
 from zluda_trace.translate.device import Bytes, DeviceInfo, Launch
@@ -94,14 +96,27 @@ FAULTS: dict[int, FaultKind] = {
 """The statuses with which a kernel ends. Any other is a crash."""
 
 MULTIPROCESSORS, CAPABILITY_MAJOR, CAPABILITY_MINOR, SHARED_OPT_IN = 16, 75, 76, 97
-STATIC_SHARED, MAX_DYNAMIC_SHARED, LARGE_CLUSTERS = 1, 8, 14
+MAX_THREADS, STATIC_SHARED, MAX_DYNAMIC_SHARED, LARGE_CLUSTERS = 0, 1, 8, 14
 SHARED_WITHOUT_ASKING = 48 << 10
 PORTABLE_CLUSTER = 8
-JIT_ERROR_LOG, JIT_ERROR_LOG_SIZE = 5, 6
+JIT_MAX_REGISTERS, JIT_ERROR_LOG, JIT_ERROR_LOG_SIZE = 0, 5, 6
+REGISTERS_A_BLOCK, THREADS_AT_A_TIME = 1 << 16, 128
+"""Registers are given out in eights, and to four warps at a time."""
 NON_BLOCKING, STACK_LIMIT = 1, 0
 LAUNCH_CONFIG = struct.Struct("7IQQI4x")
 LAUNCH_ATTRIBUTE = struct.Struct("I4x3I52x")
 COOPERATIVE, CLUSTER_DIMENSION = 2, 4
+
+
+@dataclass
+class _Kernel:
+    """One of our own compiler's."""
+
+    code: bytes
+    name: str
+    modules: list[int] = field(default_factory=list)
+    functions: dict[int, int] = field(default_factory=dict)
+    """By the most threads that a block of each can have."""
 
 
 class Driver(Library, CodeRuntime):
@@ -112,7 +127,7 @@ class Driver(Library, CodeRuntime):
         self.foreign = path is not None
         self.context = 0
         self._thread = threading.local()
-        self._modules: dict[int, int] = {}
+        self._kernels: dict[int, _Kernel] = {}
         try:
             super().__init__(path.absolute() if path else "libcuda.so.1")
         except OSError as error:
@@ -214,16 +229,16 @@ class Driver(Library, CodeRuntime):
         else:
             self._on_stream("cuMemsetD8Async", native, value, size)
 
-    def load_image(self, image: bytes) -> int:
+    def load_image(self, image: bytes, most_registers: int = 0) -> int:
         """Load a fatbin, a cubin or PTX text. Raises `Untranslated` with the driver's own words."""
         image += b"\0"
         log = ctypes.create_string_buffer(2048)
         try:
             if self.foreign and self.has("cuModuleLoadData"):
                 return self.get("cuModuleLoadData", image)
-            options = struct.pack("2i", JIT_ERROR_LOG, JIT_ERROR_LOG_SIZE)
-            values = (ctypes.c_uint64 * 2)(ctypes.addressof(log), len(log))
-            return self.get("cuModuleLoadDataEx", image, 2, options, values)
+            options = struct.pack("3i", JIT_ERROR_LOG, JIT_ERROR_LOG_SIZE, JIT_MAX_REGISTERS)
+            values = (ctypes.c_uint64 * 3)(ctypes.addressof(log), len(log), most_registers)
+            return self.get("cuModuleLoadDataEx", image, 3 if most_registers else 2, options, values)
         except DeviceError as error:
             words = " ".join(log.value.decode(errors="replace").split())
             raise Untranslated(f"the driver refused the module: {error}. {words}".rstrip(". ")) from None
@@ -251,15 +266,29 @@ class Driver(Library, CodeRuntime):
         return [*offsets, end] if offsets else None
 
     def load_kernel(self, code: bytes, name: str) -> int:
-        module = self.load_image(code)
-        function = self.function(module, name)
-        self._modules[function] = module
+        function = self._assemble(kernel := _Kernel(code, name), 0)
+        self._kernels[function] = kernel
         return function
 
+    def _assemble(self, kernel: _Kernel, most_registers: int) -> int:
+        kernel.modules.append(self.load_image(kernel.code, most_registers))
+        function = self.function(kernel.modules[-1], kernel.name)
+        kernel.functions[self.ask(1024, "cuFuncGetAttribute", MAX_THREADS, function)] = function
+        return function
+
+    def _fitting(self, handle: int, threads: int) -> int:
+        """Our code may take more registers than the original, and then a large block needs another build."""
+        kernel = self._kernels[handle]
+        if roomy := [most for most in kernel.functions if most >= threads]:
+            return kernel.functions[min(roomy)]
+        return self._assemble(kernel, REGISTERS_A_BLOCK // (threads + -threads % THREADS_AT_A_TIME) & -8)
+
     def unload_kernel(self, kernel: int) -> None:
-        self.unload_image(self._modules.pop(kernel))
+        for module in self._kernels.pop(kernel).modules:
+            self.unload_image(module)
 
     def resident_blocks(self, kernel: int, threads: int, shared_bytes: int) -> int:
+        kernel = self._fitting(kernel, threads)
         self._allow(kernel, Launch((1, 1, 1), (threads, 1, 1), b"", shared_bytes))
         query = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
         each = self.ask(1, query, kernel, threads, shared_bytes)
@@ -270,7 +299,7 @@ class Driver(Library, CodeRuntime):
             self.call("cuCtxSetLimit", STACK_LIMIT, size)
 
     def run(self, kernel: int, launch: Launch) -> float:
-        return self.launch(kernel, launch, [0, len(launch.params)])
+        return self.launch(self._fitting(kernel, prod(launch.block)), launch, [0, len(launch.params)])
 
     def launch(self, function: int, launch: Launch, offsets: Sequence[int] | None) -> float:
         """Like `run`, for a kernel with the parameters that `parameter_offsets` describes."""

@@ -10,7 +10,8 @@ from zluda_trace.translate.errors import FaultKind, KernelFault, Untranslated
 from zluda_trace.translate.printf import format_printf
 from zluda_trace.translate.targets.gpu import abi
 
-SIZES = {abi.REPORT: 16, abi.PRINTED: 4 << 20, abi.HEAP: 32 << 20}
+SIZES = {abi.REPORT: 16, abi.PRINTED: 4 << 20, abi.HEAP: 32 << 20, abi.VERSIONS: 4 * abi.VERSION_COUNT}
+OF_ALL_LAUNCHES = (abi.HEAP, abi.VERSIONS)
 RECORD, COPY = struct.Struct("<IIQQ"), struct.Struct("<QQ")
 ASSERTION = b"%s:%u: %s: Assertion `%s` failed."
 FAULTS: dict[int, tuple[FaultKind, str]] = {
@@ -66,12 +67,12 @@ class Services:
 
     @contextmanager
     def lent(self, symbols: Sequence[str]) -> Iterator[Report]:
-        """Buffers for a kernel with these symbols, mapped when first needed. All launches share the heap."""
+        """Buffers for a kernel with these symbols, mapped when first needed."""
         with self._lock:
             report = self._idle.pop() if self._idle else Report(self._device)
             report.wanted = abi.REPORT in symbols
             for name in SIZES.keys() & symbols:
-                owner = self._shared if name == abi.HEAP else report.symbols
+                owner = self._shared if name in OF_ALL_LAUNCHES else report.symbols
                 if name not in owner:
                     owner[name] = self._device.map(SIZES[name], label=name)
             report.symbols |= self._shared

@@ -1,4 +1,8 @@
-"""Moves, loads, stores and address conversions. Cache hints are accepted and mean nothing."""
+"""Moves, loads, stores and address conversions.
+
+Most cache hints mean nothing here. But NVIDIA's assembler makes those that pass by the first cache into
+coherent accesses, and code from before PTX had a memory model talks between blocks with them.
+"""
 
 from dataclasses import replace
 
@@ -16,6 +20,7 @@ HINTS = (
     "{L2::evict_normal|L2::evict_first|L2::evict_last} {L2::cache_hint} {L2::64B|L2::128B|L2::256B}"
 )
 _ACCESS = f"{{{SPACES}}} {HINTS} {{{VECTORS}}} {TYPES}"
+_COHERENT = {"cg": "relaxed", "cv": "volatile", "wt": "volatile"}
 WINDOWS = ("shared", "local", "param")
 """The spaces whose addresses differ from their generic ones."""
 
@@ -41,7 +46,10 @@ def move(op: Op) -> Value | None:
 
 
 def _access(op: Op, index: int) -> Access:
-    return access_to(op, op.operand(index), f"i{max(ptx.TYPE_BITS[op.type], 8)}", vector_length(op))
+    access = access_to(op, op.operand(index), f"i{max(ptx.TYPE_BITS[op.type], 8)}", vector_length(op))
+    if access.order == "weak" and access.space in ("generic", "global") and not access.invariant:
+        access.order = _COHERENT.get(op.choice(_COHERENT), "weak")
+    return access
 
 
 @rule(

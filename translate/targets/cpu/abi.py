@@ -74,9 +74,9 @@ class Scratch(Structure):
     _fields_ = (("addresses", c_uint64 * 32), ("data", c_uint64 * (32 * 8)))
 
 
-def describe(space: str, element: int, count: int) -> int:
+def describe(space: str, element: int, count: int, paired: bool) -> int:
     """The runtime's `How`."""
-    return SPACES.index(space) | element << 8 | count << 16
+    return SPACES.index(space) | element << 8 | count << 16 | paired << 24
 
 
 @dataclass(frozen=True)

@@ -129,6 +129,8 @@ class Memory:
         if base.lanes == 1 and not isinstance(base, Affine):
             base = Affine(base, UNIFORM if base.constant is None else affine.known(base.constant, 64))
         element = min(bits(access.type) // 8, 8) if bits(access.type) >= 32 else min(access.size, 4)
+        if _is_indivisible(access):
+            element = min(access.size, 8)
         mask = target.flow.mask if access.where is None else target.flow.mask & to_mask(access.where)
         site = 0
         if space not in abi.WINDOWS:
@@ -140,7 +142,7 @@ class Memory:
         base, setting = request.base, self.target.setting
         if not isinstance(base, Affine) or (request.space not in abi.WINDOWS and base.type != "i64"):
             return []
-        if self.target.brief and request.space not in ("param", "local"):
+        if _is_indivisible(request.access) or (self.target.brief and request.space not in ("param", "local")):
             return []
         if base.shape.uniform:
             is_per_lane = request.space == "generic" and setting.generic_may_be_local
@@ -330,7 +332,8 @@ class Memory:
 
     def _call(self, name: str, request: _Request, *more: str, rare: bool = False) -> None:
         target, base = self.target, request.base
-        how = f"i32 {abi.describe(request.space, request.element, request.count)}"
+        paired = request.count > 1 and _is_indivisible(request.access)
+        how = f"i32 {abi.describe(request.space, request.element, request.count, paired)}"
         arguments: list[Value | str] = [
             request.mask,
             how,
@@ -379,6 +382,12 @@ class Memory:
     def _put_rows(self, values: Sequence[Value]) -> None:
         for n, value in enumerate(values):
             write(self.row(n, value.bits // 8), self.target.b.widen(value, WARP))
+
+
+def _is_indivisible(access: Access) -> bool:
+    """Another core may be watching, and LLVM would feel free to move its parts one at a time."""
+    has_parts = access.count > 1 or access.size > 4
+    return has_parts and access.order != "weak" and access.space in ("generic", "global")
 
 
 @lru_cache(maxsize=1024)

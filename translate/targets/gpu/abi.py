@@ -19,6 +19,8 @@ RECIPROCAL_BITS = 20
 
 REPORT, PRINTED, HEAP = "__zluda_trace_report", "__zluda_trace_printed", "__zluda_trace_heap"
 """Symbols that the device supplies. `services.ptx` has their layouts."""
+VERSIONS, VERSION_COUNT = "__zluda_trace_versions", 1024
+"""One more, and its size in words: see `SpirvTarget.load_wide`."""
 TRAPPED, ASSERTED, DEADLOCKED, HEAP_FULL = range(1, 5)
 """The first word of `REPORT`. The second is a line of the PTX."""
 

@@ -25,7 +25,7 @@ from zluda_trace.translate.targets.gpu.graph import Graph, Loop, closure
 
 BARRIER, ALIGNED = "barrier", "aligned"
 SAME_IN_A_BLOCK = ("ntid", "ctaid", "nctaid", "dynamic_smem_size", "envreg", "cluster", "ncluster")
-ORDERED = {"volatile", "relaxed", "acquire", "cv"}
+ORDERED = {"volatile", "relaxed", "acquire", "cg", "cv"}
 
 
 def meeting_kind(instruction: ptx.Instruction) -> str | None:

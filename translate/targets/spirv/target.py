@@ -9,7 +9,7 @@ locals whose address is taken share one array, and a local address is an offset 
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
@@ -22,7 +22,7 @@ from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.ptx.effects import leaves
-from zluda_trace.translate.targets.gpu.abi import ENTRY
+from zluda_trace.translate.targets.gpu.abi import ENTRY, VERSION_COUNT, VERSIONS
 from zluda_trace.translate.targets.gpu.lockstep import LockstepTarget
 from zluda_trace.translate.targets.gpu.target import GLOBAL, SHARED
 from zluda_trace.translate.targets.scalar import NATIVE_UPDATES, Cell
@@ -32,6 +32,8 @@ FLAVOURS = ("spirv",)
 SCOPES = {"cta": "workgroup", "cluster": "workgroup", "gpu": "device", "warp": "subgroup"}
 LOCAL_AND_GLOBAL = "i32 3"
 TICK = 1024
+_ONE_VERSION = 1 << 16
+"""Below it, a word of `VERSIONS` counts the stores that are under way."""
 _TRUNCATION = re.compile(r"^  (%[A-Za-z][\w.]*) = (trunc .* to (i\d+))$", re.M)
 _FROZEN = r"  \1.cut = \2\n  \1 = freeze \3 \1.cut"
 """The back end folds a truncation and an extension into an `and` of operands whose widths differ."""
@@ -131,6 +133,36 @@ class SpirvTarget(LockstepTarget):
         return (super().atomic(whole, Update(f"half of a word: {update.name}", combine, ())) >> shift).resize(
             16
         )
+
+    def load_wide(self, access: Access, pointer: Value) -> list[Value]:
+        """The runtime takes vectors apart, so the words are read again until no store came in between."""
+        if pointer.type != GLOBAL:
+            return self.load_words(access, pointer)
+        version = self._version_of(pointer)
+        cells = [self.flow.cell("i64", 0) for _ in range(access.size // 8)]
+        with self.flow.repeat() as again_if:
+            (before,) = self.load(version)
+            self.fence("acquire", "gpu")
+            for cell, word in zip(cells, self.load_words(access, pointer), strict=True):
+                cell.set(word)
+            self.fence("acquire", "gpu")
+            again_if(self.load(version)[0].ne(before) | (before & _ONE_VERSION - 1).ne(0))
+        return [cell.get() for cell in cells]
+
+    def store_wide(self, access: Access, pointer: Value, values: Sequence[Value]) -> None:
+        if pointer.type != GLOBAL:
+            return self.store_words(access, pointer, values)
+        version = self._version_of(pointer)
+        self.atomic(version, Update("add", Value.__add__, (self.b.const("i32", 1),)))
+        self.fence("release", "gpu")
+        self.store_words(access, pointer, values)
+        self.fence("release", "gpu")
+        self.atomic(version, Update("add", Value.__add__, (self.b.const("i32", _ONE_VERSION - 1),)))
+        return None
+
+    def _version_of(self, pointer: Value) -> Access:
+        index = pointer.cast("ptrtoint", "i64") >> 5 & VERSION_COUNT - 1
+        return Access("global", self.symbol(VERSIONS) + (index << 2), 0, "i32", order="relaxed")
 
     def _builtin(self, name: str, signature: str, type: str, *arguments: Value | str) -> Value:
         """An OpenCL C function. `signature` is its parameters as C++ mangles them."""

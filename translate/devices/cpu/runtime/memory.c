@@ -10,13 +10,15 @@
 enum { WINDOW_BITS = 48, MAX_ACCESS = 64, REACH = INT32_MAX - MAX_ACCESS };
 
 typedef struct {
-    u8 space, element, count, unused;
+    u8 space, element, count;
+    bool paired; /* Each two elements of 8 bytes are to move in one instruction. */
 } How;
 
 typedef u64 (*Combine)(u64 old, u64 operand);
 typedef u16 __attribute__((aligned(1), may_alias)) any16;
 typedef u32 __attribute__((aligned(1), may_alias)) any32;
 typedef u64 __attribute__((aligned(1), may_alias)) any64;
+typedef u64 __attribute__((vector_size(16), aligned(1), may_alias)) Pair;
 
 INLINE u64 get(const void *at, u32 size) {
     return size == 1 ? *(u8 *)at : size == 2 ? *(any16 *)at : size == 4 ? *(any32 *)at : *(any64 *)at;
@@ -224,6 +226,32 @@ INLINE void store_rows(Warp *warp, u32 mask, u32 element, u32 count, const Place
                 dirty[(places->at[lane] + element * count - 1) >> PAGE_BITS] = 1;
 }
 
+/* Processors with AVX promise that an aligned move of 16 bytes is atomic. */
+static void move_pairs(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset, bool writing) {
+    Places places;
+    bool together = locate(warp, mask, how, site, offset, writing, &places);
+    if (!together) check_each(warp, line, mask, how, offset, writing);
+    for (u32 n = LANES; n--;) {
+        u32 lane = warp->block->worker->launch->lane_order[n];
+        if (!(mask >> lane & 1)) continue;
+        if (!(together || locate(warp, 1u << lane, how, site, offset, writing, &places)) || places.local) {
+            move_each(warp, line, 1u << lane, how, offset, writing);
+            continue;
+        }
+        for (u32 row = 0, at = places.at[lane]; row < how.count; row += 2, at += sizeof(Pair)) {
+            u8 *low = cell(warp, 8, row, lane), *high = cell(warp, 8, row + 1, lane), *dirty = places.dirty;
+            volatile Pair *memory = (Pair *)(places.host + at);
+            if (writing) {
+                *memory = (Pair){get(low, 8), get(high, 8)};
+                if (dirty) dirty[at >> PAGE_BITS] = dirty[(at + sizeof(Pair) - 1) >> PAGE_BITS] = 1;
+            } else {
+                Pair both = *memory;
+                put(low, 8, both[0]), put(high, 8, both[1]);
+            }
+        }
+    }
+}
+
 /* Each common size gets a copy of its own. */
 #define BY_SIZE(function, warp, mask, how, places)                                                           \
     if (how.element == 4 && how.count == 1) function(warp, mask, 4, 1, places);                              \
@@ -235,7 +263,8 @@ INLINE void store_rows(Warp *warp, u32 mask, u32 element, u32 count, const Place
 EXPORT void warp_load(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset) {
     Places places;
     if (!mask) return;
-    if (!locate(warp, mask, how, site, offset, false, &places))
+    if (how.paired) move_pairs(warp, line, mask, how, site, offset, false);
+    else if (!locate(warp, mask, how, site, offset, false, &places))
         move_each(warp, line, mask, how, offset, false);
     else if (places.local) move_local(warp, mask, how, &places, false);
     else BY_SIZE(load_rows, warp, mask, how, &places);
@@ -244,7 +273,9 @@ EXPORT void warp_load(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 o
 EXPORT void warp_store(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset) {
     Places places;
     if (!mask) return;
-    if (!locate(warp, mask, how, site, offset, true, &places)) move_each(warp, line, mask, how, offset, true);
+    if (how.paired) move_pairs(warp, line, mask, how, site, offset, true);
+    else if (!locate(warp, mask, how, site, offset, true, &places))
+        move_each(warp, line, mask, how, offset, true);
     else if (places.local) move_local(warp, mask, how, &places, true);
     else BY_SIZE(store_rows, warp, mask, how, &places);
 }
