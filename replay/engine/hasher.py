@@ -1,10 +1,11 @@
 """The hashes of pages that are on a device.
 
 A GPU hashes its own memory with the recorder's kernel, where that saves reading it back. The device may be
-the very thing that is broken, so the kernel must first get a known answer right.
+the very thing that is broken, or an emulator, so the kernel must first get a known answer right, and quickly.
 """
 
 import struct
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -14,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zluda_trace.tracer.format.pages import PAGE_SIZE, Hashes, hash_pages, page_count
+from zluda_trace.tracer.format.pages import Hashes, hash_pages, page_count
 from zluda_trace.translate.device import Device, Launch, Module, Program, Span
 from zluda_trace.translate.errors import DeviceError, Untranslated
 
@@ -25,6 +26,9 @@ _READ_BYTES = 16 << 20
 _WARPS_A_BLOCK = 8
 _MOST_BLOCKS = 4096
 _PAGES_A_MARK = 64
+_SAMPLE_BYTES = 1 << 20
+_SAMPLE_SECONDS = 0.05
+"""Reading the sample back takes a hundredth of this."""
 
 
 class _Plan(NamedTuple):
@@ -54,15 +58,22 @@ class Hasher:
 
     @cached_property
     def _kernel(self) -> Module | None:
-        sample = np.arange(3 * PAGE_SIZE // 4 + 5, dtype=np.uint32).tobytes()
+        sample = np.arange(_SAMPLE_BYTES // 4 + 5, dtype=np.uint32).tobytes()
         with suppress(Untranslated, DeviceError):
             text = files("zluda_trace.tracer").joinpath("agent/hash_pages.ptx").read_text()
             module, address = self._device.load(Program(text)), self._device.map(len(sample))
             self._device.write(address, sample)
-            hashes = self._on_device(module, [Span(address, len(sample))])[0]
+            spans = [Span(address, len(sample))]
+            right = np.array_equal(self._on_device(module, spans)[0], hash_pages(sample))
+            worthy = right and any(self._seconds(module, spans) < _SAMPLE_SECONDS for _ in range(3))
             self._device.unmap(address)
-            return module if np.array_equal(hashes, hash_pages(sample)) else None
+            return module if worthy else None
         return None
+
+    def _seconds(self, kernel: Module, spans: Sequence[Span]) -> float:
+        start = time.perf_counter()
+        self._on_device(kernel, spans)
+        return time.perf_counter() - start
 
     def _on_host(self, span: Span) -> Hashes:
         end = span.address + span.size

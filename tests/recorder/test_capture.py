@@ -129,7 +129,9 @@ def test_a_selection_keeps_inputs_and_replays(record, cli, options, captured):
 
 def test_a_selection_that_misses_says_so(record):
     assert "--kernel sub* matched no kernel" in record("alloc=40 add=1", kernel="sub*").meta["notes"][-1]
-    assert "no launch fell in --window 5:" in record("alloc=40 add=1", window="5:").meta["notes"][-1]
+    assert (
+        "no launch ran to its end in --window 5:" in record("alloc=40 add=1", window="5:").meta["notes"][-1]
+    )
 
 
 def test_ranges_label_the_calls_inside_them(record):

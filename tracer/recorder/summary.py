@@ -43,7 +43,7 @@ def closing_notes(recording: Recording, program: Program) -> Iterator[str]:
     elif (
         options.window and options.capture != Capture.CALLS and recording.launches and not recording.captured
     ):
-        yield f"no launch fell in --window {options.window}, so no output was captured"
+        yield f"no launch ran to its end in --window {options.window}, so no output was captured"
     if missing := recording.modules.without_ptx:
         origins = ", ".join(
             f"{Path(origin).name or 'loaded from memory'}: {n}" for origin, n in missing.most_common(5)
