@@ -110,8 +110,8 @@ class Mirror:
         """Those after the current step, up to this one, to memory that is live now."""
         return [write for write in self._writes.peek(step) if write.allocation in self.buffers]
 
-    def is_ready_at(self, step: int) -> bool:
-        """Whether the device holds that moment already: neither `advance` nor `sync` would touch it."""
+    def settle_at(self, step: int) -> bool:
+        """Stand in for `advance` and `sync` if the device holds that moment already. False if it does not."""
         if step > self.step or self._bound != self.textures or not all(b.in_step for b in self._unsynced):
             return False
         while self._unsynced:

@@ -16,6 +16,7 @@ from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.engine.poison import Poison
 from zluda_trace.replay.engine.stage import Stage, open_for
 from zluda_trace.replay.engine.trial import Run, Trial
+from zluda_trace.replay.engine.witness import Witness
 from zluda_trace.replay.executor.executor import Replay
 from zluda_trace.replay.executor.seams import Replayer
 from zluda_trace.replay.sourcecode import SourceCode
@@ -77,6 +78,7 @@ class Session:
             fatal=plan.fatal_calls,
             risky=device.info.runs_binaries,
         )
+        self.witness = Witness(self.stage)
         self.poison = Poison(self.mirror) if options.poison else None
         self._library_calls: dict[int, Operation] = {}
         """By their first step."""
@@ -200,7 +202,7 @@ class Session:
             self._send_pages(trial, run)
             judgement.hint(*dict.fromkeys(h for k in kernels for h in self.stage.source.traits(k).hints))
         if not options.chained:
-            stability.reconsider(trial, run, judgement, options)
+            stability.reconsider(trial, run, judgement, options, self.witness)
             if self.poison:
                 self.poison.test(trial, run, judgement, options.criteria)
         if len(operation.steps) > 1:

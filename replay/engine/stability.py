@@ -1,11 +1,13 @@
 """Telling a difference that thread order makes from one that a fault makes.
 
-The operation is run again: under other schedules on the CPU, or simply again on NVIDIA's own driver. That its
-output varies is not enough, or any fault in a kernel with an atomic would be excused. The elements that are
-wrong must be the ones that vary, and by about as much.
+The operation is run again: simply again on NVIDIA's own driver, and for any other device under several
+schedules on the CPU. That its output varies is not enough, or any fault in a kernel with an atomic would be
+excused. The elements that are wrong must be the ones that vary, and by about as much.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
@@ -14,11 +16,14 @@ from zluda_trace.replay.compare.elements import Array
 from zluda_trace.replay.compare.judge import Judgement, Pages, elements_on, pieces
 from zluda_trace.replay.compare.outputs import Range
 from zluda_trace.replay.engine.options import Options
-from zluda_trace.replay.engine.trial import Run, Trial
+from zluda_trace.replay.engine.registers import find_unwritten
+from zluda_trace.replay.engine.trial import Run, Trial, Variant
+from zluda_trace.replay.engine.witness import Witness
 from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.translate.errors import KernelFault, Untranslated
 
 RUNS_ON_A_DIFFERENCE = 4
+_SCHEDULES = "thread schedules on the CPU"
 _SPREAD_FACTOR = 16
 """A few runs show only part of the spread that all orders have."""
 
@@ -54,48 +59,95 @@ class _Watched:
         return not elements.is_float(self.recorded) or bool(error <= _SPREAD_FACTOR * spread)
 
 
-def reconsider(trial: Trial, first: Run, judgement: Judgement, options: Options) -> None:
+def reconsider(trial: Trial, first: Run, judgement: Judgement, options: Options, witness: Witness) -> None:
     """Run the operation again where that can tell more, and amend the judgement."""
     info = trial.stage.device.info
-    on_cpu = info.backend == "cpu"
-    witness = on_cpu or (info.runs_binaries and options.device.driver is None)
-    suspicious = witness and judgement.verdict == "different" and not judgement.detail.get("beside_memory")
-    count = max(options.repeat, RUNS_ON_A_DIFFERENCE if suspicious else 1)
-    if count == 1 or (on_cpu and first.library) or trial.operation.last.status:
+    on_cpu, native = info.backend == "cpu", info.runs_binaries and options.device.driver is None
+    suspicious = judgement.verdict == "different" and not judgement.detail.get("beside_memory")
+    if not (suspicious or options.repeat > 1) or (on_cpu and first.library) or trial.operation.last.status:
         return
     if not trial.can_undo(first):
         if options.repeat > 1:
             judgement.hint("it was not repeated: the trace lacks the memory that it started from")
         return
     watched = _watch(trial, first, options) if suspicious else []
+    count = max(options.repeat, RUNS_ON_A_DIFFERENCE if suspicious else 1)
     # A patch may itself bring in a race, which is then its fault: it is the recorded kernel that must vary.
-    source = trial.stage.source
     patched = not first.library and any(
-        source.is_patched(trial.trace.kernel_of(step)) for step in trial.operation.steps
+        trial.stage.source.is_patched(trial.trace.kernel_of(step)) for step in trial.operation.steps
     )
-    outcomes = set()
     try:
-        for number in range(count):
-            again = number or (patched and witness)
-            run = trial.run(patched=not witness, schedule=number) if again else first
-            outcomes.add(_fingerprint(trial, run))
-            for piece in watched:
-                piece.runs.append(elements_on(piece.found, piece.pages, trial.sides.replayed)[1][0])
-        if patched and witness:
+        if not (on_cpu or native):
+            if (found := len(_outcomes(trial, first, options.repeat, [], patched=True))) > 1:
+                judgement.hint(f"{options.repeat} runs on this device give {found} different results")
+        elif (found := len(_outcomes(trial, None if patched else first, count, watched))) > 1:
+            _excuse(judgement, watched, f"{count} {_SCHEDULES if on_cpu else 'native runs'}", found)
+        elif suspicious and on_cpu and not witness.is_dismissed(trial):
+            witness.dismiss(trial)
+            _try_registers(trial, judgement)
+        if patched and (on_cpu or native):
             trial.run()  # With hashes only, the next operation starts from what this one leaves.
     except (Untranslated, KernelFault) as error:
         if isinstance(error, KernelFault) and error.device_lost:
             raise
         judgement.hint(f"running it again failed: {error}")
-        return
-    if len(outcomes) == 1:
-        return
-    how = "thread schedules on the CPU" if on_cpu else "native runs" if witness else "runs on this device"
-    finding = f"{count} {how} give {len(outcomes)} different results"
-    if witness and (judgement.verdict != "different" or (watched and all(p.explained() for p in watched))):
+    if suspicious and not (on_cpu or native) and (second := witness.trial_like(trial)):
+        _ask_the_cpu(second, judgement, watched, options)
+        if judgement.verdict == "different":
+            witness.dismiss(trial)
+
+
+def _ask_the_cpu(trial: Trial, judgement: Judgement, watched: list[_Watched], options: Options) -> None:
+    with suppress(Untranslated, KernelFault):
+        if not trial.can_undo(first := trial.run(patched=False)):
+            return
+        matches = trial.judge(first, options.criteria).verdict in ("identical", "close")
+        if (found := len(_outcomes(trial, first, RUNS_ON_A_DIFFERENCE, watched))) > 1:
+            _excuse(judgement, watched, f"{RUNS_ON_A_DIFFERENCE} {_SCHEDULES}", found)
+        elif matches:
+            judgement.hint("on the CPU the recorded kernel gives what was recorded, under each schedule")
+        else:
+            _try_registers(trial, judgement)
+
+
+def _outcomes(
+    trial: Trial, first: Run | None, count: int, watched: list[_Watched], *, patched: bool = False
+) -> set[int]:
+    """Of so many runs. `first` is the one that the device has just made, if that counts."""
+    outcomes = set()
+    for number in range(count):
+        run = first if first and not number else trial.run(patched=patched, schedule=number)
+        outcomes.add(_fingerprint(trial, run))
+        for piece in watched:
+            piece.runs.append(elements_on(piece.found, piece.pages, trial.sides.replayed)[1][0])
+    return outcomes
+
+
+def _excuse(judgement: Judgement, watched: list[_Watched], runs: str, results: int) -> None:
+    finding = f"{runs} give {results} different results"
+    if judgement.verdict != "different" or (watched and all(piece.explained() for piece in watched)):
         judgement.verdict, judgement.reason = "unstable", "; ".join(filter(None, (finding, judgement.reason)))
     else:
         judgement.hint(finding)
+
+
+def _try_registers(trial: Trial, judgement: Judgement) -> None:
+    """For a launch that the CPU gets wrong in the same way under each schedule."""
+    source, kernel = trial.stage.source, trial.trace.kernel_of(trial.operation.last)
+    if len(trial.operation.steps) > 1 or source.is_patched(kernel):
+        return
+    usual = cache(lambda: _fingerprint(trial, trial.run()))
+
+    def changes_result(text: str) -> bool:
+        try:
+            return usual() != _fingerprint(trial, trial.run(variant=Variant(text)))
+        except KernelFault as fault:
+            return fault.kind != "timeout"
+
+    if finding := find_unwritten(source.recorded(kernel), changes_result):
+        judgement.hint(finding)
+    if usual.cache_info().currsize:
+        trial.run()  # As after a patch.
 
 
 def _watch(trial: Trial, run: Run, options: Options) -> list[_Watched]:

@@ -1,7 +1,7 @@
 """A device that holds one recorded process: its memory as it was at some step, and its modules."""
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -39,15 +39,24 @@ class Stage:
         self.trace = source.trace
         self.source = source
         self.device = device
+        self.process = process
         self.mirror = Mirror(self.trace, device, process, step)
-        self.prepared: dict[tuple[int, bool, str | None], Module] = {}
-        """What `prepare` has given, by the kernel's id and the options."""
         self.launch_of = lru_cache(_REMEMBERED_LAUNCHES)(self._launch_of)
         self._modules: dict[tuple[int, str | None], Module | Untranslated] = {}
+        self._prepared: dict[tuple[int, bool, str | None], Module] = {}
         self._variables: dict[int, list[r.Allocation]] = {}
 
-    def prepare(self, kernel: r.Kernel, *, patched: bool = True, text: str | None = None) -> Module:
-        """`kernel`'s module, compiled from `text`, the patch or the trace. Memory must be synced."""
+    def prepare(
+        self, kernel: r.Kernel, announce: Callable[[], None], *, patched: bool = True, text: str | None = None
+    ) -> Module:
+        """`kernel`'s module, from `text`, the patch or the trace. Memory must be synced. `announce` is called
+        before any compiling."""
+        if (key := (kernel.id, patched, text)) not in self._prepared:
+            announce()
+            self._prepared[key] = self._compile(kernel, patched, text)
+        return self._prepared[key]
+
+    def _compile(self, kernel: r.Kernel, patched: bool, text: str | None) -> Module:
         if text is None and patched and self.source.is_patched(kernel):
             text = self.source.current(kernel).module.text
         key = kernel.module, text

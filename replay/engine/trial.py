@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -44,10 +44,10 @@ class Run:
 
 @dataclass(frozen=True)
 class Variant:
-    """Other PTX for the kernel, which takes a pointer as one more parameter."""
+    """Other PTX for the kernel, which may take a pointer as one more parameter."""
 
     text: str
-    pointer: int
+    pointer: int | None = None
 
 
 class Trial:
@@ -60,7 +60,7 @@ class Trial:
         self.operation = operation
         self.timeout = timeout
         self._rows = tuple(blank_verdict(self.trace, step, "faulted") for step in operation.steps)
-        if not self.mirror.is_ready_at(operation.first - 1):
+        if not self.mirror.settle_at(operation.first - 1):
             self._announce(COMPILE_SECONDS)
             self.mirror.advance(operation.first - 1)
             self.mirror.sync()
@@ -81,10 +81,8 @@ class Trial:
         modules = []
         for step in self.operation.steps if self.operation.work is None else ():
             kernel = self.trace.kernel_of(step)
-            if (key := (kernel.id, patched, text)) not in self.stage.prepared:
-                self._announce(COMPILE_SECONDS, kernel.id)
-                self.stage.prepared[key] = self.stage.prepare(kernel, patched=patched, text=text)
-            modules.append(self.stage.prepared[key])
+            announce = partial(self._announce, COMPILE_SECONDS, kernel.id)
+            modules.append(self.stage.prepare(kernel, announce, patched=patched, text=text))
         return modules
 
     def run(
@@ -106,7 +104,7 @@ class Trial:
         launches = [
             self.stage.launch_of(step.launch, self.timeout, schedule) for step in self.operation.steps
         ]
-        if variant:
+        if variant and variant.pointer is not None:
             params = launches[0].params
             launches = [
                 replace(

@@ -15,6 +15,7 @@ from zluda_trace.replay.engine.operations import Operation
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.engine.stage import Stage, open_for
 from zluda_trace.replay.engine.trial import Trial
+from zluda_trace.replay.engine.witness import Witness
 from zluda_trace.replay.explain import instrument
 from zluda_trace.replay.explain.blame import Culprit, find_culprit
 from zluda_trace.replay.explain.explanation import Explanation, Operand, Result, source_of
@@ -87,7 +88,8 @@ class Inquiry:
                 raise
             return fault
         judgement = self.suspect.judge(run, self.options.criteria)
-        stability.reconsider(self.suspect, run, judgement, self.options)
+        stability.reconsider(self.suspect, run, judgement, self.options, Witness(self.suspect.stage))
+        self.found.notes += judgement.detail.get("hints", [])
         self.found.verdict, self.found.symptom = judgement.verdict, judgement.reason
         if judgement.verdict != "different":
             advice = ": --exact looks for where the rounding first differs" * (judgement.verdict == "close")

@@ -5,6 +5,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import zstandard
+
 from zluda_trace.replay.sourcecode import SourceCode, only_what_is_reached
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
@@ -42,6 +44,16 @@ def altered(source, path, *statements):
         for statement in statements:
             database.execute(*([statement] if isinstance(statement, str) else statement))
     return path
+
+
+def with_ptx(source, path, kernel, old, new):
+    """A copy of a trace that seems to have been recorded from other PTX for this kernel."""
+    with Trace(source) as trace:
+        row = trace.kernel_of(step_of(source, kernel))
+        found, image = SourceCode(trace).recorded(row), trace.get(r.Module, row.module).ptx
+    text = found.module.text.replace(found.function.text, found.function.text.replace(old, new, 1)).encode()
+    update = "UPDATE images SET size = ?, data = ? WHERE id = ?", (len(text), zstandard.compress(text), image)
+    return altered(source, path, update)
 
 
 def by_kernel(comparison):

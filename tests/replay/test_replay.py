@@ -15,18 +15,18 @@ from tests.replay.recorded import (
     by_kernel,
     not_matching,
     patch_file,
+    planted,
     ptx_of,
     step_of,
+    with_ptx,
 )
 from zluda_trace.replay import api
 from zluda_trace.tracer.format.arguments import Arguments
 from zluda_trace.tracer.format.records import VERDICTS
 
 LOGICAL_SHIFT = "mix", "shr.s32", "shr.u32"
-BACKENDS = [
-    "cpu",
-    *(pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("hip", "cuda", "intel")),
-]
+TRANSLATING = ["cpu", *(pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("hip", "intel"))]
+BACKENDS = [*TRANSLATING, pytest.param("cuda", marks=pytest.mark.cuda)]
 
 
 @pytest.fixture
@@ -151,11 +151,38 @@ def test_the_programs_own_hazards(cli, tmp_path):
     assert "past the end of the 4000-byte allocation" in found["smooth"]["reason"]
 
 
-def test_a_fault_in_a_kernel_that_varies_is_still_a_fault(replay):
-    text = ptx_of(HAZARDS, "compact")
-    times_three = re.search(r"mul\.lo\.s32\s+%r\d+, %r\d+, 3;", text)[0]
-    found = replay(HAZARDS, ("compact", times_three, times_three.replace("3;", "5;")), kernel="compact")
-    assert not_matching(found) == {"compact": "different"}
+@pytest.mark.parametrize("backend", TRANSLATING)
+def test_a_kernel_that_varies_is_excused_but_a_fault_in_it_is_not(replay, backend):
+    found = by_kernel(replay(HAZARDS, kernel="compact", backend=backend))["compact"]
+    assert found["verdict"] == "unstable"
+    assert found["reason"].startswith("4 thread schedules on the CPU give")
+    times_three = re.search(r"mul\.lo\.s32\s+%r\d+, %r\d+, 3;", ptx_of(HAZARDS, "compact"))[0]
+    fault = "compact", times_three, times_three.replace("3;", "5;")
+    assert not_matching(replay(HAZARDS, fault, kernel="compact", backend=backend)) == {"compact": "different"}
+
+
+@pytest.mark.parametrize("backend", TRANSLATING[1:])
+def test_a_fault_on_another_device_is_said_not_to_be_the_kernels(replay, backend):
+    found = by_kernel(replay(GALLERY, LOGICAL_SHIFT, kernel="mix", backend=backend))["mix"]
+    assert found["verdict"] == "different"
+    assert found["hints"] == ["on the CPU the recorded kernel gives what was recorded, under each schedule"]
+
+
+@pytest.mark.parametrize("backend", TRANSLATING)
+@pytest.mark.parametrize(("addend", "blamed"), [("%left2", True), ("0f40000000", False)])
+def test_a_register_that_is_read_before_it_is_written_is_named(replay, tmp_path, backend, addend, blamed):
+    """As if the GPU had happened to hold 1.0 in it. The other unwritten registers make no difference."""
+    addition = re.search(r"add\.f32\s+(%f\d+), (%f\d+), 0f3F800000;", ptx_of(HAZARDS, "add_one"))
+    code = (
+        ".reg .f32 %left<4>, %idle; .reg .pred %unset; add.f32 %idle, %left0, %left1;"
+        f"@%unset add.f32 %idle, %idle, %left3; add.f32 {addition[1]}, {addition[2]}, {addend};"
+    )
+    trace = with_ptx(HAZARDS, tmp_path / "trace.db", "add_one", addition[0], code)
+    found = by_kernel(replay(trace, kernel="add_one", backend=backend))["add_one"]
+    assert found["verdict"] == "different"
+    named = [re.findall(r"%\w+|line \d+", hint) for hint in found.get("hints", ())]
+    line = planted(HAZARDS, "add_one", addition[0], "")[1]
+    assert named == [["%left2", f"line {line}"]] * blamed
 
 
 def test_repeated_runs_tell_a_later_diff_what_is_unstable(replay, tmp_path):

@@ -1,0 +1,69 @@
+"""Finding a register that a kernel reads before it writes it: an uninitialised variable in its source.
+
+On NVIDIA's GPUs it holds whatever an earlier thread left there, and in our code it holds zero. Most kernels
+have some path that would read one, so only a result that changes with its first value is evidence.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from zluda_trace.replay.sourcecode import KernelSource, only_what_is_reached
+from zluda_trace.translate import ptx
+from zluda_trace.translate.passes.plan import make_plan
+
+_OTHER_VALUES = {1: "1", 16: "0x3c01", 32: "0x3f800001", 64: "0x3ff0000000000001"}
+"""By width: about 1 as a float, and odd as an integer."""
+
+
+class _Suspect(NamedTuple):
+    register: ptx.Register
+    declared: int
+    """Where its declaration ends, in the module's text."""
+    reader: ptx.Instruction
+
+
+def find_unwritten(source: KernelSource, changes_result: Callable[[str], bool]) -> str | None:
+    """Names such a register. `changes_result` runs the kernel as another text has it."""
+    suspects = _suspects(source)
+    if not suspects or not changes_result(_starting_otherwise(source, suspects)):
+        return None
+    while half := len(suspects) // 2:
+        first_matters = changes_result(_starting_otherwise(source, suspects[:half]))
+        suspects = suspects[:half] if first_matters else suspects[half:]
+    if not changes_result(_starting_otherwise(source, suspects)):
+        return "the result depends on registers that the kernel reads before it writes them"
+    register, _, reader = suspects[0]
+    return (
+        f"the result depends on what {register.name} holds before the kernel writes it, "
+        f"as with an uninitialised variable; it is first read at line {reader.line}"
+    )
+
+
+def _suspects(source: KernelSource) -> list[_Suspect]:
+    found = []
+    for routine in make_plan(source.module, source.function).routines.values():
+        function = routine.function
+        readers = {r.key: i for i in reversed(function.body.instructions) for r in ptx.reads(i)}
+        for register in routine.registers_in(routine.blocks[0].live_in):
+            plain = register.key == register.name and ptx.TYPE_BITS[register.type] in _OTHER_VALUES
+            if plain and register.key in readers and (end := _declaration_end(function, register.name)):
+                found.append(_Suspect(register, end, readers[register.key]))
+    return found
+
+
+def _declaration_end(function: ptx.Function, name: str) -> int | None:
+    forms = rf"{re.escape(name)}\s*[,;]|{re.escape(name.rstrip('0123456789'))}\s*<"
+    declaration = re.compile(rf"\.reg\b(?=[^;]*[\s,](?:{forms}))[^;]*;")
+    found = declaration.search(function.module.code, function.body_start, function.end)
+    return found.end() if found else None
+
+
+def _starting_otherwise(source: KernelSource, suspects: Sequence[_Suspect]) -> str:
+    text = source.module.text
+    for register, position, _ in sorted(suspects, key=lambda suspect: -suspect.declared):
+        bits = ptx.TYPE_BITS[register.type]
+        move = f" mov.{'pred' if bits == 1 else f'b{bits}'} {register.name}, {_OTHER_VALUES[bits]};"
+        text = text[:position] + move + text[position:]
+    module = ptx.index(text)
+    return only_what_is_reached(KernelSource(module, module.kernels[source.function.name]))
