@@ -35,4 +35,6 @@ def _linker(machine: Machine) -> llvm.LLJIT:
     for name in ("libm.so.6", "libgcc_s.so.1"):
         with suppress(OSError):
             ctypes.CDLL(name, ctypes.RTLD_GLOBAL)
-    return llvm.create_lljit_compiler(codegen.target_machine(machine, optimised=False), suppress_errors=True)
+    # JITLink keeps an object's sections together. The older linker may put them out of each other's reach.
+    backend = codegen.target_machine(machine, optimised=False)
+    return llvm.create_lljit_compiler(backend, use_jit_link=True, suppress_errors=True)
