@@ -1,3 +1,5 @@
+import ctypes
+import mmap
 import struct
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -6,13 +8,17 @@ import numpy as np
 import pytest
 
 from tests.compiler.harness import Loaded, kernel, run
+from zluda_trace.translate import ptx
 from zluda_trace.translate.cache import FOLDER_VARIABLE
 from zluda_trace.translate.device import Launch, Program, Span
 from zluda_trace.translate.devices import DeviceChoice, open_device
 from zluda_trace.translate.devices.cpu import kernels
-from zluda_trace.translate.errors import DeviceError, DeviceUnavailable
+from zluda_trace.translate.devices.cpu.loader import Code
+from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, KernelFault
+from zluda_trace.translate.lowering.kernel import lower, prepare
 from zluda_trace.translate.targets.cpu import codegen
 from zluda_trace.translate.targets.cpu.machine import LEVEL_VARIABLE
+from zluda_trace.translate.targets.cpu.target import CpuTarget
 
 INCREMENT = kernel("ld.global.u32 %r1, [%mine]; add.u32 %r1, %r1, %t; st.global.u32 [%mine], %r1;")
 T = np.arange(64)
@@ -177,3 +183,55 @@ def test_hot_code_is_optimised_in_mid_launch_and_cached(monkeypatch, tmp_path):
     for _ in range(2):
         assert set(run(cpu, text, grid=100_000)) == {100_000}
         assert tiers == [False, True]
+
+
+GRID_GROUPS = """
+.extern .func (.param .b64 r) cudaCGGetIntrinsicHandle(.param .b32 a);
+.extern .func (.param .b32 r) NAME(.param .b64 a, .param .b32 b);
+"""
+
+
+@pytest.mark.parametrize("name", ["cudaCGSynchronize", "cudaCGSynchronizeGrid"])
+def test_the_device_runtimes_grid_sync(cpu, name):
+    """Three times, each thread takes the value of its like in the next block."""
+    sync = f"""{{ .param .b64 h; .param .b32 f, s; st.param.b64 [h], %rd0; st.param.b32 [f], 0;
+        call.uni (s), {name}, (h, f); }}"""
+    body = f"""{{ .param .b64 h; .param .b32 a; st.param.b32 [a], 1;
+        call.uni (h), cudaCGGetIntrinsicHandle, (a); ld.param.b64 %rd0, [h]; }}
+        mov.u32 %r0, %ctaid.x; mad.lo.u32 %r1, %r0, 40, %t; mad.wide.u32 %rd1, %r1, 4, %out;
+        add.u32 %r2, %r1, 40; rem.u32 %r2, %r2, 280; mad.wide.u32 %rd2, %r2, 4, %out;
+        {f"st.global.u32 [%rd1], %r1; {sync} ld.global.u32 %r1, [%rd2]; {sync}" * 3}
+        st.global.u32 [%rd1], %r1; ret;"""
+    text = kernel(body, before=GRID_GROUPS.replace("NAME", name))
+    out = run(cpu, text, 40, grid=7, words=280, cooperative=True)
+    assert out.tolist() == [(n + 120) % 280 for n in range(280)]
+    with pytest.raises(KernelFault, match="trap"):
+        run(cpu, text, 40, grid=7, words=280)
+
+
+def test_code_loads_into_an_address_space_that_is_full_of_holes(cpu):
+    """A kernel's code and its constants must not be placed more than 2 GiB apart."""
+    libc, page, step = ctypes.CDLL(None), mmap.PAGESIZE, 4 << 30
+    libc.mmap.restype = ctypes.c_void_p
+    libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+    libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+
+    def reserve(size):
+        return libc.mmap(None, size, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0), size
+
+    plan = prepare(
+        ptx.index(kernel("cvt.rn.f32.u32 %f0, %t; sin.approx.f32 %f0, %f0; st.f32 [%mine], %f0;")), "k"
+    )
+    image = codegen.compile_object(lower(CpuTarget(plan, cpu.machine, (32, 1, 1))), cpu.machine, True)
+    Code(image, cpu.machine)
+    start, _ = reserve(4 * step)
+    fillers = [reserve(page)]
+    while fillers[-1][0] > start and len(fillers) < 1 << 20:  # Linux takes the highest hole first.
+        fillers.append(reserve(page))
+    ours = [*fillers]
+    for first in range(start, start + 4 * step, step):
+        libc.munmap(first + page, page)
+        ours += [(first, page), (first + 2 * page, step - 2 * page)]
+    assert Code(image, cpu.machine).entry
+    for address, size in ours:
+        libc.munmap(address, size)

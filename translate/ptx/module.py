@@ -4,12 +4,14 @@ A library's module holds thousands of kernels of which a program launches a few,
 top level. Signatures, bodies and initialisers are parsed when they are first asked for.
 
 Several modules may be joined end to end. Each `.version` starts a new *unit*, which has its own `.file`
-numbers and its own internal names; a definition anywhere satisfies an `.extern` anywhere.
+numbers and its own internal names; a definition anywhere satisfies an `.extern` anywhere. The functions of
+`grid_groups.ptx` are joined so to a module that needs them.
 """
 
 import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 from zluda_trace.translate.errors import Blocker
 from zluda_trace.translate.ptx.body import parse_body
@@ -44,6 +46,7 @@ _FUNCTION = re.compile(
 )
 _MOVED_NAME = re.compile(rf"mov\.[bu]64\s++{IDENTIFIER}\s*+,\s*+({IDENTIFIER})")
 _MAX_PROBLEMS = 100
+_GRID_GROUPS = ("cudaCGGetIntrinsicHandle", "cudaCGSynchronize", "cudaCGSynchronizeGrid")
 
 
 @dataclass
@@ -146,6 +149,13 @@ class Module:
 
 def index(text: str) -> Module:
     """Raises `PtxError` only if `text` as a whole is not PTX."""
+    module = _index(text)
+    if any(name in module.functions and not module.functions[name].defined for name in _GRID_GROUPS):
+        return _index(f"{text}\n{Path(__file__).with_name('grid_groups.ptx').read_text()}")
+    return module
+
+
+def _index(text: str) -> Module:
     if len(text) > MAX_MODULE_CHARACTERS:
         raise PtxError(f"the module is longer than {MAX_MODULE_CHARACTERS} characters")
     code = text.replace("\r\n", " \n").replace("\r", "\n").replace("\0", " ").replace("\ufeff", " ")
