@@ -73,12 +73,12 @@ def add(thread: Thread, call: Call) -> None:
 @handles("nvJitLinkComplete", live_only=True)
 def complete(thread: Thread, call: Call) -> None:
     link = _link(thread, call)
-    optimised = [entry for entry in link.inputs if "-lto" in link.options and not _ptx_in(*entry)]
-    parts = [_ptx_in(*entry) for entry in link.inputs if entry not in optimised]
-    if not all(parts):
-        raise Unsupported("nvJitLinkComplete: an input has no PTX")
-    if optimised:
-        parts.append(_optimise(_nvidias(thread), link, optimised))
+    found = [(entry, _ptx_in(*entry)) for entry in link.inputs]
+    parts = [ptx for _, ptx in found if ptx]
+    if others := [entry for entry, ptx in found if not ptx]:
+        if "-lto" not in link.options:
+            raise Unsupported("nvJitLinkComplete: an input has no PTX")
+        parts.append(_optimise(_nvidias(thread), link, others))
     link.ptx = (images.joined([Code(part) for part in parts]).ptx or b"") + b"\0"
 
 

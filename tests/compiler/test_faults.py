@@ -99,6 +99,19 @@ def test_a_bad_kernel_faults(cpu, case):
         raise fault
 
 
+@pytest.mark.parametrize("space", ["global", "shared"])
+def test_a_vector_may_reach_past_the_end_with_elements_that_nothing_reads(cpu, space):
+    """NVIDIA's compiler loads three aligned words as four."""
+
+    def text(last):
+        body = f"""mov.u64 %rd0, {"s" if space == "shared" else "%out"}; st.{space}.u32 [%rd0+24], 7;
+            ld.{space}.v4.u32 {{%r0, %r1, %r2, %r3}}, [%rd0+16]; st.global.u32 [%out], {last};"""
+        return kernel(body, before=".shared .align 16 .b8 s[28];")
+
+    assert run(cpu, text("%r2"), words=7)[0] == 7
+    assert fault_of(cpu, text("%r3"), words=7).kind == "out-of-bounds"
+
+
 def test_a_deadlock_says_where_each_warp_stands(cpu):
     text = kernel("setp.lt.u32 %p1, %t, 72;\n@%p1 bar.sync 1;\n@!%p1 barrier.sync 2;")
     fault, first = fault_of(cpu, text, 128), line_of(text, "bar.sync 1")

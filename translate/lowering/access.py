@@ -35,6 +35,9 @@ class Access:
     """The kernel does not write this memory."""
     where: Value | None = None
     """Lanes where this `i1` is false touch nothing, and load zeros."""
+    unread: int = 0
+    """So many elements at the end of a load are never used. NVIDIA's compiler widens loads so, also past the
+    end of an array."""
 
     @property
     def size(self) -> int:

@@ -47,6 +47,8 @@ class Routine:
     registers: list[ptx.Register] = field(default_factory=list)
     """Those that carry a value from one block to another."""
     numbers: dict[str, int] = field(default_factory=dict)
+    read: set[str] = field(default_factory=set)
+    """The keys of the registers that any instruction reads."""
 
     def bit(self, register: ptx.Register) -> int:
         return 1 << self.numbers[register.key] if register.key in self.numbers else 0

@@ -28,6 +28,7 @@ def find_liveness(routine: Routine) -> None:
         for instruction in block.instructions:
             results = definitions(instruction)
             read = uses(instruction) + results if instruction.guard else uses(instruction)
+            routine.read.update([register.key for register in read])
             exposed += [register for register in read if register.key not in defined]
             defined.update([register.key for register in results])
         if block.condition and block.condition.key not in defined:

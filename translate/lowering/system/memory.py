@@ -60,6 +60,10 @@ def _access(op: Op, index: int) -> Access:
 def load(op: Op) -> None:
     access = _access(op, 1)
     destinations = op.items(0, access.count) if access.count > 1 else [op.operand(0)]
+    for last in destinations[:0:-1]:
+        if isinstance(last, ptx.Register) and last.key in op.target.flow.routine.read:
+            break
+        access.unread += 1
     for destination, value in zip(destinations, op.target.load(access), strict=True):
         op.write(destination, value.ne(0) if op.type == "pred" else value, op.signed)
 

@@ -74,9 +74,9 @@ class Scratch(Structure):
     _fields_ = (("addresses", c_uint64 * 32), ("data", c_uint64 * (32 * 8)))
 
 
-def describe(space: str, element: int, count: int, paired: bool) -> int:
+def describe(space: str, element: int, count: int, paired: bool, unread_bytes: int) -> int:
     """The runtime's `How`."""
-    return SPACES.index(space) | element << 8 | count << 16 | paired << 24
+    return SPACES.index(space) | element << 8 | count << 16 | paired << 24 | unread_bytes << 25
 
 
 @dataclass(frozen=True)

@@ -333,7 +333,8 @@ class Memory:
     def _call(self, name: str, request: _Request, *more: str, rare: bool = False) -> None:
         target, base = self.target, request.base
         paired = request.count > 1 and _is_indivisible(request.access)
-        how = f"i32 {abi.describe(request.space, request.element, request.count, paired)}"
+        unread = request.access.unread * bits(request.access.type) // 8
+        how = f"i32 {abi.describe(request.space, request.element, request.count, paired, unread)}"
         arguments: list[Value | str] = [
             request.mask,
             how,

@@ -11,7 +11,8 @@ enum { WINDOW_BITS = 48, MAX_ACCESS = 64, REACH = INT32_MAX - MAX_ACCESS };
 
 typedef struct {
     u8 space, element, count;
-    bool paired; /* Each two elements of 8 bytes are to move in one instruction. */
+    u8 paired : 1; /* Each two elements of 8 bytes are to move in one instruction. */
+    u8 unread : 7; /* So many bytes at the end need not exist. */
 } How;
 
 typedef u64 (*Combine)(u64 old, u64 operand);
@@ -105,7 +106,7 @@ static void check_each(Warp *warp, u32 line, u32 mask, How how, u64 offset, bool
         u8 buffer[MAX_ACCESS];
         u64 address = address_of(warp, how, lane, offset);
         u32 space = space_of(how.space, address);
-        bool inside = transfer(warp, how.space, lane, address, buffer, size, false) == size;
+        bool inside = transfer(warp, how.space, lane, address, buffer, size, false) >= size - how.unread;
         if (inside && !(address & (size - 1)) && !(writing && space == PARAM)) continue;
         if (space > GLOBAL) address &= (1ull << WINDOW_BITS) - 1;
         u32 kind = inside && address & (size - 1) ? MISALIGNED : OUT_OF_BOUNDS;
