@@ -48,17 +48,23 @@ def end(thread: Thread, call: Call) -> None:
     if capture is None:
         thread.expect(False, Status.ILLEGAL_STATE)
         raise Unresolved("the trace does not hold the start of this capture")
-    thread.expect(capture.origin is stream, Status.CAPTURE_UNMATCHED)
-    thread.expect(capture.mode == RELAXED or capture.thread == thread.number, Status.CAPTURE_WRONG_THREAD)
+    if capture.origin is not stream:
+        thread.forbid_capture(capture, Status.CAPTURE_UNMATCHED)
     joined, capture.ended = _is_joined(capture), True
     for member in capture.streams:
         member.capture, member.frontier = None, []
     thread.process.captures = [other for other in thread.process.captures if other is not capture]
+    failures = {
+        Status.CAPTURE_WRONG_THREAD: capture.mode != RELAXED and capture.thread != thread.number,
+        Status.CAPTURE_INVALIDATED: capture.invalidated,
+        Status.CAPTURE_UNJOINED: thread.live and not joined,
+    }
+    failure = next((status for status, holds in failures.items() if holds), None)
     if not thread.live:
-        thread.expect(not capture.invalidated, Status.CAPTURE_INVALIDATED)
-    elif capture.invalidated or not joined:
+        thread.expect(failure is None, failure or 0)
+    elif failure:
         discard(thread, capture.graph)
-        raise Failure(Status.CAPTURE_INVALIDATED if capture.invalidated else Status.CAPTURE_UNJOINED)
+        raise Failure(failure)
     else:
         call.set("phGraph", handle_of(thread, capture.graph))
 

@@ -7,7 +7,7 @@ from zluda_trace.replay.executor.model.streams import NOTHING
 from zluda_trace.replay.executor.model.transfers import DEVICE, HOST
 from zluda_trace.replay.executor.process import Thread
 from zluda_trace.replay.executor.registry import handles
-from zluda_trace.replay.executor.status import require
+from zluda_trace.replay.executor.status import Status, require
 from zluda_trace.tracer.api.call import Call
 
 NO_DEVICE, CPU = -2, -1
@@ -79,10 +79,13 @@ def _managed(thread: Thread, call: Call) -> Allocation:
     return allocation
 
 
-def _location(call: Call) -> int:
+def _location(call: Call, refusal: Status) -> int:
     if "location" in call:
-        return int(call["location"].id) if call["location"]["type"] == 1 else CPU
-    return int(call["device"] if "device" in call else call["dstDevice"])
+        device = int(call["location"].id) if call["location"]["type"] == 1 else CPU
+    else:
+        device = int(call["device"] if "device" in call else call["dstDevice"])
+    require(device in (0, CPU), refusal)
+    return device
 
 
 @handles("cuMemAdvise", live_only=True)
@@ -91,14 +94,14 @@ def advise(thread: Thread, call: Call) -> None:
     require(1 <= call["advice"] <= 6)
     attribute, sets = (call["advice"] + 1) // 2, call["advice"] % 2
     if sets:
-        advice[attribute] = 1 if attribute == READ_MOSTLY else _location(call)
+        advice[attribute] = 1 if attribute == READ_MOSTLY else _location(call, Status.INVALID_VALUE)
     else:
         advice.pop(attribute, None)
 
 
 @handles("cuMemPrefetchAsync", live_only=True)
 def prefetch(thread: Thread, call: Call) -> None:
-    _managed(thread, call).advice[LAST_PREFETCH] = _location(call)
+    _managed(thread, call).advice[LAST_PREFETCH] = _location(call, Status.INVALID_DEVICE)
     thread.stream_of(call)
 
 

@@ -1,4 +1,6 @@
 // Graphs: captured, built, updated, and what capture forbids.
+#include <thread>
+
 #include "answers.h"
 
 __global__ void step(int *value, int scale, int add) { *value = *value * scale + add; }
@@ -150,6 +152,14 @@ static void forbidden() {
     MUST(cudaEventRecord(event, first));
     MUST(cudaStreamWaitEvent(second, event));
     MUST(cudaMemsetAsync(value, 0, 4, second));
+    ASK(cudaStreamEndCapture(first, &graph));
+    MUST(cudaStreamBeginCapture(first, cudaStreamCaptureModeGlobal));
+    MUST(cudaEventRecord(event, first));
+    MUST(cudaStreamWaitEvent(second, event));
+    ASK(cudaStreamEndCapture(second, &graph));
+    ASK(cudaStreamEndCapture(first, &graph));
+    MUST(cudaStreamBeginCapture(first, cudaStreamCaptureModeGlobal));
+    std::thread([&] { ASK(cudaStreamEndCapture(first, &graph)); }).join();
     ASK(cudaStreamEndCapture(first, &graph));
     MUST(cudaStreamBeginCapture(first, cudaStreamCaptureModeGlobal));
     MUST(cudaEventRecord(event, first));

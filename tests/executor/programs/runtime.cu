@@ -74,6 +74,8 @@ static void allocations() {
     ASK(cudaMallocManaged(&p, 64));
     ASK(cudaPointerGetAttributes(&a, p)), SHOW(a.type), SHOW(a.devicePointer == p), SHOW(a.hostPointer == p);
     ASK(cudaMemPrefetchAsync(p, 64, {cudaMemLocationTypeDevice, 0}, 0));
+    ASK(cudaMemPrefetchAsync(p, 64, {cudaMemLocationTypeDevice, 99}, 0));
+    ASK(cudaMemAdvise(p, 64, cudaMemAdviseSetPreferredLocation, {cudaMemLocationTypeDevice, 99}));
     ASK(cudaMemAdvise(p, 64, cudaMemAdviseSetReadMostly, {cudaMemLocationTypeDevice, 0}));
     int read_mostly = 0;
     ASK(cudaMemRangeGetAttribute(&read_mostly, 4, cudaMemRangeAttributeReadMostly, p, 64)), SHOW(read_mostly);
