@@ -29,7 +29,9 @@ class Forwarder:
         self._ours = Replay()
 
     def handles(self, library: str, name: str) -> bool:
-        return library == "driver" or (self._libraries is not None and self._ours.handles(library, name))
+        """Not cuRAND's: each call moves its generator on, so none could be left out or made twice."""
+        forwarded = self._libraries is not None and library != "curand"
+        return library == "driver" or (forwarded and self._ours.handles(library, name))
 
     def ignores(self, name: str) -> bool:
         function = find(name)

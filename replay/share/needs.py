@@ -103,13 +103,13 @@ def _given_earlier(trace: Trace, call: r.Call, book: AddressBook) -> Iterator[r.
 
 
 def set_up_calls(trace: Trace, library: str, before: int) -> Iterator[r.Call]:
-    """The calls that gave a library's handles and descriptors their state."""
+    """The calls that gave a library's handles and descriptors their state. Drawing numbers does too."""
     functions = [
         function.id
         for function in trace.functions.values()
         if function.library.removesuffix("lt") == library.removesuffix("lt")
         and (known := find(function.name))
-        and known.role not in ("compute", "transfer")
+        and (known.role not in ("compute", "transfer") or library == "curand")
     ]
     calls = table(r.Call).c
     return trace.scan(r.Call, calls.function.in_(functions), calls.id < before)

@@ -17,6 +17,9 @@ for _name in CASES:
 COPIES = GROUPS.pop(transfers.GROUP)
 """A replay has no use for these: the copy is a step of the trace."""
 
+REFUSED = {"curandGenerateLongLong", "curandGeneratePoisson", "curandGeneratePoissonMethod"}
+"""Their handlers only refuse."""
+
 LOOSEST = {"f16-4096": 0.08, "e4m3-long-fast": 0.05, "large_solve": 0.07}
 """A tolerance is at most 2% of the largest result, except for long sums in 16 bits and a solve in TF32."""
 
@@ -60,9 +63,9 @@ def test_every_function_that_computes_has_a_case_that_the_h100_carried_out():
         case(Listing(name, EXPECTED[name]))
     claimed = {
         export
-        for owner in ("cublas", "cublaslt", "cufft", "cusparse", "cudnn")
+        for owner in ("cublas", "cublaslt", "cufft", "cusparse", "cudnn", "curand")
         for export in library(owner).exports()
         if lookup(owner, export) and function(export).role == "compute"
     }
     assert len(claimed) > 400
-    assert claimed - succeeded == set()
+    assert claimed - succeeded == REFUSED

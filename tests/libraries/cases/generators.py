@@ -1,0 +1,55 @@
+"""cuRAND. What a call gives depends on all calls before it, so each case is a sequence."""
+
+from functools import partial
+
+import numpy as np
+
+KINDS = {"default": 100, "xorwow": 101, "philox": 161}
+TYPES = {"": np.uint32, "Uniform": np.float32, "Normal": np.float32, "LogNormal": np.float32}
+TYPES |= {f"{name}Double": np.float64 for name in ("Uniform", "Normal", "LogNormal")}
+SEED = "curandSetPseudoRandomGeneratorSeed", "seed"
+OFFSET = "curandSetGeneratorOffset", "offset"
+ORDER = "curandSetGeneratorOrdering", "order"
+SEQUENCES = {
+    "unseeded": [("", 7)],
+    "each": [(SEED, 0x123456789ABCDEF), *((name, 6) for name in TYPES), ("", 0), ("Uniform", 5)],
+    "odd": [("", 1), ("Normal", 3), ("LogNormalDouble", 1), ("NormalDouble", 4), ("", 5)],
+    "far": [(OFFSET, 2**40 + 4093), ("Uniform", 9), ("NormalDouble", 6), (OFFSET, 0), ("", 3)],
+    "round": [("", 3), ("UniformDouble", 270_001), ("", 9), ("Normal", 300_000), ("UniformDouble", 9)],
+    "same-seed": [(SEED, 5), ("UniformDouble", 270_001), (SEED, 5), (ORDER, 101), ("", 6)],
+    "new-seed": [(OFFSET, 3), ("UniformDouble", 270_002), (SEED, 6), ("", 6), (SEED, 7), ("", 3)],
+    "new-order": [("Normal", 10_000), (ORDER, 103), ("", 6), (ORDER, 100), ("", 6), (ORDER, 201)],
+    "new-start": [("NormalDouble", 10_002), ("Seeds", None), ("", 6), ("LongLong", 2)],
+}
+SHOWN = 16
+"""A longer output is stored only at its end."""
+
+
+def cases():
+    for kind in KINDS:
+        for name, steps in SEQUENCES.items():
+            yield f"curand/{kind}/{name}", partial(sequence, kind=kind, steps=steps)
+    yield "curand/refused/kind", lambda bench: bench.call("curandCreateGenerator", rng_type=7)
+    yield "curand/refused/generator", lambda bench: bench.call("curandGenerate", outputPtr=bench.base, num=1)
+
+
+def sequence(bench, kind, steps):
+    generator = bench.create("curandCreateGenerator", rng_type=KINDS[kind])
+    bench.call("curandSetStream", generator=generator, stream=0)
+    for what, number in steps:
+        if isinstance(what, tuple):
+            bench.call(what[0], generator=generator, **{what[1]: number})
+        elif what == "Seeds":
+            bench.call("curandGenerateSeeds", generator=generator)
+        else:
+            shape = {"n": number, "mean": 0.5, "stddev": 0.25} if "Normal" in what else {"num": number}
+            target = output(bench, TYPES.get(what, np.uint64), number)
+            bench.call(f"curandGenerate{what}", generator=generator, outputPtr=target, **shape)
+    bench.call("curandDestroyGenerator", generator=generator)
+
+
+def output(bench, dtype, count):
+    if count <= SHOWN:
+        return bench.place(np.zeros(SHOWN, dtype))
+    bench.place(np.zeros(count, dtype), scratch=True)
+    return bench.place(np.zeros(SHOWN, dtype)) - (count - SHOWN) * np.dtype(dtype).itemsize
