@@ -35,6 +35,17 @@ CASES = {
         NEVER,
     ),
     "barriers on both sides of a branch that all take": (arms("%all", "bar.sync 0;", "bar.sync 0;"), NEVER),
+    "a branch on what a pointer among the parameters leads to": (
+        "mov.u64 %at, data; ld.param.u64 %at, [%at]; ld.u32 %n, [%at]; setp.eq.u32 %p, %n, 0;"
+        + arms("%p", "bar.sync 0;", "bar.sync 0;"),
+        NEVER,
+    ),
+    "a branch on what may be a thread's own": (
+        ".local .u32 own; st.local.u32 [own], %t; cvta.local.u64 %at, own; ld.u32 %n, [%at];"
+        + "setp.eq.u32 %p, %n, 0;"
+        + arms("%p", "bar.sync 0;", "bar.sync 0;"),
+        ALWAYS,
+    ),
     "a shuffle for some threads": (f"bar.sync 0; @%mine {SHUFFLE} bar.sync 0; {SHUFFLE}", NEVER),
     "a shuffle after a loop of each thread's own length": (loop(STORE, "%t") + SHUFFLE, NEVER),
     "atomics in a loop": (loop("atom.global.add.u32 %t, [%at], 1;"), NEVER),

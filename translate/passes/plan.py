@@ -66,6 +66,15 @@ class Plan:
         )
 
     @cached_property
+    def generic_spaces(self) -> set[str]:
+        """Those that the kernel ever makes a generic address of."""
+        found: set[str] = set()
+        for instruction in self.reach.instructions:
+            if instruction.opcode == "cvta" and "to" not in instruction.modifiers:
+                found.update(modifier.partition("::")[0] for modifier in instruction.modifiers)
+        return found | {"local"} if "param" in found else found  # A device function's are on the stack.
+
+    @cached_property
     def _kernel_params(self) -> set[int]:
         return {id(param) for param in self.kernel.signature.params}
 

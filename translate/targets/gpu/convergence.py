@@ -93,7 +93,7 @@ class Convergence:
         self.crossing: set[tuple[Block, Block]] = set()
         """The edges that close a loop in which lanes may be parked."""
         self.traits = {name: Traits(callees=callees) for name, callees in called_from(plan).items()}
-        self._whole_blocks = whole_blocks
+        self._plan, self._whole_blocks = plan, whole_blocks
         graphs = {name: Graph(routine.blocks) for name, routine in plan.routines.items()}
         for name, routine in plan.routines.items():
             self._survey(routine, self.traits[name])
@@ -143,7 +143,9 @@ class Convergence:
             for instruction in instructions
         ):
             # The value may pass through the stack, as it does in a debug build.
-            sources += [i for i in instructions if sources and i.opcode == "ld" and _may_be_private(i)]
+            sources += [
+                i for i in instructions if sources and i.opcode == "ld" and _may_be_private(i, self._plan)
+            ]
         polled = _Taint(instructions).spread(sources) if sources else set()
         return any(block.condition and block.condition.key in polled for block in loop.blocks)
 
@@ -164,7 +166,8 @@ class Convergence:
         if not kinds:
             return
         returns = [] if routine.function.is_kernel else [b for b in routine.blocks if not b.successors]
-        partings = _partings(routine, graph, graph.leading_to([*returns, *filter(sites.get, routine.blocks)]))
+        waited_for = graph.leading_to([*returns, *filter(sites.get, routine.blocks)])
+        partings = _partings(self._plan, routine, graph, waited_for)
         for kind in kinds:
             ahead = _Ahead(graph, sites, kind, returns)
             for block in partings:
@@ -231,12 +234,11 @@ class _Taint:
         return self.keys
 
 
-def _partings(routine: Routine, graph: Graph, waited_for: set[Block]) -> list[Block]:
+def _partings(plan: Plan, routine: Routine, graph: Graph, waited_for: set[Block]) -> list[Block]:
     """The blocks at whose end the threads of a block may go different ways."""
     meeting = graph.meeting_points(waited_for)
     taint = _Taint(routine.instructions)
-    params = {id(param) for param in routine.function.signature.params if routine.function.is_kernel}
-    taint.spread(instruction for instruction in routine.instructions if _varies(instruction, params))
+    taint.spread(i for i in routine.instructions if _varies(i, plan, routine.function.is_kernel))
     found: dict[Block, None] = {}
     while new := [
         b for b in routine.blocks if b.condition and b.condition.key in taint.keys and b not in found
@@ -251,15 +253,22 @@ def _partings(routine: Routine, graph: Graph, waited_for: set[Block]) -> list[Bl
     return list(found)
 
 
-def _may_be_private(load: ptx.Instruction) -> bool:
-    return not any(modifier.startswith(("global", "shared", "const")) for modifier in load.modifiers)
+def _may_be_private(load: ptx.Instruction, plan: Plan) -> bool:
+    spaces = {modifier.partition("::")[0] for modifier in load.modifiers}
+    if spaces & {"local", "param"}:
+        return True
+    return not spaces & {"global", "shared", "const"} and "local" in plan.generic_spaces
 
 
-def _varies(instruction: ptx.Instruction, kernel_params: set[int]) -> bool:
+def _varies(instruction: ptx.Instruction, plan: Plan, in_kernel: bool) -> bool:
     """Whether the result may differ between threads even if the operands do not."""
     if instruction.opcode in ("ld", "ldu"):
         base = getattr(instruction.operands[1], "base", None)
-        return polls(instruction) or (_may_be_private(instruction) and id(base) not in kernel_params)
+        if isinstance(base, ptx.Variable):
+            return polls(instruction) or plan.space_of(base) == "local"
+        # A kernel can take the address of its own parameters, but not of the arguments of a call.
+        of_the_kernel = in_kernel and "param" in instruction.modifiers
+        return polls(instruction) or (_may_be_private(instruction, plan) and not of_the_kernel)
     if find(instruction.opcode, instruction.modifiers).kind != "pure":
         return meeting_kind(instruction) != BARRIER
     specials = (operand for operand in leaves(instruction.operands) if isinstance(operand, ptx.Special))

@@ -9,7 +9,6 @@ import re
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
@@ -163,16 +162,6 @@ class GpuTarget(ScalarTarget):
     def in_space(self, space: str, address: Value) -> Value:
         return (address >> TAG_SHIFT).eq(TAGS[space])
 
-    @cached_property
-    def generic_spaces(self) -> list[str]:
-        found: set[str] = set()
-        for instruction in self.plan.reach.instructions:
-            if instruction.opcode == "cvta" and "to" not in instruction.modifiers:
-                found.update(modifier.partition("::")[0] for modifier in instruction.modifiers)
-        if "param" in found:  # That of a device function is on the stack.
-            found.add("local")
-        return [space for space in TAGS if space in found]
-
     def pointer(self, space: str, address: Value) -> Value:
         """To an address of any space but `generic`."""
         if space in ("global", "const"):
@@ -214,7 +203,8 @@ class GpuTarget(ScalarTarget):
                 lambda: among(spaces[1:]),
             )
 
-        return among([space for space in self.generic_spaces if space != "param" or not self._writing])
+        spaces = [space for space in TAGS if space in self.plan.generic_spaces]
+        return among([space for space in spaces if space != "param" or not self._writing])
 
     def load(self, access: Access) -> list[Value]:
         self._writing = access.order != "weak"
