@@ -28,6 +28,8 @@ WAVE_SIZES = {
 SCOPES = {"cta": "workgroup", "cluster": "workgroup", "gpu": "agent", "warp": "wavefront"}
 NANOSECONDS_A_TICK = 10
 CODE_OBJECT_VERSION = 500
+SPARE_SCALARS = '"amdgpu-num-sgpr"="104"'
+"""With VCC. It leaves s102 to s105 unused: AMD's emulator takes two of them for the stack's address."""
 
 
 class AmdgpuTarget(LockstepTarget):
@@ -62,6 +64,8 @@ class AmdgpuTarget(LockstepTarget):
         self.b.do(f"%shared = getelementptr i8, {SHARED} @memory, i32 0")
         threads = self.max_threads + -self.max_threads % WARP
         attributes = f'"amdgpu-flat-work-group-size"="1,{threads}" "uniform-work-group-size"="true"'
+        if self.wave == WARP:
+            attributes += f" {SPARE_SCALARS}"
         argument = f"{self.arguments_pointer} byref(%block) align 16 %arguments"
         return f"amdgpu_kernel void @{ENTRY}({argument}) convergent nounwind {attributes}"
 
