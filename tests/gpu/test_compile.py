@@ -110,6 +110,13 @@ def test_what_a_target_lacks_is_refused_before_llvm_sees_it(arch, body, words):
         compile_kernel(Source(f"{HEAD}.entry k() {{ {body} ret; }}").module, "k", arch)
 
 
+def assembly(kernel, arch):
+    stages = {}
+    with suppress(DeviceUnavailable):  # The assembly comes before linking.
+        compile_kernel(Source(HEAD + kernel).module, "k", arch, stages)
+    return (stages.get(".s") or stages[".out.ptx"]).decode()
+
+
 @pytest.mark.parametrize("how", ["relaxed.gpu", "volatile", "cg"])
 @pytest.mark.parametrize(
     ("arch", "load", "store"),
@@ -126,12 +133,25 @@ def test_a_vector_between_blocks_is_one_access_past_the_private_caches(arch, loa
         f".reg .b64 %a, %x, %y; ld.param.u64 %a, [p]; ld.{how}.global.v2.u64 {{%x, %y}}, [%a];"
         f"st.{how}.global.v2.u64 [%a+16], {{%y, %x}}; ret;"
     )
-    stages = {}
-    with suppress(DeviceUnavailable):  # The assembly comes before linking.
-        compile_kernel(Source(f"{HEAD}.entry k(.param .u64 p) {{ {body} }}").module, "k", arch, stages)
-    text = (stages.get(".s") or stages[".out.ptx"]).decode()
+    text = assembly(f".entry k(.param .u64 p) {{ {body} }}", arch)
     assert re.search(load, text)
     assert re.search(store, text)
+
+
+def test_the_code_does_not_depend_on_what_was_compiled_before():
+    body = ".reg .b32 %r; ld.global.cs.L2::64B.s8 %r, [b]; st.global.u32 [a], %r; st.global.wb.s8 [b], %r;"
+    module = Source(f"{HEAD}.global .u32 a, b; .entry k() {{ {body} }}").module
+    first, again = (make_target(module, "k", "gfx1100") for _ in range(2))
+    assert first.plan.symbols == again.plan.symbols
+    assert lower(first) == lower(again)
+
+
+def test_the_scalar_registers_that_the_emulator_misuses_stay_free():
+    loads = "".join(f"ld.param.u32 %r{n}, [p+{4 * n}];" for n in range(200))
+    stores = "".join(f"st.volatile.shared.u32 [s], %r{n};" for n in range(200))
+    body = f".reg .b32 %r<200>; .shared .u32 s; {loads} again: {stores} bra again;"
+    text = assembly(f".entry k(.param .align 4 .b8 p[800]) {{ {body} }}", "gfx1201")
+    assert 96 <= max(int(number) for number in re.findall(r"\bs(?:\[\d+:)?(\d+)", text)) <= 101
 
 
 def test_a_matrix_product_costs_a_few_lines_however_often_it_is_used():

@@ -63,7 +63,10 @@ def compile_kernel(module: ptx.Module, kernel: str, arch: str, stages: Stages | 
     target = make_target(module, kernel, arch)
     text, plan = lower(target), target.plan
     with _LLVM_LOCK:
-        code = _through_llvm(target, text, stages)
+        # Each from the start: a copy of a module lists its uses in another order, and gives other code.
+        if stages is not None and target.assembly_suffix:
+            stages[target.assembly_suffix] = _through_llvm(target, text, target.assembly, stages)
+        code = _through_llvm(target, text, target.code, stages)
     if stages is not None:
         stages[target.code_suffix] = code
     return Kernel(
@@ -88,7 +91,12 @@ def _machine(triple: str, processor: str, features: str, level: int) -> llvm.Tar
     return found.create_target_machine(processor, features, level, reloc="pic", codemodel="default")
 
 
-def _through_llvm(target: GpuTarget, text: str, stages: Stages | None) -> bytes:
+def _through_llvm(
+    target: GpuTarget,
+    text: str,
+    emit: Callable[[llvm.ModuleRef, llvm.TargetMachine], bytes],
+    stages: Stages | None = None,
+) -> bytes:
     machine = _machine(target.triple, *target.machine(), target.optimisation)
     with (
         llvm.create_context() as context,
@@ -104,10 +112,7 @@ def _through_llvm(target: GpuTarget, text: str, stages: Stages | None) -> bytes:
         _run(module, machine, options, target.passes)
         if stages is not None:
             stages[".opt.ll"] = str(module).encode()
-            if target.assembly_suffix:
-                with module.clone() as copy:
-                    stages[target.assembly_suffix] = target.assembly(copy, machine)
-        return target.code(module, machine)
+        return emit(module, machine)
 
 
 def _run(
