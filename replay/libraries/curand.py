@@ -163,6 +163,10 @@ def generate(thread: Thread, call: Call) -> None:
         source.lacking = "it follows a call that was captured in a graph"
 
     def fill(space: Workspace) -> None:
+        if wanted.count:
+            space.raw(
+                target.at(wanted.count - 1)
+            )  # An absurd count faults before it fills the host's memory.
         if (found := (taken or wanted.take(generator))()).error is None:
             space.store_exact(target, found.values)
         else:
