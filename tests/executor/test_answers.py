@@ -14,22 +14,6 @@ def test_answers_are_the_h100s(cli, build, name):
     assert done.returncode == 0
 
 
-def test_threads_with_their_own_streams(cli, build):
-    """This program has not run on an H100: the values follow from its source."""
-    done = cli("run", "--backend", "cpu", "--", build("threads"))
-    lines = done.stdout.splitlines()
-    values = [int(line.rpartition(" ")[2]) for line in lines if " = " in line]
-    sums = [2 * sum(range(51)) * thread for thread in (1, 2, 3, 4)]
-    capturing, memset_node = 1, 2
-    assert values == [*sums, 4 * 50, 1 + 100, 2 * 40, capturing, 1, memset_node, 0, 1, 0x02020202], (
-        done.stderr
-    )
-    assert [line for line in lines if " -> " in line and not line.endswith(" -> 0")] == [
-        "cudaStreamQuery(cudaStreamLegacy) -> 600",
-        "cudaStreamQuery(0) -> 600",
-    ]
-
-
 def statuses(done):
     return [int(line.rpartition(" ")[2]) for line in done.stdout.splitlines()]
 

@@ -57,7 +57,7 @@ def synchronize_stream(thread: Thread, call: Call) -> None:
 def query_stream(thread: Thread, call: Call) -> None:
     stream = _outside_capture(thread, call)
     with stream.context.order:
-        require(not stream.ahead(), Status.NOT_READY)
+        require(not stream.ahead() if stream.legacy else stream.last.done, Status.NOT_READY)
     thread.waited(stream.context)
 
 

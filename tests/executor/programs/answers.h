@@ -1,4 +1,4 @@
-// Each program here prints what CUDA answers, one line a question. A .txt beside it is an H100's output.
+// Each program here prints what CUDA answers, one line a question. A .txt beside it is its output on an H100 or H200.
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
