@@ -25,16 +25,20 @@ _NOT_MATH = ("driver", "runtime", "nvml", *_NEEDS_NO_DEVICE)
 
 
 class _Watched(Replay):
-    def __init__(self, lacking: Counter[str]) -> None:
+    def __init__(self, lacking: Counter[str], declined: set[str]) -> None:
+        """`lacking` counts driver calls. `declined` gets the uses that a served library function lacks."""
         super().__init__()
-        self._lacking = lacking
+        self._lacking, self._declined = lacking, declined
 
     def replay(self, thread: int, name: str, arguments: Arguments, status: int) -> Answer:
         try:
             return super().replay(thread, name, arguments, status)
         except Unsupported as error:
-            if not status and (function := find(name)) and function.library == "driver":
-                self._lacking[_naming(name, str(error))] += 1
+            if not status and (function := find(name)):
+                if function.library == "driver":
+                    self._lacking[_naming(name, str(error))] += 1
+                elif supported(function.library, name):
+                    self._declined.add(_naming(name, str(error)))
             raise
 
 
@@ -65,11 +69,14 @@ def _follow_calls(trace: Trace, report: Report) -> tuple[set[int], dict[int, str
     translated: set[int] = set()
     refusals: dict[int, str] = {}
     lacking: Counter[str] = Counter()
+    declined: set[str] = set()
     for process in sorted({thread.process for thread in trace.scan(r.Thread)}):
-        calls = CallReplay(trace, process, _Watched(lacking), Options(), reported=0, fatal=(), risky=False)
+        watched = _Watched(lacking, declined)
+        calls = CallReplay(trace, process, watched, Options(), reported=0, fatal=(), risky=False)
         calls.until(None)
         translated |= calls.work.keys()
         refusals |= calls.refusals
+    report.notes += [f"`run` would refuse a call: {reason}" for reason in sorted(declined)]
     for what, count in lacking.items():
         report.blame(Cause("call", what), calls=count)
     # Where no launch was recorded under a library call, nothing else can stand in for it.

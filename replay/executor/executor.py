@@ -3,7 +3,7 @@
 import re
 
 from zluda_trace.replay.executor.process import Process, Thread
-from zluda_trace.replay.executor.registry import lookup, supported
+from zluda_trace.replay.executor.registry import lookup
 from zluda_trace.replay.executor.seams import Answer, Caller, Unresolved, Unsupported
 from zluda_trace.replay.executor.status import Failure, Status
 from zluda_trace.tracer.api.call import Call
@@ -78,7 +78,7 @@ class Replay:
         self._threads = _Threads(Process())
 
     def handles(self, library: str, name: str) -> bool:
-        return library == "driver" or (library not in ("runtime", "nvml") and supported(library, name))
+        return library == "driver" or (library not in ("runtime", "nvml") and bool(lookup(library, name)))
 
     def ignores(self, name: str) -> bool:
         function = find(name)

@@ -35,19 +35,23 @@ _ANSWERED_BY_STUBS = frozenset(
 class Entry(NamedTuple):
     handler: Handler
     live_only: bool
+    refuses: bool
 
 
 _entries: dict[str, Entry] = {}
 
 
-def handles(*names: str, live_only: bool = False) -> Callable[[Handler], Handler]:
-    """`live_only`: the answer depends on the machine or on what no trace holds, so a replay does not ask."""
+def handles(*names: str, live_only: bool = False, refuses: bool = False) -> Callable[[Handler], Handler]:
+    """`live_only`: the answer depends on the machine or on what no trace holds, so a replay does not ask.
+
+    `refuses`: we lack the function, and the handler only notes what follows from that.
+    """
 
     def register(handler: Handler) -> Handler:
         for name in names:
             if name in _entries:
                 raise ValueError(f"{name} has two handlers")
-            _entries[name] = Entry(handler, live_only)
+            _entries[name] = Entry(handler, live_only, refuses)
         return handler
 
     return register
@@ -60,7 +64,8 @@ def lookup(library: str, export: str) -> Entry | None:
 
 
 def supported(library: str, export: str) -> bool:
-    return lookup(library, export) is not None or base_name(export) in _ANSWERED_BY_STUBS
+    entry = lookup(library, export)
+    return not entry.refuses if entry else base_name(export) in _ANSWERED_BY_STUBS
 
 
 def registered(library: str) -> list[str]:

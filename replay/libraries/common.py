@@ -27,9 +27,10 @@ class Session:
     """1 if scalars are in device memory."""
 
 
-def serves(*patterns: str, live_only: bool = False) -> Callable[[Any], Any]:
+def serves(*patterns: str, live_only: bool = False, refuses: bool = False) -> Callable[[Any], Any]:
     """`handles`, for names with `{a,b}` choices."""
-    return handles(*(name for pattern in patterns for name in expand(pattern)), live_only=live_only)
+    names = (name for pattern in patterns for name in expand(pattern))
+    return handles(*names, live_only=live_only, refuses=refuses)
 
 
 def invalid(call: Call) -> int:

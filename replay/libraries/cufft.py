@@ -157,7 +157,7 @@ def destroy(thread: Thread, call: Call) -> None:
     del thread.process.state(Plans)[first_word(call)]
 
 
-@serves("cufftXtSet{Callback,JITCallback,GPUs}", "__cufftXtSetJITCallback_12_7")
+@serves("cufftXtSet{Callback,JITCallback,GPUs}", "__cufftXtSetJITCallback_12_7", refuses=True)
 def refuse(thread: Thread, call: Call) -> None:
     """These change what the plan computes, so a replay must not run it as if they had not been called."""
     plan = _plan(thread, call)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from zluda_trace.replay.executor.process import Thread
-from zluda_trace.replay.executor.seams import Unsupported
+from zluda_trace.replay.executor.seams import Unresolved, Unsupported
 from zluda_trace.replay.executor.status import require
 from zluda_trace.replay.libraries.common import about, ending, first_word, made, serves
 from zluda_trace.replay.libraries.work import submit
@@ -45,7 +45,7 @@ class Source:
 
     def started(self) -> Generator:
         if self.lacking:
-            raise Unsupported(self.lacking)
+            raise Unresolved(self.lacking)
         if self.order not in _USUAL_ORDERS:
             raise Unsupported(f"{_name('curandOrdering_t', self.order)} is not implemented")
         self.generator = self.generator or self.kind(self.seed, self.offset)
@@ -106,7 +106,7 @@ def start(thread: Thread, call: Call) -> None:
         submit(thread, call, source.stream, lambda space: None)
 
 
-@serves("curandGeneratePoisson{,Method}")
+@serves("curandGeneratePoisson{,Method}", refuses=True)
 def refuse(thread: Thread, call: Call) -> None:
     reason = f"{call.function.name} is not implemented"
     if not (thread.live or thread.recorded):

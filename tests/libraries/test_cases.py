@@ -7,7 +7,7 @@ import pytest
 from tests.libraries.bench import load_expected
 from tests.libraries.cases import all_cases, transfers
 from tests.libraries.ours import LiveBench, Memory, ReplayBench
-from zluda_trace.replay.executor.registry import lookup
+from zluda_trace.replay.executor.registry import supported
 from zluda_trace.tracer.api.description import function, library
 
 CASES, EXPECTED = all_cases(), load_expected()
@@ -17,8 +17,8 @@ for _name in CASES:
 COPIES = GROUPS.pop(transfers.GROUP)
 """A replay has no use for these: the copy is a step of the trace."""
 
-REFUSED = {"curandGenerateLongLong", "curandGeneratePoisson", "curandGeneratePoissonMethod"}
-"""Their handlers only refuse."""
+REFUSED = {"curandGenerateLongLong"}
+"""An error with the generators that we have, on the H100 too."""
 
 LOOSEST = {"f16-4096": 0.08, "e4m3-long-fast": 0.05, "large_solve": 0.07}
 """A tolerance is at most 2% of the largest result, except for long sums in 16 bits and a solve in TF32."""
@@ -65,7 +65,7 @@ def test_every_function_that_computes_has_a_case_that_the_h100_carried_out():
         export
         for owner in ("cublas", "cublaslt", "cufft", "cusparse", "cudnn", "curand")
         for export in library(owner).exports()
-        if lookup(owner, export) and function(export).role == "compute"
+        if supported(owner, export) and function(export).role == "compute"
     }
     assert len(claimed) > 400
     assert claimed - succeeded == REFUSED
