@@ -24,7 +24,8 @@ def uniform(words: Words, dtype: DType) -> Estimate:
 def _fractions(words: Words, dtype: DType) -> Values:
     """In (0, 1]. A float takes one word and a double two."""
     if dtype == F32:
-        return words.astype(F32) * F32.type(2.0**-32) + F32.type(2.0**-33)
+        floats: Values = words.astype(F32) * F32.type(2.0**-32) + F32.type(2.0**-33)
+        return floats
     low, high = words.reshape(-1, 2).astype(np.uint64).T
     doubles: Values = (low ^ high << np.uint64(21)).astype(F64) * 2.0**-53 + 2.0**-54
     return doubles
