@@ -226,6 +226,7 @@ typedef struct {
 } Kernel;
 
 Kernel *kernel_of(const Call *call, Handle function, Context *context); /* NULL if the driver knows none */
+bool is_library_kernel(Handle function); /* a CUkernel, as opposed to a CUfunction */
 void forget_modules(const Context *context);
 size_t image_size(const void *image);
 const void *unwrapped(const void *image);

@@ -20,10 +20,34 @@ static void gather_extra(const Call *call, Launch *launch, void **extra) {
     read_safely(call, launch->parameters, buffer, MIN(size, launch->size));
 }
 
+/* A program may fix a kernel's cluster by attributes, and then launch it plainly. Few do, so the driver is
+   asked about kernels only once it has happened. */
+static bool clusters_fixed;
+
+/* The variant is the attribute's place among the arguments. */
+static void set_attribute(Call *call) {
+    uint32_t attribute = arg(call, call->variant);
+    if (proceed(call) || attribute - REQUIRED_CLUSTER >= 3) return;
+    lock();
+    clusters_fixed = true;
+    unlock();
+}
+
+static void find_cluster(Launch *launch) {
+    uint32_t *cluster = launch->cluster, fixed[3] = {0};
+    Handle function;
+    if (!clusters_fixed || cluster[0] * cluster[1] * cluster[2] > 1) return;
+    if (!is_library_kernel(launch->function) || CU(cuKernelGetFunction, &function, launch->function))
+        function = launch->function;
+    for (int i = 0; i < 3; i++) CU(cuFuncGetAttribute, &fixed[i], REQUIRED_CLUSTER + i, function);
+    if (*fixed) memcpy(cluster, fixed, sizeof fixed);
+}
+
 /* Fills in the kernel and its parameters, which the caller frees. The lock is held. */
 bool describe_launch(const Call *call, Launch *launch, void **parameters, void **extra) {
     Kernel *kernel = launch->kernel = kernel_of(call, launch->function, launch->context);
     if (!kernel) return false;
+    find_cluster(launch);
     launch->parameters = zeroed(launch->size = kernel->parameter_bytes);
     if (!parameters && extra) gather_extra(call, launch, extra);
     for (uint32_t i = 0; parameters && i < kernel->parameter_count; i++)
@@ -122,6 +146,8 @@ const Handler launch_handlers[] = {
     {"cuLaunchKernel", launch_plainly, false},
     {"cuLaunchCooperativeKernel", launch_plainly, true},
     {"cuLaunchKernelEx", launch_configured},
+    {"cuFuncSetAttribute", set_attribute, 1},
+    {"cuKernelSetAttribute", set_attribute, 0},
     {"cuLaunch", launch_unseen},
     {"cuLaunchGrid*", launch_unseen},
     {"cuLaunchCooperativeKernelMultiDevice", launch_unseen},

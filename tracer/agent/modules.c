@@ -221,6 +221,11 @@ Kernel *kernel_of(const Call *call, Handle handle, Context *context) {
     return kernel;
 }
 
+bool is_library_kernel(Handle handle) {
+    const Function *function = function_of(handle);
+    return function && function->is_kernel;
+}
+
 /* The variant is true for a CUkernel. */
 static void get_function(Call *call) {
     if (proceed(call)) return;

@@ -112,6 +112,10 @@ def _routine(plan: Plan, function: ptx.Function, symbol: str) -> Routine:
     signature = function.signature
     if not function.is_kernel:
         routine.params, routine.results = in_memory(signature.params), in_memory(signature.results)
+    if "blocksareclusters" in signature.directives:
+        plan.problems.append(
+            Blocker("a grid that counts clusters (.blocksareclusters) is not supported", function.line)
+        )
     if sum(variable.size for variable in (*signature.params, *signature.results)) > MAX_PARAMETER_BYTES:
         plan.problems.append(
             Blocker(f"the parameters take more than {MAX_PARAMETER_BYTES} bytes", function.line)

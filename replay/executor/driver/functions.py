@@ -3,13 +3,13 @@
 import re
 
 from zluda_trace.replay.executor.model import attributes
-from zluda_trace.replay.executor.model.code import MAX_DYNAMIC_SHARED, Function, Kernel
+from zluda_trace.replay.executor.model.code import MAX_DYNAMIC_SHARED, REQUIRED_CLUSTER, Function, Kernel
 from zluda_trace.replay.executor.process import Thread
 from zluda_trace.replay.executor.registry import handles
-from zluda_trace.replay.executor.status import require
+from zluda_trace.replay.executor.status import Status, require
 from zluda_trace.tracer.api.call import Call
 
-CARVEOUT = 9
+CARVEOUT, CLUSTER_MUST_BE_SET = 9, 10
 CLUSTER_ATTRIBUTES = range(10, 16)
 REGISTERS = 32
 """So few that registers never limit a block's size or its occupancy."""
@@ -48,6 +48,8 @@ def kernel_attributes(kernel: Kernel) -> dict[int, int]:
         MAX_DYNAMIC_SHARED: kernel.max_dynamic_shared,
         CARVEOUT: -1,
         **dict.fromkeys(CLUSTER_ATTRIBUTES, 0),
+        CLUSTER_MUST_BE_SET: int("explicitcluster" in kernel.signature.directives),
+        **dict(zip(REQUIRED_CLUSTER, kernel.required_cluster, strict=True)),
     } | kernel.settings
 
 
@@ -66,6 +68,9 @@ def set_attribute(thread: Thread, call: Call) -> None:
         require(0 <= value <= attributes.most_shared_bytes(kernel.info) - kernel.static_shared)
     elif attribute == CARVEOUT:
         require(-1 <= value <= 100)
+    elif attribute in REQUIRED_CLUSTER:
+        require("reqnctapercluster" not in kernel.signature.directives, Status.NOT_PERMITTED)
+        require(value >= 0)
     else:
         require(attribute in CLUSTER_ATTRIBUTES[1:])
     kernel.settings[attribute] = value

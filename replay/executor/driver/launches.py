@@ -1,6 +1,7 @@
 """Kernel launches, with the driver's checks."""
 
 from math import prod
+from operator import mod
 from typing import Any, NamedTuple
 
 from zluda_trace.replay.executor.driver.functions import function_of
@@ -89,12 +90,10 @@ def make_launch(
     directives = kernel.signature.directives
     require(threads <= kernel.max_threads)
     require(not shape.shared_bytes or shape.shared_bytes <= kernel.max_dynamic_shared)
-    if required := directives.get("reqntid"):
+    if (required := directives.get("reqntid")) and "blocksareclusters" not in directives:
         require(shape.block == (*required, 1, 1)[:3])
-    cluster = cluster or kernel.signature.cluster
-    if cluster:
-        require(all(part and whole % part == 0 for whole, part in zip(shape.grid, cluster, strict=True)))
-        require(prod(cluster) <= kernel.max_cluster, Status.INVALID_CLUSTER_SIZE)
+    if cluster := kernel.cluster_for(cluster):
+        require(not any(map(mod, shape.grid, cluster)), Status.INVALID_CLUSTER_SIZE)
     if cooperative:
         resident = kernel.resident_blocks(threads, shape.shared_bytes) * kernel.info.multiprocessors
         require(prod(shape.grid) <= resident, Status.COOPERATIVE_LAUNCH_TOO_LARGE)
@@ -113,6 +112,10 @@ def launch(thread: Thread, call: Call) -> None:
     thread.enqueue(stream, make_launch(thread, handle, shape, pointers, *extra, cooperative=not extra))
 
 
+def _attributes(call: Call) -> dict[int, Any]:
+    return {entry.id: entry.value for entry in call.input("config.attrs") or ()}
+
+
 def launch_options(given: dict[int, Any]) -> dict[str, Any]:
     """The fields of a `Launch` that launch attributes set."""
     options: dict[str, Any] = {}
@@ -128,7 +131,7 @@ def launch_options(given: dict[int, Any]) -> dict[str, Any]:
 def launch_with_attributes(thread: Thread, call: Call) -> None:
     config = thread.pointee(call, "config")
     stream = thread.stream(config.hStream, per_thread=call.function.per_thread)
-    given = {entry.id: entry.value for entry in call.input("config.attrs") or ()}
+    given = _attributes(call)
     _, handle, pointers, extra = call.arguments.words
     thread.enqueue(
         stream, make_launch(thread, handle, Shape.of(config), pointers, extra, **launch_options(given))
@@ -144,13 +147,15 @@ def launch_with_attributes(thread: Thread, call: Call) -> None:
 @handles("cuOccupancyMaxPotentialClusterSize", live_only=True)
 def largest_cluster(thread: Thread, call: Call) -> None:
     kernel = function_of(thread, call["func"]).kernel
-    thread.answer(call, prod(kernel.signature.cluster or (kernel.max_cluster,)))
+    thread.answer(call, prod(kernel.required_cluster) or kernel.max_cluster)
 
 
 @handles("cuOccupancyMaxActiveClusters", live_only=True)
 def resident_clusters(thread: Thread, call: Call) -> None:
     """A cluster runs on one multiprocessor here, however large it is."""
     kernel, config = function_of(thread, call["func"]).kernel, thread.pointee(call, "config")
-    shape = Shape.of(config)
+    shape, given = Shape.of(config), _attributes(call)
+    cluster = kernel.cluster_for(launch_options(given).get("cluster"))
+    require(cluster or CLUSTER_DIMENSION in given, Status.INVALID_CLUSTER_SIZE)
     fits = kernel.resident_blocks(prod(shape.block), shape.shared_bytes) > 0
     thread.answer(call, fits * kernel.info.multiprocessors)

@@ -6,6 +6,7 @@ addresses, so that no pointer that a kernel hands to the host can be taken for a
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 from typing import TYPE_CHECKING, ClassVar
 
 from zluda_trace.replay.executor.model import attributes
@@ -107,7 +108,23 @@ class Kernel:
 
     @property
     def max_cluster(self) -> int:
-        return 16 if self.settings.get(LARGE_CLUSTERS) else 8
+        most = 16 if self.settings.get(LARGE_CLUSTERS) else 8
+        return min([most, *self.signature.directives.get("maxclusterrank", ())])
+
+    @property
+    def required_cluster(self) -> device.Dim3:
+        """The shape that the source or the program has fixed, or zeros."""
+        declared = self.signature.directives.get("reqnctapercluster")
+        x, y, z = (*declared, 1, 1)[:3] if declared else (self.settings.get(n, 0) for n in REQUIRED_CLUSTER)
+        return x, y, z
+
+    def cluster_for(self, asked: device.Dim3 | None) -> device.Dim3 | None:
+        """The shape of cluster that a launch gets, if it or the kernel names one."""
+        required = self.required_cluster if any(self.required_cluster) else None
+        if cluster := asked or required:
+            fits = 0 < prod(cluster) <= self.max_cluster
+            require(fits and required in (None, cluster), Status.INVALID_CLUSTER_SIZE)
+        return cluster
 
     def resident_blocks(self, threads: int, dynamic_shared: int) -> int:
         """How many blocks fit on one multiprocessor. Registers never limit that."""
@@ -121,7 +138,7 @@ class Kernel:
         )
 
 
-MAX_DYNAMIC_SHARED, LARGE_CLUSTERS = 8, 14
+MAX_DYNAMIC_SHARED, REQUIRED_CLUSTER, LARGE_CLUSTERS = 8, (11, 12, 13), 14
 """Of `CUfunction_attribute`."""
 
 

@@ -25,6 +25,12 @@ _ATTRIBUTE_FIELDS = (
     "cacheModeCA",
     "maxDynamicSharedSizeBytes",
     "preferredShmemCarveout",
+    "clusterDimMustBeSet",
+    "requiredClusterWidth",
+    "requiredClusterHeight",
+    "requiredClusterDepth",
+    "nonPortableClusterSizeAllowed",
+    "clusterSchedulingPolicyPreference",
 )
 """The field of `cudaFuncAttributes` for each `CUfunction_attribute`."""
 
