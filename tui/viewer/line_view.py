@@ -85,6 +85,10 @@ class LineView(ScrollView, can_focus=True):
         self.scroll_to(y=top, animate=False, immediate=True, force=True)
         self.refresh()
 
+    def watch_show_vertical_scrollbar(self) -> None:
+        """Textual does not move a scrollbar while it is hidden."""
+        self.vertical_scrollbar.position = self.scroll_y
+
     def on_resize(self) -> None:
         self._keep_place()
 
