@@ -113,7 +113,10 @@ def test_ctrl_c_reaches_the_program_once(client):
     script = f"n=0; trap 'n=$((n+1))' INT; {client} init say=ready sleep=60000; sleep 0.5; exit $((10+n))"
     master, terminal = pty.openpty()
     with subprocess.Popen(
-        ["setsid", "-cw", *RECORD, "sh", "-c", script], stdin=terminal, stdout=terminal
+        ["setsid", "-cw", *RECORD, "sh", "-c", script],
+        stdin=terminal,
+        stdout=terminal,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
     ) as run:
         assert os.read(master, 100).startswith(b"ready")
         os.write(master, b"\x03")

@@ -49,10 +49,17 @@ class User:
         quiet = 0
         while quiet < 2:
             await self.pilot.pause(0)
-            quiet += 1
+            quiet = 0 if self._is_drawing() else quiet + 1
             while any(not worker.is_finished for worker in self.app.workers):
                 quiet = 0
                 await asyncio.sleep(0.01)
+
+    def _is_drawing(self):
+        """The footer is rebuilt after a refresh, in a batch that holds back layout. Pilot misses both."""
+        screen = self.app.screen
+        return bool(
+            self.app._batch_count or screen._callbacks or screen._next_callbacks or screen._layout_required
+        )
 
     async def wait_for(self, text):
         async with asyncio.timeout(120):
