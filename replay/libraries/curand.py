@@ -163,10 +163,8 @@ def generate(thread: Thread, call: Call) -> None:
         source.lacking = "it follows a call that was captured in a graph"
 
     def fill(space: Workspace) -> None:
-        if wanted.count:
-            space.raw(
-                target.at(wanted.count - 1)
-            )  # An absurd count faults before it fills the host's memory.
+        if wanted.count:  # An absurd count faults before it fills the host's memory.
+            space.raw(target.at(wanted.count - 1))
         if (found := (taken or wanted.take(generator))()).error is None:
             space.store_exact(target, found.values)
         else:

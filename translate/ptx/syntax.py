@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import prod
 from typing import Literal, NamedTuple
 
 from zluda_trace.translate.errors import Blocker, Untranslated
@@ -235,10 +236,16 @@ class Signature:
         return x * y * z
 
     @property
+    def declared_cluster(self) -> tuple[int, int, int] | None:
+        sizes = self.directives.get("reqnctapercluster")
+        x, y, z = (*(sizes or ()), 1, 1, 1)[:3]
+        return (x, y, z) if sizes else None
+
+    @property
     def cluster(self) -> tuple[int, int, int] | None:
-        """The shape that the kernel asks for, if that is several blocks."""
-        x, y, z = (*self.directives.get("reqnctapercluster", ()), 1, 1, 1)[:3]
-        return (x, y, z) if x * y * z > 1 else None
+        """The declared shape, if that is several blocks."""
+        shape = self.declared_cluster
+        return shape if shape and prod(shape) > 1 else None
 
 
 @dataclass

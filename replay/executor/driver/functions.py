@@ -69,7 +69,7 @@ def set_attribute(thread: Thread, call: Call) -> None:
     elif attribute == CARVEOUT:
         require(-1 <= value <= 100)
     elif attribute in REQUIRED_CLUSTER:
-        require("reqnctapercluster" not in kernel.signature.directives, Status.NOT_PERMITTED)
+        require(not kernel.signature.declared_cluster, Status.NOT_PERMITTED)
         require(value >= 0)
     else:
         require(attribute in CLUSTER_ATTRIBUTES[1:])

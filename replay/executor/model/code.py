@@ -114,13 +114,13 @@ class Kernel:
     @property
     def required_cluster(self) -> device.Dim3:
         """The shape that the source or the program has fixed, or zeros."""
-        declared = self.signature.directives.get("reqnctapercluster")
-        x, y, z = (*declared, 1, 1)[:3] if declared else (self.settings.get(n, 0) for n in REQUIRED_CLUSTER)
+        x, y, z = self.signature.declared_cluster or (self.settings.get(n, 0) for n in REQUIRED_CLUSTER)
         return x, y, z
 
     def cluster_for(self, asked: device.Dim3 | None) -> device.Dim3 | None:
         """The shape of cluster that a launch gets, if it or the kernel names one."""
-        required = self.required_cluster if any(self.required_cluster) else None
+        fixed = self.required_cluster
+        required = fixed if any(fixed) else None
         if cluster := asked or required:
             fits = 0 < prod(cluster) <= self.max_cluster
             require(fits and required in (None, cluster), Status.INVALID_CLUSTER_SIZE)
