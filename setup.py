@@ -1,8 +1,8 @@
-"""Install the four top-level folders under `zluda_trace`: their own names are taken on PyPI."""
+"""Install the top-level folders under `zluda_trace`: their own names are taken on PyPI."""
 
 from setuptools import find_packages, setup
 
-FOLDERS = ["tracer", "translate", "replay", "tui"]
+FOLDERS = ["common", "tracer", "translate", "replay", "tui"]
 FOUND = find_packages(include=[*FOLDERS, *(f"{folder}.*" for folder in FOLDERS)])
 
 setup(

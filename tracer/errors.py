@@ -1,7 +1,9 @@
 """Errors whose message is meant for the user."""
 
+from zluda_trace.common.errors import UserError
 
-class TracerError(Exception):
+
+class TracerError(UserError):
     """The base of every error that the tracer raises on purpose."""
 
 

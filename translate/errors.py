@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from zluda_trace.common.errors import UserError
 
-class TranslateError(Exception):
+
+class TranslateError(UserError):
     """The base of every error that the translation core raises on purpose."""
 
 

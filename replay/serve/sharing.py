@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from zluda_trace.common.system.memory_files import create_memory_file
 from zluda_trace.replay.executor.seams import Unsupported
 from zluda_trace.replay.serve.protocol import SPAN, Message, Operation
 
@@ -30,7 +31,7 @@ _libc.fallocate.argtypes = [ctypes.c_int, ctypes.c_int, ctypes.c_long, ctypes.c_
 
 class SharedMemory:
     def __init__(self, pid: int, command: Callable[..., Message]) -> None:
-        self.file = os.memfd_create(_FILE_NAME)
+        self.file = create_memory_file(_FILE_NAME)
         self._pid, self._command = pid, command
         self._lock = threading.Lock()
         self._made: dict[int, range] = {}

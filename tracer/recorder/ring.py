@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from zluda_trace.common.system.memory_files import create_memory_file
 from zluda_trace.tracer.agent import FOLDER
 from zluda_trace.tracer.errors import TracerError
 from zluda_trace.tracer.native import build_library
@@ -70,7 +71,7 @@ def prepare() -> None:
 
 def shared_memory(name: str, size: int) -> tuple[int, mmap.mmap]:
     """A descriptor to pass on, and our mapping. It has no name in any folder, so nothing is left behind."""
-    descriptor = os.memfd_create(f"zluda-trace-{name}")
+    descriptor = create_memory_file(f"zluda-trace-{name}")
     os.ftruncate(descriptor, size)
     return descriptor, mmap.mmap(descriptor, size)
 

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from zluda_trace.tui.cli.output import TraceArgument, printable
+from zluda_trace.common.text import printable
+from zluda_trace.tui.cli.output import TraceArgument
 
 
 class Format(StrEnum):

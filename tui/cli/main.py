@@ -14,9 +14,7 @@ from typing import Annotated
 
 import typer
 
-from zluda_trace.replay.errors import ReplayError
-from zluda_trace.tracer.errors import TracerError
-from zluda_trace.translate.errors import TranslateError
+from zluda_trace.common.errors import UserError
 from zluda_trace.tui.cli.output import BAD_INPUT, OUR_BUG, complain
 
 COMMANDS = (
@@ -61,7 +59,7 @@ for _name in COMMANDS:
 def main() -> None:
     try:
         app(prog_name="zluda-trace")
-    except (TracerError, TranslateError, ReplayError) as error:
+    except UserError as error:
         complain(str(error))
         sys.exit(BAD_INPUT)
     except BrokenPipeError:

@@ -11,6 +11,8 @@ from typing import Annotated, Any
 
 import typer
 
+from zluda_trace.common.text import printable
+
 FINE, DIVERGED, BAD_INPUT, INCOMPLETE, OUR_BUG = range(5)
 PROGRESS_VARIABLE = "ZLUDA_TRACE_PROGRESS"
 """Set for a command that the viewer runs: its progress comes as lines, which the viewer draws."""
@@ -26,13 +28,7 @@ DriverOption = Annotated[
 ]
 ForceFlag = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([KMGT])(i?))?B?", re.IGNORECASE)
-
-
-def printable(text: str) -> str:
-    """Text from a trace may hold escape codes: show them instead of obeying them."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def say(text: str = "") -> None:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from zluda_trace.tui.cli.output import printable, say, say_json
+from zluda_trace.common.text import printable
+from zluda_trace.tui.cli.output import say, say_json
 
 if TYPE_CHECKING:
     from zluda_trace.replay.compare.outputs import Criteria

@@ -21,6 +21,7 @@ from textual.containers import Horizontal, Vertical
 from textual.screen import Screen
 from textual.widgets import Footer
 
+from zluda_trace.common.text import printable
 from zluda_trace.replay.browse import Progress
 from zluda_trace.replay.browse.entries import Browser
 from zluda_trace.replay.browse.failures import routine_functions
@@ -32,7 +33,6 @@ from zluda_trace.replay.browse.wording import size_text
 from zluda_trace.replay.compare.report import DIVERGENT
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.format.database import BUNDLED_TRACE
-from zluda_trace.tui.cli.output import printable
 from zluda_trace.tui.viewer.background import Latest, start
 from zluda_trace.tui.viewer.banner import Banner
 from zluda_trace.tui.viewer.buffer_pane import BufferPane

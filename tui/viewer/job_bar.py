@@ -7,8 +7,8 @@ from textual.containers import Horizontal
 from textual.widgets import ProgressBar, Static
 from textual.worker import Worker
 
+from zluda_trace.common.text import printable
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.tui.cli.output import printable
 from zluda_trace.tui.viewer.jobs import Outcome, run_command
 from zluda_trace.tui.viewer.look import joined, key_hint
 

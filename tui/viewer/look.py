@@ -7,7 +7,7 @@ only through `plain` or `styled`, which parse no markup and let no escape code t
 from textual.content import Content
 from textual.theme import Theme
 
-from zluda_trace.tui.cli.output import printable
+from zluda_trace.common.text import printable
 
 DIM = "$foreground-muted"
 GOOD, BAD, WARNING = "$text-success", "$text-error", "$text-warning"

@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from zluda_trace.common.system.memory_files import create_memory_file
 from zluda_trace.translate.cache import KernelCache
 from zluda_trace.translate.errors import DeviceUnavailable
 from zluda_trace.translate.targets.cpu import abi
@@ -80,7 +81,7 @@ def runtime(machine: Machine) -> ctypes.CDLL:
     ]
     sources = [path.read_bytes() for path in sorted(SOURCES.glob("*.[ch]"))]
     key = hashlib.sha256(repr((flags, sources)).encode()).hexdigest()
-    descriptor = os.memfd_create("cpu-runtime")  # Stays open: the loader tells libraries apart by path.
+    descriptor = create_memory_file("cpu-runtime")  # Stays open: the loader tells libraries apart by path.
     os.write(descriptor, KernelCache().fetch(key, lambda: _build(flags)))
     library = ctypes.CDLL(f"/proc/self/fd/{descriptor}")
     library.launch_kernel.restype = library.free_written.restype = None

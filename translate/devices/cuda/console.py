@@ -4,6 +4,8 @@ import ctypes
 import os
 import threading
 
+from zluda_trace.common.system.memory_files import create_memory_file
+
 LIBC = ctypes.CDLL(None)
 
 
@@ -13,7 +15,7 @@ class Console:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._inside = 0
-        self._files = {descriptor: os.memfd_create("kernel-output") for descriptor in (1, 2)}
+        self._files = {descriptor: create_memory_file("kernel-output") for descriptor in (1, 2)}
         self._saved: dict[int, int] = {}
 
     def enter(self) -> None:

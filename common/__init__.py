@@ -1,0 +1,1 @@
+"""What two or more of the other packages need. It imports none of them."""

@@ -1,0 +1,1 @@
+"""The operating system's services, one module each."""

@@ -1,0 +1,21 @@
+"""Text from a stranger, made safe to show."""
+
+import re
+
+_CONTROL = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff"
+_IN_TEXT = re.compile(f"[{_CONTROL}]")
+_IN_LINE = re.compile(f"[\n{_CONTROL}]")
+
+
+def _escaped(found: re.Match[str]) -> str:
+    return ascii(found[0])[1:-1]
+
+
+def printable(text: str) -> str:
+    """Shows escape codes instead of obeying them. Line breaks stay."""
+    return _IN_TEXT.sub(_escaped, text)
+
+
+def one_line(text: object) -> str:
+    """As `printable`, for a name or a field, which must not start a line of its own."""
+    return _IN_LINE.sub(_escaped, str(text))
