@@ -5,6 +5,8 @@ also holds the code that all stubs share. NVRTC needs no GPU, so the program's o
 """
 
 import json
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -51,6 +53,8 @@ class Stubs(NamedTuple):
     driver: Path
     runtimes: dict[int, Path]
     """By CUDA version."""
+    folder: Path
+    """Links to them all, for a program that looks for a library as a file or links against it."""
 
 
 def build_stubs() -> Stubs:
@@ -73,7 +77,16 @@ def build_stubs() -> Stubs:
         generated={"stubs.inc": "".join(rows)},
     )
     runtimes = {cuda: path for (name, cuda), path in paths.items() if name == "runtime"}
-    return Stubs(redirector, driver, runtimes)
+    return Stubs(redirector, driver, runtimes, _link(paths.values(), redirector.with_name("lib")))
+
+
+def _link(newest_first: Iterable[Path], folder: Path) -> Path:
+    folder.mkdir(exist_ok=True)
+    for path in newest_first:
+        for name in (path.name, path.name.rpartition(".")[0]):
+            with suppress(FileExistsError):
+                (folder / name).symlink_to(path)
+    return folder
 
 
 @cache

@@ -35,6 +35,10 @@ def _with_users(variable: str, ours: str) -> str:
     return ":".join(filter(None, [ours, os.environ.get(variable)]))
 
 
+def _after_users(variable: str, ours: Path) -> str:
+    return ":".join(filter(None, [os.environ.get(variable), str(ours)]))
+
+
 class _Worker:
     def __init__(self, backend: str) -> None:
         self.link, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -73,6 +77,8 @@ class Server:
         self.environment: Mapping[str, str] = {
             "LD_AUDIT": _with_users("LD_AUDIT", str(stubs.redirector)),
             "GLIBC_TUNABLES": _with_users("GLIBC_TUNABLES", _MORE_STATIC_TLS),
+            "LD_LIBRARY_PATH": _after_users("LD_LIBRARY_PATH", stubs.folder),
+            "LIBRARY_PATH": _after_users("LIBRARY_PATH", stubs.folder),
             "ZLUDA_TRACE_SERVER": name,
         }
         self._stubs, self._spares, self._tell = stubs, [spare], tell

@@ -3,6 +3,7 @@
 It all lies in one sparse file, each byte at the offset that is its address in the program. So ranges that
 share a page agree without any bookkeeping. Memory that the program already has (`cudaHostRegister`) is
 *adopted*: its pages are replaced, in place, by the file's, and by private ones again when it is given back.
+The program's threads are stopped for that moment (stubs/pause.c), so that no store is lost.
 """
 
 import ctypes
@@ -37,12 +38,14 @@ class SharedMemory:
         self._made: dict[int, range] = {}
         self._adopted: dict[int, range] = {}
         """The whole pages of each range, by the address that was asked for."""
+        self._kept: list[range] = []
+        """Pages that were given back but could not be made private again."""
 
-    def share(self, size: int, address: int | None = None) -> tuple[int, memoryview]:
+    def share(self, size: int, address: int | None = None, alignment: int = 0) -> tuple[int, memoryview]:
         with self._lock:
             os.ftruncate(self.file, _ADDRESS_SPACE)
             if address is None:
-                address = self._command(Operation.SHARE, 0, len(_pages(0, size))).a
+                address = self._command(Operation.SHARE, alignment, len(_pages(0, size))).a
                 pages = self._made[address] = _pages(address, size)
             else:
                 pages = self._adopt(address, size)
@@ -55,16 +58,26 @@ class SharedMemory:
                 self._discard(pages)
                 return
             for pages in self._unshared(self._adopted.pop(address)):
-                with suppress(OSError):  # the program may have unmapped them already
+                with suppress(OSError):  # the program may have unmapped some, or not let itself be paused
                     self._command(Operation.RESTORE, pages.start, len(pages))
-                self._discard(pages)
+                if any(_FILE_NAME in mapping for mapping in self._mappings(pages)):
+                    self._kept.append(pages)
+                else:
+                    self._discard(pages)
             self._announce()
 
     def _adopt(self, address: int, size: int) -> range:
         whole = _pages(address, size)
-        self._refuse_if_shared_with_others(whole)
-        for pages in self._unshared(whole):
-            self._command(Operation.ADOPT, pages.start, len(pages))
+        if any(" rw-s " in mapping and _FILE_NAME not in mapping for mapping in self._mappings(whole)):
+            raise Unsupported("memory that is mapped with MAP_SHARED cannot be registered")
+        try:
+            for pages in self._unshared(whole):
+                self._command(Operation.ADOPT, pages.start, len(pages))
+        except PermissionError:
+            raise Unsupported(
+                "registering memory needs ptrace, to pause the program's other threads, and it is refused "
+                "here or a debugger is attached"
+            ) from None
         self._adopted[address] = whole
         self._announce()
         return whole
@@ -80,15 +93,17 @@ class SharedMemory:
         if start < pages.stop:
             yield range(start, pages.stop)
 
-    def _refuse_if_shared_with_others(self, pages: range) -> None:
+    def _mappings(self, pages: range) -> Iterator[str]:
+        """The lines of the program's memory map that overlap `pages`."""
         for line in Path(f"/proc/{self._pid}/maps").read_text(errors="replace").splitlines():
-            span, access, *_ = line.split()
-            start, stop = (int(end, 16) for end in span.split("-"))
-            if start < pages.stop and stop > pages.start and access == "rw-s" and _FILE_NAME not in line:
-                raise Unsupported("memory that is mapped with MAP_SHARED cannot be registered")
+            start, stop = (int(end, 16) for end in line.split()[0].split("-"))
+            if start < pages.stop and stop > pages.start:
+                yield line
 
     def _announce(self) -> None:
-        spans = b"".join(SPAN.pack(pages.start, len(pages)) for pages in self._adopted.values())
+        spans = b"".join(
+            SPAN.pack(pages.start, len(pages)) for pages in (*self._adopted.values(), *self._kept)
+        )
         self._command(Operation.ADOPTED, 0, 0, spans)
 
     def _discard(self, pages: range) -> None:

@@ -94,6 +94,26 @@ static void registered() {
     printf("%d %s\n", *neighbour, cudaGetErrorName(cudaGetLastError()));
 }
 
+// Another thread, which takes no signals, counts in and beside a range that is registered again and again.
+static void registered_while_written() {
+    enum { SLOTS = 1 << 16, STEP = 64 };
+    static volatile long slots[SLOTS], rounds, done;
+    pthread_t id;
+    pthread_create(&id, NULL, [](void *) -> void * {
+        sigset_t all;
+        sigfillset(&all), pthread_sigmask(SIG_SETMASK, &all, NULL);
+        for (; !done; rounds = rounds + 1)
+            for (int i = 0; i < SLOTS; i += STEP) slots[i] = slots[i] + 1;
+        return NULL;
+    }, NULL);
+    void *range = (void *)(slots + STEP + 1);
+    for (int i = 0; i < 100 && !cudaHostRegister(range, 8 * (SLOTS - 3 * STEP), 0); i++) cudaHostUnregister(range);
+    done = 1, pthread_join(id, NULL);
+    long lost = 0;
+    for (int i = 0; i < SLOTS; i += STEP) lost += rounds - slots[i];
+    printf("%ld lost, %s\n", lost, cudaGetErrorName(cudaGetLastError()));
+}
+
 static void managed() {
     visits = 40;
     greet<<<1, 1>>>();
@@ -168,5 +188,6 @@ int main(int count, char **arguments) {
 #define SCENE(name) if (count > 1 && !strcmp(arguments[1], #name)) return name(), 0
     SCENE(sum); SCENE(threads); SCENE(forks); SCENE(registered); SCENE(managed); SCENE(callbacks);
     SCENE(entry_points); SCENE(values); SCENE(unsupported); SCENE(dead_worker); SCENE(interrupted);
+    SCENE(registered_while_written);
     return 2;
 }

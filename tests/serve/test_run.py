@@ -53,6 +53,7 @@ def outcome(done):
         ("threads", "0\n499500\n999000\n1498500\n"),
         ("forks", f"{SUM}{SUM}-3\n{SUM}"),
         ("registered", "3003\n3003\n3003\n7 cudaSuccess\n"),
+        ("registered_while_written", "0 lost, cudaSuccess\n"),
         ("callbacks", "got x\ncudaSuccess\n"),
         ("values", "8 16 0 32 2\n---\ninvalid argument\ncudaErrorInvalidValue\n"),
         (
@@ -81,6 +82,29 @@ ctypes.CDLL("/nowhere/libcudart-0a1b2c3d.so.12.4.127").cudaRuntimeGetVersion(cty
 print(version.value // 1000)
 """
     assert outcome(run(sys.executable, "-c", script)) == (0, f"13 {SUM}12\n", "")
+
+
+def test_the_served_libraries_can_be_found_as_files_and_linked_against(run, tmp_path):
+    source = tmp_path / "main.c"
+    source.write_text("int cuInit(int), cudaFree(void *); int main() { return cuInit(0) || cudaFree(0); }")
+    script = f"""
+import ctypes.util, os, subprocess
+print(any(os.path.isfile(folder + "/libcuda.so.1") for folder in os.environ["LD_LIBRARY_PATH"].split(":")))
+print(ctypes.util.find_library("cuda"))
+print(subprocess.call("cc {source} -o {tmp_path}/main -lcuda -lcudart && {tmp_path}/main", shell=True))
+"""
+    assert outcome(run(sys.executable, "-c", script)) == (0, "True\nlibcuda.so.1\n0\n", "")
+
+
+def test_a_python_without_memfd_create(run, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import os; del os.memfd_create")
+    done = run("./shared", "registered", env={"PYTHONPATH": str(tmp_path)})
+    assert outcome(done) == (0, "3003\n3003\n3003\n7 cudaSuccess\n", "")
+
+
+def test_nothing_is_left_behind(run, tmp_path):
+    assert outcome(run("./static", "sum", env={"TMPDIR": str(tmp_path)})) == (0, SUM, "")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_stripped_static_runtime_is_told_what_to_do(run):

@@ -64,7 +64,7 @@ typedef struct {
 
 // connection.c
 extern unsigned generation, facts;
-extern int shared_file;
+extern int shared_file, worker_pid;
 Channel *own_channel(void);
 bool exchange(Channel *channel);
 int spawn_callback_thread(void);
@@ -78,6 +78,9 @@ void *share(size_t size);
 bool adopt(uint64_t address, size_t size);
 bool restore(uint64_t address, size_t size);
 bool note_adopted(const void *spans, size_t size);
+
+// pause.c: gives what `work` gave, which is 0 or an errno, or EPERM if the threads cannot be stopped.
+int while_paused(int (*work)(void *), void *argument);
 
 // calls.c
 uint64_t forward(Export *export, const ApiFrame *frame);

@@ -18,7 +18,7 @@
 enum { OUT_OF_THE_WAY = 700 };  // programs expect the low descriptors to be theirs
 
 unsigned generation = 1, facts;
-int shared_file = -1;
+int shared_file = -1, worker_pid;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_key_t thread_key;
@@ -149,7 +149,8 @@ static bool receive_welcome(Channel *channel) {
     shared_file = move_up(shared_file);
     memset(worker_name, 0, sizeof worker_name);
     memcpy(worker_name, channel->message->payload, got - sizeof(Message));
-    prctl(PR_SET_PTRACER, channel->message->a);  // so that Yama lets it read and write our memory directly
+    worker_pid = channel->message->a;
+    prctl(PR_SET_PTRACER, worker_pid);  // so that Yama lets it read and write our memory directly
     *channel->message = (Message){.operation = DONE};
     return true;
 }

@@ -37,26 +37,26 @@ void *share(size_t size) {
     return NULL;
 }
 
-// Puts other pages, with the same contents, in the place of these. Only the first and the last can hold
-// data that other threads are using, so they are copied at the last moment.
-static bool swap_pages(uint64_t address, size_t size, int flags, int file) {
-    char *fresh = mmap(NULL, size, READ_WRITE, flags, file, file < 0 ? 0 : (off_t)address);
-    if (fresh == MAP_FAILED) return false;
-    errno = EFAULT;
-    if (api_read(NULL, fresh, address, size) == size) {
-        memcpy(fresh, (char *)address, PAGE);
-        memcpy(fresh + size - PAGE, (char *)address + size - PAGE, PAGE);
-        if (mremap(fresh, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)address) != MAP_FAILED) return true;
-    }
-    munmap(fresh, size);
-    return false;
+// Puts other pages, with the same contents, in the place of these: those of `file`, or private ones if it is -1.
+// No thread may write to them meanwhile.
+static int swap_pages(Span span, int file) {
+    int flags = file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
+    char *fresh = mmap(NULL, span.size, READ_WRITE, flags, file, file < 0 ? 0 : (off_t)span.address);
+    if (fresh == MAP_FAILED) return ENOMEM;
+    if (api_read(NULL, fresh, span.address, span.size) == span.size &&
+        mremap(fresh, span.size, span.size, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)span.address) != MAP_FAILED)
+        return 0;
+    munmap(fresh, span.size);
+    return EFAULT;
 }
 
-bool adopt(uint64_t address, size_t size) { return swap_pages(address, size, MAP_SHARED, shared_file); }
+static int make_shared(void *span) { return swap_pages(*(Span *)span, shared_file); }
 
-bool restore(uint64_t address, size_t size) {
-    return swap_pages(address, size, MAP_PRIVATE | MAP_ANONYMOUS, -1);
-}
+static int make_private(void *span) { return swap_pages(*(Span *)span, -1); }
+
+bool adopt(uint64_t address, size_t size) { return !(errno = while_paused(make_shared, &(Span){address, size})); }
+
+bool restore(uint64_t address, size_t size) { return !(errno = while_paused(make_private, &(Span){address, size})); }
 
 bool note_adopted(const void *spans, size_t size) {
     Span *fresh = malloc(size + 1), *stale = adopted;
@@ -70,23 +70,49 @@ bool note_adopted(const void *spans, size_t size) {
 // Adopted pages may hold heap or stack, which a forked child must not share. So the child copies them while its
 // parent waits. The stack page that fork itself runs on cannot wait for that, and is private during the fork.
 static __thread int child_is_ready[2];
-static __thread uint64_t stack_page;
+
+typedef struct {
+    Span span;
+    char before[PAGE];
+} StackPage;
+
+static __thread StackPage *stack_page;
+
+static int leave_file(void *argument) {
+    StackPage *page = argument;
+    int error = make_private(&page->span);
+    if (!error) memcpy(page->before, (void *)page->span.address, PAGE);
+    return error;
+}
+
+// A kernel may have written to the file's page meanwhile, so only what the program changed goes there.
+static int rejoin_file(void *argument) {
+    StackPage *page = argument;
+    char *own = (char *)page->span.address;
+    volatile char *shared = mmap(NULL, PAGE, READ_WRITE, MAP_SHARED, shared_file, (off_t)own);
+    if (shared == MAP_FAILED) return ENOMEM;
+    for (int i = 0; i < PAGE; i++)
+        if (own[i] != page->before[i]) shared[i] = own[i];
+    return mremap((void *)shared, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, own) == MAP_FAILED ? ENOMEM : 0;
+}
 
 // From far enough down the stack that the page does not change as it is copied.
-__attribute__((noinline)) static void from_below(bool (*swap)(uint64_t, size_t), uint64_t address, size_t size) {
+__attribute__((noinline)) static void from_below(int (*work)(void *), void *argument, bool alone) {
     volatile char distance[3 * PAGE];
-    distance[0] = swap(address, size);
+    distance[0] = alone ? work(argument) : while_paused(work, argument);
     (void)distance[0];
 }
 
 static void before_fork(void) {
-    stack_page = 0, child_is_ready[0] = child_is_ready[1] = -1;
+    stack_page = NULL, child_is_ready[0] = child_is_ready[1] = -1;
     if (!adopted_count || pipe2(child_is_ready, O_CLOEXEC)) return;
-    uint64_t frame = (uintptr_t)__builtin_frame_address(0);
+    uint64_t frame = (uintptr_t)__builtin_frame_address(0), address = 0;
     for (size_t i = 0; i < adopted_count; i++)
-        if (adopted[i].address / PAGE - frame / PAGE <= 1 && (!stack_page || adopted[i].address < stack_page))
-            stack_page = adopted[i].address;
-    if (stack_page) from_below(restore, stack_page, PAGE);
+        if (adopted[i].address / PAGE - frame / PAGE <= 1 && (!address || adopted[i].address < address))
+            address = adopted[i].address;
+    if (!address || !(stack_page = malloc(sizeof *stack_page))) return;
+    stack_page->span = (Span){address, PAGE};
+    from_below(leave_file, stack_page, false);
 }
 
 static void in_parent(void) {
@@ -95,11 +121,12 @@ static void in_parent(void) {
     close(child_is_ready[1]);
     TEMP_FAILURE_RETRY(read(child_is_ready[0], &nothing, 1));
     close(child_is_ready[0]);
-    if (stack_page) from_below(adopt, stack_page, PAGE);
+    if (stack_page) from_below(rejoin_file, stack_page, false);
+    free(stack_page);
 }
 
 static void in_child(void) {
-    for (size_t i = 0; i < adopted_count; i++) from_below(restore, adopted[i].address, adopted[i].size);
+    for (size_t i = 0; i < adopted_count; i++) from_below(make_private, &adopted[i], true);
     adopted_count = 0;
     if (child_is_ready[0] >= 0) close(child_is_ready[0]), close(child_is_ready[1]);
 }
