@@ -2,6 +2,7 @@
 
 A build is named after all that goes into it, so an upgrade never meets a stale one. It is made under a lock
 and renamed into place, so processes that race for it wait for one compiler and never see half a file.
+One that no longer matches its checksum is built again.
 """
 
 import hashlib
@@ -16,6 +17,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import platformdirs
+import xxhash
 
 from zluda_trace.tracer.errors import TracerError
 
@@ -66,16 +68,28 @@ def build_library(
         [file.read_bytes() for file in (*sources, *headers)],
     ]
     target = _writable_cache() / hashlib.sha256(repr(inputs).encode()).hexdigest()[:24] / name
-    if target.exists():
+    if _is_whole(target):
         return target
     target.parent.mkdir(exist_ok=True)
     with (target.parent / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not target.exists():
+        if not _is_whole(target):
             compiled = [*map(str, sources), *(file for file in files if file.endswith((".c", ".S")))]
             includes = [f"-I{folder}" for folder in (".", *folders)]
             _compile(target, [*_FLAGS, *includes, *compiled, *flags], files)
+            target.with_name("checksum").write_bytes(_checksum(target))
     return target
+
+
+def _checksum(library: Path) -> bytes:
+    return xxhash.xxh3_128_digest(library.read_bytes())
+
+
+def _is_whole(library: Path) -> bool:
+    try:
+        return library.with_name("checksum").read_bytes() == _checksum(library)
+    except OSError:
+        return False
 
 
 def _writable_cache() -> Path:

@@ -21,20 +21,23 @@ from pathlib import Path
 import platformdirs
 import xxhash
 
+from zluda_trace import common
+
 FOLDER_VARIABLE = "ZLUDA_TRACE_CACHE"
 LIMIT_VARIABLE = "ZLUDA_TRACE_CACHE_MIB"
 DEFAULT_LIMIT = 1 << 30
 CHECKSUM_SIZE = 16
 OURS = re.compile(r"[0-9a-f]{64}\.kernel(\..+)?")
 """Entries and their half-written forms. Nothing else in the folder is ever counted or removed."""
+_COMPILER = Path(__file__).parent, Path(common.__file__).parent
 
 
 @cache
 def compiler_identity() -> bytes:
     """Changes whenever the compiler does, also in a checkout that is being edited."""
     digest = xxhash.xxh3_128(version("llvmlite").encode())
-    for path in sorted(Path(__file__).parent.rglob("*")):
-        if path.suffix in (".py", ".ll", ".ptx") and "mathlib" not in path.parts[-3:]:
+    for path in sorted(path for folder in _COMPILER for path in folder.rglob("*")):
+        if path.is_file() and path.suffix != ".pyc":
             digest.update(path.read_bytes())
     return digest.digest()
 
