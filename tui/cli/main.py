@@ -5,14 +5,16 @@ a command with subcommands, and `SETTINGS`, the context settings of its command.
 """
 
 import os
+import signal
 import sys
 import traceback
+from collections import Counter
 from importlib import import_module
 from importlib.metadata import version
-from importlib.util import find_spec
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from zluda_trace.common.errors import UserError
 from zluda_trace.tui.cli.output import BAD_INPUT, OUR_BUG, complain
@@ -31,6 +33,17 @@ app = typer.Typer(
 )
 
 
+class _Command(TyperCommand):
+    """Refuses a second value for an option that takes one, where the parser would drop the first."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(given).items():
+            if count > 1 and isinstance(option, TyperOption) and not (option.multiple or option.is_flag):
+                ctx.fail(f"{max(option.opts, key=len)} takes one value, and is given {count} times")
+        return super().parse_args(ctx, args)
+
+
 def _show_version(asked: bool) -> None:
     if asked:
         print(f"zluda-trace {version('zluda-trace')}")
@@ -47,16 +60,25 @@ def _root(
 
 
 for _name in COMMANDS:
-    if not find_spec(f"{__package__}.{_name}"):
-        continue
     _module = import_module(f"{__package__}.{_name}")
     if hasattr(_module, "app"):
         app.add_typer(_module.app, name=_name)
+        for _subcommand in _module.app.registered_commands:
+            _subcommand.cls = _Command
     else:
-        app.command(_name, context_settings=getattr(_module, "SETTINGS", None))(getattr(_module, _name))
+        _settings = getattr(_module, "SETTINGS", None)
+        app.command(_name, cls=_Command, context_settings=_settings)(getattr(_module, _name))
+
+
+def _stop(number: int, _: object) -> None:
+    """Unwinds as Ctrl-C does, so that drafts are removed and workers are ended."""
+    sys.exit(128 + number)
 
 
 def main() -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # nohup has SIGHUP ignored
+            signal.signal(number, _stop)
     try:
         app(prog_name="zluda-trace")
     except UserError as error:
