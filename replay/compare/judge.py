@@ -159,7 +159,7 @@ def _summarise(found: Range, pages: Pages | None, sides: Sides) -> Summary | Non
         unequal = np.flatnonzero(elements.bits(recorded) != elements.bits(replayed))
         if not len(unequal):
             continue
-        wrong = unequal[~found.tolerance.allows(recorded[unequal], replayed[unequal], recorded)]
+        wrong = found.wrong(indices, recorded, replayed)
         _measure(summary, recorded[unequal], replayed[unequal])
         if len(wrong):
             pattern = pattern_of(Sample(recorded, replayed, _before(found, batch, sides), indices, wrong))

@@ -14,7 +14,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from zluda_trace.replay.compare.elements import DTYPES
+from zluda_trace.replay.compare import elements
+from zluda_trace.replay.compare.elements import DTYPES, Array
 from zluda_trace.replay.compare.tolerance import Tolerance
 from zluda_trace.replay.compare.traits import LOADED, Origin, dtype_of
 from zluda_trace.replay.executor.seams import Output
@@ -37,6 +38,11 @@ class Criteria:
     """A relative tolerance for floats, in place of the earned one."""
     dtype: str | None = None
     """The type of every kernel's outputs, in place of the inferred ones."""
+
+    @property
+    def earned(self) -> bool:
+        """Whether the tolerance is left to us."""
+        return not self.exact and self.tolerance is None
 
     def decide(self, earned: Tolerance) -> Tolerance:
         if self.exact:
@@ -63,13 +69,18 @@ class Range:
         """Which of these offsets into the allocation lie in the range."""
         within = offsets - self.offset
         inside: NDArray[np.bool_] = (within >= 0) & (within < self.size)
-        if not (layout := self.layout):
-            return inside
-        axes = [(layout.batch_stride, layout.batches), (layout.row_stride, layout.rows)]
-        for stride, count in sorted(axes, reverse=True):
-            if stride > 0 and count > 1:
-                within = within - np.minimum(within // stride, count - 1) * stride
-        return inside & (within < _row_bytes(layout))
+        if self.layout:
+            inside &= _coordinates(self.layout, within)[2] < _row_bytes(self.layout)
+        return inside
+
+    def wrong(self, indices: NDArray[np.int64], recorded: Array, replayed: Array) -> NDArray[np.int64]:
+        """Of the elements with these indices and values, the positions of those beyond tolerance."""
+        unequal = np.flatnonzero(elements.bits(recorded) != elements.bits(replayed))
+        bounds = None
+        if self.layout and self.layout.bounds is not None:
+            batch, row, byte = _coordinates(self.layout, indices[unequal] * recorded.itemsize)
+            bounds = self.layout.bounds[batch, row, byte // (_row_bytes(self.layout) // self.layout.count)]
+        return unequal[~self.tolerance.allows(recorded[unequal], replayed[unequal], recorded, bounds)]
 
 
 class AddressBook:
@@ -151,7 +162,7 @@ def library_ranges(outputs: Sequence[Output], book: AddressBook, criteria: Crite
         size += (output.batches - 1) * abs(batch_stride)
         if min(output.count, output.rows, output.batches) <= 0 or not (allocation := book.find(start)):
             continue
-        offset = start - allocation.address
+        offset, bounds = start - allocation.address, output.bounds if criteria.earned else None
         ranges.append(
             Range(
                 allocation,
@@ -160,7 +171,7 @@ def library_ranges(outputs: Sequence[Output], book: AddressBook, criteria: Crite
                 _COMPLEX.get(output.dtype, output.dtype),
                 f"output {number}" if len(outputs) > 1 else "output",
                 criteria.decide(Tolerance(output.relative, output.absolute)),
-                replace(output, row_stride=abs(row_stride), batch_stride=abs(batch_stride)),
+                replace(output, row_stride=abs(row_stride), batch_stride=abs(batch_stride), bounds=bounds),
             )
         )
     return ranges
@@ -191,6 +202,18 @@ def written_ranges(trace: Trace, step: Step, source: SourceCode | None = None) -
             )
         ]
     return ranges
+
+
+def _coordinates(output: Output, within: NDArray[np.int64]) -> tuple[Array, Array, Array]:
+    """For offsets into an output: the batch, the row, and the byte of that row."""
+    axes = [(output.batch_stride, output.batches), (output.row_stride, output.rows)]
+    found = [np.zeros_like(within)] * 2
+    for axis in sorted((0, 1), key=axes.__getitem__, reverse=True):
+        stride, count = axes[axis]
+        if stride > 0 and count > 1:
+            found[axis] = np.minimum(within // stride, count - 1)
+            within = within - found[axis] * stride
+    return found[0], found[1], within
 
 
 def _row_bytes(output: Output) -> int:

@@ -38,8 +38,10 @@ class Tolerance:
     absolute: float = 0.0
     scaled: bool = False
 
-    def allows(self, recorded: Array, replayed: Array, neighbours: Array) -> NDArray[np.bool_]:
-        """Which of these pairs, whose bits differ, are close."""
+    def allows(
+        self, recorded: Array, replayed: Array, neighbours: Array, bounds: Array | None = None
+    ) -> NDArray[np.bool_]:
+        """Which of these pairs, whose bits differ, are close. `bounds` stand in for `absolute`, one each."""
         if not elements.is_float(recorded):
             return np.zeros(len(recorded), np.bool_)
         a, b = elements.as_float64(recorded), elements.as_float64(replayed)
@@ -47,7 +49,8 @@ class Tolerance:
         if self.relative or self.absolute:
             floor = lower_quartile(neighbours) if self.scaled else 0.0
             with np.errstate(all="ignore"):
-                bound = self.absolute + self.relative * np.maximum(np.abs(a), floor)
+                absolute = self.absolute if bounds is None else bounds
+                bound = absolute + self.relative * np.maximum(np.abs(a), floor)
                 close |= np.isfinite(a) & (np.abs(b - a) <= bound)
         return close
 

@@ -8,8 +8,8 @@ keeps CUDA's state, and takes over the recorded handles and addresses instead of
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from zluda_trace.tracer.format.arguments import Arguments
 from zluda_trace.translate.device import Device
@@ -73,8 +73,14 @@ class Output:
     batches: int = 1
     batch_stride: int = 0
     absolute: float = 0.0
-    """An element is close if it is within `absolute + relative * abs(recorded)`."""
+    """The largest of `bounds`."""
     relative: float = 0.0
+    bounds: Any = field(default=None, repr=False, compare=False)
+    """An array of (batches, rows, count). An element is close within its own `+ relative * abs(recorded)`."""
+
+    def to_json(self) -> dict[str, Any]:
+        """Without `bounds`, which are as large as the output, and follow from the recording."""
+        return {name: value for name, value in vars(self).items() if name != "bounds"}
 
 
 @dataclass(frozen=True)
