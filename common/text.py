@@ -2,6 +2,9 @@
 
 import re
 
+ENCODING_ADVICE = "Text must be UTF-8: if it is UTF-16, as PowerShell's > writes it, save it again as UTF-8"
+"""For a file in which nothing was recognised."""
+
 _CONTROL = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff"
 _IN_TEXT = re.compile(f"[{_CONTROL}]")
 _IN_LINE = re.compile(f"[\n{_CONTROL}]")

@@ -8,13 +8,14 @@ from pathlib import Path
 import pytest
 
 from tests.toolkit import toolkit_of
+from zluda_trace.common.ptx.linker import link
+from zluda_trace.common.ptx.outline import PtxOutline
 from zluda_trace.tracer.images import fatbin
 from zluda_trace.tracer.images.architecture import ptx_architecture
 from zluda_trace.tracer.images.code import choose, images_in
 from zluda_trace.tracer.images.demangle import demangle
 from zluda_trace.tracer.images.errors import ImageError
-from zluda_trace.tracer.images.ptx_link import link
-from zluda_trace.tracer.images.ptx_outline import PtxOutline
+from zluda_trace.translate import ptx
 
 KERNEL = "_Z4markIfEvPT_c4Pair"
 BOTH = [f"-gencode=arch=compute_{n},code=[sm_{n},compute_{n}]" for n in ("80", "90a")]
@@ -152,3 +153,31 @@ def test_linked_ptx_assembles(nvcc, tmp_path):
     sizes = choose((tmp_path / "all.cubin").read_bytes()).outline.variables
     assert sorted(size for name, size in sizes.items() if name.startswith("$str")) == [4, 5]
     assert sizes["total"] == 4
+
+
+def test_an_alias_survives_linking_and_reaches_other_modules(nvcc, tmp_path):
+    head = b".version 8.0\n.target sm_75\n.address_size 64\n"
+    triple = b"(.param .b32 r) %s(.param .b32 x)"
+    library = head + b"\n".join(
+        [
+            b".global .u32 a = 1, b = 2;",
+            b".visible .func " + triple % b"real" + b" { st.param.b32 [r], 7; ret; }",
+            b".visible .func " + triple % b"other" + b";",
+            b".alias other, real;",
+        ]
+    )
+    user = head + b"\n".join(
+        [
+            b".extern .func " + triple % b"other" + b";",
+            b".visible .global .u32 b = 3;",
+            b".visible .entry k() { .param .b32 p, q; call (p), other, (q); ret; }",
+        ]
+    )
+    (tmp_path / "all.ptx").write_bytes(linked := link([library, user]))
+    subprocess.run([toolkit_of(nvcc) / "bin/ptxas", "all.ptx", "-o", "all.cubin"], cwd=tmp_path, check=True)
+    for text in (linked, library + b"\n" + user):
+        module = ptx.index(text.decode())
+        called = ptx.reach(module, module.kernels["k"]).functions[1:]
+        assert [(function.name, function.defined) for function in called] == [("real", True)]
+        values = {name: module.initial(variable).data[0] for name, variable in module.variables.items()}
+        assert (values["b"], sorted(values.values())) == (3, [1, 2, 3])

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from zluda_trace.common.ptx.outline import PtxOutline
 from zluda_trace.tracer.images import elf, fatbin
 from zluda_trace.tracer.images.architecture import Architecture, ptx_architecture
 from zluda_trace.tracer.images.cubin import Cubin
 from zluda_trace.tracer.images.errors import ImageError
-from zluda_trace.tracer.images.ptx_outline import PtxOutline
 
 _FATBIN_SECTIONS = (".nv_fatbin", "__nv_relfatbin")
 

@@ -3,9 +3,8 @@
 A library's module holds thousands of kernels of which a program launches a few, so indexing reads only the
 top level. Signatures, bodies and initialisers are parsed when they are first asked for.
 
-Several modules may be joined end to end. Each `.version` starts a new *unit*, which has its own `.file`
-numbers and its own internal names; a definition anywhere satisfies an `.extern` anywhere. The functions of
-`grid_groups.ptx` are joined so to a module that needs them.
+Several modules may be joined end to end: see `common/ptx/linker.py`. The functions of `grid_groups.ptx` are
+joined so to a module that needs them.
 """
 
 import re
@@ -13,6 +12,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from zluda_trace.common.ptx.linker import Unit, resolve
+from zluda_trace.common.ptx.scanner import (
+    MAX_UNREADABLE,
+    FunctionDeclaration,
+    Unreadable,
+    VariableDeclaration,
+    blanked,
+    scan,
+)
+from zluda_trace.common.text import ENCODING_ADVICE
 from zluda_trace.translate.errors import Blocker
 from zluda_trace.translate.ptx.body import parse_body
 from zluda_trace.translate.ptx.syntax import (
@@ -26,34 +35,8 @@ from zluda_trace.translate.ptx.syntax import (
 )
 from zluda_trace.translate.ptx.variables import Initializer, declarations, evaluate, parse_signature
 
-_NOISE = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"|#[^\n]*', re.S)
-_SPACE = re.compile(r"[\s;]*")
-_BRACE = re.compile(r"[{}]")
-_HEADER = re.compile(
-    r"\.version\s+(?P<major>[0-9]{1,4})\.(?P<minor>[0-9]{1,4})"
-    r"|\.target\s+(?P<target>\w+)(?P<options>(?:\s*,\s*\w+)*)"
-    r"|\.address_size\s+(?P<bits>[0-9]{1,3})"
-    r'|\.file\s+(?P<file>[0-9]{1,9})\s+(?P<path>"[^"\n]*"(?:[ \t]+"[^"\n]*")?)(?:\s*,\s*\w+)*'
-    r"|(?P<section>\.section\s+[.\w]+\s*\{)"
-    rf"|\.alias\s+(?P<alias>{IDENTIFIER})\s*,\s*(?P<aliased>{IDENTIFIER})"
-    r"|\.pragma[^;]*|\.loc\s[^\n]*|@@DWARF[^\n]*"
-)
-_FUNCTION = re.compile(
-    r"(?:\.(?P<linkage>extern|visible|weak)\s*)?\.(?P<kind>entry|func)\b\s*+"
-    r"(?:\.attribute\s*\((?:[^()]|\([^()]*\))*+\)\s*+)?"
-    rf"(?:\((?P<results>[^(){{}};]*)\)\s*+)?(?P<name>{IDENTIFIER})\s*+(?:\((?P<params>[^(){{}};]*)\))?"
-    r"(?P<directives>(?:\.pragma[^;{}]*;|[^;{}])*?)(?P<end>[;{]|(?=\.(?:entry|func|visible|extern|weak)\b)|\Z)"
-)
 _MOVED_NAME = re.compile(rf"mov\.[bu]64\s++{IDENTIFIER}\s*+,\s*+({IDENTIFIER})")
-_MAX_PROBLEMS = 100
 _GRID_GROUPS = ("cudaCGGetIntrinsicHandle", "cudaCGSynchronize", "cudaCGSynchronizeGrid")
-
-
-@dataclass
-class Unit:
-    files: dict[int, str] = field(default_factory=dict)
-    renamed: dict[str, str] = field(default_factory=dict)
-    """Names that mean something else here: internal names that an earlier unit took, and aliases."""
 
 
 @dataclass(eq=False)
@@ -69,6 +52,8 @@ class Function:
     """Just past the closing brace."""
     module: "Module" = field(repr=False)
     unit: Unit = field(repr=False)
+    files: dict[int, str] = field(repr=False)
+    """Its unit's source files, by number."""
     header: tuple[str, str, str] = field(repr=False)
 
     @property
@@ -98,10 +83,10 @@ class Function:
             return Body()
         code = self.module.code
         line = self.line + code.count("\n", self.start, self.body_start)
-        return parse_body(code, self.body_start, self.end - 1, line, signature, self._lookup, self.unit.files)
+        return parse_body(code, self.body_start, self.end - 1, line, signature, self._lookup, self.files)
 
     def _lookup(self, name: str) -> Variable | FunctionRef | None:
-        name = self.unit.renamed.get(name, name)
+        name = self.unit.meaning(name)
         return FunctionRef(name) if name in self.module.functions else self.module.variables.get(name)
 
 
@@ -132,16 +117,16 @@ class Module:
         names = set(_MOVED_NAME.findall(self.code))
         for variable in self.variables.values():
             names.update(re.findall(rf"(?<!\w){IDENTIFIER}", variable.initializer))
-        for unit in {id(unit): unit for unit in self._units.values()}.values():
+        for unit in set(self._units.values()):
             names.update([renamed for name, renamed in unit.renamed.items() if name in names])
         return [f for name, f in self.functions.items() if name in names and f.defined and not f.is_kernel]
 
     def initial(self, variable: Variable) -> Initializer:
         """The first contents of `variable`. Raises `PtxError`."""
         if variable not in self._initial:
-            renamed = self._units.get(variable.name, Unit()).renamed
+            unit = self._units.get(variable.name, Unit())
             try:
-                self._initial[variable] = evaluate(variable, lambda name: renamed.get(name, name))
+                self._initial[variable] = evaluate(variable, unit.meaning)
             except PtxError as error:
                 raise PtxError(error.blocker.reason, variable.line, variable.name) from None
         return self._initial[variable]
@@ -158,118 +143,54 @@ def index(text: str) -> Module:
 def _index(text: str) -> Module:
     if len(text) > MAX_MODULE_CHARACTERS:
         raise PtxError(f"the module is longer than {MAX_MODULE_CHARACTERS} characters")
-    code = text.replace("\r\n", " \n").replace("\r", "\n").replace("\0", " ").replace("\ufeff", " ")
-    module = Module(text, _NOISE.sub(_blank, code))
-    _Indexer(module).run()
+    module = Module(text, blanked(text))
+    units, symbols = resolve(scan(module.code))
+    files = {unit: _read_directives(module, unit) for unit in units}
+    for name, (declaration, unit) in symbols.items():
+        module._units[name] = unit
+        if isinstance(declaration, FunctionDeclaration):
+            module.functions[name] = _function(module, name, declaration, unit, files[unit])
+        else:
+            _add_variable(module, name, declaration)
+    module.problems.sort(key=lambda problem: problem.line or 0)
     if not module.target and not module.functions:
-        raise PtxError("this is not PTX: it has no .target and no function")
+        raise PtxError(f"this is not PTX: it has no .target and no function. {ENCODING_ADVICE}")
+    if len(module.problems) > MAX_UNREADABLE:
+        first = module.problems[0]
+        raise PtxError(f"this is not PTX: {first.reason}", first.line, first.text)
     return module
 
 
-def _blank(match: re.Match[str]) -> str:
-    found = match[0]
-    if found[0] == '"':
-        return '"' + " " * (len(found) - 2) + '"'
-    return re.sub(r"[^\n]", " ", found) if "\n" in found else " " * len(found)
-
-
-class _Indexer:
-    def __init__(self, module: Module) -> None:
-        self.module = module
-        self.code = module.code
-        self.unit = Unit()
-        self.line = 1
-
-    def run(self) -> None:
-        position = counted = 0
-        while (space := _SPACE.match(self.code, position)) and (position := space.end()) < len(self.code):
-            self.line += self.code.count("\n", counted, position)
-            counted = position
-            if match := _HEADER.match(self.code, position):
-                position = self._header(match)
-            elif match := _FUNCTION.match(self.code, position):
-                position = self._function(match)
-            else:
-                position = self._variable(position)
-            if len(self.module.problems) > _MAX_PROBLEMS:
-                first = self.module.problems[0]
-                raise PtxError(f"this is not PTX: {first.reason}", first.line, first.text)
-
-    def _header(self, match: re.Match[str]) -> int:
-        module = self.module
+def _read_directives(module: Module, unit: Unit) -> dict[int, str]:
+    """Gives the unit's source files."""
+    files = {}
+    for match in unit.directives:
         if match["major"]:
             module.version = max(module.version, (int(match["major"]), int(match["minor"])))
-            self.unit = Unit()
         elif match["target"]:
             module.target = module.target or match["target"]
         elif match["bits"]:
             module.address_size = int(match["bits"])
         elif match["file"]:
             parts = module.text[match.start("path") : match.end("path")].split('"')[1::2]
-            self.unit.files[int(match["file"])] = "/".join(parts)
-        elif match["alias"]:
-            self.unit.renamed[match["alias"]] = self.unit.renamed.get(match["aliased"], match["aliased"])
-        elif match["section"]:
-            return self._closing(match.end()) or len(self.code)
-        return match.end()
+            files[int(match["file"])] = "/".join(parts)
+    module.problems += [PtxError(*each).blocker for each in unit.statements if isinstance(each, Unreadable)]
+    return files
 
-    def _closing(self, position: int) -> int:
-        """The offset past the brace that closes the one before `position`, or 0."""
-        depth = 1
-        for brace in _BRACE.finditer(self.code, position):
-            depth += 1 if brace[0] == "{" else -1
-            if depth == 0:
-                return brace.end()
-        self.module.problems.append(Blocker("a brace is never closed: the text is cut short", self.line))
-        return 0
 
-    def _function(self, match: re.Match[str]) -> int:
-        defined = match["end"] == "{"
-        end = self._closing(match.end()) if defined else match.end()
-        if not end:
-            return len(self.code)
-        linkage = match["linkage"] or ""
-        name = self._name(match["name"], linkage)
-        header = (match["results"] or "", match["params"] or "", match["directives"])
-        body_start = match.end() if defined else 0
-        known = self.module.functions.get(name)
-        if known is None or (defined and (not known.defined or (known.linkage == "weak" != linkage))):
-            is_kernel = match["kind"] == "entry"
-            self.module.functions[name] = Function(
-                name,
-                is_kernel,
-                linkage,
-                self.line,
-                match.start(),
-                body_start,
-                end,
-                self.module,
-                self.unit,
-                header,
-            )
-        return end
+def _function(
+    module: Module, name: str, found: FunctionDeclaration, unit: Unit, files: dict[int, str]
+) -> Function:
+    head = found.head
+    extent = head.start(), head.end() if found.defined else 0, found.end
+    header = head["results"] or "", head["params"] or "", head["directives"]
+    return Function(name, found.is_kernel, found.linkage, found.line, *extent, module, unit, files, header)
 
-    def _variable(self, position: int) -> int:
-        end = self.code.find(";", position)
-        end = len(self.code) if end < 0 else end
-        text = self.code[position:end]
-        try:
-            for variable, _ in declarations(text, self.line):
-                name = self._name(variable.name, variable.linkage)
-                known = self.module.variables.get(name)
-                weaker = known is None or known.linkage in ("extern", "weak", "common")
-                if known is None or (weaker and variable.linkage not in ("extern", known.linkage)):
-                    self.module.variables[name] = replace(variable, name=name)
-        except PtxError as error:
-            first_line = text.partition("\n")[0]
-            self.module.problems.append(PtxError(error.blocker.reason, self.line, first_line).blocker)
-            return position + max(len(first_line), 1)
-        return end
 
-    def _name(self, name: str, linkage: str) -> str:
-        """The module's name for something that this unit declares."""
-        owner = self.module._units.setdefault(name, self.unit)
-        if not linkage and owner is not self.unit and name not in self.unit.renamed:
-            self.unit.renamed[name] = f"{name}#{len(self.module._units)}"
-            self.module._units[self.unit.renamed[name]] = self.unit
-        return self.unit.renamed.get(name, name) if not linkage else name
+def _add_variable(module: Module, name: str, found: VariableDeclaration) -> None:
+    try:
+        for variable, _ in declarations(found.text, found.line):
+            module.variables[name] = replace(variable, name=name)
+    except PtxError as error:
+        first_line = found.text.partition("\n")[0]
+        module.problems.append(PtxError(error.blocker.reason, found.line, first_line).blocker)

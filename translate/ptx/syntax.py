@@ -6,6 +6,7 @@ from functools import cached_property
 from math import prod
 from typing import Literal, NamedTuple
 
+from zluda_trace.common.ptx.scanner import IDENTIFIER as IDENTIFIER
 from zluda_trace.translate.errors import Blocker, Untranslated
 
 MAX_MODULE_CHARACTERS = 1 << 30
@@ -14,8 +15,6 @@ MAX_NESTING = 64
 MAX_VARIABLE_BYTES = 1 << 40
 MAX_INITIALIZER_BYTES = 1 << 30
 MAX_ALIGNMENT = 1 << 16
-
-IDENTIFIER = r"[A-Za-z_$%][A-Za-z0-9_$]*"
 
 TYPE_BITS: Mapping[str, int] = {
     "pred": 1,
