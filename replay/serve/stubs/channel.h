@@ -27,7 +27,7 @@ enum Operation {
     PRINT,    // a: 1 or 2; payload
     RESERVE,  // a: alignment; b: size
     RELEASE,  // a: address; b: size
-    SHARE,    // b: size
+    SHARE,    // a: alignment; b: size
     ADOPT,    // a: address; b: size
     RESTORE,  // a: address; b: size
     ADOPTED,  // payload: address and size of all that is adopted now
@@ -74,7 +74,7 @@ void obey(Channel *channel);
 
 // memory.c
 void *reserve(size_t size, size_t alignment);
-void *share(size_t size);
+void *share(size_t size, size_t alignment);
 bool adopt(uint64_t address, size_t size);
 bool restore(uint64_t address, size_t size);
 bool note_adopted(const void *spans, size_t size);

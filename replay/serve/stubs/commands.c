@@ -52,7 +52,7 @@ void obey(Channel *channel) {
     }
     case RESERVE: fine = (done.a = (uintptr_t)reserve(b, a)); break;
     case RELEASE: fine = !munmap((void *)a, b); break;
-    case SHARE: fine = (done.a = (uintptr_t)share(b)); break;
+    case SHARE: fine = (done.a = (uintptr_t)share(b, a)); break;
     case ADOPT: fine = adopt(a, b); break;
     case RESTORE: fine = restore(a, b); break;
     case ADOPTED: fine = note_adopted(message->payload, message->size); break;

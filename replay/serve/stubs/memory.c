@@ -29,8 +29,8 @@ void *reserve(size_t size, size_t alignment) {
     return start;
 }
 
-void *share(size_t size) {
-    void *start = reserve(size, PAGE);
+void *share(size_t size, size_t alignment) {
+    void *start = reserve(size, alignment);
     if (!start || mmap(start, size, READ_WRITE, MAP_SHARED | MAP_FIXED, shared_file, (off_t)start) == start)
         return start;
     munmap(start, size);
