@@ -1,6 +1,7 @@
 """The PTX behind a trace's kernels, and the patch that may stand in for it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -13,6 +14,8 @@ from zluda_trace.translate import ptx
 from zluda_trace.translate.errors import Untranslated
 
 _CACHED_MODULES = 64
+_NEXT_PATCH = "\n// zluda-trace: next patch\n"
+"""Between the files of a patch. Each stays a module of its own, with its own names and line numbers."""
 _DEBUG_SECTION = re.compile(r"\.section\s+\.debug_(?!str\b)\w+\s*\{[^{}]*\}")
 _DEBUG_REFERENCE = re.compile(r"(?<=\w),\s*debug\b(?=[ \t]*$)", re.MULTILINE)
 
@@ -26,7 +29,7 @@ class KernelSource:
 class SourceCode:
     def __init__(self, trace: Trace, patch: str | None = None) -> None:
         self.trace = trace
-        self._patch = ptx.index(patch) if patch else None
+        self._patched = {name: module for module in _modules(patch) for name in module.kernels}
         self.indexed = lru_cache(_CACHED_MODULES)(self._index)
         self._spliced = lru_cache(_CACHED_MODULES)(self._splice)
         self._traits: dict[int, Traits] = {}
@@ -39,13 +42,12 @@ class SourceCode:
         return KernelSource(module, module.kernels[kernel.name])
 
     def is_patched(self, kernel: Kernel) -> bool:
-        return self._patch is not None and kernel.name in self._patch.kernels
+        return kernel.name in self._patched
 
     def current(self, kernel: Kernel) -> KernelSource:
         """The patch's version if it has one, else the recorded one."""
-        if not self._patch or not self.is_patched(kernel):
+        if not (module := self._patched.get(kernel.name)):
             return self.recorded(kernel)
-        module = self._patch
         if ptx.reach(module, module.kernels[kernel.name]).problems:
             # It may hold the kernel alone, and lean on the variables and functions of the recorded module.
             module = self._spliced(kernel.id) or module
@@ -68,23 +70,38 @@ class SourceCode:
         return ptx.index(text)
 
     def _splice(self, kernel_id: int) -> ptx.Module | None:
-        assert self._patch
         kernel = self.trace.get(Kernel, kernel_id)
         try:
             old = self.recorded(kernel)
         except Untranslated:
             return None
-        text, new = old.module.text, self._patch.kernels[kernel.name].text
+        text, new = old.module.text, self._patched[kernel.name].kernels[kernel.name].text
         module = ptx.index(text[: old.function.start] + new + text[old.function.end :])
         return None if ptx.reach(module, module.kernels[kernel.name]).problems else module
 
 
+def _modules(patch: str | None) -> list[ptx.Module]:
+    return [ptx.index(text) for text in patch.split(_NEXT_PATCH)] if patch else []
+
+
+def read_patches(paths: Sequence[Path] | None, trace: Trace) -> str | None:
+    """These files as one patch. None if there are none."""
+    texts = [read_patch(path, trace) for path in paths or ()]
+    launched = {kernel.name for kernel in trace.kernels.values()}
+    given: dict[str, Path] = {}
+    for path, text in zip(paths or (), texts, strict=True):
+        for name in (name for module in _modules(text) for name in module.kernels if name in launched):
+            if name in given:
+                raise ReplayError(f"{given[name]} and {path} both replace {name}: give each kernel once")
+            given[name] = path
+    return _NEXT_PATCH.join(texts) or None
+
+
 def read_patch(path: Path, trace: Trace) -> str:
     """The text of a patch, once it is known to fit the trace."""
-    raw = path.read_bytes()
-    text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+    text = path.read_bytes().decode("utf-8-sig", errors="replace")
     try:
-        kernels = ptx.index(text).kernels
+        kernels = {name: found for module in _modules(text or " ") for name, found in module.kernels.items()}
         replaced = [kernel for kernel in trace.kernels.values() if kernel.name in kernels]
         for kernel in replaced:
             size = kernels[kernel.name].signature.param_bytes

@@ -1,24 +1,23 @@
 """A result as JUnit XML: one test case an operation, so that a folder of traces is a regression suite."""
 
-import re
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
+from zluda_trace.common.text import one_line
 from zluda_trace.replay.compare.operations import label
 from zluda_trace.replay.compare.report import UNJUDGED, Report, readable_name
 
 _OUTCOMES = {"different": "failure", "faulted": "error", **dict.fromkeys(UNJUDGED, "skipped")}
-_NOT_XML = re.compile("[^\t\n\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
 def write_junit(report: Report, path: Path) -> None:
-    group = f"{report.trace.path.stem}.{report.backend}"
+    group = one_line(f"{report.trace.path.stem}.{report.backend}")
     suite = Element("testsuite", name=group)
 
     def add(name: str, outcome: str | None, kind: str, message: str) -> None:
-        case = SubElement(suite, "testcase", classname=group, name=_NOT_XML.sub("?", name))
+        case = SubElement(suite, "testcase", classname=group, name=one_line(name))
         if outcome:
-            SubElement(case, outcome, type=kind, message=_NOT_XML.sub("?", message))
+            SubElement(case, outcome, type=kind, message=one_line(message))
 
     for verdict in report.operations():
         name = f"call {label(verdict)} {readable_name(report.trace, verdict)}"

@@ -43,7 +43,7 @@ def bundle(
     if json:
         say_json({"output": str(output)} | asdict(bundled))
         return
-    say(f"Wrote {output} ({bundled.size:,} bytes). Its README.md is a summary to paste into an issue.\n")
+    say(f"Wrote {output} ({bundled.size:,} bytes). Its README.md is a summary to paste into an issue.", "")
     for name, size in bundled.files.items():
         say(f"{size:>14,}  {name}")
-    say("\n" + "\n".join(bundled.contents))
+    say("", *bundled.contents)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from zluda_trace.common.text import printable
+from zluda_trace.common.text import one_line
 from zluda_trace.tui.cli.output import TraceArgument
 
 
@@ -72,4 +72,4 @@ def dump(
         if verdict and not browser.result:
             raise typer.BadParameter("verdicts are in a result: give one after TRACE", param_hint="--verdict")
         for line in export(browser, form, wanted, int(first or 1), int(last) if last else None):
-            sys.stdout.write(printable(line).replace("\n", "\\n") + "\n")
+            sys.stdout.write(one_line(line) + "\n")

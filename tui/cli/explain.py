@@ -12,12 +12,13 @@ from zluda_trace.tui.cli.output import (
     BackendOption,
     DriverOption,
     JsonFlag,
+    PatchOption,
     TraceArgument,
     progress,
     say,
     say_json,
 )
-from zluda_trace.tui.cli.replay import DeviceOption, PatchOption, TimeoutOption, TranslateFlag
+from zluda_trace.tui.cli.replay import DeviceOption, TimeoutOption, TranslateFlag
 
 if TYPE_CHECKING:
     from zluda_trace.replay.explain.explanation import Explanation
@@ -47,15 +48,13 @@ def explain(
     """Find the PTX instruction that makes a launch differ."""
     from zluda_trace.replay.engine.options import Options, choose_device
     from zluda_trace.replay.explain.explain import explain as run
-    from zluda_trace.replay.sourcecode import read_patch
+    from zluda_trace.replay.sourcecode import read_patches
     from zluda_trace.replay.sources import open_trace
 
     choice = choose_device(backend, device, driver, translate)
     criteria = verdicts.criteria_from(exact, tolerance, dtype)
     with open_trace(trace) as recording, progress("Looking for the launch") as advance:
-        options = Options(
-            choice, criteria, patch=read_patch(patch, recording) if patch else None, timeout=timeout
-        )
+        options = Options(choice, criteria, patch=read_patches(patch, recording), timeout=timeout)
         found = run(recording, options, call, reference, advance)
     if json:
         say_json(asdict(found))
@@ -73,7 +72,7 @@ def _print(found: "Explanation") -> None:
         say(f"No instruction is named: {found.reason}.")
     else:
         source = f" ({found.source['file']}:{found.source['line']})" if found.source else ""
-        say(f"\nPTX line {found.line}{source}: {found.reason}.\n")
+        say("", f"PTX line {found.line}{source}: {found.reason}.", "")
         for number, text in found.context:
             say(f"{'>' if number == found.line else '':>2} {number:>6}  {text}")
         say()

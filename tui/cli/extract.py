@@ -14,12 +14,13 @@ from zluda_trace.tui.cli.output import (
     DriverOption,
     ForceFlag,
     JsonFlag,
+    PatchOption,
     TraceArgument,
     complain,
     say,
     say_json,
 )
-from zluda_trace.tui.cli.replay import CallsOption, PatchOption, call_range
+from zluda_trace.tui.cli.replay import CallsOption, call_range
 
 
 class Format(StrEnum):
@@ -57,14 +58,14 @@ def extract(
     from zluda_trace.replay.share import extract as excerpts
     from zluda_trace.replay.share.standalone import standalone_program
     from zluda_trace.replay.share.zluda_test import zluda_test
-    from zluda_trace.replay.sourcecode import SourceCode, only_what_is_reached, read_patch
+    from zluda_trace.replay.sourcecode import SourceCode, only_what_is_reached, read_patches
     from zluda_trace.replay.sources import open_trace
 
     if (call is None) == (calls is None) or (calls and format != Format.TRACE):
         raise ReplayError("give either --call N, or --calls A:B with --format trace")
     notes = []
     with open_trace(trace) as recording, excerpts.drafting(output, force, trace) as draft:
-        text = read_patch(patch, recording) if patch else None
+        text = read_patches(patch, recording)
         step = None if call is None else find_operation(recording, call)
         if step is None:
             notes += [excerpts.LACKS_INPUTS] * excerpts.extract_calls(
@@ -94,4 +95,4 @@ def extract(
     if json:
         say_json({"output": str(output), "format": format.value, "size": size, "notes": notes})
     else:
-        say("\n".join([f"Wrote {output} ({size:,} bytes).", *(f"note: {note}" for note in notes)]))
+        say(f"Wrote {output} ({size:,} bytes).", *(f"note: {note}" for note in notes))

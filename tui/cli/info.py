@@ -23,6 +23,6 @@ def info(
         say_json(summary)
         return
     for number, section in enumerate(sections(summary, everything)):
-        say("\n" * bool(number) + section.title)
+        say(*[""] * bool(number), section.title)
         for label, text in aligned(section.rows):
-            say(f"  {label}  {text}".replace("\n", "\n" + " " * (len(label) + 4)))
+            say(f"  {label}  {text}")

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from zluda_trace.common.text import printable
+from zluda_trace.common.text import one_line
 
 FINE, DIVERGED, BAD_INPUT, INCOMPLETE, OUR_BUG = range(5)
 PROGRESS_VARIABLE = "ZLUDA_TRACE_PROGRESS"
@@ -26,17 +26,24 @@ BackendOption = Annotated[
 DriverOption = Annotated[
     Path | None, typer.Option("--driver", metavar="LIBCUDA", help="The libcuda for --backend cuda to use.")
 ]
+PatchOption = Annotated[
+    list[Path] | None,
+    typer.Option(
+        metavar="FILE.ptx", help="Replace the kernels of the same name with this file's. It may be repeated."
+    ),
+]
 ForceFlag = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([KMGT])(i?))?B?", re.IGNORECASE)
 
 
-def say(text: str = "") -> None:
-    print(printable(text))
+def say(*lines: str) -> None:
+    """Each argument is one line, whatever it holds."""
+    print("\n".join(map(one_line, lines)))
 
 
 def complain(text: str) -> None:
-    print(f"zluda-trace: {printable(text)}", file=sys.stderr)
+    print(f"zluda-trace: {one_line(text)}", file=sys.stderr)
 
 
 def say_json(value: Any) -> None:

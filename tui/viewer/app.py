@@ -21,7 +21,7 @@ from textual.containers import Horizontal, Vertical
 from textual.screen import Screen
 from textual.widgets import Footer
 
-from zluda_trace.common.text import printable
+from zluda_trace.common.text import one_line
 from zluda_trace.replay.browse import Progress
 from zluda_trace.replay.browse.entries import Browser
 from zluda_trace.replay.browse.failures import routine_functions
@@ -157,7 +157,7 @@ class Viewer(App[None]):
         return not (action == "job" and parameters == ("replay",) and "source" in self.browser.trace.meta)
 
     def say(self, text: str) -> None:
-        self.notify(printable(text), markup=False)
+        self.notify(one_line(text), markup=False)
 
     # The layout
 
@@ -362,7 +362,7 @@ class Viewer(App[None]):
             self.action_show("code")
         else:
             said = [f"Wrote {answer['output']} ({size_text(answer['size'])}).", *answer.get("notes", ())]
-            self.notify(printable("\n".join(said)), timeout=20, markup=False)
+            self.notify("\n".join(map(one_line, said)), timeout=20, markup=False)
 
     def action_cancel_job(self) -> None:
         self.jobs.cancel()

@@ -7,7 +7,7 @@ from textual.containers import Horizontal
 from textual.widgets import ProgressBar, Static
 from textual.worker import Worker
 
-from zluda_trace.common.text import printable
+from zluda_trace.common.text import one_line
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tui.viewer.jobs import Outcome, run_command
 from zluda_trace.tui.viewer.look import joined, key_hint
@@ -46,6 +46,6 @@ class JobBar(Horizontal):
             )
         except ReplayError as error:
             title = f"{arguments[0]} failed"
-            self.notify(printable(str(error)), title=title, severity="error", timeout=20, markup=False)
+            self.notify(one_line(error), title=title, severity="error", timeout=20, markup=False)
         finally:
             self.display = False

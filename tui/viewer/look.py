@@ -7,7 +7,7 @@ only through `plain` or `styled`, which parse no markup and let no escape code t
 from textual.content import Content
 from textual.theme import Theme
 
-from zluda_trace.common.text import printable
+from zluda_trace.common.text import one_line
 
 DIM = "$foreground-muted"
 GOOD, BAD, WARNING = "$text-success", "$text-error", "$text-warning"
@@ -66,7 +66,7 @@ _LONGEST_LINE = 2000
 
 def plain(text: object) -> Content:
     """One line."""
-    return Content(printable(str(text)[:_LONGEST_LINE]).replace("\n", "\\n").expandtabs(4))
+    return Content(one_line(str(text)[:_LONGEST_LINE]).expandtabs(4))
 
 
 def styled(text: object, style: str) -> Content:
