@@ -189,7 +189,7 @@ class Step(NamedTuple):
     - `library`: a math-library call ended. The steps from `first` to this one are its work.
     """
     node: int | None = None
-    """Counts the nodes of a graph launch, from 1."""
+    """Counts the nodes of a graph launch as they ran, and the library calls among them, from 1."""
     launch: int | None = None
     first: int | None = None
     """The first step of the library call that this step ends, or of the overlapping launches that it ends.
@@ -197,7 +197,8 @@ class Step(NamedTuple):
     captured: bool = True
     """Whether its writes were looked for."""
     reach: list[int] | None = None
-    """The allocations that were examined before and after it. None: all that are live."""
+    """The allocations that its pointers lead to, and those that it changed. None: all that are live. The others
+    were examined too if `meta` has `examined`: `all`."""
     status: int = 0
     """The error that the device reported once the work had run."""
     printed: bytes | None = None
@@ -205,7 +206,19 @@ class Step(NamedTuple):
     detail: Json | None = None
     """For a transfer: `extent` [bytes in a row, rows, slices], and `to` and (for a copy) `from`, each
     [address, bytes from row to row, bytes from slice to slice]; for a fill also `pattern`, the repeated bytes
-    in hexadecimal. For overlapping launches: `overlapped`, the first of them, on each."""
+    in hexadecimal. For overlapping launches: `overlapped`, the first of them, on each.
+
+    For a library call in a graph: `captured_call`, the call that was made while the graph was captured.
+
+    What an operation is not to be blamed for: `host_may_write`, the allocations whose changes may be another
+    thread's or process's; `lacks`, an input of its that the trace lacks; `untracked`, memory that it may use
+    and that is in no allocation. The last two are sentences."""
+
+    @property
+    def issued_by(self) -> int:
+        """The call that says what the work is. For a library call in a graph, that is not the graph's launch."""
+        captured = (self.detail or {}).get("captured_call")
+        return captured if isinstance(captured, int) else self.call
 
 
 class Write(NamedTuple):
