@@ -197,8 +197,8 @@ class Step(NamedTuple):
     captured: bool = True
     """Whether its writes were looked for."""
     reach: list[int] | None = None
-    """The allocations that its pointers lead to, and those that it changed. None: all that are live. The others
-    were examined too if `meta` has `examined`: `all`."""
+    """The allocations that its pointers lead to, and those that it changed. None: all that are live.
+    The others were examined too if `meta` has `examined`: `all`."""
     status: int = 0
     """The error that the device reported once the work had run."""
     printed: bytes | None = None
@@ -208,6 +208,7 @@ class Step(NamedTuple):
     [address, bytes from row to row, bytes from slice to slice]; for a fill also `pattern`, the repeated bytes
     in hexadecimal. For overlapping launches: `overlapped`, the first of them, on each.
 
+    `running`: true on watched work that had not ended when the recording did.
     For a library call in a graph: `captured_call`, the call that was made while the graph was captured.
 
     What an operation is not to be blamed for: `host_may_write`, the allocations whose changes may be another
@@ -216,7 +217,7 @@ class Step(NamedTuple):
 
     @property
     def issued_by(self) -> int:
-        """The call that says what the work is. For a library call in a graph, that is not the graph's launch."""
+        """The call that says what the work is. For a library call in a graph, it is an earlier one."""
         captured = (self.detail or {}).get("captured_call")
         return captured if isinstance(captured, int) else self.call
 

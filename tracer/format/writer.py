@@ -5,9 +5,11 @@ up to its last commit. The journal is a rollback journal and not a write-ahead l
 pages at the end of the file need no journal, so the data is written once and stays in one file.
 """
 
+import errno
 import json
 import os
 import sqlite3
+import tempfile
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -37,6 +39,8 @@ _SAMPLE_BYTES = 8 << 10
 _ROWS_AT_A_TIME = 64
 _MOST_NEW_PAGES = 1 << 16
 _FILTER_MASK = (1 << 23) - 1
+_MOST_UNWRITTEN = 128 << 20  # what a commit may have added before SQLite took it back
+_PROBE_BYTES = 1 << 16
 _SMALL_FILE = 32 << 20
 _CALL_ROW = "(?, nullif(?, 0), ?, ?, ?, ?, ?, ?, nullif(?, 0), nullif(?, 0), ?)"
 _FUNCTION, _DURATION, _STATUS = map(Call._fields.index, ("function", "duration", "status"))
@@ -52,11 +56,11 @@ _function_of = itemgetter(_FUNCTION)
 class TraceWriter:
     """Use it in a `with` block. The trace is marked complete only by `close(complete=True)`."""
 
-    def __init__(self, path: Path, *, force: bool = False, **meta: Any) -> None:
+    def __init__(self, path: Path, **meta: Any) -> None:
+        """`path` must not exist yet."""
         self.path = path
         self.stored_bytes = 0
         """Page contents so far, before compression."""
-        _create(path, force)
         self._rows: defaultdict[type, list[Any]] = defaultdict(list)
         self._last_ids: Counter[type] = Counter()
         self._meta: dict[str, Any] = {}
@@ -72,8 +76,18 @@ class TraceWriter:
         self._maybe_held = np.zeros(_FILTER_MASK + 1, np.bool_)
         """By a hash's low bits: it spares most new pages a look-up."""
         self._compressor = zstandard.ZstdCompressor(level=1)
+        _create(path)
+        try:
+            self._start(meta)
+        except BaseException:
+            self.discard()
+            raise
+
+    def _start(self, meta: dict[str, Any]) -> None:
         engine = create_engine(
-            "sqlite://", creator=lambda: sqlite3.connect(path, check_same_thread=False), poolclass=NullPool
+            "sqlite://",
+            creator=lambda: sqlite3.connect(self.path, check_same_thread=False),
+            poolclass=NullPool,
         )
         with self._failing():
             self._connection = engine.connect()
@@ -249,6 +263,13 @@ class TraceWriter:
                 self._connection.exec_driver_sql("VACUUM")
         self._connection.close()
 
+    def discard(self) -> None:
+        """Close the trace and remove it."""
+        if hasattr(self, "_connection"):
+            self._connection.close()
+        for file in (self.path, journal_of(self.path)):
+            file.unlink(missing_ok=True)
+
     def _held(self, hashes: list[int]) -> list[int]:
         with self._failing():
             stored = self._connection.exec_driver_sql(
@@ -296,21 +317,31 @@ class TraceWriter:
         try:
             yield
         except DBAPIError as error:
+            cause = _lack_of_room(self.path) or error.orig
             if hasattr(self, "_connection"):
                 self._connection.close()
-            raise TraceError(f"{self.path}: cannot write the trace: {error.orig}") from error
+            raise TraceError(f"{self.path}: cannot write the trace: {cause}") from error
 
 
-def _create(path: Path, force: bool) -> None:
+def journal_of(path: Path) -> Path:
+    """SQLite would play one that an earlier file of this name left into the new file."""
+    return Path(f"{path}-journal")
+
+
+def _lack_of_room(path: Path) -> str | None:
+    """SQLite calls a quota or a limit on a file's size an I/O error. A write of our own tells which."""
     try:
-        if force:
-            if path.exists() and not path.is_file():
-                raise TraceError(f"{path}: not a regular file")
-            path.unlink(missing_ok=True)
+        with tempfile.TemporaryFile(dir=path.parent) as probe:
+            probe.seek(path.stat().st_size + _MOST_UNWRITTEN)
+            probe.write(bytes(_PROBE_BYTES))
+    except OSError as error:
+        return error.strerror if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else None
+    return None
+
+
+def _create(path: Path) -> None:
+    try:
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-        # SQLite would play a journal left by an earlier file of this name into the new one.
-        Path(f"{path}-journal").unlink(missing_ok=True)
-    except FileExistsError:
-        raise TraceError(f"{path}: already exists (--force replaces it)") from None
+        journal_of(path).unlink(missing_ok=True)
     except OSError as error:
         raise TraceError(f"{path}: cannot create the file: {error.strerror}") from error

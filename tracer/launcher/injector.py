@@ -49,7 +49,7 @@ class Injector:
             return problem
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
-        return f"cannot attach to process {pid}: Frida's process ended, with status {self._process.returncode}"
+        return f"cannot attach to process {pid}: Frida's process ended with status {self._process.returncode}"
 
     def close(self) -> None:
         self._link.close()
@@ -93,7 +93,9 @@ def _inject(pid: int, sources: Sequence[str]) -> str | None:
 
 def _tracer_of(pid: int) -> int:
     with suppress(OSError):
-        if found := re.search(rb"^TracerPid:\s*(\d+)", Path(f"/proc/{pid}/status").read_bytes(), re.MULTILINE):
+        if found := re.search(
+            rb"^TracerPid:\s*(\d+)", Path(f"/proc/{pid}/status").read_bytes(), re.MULTILINE
+        ):
             return int(found[1])
     return 0
 

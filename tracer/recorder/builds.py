@@ -5,10 +5,10 @@ from collections import defaultdict
 import xxhash
 import zstandard
 
+from zluda_trace.common.ptx.linker import link
 from zluda_trace.tracer.images.architecture import ptx_architecture
 from zluda_trace.tracer.images.code import choose, kind_of
 from zluda_trace.tracer.images.errors import ImageError
-from zluda_trace.tracer.images.ptx_link import link
 
 
 class Builds:

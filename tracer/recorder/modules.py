@@ -5,12 +5,12 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from zluda_trace.common.ptx.outline import PtxOutline
 from zluda_trace.tracer.format.records import Kernel, Module
 from zluda_trace.tracer.format.writer import TraceWriter
 from zluda_trace.tracer.images.code import Code, choose, kind_of
 from zluda_trace.tracer.images.demangle import demangle
 from zluda_trace.tracer.images.errors import ImageError
-from zluda_trace.tracer.images.ptx_outline import PtxOutline
 from zluda_trace.tracer.recorder.builds import Builds
 from zluda_trace.tracer.recorder.options import Options
 from zluda_trace.tracer.recorder.protocol import Answer

@@ -5,7 +5,7 @@ Methods named `on_` or `ask_` and a message of protocol.h take that message's by
 
 import os
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from zluda_trace.tracer.api.plan import plan
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.writer import TraceWriter
 from zluda_trace.tracer.images.elf import Elf
+from zluda_trace.tracer.recorder.descendants import ancestors, status_of
 from zluda_trace.tracer.recorder.hooking import HookedFile, examine_file
 from zluda_trace.tracer.recorder.machine import Machine
 from zluda_trace.tracer.recorder.modules import Modules
@@ -30,13 +31,6 @@ _DURATION = r.Call._fields.index("duration")
 _MOST_NOTES = 100
 
 
-def _status_of(pid: int) -> list[bytes]:
-    """The fields of /proc/PID/stat from the state on; none if the process is gone."""
-    with suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-    return []
-
-
 class Process:
     """A process that has made a call."""
 
@@ -47,10 +41,10 @@ class Process:
         self.ring = Ring(writer.path.parent if capture == Capture.CALLS else None)
         self.steps = Steps(writer, id)
         self.handlers: list[Callable[..., None]] = []
-        self._started = _status_of(pid)[19:20]
+        self._started = status_of(pid)[19:20]
 
     def is_alive(self) -> bool:
-        status = _status_of(self.pid)
+        status = status_of(self.pid)
         # A process whose first thread has ended is a zombie too, while the others run on.
         return bool(status) and status[19:20] == self._started and (status[0] != b"Z" or int(status[17]) > 1)
 
@@ -63,6 +57,7 @@ class Recording:
         """Those that may still send something, by pid."""
         self.modules = Modules(writer, options)
         self.notes: dict[str, None] = {}
+        self._gaps: dict[str, None] = {}
         self.calls = self.launches = self.captured = 0
         self.in_flight: dict[int, r.Call] = {}
         self.function_names: dict[int, str] = {}
@@ -77,6 +72,13 @@ class Recording:
     def note(self, sentence: str) -> None:
         if sentence not in self.notes and len(self.notes) < _MOST_NOTES:
             self.notes[sentence] = None
+            self._meta_changed = True
+
+    def note_gap(self, sentence: str) -> None:
+        """Of GPU work that the trace lacks, so that no replay of it can be called a match."""
+        self.note(sentence)
+        if sentence not in self._gaps and len(self._gaps) < _MOST_NOTES:
+            self._gaps[sentence] = None
             self._meta_changed = True
 
     def file_id(self, path: Path) -> int | None:
@@ -95,13 +97,11 @@ class Recording:
         return self._file_ids[key] if self._files[self._file_ids[key]].functions else None
 
     def add_process(self, pid: int) -> Process:
-        command, status = [], _status_of(pid)
+        command = []
         with suppress(OSError):
             command = [text_of(word) for word in Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[:-1]]
         before = self.processes.get(pid)  # as it was before an exec
-        parent = before or next(
-            (self.processes[up] for up in _ancestors(status) if up in self.processes), None
-        )
+        parent = before or next((self.processes[up] for up in ancestors(pid) if up in self.processes), None)
         if before:
             self.end_process(before)
         process = self.processes[pid] = Process(
@@ -147,7 +147,10 @@ class Recording:
                 if file.functions and (file.library or id in self._called_files)
             ]
             self.writer.set_meta(
-                machine=self._machine.report(files), notes=list(self.notes), unhooked=sorted(self._unhooked)
+                machine=self._machine.report(files),
+                notes=list(self.notes),
+                gaps=list(self._gaps),
+                unhooked=sorted(self._unhooked),
             )
         self.writer.commit()
 
@@ -190,6 +193,9 @@ class Recording:
 
     def on_note(self, _: Process, sentence: memoryview) -> None:
         self.note(text_of(sentence))
+
+    def on_gap(self, _: Process, sentence: memoryview) -> None:
+        self.note_gap(text_of(sentence))
 
     def on_unhooked(self, _: Process, name: memoryview) -> None:
         self._unhooked.add(text_of(name))
@@ -265,9 +271,3 @@ class Recording:
     def ask_forget(self, pid: int, _: bytes, job: int) -> Answer:
         self.modules.builds.forget((pid, job))
         return Answer()
-
-
-def _ancestors(status: list[bytes]) -> Iterator[int]:
-    while status and int(status[1]) > 1:
-        yield int(status[1])
-        status = _status_of(int(status[1]))

@@ -27,11 +27,13 @@ from zluda_trace.tracer.launcher.program import (
     peer,
 )
 from zluda_trace.tracer.recorder import ring
+from zluda_trace.tracer.recorder.descendants import Descendants
 from zluda_trace.tracer.recorder.hooking import examine_file
-from zluda_trace.tracer.recorder.options import ALWAYS, Options, Window
+from zluda_trace.tracer.recorder.options import ALWAYS, Examine, Options, Window
+from zluda_trace.tracer.recorder.output import trace_file
 from zluda_trace.tracer.recorder.protocol import HEADER, LEVEL, LIMIT, QUESTIONS, SCOPE, SESSION, Answer
 from zluda_trace.tracer.recorder.recording import Recording
-from zluda_trace.tracer.recorder.summary import Summary, closing_notes
+from zluda_trace.tracer.recorder.summary import UNTRACEABLE, Summary, closing_notes
 
 COMMIT_SECONDS = 0.2
 _POLL_SECONDS = 0.004
@@ -49,8 +51,25 @@ def record(
     tell: Callable[[str], None] = lambda _: None,
 ) -> Summary:
     """Run `command` and write its trace. `tell` gets what the user should know at once."""
-    window = Window.parse(options.window)
+    Window.parse(options.window)
     check_runnable(command[0])
+    replaces = path.is_file()
+    with trace_file(path, command, force=force, tell=tell) as file:
+        summary = _record(command, file, options, serving, tell)
+        if replaces and not summary.started:
+            raise LaunchError(
+                f"{UNTRACEABLE}. It ended with status {summary.exit_status}, and {path} is as it was"
+            )
+    return summary
+
+
+def _record(
+    command: Sequence[str],
+    path: Path,
+    options: Options,
+    serving: Sequence[Injection],
+    tell: Callable[[str], None],
+) -> Summary:
     library = agent.build_agent()
     ring.prepare()
     settings = {"budget": options.budget, "kernel": options.kernel, "window": options.window}
@@ -59,38 +78,40 @@ def record(
         cleanup.enter_context(listener)
         writer = TraceWriter(
             path,
-            force=force,
             command=list(command),
             capture=str(options.capture),
+            examined="reachable" if options.examine == Examine.REACHABLE else "all",
             native=options.backend is None,
             backend=options.backend or "cuda",
             **settings,
         )
         cleanup.enter_context(writer)
-        recording = Recording(writer, options)
-        server = cleanup.enter_context(_Server(listener, recording, window))
         try:
+            recording = Recording(writer, options)
+            server = cleanup.enter_context(_Server(listener, recording, Window.parse(options.window)))
             program = cleanup.enter_context(Program(command, [*serving, _Agent(library, name, options)]))
-            try:
-                server.serve(program, tell)
-            except LaunchError:
-                raise
-            except Exception as error:
-                listener.close()
-                tell(f"recording has stopped, and the program runs on: {error}")
-                program.wait()
-                raise
-        except LaunchError:
-            writer.close(complete=False)
-            path.unlink()
+        except BaseException:
+            writer.discard()
             raise
-        for sentence in (*program.problems, *closing_notes(recording, program)):
+        try:
+            server.serve(program, tell)
+        except LaunchError:
+            writer.discard()
+            raise
+        except Exception as error:
+            listener.close()
+            tell(f"recording has stopped, and the program runs on: {error}")
+            program.wait()
+            raise
+        for sentence in program.problems:
+            recording.note_gap(sentence)
+        for sentence in closing_notes(recording, program):
             recording.note(sentence)
         status = program.wait()
         writer.set_meta(exit_status=status, signal=program.signal)
         recording.commit()
         writer.close(complete=True)
-    return Summary(path, status, recording.calls, recording.launches, list(recording.notes))
+    return Summary(program.gated, status, recording.calls, recording.launches, list(recording.notes))
 
 
 @dataclass
@@ -151,6 +172,7 @@ class _Server:
     def serve(self, program: Program, tell: Callable[[str], None]) -> None:
         """Until the program has ended, and so have its descendants that use CUDA."""
         recording, committed, ended, busy = self._recording, time.monotonic(), 0.0, False
+        descendants = Descendants(program.pid)
         while True:
             if select.select([self._listener], [], [], 0 if busy else _POLL_SECONDS)[0]:
                 self._answer(self._listener.accept()[0])
@@ -167,9 +189,15 @@ class _Server:
                     if process.ring.backlog > LIMIT["ring"]:
                         tell(f"process {process.pid} has ended; storing the rest of its calls")
                     recording.end_process(process)
+            done = over and not recording.processes
+            for name, has_agent in descendants.with_driver():
+                if not has_agent:
+                    recording.note_gap(f"{name} has the CUDA driver and was not traced: it lost LD_PRELOAD")
+                elif done:
+                    recording.note_gap(f"{name} had the driver loaded, and ran on after the recording ended")
             recording.commit()
             committed = time.monotonic()
-            if over and not recording.processes:
+            if done:
                 return
             if over and committed - (ended := ended or committed) > 1:
                 ended = float("inf")

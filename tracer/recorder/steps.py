@@ -35,7 +35,7 @@ class Steps:
     def flush(self) -> None:
         """Store the work that is still running, since it may never end."""
         for step in self._running[self._stored :]:
-            self._writer.put(step)
+            self._writer.put(step._replace(detail=(step.detail or {}) | {"running": True}))
         self._stored = len(self._running)
 
     def on_step(self, _: memoryview, step: int, call: int, kind: int) -> None:

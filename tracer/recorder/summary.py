@@ -10,13 +10,15 @@ from zluda_trace.tracer.launcher import Program
 from zluda_trace.tracer.recorder.options import Capture
 from zluda_trace.tracer.recorder.recording import Recording
 
+UNTRACEABLE = "the program could not be traced: it is linked statically, is set-uid, or failed to load"
 _IN_MEMORY = "for CuPy or Numba, record with an empty kernel cache; for Triton, leave line information on"
 _IN_A_FILE = "build with PTX, as nvcc's -arch=sm_XX does, or PyTorch with TORCH_CUDA_ARCH_LIST=X.Y+PTX"
 
 
 @dataclass(frozen=True)
 class Summary:
-    path: Path
+    started: bool
+    """Whether the program got as far as loading our libraries."""
     exit_status: int
     calls: int
     launches: int
@@ -26,7 +28,7 @@ class Summary:
 def closing_notes(recording: Recording, program: Program) -> Iterator[str]:
     options = recording.options
     if not program.gated:
-        yield "the program could not be traced: it is linked statically, is set-uid, or failed to load"
+        yield UNTRACEABLE
     elif not recording.calls:
         yield "the program made no CUDA call"
     elif not options.backend and _lacked_a_driver(recording):

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from zluda_trace.common.errors import OutputError
 from zluda_trace.tracer.errors import TracerError
 from zluda_trace.tracer.native import require_linux
 from zluda_trace.tracer.recorder.options import Capture, Examine, Options, Window
@@ -67,7 +68,7 @@ def record(
                 backend = serving[0].backend
             options = Options(capture, size, kernel, window, examine, timeout, backend)
             summary = session.record(command, output, options, force=force, serving=serving, tell=complain)
-    except TracerError as error:
+    except (TracerError, OutputError) as error:
         complain(str(error))
         raise typer.Exit(OUR_FAILURE) from error
     for sentence in summary.notes:
