@@ -1,6 +1,8 @@
 """Text from a stranger, made safe to show."""
 
 import re
+import shlex
+from collections.abc import Iterable
 
 ENCODING_ADVICE = "Text must be UTF-8: if it is UTF-16, as PowerShell's > writes it, save it again as UTF-8"
 """For a file in which nothing was recognised."""
@@ -22,3 +24,17 @@ def printable(text: str) -> str:
 def one_line(text: object) -> str:
     """As `printable`, for a name or a field, which must not start a line of its own."""
     return _IN_LINE.sub(_escaped, str(text))
+
+
+def shell_command(words: Iterable[object]) -> str:
+    """One line that a shell reads back as these words."""
+    return " ".join(_shell_word(str(word)) for word in words)
+
+
+def _shell_word(word: str) -> str:
+    if not _IN_LINE.search(word):
+        return shlex.quote(word)
+    is_bytes = not re.search("[\ud800-\udc7f\udd00-\udfff]", word)
+    data = word.encode(errors="surrogateescape" if is_bytes else "backslashreplace")
+    escaped = (chr(b) if 32 <= b < 127 and chr(b) not in "'\\" else f"\\{b:03o}" for b in data)
+    return "$'" + "".join(escaped) + "'"

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 IDENTIFIER = r"[A-Za-z_$%][A-Za-z0-9_$]*"
 MAX_UNREADABLE = 100
 """Scanning stops past this many statements that are not PTX."""
+MAX_STATEMENTS = 500_000
 
 _NOISE = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"|#[^\n]*', re.S)
 _SPACE = re.compile(r"[\s;]*")
@@ -104,6 +106,13 @@ def _blank(match: re.Match[str]) -> str:
 
 def scan(code: str) -> Iterator[Statement]:
     """`code` is `blanked`."""
+    statements = _statements(code)
+    yield from islice(statements, MAX_STATEMENTS)
+    if next(statements, None):
+        yield Unreadable(f"the module has more than {MAX_STATEMENTS:,} top-level statements", 0)
+
+
+def _statements(code: str) -> Iterator[Statement]:
     line, position, counted, unreadable = 1, 0, 0, 0
     while (space := _SPACE.match(code, position)) and (position := space.end()) < len(code):
         line += code.count("\n", counted, position)
@@ -144,7 +153,7 @@ def _variables(code: str, position: int, line: int) -> list[VariableDeclaration]
         return []
     linkage = next(iter(_LINKAGE.findall(qualifiers[0])), "")
     found, position = [], qualifiers.end()
-    while declarator := _DECLARATOR.match(code, position):
+    while len(found) < MAX_STATEMENTS and (declarator := _DECLARATOR.match(code, position)):
         found.append(VariableDeclaration(declarator["name"], linkage, line, qualifiers[0], declarator))
         if not (comma := _COMMA.match(code, declarator.end())):
             return found

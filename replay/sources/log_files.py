@@ -1,10 +1,9 @@
 """Finding a log of ZLUDA's zluda_trace in what a user gives.
 
 That may be a run's folder, the folder above it, either of them as a zip or tar file, the `log.txt` itself, or
-saved standard error. Archives are read in place: none of their names is ever used as a path.
+saved standard error. None of an archive's names is ever used as a path.
 """
 
-import codecs
 import io
 import re
 import tarfile
@@ -14,22 +13,27 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from lzma import LZMAError
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from zluda_trace.common import expansion
+from zluda_trace.common.text import ENCODING_ADVICE
+from zluda_trace.replay.sources.compressed import head_of, unpacked
 from zluda_trace.tracer.errors import TraceError
 from zluda_trace.tracer.format.database import BUNDLED_TRACE
 
 LOG = "log.txt"
-PREFIX = "[ZLUDA_TRACE] "
+PREFIX = re.compile(r"\[ZLUDA_(?:TRACE|DUMP)\] ")
+"""Of each line on standard error. Up to ZLUDA 3 the tracer was called zluda_dump."""
 MODULE_FILE = re.compile(r"module_(\d{1,9})(?:_\d+){0,2}\.(ptx|log|elf)")
-_SNIFFED = 1 << 16
+SNIFFED = 1 << 20
+"""A log's first call must be this near its start."""
 _LONGEST_LINE = 1 << 20
 _LARGEST_MODULE = 256 << 20
-_MOST_EXPANSION = 1100
-_A_CALL = re.compile(r"\[ZLUDA_TRACE\] |^[ \t]*(?:cu|nvml|\{)[\w{}:-]+\(.*\) -> \S", re.MULTILINE)
-_ARCHIVE_ERRORS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, LZMAError, EOFError, RuntimeError)
+_A_CALL = re.compile(
+    rf"{PREFIX.pattern}|^[ \t]*+(?:cu|nvml|\{{)[\w{{}}:-]++\((?:.*\) -> \S|\w+: )", re.MULTILINE
+)
+_ARCHIVE_ERRORS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError)
 
 Opener = Callable[[], IO[bytes] | None]
 
@@ -44,25 +48,35 @@ class Log:
 
     def lines(self) -> Iterator[str]:
         """Each with its newline, unless the log was cut there."""
-        with self._text(LOG) as text:
+        with self._open(LOG) as raw:
+            if (head := raw.read(SNIFFED)).strip() and not is_log(head):
+                raise self.without_calls()
+            raw.seek(0)
+            text = io.TextIOWrapper(raw, "utf-8-sig", errors="replace")
             while line := text.readline(_LONGEST_LINE):
                 yield line.replace("\0", "")
 
-    def read(self, name: str) -> str:
-        with self._text(name) as text:
-            if len(contents := text.read(_LARGEST_MODULE)) == _LARGEST_MODULE:
-                raise TraceError(f"{self.path}: {name} is too large")
-            return contents.rstrip("\0")
+    def without_calls(self) -> TraceError:
+        what = "the log has text, but no line of it is a call as zluda_trace writes them"
+        return TraceError(f"{self.path}: {what}. {ENCODING_ADVICE}")
+
+    def read(self, name: str) -> bytes:
+        with self._open(name) as raw:
+            if len(contents := raw.read(_LARGEST_MODULE)) == _LARGEST_MODULE:
+                raise TraceError(f"{self.path}: {name} is past the limit of {_LARGEST_MODULE >> 20} MiB")
+            return contents
 
     @contextmanager
-    def _text(self, name: str) -> Iterator[IO[str]]:
+    def _open(self, name: str) -> Iterator[IO[bytes]]:
         with _blaming(self.path):
             raw = self.files[name]()
             assert raw
             with raw:
-                encoding = _encoding(raw.read(4))
-                raw.seek(0)
-                yield io.TextIOWrapper(raw, encoding, errors="replace")
+                yield raw
+
+
+def is_log(head: bytes) -> bool:
+    return bool(_A_CALL.search(head.decode("utf-8-sig", "replace").replace("\r", "\n")))
 
 
 def find_log(path: Path, cleanup: ExitStack) -> Log | None:
@@ -75,19 +89,28 @@ def find_log(path: Path, cleanup: ExitStack) -> Log | None:
             )
         if not path.is_file():
             return None
-        with path.open("rb") as file:
-            head = file.read(_SNIFFED)
-        if head.startswith(b"SQLite"):
-            return None
-        if head.startswith(b"PK"):
-            return _in_zip(path, cleanup) if zipfile.is_zipfile(path) else None
-        if head[257:262] == b"ustar" or head.startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ")):
+        head = head_of(path, SNIFFED)
+        if head.startswith((b"SQLite", b"PK")):
+            if head[:2] != _first_bytes(path):
+                raise TraceError(f"{path}: a compressed trace or zip file: unpack it first")
+            return _in_zip(path, cleanup) if head.startswith(b"PK") and zipfile.is_zipfile(path) else None
+        if is_tar(head):
             return _in_tar(path, cleanup)
-        if not _A_CALL.search(head.decode(_encoding(head), "replace").replace("\r", "\n")):
+        if not is_log(head):
             return None
         beside = [f for f in path.parent.glob("module_*") if _plain(f)] if path.name == LOG else []
         name = path.absolute().parent.name if path.name == LOG else path.stem
-        return Log(path, name, {file.name: _opener(file) for file in beside} | {LOG: _opener(path)})
+        text = unpacked(path, expansion.LOG, cleanup)
+        return Log(path, name, {file.name: _opener(file) for file in beside} | {LOG: _opener(text)})
+
+
+def is_tar(head: bytes) -> bool:
+    return head[257:262] == b"ustar"
+
+
+def _first_bytes(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(2)
 
 
 def _in_zip(path: Path, cleanup: ExitStack) -> Log | None:
@@ -98,25 +121,19 @@ def _in_zip(path: Path, cleanup: ExitStack) -> Log | None:
     members = {PurePosixPath(member.filename.replace("\\", "/")): member for member in archive.infolist()}
     if PurePosixPath(BUNDLED_TRACE) in members or not any(name.name == LOG for name in members):
         return None
-    _check_size(path, sum(member.file_size for member in members.values()))
+    if any(
+        member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members.values()
+    ):
+        raise TraceError(f"{path}: a zip file that is not packed with deflate: unpack it first")
+    if refusal := expansion.LOG.refusal(sum(m.file_size for m in members.values()), path.stat().st_size):
+        raise TraceError(f"{path} {refusal}. If you trust it, unpack it yourself")
     return _only_run(path, {name: partial(archive.open, member) for name, member in members.items()})
 
 
-def _in_tar(path: Path, cleanup: ExitStack) -> Log | None:
-    if not tarfile.is_tarfile(path):
-        return None
-    archive = cleanup.enter_context(tarfile.TarFile.open(path))
-    files: dict[PurePosixPath, Opener] = {}
-    for member in archive:
-        _check_size(path, member.offset_data + member.size)
-        if member.isfile() and not member.issparse():
-            files[PurePosixPath(member.name)] = partial(archive.extractfile, member)
-    return _only_run(path, files)
-
-
-def _check_size(path: Path, unpacked: int) -> None:
-    if unpacked > path.stat().st_size * _MOST_EXPANSION:
-        raise TraceError(f"{path}: the archive claims to hold far more than logs of its size can")
+def _in_tar(path: Path, cleanup: ExitStack) -> Log:
+    archive = cleanup.enter_context(tarfile.TarFile(unpacked(path, expansion.LOG, cleanup)))
+    members = (member for member in archive if member.isfile() and not member.issparse())
+    return _only_run(path, {PurePosixPath(m.name): partial(archive.extractfile, m) for m in members})
 
 
 def _only_run(path: Path, files: dict[PurePosixPath, Opener]) -> Log:
@@ -139,13 +156,6 @@ def _plain(file: Path) -> bool:
 
 def _opener(file: Path) -> Opener:
     return lambda: file.open("rb")
-
-
-def _encoding(head: bytes) -> str:
-    """PowerShell saves what it redirects as UTF-16."""
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    return "utf-16-le" if head[1:4:2] == b"\0\0" else "utf-8-sig"
 
 
 @contextmanager

@@ -7,14 +7,13 @@ without one are the program's own.
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain
 
-from zluda_trace.replay.sources.log_files import PREFIX
+from zluda_trace.replay.sources.log_files import PREFIX, SNIFFED
 
 _START = re.compile(r"([ \t]*)([A-Za-z_]\w*|\{[^{}()]*\}(?:::\w+)?)\(")
 _END = re.compile(r"\)\s*->\s*")
 _INDENT = 4
-_LINES_SNIFFED = 1000
 _MOST_CONTINUATION = 1 << 20
 _MOST_REMARKS = 4096
 
@@ -56,10 +55,13 @@ def logged_calls(lines: Iterable[str]) -> Iterator[LoggedCall]:
 
 
 def _without_prefixes(lines: Iterator[str]) -> Iterator[str]:
-    head = list(islice(lines, _LINES_SNIFFED))
-    prefixed = any(PREFIX in line for line in head)
+    head, size = [], 0
+    while size < SNIFFED and (line := next(lines, None)) is not None:
+        head.append(line)
+        size += len(line) or SNIFFED
+    prefixed = any(map(PREFIX.search, head))
     for line in chain(head, lines):
         if not prefixed:
             yield line
-        elif PREFIX in line:
-            yield line.partition(PREFIX)[2]
+        elif prefix := PREFIX.search(line):
+            yield line[prefix.end() :]

@@ -4,6 +4,8 @@ import re
 
 from zluda_trace.tracer.format.arguments import Arguments
 
+SOURCE = "zluda-log"
+"""The `source` of a trace that was made from a log."""
 LOGGED = "(logged)"
 """The slot that keeps a converted call's arguments as the log gave them."""
 _TOKEN = re.compile(r'"[^"]*"|[][{}(),]')

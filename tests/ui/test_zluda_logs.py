@@ -1,10 +1,14 @@
 """Logs of ZLUDA's zluda_trace, in the forms in which people send them."""
 
+import gzip
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+import zstandard
 
 from tests.ui import sample
 from tests.ui.driver import run_async, viewing
@@ -81,24 +85,74 @@ def test_the_same_run_in_another_wrapping(folder, tmp_path, form):
     given = given or Path(shutil.make_archive(tmp_path / "sent", form, folder.parent))
     assert calls_of(given) == calls_of(folder)
     with open_trace(given) as trace:
-        assert (trace.meta["command"], trace.last_id(r.Image)) == (["app"], 1)
+        assert (trace.meta["command"], trace.last_id(r.Image)) == (["app"], 2)
 
 
 @pytest.mark.parametrize(
     "saved",
     [
         LOG.replace("\n", "\r\n").encode("utf-8-sig"),
-        LOG.replace("\n", "\r\n").encode("utf-16"),
+        gzip.compress(LOG.encode()),
+        zstandard.compress(LOG[:99].encode()) + zstandard.compress(LOG[99:].encode()),
+        ("starting\n" * 9000 + "".join(f"[ZLUDA_DUMP] {line}\n" for line in LOG.splitlines())).encode(),
         LOG.replace("\n", "\n\n").rstrip().encode(),
         "".join(
             f"printed(by) -> the program\nno newline[ZLUDA_TRACE] {line}\n" for line in LOG.splitlines()
         ).encode(),
     ],
-    ids=["notepad", "powershell", "blank lines", "standard error"],
+    ids=["notepad", "gzip", "zstd", "ZLUDA 3", "blank lines", "standard error"],
 )
 def test_the_same_text_saved_another_way(folder, tmp_path, saved):
     (tmp_path / "saved.txt").write_bytes(saved)
     assert calls_of(tmp_path / "saved.txt") == calls_of(folder)
+
+
+@pytest.mark.parametrize("name", ["log.txt", "."])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"])
+def test_utf16_is_refused_by_name(folder, name, encoding):
+    (folder / "log.txt").write_text(LOG, encoding)
+    with pytest.raises(TraceError, match="UTF-16") as raised, open_trace(folder / name):
+        pass
+    assert "SQLite" not in str(raised.value)
+
+
+def test_a_python_without_lzma_lacks_only_xz(folder, tmp_path):
+    archive = shutil.make_archive(tmp_path / "sent", "xztar", folder)
+    script = (
+        "import sys; sys.modules.pop('lzma', 0); sys.modules['_lzma'] = None\n"
+        "from zluda_trace.replay.sources import open_trace\n"
+        "for path in sys.argv[1:]:\n"
+        "    with open_trace(path) as trace: print(trace.call_count)"
+    )
+    done = subprocess.run([sys.executable, "-c", script, folder, archive], capture_output=True, text=True)
+    assert done.stdout == "14\n"
+    assert "this Python was built without lzma" in done.stderr
+
+
+def test_a_failure_is_routine_only_if_it_is_known_to_be(tmp_path):
+    poll = "cuStreamQuery(hStream: 0x1) -> CUDA_ERROR_NOT_READY\n"
+    (tmp_path / "log.txt").write_text(
+        "{CONTEXT_LOCAL_STORAGE_INTERFACE_V0301}::context_local_storage_get(value: 0x0) -> 400\n"
+        "{F8CFF951-2146-8B4E-B9E2-FB469E7C0DD9}::4(...) -> UNKNOWN\n"
+        "{CUDART_INTERFACE}::get_module_from_cubin(module: 0x0) -> CUDA_ERROR_NOT_SUPPORTED\n"
+        "{HEAP_ACCESS}::heap_alloc(arg2: 1) -> CUDA_ERROR_OUT_OF_MEMORY\n"
+        "cublasCreate_v2(handle: 0x1) -> CUBLAS_STATUS_SUCCESS\n"
+        "    cuModuleLoadData(module: 0x0, image: 0x1) -> CUDA_ERROR_INVALID_PTX\n"
+        'cuGetProcAddress_v2(symbol: "cuNew") -> CUDA_ERROR_NOT_FOUND\n'
+        + poll * 5001
+        + poll.replace("NOT_READY", "ILLEGAL_ADDRESS")
+        + poll * 5001
+    )
+    with open_trace(tmp_path) as trace:
+        failures = summarize(trace)["failures"]
+    assert {failure["function"].rpartition(":")[2]: failure["routine"] for failure in failures} == {
+        "context_local_storage_get": True,
+        "cuGetProcAddress_v2": True,
+        "get_module_from_cubin": False,
+        "heap_alloc": False,
+        "cuModuleLoadData": False,
+        "cuStreamQuery": False,
+    }
 
 
 def test_a_log_that_is_cut_short_or_newer_than_us(tmp_path):

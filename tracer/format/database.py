@@ -9,13 +9,19 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+from zluda_trace.common import expansion
 from zluda_trace.tracer.errors import TraceError
 from zluda_trace.tracer.format import schema
 
 BUNDLED_TRACE = "trace.db"
-MOST_BUNDLED_BYTES = 16 << 30
-_MOST_EXPANSION = 1100  # deflate cannot do better than 1032 to 1
+ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+"""zipfile unpacks the others with no bound on one read."""
 _MAGIC = b"SQLite format 3\0"
+_HEADER_BYTES = 100
+
+
+class NotATrace(TraceError):
+    """The file is of another kind altogether."""
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -37,7 +43,7 @@ def open_checked(
         file = _unpack(path, member, cleanup) if _head(path).startswith(b"PK") else path
         if Path(f"{file}-journal").is_file():
             file = _recover(file, cleanup)
-        _check_header(file)
+        _check_header(path, _head(file), file.stat().st_size)
         connection = cleanup.enter_context(closing(connect(file)))
         return file, connection, _check_contents(connection)
     except FileNotFoundError:
@@ -58,7 +64,7 @@ def _head(path: Path) -> bytes:
     if path.exists() and not path.is_file():
         raise _Refused("is a folder, not a trace" if path.is_dir() else "not a regular file")
     with path.open("rb") as file:
-        return file.read(100)
+        return file.read(_HEADER_BYTES)
 
 
 def _scratch(cleanup: ExitStack) -> Path:
@@ -69,16 +75,20 @@ def _unpack(path: Path, member: str, cleanup: ExitStack) -> Path:
     try:
         with zipfile.ZipFile(path) as bundle:
             entry = bundle.getinfo(member)
-            most = min(MOST_BUNDLED_BYTES, path.stat().st_size * _MOST_EXPANSION)
-            if (
-                entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-                or entry.file_size > most
+            if entry.compress_type not in ZIP_METHODS:
+                raise _Refused(f"{member} in this bundle is packed in a way that we never use")
+            if refusal := expansion.TRACE.refusal(
+                entry.file_size, min(entry.compress_size, path.stat().st_size)
             ):
-                raise _Refused(f"{member} in this bundle is too large, or packed in a way that we never use")
-            copy = _scratch(cleanup)
-            with bundle.open(entry) as source, copy.open("wb") as target:
-                shutil.copyfileobj(source, target)
+                raise _Refused(f"{member} in this bundle {refusal}. If you trust it, unpack it yourself")
+            with bundle.open(entry) as source:
+                _check_header(path, head := source.read(_HEADER_BYTES), entry.file_size)
+                with (copy := _scratch(cleanup)).open("wb") as target:
+                    target.write(head)
+                    shutil.copyfileobj(source, target)
             return copy
+    except NotATrace:
+        raise _Refused(f"{member} in this zip file is not a trace") from None
     except (_Refused, OSError):
         raise
     except KeyError:
@@ -97,17 +107,16 @@ def _recover(path: Path, cleanup: ExitStack) -> Path:
     return copy
 
 
-def _check_header(path: Path) -> None:
-    head = _head(path)
+def _check_header(path: Path, head: bytes, size: int) -> None:
     if not head:
         raise _Refused("the file is empty")
     if not _MAGIC.startswith(head[: len(_MAGIC)]):
-        raise _Refused("not a trace: it is not an SQLite file")
-    if len(head) < 100:
+        raise NotATrace(f"{path}: not a trace: it is not an SQLite file")
+    if len(head) < _HEADER_BYTES:
         raise _Refused(f"the file is cut short: it has only {len(head)} bytes")
     if int.from_bytes(head[68:72]) != schema.APPLICATION_ID:
-        raise _Refused("not a trace: it is another program's SQLite database")
-    expected, size = int.from_bytes(head[16:18]) * int.from_bytes(head[28:32]), path.stat().st_size
+        raise _Refused("not a trace: it is another program's database")
+    expected = int.from_bytes(head[16:18]) * int.from_bytes(head[28:32])
     if size < expected:
         raise _Refused(f"the file is cut short: it has {size:,} of {expected:,} bytes")
 

@@ -12,13 +12,13 @@ import zstandard
 from sqlalchemy import ColumnElement, Executable, StaticPool, create_engine, func, or_, select, text
 from sqlalchemy.exc import DBAPIError
 
+from zluda_trace.common import expansion
 from zluda_trace.tracer.errors import TraceError
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.arguments import Arguments
 from zluda_trace.tracer.format.database import BUNDLED_TRACE, open_checked
 from zluda_trace.tracer.format.schema import LAYOUTS, Record, table
 
-MOST_IMAGE_BYTES = 1 << 30
 _BATCH = 2048
 
 
@@ -169,13 +169,29 @@ class Trace:
         c = table(record).c
         return self.find(record, c.process == process, c.born <= step, or_(c.died.is_(None), c.died > step))
 
-    def image(self, id: int) -> bytes:
+    def image(self, id: int, kind: str = "") -> bytes:
+        """`kind` is what it will be read as, whatever the row says."""
         if not (found := self.find_by(r.Image, "id", id)):
             raise self.damaged(f"images has no row {id}")
-        return self.expand(found[0].data, found[0].size, MOST_IMAGE_BYTES)
+        size, data, limit = found[0].size, found[0].data, expansion.image_limit(kind or found[0].kind)
+        if refusal := limit.refusal(size, len(data)):
+            raise self.damaged(f"image {id} {refusal}")
+        return self.expand(data, size, limit.ceiling)
 
     def ptx(self, module: r.Module) -> str | None:
-        return None if module.ptx is None else self.image(module.ptx).rstrip(b"\0").decode(errors="replace")
+        if module.ptx is None:
+            return None
+        if refusal := self._too_much_ptx:
+            raise self.damaged(f"its PTX {refusal}")
+        return self.image(module.ptx, "ptx").rstrip(b"\0").decode(errors="replace")
+
+    @cached_property
+    def _too_much_ptx(self) -> str | None:
+        size, packed = self.query_sql(
+            "SELECT total(max(size, 0)), total(length(data)) FROM images "
+            "WHERE id IN (SELECT ptx FROM modules)"
+        )[0]
+        return expansion.ALL_PTX.refusal(int(size), int(packed))
 
     def expand(self, data: bytes, size: int, most: int) -> bytes:
         """Decompress to exactly `size` bytes, whatever the data itself claims."""

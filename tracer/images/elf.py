@@ -38,6 +38,7 @@ _SEGMENT = np.dtype(
     {"names": ["type", "address"], "formats": ["<u4", "<u8"], "offsets": [0, 16], "itemsize": 56}
 )
 _LOAD = 1
+_NAME_BYTES, _MOST_SHARING = 16 << 20, 16  # names may overlap, so a small table can stand for long ones
 _IN_FIRST_SECTION = 0xFFFF  # the header has no room for the number
 
 _STRUCTS = ELFStructs(little_endian=True, elfclass=64)
@@ -100,9 +101,13 @@ class Elf:
 
     def strings(self, index: int, offsets: list[int]) -> list[str]:
         start, end = self._extent(index)
-        stops = [self.data.find(b"\0", start + offset, end) for offset in offsets]
-        if -1 in stops:
-            raise ImageError("a name lies outside its string table")
+        stops, room = [], max(_NAME_BYTES, _MOST_SHARING * (end - start))
+        for offset in offsets:
+            if (stop := self.data.find(b"\0", start + offset, end)) < 0:
+                raise ImageError("a name lies outside its string table")
+            if (room := room - (stop - start - offset)) < 0:
+                raise ImageError(f"the names are over {_MOST_SHARING} times as long as their string table")
+            stops.append(stop)
         pairs = zip(offsets, stops, strict=True)
         return [self.data[start + offset : stop].decode(errors="replace") for offset, stop in pairs]
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import lz4.block
 import zstandard
 
+from zluda_trace.common.expansion import image_limit
 from zluda_trace.tracer.images.architecture import Architecture
 from zluda_trace.tracer.images.errors import ImageError
 
 MAGIC = (0xBA55ED50).to_bytes(4, "little")
-MOST_ENTRY_BYTES = 1 << 30
 
 _HEADER = struct.Struct("<4sHHQ")  # magic, version, header size, size of the entries
 _ENTRY = struct.Struct("<H2xIQI8xI8xQ8xQ")  # kind, header, padded and compressed size, arch, flags, raw size
@@ -29,10 +29,16 @@ class Entry:
     stored: memoryview
     """The entry as it lies in the fatbin, with its header."""
 
+    @property
+    def size(self) -> int:
+        """Unpacked, as its header states."""
+        _, _, padded, _, _, flags, size = _ENTRY.unpack_from(self.stored)
+        return int(size if flags & (_LZ4 | _ZSTD) else padded)
+
     def data(self) -> bytes:
         _, header, _, compressed, _, flags, size = _ENTRY.unpack_from(self.stored)
-        payload = self.stored[header:]
-        data = _expand(payload[:compressed], size, flags) if flags & (_LZ4 | _ZSTD) else bytes(payload)
+        payload, is_packed = self.stored[header:], flags & (_LZ4 | _ZSTD)
+        data = _expand(payload[:compressed], size, flags, self.kind) if is_packed else bytes(payload)
         return data.rstrip(b"\0") if self.kind == "ptx" else data
 
 
@@ -81,11 +87,11 @@ def _extent(view: memoryview, start: int) -> tuple[int, int]:
     return start + header, start + header + size
 
 
-def _expand(payload: memoryview, size: int, flags: int) -> bytes:
-    if size > (
-        MOST_ENTRY_BYTES if flags & _ZSTD else min(MOST_ENTRY_BYTES, len(payload) * _MOST_LZ4_EXPANSION)
-    ):
+def _expand(payload: memoryview, size: int, flags: int, kind: str) -> bytes:
+    if not flags & _ZSTD and size > len(payload) * _MOST_LZ4_EXPANSION:
         raise ImageError(f"an entry of the fatbin claims an impossible size of {size:,} bytes")
+    if refusal := image_limit(kind).refusal(size, len(payload)):
+        raise ImageError(f"an entry of the fatbin {refusal}")
     try:
         if flags & _ZSTD:
             data: bytes = zstandard.ZstdDecompressor().stream_reader(payload).read(size + 1)

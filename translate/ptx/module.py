@@ -26,6 +26,7 @@ from zluda_trace.translate.errors import Blocker
 from zluda_trace.translate.ptx.body import parse_body
 from zluda_trace.translate.ptx.syntax import (
     IDENTIFIER,
+    MAX_BODY_STATEMENTS,
     MAX_MODULE_CHARACTERS,
     Body,
     FunctionRef,
@@ -82,6 +83,10 @@ class Function:
         if not self.defined:
             return Body()
         code = self.module.code
+        if code.count(";", self.body_start, self.end) > MAX_BODY_STATEMENTS:
+            return Body(
+                problems=[Blocker(f"a function has more than {MAX_BODY_STATEMENTS:,} statements", self.line)]
+            )
         line = self.line + code.count("\n", self.start, self.body_start)
         return parse_body(code, self.body_start, self.end - 1, line, signature, self._lookup, self.files)
 

@@ -10,6 +10,7 @@ from zluda_trace.common.ptx.scanner import IDENTIFIER as IDENTIFIER
 from zluda_trace.translate.errors import Blocker, Untranslated
 
 MAX_MODULE_CHARACTERS = 1 << 30
+MAX_BODY_STATEMENTS = 1_500_000
 MAX_NESTING = 64
 """Of scopes, of operands, of initialisers and of constant expressions."""
 MAX_VARIABLE_BYTES = 1 << 40

@@ -20,7 +20,7 @@ def info(as_json: JsonFlag = False) -> None:
             {"path": str(usage.folder), "entries": usage.entries, "bytes": usage.size, "limit": usage.limit}
         )
     else:
-        say(f"folder   {usage.folder}\nentries  {usage.entries:,}")
+        say(f"folder   {usage.folder}", f"entries  {usage.entries:,}")
         say(f"size     {size_text(usage.size)} of {size_text(usage.limit)}")
 
 

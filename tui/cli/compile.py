@@ -58,7 +58,7 @@ def show_results(results: Sequence["Result"], arch: str, closing: str, as_json: 
     else:
         for result in results:
             if lines := _lines(result):
-                say("\n    ".join([demangle(result.task.kernel), *lines]))
+                say(demangle(result.task.kernel), *(f"    {line}" for line in lines))
         say(f"Compiled {len(results) - failed:,} of {counted(len(results), 'kernel')} for {arch}. {closing}")
     raise typer.Exit(INCOMPLETE if failed else FINE)
 
