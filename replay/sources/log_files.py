@@ -20,7 +20,7 @@ from zluda_trace.common import expansion
 from zluda_trace.common.text import ENCODING_ADVICE
 from zluda_trace.replay.sources.compressed import head_of, unpacked
 from zluda_trace.tracer.errors import TraceError
-from zluda_trace.tracer.format.database import BUNDLED_TRACE
+from zluda_trace.tracer.format.database import BUNDLED_TRACE, ZIP_METHODS
 
 LOG = "log.txt"
 PREFIX = re.compile(r"\[ZLUDA_(?:TRACE|DUMP)\] ")
@@ -121,9 +121,7 @@ def _in_zip(path: Path, cleanup: ExitStack) -> Log | None:
     members = {PurePosixPath(member.filename.replace("\\", "/")): member for member in archive.infolist()}
     if PurePosixPath(BUNDLED_TRACE) in members or not any(name.name == LOG for name in members):
         return None
-    if any(
-        member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members.values()
-    ):
+    if any(member.compress_type not in ZIP_METHODS for member in members.values()):
         raise TraceError(f"{path}: a zip file that is not packed with deflate: unpack it first")
     if refusal := expansion.LOG.refusal(sum(m.file_size for m in members.values()), path.stat().st_size):
         raise TraceError(f"{path} {refusal}. If you trust it, unpack it yourself")

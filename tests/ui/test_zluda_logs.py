@@ -132,7 +132,7 @@ def test_a_python_without_lzma_lacks_only_xz(folder, tmp_path):
 def test_a_failure_is_routine_only_if_it_is_known_to_be(tmp_path):
     poll = "cuStreamQuery(hStream: 0x1) -> CUDA_ERROR_NOT_READY\n"
     (tmp_path / "log.txt").write_text(
-        "{CONTEXT_LOCAL_STORAGE_INTERFACE_V0301}::context_local_storage_get(value: 0x0) -> 400\n"
+        "{CONTEXT_LOCAL_STORAGE}::context_local_storage_get(value: 0x0) -> CUDA_ERROR_INVALID_HANDLE\n"
         "{F8CFF951-2146-8B4E-B9E2-FB469E7C0DD9}::4(...) -> UNKNOWN\n"
         "{CUDART_INTERFACE}::get_module_from_cubin(module: 0x0) -> CUDA_ERROR_NOT_SUPPORTED\n"
         "{HEAP_ACCESS}::heap_alloc(arg2: 1) -> CUDA_ERROR_OUT_OF_MEMORY\n"

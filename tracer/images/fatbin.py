@@ -1,7 +1,7 @@
 """Fatbins: one module's code for several architectures, as PTX and as cubins, each maybe compressed."""
 
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import lz4.block
@@ -44,19 +44,28 @@ class Entry:
 
 def entries(fatbin: bytes | memoryview) -> list[Entry]:
     view = memoryview(fatbin)
-    position, end = _extent(view, 0)
-    found = []
+    headers = _headers(lambda start, size: view[start : start + size], *_extent(view, 0))
+    return [Entry(kind, architecture, view[place]) for kind, architecture, place in headers]
+
+
+def architectures(read: Callable[[int, int], bytes]) -> list[tuple[str, Architecture]]:
+    """Each entry's kind and architecture, from the headers alone. `read` takes an offset and a size."""
+    _, _, header, size = _HEADER.unpack(read(0, _HEADER.size))
+    return [(kind, architecture) for kind, architecture, _ in _headers(read, header, header + size)]
+
+
+def _headers(
+    read: Callable[[int, int], bytes | memoryview], position: int, end: int
+) -> Iterator[tuple[str, Architecture, slice]]:
     while position < end:
         if position + _ENTRY.size > end:
             raise ImageError("the fatbin ends inside an entry's header")
-        kind, header, padded, _, number, flags, _ = _ENTRY.unpack_from(view, position)
+        kind, header, padded, _, number, flags, _ = _ENTRY.unpack(read(position, _ENTRY.size))
         if header < _ENTRY.size or position + header + padded > end:
             raise ImageError("an entry of the fatbin does not fit in it")
         suffix = next((letter for bit, letter in _SUFFIXES.items() if flags & bit), "")
-        stored = view[position : position + header + padded]
-        found.append(Entry(_KINDS.get(kind, "other"), Architecture(number, suffix), stored))
-        position += len(stored)
-    return found
+        start, position = position, position + header + padded
+        yield _KINDS.get(kind, "other"), Architecture(number, suffix), slice(start, position)
 
 
 def join(kept: Iterable[Entry]) -> bytes:
