@@ -6,6 +6,7 @@ The work is a generator function. What it yields comes back in order, and what i
 import os
 import pickle
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import tempfile
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
@@ -42,30 +43,41 @@ class Worker(Generic[Message]):
     def __init__(self, work: Callable[..., Iterator[Message]], *arguments: Any) -> None:
         self.patience: float | None = None
         """Seconds to wait for the next message. It may be changed between messages."""
-        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START.format(__name__)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._errors,
-        )
-        assert self._process.stdin and self._process.stdout
-        self._pipe = self._process.stdout
         self._received = bytearray()
-        self._readable = select.poll()
-        self._readable.register(self._pipe, select.POLLIN)
-        with suppress(BrokenPipeError), self._process.stdin as pipe:
-            pickle.dump(sys.path, pipe)
-            pickle.dump((work, arguments), pipe)
+        with ExitStack() as cleanup:
+            # Its own temporary folder and process group, so that a compiler that it started ends with it.
+            scratch = cleanup.enter_context(
+                tempfile.TemporaryDirectory(prefix="zluda-trace-", ignore_cleanup_errors=True)
+            )
+            self._errors = cleanup.enter_context(tempfile.TemporaryFile())
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _START.format(__name__), str(os.getpid()), scratch],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._errors,
+                env=os.environ | {"TMPDIR": scratch},
+                process_group=0,
+            )
+            cleanup.callback(self._end)
+            assert self._process.stdin and self._process.stdout
+            self._pipe = cleanup.enter_context(self._process.stdout)
+            self._readable = select.poll()
+            self._readable.register(self._pipe, select.POLLIN)
+            with suppress(BrokenPipeError), self._process.stdin as pipe:
+                pickle.dump(sys.path, pipe)
+                pickle.dump((work, arguments), pipe)
+            self._cleanup = cleanup.pop_all()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._process.kill()
-        self._process.wait()
-        self._pipe.close()
-        self._errors.close()
+        self._cleanup.close()
+
+    def _end(self) -> None:
+        if self._process.returncode is None:  # Once it has been waited for, its number may be another's.
+            os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
 
     def __iter__(self) -> Iterator[Message]:
         while True:
@@ -89,7 +101,9 @@ class Worker(Generic[Message]):
         return taken
 
     def _cause_of_death(self) -> str:
-        status = self._process.wait()
+        os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOWAIT)
+        self._end()
+        status = self._process.returncode
         how = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
         self._errors.seek(max(0, self._errors.seek(0, os.SEEK_END) - _LAST_WORDS))
         lines = self._errors.read().decode(errors="replace").strip().splitlines()
@@ -130,7 +144,6 @@ def run_here(work: Callable[..., Iterator[Message]], *arguments: Any) -> list[Me
 
 
 def _serve() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends us
     pipe = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # drivers print
 
@@ -140,7 +153,7 @@ def _serve() -> None:
         pipe.flush()
 
     _listeners.append(partial(send, "message"))
-    threading.Thread(target=_die_with, args=(os.getppid(),), daemon=True).start()
+    threading.Thread(target=_die_with, args=(int(sys.argv[1]), sys.argv[2]), daemon=True).start()
     try:
         work, arguments = pickle.load(sys.stdin.buffer)
         for message in work(*arguments):
@@ -161,8 +174,9 @@ def _portable(error: Exception) -> Exception:
     return error
 
 
-def _die_with(parent: int) -> None:
+def _die_with(parent: int, scratch: str) -> None:
     pause = threading.Event()
     while os.getppid() == parent:
         pause.wait(_ORPHAN_CHECK_SECONDS)
-    os._exit(1)
+    shutil.rmtree(scratch, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from sqlalchemy import func, select
 
+from zluda_trace.replay.compare.remarks import RecordedFailure, recorded_failures, remarks_on
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
@@ -34,6 +36,15 @@ class Report:
     unsupported_calls: list[Finding]
     first_divergence: r.Json | None
 
+    @cached_property
+    def remarks(self) -> list[str]:
+        """What a reader must know to weigh the verdicts."""
+        return list(remarks_on(self.trace, self.result))
+
+    @cached_property
+    def recorded_failures(self) -> list[RecordedFailure]:
+        return recorded_failures(self.trace)
+
     @property
     def backend(self) -> str:
         return str(self.result.meta.get("backend"))
@@ -44,7 +55,8 @@ class Report:
         unjudged = sum(self.verdicts[verdict] for verdict in UNJUDGED)
         if sum(self.verdicts.values()) == unjudged:
             return 3
-        return 3 if (unjudged or self.unsupported_calls) and not allow_untranslated else 0
+        lacking = unjudged or self.unsupported_calls or any(f.lost_code for f in self.recorded_failures)
+        return 3 if lacking and not allow_untranslated else 0
 
     def operations(self, *verdicts: str) -> Iterator[r.Verdict]:
         """Those with one of these verdicts, or all."""
@@ -76,6 +88,11 @@ class Report:
             "call_divergences": self.call_divergences,
             "first_divergence": self.first_divergence,
             "trace_complete": self.trace.complete,
+            "remarks": self.remarks,
+            "recorded_failures": [
+                {"call": found.call, "function": found.function, "status": found.status}
+                for found in self.recorded_failures
+            ],
             "operations": [operation_json(self.trace, verdict) for _, verdict in listed],
             "calls": [_call_json(divergence) for _, divergence in calls],
             "unsupported_calls": [

@@ -2,9 +2,11 @@
 
 import os
 import uuid
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
+from zluda_trace.common.outputs import check_output, writing
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.errors import TraceError
 from zluda_trace.tracer.format.pages import Hashes
@@ -23,29 +25,43 @@ def default_path(trace: Trace, backend: str) -> Path:
     return folder / f"{trace.path.stem}.{backend}.db"
 
 
+def result_path(trace: Trace, backend: str) -> Path:
+    """The default path; or one like it, if something other than a result has that name."""
+    path = default_path(trace, backend)
+    return path if _is_replaceable(path) else path.with_suffix(f".{uuid.uuid4().hex[:6]}.db")
+
+
+def check_result(trace: Trace, path: Path) -> None:
+    """Refuses a path where no result of this trace may be written."""
+    check_output(path, replace=True, inputs=[trace.path])
+    if path.exists() and not path.is_file():
+        raise ReplayError(f"{path} is not a regular file, which a result has to be")
+    if not _is_replaceable(path):
+        raise ReplayError(f"{path}: already exists, and is not a replay's result")
+
+
 class ResultWriter:
     """The result appears under its name only when it is finished, and replaces nothing but another result."""
 
-    def __init__(self, trace: Trace, path: Path | None) -> None:
+    def __init__(self, trace: Trace, path: Path) -> None:
+        check_result(trace, path)
         self._trace = trace
         self._path = path
         self._pending = 0
-        if path:
-            _check_replaceable(path)
-        folder = (path or default_path(trace, "")).parent
-        if not folder.is_dir():
-            raise ReplayError(f"{folder}: no such folder")
-        self._draft = folder / f".result-{uuid.uuid4().hex}.partial"
-        self._writer = TraceWriter(
-            self._draft, kind="result", parent=trace.meta.get("id"), parent_name=trace.path.name
-        )
+        with ExitStack() as stack:
+            draft = stack.enter_context(writing(path, replace=True, inputs=[trace.path]))
+            self._writer = stack.enter_context(
+                TraceWriter(draft, kind="result", parent=trace.meta.get("id"), parent_name=trace.path.name)
+            )
+            self._stack = stack.pop_all()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: Any) -> None:
-        self._writer.__exit__(*error)
-        self._draft.unlink(missing_ok=True)
+        if error[0] is None:  # Without `finish`, the draft is dropped as after an error.
+            error = GeneratorExit, GeneratorExit(), None
+        self._stack.__exit__(*error)
 
     def put(self, row: Verdict | Divergence) -> None:
         self._writer.put(row)
@@ -61,12 +77,9 @@ class ResultWriter:
     def finish(self, backend: str, **meta: Any) -> Path:
         self._writer.set_meta(backend=backend, **meta)
         self._writer.close(complete=True)
-        path = self._path or default_path(self._trace, backend)
-        try:
-            _check_replaceable(path)
-        except ReplayError:
-            path = path.with_suffix(f".{uuid.uuid4().hex[:6]}.db")
-        return self._draft.replace(path)
+        check_result(self._trace, self._path)
+        self._stack.close()
+        return self._path
 
     def _count(self) -> None:
         self._pending += 1
@@ -74,13 +87,11 @@ class ResultWriter:
             self._writer.commit()
 
 
-def _check_replaceable(path: Path) -> None:
-    if not path.exists() or (path.is_file() and path.stat().st_size == 0):
-        return
+def _is_replaceable(path: Path) -> bool:
+    if not path.is_file() or path.stat().st_size == 0:
+        return not path.is_dir()
     try:
         with Trace(path) as old:
-            if old.is_result:
-                return
+            return old.is_result
     except TraceError:
-        pass
-    raise ReplayError(f"{path}: already exists, and is not a replay's result")
+        return False

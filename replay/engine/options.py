@@ -6,7 +6,7 @@ from pathlib import Path
 from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.images.demangle import matches
-from zluda_trace.translate.devices import DeviceChoice
+from zluda_trace.translate.devices import DeviceChoice, driver_file
 
 DEFAULT_TIMEOUT = 120.0
 
@@ -52,4 +52,4 @@ def choose_device(
                 f"{'--driver' if driver else '--translate'} needs --backend cuda, not {backend}"
             )
         backend = "cuda"
-    return DeviceChoice(backend, ordinal, driver, translate)
+    return DeviceChoice(backend, ordinal, driver and driver_file(driver), translate)

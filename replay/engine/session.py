@@ -29,6 +29,7 @@ from zluda_trace.translate.device import Device
 from zluda_trace.translate.errors import KernelFault, Untranslated
 
 _PROGRESS_SECONDS = 0.1
+_NEVER_ENDED = "it had not ended when the recording did"
 _NO_INPUTS = "the trace does not hold all of its inputs"
 
 
@@ -144,8 +145,6 @@ class Session:
         end = operation.last
         start = end._replace(id=operation.first)
         wanted = any(self.options.selects(s.call, *names_of(self.trace, s)) for s in operation.steps)
-        if not end.captured and self.trace.get(r.Call, end.call).status is None:
-            wanted = False  # The program was stopped in it.
         # With hashes only, what comes later needs this one's outputs, whether or not it is judged.
         if not wanted and not (end.captured and self._lacks_outputs(operation)):
             self._pass(start, end.id)
@@ -183,12 +182,22 @@ class Session:
     def _lacks_outputs(self, operation: Operation) -> bool:
         return transfers.lacks_contents(self.mirror, operation.recorded_writes(self.trace))
 
+    def _never_ended(self, step: r.Step) -> bool:
+        """Whether the program was stopped while this work ran."""
+        running = bool((step.detail or {}).get("running"))
+        return not step.captured and (running or self.trace.get(r.Call, step.call).status is None)
+
     def _try(self, trial: Trial, wanted: bool) -> tuple[Judgement, Run | None]:
         operation, options = trial.operation, self.options
         kernels = [self.trace.kernel_of(step) for step in operation.steps if step.kind == "launch"]
         for kernel in kernels:
             if cause := self.plan.fatal_kernels.get(kernel.id):
                 return Judgement("faulted", cause), None
+        if self._never_ended(operation.last):
+            if not trial.inputs_known or operation.work:
+                return Judgement("unchecked", f"{_NEVER_ENDED}, and {_NO_INPUTS}"), None
+            trial.run()
+            return Judgement("unchecked", f"{_NEVER_ENDED}. Here it ends, with nothing to compare"), None
         if not operation.last.captured and not operation.last.status:
             trial.compile()
             return Judgement("unchecked", "its memory was not captured"), None
@@ -222,6 +231,8 @@ class Session:
         judgement = Judgement("faulted", cause, {"fault": place})
         if status := operation.last.status:
             judgement.hint(f"it failed when it was recorded too, with CUDA error {status}")
+        elif self._never_ended(operation.last):
+            judgement.hint(_NEVER_ENDED)
         return judgement
 
     def _mind_other_ptx(self, kernel: r.Kernel, judgement: Judgement) -> None:

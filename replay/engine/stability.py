@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from zluda_trace.replay.compare import elements
 from zluda_trace.replay.compare.elements import Array
@@ -35,22 +36,19 @@ class _Watched:
     found: Range
     pages: Pages
     whole: bool
+    indices: NDArray[np.int64]
     recorded: Array
     replayed: Array
     runs: list[Array] = field(default_factory=list)
 
     def explained(self) -> bool:
-        unequal = np.flatnonzero(elements.bits(self.recorded) != elements.bits(self.replayed))
-        allowed = self.found.tolerance.allows(self.recorded[unequal], self.replayed[unequal], self.recorded)
-        if not len(wrong := unequal[~allowed]):
+        if not len(wrong := self.found.wrong(self.indices, self.recorded, self.replayed)):
             return True
         patterns = np.stack([elements.bits(run) for run in self.runs])
         varies = (patterns != patterns[0]).any(axis=0)
         if self.whole and varies.any() and (np.sort(patterns) == np.sort(patterns[0])).all():
             # Only the order varies, as in a list that threads append to: the values must be as recorded.
-            recorded, replayed = np.sort(self.recorded), np.sort(self.replayed)
-            unequal = np.flatnonzero(elements.bits(recorded) != elements.bits(replayed))
-            return bool(self.found.tolerance.allows(recorded[unequal], replayed[unequal], recorded).all())
+            return not len(self.found.wrong(self.indices, np.sort(self.recorded), np.sort(self.replayed)))
         if varies[wrong].mean() < 0.5:
             return False
         with np.errstate(invalid="ignore"):
@@ -158,10 +156,10 @@ def _watch(trial: Trial, run: Run, options: Options) -> list[_Watched]:
         if differing is not None:
             pages = touched[0] if len(touched) == 1 else differing
             try:
-                values = elements_on(found, pages, trial.sides.recorded, trial.sides.replayed)[1]
+                indices, values = elements_on(found, pages, trial.sides.recorded, trial.sides.replayed)
             except NotCaptured:
                 return []
-            watched.append(_Watched(found, pages, len(touched) == 1, values[0], values[1]))
+            watched.append(_Watched(found, pages, len(touched) == 1, indices, values[0], values[1]))
     return watched
 
 

@@ -1,12 +1,13 @@
 """Replaying a trace: starting workers, outliving them, and storing what they find as a result."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TypeVar
 
 from zluda_trace.replay.compare.report import DIVERGENT
-from zluda_trace.replay.compare.results import ResultWriter
+from zluda_trace.replay.compare.results import ResultWriter, check_result, result_path
 from zluda_trace.replay.engine.messages import Attempt, DeviceLost, DifferingPages, Message, Opened, Reached
 from zluda_trace.replay.engine.mirror import is_address_collision
 from zluda_trace.replay.engine.options import Options
@@ -36,13 +37,19 @@ def replay(
         )
     if options.first_call > max(1, last := trace.last_id(r.Call)):
         raise ReplayError(f"there is no call {options.first_call}: the trace ends with call {last}")
-    with ResultWriter(trace, output) as result:
-        supervisor = _Supervisor(trace, result, progress)
+    if output:
+        check_result(trace, output)
+    with ExitStack() as stack:
+
+        def open_result(backend: str) -> ResultWriter:
+            return stack.enter_context(ResultWriter(trace, output or result_path(trace, backend)))
+
+        supervisor = _Supervisor(trace, open_result, progress)
         for process in _processes(trace):
             supervisor.replay(Plan(trace.file, process, options))
         device = supervisor.device
         assert device
-        return result.finish(
+        return supervisor.result.finish(
             device.backend,
             device={"name": device.name, "arch": device.arch, "details": dict(device.details)},
             criteria=asdict(options.criteria),
@@ -84,9 +91,14 @@ def _processes(trace: Trace) -> list[int]:
 
 
 class _Supervisor:
-    def __init__(self, trace: Trace, result: ResultWriter, progress: Progress | None) -> None:
+    result: ResultWriter
+    """There once the device is: the back end is part of its name."""
+
+    def __init__(
+        self, trace: Trace, open_result: Callable[[str], ResultWriter], progress: Progress | None
+    ) -> None:
         self.device: DeviceInfo | None = None
-        self._result = result
+        self._open_result = open_result
         self._progress = progress
         self._calls = trace.last_id(r.Call)
         self._attempt: Attempt | None = None
@@ -117,11 +129,13 @@ class _Supervisor:
 
     def _store(self, row: r.Verdict | r.Divergence) -> None:
         self._diverged |= isinstance(row, r.Verdict) and row.verdict in DIVERGENT
-        self._result.put(row)
+        self.result.put(row)
 
     def _receive(self, message: Message, plan: Plan) -> None:
         match message:
             case Opened(device):
+                if not self.device:
+                    self.result = self._open_result(device.backend)
                 self.device = device
             case Attempt():
                 self._attempt = message
@@ -133,7 +147,7 @@ class _Supervisor:
                 if self._progress:
                     self._progress(call, self._calls)
             case DifferingPages():
-                self._result.add_pages(*vars(message).values())
+                self.result.add_pages(*vars(message).values())
             case _:
                 self._store(message)
 

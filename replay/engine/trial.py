@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -255,7 +255,7 @@ class Trial:
     def _judge_library(self, result: LibraryResult, judgement: Judgement, criteria: Criteria) -> None:
         judgement.detail["implementation"] = result.implementation
         if judgement.verdict != "identical":
-            judgement.detail["declared"] = [asdict(output) for output in result.outputs]
+            judgement.detail["declared"] = [output.to_json() for output in result.outputs]
         if judgement.verdict != "different" and (result.mismatch or (result.inexact and criteria.exact)):
             judgement.verdict = "different"
             judgement.reason = result.mismatch or "the result that goes to the host is not exact"

@@ -8,6 +8,7 @@ from zluda_trace.translate.device import Device
 from zluda_trace.translate.errors import DeviceUnavailable
 
 BACKENDS = ("cpu", "hip", "cuda", "intel")
+_DRIVER_FILES = ("libcuda.so.1", "libcuda.so", "libnvcuda.so")
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,15 @@ class DeviceChoice:
     """For cuda: put kernels through our compiler first."""
     reserve: tuple[tuple[int, int], ...] = ()
     """Address and size of each range that will be mapped by address: some drivers must be told early."""
+
+
+def driver_file(path: Path) -> Path:
+    """The libcuda that `path` is, or that is in that folder."""
+    if not path.is_dir():
+        return path
+    if found := next(filter(Path.is_file, (path / name for name in _DRIVER_FILES)), None):
+        return found
+    raise DeviceUnavailable(f"there is no CUDA driver in {path}: none of {', '.join(_DRIVER_FILES)}")
 
 
 def open_device(choice: DeviceChoice) -> Device:

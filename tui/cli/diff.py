@@ -35,6 +35,7 @@ def diff(
     from zluda_trace.replay.compare.pair import open_pair
     from zluda_trace.replay.compare.report import report
 
+    verdicts.check_junit(junit, [trace, other, native])
     asked = exact or tolerance is not None or dtype
     criteria = verdicts.criteria_from(exact, tolerance, dtype) if asked else None
     with open_pair(trace, other, criteria, native) as (recording, result):

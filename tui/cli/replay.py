@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from zluda_trace.common.outputs import check_output
 from zluda_trace.tui.cli import verdicts
 from zluda_trace.tui.cli.output import BackendOption, DriverOption, JsonFlag, TraceArgument, progress
 
@@ -71,11 +72,13 @@ def replay(
 ) -> None:
     """Run a trace again, and give each launch a verdict."""
     from zluda_trace.replay.compare.report import report
+    from zluda_trace.replay.compare.results import default_path
     from zluda_trace.replay.engine.options import Options, choose_device
     from zluda_trace.replay.engine.supervisor import replay as run
     from zluda_trace.replay.sourcecode import read_patch
     from zluda_trace.replay.sources import open_trace
     from zluda_trace.tracer.format.reader import Trace
+    from zluda_trace.translate.devices import BACKENDS
 
     first_call, last_call = call_range(calls)
     criteria = verdicts.criteria_from(exact, tolerance, dtype)
@@ -92,6 +95,10 @@ def replay(
             repeat,
             poison,
         )
+        if output:
+            check_output(output, replace=True, inputs=[trace, patch])
+        results = [output] if output else [default_path(recording, name) for name in BACKENDS]
+        verdicts.check_junit(junit, [trace, patch, options.device.driver], results)
         with progress("Replaying") as advance:
             path = run(recording, options, output, advance)
         with Trace(path) as result:

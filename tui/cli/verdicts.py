@@ -3,14 +3,17 @@
 import math
 import os
 import shlex
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from zluda_trace.common.text import printable
-from zluda_trace.tui.cli.output import say, say_json
+from zluda_trace.common.errors import OutputError
+from zluda_trace.common.outputs import check_output, writing
+from zluda_trace.common.text import one_line
+from zluda_trace.tui.cli.output import say_json
 
 if TYPE_CHECKING:
     from zluda_trace.replay.compare.outputs import Criteria
@@ -41,6 +44,7 @@ SHORT_LIST = 40
 """Up to so many operations are all listed. Of more, only those that need a look."""
 MOST_SHOWN = 12
 _NAME_WIDTH = 72
+_TRACES_AND_BUNDLES = (b"SQLite format 3", b"PK")
 _COLOURS = {"identical": "green", "close": "green", "different": "red", "faulted": "red"}
 
 
@@ -55,6 +59,19 @@ def criteria_from(exact: bool, tolerance: float | None, dtype: str | None) -> "C
     return Criteria(exact, tolerance, dtype and dtype_named(dtype))
 
 
+def check_junit(junit: Path | None, inputs: Iterable[Path | None], results: Iterable[Path] = ()) -> None:
+    """Refuses, before any work, a `--junit` that would take the place of an input, a result or any trace."""
+    if not junit:
+        return
+    check_output(junit, replace=True, inputs=inputs)
+    if junit.resolve() in {result.resolve() for result in results}:
+        raise OutputError(f"{junit} is where the result goes: name another file for --junit")
+    if junit.is_file():
+        with junit.open("rb") as file:
+            if file.read(16).startswith(_TRACES_AND_BUNDLES):
+                raise OutputError(f"{junit} is a trace or a bundle: name another file for --junit")
+
+
 def conclude(
     report: "Report", result: Path | None, *, json: bool, everything: bool, junit: Path | None, allow: bool
 ) -> NoReturn:
@@ -62,7 +79,8 @@ def conclude(
     from zluda_trace.replay.compare.junit import write_junit
 
     if junit:
-        write_junit(report, junit)
+        with writing(junit, replace=True) as draft:
+            write_junit(report, draft)
     if json:
         say_json(report.to_json() | {"result": result and str(result)})
     else:
@@ -76,18 +94,16 @@ def print_report(report: "Report", result: Path | None, everything: bool) -> Non
     meta = report.result.meta
     device = meta["device"] if isinstance(meta.get("device"), dict) else {}
     if meta.get("recording"):
-        say(f"{report.trace.path} against the recording {meta['recording']}")
+        _say(f"{report.trace.path} against the recording {meta['recording']}")
     else:
         how = [word for word in ("chained", "patch") if meta.get(word)]
-        say(
+        _say(
             f"{report.trace.path} on {report.backend}: {device.get('name')}"
             + "".join(f", with --{w}" for w in how)
         )
-    if isinstance(details := device.get("details"), dict) and details.get("addresses") == "relocated":
-        say("The driver has other addresses: pointers in arguments were relocated, those in memory not.")
-    if not report.trace.complete:
-        say("The recording was cut short: this is all that it holds.")
-    say()
+    for remark in report.remarks:
+        _say(remark)
+    _say()
     total = sum(report.verdicts.values())
     if listed := everything or total <= SHORT_LIST:
         for verdict in report.operations():
@@ -115,8 +131,13 @@ def print_report(report: "Report", result: Path | None, everything: bool) -> Non
         )
     matching = report.verdicts["identical"] + report.verdicts["close"]
     if (listed and total) or total > matching or report.call_divergences or report.unsupported_calls:
-        say()
+        _say()
     _print_summary(report, total, result)
+
+
+def _say(line: str = "") -> None:
+    """Nearly every line holds a file's name or a trace's field."""
+    print(one_line(line))
 
 
 def _print_operation(report: "Report", verdict: "Verdict") -> None:
@@ -140,21 +161,21 @@ def _print_row(number: str, verdict: str, name: str, *lines: str) -> None:
         f"{verdict:<12}", fg=_COLOURS.get(verdict, "red" if verdict == "diverged" else "yellow")
     )
     typer.echo(
-        f"{number:>8}  {coloured}  {printable(name)}", color=False if "NO_COLOR" in os.environ else None
+        f"{number:>8}  {coloured}  {one_line(name)}", color=False if "NO_COLOR" in os.environ else None
     )
     for line in filter(None, lines):
-        say(f"{'':>12}{line}")
+        _say(f"{'':>12}{line}")
 
 
 def _print_rest(count: int) -> None:
     if count > MOST_SHOWN:
-        say(f"{'':>10}and {count - MOST_SHOWN} more (--all lists them)")
+        _say(f"{'':>10}and {count - MOST_SHOWN} more (--all lists them)")
 
 
 def _print_summary(report: "Report", total: int, result: Path | None) -> None:
     counts = ", ".join(f"{count} {verdict}" for verdict, count in report.verdicts.items() if count)
     calls = report.call_divergences
-    say(
+    _say(
         (
             f"{total} operation{'s' * (total != 1)}: {counts}."
             if total
@@ -162,8 +183,10 @@ def _print_summary(report: "Report", total: int, result: Path | None) -> None:
         )
         + (f" {calls} call{'s' * (calls != 1)} diverged." if calls else "")
     )
+    for failure in report.recorded_failures[:MOST_SHOWN]:
+        _say(failure.sentence)
     if result and not report.result.meta.get("recording"):
-        say(f"Result: {result}")
+        _say(f"Result: {result}")
     if (first := report.first_divergence) and result:
         both = shlex.join([str(report.trace.path), str(result)])
-        say(f"First divergence: call {first['call']}. Look at it: zluda-trace view {both}")
+        _say(f"First divergence: call {first['call']}. Look at it: zluda-trace view {both}")

@@ -16,6 +16,7 @@ from math import prod
 from pathlib import Path
 
 from zluda_trace.translate.device import Bytes, DeviceInfo, Launch
+from zluda_trace.translate.devices import driver_file
 from zluda_trace.translate.devices.gpu.runtime import CodeRuntime, address_of
 from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, FaultKind, KernelFault, Untranslated
 from zluda_trace.translate.library import Library
@@ -129,7 +130,7 @@ class Driver(Library, CodeRuntime):
         self._thread = threading.local()
         self._kernels: dict[int, _Kernel] = {}
         try:
-            super().__init__(path.absolute() if path else "libcuda.so.1")
+            super().__init__(driver_file(path).absolute() if path else "libcuda.so.1")
         except OSError as error:
             raise DeviceUnavailable(f"no CUDA driver: {error}") from None
         try:

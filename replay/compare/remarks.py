@@ -1,0 +1,61 @@
+"""What a report says beside its verdicts: what they rest on, and what went wrong in the recording itself."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from zluda_trace.tracer.api.description import find
+from zluda_trace.tracer.format.reader import Trace
+
+_CODE_ERRORS = ("NO_BINARY_FOR_GPU", "INVALID_PTX", "UNSUPPORTED_PTX_VERSION", "INVALID_IMAGE")
+"""With lazy loading, these come from the first use of a module, not from the call that loads it."""
+
+
+@dataclass(frozen=True)
+class RecordedFailure:
+    call: int
+    function: str
+    status: str | None
+    """None if the call never returned."""
+
+    @property
+    def lost_code(self) -> bool:
+        """Whether a module did not load, so that its kernels are missing from the trace."""
+        function = find(self.function)
+        loads = function is not None and function.role == "load"
+        return self.status is not None and (loads or any(error in self.status for error in _CODE_ERRORS))
+
+    @property
+    def sentence(self) -> str:
+        outcome = f"failed with {self.status}" if self.status else "never returned"
+        lost = ": a module did not load, so none of its kernels is judged" if self.lost_code else ""
+        return f"In the recording, call {self.call} ({self.function}) {outcome}{lost}."
+
+
+def recorded_failures(trace: Trace) -> list[RecordedFailure]:
+    """The first of each failure that is not routine, and the calls in flight."""
+    from zluda_trace.replay.browse.failures import find_failures  # That package imports the report.
+
+    failures, in_flight = find_failures(trace)
+    firsts = [example for failure in failures if not failure["routine"] for example in failure["first"]]
+    found = [RecordedFailure(first["call"], first["function"], first["status"]) for first in firsts]
+    found += [RecordedFailure(call["call"], call["function"], None) for call in in_flight]
+    return sorted(found, key=lambda failure: failure.call)
+
+
+def remarks_on(trace: Trace, result: Trace) -> Iterator[str]:
+    meta = result.meta
+    if trace.meta.get("native") is False:
+        backend = trace.meta.get("backend")
+        if backend == meta.get("backend") and not meta.get("foreign"):
+            yield (
+                f"The trace was recorded on {backend} too, through zluda-trace: this compares {backend} with "
+                "itself. A match shows that the run repeats, not that it is right."
+            )
+        else:
+            yield f"The trace was recorded on {backend}, through zluda-trace, and is no native reference."
+    if not trace.complete:
+        yield "The recording was cut short: this is all that it holds."
+    device = meta.get("device")
+    details = device.get("details") if isinstance(device, dict) else None
+    if isinstance(details, dict) and details.get("addresses") == "relocated":
+        yield "The driver has other addresses: pointers in arguments were relocated, those in memory not."
