@@ -41,6 +41,12 @@ class Report:
         """What a reader must know to weigh the verdicts."""
         return list(remarks_on(self.trace, self.result))
 
+    @property
+    def gaps(self) -> list[str]:
+        """The GPU work that the recorder knows it missed."""
+        gaps = None if "excerpt" in self.trace.meta else self.trace.meta.get("gaps")
+        return list(map(str, gaps)) if isinstance(gaps, list) else []
+
     @cached_property
     def recorded_failures(self) -> list[RecordedFailure]:
         return recorded_failures(self.trace)
@@ -55,7 +61,8 @@ class Report:
         unjudged = sum(self.verdicts[verdict] for verdict in UNJUDGED)
         if sum(self.verdicts.values()) == unjudged:
             return 3
-        lacking = unjudged or self.unsupported_calls or any(f.lost_code for f in self.recorded_failures)
+        lost_code = any(failure.lost_code for failure in self.recorded_failures)
+        lacking = unjudged or self.unsupported_calls or self.gaps or lost_code
         return 3 if lacking and not allow_untranslated else 0
 
     def operations(self, *verdicts: str) -> Iterator[r.Verdict]:
@@ -88,6 +95,7 @@ class Report:
             "call_divergences": self.call_divergences,
             "first_divergence": self.first_divergence,
             "trace_complete": self.trace.complete,
+            "gaps": self.gaps,
             "remarks": self.remarks,
             "recorded_failures": [
                 {"call": found.call, "function": found.function, "status": found.status}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,6 +12,7 @@ from zluda_trace.replay.engine.messages import Attempt, DeviceLost, DifferingPag
 from zluda_trace.replay.engine.mirror import is_address_collision
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.engine.session import Plan, replay_process
+from zluda_trace.replay.engine.stored_options import as_meta
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.worker import Worker, WorkerLost, once
 from zluda_trace.tracer.format import records as r
@@ -52,12 +53,7 @@ def replay(
         return supervisor.result.finish(
             device.backend,
             device={"name": device.name, "arch": device.arch, "details": dict(device.details)},
-            criteria=asdict(options.criteria),
-            chained=options.chained,
-            patch=options.patch,
-            translate=options.device.translate,
-            foreign=options.device.driver is not None,
-            repeat=options.repeat,
+            **as_meta(options),
         )
 
 

@@ -8,12 +8,15 @@ import typer
 
 from zluda_trace.common.outputs import check_output
 from zluda_trace.tui.cli import verdicts
-from zluda_trace.tui.cli.output import BackendOption, DriverOption, JsonFlag, TraceArgument, progress
+from zluda_trace.tui.cli.output import (
+    BackendOption,
+    DriverOption,
+    JsonFlag,
+    PatchOption,
+    TraceArgument,
+    progress,
+)
 
-PatchOption = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE.ptx", help="Replace the kernels of the same name with this file's."),
-]
 TranslateFlag = Annotated[
     bool, typer.Option("--translate", help="With --backend cuda: put the kernels through our compiler first.")
 ]
@@ -75,7 +78,7 @@ def replay(
     from zluda_trace.replay.compare.results import default_path
     from zluda_trace.replay.engine.options import Options, choose_device
     from zluda_trace.replay.engine.supervisor import replay as run
-    from zluda_trace.replay.sourcecode import read_patch
+    from zluda_trace.replay.sourcecode import read_patches
     from zluda_trace.replay.sources import open_trace
     from zluda_trace.tracer.format.reader import Trace
     from zluda_trace.translate.devices import BACKENDS
@@ -90,15 +93,16 @@ def replay(
             last_call,
             kernel,
             chained,
-            read_patch(patch, recording) if patch else None,
+            read_patches(patch, recording),
             timeout,
             repeat,
             poison,
         )
+        inputs = [trace, *(patch or ()), options.device.driver]
         if output:
-            check_output(output, replace=True, inputs=[trace, patch])
+            check_output(output, replace=True, inputs=inputs)
         results = [output] if output else [default_path(recording, name) for name in BACKENDS]
-        verdicts.check_junit(junit, [trace, patch, options.device.driver], results)
+        verdicts.check_junit(junit, inputs, results)
         with progress("Replaying") as advance:
             path = run(recording, options, output, advance)
         with Trace(path) as result:

@@ -13,7 +13,7 @@ import typer
 from zluda_trace.common.errors import OutputError
 from zluda_trace.common.outputs import check_output, writing
 from zluda_trace.common.text import one_line
-from zluda_trace.tui.cli.output import say_json
+from zluda_trace.tui.cli.output import say, say_json
 
 if TYPE_CHECKING:
     from zluda_trace.replay.compare.outputs import Criteria
@@ -94,16 +94,16 @@ def print_report(report: "Report", result: Path | None, everything: bool) -> Non
     meta = report.result.meta
     device = meta["device"] if isinstance(meta.get("device"), dict) else {}
     if meta.get("recording"):
-        _say(f"{report.trace.path} against the recording {meta['recording']}")
+        say(f"{report.trace.path} against the recording {meta['recording']}")
     else:
         how = [word for word in ("chained", "patch") if meta.get(word)]
-        _say(
+        say(
             f"{report.trace.path} on {report.backend}: {device.get('name')}"
             + "".join(f", with --{w}" for w in how)
         )
     for remark in report.remarks:
-        _say(remark)
-    _say()
+        say(remark)
+    say()
     total = sum(report.verdicts.values())
     if listed := everything or total <= SHORT_LIST:
         for verdict in report.operations():
@@ -131,13 +131,8 @@ def print_report(report: "Report", result: Path | None, everything: bool) -> Non
         )
     matching = report.verdicts["identical"] + report.verdicts["close"]
     if (listed and total) or total > matching or report.call_divergences or report.unsupported_calls:
-        _say()
+        say()
     _print_summary(report, total, result)
-
-
-def _say(line: str = "") -> None:
-    """Nearly every line holds a file's name or a trace's field."""
-    print(one_line(line))
 
 
 def _print_operation(report: "Report", verdict: "Verdict") -> None:
@@ -164,18 +159,18 @@ def _print_row(number: str, verdict: str, name: str, *lines: str) -> None:
         f"{number:>8}  {coloured}  {one_line(name)}", color=False if "NO_COLOR" in os.environ else None
     )
     for line in filter(None, lines):
-        _say(f"{'':>12}{line}")
+        say(f"{'':>12}{line}")
 
 
 def _print_rest(count: int) -> None:
     if count > MOST_SHOWN:
-        _say(f"{'':>10}and {count - MOST_SHOWN} more (--all lists them)")
+        say(f"{'':>10}and {count - MOST_SHOWN} more (--all lists them)")
 
 
 def _print_summary(report: "Report", total: int, result: Path | None) -> None:
     counts = ", ".join(f"{count} {verdict}" for verdict, count in report.verdicts.items() if count)
     calls = report.call_divergences
-    _say(
+    say(
         (
             f"{total} operation{'s' * (total != 1)}: {counts}."
             if total
@@ -183,10 +178,12 @@ def _print_summary(report: "Report", total: int, result: Path | None) -> None:
         )
         + (f" {calls} call{'s' * (calls != 1)} diverged." if calls else "")
     )
+    for gap in report.gaps[:MOST_SHOWN]:
+        say(f"Not in the trace: {gap}")
     for failure in report.recorded_failures[:MOST_SHOWN]:
-        _say(failure.sentence)
+        say(failure.sentence)
     if result and not report.result.meta.get("recording"):
-        _say(f"Result: {result}")
+        say(f"Result: {result}")
     if (first := report.first_divergence) and result:
         both = shlex.join([str(report.trace.path), str(result)])
-        _say(f"First divergence: call {first['call']}. Look at it: zluda-trace view {both}")
+        say(f"First divergence: call {first['call']}. Look at it: zluda-trace view {both}")
