@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
-from zluda_trace.common.outputs import check_output, writing
+from zluda_trace.common.outputs import writing
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.errors import TraceError
 from zluda_trace.tracer.format.pages import Hashes
@@ -31,11 +31,10 @@ def result_path(trace: Trace, backend: str) -> Path:
     return path if _is_replaceable(path) else path.with_suffix(f".{uuid.uuid4().hex[:6]}.db")
 
 
-def check_result(trace: Trace, path: Path) -> None:
-    """Refuses a path where no result of this trace may be written."""
-    check_output(path, replace=True, inputs=[trace.path])
-    if path.exists() and not path.is_file():
-        raise ReplayError(f"{path} is not a regular file, which a result has to be")
+def check_result(path: Path) -> None:
+    """Refuses a path where no result may be written."""
+    if not path.resolve().parent.is_dir():
+        raise ReplayError(f"{path.parent}: no such folder")
     if not _is_replaceable(path):
         raise ReplayError(f"{path}: already exists, and is not a replay's result")
 
@@ -44,8 +43,7 @@ class ResultWriter:
     """The result appears under its name only when it is finished, and replaces nothing but another result."""
 
     def __init__(self, trace: Trace, path: Path) -> None:
-        check_result(trace, path)
-        self._trace = trace
+        check_result(path)
         self._path = path
         self._pending = 0
         with ExitStack() as stack:
@@ -77,7 +75,7 @@ class ResultWriter:
     def finish(self, backend: str, **meta: Any) -> Path:
         self._writer.set_meta(backend=backend, **meta)
         self._writer.close(complete=True)
-        check_result(self._trace, self._path)
+        check_result(self._path)
         self._stack.close()
         return self._path
 
@@ -88,8 +86,8 @@ class ResultWriter:
 
 
 def _is_replaceable(path: Path) -> bool:
-    if not path.is_file() or path.stat().st_size == 0:
-        return not path.is_dir()
+    if not path.exists() or (path.is_file() and path.stat().st_size == 0):
+        return True
     try:
         with Trace(path) as old:
             return old.is_result

@@ -229,11 +229,24 @@ class Session:
             return Judgement("unchecked", "it waits for the host or for other work, which a replay lacks")
         place = {key: getattr(fault, key) for key in ("kind", "line", "block", "thread", "address")}
         judgement = Judgement("faulted", cause, {"fault": place})
+        if fault.kind == "timeout" and fault.device_lost:
+            self._locate_hang(trial, judgement)
         if status := operation.last.status:
             judgement.hint(f"it failed when it was recorded too, with CUDA error {status}")
         elif self._never_ended(operation.last):
             judgement.hint(_NEVER_ENDED)
         return judgement
+
+    def _locate_hang(self, trial: Trial, judgement: Judgement) -> None:
+        """A GPU cannot tell where a kernel spins."""
+        try:
+            if second := self.witness.trial_like(trial):
+                second.run()
+        except KernelFault as fault:
+            if fault.kind in ("timeout", "deadlock") and fault.line:
+                judgement.hint(f"it does not end on the CPU either: {fault}")
+        except Untranslated:
+            pass
 
     def _mind_other_ptx(self, kernel: r.Kernel, judgement: Judgement) -> None:
         """PTX for another architecture may be another algorithm, so its differences prove nothing."""

@@ -39,7 +39,7 @@ def replay(
     if options.first_call > max(1, last := trace.last_id(r.Call)):
         raise ReplayError(f"there is no call {options.first_call}: the trace ends with call {last}")
     if output:
-        check_result(trace, output)
+        check_result(output)
     with ExitStack() as stack:
 
         def open_result(backend: str) -> ResultWriter:
