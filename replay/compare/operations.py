@@ -13,7 +13,7 @@ def names_of(trace: Trace, step: r.Step) -> tuple[str, str]:
     if step.kind == "launch":
         kernel = trace.kernel_of(step)
         return kernel.name, kernel.demangled or kernel.name
-    name = trace.function_of(trace.get(r.Call, step.call)).name
+    name = trace.function_of(trace.get(r.Call, step.issued_by)).name
     return name, name
 
 

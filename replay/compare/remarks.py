@@ -3,11 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.format.reader import Trace
-
-_CODE_ERRORS = ("NO_BINARY_FOR_GPU", "INVALID_PTX", "UNSUPPORTED_PTX_VERSION", "INVALID_IMAGE")
-"""With lazy loading, these come from the first use of a module, not from the call that loads it."""
 
 
 @dataclass(frozen=True)
@@ -16,28 +12,28 @@ class RecordedFailure:
     function: str
     status: str | None
     """None if the call never returned."""
-
-    @property
-    def lost_code(self) -> bool:
-        """Whether a module did not load, so that its kernels are missing from the trace."""
-        function = find(self.function)
-        loads = function is not None and function.role == "load"
-        return self.status is not None and (loads or any(error in self.status for error in _CODE_ERRORS))
+    lost_code: bool = False
+    """A module did not load, or lacked a kernel, so that launches are missing from the trace."""
 
     @property
     def sentence(self) -> str:
         outcome = f"failed with {self.status}" if self.status else "never returned"
-        lost = ": a module did not load, so none of its kernels is judged" if self.lost_code else ""
+        lost = ": that code never ran, and is not judged" if self.lost_code else ""
         return f"In the recording, call {self.call} ({self.function}) {outcome}{lost}."
 
 
 def recorded_failures(trace: Trace) -> list[RecordedFailure]:
     """The first of each failure that is not routine, and the calls in flight."""
-    from zluda_trace.replay.browse.failures import find_failures  # That package imports the report.
+    from zluda_trace.replay.browse import failures  # That package imports the report.
 
-    failures, in_flight = find_failures(trace)
-    firsts = [example for failure in failures if not failure["routine"] for example in failure["first"]]
-    found = [RecordedFailure(first["call"], first["function"], first["status"]) for first in firsts]
+    grouped, in_flight = failures.find_failures(trace)
+    loads = {load["call"] for load in failures.failed_loads(trace)}
+    found = [
+        RecordedFailure(first["call"], first["function"], first["status"], first["call"] in loads)
+        for failure in grouped
+        if not failure["routine"]
+        for first in failure["first"]
+    ]
     found += [RecordedFailure(call["call"], call["function"], None) for call in in_flight]
     return sorted(found, key=lambda failure: failure.call)
 

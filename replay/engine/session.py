@@ -8,7 +8,7 @@ from time import monotonic
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Judgement
 from zluda_trace.replay.compare.operations import blank_verdict, names_of
 from zluda_trace.replay.compare.report import DIVERGENT
-from zluda_trace.replay.engine import stability, transfers
+from zluda_trace.replay.engine import doubts, stability, transfers
 from zluda_trace.replay.engine.calls import CallReplay
 from zluda_trace.replay.engine.messages import DeviceLost, DifferingPages, Message, Opened, Reached
 from zluda_trace.replay.engine.operations import Operation, starting_at
@@ -18,7 +18,7 @@ from zluda_trace.replay.engine.stage import Stage, open_for
 from zluda_trace.replay.engine.trial import Run, Trial
 from zluda_trace.replay.engine.witness import Witness
 from zluda_trace.replay.executor.executor import Replay
-from zluda_trace.replay.executor.seams import Replayer
+from zluda_trace.replay.executor.seams import LibraryWork, Replayer
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.replay.worker import tell
 from zluda_trace.tracer.format import records as r
@@ -84,6 +84,12 @@ class Session:
         self._library_calls: dict[int, Operation] = {}
         """By their first step."""
         self._last_launch = 0
+        c = table(r.Step).c
+        # On a libcuda a captured call's descriptors may be gone by the launch, so its launches are judged.
+        in_graphs = () if device.info.runs_binaries else trace.scan(r.Step, c.kind == "library", c.node > 0)
+        self._captured_work: dict[int, LibraryWork | None] = {step.issued_by: None for step in in_graphs}
+        """By call: library calls made during a capture, which each launch of the graph runs."""
+        self._graph_call = 0
 
     def run(self) -> None:
         told = monotonic()
@@ -108,10 +114,24 @@ class Session:
         self.calls.until(step.call if last is None else min(step.call, last))
         while self.calls.work:
             call, work = self.calls.work.popitem()
+            if call in self._captured_work:
+                self._captured_work[call] = work
             for end in self.trace.steps_of(call):
                 if end.kind == "library" and end.id > self.plan.done_step:
                     self._library_calls[end.id] = Operation((end,), end.first or end.id, work)
+        if self._captured_work and step.node and step.call != self._graph_call:
+            self._enter_graph(step)
         return last is None or step.call <= last or bool(self._library_calls)
+
+    def _enter_graph(self, step: r.Step) -> None:
+        self._graph_call = step.call
+        for end in self.trace.steps_of(step.call):
+            if (
+                end.kind == "library"
+                and end.id >= step.id
+                and (work := self._captured_work.get(end.issued_by))
+            ):
+                self._library_calls[end.id] = Operation((end,), end.first or end.id, work)
 
     def _operation_at(self, step: r.Step) -> Operation | None:
         # What a library call allocates and finds before it starts to work is part of its input.
@@ -129,7 +149,9 @@ class Session:
 
     def _report_untranslated_call(self, step: r.Step) -> None:
         """A library call that we lack is judged by its launches. With none, it is untranslated."""
-        reason = self.calls.refusals.pop(step.call, "") or "this function is not translated"
+        refusals = self.calls.refusals
+        refusal = refusals.get(step.issued_by) if step.node else refusals.pop(step.call, "")
+        reason = refusal or "this function is not translated"
         silent = self._last_launch < (step.first or step.id) and self.trace.writes_of(step.id)
         if silent and self.options.selects(step.call, *names_of(self.trace, step)):
             self._report(Operation((step,), step.id), Judgement("untranslated", reason))
@@ -155,7 +177,7 @@ class Session:
             judgement, run = self._try(trial, wanted)
         except Untranslated as error:
             if operation.work and operation.first < end.id:
-                self.calls.refusals[end.call] = str(error)
+                self.calls.refusals[end.issued_by] = str(error)
                 first = self.trace.get(r.Step, operation.first)
                 inner = self._operation_at(first)
                 return inner is not None and self._operate(inner)
@@ -207,6 +229,7 @@ class Session:
         judgement = trial.judge(run, options.criteria)
         if judgement.verdict != "identical" and not trial.inputs_known:
             return Judgement("unchecked", f"its output differs, but {_NO_INPUTS}"), run
+        doubts.excuse_difference(trial, run, judgement, options.criteria)
         if judgement.verdict != "identical":
             self._send_pages(trial, run)
             judgement.hint(*dict.fromkeys(h for k in kernels for h in self.stage.source.traits(k).hints))
@@ -235,6 +258,7 @@ class Session:
             judgement.hint(f"it failed when it was recorded too, with CUDA error {status}")
         elif self._never_ended(operation.last):
             judgement.hint(_NEVER_ENDED)
+        doubts.excuse_fault(self.trace, operation.steps, judgement, fault.kind)
         return judgement
 
     def _locate_hang(self, trial: Trial, judgement: Judgement) -> None:

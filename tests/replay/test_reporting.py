@@ -61,6 +61,9 @@ def test_a_hang_replays_as_a_hang(cli, hung):
     report = json.loads(done.stdout)
     (hang,) = report["operations"]
     assert (done.returncode, hang["verdict"], hang["fault"]["kind"]) == (1, "faulted", "timeout")
+    with Trace(hung) as trace:
+        lines = trace.ptx(trace.get(r.Module, 1)).splitlines()
+    assert "bra" in lines[hang["fault"]["line"] - 1]
     assert hang["hints"] == ["it had not ended when the recording did"]
     assert "cudaDeviceSynchronize" in {failure["function"] for failure in report["recorded_failures"]}
 
@@ -89,7 +92,7 @@ def test_a_module_that_failed_to_load_and_a_replay_against_itself_are_named(cli,
     assert "1 identical" in done.stdout
     assert "this compares cpu with itself" in done.stdout
     assert "(cuModuleLoadData) failed with CUDA_ERROR_INVALID_" in done.stdout
-    assert "a module did not load" in done.stdout
+    assert "that code never ran" in done.stdout
 
 
 def test_with_nothing_to_judge_the_recorded_failure_is_named(cli, tmp_path):
