@@ -2,19 +2,31 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
-WITH_NVCC := ,nvcc
-PIP := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check
+WITH_NVCC := $(shell command -v nvcc >/dev/null || echo ,nvcc)
+PIP_QUIETLY := --quiet --no-compile --disable-pip-version-check
+PIP := $(BIN)/python -m pip install $(PIP_QUIETLY)
 
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-oldest lint bench clean
 
 demo: .venv/installed
 	$(BIN)/zluda-trace replay traces/demo.db --backend cpu
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -n auto --dist worksteal $(PYTEST_ARGS)
+
+# The lowest version of each dependency that pyproject.toml allows, and the tests that between them use every one.
+OLDEST_TESTS := tests/ui tests/libraries tests/recorder/test_agent.py tests/recorder/test_images.py \
+	tests/replay/test_format.py tests/replay/test_replay.py tests/serve/test_run.py tests/gpu/test_compile.py
+test-oldest:
+	rm -rf build
+	$(PYTHON) -m venv build/oldest
+	sed -nE 's/.*"([A-Za-z0-9_-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml | grep -v setuptools > build/oldest/bounds.txt
+	build/oldest/bin/python -m pip install $(PIP_QUIETLY) --constraint build/oldest/bounds.txt \
+		'.[link,intel$(WITH_NVCC)]' hypothesis pytest pytest-timeout pytest-xdist
+	build/oldest/bin/python -m pytest -n auto --dist worksteal $(OLDEST_TESTS) $(PYTEST_ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
@@ -35,5 +47,5 @@ clean:
 
 .venv/installed-dev: pyproject.toml setup.py
 	$(PYTHON) -m venv .venv
-	$(PIP) --editable '.[dev,intel$(if $(shell command -v nvcc),,$(WITH_NVCC))]'
+	$(PIP) --editable '.[dev,intel$(WITH_NVCC)]'
 	touch $@ .venv/installed

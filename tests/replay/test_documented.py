@@ -95,7 +95,8 @@ def test_reading_a_trace_loads_neither_frida_nor_llvm_nor_textual(arguments):
 
 
 def test_a_wheel_holds_every_file_and_replays_the_demo_elsewhere(tmp_path):
-    source, folders = tmp_path / "source", ("tracer", "translate", "replay", "tui")
+    source = tmp_path / "source"
+    folders = [link.name for link in (ROOT / "tests/typing/zluda_trace").iterdir()]
     for folder in folders:
         shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
