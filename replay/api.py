@@ -1,6 +1,6 @@
 """The documented Python API: docs/python.md. All other modules may change from release to release."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +9,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from zluda_trace.replay.compare.elements import dtype_named
 from zluda_trace.replay.compare.operations import find_operation, names_of, steps_under
 from zluda_trace.replay.compare.outputs import AddressBook, Criteria, written_ranges
-from zluda_trace.replay.compare.pair import check_parent, open_pair
+from zluda_trace.replay.compare.pair import open_pair, open_result
 from zluda_trace.replay.compare.report import Report, operation_json, report
+from zluda_trace.replay.engine.options import DEFAULT_TIMEOUT, Options, choose_device
 from zluda_trace.replay.errors import ReplayError
+from zluda_trace.replay.sourcecode import read_patches
 from zluda_trace.replay.sources import open_trace
 from zluda_trace.tracer.api.display import as_json
 from zluda_trace.tracer.errors import NotCaptured, TraceError
@@ -112,7 +115,10 @@ class Recording:
             )
 
     def operations(self) -> Iterator[Operation]:
-        for step in self._trace.scan(r.Step, table(r.Step).c.kind.in_(r.OPERATIONS)):
+        """Those that `replay` judges: a library call that we translate stands for its launches."""
+        from zluda_trace.replay.engine.listing import judged_steps
+
+        for step in judged_steps(self._trace):
             launch = self._trace.get(r.Launch, step.launch) if step.launch else None
             shape = (launch.grid, launch.block) if launch else (None, None)
             yield Operation(step.call, step.node, *names_of(self._trace, step), *shape)
@@ -138,9 +144,7 @@ class Recording:
     ) -> NDArray[Any]:
         """As `before`, once the call is over: in the recording, or in the replay that wrote `result`."""
         with ExitStack() as stack:
-            replayed = stack.enter_context(Trace(result)) if result else None
-            if replayed:
-                check_parent(self._trace, replayed)
+            replayed = stack.enter_context(open_result(self._trace, Path(result))) if result else None
             return self._read(
                 RecordedMemory(self._trace, replayed), self._steps(call)[1], buffer, dtype, count
             )
@@ -194,33 +198,53 @@ def replay(
     calls: tuple[int, int | None] = (1, None),
     kernel: str | None = None,
     chained: bool = False,
-    patch: Path | str | None = None,
+    patch: Path | str | Sequence[Path | str] | None = None,
     driver: Path | str | None = None,
     exact: bool = False,
     tolerance: float | None = None,
     repeat: int = 1,
+    dtype: str | None = None,
+    device: int = 0,
+    translate: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
+    poison: bool = False,
 ) -> Comparison:
     """As `zluda-trace replay`. Raises `TraceError`, `ReplayError` or `DeviceUnavailable`."""
     from zluda_trace.replay.engine import supervisor
-    from zluda_trace.replay.engine.options import Options, choose_device
-    from zluda_trace.replay.sourcecode import read_patch
 
+    patches = [patch] if isinstance(patch, Path | str) else patch or ()
     with open_trace(trace) as recording:
-        device = choose_device(backend, driver=Path(driver) if driver else None)
-        text = read_patch(Path(patch), recording) if patch else None
-        options = Options(device, Criteria(exact, tolerance), *calls, kernel, chained, text, repeat=repeat)
+        options = Options(
+            choose_device(backend, device, Path(driver) if driver else None, translate),
+            Criteria(exact, tolerance, dtype and dtype_named(dtype)),
+            *calls,
+            kernel,
+            chained,
+            read_patches([Path(each) for each in patches if each], recording),
+            timeout,
+            repeat,
+            poison,
+        )
         path = supervisor.replay(recording, options, Path(output) if output else None)
         with Trace(path) as result:
             return _comparison(report(recording, result), path)
 
 
 def diff(
-    trace: Path | str, other: Path | str, *, exact: bool = False, tolerance: float | None = None
+    trace: Path | str,
+    other: Path | str | None = None,
+    *,
+    exact: bool = False,
+    tolerance: float | None = None,
+    dtype: str | None = None,
+    native: Path | str | None = None,
 ) -> Comparison:
     """As `zluda-trace diff`."""
-    criteria = Criteria(exact, tolerance) if exact or tolerance is not None else None
-    with open_pair(trace, other, criteria) as (recording, result):
-        assert result
+    criteria = Criteria(exact, tolerance, dtype and dtype_named(dtype))
+    asked = None if criteria == Criteria() else criteria
+    with open_pair(trace, other, asked, Path(native) if native else None) as (recording, result):
+        if result is None:
+            raise ReplayError(f"{trace}: name a result or another recording to compare it with")
         return _comparison(report(recording, result), None)
 
 

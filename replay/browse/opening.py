@@ -7,7 +7,7 @@ from pathlib import Path
 from zluda_trace.replay.browse.entries import Browser
 from zluda_trace.replay.browse.failures import first_trouble
 from zluda_trace.replay.browse.results import first_finding
-from zluda_trace.replay.compare.pair import check_parent, open_pair
+from zluda_trace.replay.compare.pair import open_pair, open_result
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
@@ -18,7 +18,7 @@ _WORTH_A_LOOK = (("different", "faulted"), ("unstable", "untranslated"), ("close
 
 @contextmanager
 def open_browser(path: Path, other: Path | None = None) -> Iterator[Browser]:
-    """`other` is a result, or a second recording. With none, a bundle's first result is taken."""
+    """`other` is a result, or a second recording. With none, a bundle's own result is taken."""
     with open_pair(path, other) as (trace, result):
         if trace.is_result:
             raise ReplayError(
@@ -28,9 +28,8 @@ def open_browser(path: Path, other: Path | None = None) -> Iterator[Browser]:
 
 
 @contextmanager
-def open_result(trace: Trace, path: Path, member: str) -> Iterator[Browser]:
-    with Trace(path, member) as result:
-        check_parent(trace, result)
+def browse_result(trace: Trace, path: Path, member: str) -> Iterator[Browser]:
+    with open_result(trace, path, member) as result:
         yield Browser(trace, result)
 
 

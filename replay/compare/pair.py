@@ -10,11 +10,13 @@ from pathlib import Path
 from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.compare.recordings import compare_recordings
 from zluda_trace.replay.compare.rejudge import rejudge
+from zluda_trace.replay.compare.report import report
 from zluda_trace.replay.compare.results import ResultWriter, default_path
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.sources import open_trace
 from zluda_trace.tracer.errors import TraceError
 from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.database import BUNDLED_TRACE
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 
@@ -37,7 +39,7 @@ def open_pair(
 ) -> Iterator[tuple[Trace, Trace | None]]:
     """`other` is a result of the trace, in either order, or another recording of the same program.
 
-    With no `other`, the result is a bundle's first one, or None. `criteria` judge a result anew. `native` is
+    With no `other`, the result is a bundle's own, or None. `criteria` judge a result anew. `native` is
     a result of repeated native runs, whose unstable operations are unstable here too; one that lies beside
     the trace as TRACE.cuda.db is found without asking.
     """
@@ -47,12 +49,35 @@ def open_pair(
         if other is not None and Path(other) != Path(path):
             second = stack.enter_context(open_trace(other))
         elif members := bundled_results(Path(path)):
-            second = stack.enter_context(Trace(path, members[0]))
+            second = _first_to_diverge(trace, members, stack, Path(path))
         elif other is not None:
             second = trace
         if second and trace.is_result:
             trace, second = second, trace
         yield trace, second and _as_result(trace, second, criteria, native, stack)
+
+
+@contextmanager
+def open_result(trace: Trace, path: Path, member: str | None = None) -> Iterator[Trace]:
+    """A result of this trace, as `open_pair` gives it. `path` may be the trace's bundle."""
+    with ExitStack() as stack:
+        if member is None and (members := bundled_results(path)):
+            result = _first_to_diverge(trace, members, stack, path)
+        else:
+            result = stack.enter_context(Trace(path, member or BUNDLED_TRACE))
+        check_parent(trace, result)
+        yield _as_result(trace, result, None, None, stack)
+
+
+def _first_to_diverge(trace: Trace, members: list[str], stack: ExitStack, path: Path) -> Trace:
+    """Of a bundle's results. If none diverges, the first."""
+    for member in members if len(members) > 1 else ():
+        with Trace(path, member) as result:
+            check_parent(trace, result)
+            diverges = report(trace, result).first_divergence
+        if diverges:
+            return stack.enter_context(Trace(path, member))
+    return stack.enter_context(Trace(path, members[0]))
 
 
 def bundled_results(path: Path) -> list[str]:

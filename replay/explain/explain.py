@@ -7,6 +7,7 @@ from pathlib import Path
 from zluda_trace.replay.compare.operations import find_operation, label, names_of
 from zluda_trace.replay.compare.report import DIVERGENT, report
 from zluda_trace.replay.engine.options import Options
+from zluda_trace.replay.engine.stored_options import UNNAMED_DRIVER
 from zluda_trace.replay.engine.supervisor import Progress, replay, run_supervised
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.explain.explanation import Explanation
@@ -24,13 +25,38 @@ def explain(
     call: str | int | None = None,
     reference: str | None = None,
     progress: Progress | None = None,
+    result: Trace | None = None,
 ) -> Explanation:
-    """Explain `call`, or the first launch that diverges. With no `reference`, each is tried."""
+    """Explain `call`, or the first launch that diverges: in `result` if there is one, else in a new replay.
+
+    With no `reference`, each is tried.
+    """
     if reference not in (None, *REFERENCES):
         raise ReplayError(f"unknown reference {reference!r}: choose from {', '.join(REFERENCES)}")
-    step = _first_divergent(trace, options, progress) if call is None else find_operation(trace, call)
+    if options.device.driver == UNNAMED_DRIVER:
+        raise ReplayError(
+            "the result was made on another libcuda: name it with --driver, or give another --backend"
+        )
+    step: r.Step | Explanation
+    if call is not None:
+        step = find_operation(trace, call)
+    elif result and (first := next(report(trace, result).operations(*DIVERGENT), None)):
+        step = trace.get(r.Step, first.id)
+    else:
+        step = _first_divergent(trace, options, progress)
     if isinstance(step, Explanation):
         return step
+    found = _explain_step(trace, step, options, reference)
+    for stored in result.find_by(r.Verdict, "id", step.id) if result else ():
+        if result and stored.verdict != found.verdict:
+            how = f"on {result.meta.get('backend')}" + ", chained" * bool(result.meta.get("chained"))
+            found.notes.append(
+                f"in the result, {how}, it is {stored.verdict}: {stored.reason}".removesuffix(": ")
+            )
+    return found
+
+
+def _explain_step(trace: Trace, step: r.Step, options: Options, reference: str | None) -> Explanation:
     unexplained = Explanation("", step.call, step.node, *names_of(trace, step))
     if step.kind != "launch":
         return replace(
@@ -52,6 +78,7 @@ def _first_divergent(trace: Trace, options: Options, progress: Progress | None) 
             if first := next(found.operations(*DIVERGENT), None):
                 return trace.get(r.Step, first.id)
             counts = ", ".join(f"{count} {verdict}" for verdict, count in found.verdicts.items() if count)
-            return Explanation(
-                f"no launch diverges on {found.backend} ({counts or 'there is none'})", backend=found.backend
-            )
+            reason = f"no launch diverges on {found.backend} ({counts or 'there is none'})"
+            if call := next(found.divergent_calls(), None):
+                reason += f", but call {call.id} does: {call.name} {call.reason}"
+            return Explanation(reason, backend=found.backend)

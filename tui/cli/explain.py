@@ -9,7 +9,6 @@ from zluda_trace.tui.cli import verdicts
 from zluda_trace.tui.cli.output import (
     FINE,
     INCOMPLETE,
-    BackendOption,
     DriverOption,
     JsonFlag,
     PatchOption,
@@ -18,7 +17,16 @@ from zluda_trace.tui.cli.output import (
     say,
     say_json,
 )
-from zluda_trace.tui.cli.replay import DeviceOption, TimeoutOption, TranslateFlag
+from zluda_trace.tui.cli.replay import TranslateFlag
+from zluda_trace.tui.cli.results import (
+    Given,
+    IgnoreResultFlag,
+    ResultArgument,
+    ResultsBackendOption,
+    ResultsDeviceOption,
+    ResultsTimeoutOption,
+    open_with_result,
+)
 
 if TYPE_CHECKING:
     from zluda_trace.replay.explain.explanation import Explanation
@@ -26,11 +34,12 @@ if TYPE_CHECKING:
 
 def explain(
     trace: TraceArgument,
+    result: ResultArgument = None,
     call: Annotated[
         str | None,
         typer.Option(metavar="N", help="412, or 412.3 for a graph's node. [default: the first to diverge]"),
     ] = None,
-    backend: BackendOption = "auto",
+    backend: ResultsBackendOption = None,
     driver: DriverOption = None,
     translate: TranslateFlag = False,
     patch: PatchOption = None,
@@ -38,24 +47,23 @@ def explain(
         str | None,
         typer.Option(metavar="cpu|cuda", help="[default: the first that reproduces the recording]"),
     ] = None,
-    device: DeviceOption = 0,
-    timeout: TimeoutOption = 120,
+    device: ResultsDeviceOption = None,
+    timeout: ResultsTimeoutOption = None,
     exact: verdicts.ExactFlag = False,
     tolerance: verdicts.ToleranceOption = None,
     dtype: verdicts.DtypeOption = None,
+    ignore_result: IgnoreResultFlag = False,
     json: JsonFlag = False,
 ) -> None:
     """Find the PTX instruction that makes a launch differ."""
-    from zluda_trace.replay.engine.options import Options, choose_device
     from zluda_trace.replay.explain.explain import explain as run
-    from zluda_trace.replay.sourcecode import read_patches
-    from zluda_trace.replay.sources import open_trace
 
-    choice = choose_device(backend, device, driver, translate)
-    criteria = verdicts.criteria_from(exact, tolerance, dtype)
-    with open_trace(trace) as recording, progress("Looking for the launch") as advance:
-        options = Options(choice, criteria, patch=read_patches(patch, recording), timeout=timeout)
-        found = run(recording, options, call, reference, advance)
+    given = Given(backend, driver, translate, device, patch, timeout, exact, tolerance, dtype)
+    with (
+        open_with_result(trace, result, ignore_result) as (recording, replayed),
+        progress("Looking for the launch") as advance,
+    ):
+        found = run(recording, given.options(recording, replayed), call, reference, advance, replayed)
     if json:
         say_json(asdict(found))
     else:

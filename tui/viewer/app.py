@@ -6,7 +6,6 @@ at a time.
 
 import asyncio
 import re
-import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -26,7 +25,7 @@ from zluda_trace.replay.browse import Progress
 from zluda_trace.replay.browse.entries import Browser
 from zluda_trace.replay.browse.failures import routine_functions
 from zluda_trace.replay.browse.filters import TERMS, CallFilter, parse_filter
-from zluda_trace.replay.browse.opening import first_call, open_result
+from zluda_trace.replay.browse.opening import browse_result, first_call
 from zluda_trace.replay.browse.results import Result, results_of
 from zluda_trace.replay.browse.rows import Row
 from zluda_trace.replay.browse.wording import size_text
@@ -112,7 +111,6 @@ class Viewer(App[None]):
         self._finder, self._opener = Latest(self, self.calls.say_progress), Latest(self)
         self._typeahead = Typeahead(self, super().on_event, self._moving)
         self._cleanup = ExitStack()
-        self.scratch = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="zluda-trace-")))
         for theme in (DARK, LIGHT):
             self.register_theme(theme)
         self.theme = DARK.name
@@ -319,7 +317,7 @@ class Viewer(App[None]):
 
     def _open(self, path: Path, member: str = BUNDLED_TRACE) -> None:
         def open_it(_: Progress) -> Browser:
-            return self._cleanup.enter_context(open_result(self.browser.trace, path, member))
+            return self._cleanup.enter_context(browse_result(self.browser.trace, path, member))
 
         self._opener.ask(open_it, self._adopt)
 
@@ -339,7 +337,7 @@ class Viewer(App[None]):
         try:
             if self.jobs.busy:
                 raise ReplayError("A job is running: c cancels it.")
-            asked = request(command, self.browser, self.calls.row, self.scratch)
+            asked = request(command, self.browser, self.calls.row)
         except ReplayError as error:
             self.say(str(error))
             return
@@ -362,6 +360,7 @@ class Viewer(App[None]):
             self.action_show("code")
         else:
             said = [f"Wrote {answer['output']} ({size_text(answer['size'])}).", *answer.get("notes", ())]
+            said += answer.get("replays", ()) or answer.get("contents", ())
             self.notify("\n".join(map(one_line, said)), timeout=20, markup=False)
 
     def action_cancel_job(self) -> None:

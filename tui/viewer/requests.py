@@ -1,14 +1,13 @@
-"""What each job is given. A result's word is taken only for the name of a back end that we know."""
+"""What each job is given."""
 
+import re
 import shlex
-from pathlib import Path
 from typing import NamedTuple
 
 from zluda_trace.replay.browse.entries import Browser
 from zluda_trace.replay.browse.rows import Row
 from zluda_trace.replay.errors import ReplayError
-
-_BACKENDS = ("cpu", "hip", "cuda", "intel")
+from zluda_trace.translate.devices import BACKENDS
 
 
 class Request(NamedTuple):
@@ -19,31 +18,34 @@ class Request(NamedTuple):
     hint: str
 
 
-def request(command: str, browser: Browser, row: Row | None, scratch: Path) -> Request:
+def request(command: str, browser: Browser, row: Row | None) -> Request:
     """Raises `ReplayError`."""
     trace, result = browser.trace, browser.result
     fixed = [command, str(trace.path.absolute())]
     used = result.meta.get("backend") if result else None
-    backend = f"--backend {used if used in _BACKENDS else 'auto'}"
+    backend = f"--backend {used if used in BACKENDS else 'auto'}"
     if command == "replay":
         hint = (
             "Back ends: cpu, hip, cuda, intel. Also --chained, --exact, --calls A:B, --patch FILE, -o RESULT."
         )
         return Request("Replaying", fixed, backend, hint)
+    stem = re.sub(r"[^\w .+-]", "_", trace.path.stem)
+    if result and not (command == "bundle" and result.path == trace.path):
+        fixed.append(str(result.file.absolute()))
     if command == "bundle":
-        fixed += [str(result.path.absolute())] if result and result.path != trace.path else []
-        output = shlex.quote(f"{trace.path.stem}-report.zip")
-        return Request("Bundling", fixed, f"-o {output}", "Also --max-size 25MB, --no-data.")
+        output = shlex.quote(f"{stem}-report.zip")
+        return Request(
+            "Bundling", fixed, f"-o {output}", "Also --max-size 25MB, --no-data, --keep-arguments."
+        )
     if not (row and row.action and row.action.launch):
         raise ReplayError(f"Move to a launch to {command} it.")
     call = f"--call {row.action.label}"
     if command == "extract":
-        output = shlex.quote(f"{trace.path.stem}-call-{row.action.label}.db")
+        output = shlex.quote(f"{stem}-call-{row.action.label}.db")
         hint = "--format cuda writes a stand-alone program, and --format zluda-test a PTX test."
         return Request(f"Extracting {row.label}", fixed, f"{call} -o {output}", hint)
-    hint = "Also --reference cpu|cuda, --driver LIBCUDA, --patch FILE."
-    if browser.code.patch:
-        (patch := scratch / "patch.ptx").write_text(browser.code.patch, encoding="utf-8", errors="replace")
-        fixed += ["--patch", str(patch)]
-        hint = "The result's patch is applied. Also --reference cpu|cuda."
+    hint = (
+        "The result's patch and options apply. " * bool(result)
+        + "Also --reference cpu|cuda, --driver LIBCUDA."
+    )
     return Request(f"Explaining {row.label}", fixed, f"{call} {backend}", hint)

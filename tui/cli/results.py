@@ -1,0 +1,107 @@
+"""What the commands that run a trace's launches again share: taking their options from its result."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from zluda_trace.common.text import shell_command
+from zluda_trace.replay.errors import ReplayError
+from zluda_trace.tui.cli import verdicts
+from zluda_trace.tui.cli.output import complain
+
+if TYPE_CHECKING:
+    from zluda_trace.replay.engine.options import Options
+    from zluda_trace.tracer.format.reader import Trace
+
+ResultArgument = Annotated[
+    Path | None,
+    typer.Argument(
+        metavar="[RESULT]", help="A replay's result, which supplies the options. A bundle brings its own."
+    ),
+]
+ResultsBackendOption = Annotated[
+    str | None,
+    typer.Option("--backend", help="cpu, hip, cuda, intel or auto. [default: the result's, else auto]"),
+]
+ResultsDeviceOption = Annotated[
+    int | None, typer.Option(metavar="N", min=0, help="Which of the back end's devices.")
+]
+ResultsTimeoutOption = Annotated[
+    float | None, typer.Option(metavar="SECONDS", min=0.001, max=1e6, help="The limit for one operation.")
+]
+IgnoreResultFlag = Annotated[
+    bool, typer.Option("--ignore-result", help="Take no patch or other option from a bundle's result.")
+]
+
+
+@contextmanager
+def open_with_result(
+    path: Path, other: Path | None, ignore: bool
+) -> Iterator[tuple["Trace", "Trace | None"]]:
+    from zluda_trace.replay.compare.pair import open_pair
+    from zluda_trace.replay.sources import open_trace
+
+    if ignore and other:
+        raise ReplayError("give either a RESULT or --ignore-result")
+    if ignore:
+        with open_trace(path) as trace:
+            yield trace, None
+    else:
+        with open_pair(path, other) as pair:
+            yield pair
+
+
+@dataclass(frozen=True)
+class Given:
+    """Options from the command line. Each takes the place of the result's."""
+
+    backend: str | None = None
+    driver: Path | None = None
+    translate: bool = False
+    device: int | None = None
+    patch: list[Path] | None = None
+    timeout: float | None = None
+    exact: bool = False
+    tolerance: float | None = None
+    dtype: str | None = None
+
+    def options(self, trace: "Trace", result: "Trace | None") -> "Options":
+        from zluda_trace.replay.engine.options import Options, choose_device
+        from zluda_trace.replay.engine.stored_options import options_of
+        from zluda_trace.replay.sourcecode import read_patches
+
+        stored = (result and options_of(result)) or Options()
+        if self.backend or self.driver or self.translate:
+            device = choose_device(self.backend or "auto", self.device or 0, self.driver, self.translate)
+            if device.backend == stored.device.backend and not (self.driver or self.translate):
+                device = stored.device
+        else:
+            device = stored.device
+        criteria = verdicts.criteria_from(self.exact, self.tolerance, self.dtype)
+        if not self.exact and self.tolerance is None:
+            criteria = replace(criteria, exact=stored.criteria.exact, tolerance=stored.criteria.tolerance)
+        return replace(
+            stored,
+            device=device if self.device is None else replace(device, ordinal=self.device),
+            criteria=replace(criteria, dtype=criteria.dtype or stored.criteria.dtype),
+            patch=read_patches(self.patch, trace) or stored.patch,
+            timeout=self.timeout or stored.timeout,
+        )
+
+
+def note_bundled_options(trace: "Trace", options: "Options") -> None:
+    """A replay has only the options that it is given. Say so, if a bundle's result had others."""
+    from zluda_trace.replay.compare.pair import bundled_results, open_result
+    from zluda_trace.replay.engine.stored_options import options_of, replay_arguments
+
+    if not bundled_results(trace.path):
+        return
+    with open_result(trace, trace.path) as result:
+        stored = options_of(result)
+    theirs = replay_arguments(stored, "patch.ptx")[2:] if stored else []  # Less the back end.
+    if not set(theirs) <= set(replay_arguments(options, "patch.ptx")):
+        complain(f"note: the bundle's result was made with {shell_command(theirs)}, and this replay is not")
