@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from zluda_trace.common.text import printable
 from zluda_trace.replay.compare.traits import Traits
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.format.reader import Trace
@@ -116,6 +117,11 @@ def read_patch(path: Path, trace: Trace) -> str:
         names = ", ".join(list(kernels)[:3]) or "none"
         raise ReplayError(f"{path}: the trace launches none of this file's kernels ({names})")
     return text
+
+
+def as_file(text: str) -> str:
+    """PTX with the same lines and meaning, and no escape code in its comments or strings."""
+    return printable(re.sub(r"[\0\v\f]", " ", re.sub(r"\r\n?", "\n", text)))
 
 
 def only_what_is_reached(*kernels: KernelSource) -> str:

@@ -11,11 +11,22 @@ from pathlib import Path
 
 from zluda_trace.replay.compare.pair import BUNDLED_RESULTS, check_parent
 from zluda_trace.replay.compare.report import DIVERGENT, Report, report
+from zluda_trace.replay.engine.stored_options import options_of
 from zluda_trace.replay.errors import ReplayError
+from zluda_trace.replay.share.confirm import CopyCheck, CopyChecks
 from zluda_trace.replay.share.copying import Copy, copy_result
-from zluda_trace.replay.share.extract import LACKS_INPUTS, extract_operations
-from zluda_trace.replay.share.markdown import summary
+from zluda_trace.replay.share.extract import (
+    LACKS_INPUTS,
+    Excerpt,
+    Selection,
+    select_calls,
+    select_sample,
+    select_steps,
+    write_excerpt,
+)
+from zluda_trace.replay.share.markdown import Replayed, summary
 from zluda_trace.replay.share.privacy import Privacy
+from zluda_trace.replay.sourcecode import as_file
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.database import BUNDLED_TRACE
 from zluda_trace.tracer.format.reader import Trace
@@ -37,6 +48,8 @@ class Bundled:
     contents: list[str]
     """What it holds and leaves out, in sentences."""
     summary: str
+    confirmed: bool
+    """Whether a replay of it gave the original's verdicts, for every operation that was tried."""
 
 
 def write_bundle(
@@ -46,15 +59,30 @@ def write_bundle(
     max_size: int = DEFAULT_MAX_SIZE,
     *,
     no_data: bool = False,
+    keep_arguments: bool = False,
 ) -> Bundled:
     for result in results:
         check_parent(trace, result)
     reports = [report(trace, result) for result in results]
-    privacy = Privacy.for_publishing(trace, no_data=no_data)
+    privacy = Privacy.for_publishing(trace, no_data=no_data, keep_arguments=keep_arguments)
+    asked = [CopyCheck(trace, options, result) for result in results if (options := options_of(result))]
+    checks = None if no_data else CopyChecks(trace, asked)
     smallest = trace.file.stat().st_size
-    for steps in _choices(trace, reports, no_data or smallest <= max_size * _BEST_SHRINKING):
-        with tempfile.TemporaryDirectory(prefix="zluda-trace-") as folder:
-            bundled = _pack(trace, reports, steps, privacy, Path(folder), path)
+    for selection in _choices(trace, reports, no_data or smallest <= max_size * _BEST_SHRINKING):
+        with tempfile.TemporaryDirectory(prefix="zluda-trace-") as name:
+            folder = Path(name)
+            if selection:
+                written = write_excerpt(
+                    trace, selection, folder / BUNDLED_TRACE, privacy, checks, max_size // 2
+                )
+            else:
+                written = _whole(trace, privacy, folder / BUNDLED_TRACE)
+            _copy_results(trace, results, privacy, folder)
+            bundled = _pack(written, reports, not selection, folder, path)
+            if checks and not selection and bundled.size <= max_size:
+                sample = select_sample(trace, _divergent(trace, reports)).operations
+                found = checks.run(folder / BUNDLED_TRACE, sample)
+                bundled = _pack(Excerpt(written.copy, found), reports, True, folder, path)
         if bundled.size <= max_size:
             return bundled
         smallest = min(smallest, bundled.size)
@@ -78,47 +106,61 @@ def _divergent(trace: Trace, reports: Sequence[Report]) -> list[r.Step]:
     return []
 
 
-def _choices(trace: Trace, reports: Sequence[Report], try_whole: bool) -> Iterator[list[r.Step] | None]:
+def _choices(trace: Trace, reports: Sequence[Report], try_whole: bool) -> Iterator[Selection | None]:
+    """From the largest to the smallest. None is the whole trace."""
     if try_whole:
         yield None
     steps = _divergent(trace, reports)
+    chained = [each for each in reports if (options := options_of(each.result)) and options.chained]
+    if steps and (
+        starts := [v.call for each in chained for v in islice(each.operations(*r.VERDICTS[1:]), 1)]
+    ):
+        # An error that flows on needs all that lies between its source and the place where it shows.
+        for last in sorted({max(step.call for step in steps), steps[0].call}, reverse=True):
+            yield select_calls(trace, min(*starts, steps[0].call), last)
+        return
     while len(steps) > 1:
-        yield steps
+        yield select_steps(trace, steps)
         steps = steps[: max(1, len(steps) // 4)]
     if steps:
-        yield steps
+        yield select_steps(trace, steps)
 
 
-def _pack(
-    trace: Trace,
-    reports: Sequence[Report],
-    steps: list[r.Step] | None,
-    privacy: Privacy,
-    folder: Path,
-    path: Path,
-) -> Bundled:
-    patches = [patch for each in reports if isinstance(patch := each.result.meta.get("patch"), str)]
-    if steps is None:
-        with TraceWriter(folder / BUNDLED_TRACE) as writer:
-            copy = Copy(trace, writer, privacy)
-            copy.everything()
-            writer.close(complete=trace.complete)
-    else:
-        copy = extract_operations(trace, steps, folder / BUNDLED_TRACE, privacy, next(iter(patches), None))
+def _whole(trace: Trace, privacy: Privacy, path: Path) -> Excerpt:
+    with TraceWriter(path) as writer:
+        copy = Copy(trace, writer, privacy)
+        copy.everything()
+        writer.close(complete=trace.complete)
+    return Excerpt(copy, [])
+
+
+def _result_file(folder: Path, number: int) -> Path:
+    return folder / BUNDLED_RESULTS / f"{number}.db"
+
+
+def _copy_results(trace: Trace, results: Sequence[Trace], privacy: Privacy, folder: Path) -> None:
     (folder / BUNDLED_RESULTS).mkdir()
+    with Trace(folder / BUNDLED_TRACE) as copied:
+        for number, result in enumerate(results, 1):
+            copy_result(result, copied, trace, _result_file(folder, number), privacy)
+
+
+def _pack(written: Excerpt, reports: Sequence[Report], whole: bool, folder: Path, path: Path) -> Bundled:
+    patches: dict[str, str] = {}
     with ExitStack() as stack:
         copied = stack.enter_context(Trace(folder / BUNDLED_TRACE))
         shown = []
         for number, each in enumerate(reports, 1):
-            place = folder / BUNDLED_RESULTS / f"{number}.db"
-            copy_result(each.result, copied, trace, place, privacy)
-            shown.append((each, report(copied, stack.enter_context(Trace(place)))))
-        contents = _contents(copy, copied, steps is None, len(reports))
-        text = summary(copied, shown, contents, path.name, privacy)
+            result = stack.enter_context(Trace(_result_file(folder, number)))
+            options, patch_file = options_of(result), ""
+            if options and options.patch:
+                patch_file = patches.setdefault(options.patch, f"patch{f'-{number}' * bool(patches)}.ptx")
+                (folder / patch_file).write_text(as_file(options.patch), encoding="utf-8")
+            shown.append(Replayed(each, report(copied, result), options, patch_file))
+        contents = [*_contents(written.copy, copied, whole, len(reports)), *written.sentences()]
+        text = summary(copied, shown, contents, path.name, written.copy.privacy)
         (folder / "machine.json").write_text(json.dumps(copied.meta.get("machine", {}), indent=2))
     (folder / "README.md").write_text(text, encoding="utf-8")
-    if patches:
-        (folder / "patch.ptx").write_text(privacy.code(patches[0]), encoding="utf-8")
     members = {
         file.relative_to(folder).as_posix(): file for file in sorted(folder.rglob("*")) if file.is_file()
     }
@@ -126,10 +168,11 @@ def _pack(
         for name, file in members.items():
             bundle.write(file, name)
     sizes = {name: file.stat().st_size for name, file in members.items()}
-    return Bundled(path.stat().st_size, sizes, steps is None, contents, text)
+    return Bundled(path.stat().st_size, sizes, whole, contents, text, written.confirmed)
 
 
 def _contents(copy: Copy, copied: Trace, whole: bool, results: int) -> list[str]:
+    privacy = copy.privacy
     counts = (
         f"{copied.call_count:,} calls and {copied.launch_count:,} launch{'es' * (copied.launch_count != 1)}"
     )
@@ -137,13 +180,16 @@ def _contents(copy: Copy, copied: Trace, whole: bool, results: int) -> list[str]
         f"The whole trace: {counts}."
         if whole
         else f"An excerpt: {counts}, of {copy.trace.call_count:,} calls.",
-        "The kernels' code, and the machine report"
+        "The kernels' code, and the machine report with its libraries' paths and CUDA's variables"
         + (f", and {results} result{'s' * (results > 1)}." if results else "."),
-        "No buffer contents and no argument values."
-        if copy.privacy.no_data
-        else "Buffer contents and argument values.",
+        "No buffer contents, and none of the values given to calls and kernels."
+        if privacy.no_data
+        else "Buffer contents, printf text, and the values given to calls and kernels.",
+        "The programs' names, and none of their command-line arguments."
+        if privacy.values
+        else "The whole command line of every process (--keep-arguments).",
         "No home paths, and no user or host names"
-        + ("." if copy.privacy.no_data else ", except any inside buffers."),
+        + ("." if privacy.no_data else ", except any inside buffers."),
     ]
     lines += [f"Not the code of {copy.withheld} of NVIDIA's library modules."] * bool(copy.withheld)
-    return lines + [f"{LACKS_INPUTS.capitalize()}."] * (copy.lacks_inputs and not copy.privacy.no_data)
+    return lines + [f"{LACKS_INPUTS.capitalize()}."] * (copy.lacks_inputs and not privacy.no_data)

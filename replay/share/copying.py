@@ -4,7 +4,7 @@ Calls and steps keep their numbers, so an excerpt and the trace that it came fro
 The new file is written from nothing: what is left out is not in its free pages either.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -18,7 +18,7 @@ from zluda_trace.replay.compare.pair import carried_meta
 from zluda_trace.replay.compare.rejudge import carry_pages
 from zluda_trace.replay.compare.results import ResultWriter
 from zluda_trace.replay.engine.operations import Operation
-from zluda_trace.replay.share.needs import Needs, needs_of, set_up_calls
+from zluda_trace.replay.share.needs import Needs, Scope, needs_of, set_up_calls
 from zluda_trace.replay.share.privacy import Privacy
 from zluda_trace.replay.sourcecode import SourceCode, only_what_is_reached
 from zluda_trace.tracer.format import records as r
@@ -36,6 +36,8 @@ WITHHELD = "the code is NVIDIA's, and was left out of this copy"
 MOST_BINARY_BESIDE_PTX = 256 << 10
 """Machine code cannot be cut down. An excerpt keeps more of it than this only where there is no PTX."""
 _ROWS_AT_A_TIME = 8192
+_LITERALS = ("$str", "__unnamed")
+"""The variables that hold the code's own strings."""
 
 
 @dataclass
@@ -64,7 +66,7 @@ class Copy:
         if privacy.no_data:
             writer.set_meta(capture="calls", no_data=True)
         for process in trace.scan(r.Process):
-            writer.put(process._replace(command=privacy.command(process.command)))
+            writer.put(process._replace(command=privacy.command(process.command, trace.meta.get("command"))))
         for entry in trace.scan(r.Range):
             writer.put(entry._replace(name=privacy.text(entry.name)))
         for row in (*trace.scan(r.Thread), *trace.scan(r.Stream)):
@@ -79,13 +81,17 @@ class Copy:
         self._modules(trim=False)
 
     def excerpt(
-        self, operations: Sequence[Operation], patch: str | None = None, calls: range = range(0)
+        self,
+        operations: Sequence[Operation],
+        scopes: Mapping[int, Scope],
+        patches: Sequence[str],
+        calls: range,
     ) -> None:
-        """These operations, with what they need. With `calls`, all of those calls and their steps too."""
+        """These operations, with what they need, and all of `calls`. `scopes` is by last step."""
         trace, steps = self.trace, table(r.Step).c
         kept_calls = set()
         allocations: dict[int, r.Allocation] = {}
-        for stretch in self._stretches(operations, patch, join_all=bool(calls)):
+        for stretch in self._stretches(operations, scopes, patches, join_all=bool(calls)):
             allocations |= stretch.needs.allocations
             self._starting_state(stretch)
             inside = list(
@@ -94,7 +100,7 @@ class Copy:
                 )
             )
             self._steps(inside, stretch.needs.allocations.keys())
-            kept_calls |= {step.call for step in inside}
+            kept_calls |= {call for step in inside for call in (step.call, step.issued_by)}
             for texture in trace.live(r.Texture, stretch.last, stretch.process):
                 self.writer.put(texture)
         for allocation in allocations.values():
@@ -111,7 +117,12 @@ class Copy:
         self.writer.set_meta(excerpt={"of": trace.meta.get("id"), "calls": trace.call_count})
 
     def _stretches(
-        self, operations: Sequence[Operation], patch: str | None, *, join_all: bool
+        self,
+        operations: Sequence[Operation],
+        scopes: Mapping[int, Scope],
+        patches: Sequence[str],
+        *,
+        join_all: bool,
     ) -> list[Stretch]:
         stretches: list[Stretch] = []
         for operation in operations:
@@ -122,7 +133,7 @@ class Copy:
             stretches[-1].first = min(stretches[-1].first, operation.first)
             stretches[-1].last = max(stretches[-1].last, end.id)
             narrow = not (join_all or self.privacy.no_data)
-            stretches[-1].needs.add(needs_of(self._source, operation, patch, narrow=narrow))
+            stretches[-1].needs.add(needs_of(self._source, operation, scopes[end.id], patches, narrow=narrow))
         return stretches
 
     def _starting_state(self, stretch: Stretch) -> None:
@@ -147,7 +158,7 @@ class Copy:
         trace = self.trace
         kept: dict[int, r.Call] = {}
         libraries = {
-            trace.function_of(trace.get(r.Call, operation.last.call)).library: operation.last.call
+            trace.function_of(trace.get(r.Call, operation.last.issued_by)).library: operation.last.issued_by
             for operation in operations
             if operation.last.kind == "library"
         }
@@ -166,12 +177,17 @@ class Copy:
             for function in {call.function for call in batch} - self._functions:
                 self._functions.add(function)
                 self.writer.put(self.trace.get(r.Function, function)._replace(calls=0, failures=0))
-            self.writer.add_calls([call._replace(arguments=self.privacy.arguments(call)) for call in batch])
+            self.writer.add_calls(
+                [call._replace(arguments=self.privacy.arguments(self.trace, call)) for call in batch]
+            )
             self.writer.commit()
 
     def _steps(self, steps: Iterable[r.Step], allocations: Collection[int] | None) -> None:
         for number, step in enumerate(steps, 1):
             kept = self.privacy.step(step)
+            if allocations is not None:  # What other stretches need may be live here, with no contents.
+                examined = allocations if step.reach is None else set(step.reach).intersection(allocations)
+                kept = kept._replace(reach=sorted(examined))
             if step.launch is None:
                 self.writer.put(kept)
             else:
@@ -179,6 +195,7 @@ class Copy:
                 if launch.kernel not in self._kernels:
                     self._kernels[launch.kernel] = step.call
                     self.writer.put(self.trace.get(r.Kernel, launch.kernel)._replace(launches=0))
+                self.privacy.check_data(launch.params, f"the parameters of call {step.call}")
                 blank = bytes(len(launch.params))
                 self.writer.add_launch(
                     kept, launch._replace(params=blank) if self.privacy.no_data else launch
@@ -199,9 +216,10 @@ class Copy:
         pages = np.flatnonzero((hashes != ZERO_PAGE) & self._memory.held(hashes))
         for start in range(0, len(pages), PAGES_AT_A_TIME):
             batch = pages[start : start + PAGES_AT_A_TIME]
-            self.writer.add_contents(
-                hashes[batch], self._memory.gather(allocation, batch + first, hashes[batch])
-            )
+            contents = self._memory.gather(allocation, batch + first, hashes[batch])
+            if not (allocation.name or "").startswith(_LITERALS):
+                self.privacy.check_data(contents, allocation.name or f"allocation {allocation.id}")
+            self.writer.add_contents(hashes[batch], contents)
 
     def _modules(self, *, trim: bool) -> None:
         launched: dict[int, list[r.Kernel]] = {}
@@ -247,7 +265,7 @@ class Copy:
             return None
         if not any(map(self.privacy.holds_paths, (binary, *parts))):
             return binary
-        return next((self.privacy.masked(part) for part in parts if kind_of(part) == "cubin"), None)
+        return next((self.privacy.masked_code(part) for part in parts if kind_of(part) == "cubin"), None)
 
 
 def copy_result(result: Trace, parent: Trace, original: Trace, path: Path, privacy: Privacy) -> None:

@@ -1,53 +1,63 @@
 """A bundle's summary, as Markdown to paste into an issue."""
 
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import NamedTuple
 
+from zluda_trace.common.text import one_line, shell_command
 from zluda_trace.replay.compare.operations import label
 from zluda_trace.replay.compare.report import DIVERGENT, Report, readable_name
+from zluda_trace.replay.engine.options import Options
+from zluda_trace.replay.engine.stored_options import launch_arguments, replay_arguments
 from zluda_trace.replay.share.privacy import Privacy
 from zluda_trace.tracer.format.reader import Trace
 
 _MOST_ROWS = 8
 _MOST_CHARACTERS = 200
+_MARKUP = re.compile(r"[\\`*_\[\]<>&~|@#$]")
+
+
+class Replayed(NamedTuple):
+    whole: Report
+    """On the whole recording."""
+    kept: Report
+    """On the copy that the bundle holds."""
+    options: Options | None
+    patch_file: str
 
 
 def summary(
-    trace: Trace, reports: Sequence[tuple[Report, Report]], contents: list[str], name: str, privacy: Privacy
+    trace: Trace, results: Sequence[Replayed], contents: list[str], name: str, privacy: Privacy
 ) -> str:
-    """Each pair is a report on the whole recording, and one on `trace`, the copy that the bundle holds."""
+    """`trace` is the copy that the bundle holds."""
     command = trace.meta.get("command")
-    program = shlex.join(map(str, command)) if isinstance(command, list) else "a program"
-    lines = [
-        f"## CUDA trace of {_code(program)}",
-        "",
-    ]
+    program = shell_command(command) if isinstance(command, list) else "a program"
+    lines = [f"## CUDA trace of {_code(program)}", ""]
     lines += [f"- {key}: {_code(value)}" for key, value in _facts(trace.meta.get("machine"))]
-    for whole, kept in reports:
-        lines += ["", *_result(whole, kept, privacy)]
-    lines += [
-        "",
-        f"### What {_code(name)} holds",
-        "",
-        *(f"- {line}" for line in contents),
-        "",
-        "### Reproducing it",
-        "",
-        "```",
-    ]
-    name = shlex.quote(name)
-    lines += [f"zluda-trace {'diff' if reports else 'info'} {name}", f"zluda-trace view {name}"]
-    if not privacy.no_data:
-        patch = any(kept.result.meta.get("patch") for _, kept in reports)
-        backend = next((kept.backend for _, kept in reports if kept.backend.isalpha()), "auto")
-        lines += [f"unzip {name} patch.ptx"] * patch
-        lines += [
-            f"zluda-trace {verb} {name} --backend {backend}{' --patch patch.ptx' * patch}"
-            for verb in ("replay", "explain")
-        ]
-    return "\n".join([*lines, "```", ""])
+    for each in results:
+        lines += ["", *_result(each.whole, each.kept, privacy)]
+    lines += ["", f"### What {_code(name)} holds", "", *(f"- {_prose(line)}" for line in contents)]
+    commands = map(shell_command, _commands("./" * name.startswith("-") + name, results, privacy))
+    return "\n".join([*lines, "", "### Reproducing it", "", "```", *dict.fromkeys(commands), "```", ""])
+
+
+def _commands(name: str, results: Sequence[Replayed], privacy: Privacy) -> Iterator[list[str]]:
+    yield ["zluda-trace", "diff" if results else "info", name]
+    yield ["zluda-trace", "view", name]
+    if privacy.no_data:
+        return
+    replays = [(each.options, each.patch_file) for each in results if each.options]
+    for options, patch_file in replays or [(Options(), "")]:
+        if patch_file:
+            yield [
+                "unzip",
+                re.sub(r"[\[*?]", r"[\g<0>]", name),
+                patch_file,
+            ]  # It takes the name for a pattern.
+        yield ["zluda-trace", "replay", name, *replay_arguments(options, patch_file)]
+        alone = ["--ignore-result"] * (len(results) > 1)
+        yield ["zluda-trace", "explain", name, *alone, *launch_arguments(options, patch_file)]
 
 
 def _result(whole: Report, kept: Report, privacy: Privacy) -> Iterator[str]:
@@ -58,6 +68,8 @@ def _result(whole: Report, kept: Report, privacy: Privacy) -> Iterator[str]:
         meta.get("patch")
     )
     yield from ("", f"{counts or 'Nothing was judged'}; {whole.call_divergences} calls diverged.", "")
+    for remark in whole.remarks:
+        yield from (_prose(privacy.text(remark)), "")
     rows = [
         (label(v), v.verdict, readable_name(kept.trace, v), v.reason)
         for v in islice(kept.operations(*DIVERGENT), _MOST_ROWS)
@@ -74,7 +86,7 @@ def _result(whole: Report, kept: Report, privacy: Privacy) -> Iterator[str]:
     if rows:
         yield from ("| Call | Verdict | Name | What happened |", "|---|---|---|---|")
         yield from (
-            f"| {call} | {verdict} | {_code(name)} | {_code(reason)} |"
+            f"| {call} | {verdict} | {_cell(name)} | {_cell(reason)} |"
             for call, verdict, name, reason in rows
         )
 
@@ -90,6 +102,18 @@ def _facts(machine: object) -> Iterator[tuple[str, str]]:
 
 
 def _code(value: object) -> str:
-    """Text from a trace, as code that can break out of neither its span nor its table cell."""
-    text = re.sub(r"[`|]|[^\S ]|[\x00-\x1f\x7f-\x9f\ud800-\udfff]", " ", str(value))
-    return f"`{text[:_MOST_CHARACTERS] + '…' * (len(text) > _MOST_CHARACTERS) or ' '}`"
+    """Text from a trace, as code that cannot break out of its span."""
+    text = one_line(value)
+    text = text[:_MOST_CHARACTERS] + "…" * (len(text) > _MOST_CHARACTERS) or " "
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    padding = " " * (len(fence) > 1)
+    return f"{fence}{padding}{text}{padding}{fence}"
+
+
+def _cell(value: object) -> str:
+    """A bar ends a table's cell even in code, and not all renderers let a backslash stop it."""
+    return _code(str(value).replace("|", "¦"))
+
+
+def _prose(sentence: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", one_line(sentence))

@@ -1,8 +1,9 @@
 """The memory that an operation needs, so that an excerpt can leave out the rest."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from enum import IntEnum
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,17 @@ NARROWED_FROM = 256 << 10
 _TABLE_BYTES = 1 << 24
 
 
+class Scope(IntEnum):
+    """Which allocations an operation is taken to need."""
+
+    POINTED_TO = 0
+    """Those that its arguments point into, and what they point into."""
+    TOUCHED = 1
+    """Also those that it touches on the CPU, however it comes by their addresses."""
+    LIVE = 2
+    """All of them, whole."""
+
+
 @dataclass
 class Needs:
     allocations: dict[int, r.Allocation] = field(default_factory=dict)
@@ -51,15 +63,21 @@ class Needs:
 
 
 def needs_of(
-    source: SourceCode, operation: Operation, patch: str | None = None, *, narrow: bool = True
+    source: SourceCode, operation: Operation, scope: Scope, patches: Sequence[str], *, narrow: bool
 ) -> Needs:
+    """With `narrow`, only the touched pages of large allocations, where those can be known."""
     trace, step = source.trace, operation.last
+    live = {found.id: found for found in trace.live(r.Allocation, step.id, step.process)}
+    if scope == Scope.LIVE:
+        return Needs(live)
     needs = Needs({found.id: found for found in _reachable(source, operation)})
     single = step.kind == "launch" and len(operation.steps) == 1
-    if narrow and single and sum(found.size for found in needs.allocations.values()) > NARROWED_FROM:
-        for allocation, pages in _touched_in_worker(trace, step, patch).items():
-            if allocation in needs.allocations:
-                needs.pages[allocation] = pages
+    large = narrow and sum(found.size for found in needs.allocations.values()) > NARROWED_FROM
+    touched = _touched_in_worker(trace, step, patches) if single and (large or scope == Scope.TOUCHED) else {}
+    if scope == Scope.TOUCHED:
+        needs.allocations |= {key: live[key] for key, pages in touched.items() if len(pages) and key in live}
+    if narrow and sum(found.size for found in needs.allocations.values()) > NARROWED_FROM:
+        needs.pages = {key: pages for key, pages in touched.items() if key in needs.allocations}
     return needs
 
 
@@ -72,11 +90,11 @@ def _reachable(source: SourceCode, operation: Operation) -> list[r.Allocation]:
     for step in operation.steps:
         if step.kind == "launch":
             kernel = trace.kernel_of(step)
-            found += book.pointed_into(trace.get(r.Launch, step.launch).params)
+            found += _pointed_to(book, trace.get(r.Launch, step.launch).params)
             found += [allocation for allocation in book.allocations if allocation.module == kernel.module]
             chases |= source.traits(kernel).chases_pointers
         else:
-            call = trace.get(r.Call, step.call)
+            call = trace.get(r.Call, step.issued_by)
             arguments = trace.arguments_of(call)
             found += book.pointed_into(np.array(arguments.words, np.uint64).tobytes())
             # Batched calls take arrays of pointers, and descriptors hold pointers that earlier calls gave.
@@ -90,8 +108,15 @@ def _reachable(source: SourceCode, operation: Operation) -> list[r.Allocation]:
     found = list({allocation.id: allocation for allocation in found}.values())
     for allocation in found if chases else ():
         for data in _contents(RecordedMemory(trace), allocation, before):
-            found += [target for target in book.pointed_into(data) if target not in found]
+            found += [target for target in _pointed_to(book, data) if target not in found]
     return found
+
+
+def _pointed_to(book: AddressBook, data: bytes) -> list[r.Allocation]:
+    """An allocation's first address may also be the end pointer of the one before it."""
+    found = book.pointed_into(data)
+    starts = [each.address for each in found if each.address.to_bytes(8, "little") in data]
+    return found + [before for start in starts if (before := book.find(start - 1))]
 
 
 def _given_earlier(trace: Trace, call: r.Call, book: AddressBook) -> Iterator[r.Allocation]:
@@ -124,21 +149,22 @@ def _contents(memory: RecordedMemory, allocation: r.Allocation, step: int) -> It
             yield memory.gather(allocation, batch, hashes[batch])
 
 
-def _touched_in_worker(trace: Trace, step: r.Step, patch: str | None) -> dict[int, Pages]:
+def _touched_in_worker(trace: Trace, step: r.Step, patches: Sequence[str]) -> dict[int, Pages]:
     """Nothing, if the CPU cannot tell: the allocations are then kept whole."""
     with suppress(WorkerLost, TranslateError, TracerError):
-        return run_supervised(_touched, trace.file, step, patch)
+        return run_supervised(_touched, trace.file, step, patches)
     return {}
 
 
-def _touched(path: Path, step: r.Step, patch: str | None) -> dict[int, Pages]:
+def _touched(path: Path, step: r.Step, patches: Sequence[str]) -> dict[int, Pages]:
     with Trace(path) as trace:
-        source, kernel = SourceCode(trace, patch), trace.kernel_of(step)
+        source, kernel = SourceCode(trace), trace.kernel_of(step)
+        patched = [each for patch in patches if (each := SourceCode(trace, patch)).is_patched(kernel)]
         stage = Stage(source, open_for(trace, step.process, DeviceChoice("cpu")), step.process, step.id - 1)
         trial = Trial(stage, Operation((step,), step.id), DEFAULT_TIMEOUT)
         marks = np.zeros(_TABLE_BYTES, np.bool_)
         block = trace.get(r.Launch, step.launch).block
-        for version in (source.recorded(kernel), *[source.current(kernel)] * source.is_patched(kernel)):
+        for version in (source.recorded(kernel), *(each.current(kernel) for each in patched)):
             text = with_touches(version, block)
             if text is None or not trial.inputs_known:
                 return {}

@@ -14,11 +14,13 @@
 #include <cstring>
 #include <vector>
 
-struct Buffer { const char *name; uint64_t size; bool is_variable; };
+// A variable of the module, or one allocation. Buffers that share it keep their recorded distances.
+struct Region { const char *variable; uint64_t size; };
+struct Buffer { const char *name; int region; uint64_t offset, size; };
 // Bytes of a buffer, in hexadecimal. All others are zero.
 struct Bytes { int buffer; uint64_t offset; const char *hex; };
-// Eight bytes that point into a buffer. Buffer -1 stands for the kernel's parameters.
-struct Pointer { int buffer; uint64_t offset; int target; uint64_t target_offset; };
+// Eight bytes that point into a region, or near it. Buffer -1 stands for the kernel's parameters.
+struct Pointer { int buffer; uint64_t offset; int region; int64_t region_offset; };
 // Elements to compare. `mantissa` is 0 for integers, which must match exactly.
 struct Range { int buffer; uint64_t offset, count; int size, mantissa; double relative, floor; };
 
@@ -50,9 +52,9 @@ static void lay(std::vector<Data> &memory, const std::vector<Bytes> &pieces) {
 }
 
 static void relocate(std::vector<Data> &memory, Data &parameters, const std::vector<Pointer> &pointers,
-                     const std::vector<uint64_t> &addresses) {
+                     const std::vector<uint64_t> &starts) {
   for (const Pointer &pointer : pointers) {
-    uint64_t value = addresses[pointer.target] + pointer.target_offset;
+    uint64_t value = starts[pointer.region] + pointer.region_offset;
     memcpy(&(pointer.buffer < 0 ? parameters : memory[pointer.buffer])[pointer.offset], &value, 8);
   }
 }
@@ -87,6 +89,21 @@ static uint64_t count_wrong(const Range &range, const Data &got, const Data &exp
   return wrong;
 }
 
+static void launch(void *function, void **arguments) {
+  if (cluster[0] * cluster[1] * cluster[2] == 1)
+    // The cooperative launch takes the same arguments, less the last.
+    return call(cooperative ? "cuLaunchCooperativeKernel" : "cuLaunchKernel", function, grid[0], grid[1], grid[2],
+                block[0], block[1], block[2], shared_bytes, (void *)nullptr, arguments, (void **)nullptr);
+  struct Attribute { uint64_t id; unsigned value[16]; };
+  const uint64_t is_cooperative = 2, cluster_dimension = 4;
+  Attribute attributes[] = {{cluster_dimension, {cluster[0], cluster[1], cluster[2]}}, {is_cooperative, {1}}};
+  struct { unsigned grid[3], block[3], shared_bytes; void *stream; Attribute *attributes; unsigned count; } config = {
+      {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}, shared_bytes, nullptr, attributes, 1u + cooperative};
+  const int non_portable_cluster_size_allowed = 14;
+  if (cluster[0] * cluster[1] * cluster[2] > 8) call("cuFuncSetAttribute", function, non_portable_cluster_size_allowed, 1);
+  call("cuLaunchKernelEx", &config, function, arguments, (void **)nullptr);
+}
+
 int main() {
   if (!(driver = dlopen("libcuda.so.1", RTLD_NOW))) {
     fprintf(stderr, "%s\n", dlerror());
@@ -101,22 +118,26 @@ int main() {
   call("cuModuleLoadData", &module, ptx);
   call("cuModuleGetFunction", &function, module, kernel);
 
-  std::vector<Data> memory;
-  std::vector<uint64_t> addresses(buffers.size());
-  for (const Buffer &buffer : buffers) {
+  std::vector<uint64_t> starts, addresses;
+  for (const Region &region : regions) {
     size_t size;
-    uint64_t *address = &addresses[memory.size()];
-    if (buffer.is_variable) call("cuModuleGetGlobal_v2", address, &size, module, buffer.name);
-    else call("cuMemAlloc_v2", address, buffer.size);
+    uint64_t start;
+    if (region.variable) call("cuModuleGetGlobal_v2", &start, &size, module, region.variable);
+    else call("cuMemAlloc_v2", &start, region.size);
+    starts.push_back(start);
+  }
+  std::vector<Data> memory;
+  for (const Buffer &buffer : buffers) {
+    addresses.push_back(starts[buffer.region] + buffer.offset);
     memory.emplace_back(buffer.size);
   }
   Data parameters(strlen(parameter_bytes) / 2 + 1);
   decode(parameter_bytes, parameters.data());
   lay(memory, before);
   std::vector<Data> expected = memory;
-  relocate(memory, parameters, pointers_before, addresses);
+  relocate(memory, parameters, pointers_before, starts);
   lay(expected, after);
-  relocate(expected, parameters, pointers_after, addresses);
+  relocate(expected, parameters, pointers_after, starts);
   for (size_t n = 0; n < buffers.size(); n++)
     call("cuMemcpyHtoD_v2", addresses[n], memory[n].data(), memory[n].size());
 
@@ -124,9 +145,7 @@ int main() {
   for (int offset : parameter_offsets) arguments.push_back(&parameters[offset]);
   const int max_dynamic_shared_size = 8;
   if (shared_bytes > 32768) call("cuFuncSetAttribute", function, max_dynamic_shared_size, (int)shared_bytes);
-  // The cooperative launch takes the same arguments, less the last.
-  call(cooperative ? "cuLaunchCooperativeKernel" : "cuLaunchKernel", function, grid[0], grid[1], grid[2], block[0],
-       block[1], block[2], shared_bytes, (void *)nullptr, arguments.data(), (void **)nullptr);
+  launch(function, arguments.data());
   call("cuCtxSynchronize");
 
   uint64_t wrong = 0;

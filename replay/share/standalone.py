@@ -1,7 +1,7 @@
 """One launch as a CUDA program that needs nothing of ours: standalone.cu, with its tables filled in.
 
-The program takes whatever addresses the driver gives, so every aligned word that points into one of its
-buffers is listed, and rewritten when it runs.
+The program takes whatever addresses the driver gives, so all that points to one of its buffers is listed, and
+rewritten when it runs.
 """
 
 import json
@@ -14,10 +14,14 @@ import numpy as np
 
 from zluda_trace.replay.compare.elements import DTYPES, FLOATS, mantissa_bits
 from zluda_trace.replay.compare.outputs import AddressBook, Criteria, launch_ranges
+from zluda_trace.replay.compare.report import UNJUDGED
 from zluda_trace.replay.compare.tolerance import lower_quartile
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.replay.share.extract import LACKS_INPUTS, extract_operations
-from zluda_trace.replay.sourcecode import SourceCode, only_what_is_reached
+from zluda_trace.replay.share.confirm import CopyCheck, CopyChecks, is_alike
+from zluda_trace.replay.share.extract import LACKS_INPUTS, Excerpt, operation_of, select_steps, write_excerpt
+from zluda_trace.replay.share.privacy import Privacy
+from zluda_trace.replay.share.relocation import NEAR, Layout, write_moved
+from zluda_trace.replay.sourcecode import SourceCode, as_file, only_what_is_reached
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.pages import runs
@@ -30,61 +34,92 @@ _LINE_BYTES = 64
 _TEXTURE_OPCODES = {"tex", "tld4", "txq", "suld", "sust", "sured", "suq"}
 
 
-def standalone_program(trace: Trace, step: r.Step, patch: str | None = None) -> str:
+def standalone_program(trace: Trace, step: r.Step, privacy: Privacy, check: CopyCheck) -> tuple[str, Excerpt]:
+    """It has the patch and the criteria of the check."""
     if step.kind != "launch" or (step.detail or {}).get("overlapped"):
         raise ReplayError(f"call {step.call} is not a single kernel launch: --format trace takes it")
+    options = check.options
     with tempfile.TemporaryDirectory(prefix="zluda-trace-") as folder:
         path = Path(folder) / "excerpt.db"
-        if extract_operations(trace, [step], path, patch=patch).lacks_inputs or not step.captured:
+        written = write_excerpt(trace, select_steps(trace, [step]), path, privacy, CopyChecks(trace, [check]))
+        if written.copy.lacks_inputs or not step.captured:
             raise ReplayError(LACKS_INPUTS.replace("the excerpt may not replay", "no program can be made"))
         with Trace(path) as excerpt:
-            data = "\n".join(_tables(SourceCode(excerpt, patch), excerpt.get(r.Step, step.id)))
-    return files(__package__).joinpath("standalone.cu").read_text().replace("// @DATA@", data)
+            source = SourceCode(excerpt, options.patch and privacy.code(options.patch))
+            step = excerpt.get(r.Step, step.id)
+            layout = _layout(source, step, check, Path(folder))
+            data = "\n".join(_tables(source, step, layout, options.criteria))
+    return files(__package__).joinpath("standalone.cu").read_text().replace("// @DATA@", data), written
 
 
-def _tables(source: SourceCode, step: r.Step) -> Iterator[str]:
+def _layout(source: SourceCode, step: r.Step, check: CopyCheck, folder: Path) -> Layout:
+    """The first under which the launch, moved to other addresses, replays as it does at its own."""
     trace = source.trace
-    kernel, launch = trace.kernel_of(step), trace.get(r.Launch, step.launch)
-    code = source.current(kernel)
+    code = source.current(kernel := trace.kernel_of(step))
     reached = ptx.reach(code.module, code.function)
     if any(instruction.opcode in _TEXTURE_OPCODES for instruction in reached.instructions):
         raise ReplayError(f"{kernel.demangled} uses textures or surfaces: --format trace takes it")
-    book = AddressBook(
-        a for a in trace.live(r.Allocation, step.id, step.process) if _is_set_up(a, code.module)
+    live = trace.live(r.Allocation, step.id, step.process)
+    buffers = AddressBook(each for each in live if _is_set_up(each, code.module)).allocations
+    operation = operation_of(trace, step)
+    (expected,) = check.verdicts_in(trace.path, operation)
+    for slack in (NEAR,) if expected.verdict in UNJUDGED else (0, NEAR):
+        layout = Layout(buffers, slack)
+        if sum(region.end - region.start for region in layout.regions) > MOST_BUFFER_BYTES:
+            raise ReplayError(
+                f"its buffers hold more than {MOST_BUFFER_BYTES >> 30} GiB: --format trace takes it"
+            )
+        write_moved(trace, step, layout, moved := folder / f"moved-{slack}.db")
+        if is_alike(expected, *check.verdicts_in(moved, operation)):
+            return layout
+    raise ReplayError(
+        f"{kernel.demangled} works only at its recorded addresses, which a program cannot choose: it decodes "
+        "a pointer, or computes with an address. --format trace takes it"
     )
-    buffers = book.allocations
-    if sum(buffer.size for buffer in buffers) > MOST_BUFFER_BYTES:
-        raise ReplayError(
-            f"its buffers hold more than {MOST_BUFFER_BYTES >> 30} GiB: --format trace takes it"
-        )
+
+
+def _tables(source: SourceCode, step: r.Step, layout: Layout, criteria: Criteria) -> Iterator[str]:
+    trace = source.trace
+    kernel, launch = trace.kernel_of(step), trace.get(r.Launch, step.launch)
+    code = source.current(kernel)
+    buffers = [member for region in layout.regions for member in region.members]
     memory = RecordedMemory(trace)
     before, after = ([memory.read(buffer, moment) for buffer in buffers] for moment in (step.id - 1, step.id))
-    text = only_what_is_reached(code)
+    text = as_file(only_what_is_reached(code))
     yield f"static const char *const kernel = {_literal(kernel.name)};"
     yield (
         "static const char *const ptx =\n"
-        + "\n".join(_literal(f"{line}\n") for line in text.splitlines() if line.strip())
+        + "\n".join(_literal(f"{line}\n") for line in text.split("\n") if line.strip())
         + ";"
     )
     yield f"static const unsigned grid[] = {_braced(launch.grid)}, block[] = {_braced(launch.block)};"
     yield f"static const unsigned shared_bytes = {launch.shared_bytes};"
     yield f"static const bool cooperative = {json.dumps(bool((launch.attributes or {}).get('cooperative')))};"
+    with trace.reading():
+        cluster = [int(size) for size in (launch.attributes or {}).get("cluster") or (1, 1, 1)]
+    yield f"static const unsigned cluster[3] = {_braced(cluster)};"
     yield f'static const char *const parameter_bytes = "{launch.params.hex()}";'
     offsets = (param.offset for param in code.function.signature.params)
     yield f"static const std::vector<int> parameter_offsets = {_braced(offsets)};"
-    names = (buffer.name if buffer.name in code.module.variables else None for buffer in buffers)
-    rows = [
-        (_literal(n or f"allocation {b.id}"), b.size, json.dumps(bool(n)))
-        for b, n in zip(buffers, names, strict=True)
-    ]
+    regions, rows = [], []
+    for number, region in enumerate(layout.regions):
+        name = region.members[0].name
+        regions.append(
+            (_literal(name) if name in code.module.variables else "nullptr", region.end - region.start)
+        )
+        rows += [
+            (_literal(each.name or f"allocation {each.id}"), number, each.address - region.start, each.size)
+            for each in region.members
+        ]
+    yield _table("Region", "regions", regions)
     yield _table("Buffer", "buffers", rows)
     yield _table("Bytes", "before", _changes([bytes(len(data)) for data in before], before))
     yield _table("Bytes", "after", _changes(before, after))
     yield _table(
-        "Pointer", "pointers_before", [*_pointers(book, [launch.params], -1), *_pointers(book, before)]
+        "Pointer", "pointers_before", [*_pointers(layout, [launch.params], -1), *_pointers(layout, before)]
     )
-    yield _table("Pointer", "pointers_after", _pointers(book, after))
-    yield _table("Range", "ranges", _ranges(source, step, buffers, after))
+    yield _table("Pointer", "pointers_after", _pointers(layout, after))
+    yield _table("Range", "ranges", _ranges(source, step, buffers, after, criteria))
 
 
 def _is_set_up(allocation: r.Allocation, module: ptx.Module) -> bool:
@@ -109,22 +144,17 @@ def _changes(old: list[bytes], new: list[bytes]) -> Iterator[tuple[object, ...]]
             yield number, first * _LINE_BYTES, "".join(text)
 
 
-def _pointers(book: AddressBook, contents: list[bytes], first: int = 0) -> Iterator[tuple[int, ...]]:
-    for number, data in enumerate(contents, first):
-        for skip in (0, 4) if number < 0 and len(data) >= 12 else (0,):
-            words = np.frombuffer(data, np.uint64, (len(data) - skip) // 8, skip)
-            for target in book.pointed_into(data):
-                offsets = words - np.uint64(target.address)
-                at_end = book.find(target.address + target.size) is None
-                for index in np.flatnonzero(offsets < target.size + at_end).tolist():
-                    yield number, skip + 8 * index, book.allocations.index(target), int(offsets[index])
+def _pointers(layout: Layout, contents: list[bytes], first: int = 0) -> Iterator[tuple[int, ...]]:
+    return (
+        (number, *found) for number, data in enumerate(contents, first) for found in layout.pointers(data)
+    )
 
 
 def _ranges(
-    source: SourceCode, step: r.Step, buffers: list[r.Allocation], after: list[bytes]
+    source: SourceCode, step: r.Step, buffers: list[r.Allocation], after: list[bytes], criteria: Criteria
 ) -> Iterator[tuple[object, ...]]:
     for number, buffer in enumerate(buffers):
-        for found in launch_ranges(source, [step], buffer, buffer.size, Criteria()):
+        for found in launch_ranges(source, [step], buffer, buffer.size, criteria):
             dtype = DTYPES[found.dtype]
             values = np.frombuffer(after[number], dtype, found.size // dtype.itemsize, found.offset)
             mantissa = mantissa_bits(found.dtype) if found.dtype in FLOATS else 0

@@ -16,6 +16,7 @@ from zluda_trace.replay.compare.report import report
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.engine.session import Plan, replay_process
 from zluda_trace.replay.share.bundle import write_bundle
+from zluda_trace.replay.share.confirm import CopyChecks
 from zluda_trace.tracer.errors import TraceError, TracerError
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.translate.devices import DeviceChoice
@@ -99,7 +100,9 @@ def test_replaying_spoiled_traces(tmp_path):
     assert outcomes(attempt, 40) == {"done", "refused"}
 
 
-def test_comparing_and_bundling_spoiled_traces(tmp_path, result, capsys):
+def test_comparing_and_bundling_spoiled_traces(tmp_path, result, capsys, monkeypatch):
+    monkeypatch.setattr(CopyChecks, "run", lambda *_: [])  # Replays have the test above, with no workers.
+
     def attempt(seed):
         trace = spoiled(GALLERY, tmp_path / "t.db", seed) if seed % 3 else GALLERY
         other = [spoiled(result, tmp_path / "r.db", seed), result, GALLERY][seed % 3]

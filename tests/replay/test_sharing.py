@@ -39,7 +39,7 @@ def test_one_launch_is_a_trace_of_its_own(cli, tmp_path):
         0,
     )
     again = cli("extract", GALLERY, "--call", step.call, "-o", tmp_path / "one.db")
-    assert (again.returncode, "already exists" in again.stderr) == (2, True)
+    assert (again.returncode, "--force" in again.stderr) == (2, True)
 
 
 def test_a_range_of_calls_replays_chained(cli, tmp_path):

@@ -7,7 +7,16 @@ from typing import Annotated
 
 import typer
 
-from zluda_trace.tui.cli.output import ForceFlag, JsonFlag, TraceArgument, parse_size, say, say_json
+from zluda_trace.common.outputs import writing
+from zluda_trace.tui.cli.output import (
+    ForceFlag,
+    JsonFlag,
+    KeepArgumentsFlag,
+    TraceArgument,
+    parse_size,
+    say,
+    say_json,
+)
 
 
 def bundle(
@@ -21,25 +30,31 @@ def bundle(
         str, typer.Option(metavar="SIZE", help="Shrink to the divergent launches if it would be larger.")
     ] = "25MB",
     no_data: Annotated[
-        bool, typer.Option("--no-data", help="Leave out all buffer contents and argument values.")
+        bool,
+        typer.Option(
+            "--no-data", help="Leave out buffer contents, and the values given to calls and kernels."
+        ),
     ] = False,
+    keep_arguments: KeepArgumentsFlag = False,
     force: ForceFlag = False,
     json: JsonFlag = False,
 ) -> None:
     """Pack a trace and its results into one file to attach to a bug report."""
-    from zluda_trace.replay.compare.pair import bundled_results
+    from zluda_trace.replay.compare.pair import bundled_results, open_result
     from zluda_trace.replay.share.bundle import write_bundle
-    from zluda_trace.replay.share.extract import drafting
     from zluda_trace.replay.sources import open_trace
-    from zluda_trace.tracer.format.reader import Trace
 
     limit = parse_size(max_size)
     with ExitStack() as stack:
         recording = stack.enter_context(open_trace(trace))
-        opened = [stack.enter_context(Trace(path)) for path in results or ()]
-        opened += [stack.enter_context(Trace(trace, member)) for member in bundled_results(trace)]
-        draft = stack.enter_context(drafting(output, force, trace, *(results or ())))
-        bundled = write_bundle(recording, opened, draft, limit, no_data=no_data)
+        opened = [stack.enter_context(open_result(recording, path)) for path in results or ()]
+        opened += [
+            stack.enter_context(open_result(recording, trace, name)) for name in bundled_results(trace)
+        ]
+        draft = stack.enter_context(writing(output, replace=force, inputs=[trace, *(results or ())]))
+        bundled = write_bundle(
+            recording, opened, draft, limit, no_data=no_data, keep_arguments=keep_arguments
+        )
     if json:
         say_json({"output": str(output)} | asdict(bundled))
         return

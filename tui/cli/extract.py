@@ -1,26 +1,37 @@
 """`zluda-trace extract`"""
 
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from zluda_trace.common.outputs import writing
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tui.cli import verdicts
 from zluda_trace.tui.cli.output import (
     INCOMPLETE,
-    BackendOption,
     DriverOption,
     ForceFlag,
     JsonFlag,
+    KeepArgumentsFlag,
     PatchOption,
     TraceArgument,
     complain,
     say,
     say_json,
 )
-from zluda_trace.tui.cli.replay import CallsOption, call_range
+from zluda_trace.tui.cli.replay import CallsOption, TranslateFlag, call_range
+from zluda_trace.tui.cli.results import (
+    Given,
+    IgnoreResultFlag,
+    ResultArgument,
+    ResultsBackendOption,
+    ResultsDeviceOption,
+    ResultsTimeoutOption,
+    open_with_result,
+)
 
 
 class Format(StrEnum):
@@ -33,6 +44,7 @@ class Format(StrEnum):
 def extract(
     trace: TraceArgument,
     output: Annotated[Path, typer.Option("-o", "--output", metavar="OUT", help="The file to write.")],
+    result: ResultArgument = None,
     call: Annotated[str | None, typer.Option(metavar="N", help="412, or 412.3 for a graph's node.")] = None,
     calls: CallsOption = None,
     format: Annotated[
@@ -41,58 +53,81 @@ def extract(
             help="A trace, a stand-alone program, a test of the guilty instruction, or the kernel's PTX."
         ),
     ] = Format.TRACE,
-    backend: BackendOption = "auto",
+    backend: ResultsBackendOption = None,
     driver: DriverOption = None,
+    translate: TranslateFlag = False,
     patch: PatchOption = None,
+    device: ResultsDeviceOption = None,
+    timeout: ResultsTimeoutOption = None,
     exact: verdicts.ExactFlag = False,
+    tolerance: verdicts.ToleranceOption = None,
+    dtype: verdicts.DtypeOption = None,
+    ignore_result: IgnoreResultFlag = False,
+    keep_arguments: KeepArgumentsFlag = False,
     force: ForceFlag = False,
     json: JsonFlag = False,
 ) -> None:
     """Take one launch out of a trace, with only the code and memory that it needs.
 
-    For zluda-test, --backend, --driver, --patch and --exact say what goes wrong, as for `explain`.
+    The options that it shares with `explain` say what goes wrong. What is written is replayed with them.
     """
     from zluda_trace.replay.compare.operations import find_operation
-    from zluda_trace.replay.engine.options import Options, choose_device
     from zluda_trace.replay.explain.explain import explain
     from zluda_trace.replay.share import extract as excerpts
+    from zluda_trace.replay.share.confirm import CopyCheck, CopyChecks
+    from zluda_trace.replay.share.privacy import Privacy
     from zluda_trace.replay.share.standalone import standalone_program
     from zluda_trace.replay.share.zluda_test import zluda_test
-    from zluda_trace.replay.sourcecode import SourceCode, only_what_is_reached, read_patches
-    from zluda_trace.replay.sources import open_trace
+    from zluda_trace.replay.sourcecode import SourceCode, as_file, only_what_is_reached
+    from zluda_trace.translate.devices import driver_file
 
-    if (call is None) == (calls is None) or (calls and format != Format.TRACE):
+    if (call is None) == (calls is None) or (calls is not None and format != Format.TRACE):
         raise ReplayError("give either --call N, or --calls A:B with --format trace")
-    notes = []
-    with open_trace(trace) as recording, excerpts.drafting(output, force, trace) as draft:
-        text = read_patches(patch, recording)
+    given = Given(backend, driver, translate, device, patch, timeout, exact, tolerance, dtype)
+    notes, written, text = [], None, None
+    with (
+        open_with_result(trace, result, ignore_result) as (recording, replayed),
+        writing(
+            output, replace=force, inputs=[trace, result, driver and driver_file(driver), *(patch or ())]
+        ) as draft,
+    ):
+        options = given.options(recording, replayed)
+        privacy = replace(
+            Privacy.for_publishing(recording, keep_arguments=keep_arguments), no_library_code=False
+        )
+        checks = CopyChecks(recording, [check := CopyCheck(recording, options)])
         step = None if call is None else find_operation(recording, call)
         if step is None:
-            notes += [excerpts.LACKS_INPUTS] * excerpts.extract_calls(
-                recording, *call_range(calls), draft
-            ).lacks_inputs
+            selection = excerpts.select_calls(recording, *call_range(calls))
+            written = excerpts.write_excerpt(recording, selection, draft, privacy, checks)
         elif format == Format.TRACE:
-            notes += [excerpts.LACKS_INPUTS] * excerpts.extract_operations(
-                recording, [step], draft, patch=text
-            ).lacks_inputs
+            written = excerpts.write_excerpt(
+                recording, excerpts.select_steps(recording, [step]), draft, privacy, checks
+            )
         elif step.kind != "launch":
             raise ReplayError(f"call {call} is a library call, which has no PTX: --format trace takes it")
         elif format == Format.CUDA:
-            draft.write_text(standalone_program(recording, step, text))
+            text, written = standalone_program(recording, step, privacy, check)
+            patched = SourceCode(recording, options.patch).is_patched(recording.kernel_of(step))
+            notes += ["it runs the patched kernel"] * patched
         elif format == Format.PTX:
-            draft.write_text(only_what_is_reached(SourceCode(recording).recorded(recording.kernel_of(step))))
-        else:
-            options = Options(
-                choose_device(backend, driver=driver), verdicts.criteria_from(exact, None, None), patch=text
+            text = privacy.code(
+                only_what_is_reached(SourceCode(recording).recorded(recording.kernel_of(step)))
             )
+        else:
             if (found := explain(recording, options, call)).line is None:
                 complain(f"no instruction is named, so there is no test to write: {found.reason}")
                 raise typer.Exit(INCOMPLETE)
             test = zluda_test(SourceCode(recording).recorded(recording.kernel_of(step)), found, output.stem)
-            draft.write_text(test.ptx)
+            text = test.ptx
             notes.append(f"its entry for the list of tests is {test.entry}")
-    size = output.stat().st_size
+        if text is not None:
+            draft.write_text(as_file(text), encoding="utf-8")
+        size = draft.stat().st_size
+    notes += [excerpts.LACKS_INPUTS] * bool(written and written.copy.lacks_inputs)
+    replays = list(written.sentences()) if written else []
     if json:
-        say_json({"output": str(output), "format": format.value, "size": size, "notes": notes})
+        said = {"output": str(output), "format": format.value, "size": size, "notes": notes}
+        say_json(said | {"confirmed": written and written.confirmed, "replays": replays})
     else:
-        say(f"Wrote {output} ({size:,} bytes).", *(f"note: {note}" for note in notes))
+        say(f"Wrote {output} ({size:,} bytes).", *replays, *(f"note: {note}" for note in notes))

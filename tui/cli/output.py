@@ -32,6 +32,9 @@ PatchOption = Annotated[
         metavar="FILE.ptx", help="Replace the kernels of the same name with this file's. It may be repeated."
     ),
 ]
+KeepArgumentsFlag = Annotated[
+    bool, typer.Option("--keep-arguments", help="Keep the programs' command lines, which may hold secrets.")
+]
 ForceFlag = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([KMGT])(i?))?B?", re.IGNORECASE)
