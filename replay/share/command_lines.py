@@ -15,19 +15,22 @@ _SHORTEST = 4
 """A shorter value cannot be told from other text."""
 _DISTINCTIVE = 8
 """From this length on, a value is found inside other words and in binary data too."""
+_DISTINCTIVE_NUMBER = 12
 
 
 class ArgumentValues:
     def __init__(self, trace: Trace) -> None:
         words = sorted(_values(trace), key=len, reverse=True)
-        self._anywhere = re.compile(
-            b"|".join(re.escape(w.encode(errors="replace")) for w in words) or b"(?!)"
-        )
+        starts = {_encoded(word)[:_SHORTEST] for word in words}
+        self._starts = re.compile(b"|".join(map(re.escape, starts)) or b"(?!)")
         self._text = _pattern(words)
-        self._bytes = re.compile(self._text.pattern.encode(errors="replace"))
-        distinctive = [word for word in words if len(word) >= _DISTINCTIVE and any(map(str.isalpha, word))]
+        self._bytes = re.compile(_encoded(self._text.pattern))
+        distinctive = list(filter(_is_distinctive, words))
         self._distinctive_text = _pattern(distinctive)
-        self._distinctive = [word.encode(errors="replace") for word in distinctive]
+        self._distinctive: dict[bytes, list[bytes]] = {}
+        """By their starts, which the thousands of names from one wildcard share."""
+        for word in map(_encoded, distinctive):
+            self._distinctive.setdefault(word[:_DISTINCTIVE], []).append(word)
 
     def hidden(self, text: str) -> str:
         return self._text.sub(LEFT_OUT, text)
@@ -41,16 +44,30 @@ class ArgumentValues:
 
     def masked_paths(self, code: bytes) -> bytes:
         """Compiled code at its old length. Other words than file names may be ones that it needs."""
-        for word in self._distinctive:
+        for word in self._present(code):
             if re.search(rb"/|\w\.[a-z]+$", word):
                 code = code.replace(word, b"." * len(word))
         return code
 
     def may_be_in(self, data: bytes) -> bool:
-        return bool(self._anywhere.search(data))
+        return bool(self._starts.search(data))
 
     def found_in(self, data: bytes) -> bool:
-        return any(word in data for word in self._distinctive)
+        return any(self._present(data))
+
+    def _present(self, data: bytes) -> Iterator[bytes]:
+        for start, words in self._distinctive.items():
+            if start in data:
+                yield from (word for word in words if word in data)
+
+
+def _is_distinctive(word: str) -> bool:
+    return len(word) >= (_DISTINCTIVE if any(map(str.isalpha, word)) else _DISTINCTIVE_NUMBER)
+
+
+def _encoded(text: str) -> bytes:
+    """An argument that was not UTF-8 gets its bytes back."""
+    return re.sub("[\ud800-\udc7f\udd00-\udfff]", "\ufffd", text).encode(errors="surrogateescape")
 
 
 def program_of(command: list[str], recorded: object) -> list[str]:

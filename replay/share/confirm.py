@@ -139,9 +139,13 @@ class CopyCheck:
         )
 
     def _replay(self, trace: Trace, calls: frozenset[int], seconds: float) -> Verdicts:
-        limits = {"first_call": min(calls), "last_call": max(calls), "repeat": 1}
-        options = _Chosen(**vars(self.options) | limits, calls=calls)
-        options = replace(options, timeout=min(options.timeout, seconds))
+        options = replace(
+            _Chosen(**vars(self.options), calls=calls),
+            first_call=min(calls),
+            last_call=max(calls),
+            repeat=1,
+            timeout=min(self.options.timeout, seconds),
+        )
         with (
             tempfile.TemporaryDirectory(prefix="zluda-trace-") as folder,
             Trace(replay(trace, options, Path(folder) / "result.db")) as result,

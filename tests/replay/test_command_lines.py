@@ -22,7 +22,15 @@ def private(tmp_path_factory):
     """A trace with the values in every place that holds text, and a result of it."""
     folder = tmp_path_factory.mktemp("private")
     token, password, childs, name = SECRETS
-    command = ["./app", f"--token={token}", f"-p{password}", f"/data/{name}/k.cu", "1024", "bfloat16"]
+    command = [
+        "./app",
+        f"--token={token}",
+        f"-p{password}",
+        f"/data/{name}/k.cu",
+        "1024",
+        "bfloat16",
+        "\udcff\udcfe-not-utf8",
+    ]
     with Trace(GALLERY) as trace:
         module = trace.find(r.Module)[0]
         text = (trace.ptx(module) + f'.file 9 "/data/{name}/k.cu"\n').encode()
