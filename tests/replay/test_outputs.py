@@ -29,6 +29,11 @@ def test_an_old_file_goes_only_with_force_and_an_input_never(cli, tmp_path, comm
     assert (old.stat().st_size > 100, {*tmp_path.iterdir()}) == (True, {trace, link, old})
 
 
+def test_standard_output_gets_the_file_alone(cli):
+    done = cli(*WRITERS[1], GALLERY, "-o", "/dev/stdout")
+    assert (done.stdout, done.stderr.startswith("Wrote")) == (ptx_of(GALLERY, "mix"), True)
+
+
 def test_a_full_disk_is_named_and_the_old_file_stays(cli, tmp_path):
     (old := tmp_path / "old.db").write_text("mine")
     done = cli(

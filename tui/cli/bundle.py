@@ -14,6 +14,7 @@ from zluda_trace.tui.cli.output import (
     KeepArgumentsFlag,
     TraceArgument,
     parse_size,
+    reporting_beside,
     say,
     say_json,
 )
@@ -55,10 +56,13 @@ def bundle(
         bundled = write_bundle(
             recording, opened, draft, limit, no_data=no_data, keep_arguments=keep_arguments
         )
-    if json:
-        say_json({"output": str(output)} | asdict(bundled))
-        return
-    say(f"Wrote {output} ({bundled.size:,} bytes). Its README.md is a summary to paste into an issue.", "")
-    for name, size in bundled.files.items():
-        say(f"{size:>14,}  {name}")
-    say("", *bundled.contents)
+    with reporting_beside(output):
+        if json:
+            say_json({"output": str(output)} | asdict(bundled))
+            return
+        say(
+            f"Wrote {output} ({bundled.size:,} bytes). Its README.md is a summary to paste into an issue.", ""
+        )
+        for name, size in bundled.files.items():
+            say(f"{size:>14,}  {name}")
+        say("", *bundled.contents)

@@ -19,6 +19,7 @@ from zluda_trace.tui.cli.output import (
     PatchOption,
     TraceArgument,
     complain,
+    reporting_beside,
     say,
     say_json,
 )
@@ -126,8 +127,9 @@ def extract(
         size = draft.stat().st_size
     notes += [excerpts.LACKS_INPUTS] * bool(written and written.copy.lacks_inputs)
     replays = list(written.sentences()) if written else []
-    if json:
-        said = {"output": str(output), "format": format.value, "size": size, "notes": notes}
-        say_json(said | {"confirmed": written and written.confirmed, "replays": replays})
-    else:
-        say(f"Wrote {output} ({size:,} bytes).", *replays, *(f"note: {note}" for note in notes))
+    with reporting_beside(output):
+        if json:
+            said = {"output": str(output), "format": format.value, "size": size, "notes": notes}
+            say_json(said | {"confirmed": written and written.confirmed, "replays": replays})
+        else:
+            say(f"Wrote {output} ({size:,} bytes).", *replays, *(f"note: {note}" for note in notes))

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -51,6 +51,14 @@ def complain(text: str) -> None:
 
 def say_json(value: Any) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
+
+
+@contextmanager
+def reporting_beside(output: Path) -> Iterator[None]:
+    """What is said goes to standard error if `output` is standard output, so as not to become part of it."""
+    shared = output.exists() and os.path.samestat(output.stat(), os.fstat(sys.stdout.fileno()))
+    with redirect_stdout(sys.stderr if shared else sys.stdout):
+        yield
 
 
 def parse_size(text: str) -> int:
