@@ -1,6 +1,7 @@
 """The one way to write an output: never over an input, and in place of an old file only once it is whole."""
 
 import errno
+import filecmp
 import os
 import shutil
 import stat
@@ -51,7 +52,8 @@ def writing(path: Path, *, replace: bool, inputs: Iterable[Path | None] = ()) ->
                     shutil.copyfileobj(source, stream)
             else:
                 check_output(path, replace=replace, inputs=inputs)
-                _put_in_place(draft, target)
+                _make_ready(draft, target)
+                draft.replace(target)
     except OSError as error:
         if error.errno in _NO_ROOM or str(error.filename).startswith(scratch.name):
             raise OutputError(f"cannot write {path}: {error.strerror}") from error
@@ -61,9 +63,75 @@ def writing(path: Path, *, replace: bool, inputs: Iterable[Path | None] = ()) ->
         raise
 
 
-def _put_in_place(draft: Path, target: Path) -> None:
+class FolderDraft:
+    """Files for a folder, which may hold others."""
+
+    def __init__(self, path: Path, folder: Path, replace: bool, inputs: Iterable[Path | None]) -> None:
+        self.path = path
+        self._folder, self._replace, self._inputs = folder, replace, tuple(inputs)
+        self._reserved: set[str] = set()
+
+    def reserve(self, names: Iterable[str]) -> None:
+        """Refuses before the work. An old file of one of these names goes even if no new one is written."""
+        self._reserved.update(names)
+        self._check()
+
+    def _check(self) -> list[str]:
+        """The names of the files to replace or remove. One that would not change is left alone."""
+        names = []
+        for name in sorted({*self._reserved, *(file.name for file in self.path.iterdir())}):
+            new, old = self.path / name, self._folder / name
+            if name in self._reserved or not (old.is_file() and filecmp.cmp(new, old, shallow=False)):
+                names.append(name)
+                if old.exists():
+                    check_output(old, replace=self._replace, inputs=self._inputs)
+        return names
+
+    def finish(self) -> None:
+        names = self._check()
+        written = {name for name in names if (self.path / name).exists()}
+        for name in written:
+            _make_ready(self.path / name, self._folder / name)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        pending = names[::-1]
+        try:
+            self._move(pending)
+        except (KeyboardInterrupt, SystemExit):  # Half of the files would be a mixture of two runs.
+            self._move([name for name in pending if name not in written or (self.path / name).exists()])
+            raise
+
+    def _move(self, pending: list[str]) -> None:
+        while pending:
+            new, old = self.path / pending[-1], self._folder / pending[-1]
+            if new.exists():
+                new.replace(old)
+            else:
+                old.unlink(missing_ok=True)
+            pending.pop()
+
+
+@contextmanager
+def writing_folder(path: Path, *, replace: bool, inputs: Iterable[Path | None] = ()) -> Iterator[FolderDraft]:
+    """As `writing`, for several files: all of them appear in `path`, or none. `path` is made if need be."""
+    nearest = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
+    if not nearest.is_dir():
+        raise OutputError(f"cannot write to {path}: {nearest} is not a folder")
+    try:
+        scratch = tempfile.TemporaryDirectory(dir=nearest, prefix=".partial-")
+    except OSError as error:
+        raise OutputError(f"cannot write to {path}: {error.strerror}") from error
+    try:
+        with scratch:
+            yield (draft := FolderDraft(Path(scratch.name), path, replace, inputs))
+            draft.finish()
+    except OSError as error:
+        if error.errno in _NO_ROOM or str(error.filename).startswith(scratch.name):
+            raise OutputError(f"cannot write to {path}: {error.strerror}") from error
+        raise
+
+
+def _make_ready(draft: Path, target: Path) -> None:
     with draft.open("r+b") as file:
         os.fsync(file.fileno())
     if target.exists():  # No one may read the new file who could not read the old.
         draft.chmod(stat.S_IMODE(draft.stat().st_mode) & (target.stat().st_mode | 0o700))
-    draft.replace(target)

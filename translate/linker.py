@@ -6,7 +6,7 @@ launch, with one entry for each name in `Plan.symbols`.
 
 import struct
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import count
 
 from zluda_trace.translate import ptx
@@ -35,7 +35,7 @@ class Linker:
         self._lock = threading.RLock()
 
     def variable(self, name: str) -> Span | None:
-        variable = self._find(name)
+        variable = _find(self.module, name)
         if variable is None or (variable.linkage == "extern" and name not in self.addresses):
             return None
         return Span(self.address(name), variable.size)
@@ -57,34 +57,51 @@ class Linker:
         while self.mapped:
             self.device.unmap(self.mapped.pop())
 
-    def _find(self, name: str) -> ptx.Variable | None:
-        """A variable that is declared inside a function is `function/name`."""
-        owner, _, inner = name.partition("/")
-        found = self.module.variables.get(name)
-        if inner and owner in self.module.functions:
-            found = next((v for v in self.module.functions[owner].body.variables if v.name == inner), None)
-        return found if found and found.space in ("global", "const") else None
-
     def _place(self, root: str) -> None:
         """Map `root` and all that its initialiser points to, which may point back, and then fill them."""
-        pending, found = [root], dict[str, tuple[int, ptx.Initializer]]()
-        while pending:
-            name = pending.pop()
-            if name in self.addresses or name in found:
-                continue
-            if name in self.module.functions:
-                self.addresses[name] = next(_FUNCTION_ADDRESSES)
+        found = dict[str, tuple[int, ptx.Initializer]]()
+        for name, variable in needed(self.module, [root], self.addresses).items():
+            if variable:
+                found[name] = (max(variable.size, 1), self.module.initial(variable))
             elif name == GRID_WORKSPACE:
                 found[name] = (_WORKSPACE_BYTES, ptx.Initializer(struct.pack("<I", _WORKSPACE_BYTES)))
-            elif (variable := self._find(name)) and variable.linkage != "extern":
-                found[name] = (max(variable.size, 1), self.module.initial(variable))
-                pending += [relocation.symbol for relocation in found[name][1].relocations]
             else:
-                line = variable.line if variable else None
-                raise Untranslated(Blocker(f"the variable {name} is not defined in this module", line))
+                self.addresses[name] = next(_FUNCTION_ADDRESSES)
         for name, (size, _) in found.items():
             self.addresses[name] = self.device.map(size, label=name)
             self.mapped.append(self.addresses[name])
         for name, (_, initializer) in found.items():
             if initializer.data:
                 self.device.write(self.addresses[name], initializer.resolve(self.addresses.__getitem__))
+
+
+def needed(
+    module: ptx.Module, roots: Iterable[str], placed: Container[str] = ()
+) -> dict[str, ptx.Variable | None]:
+    """The symbols to place for `roots`, each with its variable if it is one.
+
+    Raises `Untranslated` if one is defined nowhere, or its initialiser cannot be read.
+    """
+    pending, found = list(roots), dict[str, ptx.Variable | None]()
+    while pending:
+        name = pending.pop()
+        if name in placed or name in found or name == TEXTURES:
+            continue
+        if name in module.functions or name == GRID_WORKSPACE:
+            found[name] = None
+        elif (variable := _find(module, name)) and variable.linkage != "extern":
+            found[name] = variable
+            pending += [relocation.symbol for relocation in module.initial(variable).relocations]
+        else:
+            line = variable.line if variable else None
+            raise Untranslated(Blocker(f"the variable {name} is not defined in this module", line))
+    return found
+
+
+def _find(module: ptx.Module, name: str) -> ptx.Variable | None:
+    """A variable that is declared inside a function is `function/name`."""
+    owner, _, inner = name.partition("/")
+    found = module.variables.get(name)
+    if inner and owner in module.functions:
+        found = next((v for v in module.functions[owner].body.variables if v.name == inner), None)
+    return found if found and found.space in ("global", "const") else None

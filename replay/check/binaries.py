@@ -1,118 +1,145 @@
 """Checking a program, a library, a fatbin or PTX: its kernels, and the CUDA functions that it imports."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import cycle, islice
-from pathlib import Path
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-from elftools.elf.sections import SymbolTableSection
-
-from zluda_trace.replay.check.kernels import Limits, causes_of, examine
+from zluda_trace.replay.check.kernels import Needs, causes_of, examine, index_for, unreadable
+from zluda_trace.replay.check.programs import CodeFile, Program, Unit
 from zluda_trace.replay.check.report import Cause, Report
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.executor.registry import supported
 from zluda_trace.replay.worker import Worker, WorkerLost
 from zluda_trace.tracer.api.description import find
-from zluda_trace.tracer.images import elf
-from zluda_trace.tracer.images.code import choose, images_in
+from zluda_trace.tracer.api.libraries import LIBRARIES, library_of
+from zluda_trace.tracer.api.loading import loads_code
 from zluda_trace.tracer.images.demangle import demangle
 from zluda_trace.tracer.images.symbols import function_symbols
-from zluda_trace.translate import ptx
+from zluda_trace.translate.device import DeviceInfo
 from zluda_trace.translate.errors import Untranslated
 
-CAPABILITY = 90
-"""PTX is chosen as for a GPU of this compute capability."""
-_NEEDS_NO_DEVICE = ("nvtx", "nvrtc", "nvjitlink")
+NEEDS_NO_DEVICE = ("nvtx", "nvrtc", "nvjitlink")
 _REGISTRATION = "__cudaRegisterFatBinary"
-_BYTES_FOR_A_WORKER = 1 << 20
+_PREFIXES = [prefix for known in LIBRARIES.values() for prefix in known.prefixes]
+_CUDA_NAME = re.compile(rf"(?:{'|'.join(_PREFIXES)})[A-Z]")
+_BYTES_FOR_A_WORKER = 1 << 18
 
 Findings = list[tuple[str | None, list[Cause]]]
 """What stops each kernel of a module; under None, what stops the module."""
+Place = tuple[CodeFile, int]
+"""A module's file, and its number there."""
 
 
-def check_file(path: Path, limits: Limits, progress: Callable[[int, int], None]) -> Report:
-    report = Report("code", limits.backend)
-    images = list(images_in(path))
-    for done, module in enumerate(_examine_all(path, images, limits)):
-        progress(done + 1, len(images))
-        for kernel, causes in module:
-            if kernel is not None:
-                report.count_kernel(bool(causes))
-            for cause in causes:
-                report.blame(cause, kernel and demangle(kernel))
-    imports = _imports(path)
-    if not images and not imports:
-        raise ReplayError(f"{path} holds no device code, and imports no CUDA function")
-    if imports is not None and not limits.runs_binaries:
-        for name in imports:
-            function = find(name)
-            if (
-                function
-                and function.library not in _NEEDS_NO_DEVICE
-                and not supported(function.library, name)
-            ):
-                report.blame(Cause("call", f"{name} is not implemented"))
-        if images and _REGISTRATION not in imports:
-            _check_static_runtime(path, report)
+def check_program(program: Program, device: DeviceInfo, progress: Callable[[int, int], None]) -> Report:
+    report = Report("code", device.backend, device.arch)
+    places = [(file, number) for file in program.files for number in range(len(file.modules))]
+    imports = _cuda_imports(program.files)
+    report.files = [str(file.path) for file in program.files if file.modules or imports[file]]
+    if not report.files and not program.missing:
+        libraries = ", nor do the libraries that it is linked to" if program.files[1:] else ""
+        raise ReplayError(
+            f"{program.files[0].path} holds no device code, and imports no CUDA function{libraries}. "
+            "If it opens a library as it runs, check that library or a trace"
+        )
+    with ExitStack() as cleanup:
+        for done, findings in enumerate(_examine_all(places, device, cleanup), 1):
+            progress(done, len(places))
+            add_findings(report, findings)
+    for cause in program.missing + ([] if device.runs_binaries else program.unserved):
+        report.blame(cause)
+    if not device.runs_binaries:
+        for name in sorted(set[str]().union(*imports.values())):
+            _check_import(name, report)
+        for file in program.files:
+            _check_static_runtime(file, imports[file], report)
+        if openers := [file.path.name for file in program.files if file.host and _opens_libraries(file)]:
+            report.unseen.append(f"any library that {', '.join(openers)} opens with dlopen")
     return report
 
 
-def _examine_all(path: Path, images: Sequence[bytes | memoryview], limits: Limits) -> Iterator[Findings]:
-    """A library may hold hundreds of megabytes of PTX, so its modules are dealt out to workers."""
-    count = min(os.cpu_count() or 1, len(images), sum(map(len, images)) // _BYTES_FOR_A_WORKER)
-    if count < 2:
-        yield from (_examine(image, limits) for image in images)
-        return
-    with ExitStack() as cleanup:
-        shares = [iter(cleanup.enter_context(Worker(_share, path, limits, n, count))) for n in range(count)]
-        try:
-            yield from map(next, islice(cycle(shares), len(images)))
-        except WorkerLost as error:
-            raise ReplayError(f"{path}: while reading its PTX, {error}") from None
+def add_findings(report: Report, findings: Findings) -> None:
+    for kernel, causes in findings:
+        if kernel is not None:
+            report.count_kernel(bool(causes))
+        for cause in causes:
+            report.blame(cause, kernel and demangle(kernel))
 
 
-def _share(path: Path, limits: Limits, first: int, step: int) -> Iterator[Findings]:
-    for image in islice(images_in(path), first, None, step):
-        yield _examine(image, limits)
-
-
-def _examine(image: bytes | memoryview, limits: Limits) -> Findings:
-    if not (code := choose(image, CAPABILITY)).ptx:
-        code = choose(image)  # Any machine code will do to name the kernels.
-    if limits.runs_binaries or not code.ptx:
-        causes = [] if limits.runs_binaries else [Cause("no-ptx", f"no PTX: {code.note}")]
-        return [(name, causes) for name in code.outline.kernels]
+def examine_unit(unit: Unit, device: DeviceInfo, leave_out: Sequence[str] = ()) -> Findings:
+    no_ptx = [Cause("no-ptx", unit.problem)] if unit.problem and not device.runs_binaries else []
+    findings: Findings = [(name, no_ptx) for name in unit.without_ptx if name not in leave_out]
+    if not unit.without_ptx:
+        findings.append((None, no_ptx))
+    if not unit.text:
+        return findings
     try:
-        module = ptx.index(code.ptx.rstrip(b"\0").decode(errors="replace"))
+        module = index_for(device.arch, unit.text)
     except Untranslated as error:
-        return [(None, causes_of(error))]
-    if not module.kernels:
-        return [(None, causes_of(Untranslated(*module.problems)))]
-    return [(name, limits.stopping(examine(module, name))) for name in module.kernels]
+        return [*findings, (None, causes_of(error))]
+    for name in module.kernels:
+        if name not in leave_out:
+            needs = Needs() if device.runs_binaries else examine(module, name, device.arch)
+            findings.append((name, needs.stopping(device)))
+    return [*findings, (None, unreadable(module))]
 
 
-def _imports(path: Path) -> list[str] | None:
-    """The CUDA functions that a host binary or object file leaves undefined. None for device code."""
-    with path.open("rb") as file:
-        if file.read(4) != elf.MAGIC or elf.Elf.open(path).is_cubin:
-            return None
-        try:
-            binary = ELFFile(file)
-            symbols = binary.get_section_by_name(".dynsym") or binary.get_section_by_name(".symtab")
-            entries = symbols.iter_symbols() if isinstance(symbols, SymbolTableSection) else ()
-            return sorted({s.name for s in entries if s["st_shndx"] == "SHN_UNDEF" and find(s.name)})
-        except (ELFError, OverflowError, ValueError) as error:
-            raise ReplayError(f"{path}: damaged ELF: {error}") from None
+def _examine_all(places: Sequence[Place], device: DeviceInfo, cleanup: ExitStack) -> Iterator[Findings]:
+    """A library may hold hundreds of megabytes of PTX, so its modules are dealt out to workers."""
+    size = sum(len(image) for file, number in places for image in file.modules[number])
+    count = min(os.cpu_count() or 1, len(places), size // _BYTES_FOR_A_WORKER)
+    if count < 2:
+        yield from _share(places, device)
+        return
+    shares = [iter(cleanup.enter_context(Worker(_share, places[n::count], device))) for n in range(count)]
+    try:
+        yield from map(next, islice(cycle(shares), len(places)))
+    except WorkerLost as error:
+        raise ReplayError(f"{places[0][0].path}: while reading its PTX, {error}") from None
 
 
-def _check_static_runtime(path: Path, report: Report) -> None:
-    if function_symbols(path, [_REGISTRATION]):
-        report.notes.append(
-            "its runtime is linked statically: check a trace to see which runtime calls it makes"
-        )
-    else:
-        what = "a static runtime whose symbols are stripped, which `run` cannot serve"
+def _share(places: Sequence[Place], device: DeviceInfo) -> Iterator[Findings]:
+    for file, number in places:
+        yield examine_unit(file.unit(number), device)
+
+
+def _cuda_imports(files: Sequence[CodeFile]) -> dict[CodeFile, set[str]]:
+    """A name that only looks like CUDA's is defined by one of the program's own libraries."""
+    imports: dict[CodeFile, set[str]] = {}
+    own: set[str] = set()
+    for file in files:
+        with file.reading():
+            imports[file] = set(filter(_CUDA_NAME.match, file.host.imports() if file.host else ()))
+            own.update(function_symbols(file.contents, _PREFIXES, exported=True) if file.host else ())
+    return {
+        file: {name for name in names if find(name) or not (name in own or _is_object(file))}
+        for file, names in imports.items()
+    }
+
+
+def _check_import(name: str, report: Report) -> None:
+    if loads_code(name):
+        what = f"the code that it loads with {name} as it runs was not checked"
+        report.blame(Cause("unchecked", what, text="check that code's file, or a trace"))
+    library = library_of(name) or "driver"
+    if library not in NEEDS_NO_DEVICE and not supported(library, name):
+        report.blame(Cause("call", f"{name} is not implemented"))
+
+
+def _is_object(file: CodeFile) -> bool:
+    return bool(file.host and file.host.header.e_type == "ET_REL")
+
+
+def _opens_libraries(file: CodeFile) -> bool:
+    return bool(file.host and "dlopen" in file.host.imports())
+
+
+def _check_static_runtime(file: CodeFile, imports: set[str], report: Report) -> None:
+    if not file.host or _is_object(file) or _REGISTRATION in imports:
+        return
+    if function_symbols(file.contents, [_REGISTRATION]):
+        report.unseen.append(f"which calls {file.path.name} makes of its runtime, which is linked statically")
+    elif file.modules:
+        what = f"{file.path.name} has a static runtime whose symbols are stripped, which `run` cannot serve"
         report.blame(Cause("call", what, text="relink with -cudart shared, or record on NVIDIA and replay"))

@@ -1,18 +1,22 @@
-"""What stops one kernel on one back end."""
+"""What stops one kernel on one device. It goes through the device's own compiler, as far as LLVM's input."""
 
 import re
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from zluda_trace.replay.check.report import Cause
-from zluda_trace.replay.errors import ReplayError
 from zluda_trace.translate import ptx
+from zluda_trace.translate.device import DeviceInfo, Launch
+from zluda_trace.translate.devices.gpu import services
+from zluda_trace.translate.devices.limits import launch_blockers
 from zluda_trace.translate.errors import Blocker, Untranslated
-from zluda_trace.translate.lowering.kernel import prepare
+from zluda_trace.translate.linker import needed
+from zluda_trace.translate.lowering.kernel import blockers, lower, prepare
+from zluda_trace.translate.targets.cpu.machine import host
+from zluda_trace.translate.targets.cpu.target import CpuTarget
+from zluda_trace.translate.targets.gpu.compiler import Source, make_target
 
-_AMD_DRIVER = Path("/dev/kfd")
-_SHARED_BYTES = {"cpu": 227 << 10, "hip": 64 << 10, "cuda": 227 << 10, "intel": 64 << 10}
-"""For one block, on the usual devices of each back end."""
+SMALLEST_LAUNCH = Launch((1, 1, 1), (1, 1, 1), b"")
 
 
 @dataclass(frozen=True)
@@ -22,45 +26,42 @@ class Needs:
     causes: list[Cause] = field(default_factory=list)
     shared_bytes: int = 0
     sees_clusters: bool = False
-    declares_cluster: bool = False
+    flat: bool = False
+
+    def stopping(self, device: DeviceInfo, launch: Launch = SMALLEST_LAUNCH) -> list[Cause]:
+        return [*self.causes, *map(_limit, launch_blockers(self, launch, device))]
 
 
-@dataclass(frozen=True)
-class Limits:
-    backend: str
-
-    @classmethod
-    def of(cls, backend: str) -> "Limits":
-        if backend == "auto":
-            backend = "hip" if _AMD_DRIVER.exists() else "cpu"
-        if backend not in _SHARED_BYTES:
-            raise ReplayError(f"unknown back end {backend!r}: choose from {', '.join(_SHARED_BYTES)}")
-        return cls(backend)
-
-    @property
-    def runs_binaries(self) -> bool:
-        return self.backend == "cuda"
-
-    def stopping(self, needs: Needs, dynamic_shared_bytes: int = 0, cluster_blocks: int = 1) -> list[Cause]:
-        causes, most = list(needs.causes), _SHARED_BYTES[self.backend]
-        if (size := needs.shared_bytes + dynamic_shared_bytes) > most:
-            what = f"more than the {most >> 10} KiB of shared memory that a block has on {self.backend}"
-            causes.append(Cause("limit", what, text=f"it needs {size:,} bytes"))
-        if (
-            needs.sees_clusters
-            and (cluster_blocks > 1 or needs.declares_cluster)
-            and self.backend in ("hip", "intel")
-        ):
-            causes.append(Cause("limit", "clusters of more than one block"))
-        return causes
+def index_for(arch: str, text: str) -> ptx.Module:
+    """The module as the device for `arch` loads it. Raises `Untranslated`."""
+    return ptx.index(text) if arch == "cpu" else Source(text).module
 
 
-def examine(module: ptx.Module, kernel: str) -> Needs:
+def examine(module: ptx.Module, kernel: str, arch: str, placed: Collection[str] = ()) -> Needs:
+    """`placed` are the variables whose addresses a trace gives."""
     try:
-        plan = prepare(module, kernel)
+        if arch == "cpu":
+            cpu = CpuTarget(plan := prepare(module, kernel), host(), brief=True)
+            lower(cpu)
+            needs = Needs([], plan.shared_bytes, plan.sees_clusters)
+        else:
+            lower(gpu := make_target(module, kernel, arch))
+            plan = gpu.plan
+            needs = Needs([], gpu.own_shared_bytes + plan.shared_bytes, plan.sees_clusters, gpu.flat)
     except Untranslated as error:
-        return Needs(causes_of(error), ptx.reach(module, module.kernels[kernel]).static_bytes("shared"))
-    return Needs([], plan.shared_bytes, plan.sees_clusters, plan.kernel.signature.cluster is not None)
+        if not all(blocker.text for blocker in error.blockers) and not blockers(module, kernel):
+            return Needs(list(map(_limit, error.blockers)))
+        return Needs(causes_of(error))
+    try:
+        require_symbols(module, plan.symbols, placed)
+    except Untranslated as error:
+        return Needs(causes_of(error))
+    return needs
+
+
+def require_symbols(module: ptx.Module, symbols: Iterable[str], placed: Collection[str]) -> None:
+    """Raises `Untranslated`, as the first launch would."""
+    needed(module, symbols, {*placed, *services.SIZES})
 
 
 def causes_of(error: Untranslated) -> list[Cause]:
@@ -69,6 +70,15 @@ def causes_of(error: Untranslated) -> list[Cause]:
     for cause in map(_cause, error.blockers):
         causes.setdefault(cause.what, cause)
     return list(causes.values())
+
+
+def unreadable(module: ptx.Module) -> list[Cause]:
+    """What could not be read at its top level, which may be a kernel."""
+    return [Cause("module", problem.reason, problem.line, problem.text) for problem in module.problems]
+
+
+def _limit(blocker: Blocker) -> Cause:
+    return Cause("limit", blocker.reason, blocker.line, blocker.text)
 
 
 def _cause(blocker: Blocker) -> Cause:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Kind = Literal["call", "instruction", "no-ptx", "limit", "module"]
+Kind = Literal["call", "instruction", "no-ptx", "limit", "module", "unchecked"]
 
 
 @dataclass
@@ -30,6 +30,7 @@ class Cause:
 class Report:
     source: Literal["trace", "code"]
     backend: str
+    arch: str
     kernels: int = 0
     blocked_kernels: int = 0
     launches: int = 0
@@ -37,6 +38,10 @@ class Report:
     translated_calls: int = 0
     """Library calls that run as one, whatever kernels they launched."""
     notes: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+    """The binary and those of its libraries that use CUDA."""
+    unseen: list[str] = field(default_factory=list)
+    """What the file cannot show. What is known to be there and was not checked is a blocker instead."""
     _obstacles: dict[tuple[Kind, str], Obstacle] = field(default_factory=dict)
 
     def count_kernel(self, blocked: bool, launches: int = 0, blocked_launches: int = 0) -> None:
@@ -60,6 +65,21 @@ class Report:
             self._obstacles.values(), key=lambda o: (-o.launches, -len(o.kernels), -o.calls, o.what)
         )
 
+    @property
+    def complete(self) -> bool:
+        """Whether all was looked at."""
+        return not self.unseen and all(kind != "unchecked" for kind, _ in self._obstacles)
+
+    @property
+    def all_notes(self) -> list[str]:
+        return [*self.notes, *(f"not checked: {what}" for what in self.unseen)]
+
     def as_json(self) -> dict[str, Any]:
         totals = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        return {**totals, "blockers": [vars(obstacle) for obstacle in self.blockers]}
+        totals["notes"] = self.all_notes
+        del totals["unseen"]
+        return {
+            **totals,
+            "complete": self.complete,
+            "blockers": [vars(obstacle) for obstacle in self.blockers],
+        }

@@ -2,9 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from math import prod
 
-from zluda_trace.replay.check.kernels import Limits, Needs, causes_of, examine
+from zluda_trace.replay.browse.failures import failed_loads, serious_failures
+from zluda_trace.replay.check.binaries import NEEDS_NO_DEVICE, add_findings, examine_unit
+from zluda_trace.replay.check.kernels import Needs, causes_of, examine, index_for
+from zluda_trace.replay.check.recorded import is_log, placed_variables, recorded_unit
 from zluda_trace.replay.check.report import Cause, Report
 from zluda_trace.replay.engine.calls import CallReplay
 from zluda_trace.replay.engine.options import Options
@@ -12,16 +14,18 @@ from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.executor.executor import Replay
 from zluda_trace.replay.executor.registry import supported
 from zluda_trace.replay.executor.seams import Answer, Unsupported
-from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.arguments import Arguments
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
+from zluda_trace.translate.device import DeviceInfo, Launch
 from zluda_trace.translate.errors import Untranslated
 
-_NEEDS_NO_DEVICE = ("nvtx", "nvrtc", "nvjitlink")
-_NOT_MATH = ("driver", "runtime", "nvml", *_NEEDS_NO_DEVICE)
+_NOT_MATH = ("driver", "runtime", "nvml", *NEEDS_NO_DEVICE)
+
+Launches = Counter[tuple[int, str]]
+"""Of one kernel: how often each was made, by its id and by why we lack the library call around it."""
 
 
 class _Watched(Replay):
@@ -42,26 +46,46 @@ class _Watched(Replay):
             raise
 
 
-def check_trace(trace: Trace, limits: Limits, progress: Callable[[int, int], None]) -> Report:
+def check_trace(trace: Trace, device: DeviceInfo, progress: Callable[[int, int], None]) -> Report:
     if trace.is_result:
         raise ReplayError(f"{trace.path} is a replay's result: check {trace.meta.get('parent_name')} instead")
-    report = Report("trace", limits.backend)
-    translated, refusals = (set(), {}) if limits.runs_binaries else _follow_calls(trace, report)
+    report = Report("trace", device.backend, device.arch)
+    translated, refusals = (set(), {}) if device.runs_binaries else _follow_calls(trace, report)
     report.translated_calls = len(translated)
-    launches: defaultdict[int, Counter[tuple[int, str]]] = defaultdict(Counter)
+    launches: defaultdict[int, defaultdict[int, Launches]] = defaultdict(lambda: defaultdict(Counter))
     for step in trace.scan(r.Step, table(r.Step).c.kind == "launch"):
         around = _library_calls_around(trace, step.call)
         if not translated & {call.id for call in around}:
             launch = trace.get(r.Launch, step.launch)
-            launches[launch.kernel][launch.id, _lack(trace, around[-1], refusals) if around else ""] += 1
-    source = SourceCode(trace)
-    kernels = sorted((trace.get(r.Kernel, number) for number in launches), key=lambda kernel: kernel.module)
-    for done, kernel in enumerate(kernels):
-        progress(done, len(kernels))
-        _check_kernel(source, kernel, launches[kernel.id], limits, report)
-    if not limits.runs_binaries:
+            of_kernel = launches[trace.get(r.Kernel, launch.kernel).module][launch.kernel]
+            of_kernel[launch.id, _lack(trace, around[-1], refusals) if around else ""] += 1
+    modules = sorted({*launches, *(module.id for module in trace.scan(r.Module) if is_log(trace))})
+    for done, module in enumerate(modules):
+        progress(done, len(modules))
+        _check_module(trace, trace.get(r.Module, module), launches[module], device, report)
+    _check_recording(trace, report)
+    if not device.runs_binaries:
         _note_what_run_lacks(trace, report)
     return report
+
+
+def _check_recording(trace: Trace, report: Report) -> None:
+    """A program that failed when it was recorded did not show what it needs."""
+    loads = failed_loads(trace)
+    for failure in serious_failures(trace):
+        what = f"{failure['function']} failed with {failure['status']} when it was recorded"
+        if failure in loads:
+            text = f"call {failure['call']}: what the program would have done with that code is not here"
+            report.blame(Cause("module", what, text=text), calls=1)
+        elif report.launches or report.translated_calls:
+            report.notes.append(f"{what}, at call {failure['call']}")
+        else:
+            text = f"call {failure['call']}: the program launched nothing"
+            report.blame(Cause("unchecked", what, text=text), calls=1)
+    if not trace.complete:
+        report.unseen.append("the rest of the run, since the trace is cut short")
+    if is_log(trace):
+        report.notes += trace.meta.get("notes") or ()
 
 
 def _follow_calls(trace: Trace, report: Report) -> tuple[set[int], dict[int, str]]:
@@ -110,22 +134,38 @@ def _naming(function: str, reason: str) -> str:
     return reason if function in reason else f"{function}: {reason}"
 
 
-def _check_kernel(
-    source: SourceCode, kernel: r.Kernel, launches: Counter[tuple[int, str]], limits: Limits, report: Report
+def _check_module(
+    trace: Trace, row: r.Module, launches: dict[int, Launches], device: DeviceInfo, report: Report
 ) -> None:
-    trace, needs = source.trace, Needs()
-    try:
-        if not limits.runs_binaries or trace.get(r.Module, kernel.module).binary is None:
-            module = source.recorded(kernel).module
-            needs = needs if limits.runs_binaries else examine(module, kernel.name)
-    except Untranslated as error:
-        needs = Needs(causes_of(error))
+    if device.runs_binaries and row.binary is not None and not is_log(trace):
+        for number, made in launches.items():
+            _check_launches(trace, trace.get(r.Kernel, number), Needs(), made, device, report)
+        return
+    unit, placed = recorded_unit(trace, row), placed_variables(trace, row)
+    module = index_for(device.arch, unit.text) if unit.text and launches else None
+    kernels = [trace.get(r.Kernel, number) for number in launches]
+    for kernel in kernels:
+        if module and kernel.name in module.kernels:
+            needs = Needs() if device.runs_binaries else examine(module, kernel.name, device.arch, placed)
+        elif device.runs_binaries and row.binary is not None:
+            needs = Needs()
+        else:
+            needs = Needs(
+                causes_of(Untranslated(unit.problem or "no PTX: the module's PTX lacks this kernel"))
+            )
+        _check_launches(trace, kernel, needs, launches[kernel.id], device, report)
+    if is_log(trace) and (unit.text or unit.without_ptx):
+        add_findings(report, examine_unit(unit, device, [kernel.name for kernel in kernels]))
+    elif is_log(trace) and not kernels:
+        report.blame(Cause("unchecked", "a module was not checked", text=unit.problem), calls=1)
+
+
+def _check_launches(
+    trace: Trace, kernel: r.Kernel, needs: Needs, launches: Launches, device: DeviceInfo, report: Report
+) -> None:
     blocked = 0
     for (number, lack), count in launches.items():
-        launch = trace.get(r.Launch, number)
-        with trace.reading():
-            blocks = prod(map(int, (launch.attributes or {}).get("cluster") or ()))
-        stopping = limits.stopping(needs, launch.shared_bytes, blocks)
+        stopping = needs.stopping(device, _shape_of(trace, trace.get(r.Launch, number)))
         if stopping and lack:
             stopping = [Cause("call", lack, text=f"its own kernels cannot stand in: {stopping[0].what}")]
         for cause in stopping:
@@ -134,10 +174,18 @@ def _check_kernel(
     report.count_kernel(bool(blocked), launches.total(), blocked)
 
 
+def _shape_of(trace: Trace, launch: r.Launch) -> Launch:
+    with trace.reading():
+        x, y, z = map(int, (launch.attributes or {}).get("cluster") or (1, 1, 1))
+    grid = launch.grid_x, launch.grid_y, launch.grid_z
+    block = launch.block_x, launch.block_y, launch.block_z
+    return Launch(grid, block, b"", launch.shared_bytes, cluster=(x, y, z))
+
+
 def _note_what_run_lacks(trace: Trace, report: Report) -> None:
     """A replay gets past these by the driver calls that they made. Under `run` there are none."""
     for function in trace.functions.values():
-        if function.library in ("driver", *_NEEDS_NO_DEVICE) or supported(function.library, function.name):
+        if function.library in ("driver", *NEEDS_NO_DEVICE) or supported(function.library, function.name):
             continue
         calls = table(r.Call).c
         if trace.find(

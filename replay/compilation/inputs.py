@@ -2,136 +2,136 @@
 
 import re
 import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from zluda_trace.replay.check import holds_code
-from zluda_trace.replay.check.binaries import CAPABILITY
+from zluda_trace.common.outputs import writing_folder
+from zluda_trace.replay.check.programs import WANTED, Program, Unit, open_program
+from zluda_trace.replay.check.recorded import is_log, placed_variables, recorded_unit
 from zluda_trace.replay.compilation import jobs
-from zluda_trace.replay.compilation.pool import Job, Progress, Result, Task, run_all
+from zluda_trace.replay.compilation.pool import Progress, Result, Task, run_all
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.replay.sources import open_trace
-from zluda_trace.replay.worker import call_in_worker
 from zluda_trace.tracer.format import records as r
-from zluda_trace.tracer.images.code import choose, images_in
+from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.images.demangle import demangle, matches
 from zluda_trace.translate import ptx
 from zluda_trace.translate.device import Dim3
-from zluda_trace.translate.devices import DeviceChoice, open_device
-from zluda_trace.translate.devices.gpu.translated import TranslatingDevice
 from zluda_trace.translate.errors import Blocker, Untranslated
 from zluda_trace.translate.targets.amdgpu import WAVE_SIZES
 from zluda_trace.translate.targets.amdgpu.link import linker
-from zluda_trace.translate.targets.gpu.compiler import TARGETS
 
 LONGEST_STEM = 150
 
 
-@dataclass
-class Unit:
-    """One module."""
-
-    text: str = ""
-    kernels: dict[str, set[Dim3]] = field(default_factory=dict)
-    """With the shapes of block that a trace launches each with."""
-    problem: str = ""
-    """Why there is no text."""
-
-
-def compile_file(path: Path, arch: str, pattern: str, folder: Path, progress: Progress) -> list[Result]:
-    """Leaves each module's PTX and each kernel's stages in `folder`."""
-    _check_arch(arch)
-    return _run(jobs.write_stages, path, arch, pattern, folder, progress, each_shape=False)
+def compile_file(
+    path: Path, arch: str, pattern: str, folder: Path, progress: Progress, force: bool = False
+) -> list[Result]:
+    """Leaves each module's PTX and each kernel's stages in `folder`, once all are done."""
+    with writing_folder(folder, replace=force, inputs=[path]) as draft:
+        work = _find_work(path, pattern, draft.path)
+        draft.reserve(task.stem + suffix for task in work.tasks for suffix in jobs.suffixes(arch))
+        results = run_all(jobs.write_stages, work.tasks, arch, progress) + work.refused
+    return [replace(result, files=[folder / file.name for file in result.files]) for result in results]
 
 
 def warm_cache(path: Path, arch: str, pattern: str, progress: Progress) -> list[Result]:
-    _check_arch(arch)
     if arch in WAVE_SIZES:
         linker()
-    if arch == "cpu" and holds_code(path):
-        raise ReplayError("code for the cpu is made for one shape of block, which only a trace tells")
-    with tempfile.TemporaryDirectory() as folder:
-        return _run(jobs.fill_cache, path, arch, pattern, Path(folder), progress, each_shape=arch == "cpu")
+    with tempfile.TemporaryDirectory(prefix="zluda-trace-") as folder:
+        work = _find_work(path, pattern, Path(folder))
+        tasks = work.tasks
+        if arch == "cpu":
+            if tasks and not work.shapes:
+                raise ReplayError("code for the cpu is made for one shape of block, which only a trace tells")
+            tasks = [replace(t, block=shape) for t in tasks for shape in sorted(work.shapes.get(t, ()))]
+        return run_all(jobs.fill_cache, tasks, arch, progress) + work.refused
 
 
-def arch_of(backend: str) -> str:
-    """What kernels are compiled for on this machine's device."""
-    return call_in_worker(_arch_of, DeviceChoice(backend, translate=backend == "cuda"))
+@dataclass
+class _Work:
+    pattern: str
+    folder: Path
+    """Where each module's PTX is put."""
+    tasks: list[Task] = field(default_factory=list)
+    shapes: dict[Task, set[Dim3]] = field(default_factory=dict)
+    """The shapes of block that a trace launches each with."""
+    refused: list[Result] = field(default_factory=list)
+    unread: list[Result] = field(default_factory=list)
+    """Modules and libraries whose kernels are not all known."""
+    _stems: set[str] = field(default_factory=set)
+    _modules: int = 0
 
-
-def _arch_of(choice: DeviceChoice) -> str:
-    device = open_device(choice)
-    return device.flavour if isinstance(device, TranslatingDevice) else device.info.arch
-
-
-def _check_arch(arch: str) -> None:
-    if arch not in ("cpu", *TARGETS):
-        raise ReplayError(f"unknown architecture {arch!r}: choose from cpu, {', '.join(TARGETS)}")
-
-
-def _run(
-    job: Job, path: Path, arch: str, pattern: str, folder: Path, progress: Progress, each_shape: bool
-) -> list[Result]:
-    tasks: list[Task] = []
-    refused: list[Result] = []
-    stems: set[str] = set()
-    for number, unit in enumerate(_units_of_code(path) if holds_code(path) else _units_of_trace(path), 1):
-        names = [name for name in unit.kernels if pattern == "*" or matches(pattern, name, demangle(name))]
-        source = folder / f"module-{number}.ptx"
-        if unit.problem:
-            refused += [Result(Task(source, name), [Blocker(unit.problem)]) for name in names]
-        elif names:
-            folder.mkdir(parents=True, exist_ok=True)
-            source.write_bytes(unit.text.encode(errors="replace"))
-            for name in names:
-                shapes = sorted(unit.kernels[name]) if each_shape else [None]
-                tasks += [Task(source, name, _stem(name, stems), shape) for shape in shapes]
-    if not tasks and not refused:
-        raise ReplayError(f"{path} has no kernel" + ("" if pattern == "*" else f" that matches {pattern!r}"))
-    return run_all(job, tasks, arch, progress) + refused
-
-
-def _stem(name: str, taken: set[str]) -> str:
-    """A file name that is safe, and no other kernel's."""
-    stem = base = re.sub(r"[^A-Za-z0-9_]", "_", name)[:LONGEST_STEM]
-    if stem in taken:
-        stem = f"{base}-{len(taken) + 1}"
-    taken.add(stem)
-    return stem
-
-
-def _units_of_code(path: Path) -> Iterator[Unit]:
-    for image in images_in(path):
-        code = choose(image, CAPABILITY)
-        if not code.ptx:
-            yield Unit("", {name: set() for name in choose(image).outline.kernels}, f"no PTX: {code.note}")
-            continue
-        text = code.ptx.rstrip(b"\0").decode(errors="replace")
+    def add(
+        self, unit: Unit, only: Collection[str] | None = None, placed: Collection[str] = ()
+    ) -> list[Task]:
+        """The kernels that are named, or else all."""
+        self._modules += 1
+        source, text, names = self.folder / f"module-{self._modules}.ptx", unit.text, list(only or ())
+        problems = [Blocker(unit.problem)] if unit.problem else []
+        lacking = list(unit.without_ptx if text or only is None else only)
+        self.refused += [Result(Task(source, name), problems) for name in self._chosen(lacking)]
+        problems = [] if lacking else problems
         try:
-            module = ptx.index(text)
+            if text and only is None:
+                module = ptx.index(text)
+                text, names, problems = module.text, list(module.kernels), problems + module.problems
         except Untranslated as error:
-            raise ReplayError(f"{path}: {error}") from None
-        if module.problems and not module.kernels:
-            raise ReplayError(f"{path}: {module.problems[0]}")
-        yield Unit(text, {name: set() for name in module.kernels})
+            problems += error.blockers
+        if problems:
+            self.unread.append(Result(Task(source, f"(module {self._modules})"), problems))
+        chosen = self._chosen(names) if text else []
+        if chosen:
+            source.write_bytes(text.encode(errors="replace"))
+        tasks = [Task(source, name, self._stem(name), placed=frozenset(placed)) for name in chosen]
+        self.tasks += tasks
+        return tasks
+
+    def _chosen(self, names: list[str]) -> list[str]:
+        return [name for name in names if self.pattern == "*" or matches(self.pattern, name, demangle(name))]
+
+    def _stem(self, name: str) -> str:
+        """A file name that is safe, and no other kernel's."""
+        stem = base = re.sub(r"[^A-Za-z0-9_]", "_", name)[:LONGEST_STEM]
+        if stem in self._stems:
+            stem = f"{base}-{len(self._stems) + 1}"
+        self._stems.add(stem)
+        return stem
 
 
-def _units_of_trace(path: Path) -> Iterator[Unit]:
-    """Only the kernels that it launches."""
-    with open_trace(path) as trace:
-        shapes: dict[int, set[Dim3]] = {}
-        for launch in trace.scan(r.Launch):
-            shapes.setdefault(launch.kernel, set()).add((launch.block_x, launch.block_y, launch.block_z))
-        units: dict[int, Unit] = {}
-        source = SourceCode(trace)
-        for number, blocks in shapes.items():
-            kernel = trace.get(r.Kernel, number)
-            unit = units.setdefault(kernel.module, Unit())
-            unit.kernels.setdefault(kernel.name, set()).update(blocks)
-            try:
-                unit.text = source.indexed(kernel.module).text
-            except Untranslated as error:
-                unit.problem = str(error)
-    yield from units.values()
+def _find_work(path: Path, pattern: str, folder: Path) -> _Work:
+    work = _Work(pattern, folder)
+    with ExitStack() as cleanup:
+        if program := open_program(path, cleanup):
+            _add_program(work, program)
+        else:
+            _add_trace(work, cleanup.enter_context(open_trace(path, WANTED)))
+    if not work.tasks and not work.refused:
+        matching = "" if pattern == "*" else f" that matches {pattern!r}"
+        cause = f": {work.unread[0].blockers[0]}" if work.unread else ""
+        raise ReplayError(f"{path} has no kernel{matching}{cause}")
+    work.refused += work.unread
+    return work
+
+
+def _add_program(work: _Work, program: Program) -> None:
+    for file in program.files:
+        for number in range(len(file.modules)):
+            work.add(file.unit(number))
+    for cause in program.missing:
+        work.unread.append(Result(Task(work.folder, "(library)"), [Blocker(cause.what, text=cause.text)]))
+
+
+def _add_trace(work: _Work, trace: Trace) -> None:
+    shapes: dict[int, dict[str, set[Dim3]]] = {}
+    for launch in trace.scan(r.Launch):
+        kernel = trace.get(r.Kernel, launch.kernel)
+        of_kernel = shapes.setdefault(kernel.module, {}).setdefault(kernel.name, set())
+        of_kernel.add((launch.block_x, launch.block_y, launch.block_z))
+    for module in trace.scan(r.Module) if is_log(trace) else (trace.get(r.Module, id) for id in shapes):
+        unit, launched = recorded_unit(trace, module), shapes.get(module.id, {})
+        whole = is_log(trace) and (unit.text or unit.without_ptx or not launched)
+        for task in work.add(unit, None if whole else launched, placed_variables(trace, module)):
+            work.shapes |= {task: launched[task.kernel]} if task.kernel in launched else {}

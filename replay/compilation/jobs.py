@@ -1,13 +1,17 @@
 """What a worker does with one kernel."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
+from zluda_trace.replay.check.devices import empty_target, usual_device
+from zluda_trace.replay.check.kernels import SMALLEST_LAUNCH, Needs, require_symbols
 from zluda_trace.replay.compilation.pool import Result, Task
 from zluda_trace.translate import ptx
 from zluda_trace.translate.cache import digest_of
 from zluda_trace.translate.devices.cpu.kernels import Kernel
+from zluda_trace.translate.devices.limits import launch_blockers
 from zluda_trace.translate.errors import Untranslated
 from zluda_trace.translate.lowering.kernel import lower, prepare
 from zluda_trace.translate.targets.cpu import codegen
@@ -31,6 +35,21 @@ def _for_cpu(path: Path) -> tuple[ptx.Module, bytes]:
     return ptx.index(text), digest_of(text)
 
 
+def suffixes(arch: str) -> list[str]:
+    """Of the files that `write_stages` may leave."""
+    if arch == "cpu":
+        return [".ll", ".opt.ll", ".s", ".o"]
+    target = empty_target(arch)
+    return [".ll", ".opt.ll", *filter(None, (target.assembly_suffix, target.code_suffix))]
+
+
+def _require_runnable(task: Task, arch: str, module: ptx.Module, symbols: Iterable[str], shared: int) -> None:
+    """Code that no launch could use does not count as compiled."""
+    require_symbols(module, symbols, task.placed)
+    if blockers := launch_blockers(Needs(shared_bytes=shared), SMALLEST_LAUNCH, usual_device(arch)):
+        raise Untranslated(*blockers)
+
+
 def write_stages(task: Task, arch: str) -> Result:
     """Leave each stage beside the PTX, as far as the kernel gets."""
     stages: dict[str, bytes] = {}
@@ -38,7 +57,8 @@ def write_stages(task: Task, arch: str) -> Result:
         if arch == "cpu":
             result = Result(task, figures=_compile_for_cpu(task, stages))
         else:
-            kernel = compile_kernel(_for_gpu(task.source).module, task.kernel, arch, stages)
+            kernel = compile_kernel(module := _for_gpu(task.source).module, task.kernel, arch, stages)
+            _require_runnable(task, arch, module, kernel.symbols, kernel.shared_bytes)
             result = Result(
                 task, figures={**kernel.figures, "shared_bytes": kernel.shared_bytes}, notes=kernel.notes
             )
@@ -47,7 +67,7 @@ def write_stages(task: Task, arch: str) -> Result:
     files = [task.source.with_name(task.stem + suffix) for suffix in stages]
     for file, data in zip(files, stages.values(), strict=True):
         file.write_bytes(data)
-    return replace(result, files=files)
+    return replace(result, files=[task.source, *files] if files else [])
 
 
 def _compile_for_cpu(task: Task, stages: dict[str, bytes]) -> dict[str, int]:
@@ -55,6 +75,7 @@ def _compile_for_cpu(task: Task, stages: dict[str, bytes]) -> dict[str, int]:
     machine = host()
     target = CpuTarget(prepare(_for_cpu(task.source)[0], task.kernel), machine)
     text = lower(target)
+    _require_runnable(task, "cpu", target.plan.module, target.plan.symbols, target.plan.shared_bytes)
     stages[".ll"] = text.encode()
     module = codegen.optimise(text, machine)
     stages[".opt.ll"] = str(module).encode()
@@ -65,9 +86,11 @@ def _compile_for_cpu(task: Task, stages: dict[str, bytes]) -> dict[str, int]:
 
 def fill_cache(task: Task, arch: str) -> Result:
     if arch != "cpu":
-        _for_gpu(task.source).compiled(task.kernel, arch)
+        code = (source := _for_gpu(task.source)).compiled(task.kernel, arch)
+        _require_runnable(task, arch, source.module, code.symbols, code.shared_bytes)
     elif task.block:
         kernel = Kernel(*_for_cpu(task.source), task.kernel, host())
         kernel.check()
-        kernel.version(task.block).optimise()
+        (version := kernel.version(task.block)).optimise()
+        _require_runnable(task, arch, kernel.module, version.needs.symbols, version.needs.shared_bytes)
     return Result(task)

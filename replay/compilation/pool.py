@@ -3,9 +3,11 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
+from queue import SimpleQueue
 
 from zluda_trace.replay.worker import Worker, WorkerLost
 from zluda_trace.translate.device import Dim3
@@ -25,6 +27,8 @@ class Task:
     stem: str = ""
     """What the kernel's own files are called."""
     block: Dim3 | None = None
+    placed: frozenset[str] = frozenset()
+    """The variables whose addresses a trace gives."""
 
 
 @dataclass(frozen=True)
@@ -44,29 +48,37 @@ def run_all(job: Job, tasks: Sequence[Task], arch: str, progress: Progress) -> l
     """The results, in the order of the tasks."""
     count = max(1, min(len(os.sched_getaffinity(0)), len(tasks) // KERNELS_FOR_A_WORKER))
     results: dict[Task, Result] = {}
-    stop = threading.Event()
+    arrivals: SimpleQueue[tuple[Sequence[Task], Result | Exception]] = SimpleQueue()
+    running: dict[Task, ExitStack] = {}  # by the last task of a worker's share
+    with ExitStack() as cleanup:  # The workers belong to this thread, so that Ctrl-C ends them at once.
 
-    def work_through(share: Sequence[Task]) -> None:
-        while share and not stop.is_set():
-            with Worker(_results, job, share, arch) as worker:
-                worker.patience = PATIENCE_SECONDS
-                try:
-                    for result in worker:
-                        results[result.task], share = result, share[1:]
-                        progress(len(results), len(tasks))
-                        if stop.is_set():
-                            return
-                except WorkerLost as error:
-                    results[share[0]], share = (
-                        Result(share[0], [Blocker(f"the compiler failed: {error}")]),
-                        share[1:],
-                    )
+        def start(share: Sequence[Task]) -> None:
+            own = running[share[-1]] = cleanup.enter_context(ExitStack())
+            worker = own.enter_context(Worker(_results, job, share, arch))
+            worker.patience = PATIENCE_SECONDS
+            threading.Thread(target=listen, args=(worker, share), daemon=True).start()
 
-    with ThreadPoolExecutor(count) as threads:
-        try:
-            list(threads.map(work_through, (tasks[first::count] for first in range(count))))
-        finally:
-            stop.set()
+        def listen(worker: Worker[Result], share: Sequence[Task]) -> None:
+            try:
+                for result in islice(worker, len(share)):
+                    arrivals.put((share, result))
+            except Exception as error:
+                arrivals.put((share, error))
+
+        for first in range(min(count, len(tasks))):
+            start(tasks[first::count])
+        while len(results) < len(tasks):
+            share, result = arrivals.get()
+            if isinstance(result, WorkerLost):
+                running[share[-1]].close()
+                fatal, *rest = (task for task in share if task not in results)
+                result = Result(fatal, [Blocker(f"the compiler failed: {result}")])
+                if rest:
+                    start(rest)
+            elif isinstance(result, Exception):
+                raise result
+            results[result.task] = result
+            progress(len(results), len(tasks))
     return [results[task] for task in tasks]
 
 

@@ -1,18 +1,19 @@
-"""What can be learnt without opening a device. No library is loaded here."""
+"""What can be learnt without opening a device. No vendor's library is loaded here."""
 
 import os
 import platform
 import re
 import shlex
 import shutil
-import subprocess
 import sysconfig
-from contextlib import suppress
+from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
+from zluda_trace.common.system.libraries import library_path, system_folders
 from zluda_trace.replay.doctor.finding import Finding
 from zluda_trace.tracer.api.libraries import LIBRARIES
+from zluda_trace.tracer.recorder.probe import recording_problem
 from zluda_trace.translate import rocm
 
 _PACKAGES = {"frida": "record needs it", "llvmlite": "every translation needs it", "numpy": "", "scipy": ""}
@@ -45,12 +46,20 @@ def tools() -> list[Finding]:
         found.append(Finding("C compiler", "ok", compiler))
     else:
         found.append(Finding("C compiler", "absent", "not found", "record, run and cpu need gcc or clang"))
-    if (scope := _text(Path("/proc/sys/kernel/yama/ptrace_scope"))) in ("2", "3") and (
-        scope == "3" or os.geteuid()
-    ):
-        advice = "record attaches to the program: set kernel.yama.ptrace_scope to 1"
-        found.append(Finding("ptrace", "absent", f"ptrace_scope is {scope}", advice))
-    return found
+    recording = _recording(found)
+    if recording.state == "broken" and recording.text.startswith("Frida"):
+        found = [replace(tool, state="broken") if tool.name == "frida" else tool for tool in found]
+    return [*found, recording]
+
+
+def _recording(tools: list[Finding]) -> Finding:
+    """Whether Frida is new enough and may attach shows only when it is tried."""
+    needs = ("system", "frida", "C compiler")
+    if lacking := [tool.name for tool in tools if tool.name in needs and tool.state != "ok"]:
+        return Finding("record", "absent", f"it needs what is absent above: {', '.join(lacking)}")
+    if not (problem := recording_problem()):
+        return Finding("record", "ok", "a small program was recorded")
+    return Finding("record", "broken", problem)
 
 
 def gpus(devices: Path = Path("/sys/bus/pci/devices")) -> list[Finding]:
@@ -80,7 +89,7 @@ def gpus(devices: Path = Path("/sys/bus/pci/devices")) -> list[Finding]:
 
 def libraries(driver: Path | None = None) -> list[Finding]:
     """With a foreign driver, the CUDA libraries are those beside it."""
-    folders = _loader_folders()
+    folders = [*map(Path, filter(None, library_path())), *system_folders()]
     wheels = sorted(Path(sysconfig.get_path("purelib")).glob("nvidia/*/lib"))
     cuda_folders = (
         [driver.absolute().parent] if driver else [*folders, Path("/usr/local/cuda/lib64"), *wheels]
@@ -100,15 +109,6 @@ def _library(name: str, paths: list[Path], advice: str) -> Finding:
         return Finding(name, "absent", "not found", advice)
     number = re.search(r"\.so\.([\d.]+)", path.resolve().name)
     return Finding(name, "ok", f"{number[1]} at {path}" if number else str(path))
-
-
-def _loader_folders() -> list[Path]:
-    folders = [Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
-    with suppress(OSError):
-        command = [shutil.which("ldconfig") or "/sbin/ldconfig", "-p"]
-        cached = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
-        folders += [Path(path).parent for path in re.findall(r"x86-64.* => (.+)", cached)]
-    return list(dict.fromkeys([*folders, Path("/usr/lib")]))
 
 
 def _text(path: Path) -> str:

@@ -107,7 +107,7 @@ class LogModules:
                 binary = self._writer.add_image("cubin", self._log.read(cubins[-1]))
                 detail = {"origin": cubins[-1], "note": "the log has only machine code for the module"}
             else:
-                detail = {"note": "the log's folder has no PTX with this kernel"}
+                detail = {"note": "the log came without the module's file"}
             self._modules[number] = self._writer.next_id(r.Module)
             self._writer.put(r.Module(self._modules[number], 1, 0, call, binary, ptx, detail))
         return self._modules[number]

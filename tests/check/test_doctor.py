@@ -42,3 +42,13 @@ def test_the_libraries_beside_a_driver_are_listed_with_their_versions(tmp_path):
     found = {finding.name: finding for finding in machine.libraries(tmp_path / "libcuda.so")}
     assert found["libcublas"].text == f"12.4.5 at {tmp_path}/libcublas.so.12"
     assert found["libcufft"].state == "absent"
+
+
+def test_a_frida_that_cannot_record_is_named(cli, tmp_path):
+    (tmp_path / "frida.py").write_text(
+        "__version__ = '17.2.0'\ndef get_local_device(): pass\ndef attach(target, realm=None): pass\n"
+    )
+    done = cli("doctor", "--backend", "cpu", "--json", env={"PYTHONPATH": str(tmp_path)})
+    tools = {finding["name"]: finding for finding in json.loads(done.stdout)["tools"]}
+    assert (done.returncode, tools["frida"]["state"], tools["record"]["state"]) == (1, "broken", "broken")
+    assert "Frida 17.2.0 is too old" in tools["record"]["text"]

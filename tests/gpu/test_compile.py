@@ -4,7 +4,6 @@ import re
 import signal
 import subprocess
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -51,10 +50,10 @@ def test_every_stage_is_left(compile_, kernels_ptx, tmp_path, arch, code, magic)
     assert binary.read_bytes().startswith(magic)
 
 
-@pytest.mark.skipif(bool(find_spec("ziglang")), reason="ziglang can link")
 def test_without_a_linker_there_is_all_but_the_code_object(cli, kernels_ptx, tmp_path):
     arguments = (kernels_ptx, "--arch", "gfx1100", "--kernel", "saxpy", "-o", tmp_path)
-    done = cli("compile", *arguments, env={"ROCM_PATH": str(tmp_path)})
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['ziglang'] = None")
+    done = cli("compile", *arguments, env={"ROCM_PATH": str(tmp_path), "PYTHONPATH": str(tmp_path)})
     assert done.returncode == 3
     assert "need a linker" in done.stdout
     assert "v_fmac_f32" in (tmp_path / "saxpy.s").read_text()
@@ -112,7 +111,7 @@ def test_what_a_target_lacks_is_refused_before_llvm_sees_it(arch, body, words):
 
 def assembly(kernel, arch):
     stages = {}
-    with suppress(DeviceUnavailable):  # The assembly comes before linking.
+    with suppress(Untranslated):  # The assembly comes before linking.
         compile_kernel(Source(HEAD + kernel).module, "k", arch, stages)
     return (stages.get(".s") or stages[".out.ptx"]).decode()
 

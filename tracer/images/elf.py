@@ -19,7 +19,8 @@ from numpy.typing import NDArray
 from zluda_trace.tracer.images.errors import ImageError
 
 MAGIC = b"\x7fELF"
-SYMTAB, NOBITS, DYNSYM = 2, 8, 11
+SYMTAB, DYNAMIC, NOBITS, DYNSYM = 2, 6, 8, 11
+NEEDED, SONAME, RPATH, RUNPATH = 1, 14, 15, 29
 OBJECT, FUNCTION = 1, 2
 
 _SECTION = np.dtype(
@@ -37,6 +38,7 @@ _SYMBOL = np.dtype(
 _SEGMENT = np.dtype(
     {"names": ["type", "address"], "formats": ["<u4", "<u8"], "offsets": [0, 16], "itemsize": 56}
 )
+_DYNAMIC_ENTRY = np.dtype([("tag", "<u8"), ("value", "<u8")])
 _LOAD = 1
 _NAME_BYTES, _MOST_SHARING = 16 << 20, 16  # names may overlap, so a small table can stand for long ones
 _IN_FIRST_SECTION = 0xFFFF  # the header has no room for the number
@@ -113,11 +115,28 @@ class Elf:
 
     def symbol_tables(self, kind: int) -> list[tuple[Table, int]]:
         """The defined symbols of each table of this kind, and the section that holds their names."""
+        return [(rows[rows["section"] != 0], strings) for rows, strings in self._tables(kind, _SYMBOL)]
+
+    def imports(self) -> set[str]:
+        """The symbols that it leaves undefined."""
+        tables = self._tables(DYNSYM, _SYMBOL) or self._tables(SYMTAB, _SYMBOL)
+        undefined = ((strings, rows["name"][rows["section"] == 0].tolist()) for rows, strings in tables)
+        return {name for strings, offsets in undefined for name in self.strings(strings, offsets) if name}
+
+    def dynamic_strings(self, tag: int) -> list[str]:
+        """The values of the dynamic section's entries with this tag."""
+        return [
+            text
+            for rows, strings in self._tables(DYNAMIC, _DYNAMIC_ENTRY)
+            for text in self.strings(strings, rows["value"][rows["tag"] == tag].tolist())
+        ]
+
+    def _tables(self, kind: int, row: np.dtype[np.void]) -> list[tuple[Table, int]]:
         tables = []
         for index in np.flatnonzero(self.sections["type"] == kind).tolist():
             start, end = self._extent(index)
-            symbols = self._table(_SYMBOL, start, (end - start) // _SYMBOL.itemsize)
-            tables.append((symbols[symbols["section"] != 0], int(self.sections["link"][index])))
+            rows = self._table(row, start, (end - start) // row.itemsize)
+            tables.append((rows, int(self.sections["link"][index])))
         return tables
 
     def _extent(self, index: int) -> tuple[int, int]:

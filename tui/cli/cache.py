@@ -35,9 +35,10 @@ def warm(
     as_json: JsonFlag = False,
 ) -> None:
     """Compile kernels now, on all cores, so that a replay or a run finds them ready."""
-    from zluda_trace.replay.compilation.inputs import arch_of, warm_cache
+    from zluda_trace.replay.check.devices import architecture, device_here
+    from zluda_trace.replay.compilation.inputs import warm_cache
 
-    arch = arch or arch_of(backend)
+    arch = architecture(arch) if arch else device_here(backend).arch
     with progress("Compiling") as advance:
         results = warm_cache(path, arch, kernel, advance)
     show_results(results, arch, "They are in the cache.", as_json)

@@ -3,12 +3,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from zluda_trace.tui.cli.compile import ARCH_HELP
 from zluda_trace.tui.cli.output import FINE, INCOMPLETE, JsonFlag, progress, say, say_json
 
 if TYPE_CHECKING:
     from zluda_trace.replay.check.report import Obstacle, Report
 
 _NAME_WIDTH = 80
+_UNCOUNTED = {"call": "imported", "unchecked": "not checked"}
 
 
 def check(
@@ -19,19 +21,22 @@ def check(
     backend: Annotated[
         str, typer.Option("--backend", help="cpu, hip, cuda, intel, or auto. It need not be here.")
     ] = "auto",
+    arch: Annotated[
+        str | None, typer.Option("--arch", metavar="ARCH", help=f"In place of the back end's. {ARCH_HELP}")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """List all that would keep it from running, with no GPU: what stops the most launches comes first."""
     from zluda_trace.replay.check import check as find_blockers
 
     with progress("Checking") as advance:
-        report = find_blockers(path, backend, advance)
+        report = find_blockers(path, backend, advance, arch)
     if as_json:
         say_json(report.as_json())
     else:
         for obstacle in report.blockers:
             _show(obstacle)
-        for note in report.notes:
+        for note in report.all_notes:
             say(f"note: {note}")
         say(_summary(report))
     raise typer.Exit(INCOMPLETE if report.blockers else FINE)
@@ -43,7 +48,7 @@ def _counted(number: int, noun: str) -> str:
 
 def _show(obstacle: "Obstacle") -> None:
     counts = ((obstacle.launches, "launch"), (len(obstacle.kernels), "kernel"), (obstacle.calls, "call"))
-    weight = next((_counted(*count) for count in counts if count[0]), "imported")
+    weight = next((_counted(*count) for count in counts if count[0]), _UNCOUNTED.get(obstacle.kind, "module"))
     say(f"{weight:>16}  {obstacle.what}")
     if obstacle.text or obstacle.line:
         say(" " * 20 + (f"line {obstacle.line}: " if obstacle.line else "") + obstacle.text)
@@ -62,4 +67,9 @@ def _summary(report: "Report") -> str:
     if report.translated_calls:
         parts.append(_counted(report.translated_calls, "library call"))
     found = _counted(len(report.blockers), "blocker") if report.blockers else "No blockers"
-    return f"{found} on {report.backend}. What can run: {', '.join(parts)}."
+    where = f"hip ({report.arch})" if report.backend == "hip" else report.backend
+    if report.complete:
+        return f"{found} on {where}. What can run: {', '.join(parts)}."
+    return (
+        f"{found} on {where}, but not all could be checked. Of what was, these can run: {', '.join(parts)}."
+    )

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from zluda_trace.tui.cli.output import FINE, INCOMPLETE, JsonFlag, progress, say, say_json
+from zluda_trace.tui.cli.output import FINE, INCOMPLETE, ForceFlag, JsonFlag, progress, say, say_json
 
 if TYPE_CHECKING:
     from zluda_trace.replay.compilation.pool import Result
@@ -36,13 +36,16 @@ def compile(
     arch: Annotated[str, typer.Option("--arch", metavar="ARCH", help=ARCH_HELP)],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where each stage is left.")],
     kernel: KernelOption = "*",
+    force: ForceFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Compile kernels with no GPU, and keep the PTX, the LLVM IR, the assembly and the code object."""
+    from zluda_trace.replay.check.devices import architecture
     from zluda_trace.replay.compilation.inputs import compile_file
 
+    arch = architecture(arch)
     with progress("Compiling") as advance:
-        results = compile_file(path, arch, kernel, output, advance)
+        results = compile_file(path, arch, kernel, output, advance, force)
     show_results(results, arch, f"The stages are in {output}.", as_json)
 
 
@@ -73,12 +76,11 @@ def _lines(result: "Result") -> list[str]:
 
 
 def _as_json(result: "Result") -> dict[str, Any]:
-    files = [result.task.source, *result.files] if result.files else []
     return {
         "kernel": result.task.kernel,
         "compiled": not result.blockers,
         **result.figures,
-        "files": list(map(str, files)),
+        "files": list(map(str, result.files)),
         "notes": list(result.notes),
         "blockers": list(map(asdict, result.blockers)),
     }

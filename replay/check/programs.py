@@ -1,0 +1,172 @@
+"""A file of code as `run` would meet it: its modules, linked, and those of the libraries that it loads."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from zluda_trace.common import expansion
+from zluda_trace.common.ptx.outline import PtxOutline
+from zluda_trace.replay.check.report import Cause
+from zluda_trace.replay.errors import ReplayError
+from zluda_trace.replay.executor.model.attributes import CAPABILITY
+from zluda_trace.replay.executor.model.images import joined
+from zluda_trace.replay.serve.build import SERVED
+from zluda_trace.replay.sources.compressed import head_of, unpacked
+from zluda_trace.replay.sources.log_files import SNIFFED, is_log
+from zluda_trace.tracer.api.libraries import LIBRARIES
+from zluda_trace.tracer.images import elf, fatbin
+from zluda_trace.tracer.images.code import Code, choose, images_in, kind_of
+from zluda_trace.tracer.images.dependencies import Dependency, dependencies
+from zluda_trace.tracer.images.errors import ImageError
+
+WANTED = "PTX, a fatbin, a binary, a trace or a log of ZLUDA's"
+_LIBRARY_FILE = re.compile(r"(?P<stem>.+?)(?:-[0-9a-f]+)?\.so(?:\.(?P<major>\d+)(?:\..*)?)?")
+_BY_STEM = {known.stem: name for name, known in LIBRARIES.items()}
+
+Image = bytes | memoryview
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One module."""
+
+    text: str = ""
+    without_ptx: Sequence[str] = ()
+    """Kernels that it has as machine code alone."""
+    problem: str = ""
+    """Why they have no PTX; with none of them, why the module's kernels are not known."""
+
+
+@dataclass(frozen=True)
+class CodeFile:
+    path: Path
+    contents: Path
+    """Where it is, unpacked."""
+
+    def __reduce__(self) -> tuple[type, tuple[Path, Path]]:
+        return CodeFile, (self.path, self.contents)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            yield
+        except ImageError as error:
+            raise ImageError(f"{self.path}: {str(error).removeprefix(f'{self.contents}: ')}") from error
+
+    @cached_property
+    def host(self) -> elf.Elf | None:
+        """None for device code."""
+        with self.reading():
+            if head_of(self.contents, 4) != elf.MAGIC or (binary := elf.Elf.open(self.contents)).is_cubin:
+                return None
+            return binary
+
+    @cached_property
+    def modules(self) -> list[list[Image]]:
+        """The images of each. Those of relocatable device code make one module, which comes first."""
+        with self.reading():
+            images = list(images_in(self.contents))
+            entries = (e for image in images if kind_of(image) == "fatbin" for e in fatbin.entries(image))
+            size = sum(entry.size for entry in entries if entry.kind == "ptx")
+            if refusal := expansion.ALL_PTX.refusal(size, self.contents.stat().st_size):
+                raise ImageError(f"its PTX {refusal}")
+            whole = images[: len(images) - len(self._relocatable)]
+            return ([self._relocatable] if self._relocatable else []) + [[image] for image in whole]
+
+    def unit(self, number: int) -> Unit:
+        images = self.modules[number]
+        with self.reading():
+            code = self._linked if images is self._relocatable else _as_run(images[0])
+            text = (code.ptx or b"").rstrip(b"\0").decode(errors="replace")
+            if images is not self._relocatable:
+                return Unit(text) if text else self._machine_code(images)
+            if len(self.modules) > 1:  # The linked image is among them, and tells which kernels were kept.
+                return Unit(text)
+            rest = self._machine_code([image for image in images if not _as_run(image).ptx])
+            return Unit(text, rest.without_ptx, rest.problem)
+
+    def _machine_code(self, images: list[Image]) -> Unit:
+        codes = [choose(image) for image in images]
+        names = [name for code in codes for name in code.outline.kernels if name not in self._linked_kernels]
+        closed = any(
+            not code.cubin and fatbin.entries(image) for code, image in zip(codes, images, strict=True)
+        )
+        return Unit("", names, f"no PTX: {codes[0].note}" if names or closed else "")
+
+    @cached_property
+    def _relocatable(self) -> list[Image]:
+        section = self.host.section("__nv_relfatbin") if self.host else None
+        return list(fatbin.split(section or b""))
+
+    @cached_property
+    def _linked(self) -> Code:
+        return joined(list(map(_as_run, self._relocatable)))
+
+    @cached_property
+    def _linked_kernels(self) -> set[str]:
+        return set(PtxOutline(self._linked.ptx or b"").kernels)
+
+
+def _as_run(image: Image) -> Code:
+    return choose(image, CAPABILITY, force_ptx=True)
+
+
+@dataclass
+class Program:
+    files: list[CodeFile]
+    """The one that was given comes first."""
+    missing: list[Cause] = field(default_factory=list)
+    """Libraries that were not found."""
+    unserved: list[Cause] = field(default_factory=list)
+    """NVIDIA's libraries in versions that `run` has no stand-in for."""
+
+
+def open_program(path: Path, cleanup: ExitStack) -> Program | None:
+    """None if `path` holds no code, and so may be a trace."""
+    if not path.is_file():
+        if path.exists() and not path.is_dir():
+            raise ReplayError(f"{path}: not a regular file")
+        return None
+    head = head_of(path, SNIFFED)
+    if (kind := kind_of(head)) == "ptx":
+        is_text = b"\0" not in head.rstrip(b"\0")
+        if not is_text or not (".ptx" in path.suffixes[-2:] or (b".version" in head and not is_log(head))):
+            return None
+    file = CodeFile(path, unpacked(path, expansion.image_limit(kind), cleanup))
+    program = Program([file])
+    with file.reading():
+        for library in dependencies(file.host, path, _is_followed) if file.host else ():
+            _add(program, library)
+    return program
+
+
+def _add(program: Program, library: Dependency) -> None:
+    name, needed = library.name, f"{library.needed_by.name} needs it"
+    if library.path:
+        program.files.append(CodeFile(library.path, library.path))
+    elif _is_followed(name):
+        advice = f"{needed}: add its folder to LD_LIBRARY_PATH"
+        program.missing.append(
+            Cause("unchecked", f"{name} was not found, so it was not checked", text=advice)
+        )
+    elif (nvidia := _nvidia_library(name)) and nvidia[0] in SERVED:
+        majors = LIBRARIES[nvidia[0]].majors
+        if nvidia[1] is not None and nvidia[1] not in majors:
+            served = " and ".join(map(str, sorted(set(majors))))
+            what = f"{name} is not served by `run`, which has version {served}"
+            program.unserved.append(Cause("call", what, text=needed))
+
+
+def _is_followed(name: str) -> bool:
+    """`run` stands in for NVIDIA's libraries, or they hold no kernels."""
+    return not _nvidia_library(name)
+
+
+def _nvidia_library(name: str) -> tuple[str, int | None] | None:
+    """Which it is, and its major version."""
+    if not (found := _LIBRARY_FILE.fullmatch(Path(name).name)) or found["stem"] not in _BY_STEM:
+        return None
+    return _BY_STEM[found["stem"]], int(found["major"]) if found["major"] else None
