@@ -127,7 +127,8 @@ class _Wanted:
 
         def result() -> Estimate:
             values, error = self.shape(draw(), self.dtype)
-            return Estimate(values[first : first + self.count], error)
+            wanted = slice(first, first + self.count)
+            return Estimate(values[wanted], None if error is None else error[wanted])
 
         return result
 
@@ -161,6 +162,7 @@ def generate(thread: Thread, call: Call) -> None:
     taken = None if captured else wanted.take(generator)
     if captured and not thread.live:
         source.lacking = "it follows a call that was captured in a graph"
+        raise Unresolved("a cuRAND call in a graph draws new numbers at each launch")
 
     def fill(space: Workspace) -> None:
         if wanted.count:  # An absurd count faults before it fills the host's memory.

@@ -1,6 +1,6 @@
 """A library call with its arguments resolved: `seams.LibraryWork`."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,7 +12,7 @@ from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import LIBRARIES, constant
 from zluda_trace.translate.device import Device
 from zluda_trace.translate.errors import Untranslated
-from zluda_trace.translate.mathlib.dtypes import C128
+from zluda_trace.translate.mathlib.dtypes import C128, Values
 from zluda_trace.translate.mathlib.operands import Array, HostValue
 from zluda_trace.translate.mathlib.workspace import Workspace, Written
 
@@ -46,22 +46,16 @@ class Work:
 
     def result(self, space: Workspace, found: Mapping[str, bytes]) -> LibraryResult:
         """What the routine declared, and how the host results in `found` compare with the recorded ones."""
-        outputs = [
-            output
-            for written in space.written
-            for array in written.operand.arrays(space.device)
-            for output in _outputs(array.runs(), written)
-        ]
+        outputs = outputs_of(space.written, space.device)
         mismatches, inexact = [], False
         for name, answer in self.answers.items():
             recorded = self.call.arguments.outputs[name]
             theirs, ours = (HostValue(answer.dtype, d, answer.shape).values for d in (recorded, found[name]))
-            allowed = next((w for w in space.written if w.operand is answer), Written(answer))
-            if np.allclose(ours.astype(C128), theirs.astype(C128), allowed.relative, allowed.absolute, True):
+            if is_close(answer, space.written, ours, theirs):
                 inexact |= ours.tobytes() != theirs.tobytes()
             else:
                 mismatches.append(f"{name} is {ours}, and was recorded as {theirs}")
-        return LibraryResult(space.implementation, tuple(outputs), "; ".join(mismatches), inexact)
+        return LibraryResult(space.implementation, outputs, "; ".join(mismatches), inexact)
 
 
 def submit(
@@ -80,12 +74,28 @@ def submit(
         raise Failure(constant(LIBRARIES[call.function.library].broken)) from None
 
 
-def _outputs(array: Array, written: Written) -> Iterator[Output]:
+def is_close(answer: HostValue, written: Iterable[Written], found: Values, recorded: Values) -> bool:
+    allowed = next((w for w in written if w.operand is answer), Written(answer))
+    return np.allclose(found.astype(C128), recorded.astype(C128), allowed.relative, allowed.absolute, True)
+
+
+def outputs_of(results: Iterable[Written], device: Device) -> tuple[Output, ...]:
+    outputs: list[Output] = []
+    for written in results:
+        if arrays := written.operand.arrays(device):
+            stored = written.operand.as_stored(np.broadcast_to(written.absolute, written.operand.shape))
+            for array, bounds in zip(arrays, stored, strict=True):
+                outputs += _outputs(array.runs(), array.as_runs(bounds), written.relative)
+    return tuple(outputs)
+
+
+def _outputs(array: Array, bounds: Values, relative: float) -> Iterator[Output]:
     if len(array.shape) > 3:
         for index in range(array.shape[0]):
-            yield from _outputs(array.at(index), written)
+            yield from _outputs(array.at(index), bounds[index], relative)
         return
     batches, rows, count = (1, 1, *array.shape)[-3:]
     batch_stride, row_stride, _ = (stride * array.dtype.itemsize for stride in (0, 0, *array.strides)[-3:])
     shape = (count, rows, row_stride, batches, batch_stride)
-    yield Output(array.address, array.dtype.name, *shape, written.absolute, written.relative)
+    bounds = bounds.reshape(batches, rows, count)
+    yield Output(array.address, array.dtype.name, *shape, float(bounds.max()), relative, bounds)

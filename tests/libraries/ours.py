@@ -113,8 +113,12 @@ class ReplayBench(OurBench):
         recorded, widest = self.recorded_memory(), 0.0
         pairs = [(elements(self.device, output), elements(recorded, output)) for output in self.outputs]
         for output, (ours, theirs) in zip(self.outputs, pairs, strict=True):
+            if ours.dtype.kind in "iu":
+                assert not ((ours ^ theirs) & ~output.bounds.astype(ours.dtype)).any(), (ours, theirs)
+                continue
             wanted = theirs.astype(C128)
-            np.testing.assert_allclose(ours.astype(C128), wanted, output.relative, output.absolute)
+            close = np.isclose(ours.astype(C128), wanted, output.relative, output.bounds, equal_nan=True)
+            assert close.all(), (ours[~close], theirs[~close], output.bounds[~close])
             if size := np.abs(wanted[np.isfinite(wanted)]).max(initial=0):
                 widest = max(widest, output.absolute / size)
         for ours, theirs in pairs:

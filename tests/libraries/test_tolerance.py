@@ -49,10 +49,12 @@ def truncated(values):
 @pytest.mark.parametrize("k", [8, 768, 50_000])
 def test_tf32_is_close_only_where_it_was_allowed(k, size):
     a, b = operands(k, size=size)
+    if k > 768:  # Among so many terms of both signs, another order of addition may cost as much as TF32.
+        a, b = np.abs(a), np.abs(b)
     in_tf32 = exactly(truncated(a), truncated(b))
     assert accepts(a, b, TF32, in_tf32)
     assert accepts(a, b, Precision(F32), exactly(a, b))
-    assert k > 768 or not accepts(a, b, Precision(F32), in_tf32)
+    assert not accepts(a, b, Precision(F32), in_tf32)
 
 
 @pytest.mark.parametrize(
@@ -68,6 +70,16 @@ def test_mistakes_are_not_close(dtype, precision, k):
     assert not accepts(a, b, precision, exactly(a, b.T.reshape(k, 32)))
     assert not accepts(a, b, precision, exactly(a[:, :-32], b[:-32]))
     assert not accepts(a, b, precision, right * 1.125)
+
+
+@pytest.mark.parametrize(("dtype", "precision"), [(F32, TF32), (BF16, Precision(F32, partial_sums=BF16))])
+def test_a_small_row_has_a_small_bound(dtype, precision):
+    a, b = operands(256, dtype)
+    a[7] *= dtype.type(2**-20)
+    right = exactly(a, b)
+    assert accepts(a, b, precision, right)
+    right[7] *= 1.125
+    assert not accepts(a, b, precision, right)
 
 
 def test_an_infinity_does_not_widen_the_tolerance():

@@ -14,7 +14,7 @@ import numpy as np
 from zluda_trace.translate.mathlib.dtypes import Values, working
 from zluda_trace.translate.mathlib.operands import Operand
 from zluda_trace.translate.mathlib.precision import Precision, add_scaled, bilinear, scale
-from zluda_trace.translate.mathlib.workspace import Estimate, Workspace
+from zluda_trace.translate.mathlib.workspace import Estimate, Workspace, largest
 
 Shape = tuple[int, ...]
 Target = Literal["output", "input", "filter"]
@@ -93,8 +93,12 @@ def convolve(
     y: Operand,
     beta: Operand,
     precision: Precision,
+    transformed: bool = False,
 ) -> None:
-    """Find one of the input x, the filters w and the output y (or their gradients) from the other two."""
+    """Find one of the input x, the filters w and the output y (or their gradients) from the other two.
+
+    An algorithm that works on `transformed` operands (FFT, Winograd) mixes the elements of a channel.
+    """
     passes = _Passes(window, x.shape, w.shape, y.shape)
     function, first, second, result, length = {
         "output": (passes.forward, x, w, y, prod(w.shape[1:])),
@@ -102,6 +106,8 @@ def convolve(
         "filter": (passes.backward_filter, x, y, w, y.size // y.shape[1]),
     }[target]
     whole = bilinear(space, function, space.load(first), space.load(second), length, precision)
+    if transformed and space.judged:
+        whole = Estimate(whole.values, largest(whole.error, tuple(range(2, len(result.shape)))))
     _blend(space, alpha, whole, beta, result, precision)
 
 

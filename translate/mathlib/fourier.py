@@ -1,11 +1,12 @@
 """Batches of discrete Fourier transforms in one to three dimensions, unnormalised in both directions."""
 
-from math import log2, prod, sqrt
+from math import log2, prod
+from typing import Any
 
 import numpy as np
 from scipy import fft
 
-from zluda_trace.translate.mathlib.dtypes import epsilon
+from zluda_trace.translate.mathlib.dtypes import Values, epsilon
 from zluda_trace.translate.mathlib.operands import Operand
 from zluda_trace.translate.mathlib.workspace import Estimate, Workspace, largest
 
@@ -20,10 +21,21 @@ def transform(space: Workspace, source: Operand, target: Operand, inverse: bool)
         result = fft.irfftn(signal, target.shape[1:], axes=axes, norm="forward")
     else:
         result = fft.ifftn(signal, axes=axes, norm="forward") if inverse else fft.fftn(signal, axes=axes)
-    error = 0.0
+    error: Any = 0.0
     if space.judged:
-        # Each pass spreads its rounding over all the bins, and a peak leaks its own into a few.
+        # Each pass spreads its rounding over the bins of its transform, and a peak leaks its own into a few.
         points = max(prod(source.shape[1:]), prod(target.shape[1:]))
-        typical = sqrt(largest(np.mean(np.abs(result).astype(np.float64) ** 2, axes)))
-        error = 4 * epsilon(target.dtype) * (log2(points + 1) * typical + largest(result))
+        peak = largest(result, axes)
+        shares = np.nan_to_num(np.abs(result) / peak, posinf=0)
+        typical = peak * np.sqrt(np.mean(shares**2, axes, keepdims=True))
+        error = 4 * epsilon(target.dtype) * (log2(points + 1) * typical + peak)
+        real = next((side for side in (source, target) if side.dtype.kind != "c"), None)
+        if real is not None and prod(real.shape[1:]) % 2:
+            error = _shared_by_pairs(error)
     space.store(target, Estimate(result, error))
+
+
+def _shared_by_pairs(error: Values) -> Values:
+    """cuFFT takes two real signals of odd length for the parts of one complex one."""
+    partners = np.minimum(np.arange(len(error)) ^ 1, len(error) - 1)
+    return np.asarray(np.maximum(error, error[partners]))

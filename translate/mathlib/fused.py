@@ -57,7 +57,9 @@ def fused_product(space: Workspace, job: FusedProduct) -> None:
     if job.gradient is not None:
         space.store(job.gradient, _bias_gradient(space, job, result))
     if job.d_maximum is not None:
-        space.store(job.d_maximum, Estimate(np.abs(result.values).max(), result.error))
+        sizes = np.abs(result.values)
+        contending = np.where(sizes + result.error >= sizes.max(), result.error, 0)
+        space.store(job.d_maximum, Estimate(sizes.max(), largest(contending)))
     if job.d_scale is not None:
         result = scale(space, space.load(job.d_scale), result, precision)
     space.store(job.d, result)
@@ -77,19 +79,22 @@ def _bias_gradient(space: Workspace, job: FusedProduct, result: Estimate) -> Est
         terms, error = space.load(job.a) if job.gradient_of == "a" else space.load(job.b).mT, 0.0
     length = terms.shape[-1]
     sums = bilinear(space, np.matmul, terms, np.ones((length, 1), terms.dtype), length, job.precision)
-    return Estimate(sums.values, sums.error + sqrt(length) * largest(error))
+    return Estimate(sums.values, sums.error + sqrt(length) * largest(np.atleast_1d(error), (-1,)))
 
 
 def _relu(space: Workspace, x: Estimate, mask: Operand | None) -> Estimate:
     if mask is not None:
-        space.store_exact(mask, np.packbits(x.values > 0, axis=-2, bitorder="little"))
-    return Estimate(np.maximum(x.values, 0), x.error)
+        undecided = np.abs(x.values) < x.error
+        bits = (np.packbits(which, axis=-2, bitorder="little") for which in (x.values >= 0, undecided))
+        space.store_mask(mask, *bits)
+    error = np.clip(x.values + x.error, 0, x.error) if space.judged else 0.0
+    return Estimate(np.maximum(x.values, 0), error)
 
 
 def _drelu(space: Workspace, x: Estimate, mask: Operand | None) -> Estimate:
     assert mask is not None
     passed = np.unpackbits(space.raw(mask), axis=-2, count=x.values.shape[-2], bitorder="little")
-    return Estimate(np.where(passed, x.values, 0), x.error)
+    return Estimate(np.where(passed, x.values, 0), np.where(passed, x.error, 0))
 
 
 def _gelu(space: Workspace, x: Estimate, saved: Operand | None) -> Estimate:

@@ -30,6 +30,10 @@ class Operand(ABC):
     def arrays(self, device: Device) -> "list[Array]":
         """The device memory that it takes up."""
 
+    def as_stored(self, values: Values) -> list[Values]:
+        """Given a number for each element: those of each of its `arrays`, and 0 where none is stored."""
+        return [values]
+
     @property
     def size(self) -> int:
         return prod(self.shape)
@@ -82,6 +86,14 @@ class Array(Operand):
                 axes.append((stride, count))
         strides, shape = zip(*reversed(axes), strict=True)
         return Array(self.span()[0], self.dtype, shape, strides)
+
+    def as_runs(self, values: Values) -> Values:
+        """A number for each element, in the shape of `runs`. Elements that share a place get the largest."""
+        values = np.flip(values, tuple(axis for axis, stride in enumerate(self.strides) if stride < 0))
+        if shared := tuple(axis for axis, stride in enumerate(self.strides) if not stride):
+            values = values.max(shared, keepdims=True)
+        order = sorted(range(values.ndim), key=lambda axis: (abs(self.strides[axis]), self.shape[axis]))
+        return values.transpose(order[::-1]).reshape(self.runs().shape)
 
     def read(self, device: Device) -> Values:
         if not self.size:
@@ -155,6 +167,9 @@ class PointerBatch(Operand):
         addresses = self.table.read(device).tolist() if self.size else []
         return [replace(self.member, address=self.member.address + address) for address in addresses]
 
+    def as_stored(self, values: Values) -> list[Values]:
+        return list(values)
+
 
 class HostValue(Operand):
     """A scalar or a few numbers that the caller holds, such as alpha, or the result of a dot product."""
@@ -195,6 +210,9 @@ class Turned(Operand):
 
     def arrays(self, device: Device) -> list[Array]:
         return self.inner.arrays(device)
+
+    def as_stored(self, values: Values) -> list[Values]:
+        return self.inner.as_stored(self._turn(values))
 
     def _turn(self, values: Values) -> Values:
         values = values.mT if self.transpose else values

@@ -1,24 +1,36 @@
 """How far two correct libraries may be apart.
 
 A product, a convolution and a sparse product are all sums of k products, so `bilinear` serves them all. Its
-error has up to three parts, each found from the operands themselves:
+error has up to four parts, each found for every element from that element's own terms:
 
 - *Operands cut short*, as TF32 does. The textbook bound is so wide for long sums that it would pass wrong
   answers, so this is measured: we round the operands, and truncate them, and see how far the result moves.
 - *Accumulation*: epsilon * (2 + sqrt(k)) times the size of the partial sums. From 32 bits up that size is
   bounded by the sum of the terms' magnitudes. For 16 bits that bound would swallow the result, so it is taken
-  as the larger of the result and the terms' root sum of squares.
+  as the larger of the result and a few times the terms' root sum of squares.
+- *Drift*: where the terms have one sign, roundings need not cancel. Tensor cores truncate, and equal terms
+  round alike, so the error grows with k itself.
 - *Partial sums kept in the output's type*, which cuBLAS allows itself when it splits a long sum.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import sqrt
 from typing import Any
 
 import numpy as np
 
-from zluda_trace.translate.mathlib.dtypes import BF16, F16, F32, DType, Values, epsilon, is_integer, real_part
+from zluda_trace.translate.mathlib.dtypes import (
+    BF16,
+    F16,
+    F32,
+    F64,
+    DType,
+    Values,
+    epsilon,
+    is_integer,
+    real_part,
+    underflow,
+)
 from zluda_trace.translate.mathlib.operands import Operand
 from zluda_trace.translate.mathlib.workspace import Estimate, Workspace, largest
 
@@ -26,6 +38,10 @@ Bilinear = Callable[[Values, Values], Values]
 
 _KEPT_BITS = {"tf32": 10, "f16": 10, "bf16": 7}
 _SHORTEST_SPLIT_SUM = 64
+_PEAK = 4
+"""How many times its terms' root sum of squares a partial sum may reach, though the whole sum is small."""
+_MOST_DRIFT, _MOST_HALF_DRIFT = 1024, 16
+"""In epsilons. Libraries sum in blocks, so drift stops growing."""
 
 
 @dataclass(frozen=True)
@@ -45,9 +61,12 @@ class Precision:
 
 
 def bilinear(
-    space: Workspace, function: Bilinear, a: Values, b: Values, length: int, precision: Precision
+    space: Workspace, function: Bilinear, a: Values, b: Values, length: Any, precision: Precision
 ) -> Estimate:
-    """`function` gives sums of at most `length` products, each of an element of `a` and one of `b`."""
+    """`function` gives sums of at most `length` products, each of an element of `a` and one of `b`.
+
+    `length` is one number, or broadcasts to the sums.
+    """
     values = function(a, b)
     if not space.judged or is_integer(precision.accumulator):
         return Estimate(values)
@@ -56,12 +75,13 @@ def bilinear(
         a, b = (np.where(np.isfinite(operand), operand, 0) for operand in (a, b))
         finite = function(a, b)
     shortened = precision.shortened if real_part(a.dtype) == F32 else None
-    split = precision.partial_sums in (F16, BF16) and length >= _SHORTEST_SPLIT_SUM
+    split = precision.partial_sums in (F16, BF16) and np.max(length) >= _SHORTEST_SPLIT_SUM
     spread = _root_sum_of_squares(function, a, b) if shortened or split or precision.accumulator == F16 else 0
-    typical = np.maximum(np.abs(finite), spread)
+    peak = np.minimum(_PEAK * spread, max(largest(finite), largest(spread)))
+    typical = np.maximum(np.abs(finite), peak)
 
-    sums = typical if precision.accumulator == F16 else function(np.abs(a), np.abs(b))
-    error = epsilon(precision.accumulator) * (2 + sqrt(length)) * sums
+    magnitudes = function(np.abs(a), np.abs(b))
+    error = _accumulation(np.abs(finite), magnitudes, typical, length, precision.accumulator)
     if shortened:
         cut = (
             (_shorten(a, shortened, nearest), _shorten(b, shortened, nearest)) for nearest in (True, False)
@@ -69,7 +89,7 @@ def bilinear(
         rounded, truncated = (np.abs(function(*operands) - finite) for operands in cut)
         error = error + np.maximum(rounded, truncated) + precision.unit * spread
     if split and precision.partial_sums is not None:
-        error = error + epsilon(precision.partial_sums) * typical
+        error = error + epsilon(precision.partial_sums) * typical + _PEAK * underflow(precision.partial_sums)
     return Estimate(values, error * precision.slack)
 
 
@@ -97,13 +117,22 @@ def add_scaled(space: Workspace, term: Estimate, beta: Any, c: Operand, precisio
     return add(space, term, scale(space, beta, Estimate(space.load(c)), precision), precision)
 
 
+def _accumulation(sizes: Values, magnitudes: Values, typical: Values, length: Any, dtype: DType) -> Any:
+    """Of sums with these `sizes`, whose terms' magnitudes add up to `magnitudes`."""
+    partial_sums, most = (typical, _MOST_HALF_DRIFT) if dtype == F16 else (magnitudes, _MOST_DRIFT)
+    one_sided = sizes * np.divide(sizes, magnitudes, out=np.zeros_like(sizes), where=magnitudes > 0)
+    steps = np.asarray(length, sizes.dtype)
+    random = (2 + np.sqrt(steps)) * (epsilon(dtype) * partial_sums + 2 * underflow(dtype))
+    return random + epsilon(dtype) * np.minimum(steps / 4, most) * one_sided
+
+
 def _rounding(values: Any, precision: Precision) -> Any:
     return (2 if np.iscomplexobj(values) else 1) * epsilon(precision.accumulator) * np.abs(values)
 
 
 def _root_sum_of_squares(function: Bilinear, a: Values, b: Values) -> Any:
-    size_a, size_b = largest(a) or 1.0, largest(b) or 1.0
-    return np.sqrt(function(np.abs(a / size_a) ** 2, np.abs(b / size_b) ** 2)) * size_a * size_b
+    """In doubles, which hold the square of any narrower number."""
+    return np.sqrt(function(*(np.square(np.abs(operand), dtype=F64) for operand in (a, b)))).astype(F32)
 
 
 def _shorten(values: Values, to: str, nearest: bool) -> Values:

@@ -82,5 +82,5 @@ def _member(
     def multiply(entries: Values, dense: Values) -> Values:
         return np.asarray(coo_array((entries, places), a.shape[order]) @ dense).reshape(-1, b.shape[1])
 
-    longest = int(np.bincount(places[0]).max(initial=0)) if space.judged else 0
-    return bilinear(space, multiply, values.conj() if turned[1] else values, b, longest, precision)
+    lengths = np.bincount(places[0], minlength=a.shape[turned[0]])[:, None] if space.judged else 0
+    return bilinear(space, multiply, values.conj() if turned[1] else values, b, lengths, precision)

@@ -43,6 +43,12 @@ class _Compact(Operand):
     def arrays(self, device: Device) -> list[Array]:
         return self.storage.arrays(device)
 
+    def as_stored(self, values: Values) -> list[Values]:
+        row, column, index = self.places()
+        stored = np.zeros(self.storage.shape, values.dtype)
+        stored[index] = values[row, column]
+        return [stored]
+
 
 class Band(_Compact):
     def __init__(
@@ -91,6 +97,9 @@ class Half(Operand):
 
     def arrays(self, device: Device) -> list[Array]:
         return self.inner.arrays(device)
+
+    def as_stored(self, values: Values) -> list[Values]:
+        return self.inner.as_stored(np.where(self._inside(), values, 0))
 
     def _inside(self) -> Values:
         lower = np.tri(self.shape[-1], dtype=bool)

@@ -21,8 +21,12 @@ class Written(NamedTuple):
     """Another result is right if each element is within `absolute + relative * abs(element)` of this one."""
 
     operand: Operand
-    absolute: float = 0.0
+    values: Any = 0.0
+    absolute: Any = 0.0
+    """For each element, from its own terms. It broadcasts to the operand's shape, as `values` do."""
     relative: float = 0.0
+    is_mask: bool = False
+    """Then `absolute` holds the bits that rounding may flip."""
 
 
 @dataclass
@@ -49,20 +53,28 @@ class Workspace:
             operand.write(self.device, narrow(result.values, operand.dtype))
 
     def store_exact(self, operand: Operand, values: Any) -> None:
-        self.written.append(Written(operand))
+        self.written.append(Written(operand, values))
         if not self.dry:
             operand.write(self.device, narrow(values, operand.dtype))
+
+    def store_mask(self, operand: Operand, bits: Values, undecided: Values) -> None:
+        self.written.append(Written(operand, bits, undecided, is_mask=True))
+        if not self.dry:
+            operand.write(self.device, bits)
 
     def declare(self, operand: Operand, result: Estimate) -> None:
         """Note a result that something else stores."""
         if self.judged and not is_integer(operand.dtype):
-            absolute = largest(result.error) + underflow(operand.dtype)
-            self.written.append(Written(operand, absolute, epsilon(operand.dtype)))
+            error = result.error
+            if not (finite := np.isfinite(error)).all():
+                error = np.where(finite, error, largest(error))
+            absolute = error + underflow(operand.dtype)
+            self.written.append(Written(operand, result.values, absolute, epsilon(operand.dtype)))
         else:
             self.written.append(Written(operand))
 
 
-def largest(values: Any) -> float:
+def largest(values: Any, axes: tuple[int, ...] | None = None) -> Any:
     """The largest finite magnitude: an infinity or a NaN must not make everything tolerable."""
     sizes = np.abs(values)
-    return float(np.max(sizes, where=np.isfinite(sizes), initial=0))
+    return np.max(sizes, axes, keepdims=axes is not None, where=np.isfinite(sizes), initial=0)

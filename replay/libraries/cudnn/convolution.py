@@ -75,11 +75,12 @@ def convolution(thread: Thread, call: Call) -> None:
     shortened = (
         {FMA_MATH: None, ALLOW_CONVERSION: "f16"}.get(described.math, "tf32") if x.dtype == F32 else None
     )
-    slack = _TRANSFORM_SLACK if call["algo"] in which.transforming else 1
+    transformed = call["algo"] in which.transforming
+    slack = _TRANSFORM_SLACK if transformed else 1
     precision = Precision(element_type(described.type), shortened, x.dtype, slack)
     factors = _factors(thread, call, x.dtype)
     work = partial(convolve, target=which.target, window=described.window, x=x, w=w, y=y, precision=precision)
-    submit(thread, call, _stream(thread, call), partial(work, **factors))
+    submit(thread, call, _stream(thread, call), partial(work, transformed=transformed, **factors))
 
 
 @serves("cudnnConvolutionBackwardBias")

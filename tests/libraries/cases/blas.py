@@ -99,8 +99,8 @@ def cases():
     for name, kinds in (dict.fromkeys(GEMM_EX, GEMM_TYPES) | NARROW_GEMM_EX).items():
         for index, kind in enumerate(kinds):
             variants = ("plain", "transposed", "beta-0-over-nan") if index else VARIANTS
-            yield from _variants(name, f"{kind}-", _gemm_types(kind), variants)
-        yield from _variants(f"{name}_64", "", _gemm_types(next(iter(kinds))), WIDE_VARIANTS)
+            yield from _variants(name, f"{kind}-", gemm_types(kind), variants)
+        yield from _variants(f"{name}_64", "", gemm_types(next(iter(kinds))), WIDE_VARIANTS)
     for routine in VECTOR_EX:
         for dtype, variants in ((F32, VARIANTS), (F16, ("plain",)), (BF16, ("plain",)), (C128, ("plain",))):
             yield from _variants(f"cublas{routine}Ex", f"{dtype}-", _vector_types(routine, dtype), variants)
@@ -137,7 +137,7 @@ def _variants(name, label, fixed, variants):
             yield f"cublas/{name}/{label}{variant}", case
 
 
-def _gemm_types(kind):
+def gemm_types(kind):
     operands, result, scalars, compute = GEMM_TYPES[kind]
     types = dict.fromkeys("AB", operands) | {"C": result, "alpha": scalars, "beta": scalars}
     codes = {f"{matrix}type": CODES[types[matrix]] for matrix in "ABC"}
@@ -223,7 +223,7 @@ def groups(bench, name):
 
 def long_product(bench, kind, k):
     """Full-width random numbers and a long sum: NVIDIA's rounding must fall within our tolerance."""
-    fixed = _gemm_types(kind)
+    fixed = gemm_types(kind)
     types, sizes = fixed["types"], {"A": 16 * k, "B": 8 * k, "C": 128}
     bench.call(
         "cublasGemmEx",
