@@ -57,6 +57,11 @@ def epsilon(dtype: str) -> float:
     return 2.0 ** -mantissa_bits(dtype)
 
 
+def smallest_normal(dtype: str) -> float:
+    finfo: Any = ml_dtypes.finfo
+    return float(finfo(FLOATS[dtype]).smallest_normal)
+
+
 def bits(values: Array) -> Array:
     return values.view(f"u{values.dtype.itemsize}")
 

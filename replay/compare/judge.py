@@ -1,6 +1,6 @@
 """Comparing one operation's outputs with the recording's, a bounded piece at a time."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -23,7 +23,7 @@ PageReader = Callable[[Allocation, Pages], bytes]
 PAGES_AT_A_TIME = 1024
 MOST_OUTPUTS = 16
 MOST_RANGES = 8
-_SEVERITY = ("different", "unchecked", "close")
+_SEVERITY = ("different", "unchecked", "close", "identical")
 _NOT_FINITE = (("nan", "NaN"), ("inf", "infinite"))
 
 
@@ -72,6 +72,10 @@ class Summary:
     pattern: str | None = None
     hashes_only: bool = False
     """The recorded contents are absent: `first_index` is the start of the first page whose hash differs."""
+    in_doubt: int = 0
+    """Small elements that may be wrong, or sums that cancel. With none wrong, `first_index` is of these."""
+    stride: int | None = None
+    """In an array of structures, their size. Indices still count in `dtype` from `address`."""
 
 
 def judge(ranges: Sequence[Range], differing: Mapping[int, Pages], sides: Sides) -> Judgement:
@@ -88,22 +92,40 @@ def judge(ranges: Sequence[Range], differing: Mapping[int, Pages], sides: Sides)
     return Judgement(_verdict_of(summaries[0]), describe(outputs[0]), {"outputs": outputs})
 
 
+def worst(judgements: Iterable[Judgement]) -> Judgement:
+    return min(judgements, key=lambda judgement: _SEVERITY.index(judgement.verdict))
+
+
+def in_doubt(detail: Json) -> bool:
+    return any(output.get("in_doubt") for output in detail.get("outputs", ()))
+
+
 def _verdict_of(summary: Summary) -> str:
     if summary.beyond_tolerance or (summary.hashes_only and summary.dtype not in FLOATS):
         return "different"
-    return "unchecked" if summary.hashes_only else "close"
+    return "unchecked" if summary.hashes_only or summary.in_doubt else "close"
 
 
 def describe(output: Mapping[str, Any]) -> str:
     where = f"{output['name']} ({output['dtype']}[{output['count']}] at {output['address']:#x})"
     if output["hashes_only"] and not output["beyond_tolerance"]:
         return f"{where}: the page at index {output['first_index']} differs; the trace has only its hash"
+    if output.get("in_doubt") and not output["beyond_tolerance"]:
+        return (
+            f"{where}: {output['in_doubt']} small values are far off for their size, first at index "
+            f"{output['first_index']}: {output['replayed']}, recorded {output['recorded']}; "
+            "they are wrong unless they are sums that cancel"
+        )
     if not output["beyond_tolerance"]:
         how = (
             f"by at most {output['max_ulp']} ULP" if output["max_ulp"] else "in NaN payloads or signs of zero"
         )
         return f"{where}: {output['differing']} differ, {how}"
-    first = f"first at index {output['first_index']}: {output['replayed']}, recorded {output['recorded']}"
+    first = f"first at index {output['first_index']}"
+    if stride := output.get("stride"):
+        structure, byte = divmod(output["first_index"] * DTYPES[output["dtype"]].itemsize, stride)
+        first += f" (byte {byte} of structure {structure}, of {stride} bytes)"
+    first += f": {output['replayed']}, recorded {output['recorded']}"
     return f"{where}: {output['beyond_tolerance']} wrong, {first}" + (
         f"; {output['pattern']}" if output["pattern"] else ""
     )
@@ -117,7 +139,9 @@ def measures(output: Mapping[str, Any]) -> str:
     parts = ["indices " + ", ".join(shown + ["…"] * (len(output["ranges"]) > len(shown)))]
     if output["dtype"] in FLOATS:
         parts.append("largest error {max_abs:.3g}, {max_rel:.3g} relative, {max_ulp} ULP".format_map(output))
-        parts.append(f"tolerance {output['tolerance']['relative']:.2g} relative")
+        relative, absolute = output["tolerance"]["relative"], output["tolerance"].get("absolute")
+        bound = f", and a bound for each element of at most {absolute:.2g}" if absolute else ""
+        parts.append(f"tolerance {relative:.2g} relative{bound}")
     else:
         parts.append(f"largest error {output['max_ulp']}")
     parts += [f"{output[f'new_{key}s']} new {name}" for key, name in _NOT_FINITE if output[f"new_{key}s"]]
@@ -148,6 +172,8 @@ def _summarise(found: Range, pages: Pages | None, sides: Sides) -> Summary | Non
     tolerance = {"relative": found.tolerance.relative, "absolute": found.tolerance.absolute}
     place = found.allocation.id, found.name, found.address, found.offset, found.size
     summary = Summary(*place, found.dtype, found.size // itemsize, tolerance)
+    if found.fields and not found.fields.head:
+        summary.stride = found.fields.stride
     for batch in pieces(found, pages):
         try:
             indices, (recorded, replayed) = elements_on(found, batch, sides.recorded, sides.replayed)
@@ -168,7 +194,11 @@ def _summarise(found: Range, pages: Pages | None, sides: Sides) -> Summary | Non
             elif pattern != summary.pattern:
                 summary.pattern = None
             summary.beyond_tolerance += len(wrong)
-        shown = wrong if summary.beyond_tolerance else unequal
+        doubted = found.tolerance.doubts(recorded, replayed, np.setdiff1d(unequal, wrong, assume_unique=True))
+        if len(doubted) and not (summary.beyond_tolerance or summary.in_doubt):
+            summary.first_index, summary.ranges = None, []
+        summary.in_doubt += len(doubted)
+        shown = wrong if summary.beyond_tolerance else doubted if summary.in_doubt else unequal
         if len(shown) and summary.first_index is None:
             summary.first_index = int(indices[shown[0]])
             summary.recorded = elements.plain(recorded[shown[0]])

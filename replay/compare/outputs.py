@@ -4,6 +4,7 @@ One allocation may hold many buffers, as a framework's pool does. A range starts
 pointers points, and runs to the next such place or to the last page that was written.
 """
 
+import math
 import struct
 from bisect import bisect_right
 from collections import defaultdict
@@ -15,9 +16,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zluda_trace.replay.compare import elements
-from zluda_trace.replay.compare.elements import DTYPES, Array
+from zluda_trace.replay.compare.elements import DTYPES, FLOATS, Array
+from zluda_trace.replay.compare.fields import Fields, fields_of
 from zluda_trace.replay.compare.tolerance import Tolerance
-from zluda_trace.replay.compare.traits import LOADED, Origin, dtype_of
+from zluda_trace.replay.compare.traits import LOADED, Origin, Store, Traits, dtype_of
+from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.executor.seams import Output
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.format.pages import PAGE_SIZE
@@ -38,6 +41,10 @@ class Criteria:
     """A relative tolerance for floats, in place of the earned one."""
     dtype: str | None = None
     """The type of every kernel's outputs, in place of the inferred ones."""
+
+    def __post_init__(self) -> None:
+        if self.tolerance is not None and (self.exact or not 0 <= self.tolerance < math.inf):
+            raise ReplayError("a tolerance is a number that is not negative, and does not go with exact")
 
     @property
     def earned(self) -> bool:
@@ -60,6 +67,8 @@ class Range:
     tolerance: Tolerance = field(default_factory=Tolerance)
     layout: Output | None = None
     """Which bytes belong to it, where a library call declares gaps."""
+    fields: Fields | None = None
+    """Which elements belong to it, in an array of structures. The others are in ranges of their own types."""
 
     @property
     def address(self) -> int:
@@ -71,6 +80,8 @@ class Range:
         inside: NDArray[np.bool_] = (within >= 0) & (within < self.size)
         if self.layout:
             inside &= _coordinates(self.layout, within)[2] < _row_bytes(self.layout)
+        if self.fields:
+            inside &= self.fields.holds(within)
         return inside
 
     def wrong(self, indices: NDArray[np.int64], recorded: Array, replayed: Array) -> NDArray[np.int64]:
@@ -123,9 +134,18 @@ def pointers_in(params: bytes) -> Iterator[tuple[int, int]]:
 
 
 def launch_ranges(
-    source: SourceCode, steps: Sequence[Step], allocation: Allocation, end: int, criteria: Criteria
+    source: SourceCode,
+    steps: Sequence[Step],
+    allocation: Allocation,
+    end: int,
+    criteria: Criteria,
+    *,
+    by_field: bool = True,
 ) -> list[Range]:
-    """The first `end` bytes of an allocation, divided as these launches see them."""
+    """The first `end` bytes of an allocation, divided as these launches see them.
+
+    `by_field` gives an array of structures one range for each type in it, all over the same bytes.
+    """
     starts: dict[int, tuple[Kernel, list[Origin]]] = {}
     for step in steps:
         kernel = source.trace.kernel_of(step)
@@ -135,20 +155,46 @@ def launch_ranges(
             if written_through and 0 <= pointer - allocation.address < end:
                 starts.setdefault(pointer - allocation.address, (kernel, []))[1].append(offset)
     starts.setdefault(0, (kernel, []))[1].extend(filter(None, [allocation.name]))
-    texel = _ARRAY_FORMATS.get((allocation.detail or {}).get("format", 0))
+    given = criteria.dtype or _ARRAY_FORMATS.get((allocation.detail or {}).get("format", 0))
     ranges = []
+    earlier: list[Store] = []
+    """Those through the pointers before this one, with offsets from the start of the allocation."""
     for start, stop in pairwise([*sorted(starts), end]):
         kernel, origins = starts[start]
-        traits = source.traits(kernel)
-        stores = traits.stores_through(origins) or traits.stores_through([LOADED]) or traits.stores
-        dtype = criteria.dtype or texel or dtype_of(stores) or "uint32"
-        itemsize, name = DTYPES[dtype].itemsize, _name(allocation, origins, kernel)
+        traits, name = source.traits(kernel), _name(allocation, origins, kernel)
+        own = traits.stores_through(origins)
+        stores = own or traits.stores_through([LOADED]) or traits.stores
+        dtype = given or dtype_of(stores) or "uint32"
+        fields = _fields(traits, own, earlier, start, allocation) if by_field and not given else {}
+        earlier += [replace(store, offset=store.offset + start) for store in own]
+        types = list(fields) or [dtype]
+        itemsize = max(DTYPES[dtype].itemsize for dtype in types)
         # Bytes that make no whole, aligned element are compared as bytes.
         whole = 0 if start % itemsize else (stop - start) // itemsize * itemsize
-        tolerance = criteria.decide(traits.earned.tolerance(dtype))
-        ranges.append(Range(allocation, start, whole, dtype, name, tolerance))
+        # Where fields cannot be told apart, a copy among the floats may be an integer.
+        guessed = not (given or fields) and any(store.opaque for store in stores)
+        for dtype in types:
+            tolerance = criteria.decide(
+                traits.earned.tolerance(dtype, guessed=guessed and dtype == "float32")
+            )
+            ranges.append(Range(allocation, start, whole, dtype, name, tolerance, fields=fields.get(dtype)))
         ranges.append(Range(allocation, start + whole, stop - start - whole, "uint8", name))
     return [found for found in ranges if found.size]
+
+
+def _fields(
+    traits: Traits, own: list[Store], earlier: list[Store], start: int, allocation: Allocation
+) -> dict[str, Fields]:
+    loaded = traits.stores_through([LOADED])
+    if not own:
+        # A pointer from memory may point anywhere. It is taken for an array that fills the allocation.
+        mixed = len({store.dtype for store in loaded}) > 1
+        fits = all(store.stride and not allocation.size % store.stride for store in loaded)
+        return fields_of(tuple(loaded), (), "uint32") if mixed and fits and not start else {}
+    strides = {store.stride for store in own if store.stride > store.size}
+    others = (replace(store, offset=store.offset - start) for store in earlier if store.stride in strides)
+    elsewhere = dtype_of(store for store in loaded if store not in own)
+    return fields_of(tuple(own), tuple(others), elsewhere if elsewhere in FLOATS else "uint32")
 
 
 def library_ranges(outputs: Sequence[Output], book: AddressBook, criteria: Criteria) -> list[Range]:
@@ -189,7 +235,7 @@ def written_ranges(trace: Trace, step: Step, source: SourceCode | None = None) -
         allocation = trace.get(Allocation, allocation_id)
         end = min(allocation.size, max(stop for _, stop in stretches) * PAGE_SIZE)
         if step.kind == "launch":
-            found = launch_ranges(source, [step], allocation, end, Criteria())
+            found = launch_ranges(source, [step], allocation, end, Criteria(), by_field=False)
         else:
             dtype = "uint8" if end % 4 else "float32" if step.kind == "library" else "uint32"
             found = [Range(allocation, 0, end, dtype, _name(allocation, [], None))]

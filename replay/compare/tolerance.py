@@ -23,6 +23,9 @@ EPSILONS: Mapping[str, tuple[int, int]] = {
 }
 COARSE_TANH = 2.0**-9
 """`tanh.approx` promises only 2**-11."""
+_FEW, _MARGIN = 4, 2
+"""Among n elements, `_FEW + _MARGIN * n / x` may be off by x times what their own size allows."""
+_STRETCH = 256
 _ROUNDINGS = {"rn", "rz", "rm", "rp"}
 
 
@@ -37,13 +40,25 @@ class Tolerance:
     relative: float = 0.0
     absolute: float = 0.0
     scaled: bool = False
+    doubting: bool = False
+    """The floor only guesses at an element's terms, so it may excuse no more than chance would: `doubts`."""
+    guessed: bool = False
+    """The type is not certain, so what may be a small integer is not close: a subnormal, or an odd NaN."""
+
+    @classmethod
+    def earned(cls, relative: float, *, guessed: bool = False) -> "Tolerance":
+        return cls(relative, scaled=True, doubting=True, guessed=guessed)
 
     def allows(
         self, recorded: Array, replayed: Array, neighbours: Array, bounds: Array | None = None
     ) -> NDArray[np.bool_]:
-        """Which of these pairs, whose bits differ, are close. `bounds` stand in for `absolute`, one each."""
+        """Which of these pairs, whose bits differ, are close. `bounds` stand in for `absolute`, one each.
+
+        Integers are never close, but for a mask of signs: its `bounds` are the bits that rounding may flip.
+        """
         if not elements.is_float(recorded):
-            return np.zeros(len(recorded), np.bool_)
+            flipped = elements.bits(recorded) ^ elements.bits(replayed)
+            return np.asarray(flipped == (0 if bounds is None else flipped & bounds.astype(flipped.dtype)))
         a, b = elements.as_float64(recorded), elements.as_float64(replayed)
         close: NDArray[np.bool_] = np.isnan(a) & np.isnan(b)
         if self.relative or self.absolute:
@@ -52,7 +67,43 @@ class Tolerance:
                 absolute = self.absolute if bounds is None else bounds
                 bound = absolute + self.relative * np.maximum(np.abs(a), floor)
                 close |= np.isfinite(a) & (np.abs(b - a) <= bound)
+        if self.guessed:
+            close &= _plainly_floats(recorded) & _plainly_floats(replayed)
         return close
+
+    def doubts(self, recorded: Array, replayed: Array, close: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Of the positions of close elements: those that lean on the floor more often than chance allows.
+
+        About one sum in n cancels to 1/n of the usual size. A row or a column of small values that are all
+        far off is no such accident: it is wrong, or it cancels by design, and the outputs do not say which.
+        """
+        if not (self.doubting and self.relative and len(close) > _FEW):
+            return close[:0]
+        a, b = elements.as_float64(recorded[close]), elements.as_float64(replayed[close])
+        with np.errstate(all="ignore"):
+            own = self.relative * np.maximum(np.abs(a), elements.smallest_normal(recorded.dtype.name))
+            excess = np.abs(b - a) / own
+        leaning, excess = close[excess > 1], excess[excess > 1]
+        doubted = np.zeros(len(leaning), np.bool_)
+        for width in (_STRETCH, max(_STRETCH, len(recorded))):
+            order = np.lexsort((-excess, leaning // width))
+            stretch = leaning[order] // width
+            rank = np.arange(len(order)) - np.searchsorted(stretch, stretch) + 1
+            with np.errstate(invalid="ignore"):
+                unlikely = excess[order] * (rank - _FEW) > _MARGIN * width
+            last = np.zeros(len(recorded) // width + 1, np.int64)
+            np.maximum.at(last, stretch[unlikely], rank[unlikely])
+            doubted[order] |= rank <= last[stretch]
+        return leaning[doubted]
+
+
+def _plainly_floats(values: Array) -> NDArray[np.bool_]:
+    """Zeros, normal numbers, infinities, and the NaNs that arithmetic makes on any processor."""
+    dtype, bits, sizes = values.dtype.name, elements.bits(values), np.abs(elements.as_float64(values))
+    all_but_sign = (1 << 8 * values.itemsize - 1) - 1
+    quiet = all_but_sign >> elements.mantissa_bits(dtype) - 1 << elements.mantissa_bits(dtype) - 1
+    made = (bits == all_but_sign) | (bits & all_but_sign == quiet)
+    return np.asarray(made | (sizes == 0) | (sizes >= elements.smallest_normal(dtype)))
 
 
 def looseness(instruction: Instruction) -> tuple[str, str] | None:
@@ -103,11 +154,11 @@ class Earned:
                 wide = max(wide, EPSILONS[loose[0]][0] * elements.epsilon("float64"))
         return cls(frozenset(kinds), narrow, max(narrow, wide) if widens else wide)
 
-    def tolerance(self, dtype: str) -> Tolerance:
+    def tolerance(self, dtype: str, *, guessed: bool = False) -> Tolerance:
         if dtype not in FLOATS or not self.kinds:
-            return Tolerance()
+            return Tolerance(guessed=guessed)
         earned = self.wide if dtype == "float64" else self.narrow
-        return Tolerance(max(earned, 2 * elements.epsilon(dtype)), scaled=True)
+        return Tolerance.earned(max(earned, 2 * elements.epsilon(dtype)), guessed=guessed)
 
 
 def lower_quartile(values: Array) -> float:

@@ -2,34 +2,51 @@
 
 A store's own type says little: compilers store floats as `b32` and zeros as `u32`. So two kinds of fact flow
 through the registers until nothing changes: which parameter an address grew from, and what type of
-arithmetic made a value. The analysis ignores control flow.
+arithmetic made a value. The analysis ignores control flow. `strides` adds where each store falls.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from zluda_trace.replay.compare.elements import DTYPES, FLOATS, FROM_PTX
+from zluda_trace.replay.compare.strides import Strided, Strides
 from zluda_trace.replay.compare.tolerance import Earned
 from zluda_trace.translate import ptx
 from zluda_trace.translate.ptx.effects import leaves
+from zluda_trace.translate.ptx.syntax import TYPE_BITS
 
 Origin = int | str
 """The offset of a pointer in the parameter buffer, or the name of a variable."""
 LOADED: Origin = "(loaded from memory)"
 
+_OPAQUE = "(no float's arithmetic or constant)"
+_SMALLEST_NORMAL_BITS = 1 << 23
 _MOVES = {"mov", "selp", "slct", "shfl", "prmt", "and", "or", "xor", "lop3", "movmatrix"}
 _ADDRESS_MATH = {"mov", "selp", "cvta", "cvt", "add", "sub", "mad", "and", "or"}
+_IMAGE_READS = {"tex", "tld4", "suld"}
 _ON_CHIP = ("shared", "local", "param")
 _CLOCKS = {"clock", "clock64", "clock_hi", "globaltimer", "globaltimer_lo", "globaltimer_hi"}
 
 
 @dataclass(frozen=True)
 class Store:
+    """Of one value: a vector is several."""
+
     origins: frozenset[Origin]
     declared: str
     computed: frozenset[str]
     """The types of the arithmetic that the value may come from. Empty for constants and copies."""
+    size: int
+    offset: int
+    stride: int
+    """It writes `size` bytes at `offset` from its pointer, plus any multiple of this."""
+    opaque: bool
+    """With no arithmetic behind it, it may still be an integer: a copy, an index or a small constant."""
+
+    @property
+    def dtype(self) -> str | None:
+        return dtype_of([self])
 
 
 @dataclass(frozen=True)
@@ -39,6 +56,8 @@ class Traits:
     reads_clock: bool = False
     chases_pointers: bool = True
     """It may reach memory that no parameter points into."""
+    reads_only_arguments: bool = False
+    """It follows no pointer from memory, and uses no variable, texture or surface."""
 
     @classmethod
     def of(cls, module: ptx.Module, kernel: ptx.Function) -> "Traits":
@@ -49,8 +68,11 @@ class Traits:
                 flow.add(function, instruction)
         operands = leaves(operand for instruction in reached.instructions for operand in instruction.operands)
         reads_clock = any(isinstance(o, ptx.Special) and o.name in _CLOCKS for o in operands)
-        stores, chases_pointers = flow.solve()
-        return cls(stores, Earned.by(reached.instructions), reads_clock, chases_pointers)
+        stores, origins = flow.solve()
+        only_arguments = all(isinstance(origin, int) for origin in origins) and not any(
+            instruction.opcode in _IMAGE_READS for instruction in reached.instructions
+        )
+        return cls(stores, Earned.by(reached.instructions), reads_clock, LOADED in origins, only_arguments)
 
     @property
     def hints(self) -> list[str]:
@@ -118,7 +140,10 @@ class _Flow:
         self._kernel = kernel
         self._origins = _Graph()
         self._types = _Graph()
-        self._stores: list[tuple[Hashable, str, list[Hashable]]] = []
+        self._functions: dict[str, ptx.Function] = {}
+        self._stores: defaultdict[str, list[tuple[Hashable, ptx.Instruction, ptx.Address]]] = defaultdict(
+            list
+        )
         self._accessed: list[Hashable] = []
 
     def add(self, function: ptx.Function, instruction: ptx.Instruction) -> None:
@@ -145,6 +170,8 @@ class _Flow:
                     self._origins.state(targets, operand.variable.name)
         if opcode in _MOVES and dtype not in FLOATS:
             self._types.link(nodes(operands[1:2]) if opcode == "shfl" else sources, targets)
+            if any(map(_is_opaque, operands[1:])):
+                self._types.state(targets, _OPAQUE)
         else:
             self._types.state(targets, dtype)
 
@@ -159,6 +186,8 @@ class _Flow:
     ) -> None:
         space = next((s for s in _ON_CHIP for m in instruction.modifiers if m.startswith(s)), None)
         base = address.base
+        if dtype not in FLOATS and (not space or base in self._params):
+            self._types.state(targets, _OPAQUE)
         if base in self._params and function is self._kernel:
             assert isinstance(base, ptx.Variable)
             for position, target in enumerate(targets if DTYPES[dtype].itemsize == 8 else ()):
@@ -177,20 +206,80 @@ class _Flow:
         if isinstance(base, ptx.Variable):
             self._origins.state([node], base.name)
         self._accessed.append(node)
-        if values:
-            self._stores.append((node, dtype, values))
+        if values or instruction.opcode in ("st", "atom", "red"):
+            self._functions[function.name] = function
+            self._stores[function.name].append((node, instruction, address))
 
-    def solve(self) -> tuple[tuple[Store, ...], bool]:
+    def solve(self) -> tuple[tuple[Store, ...], set[Origin]]:
+        """The stores, and what the addresses of all accesses grew from."""
         self._origins.spread()
         self._types.spread()
-        stores = {
-            Store(
-                frozenset(self._origins.facts[node] or {LOADED}),
-                dtype,
-                frozenset(str(fact) for value in values for fact in self._types.facts[value]),
-            ): None
-            for node, dtype, values in self._stores
+        stores: dict[Store, None] = {}
+        for name, accesses in self._stores.items():
+            strides = Strides(self._functions[name], (address for _, _, address in accesses))
+            for node, instruction, address in accesses:
+                origins = frozenset(self._origins.facts[node] or {LOADED})
+                stores |= dict.fromkeys(self._parts(name, origins, instruction, address, strides))
+        return tuple(stores), {
+            origin for node in self._accessed for origin in self._origins.facts[node] or {LOADED}
         }
-        return tuple(stores), any(
-            LOADED in (self._origins.facts[node] or {LOADED}) for node in self._accessed
-        )
+
+    def _parts(
+        self,
+        function: str,
+        origins: frozenset[Origin],
+        instruction: ptx.Instruction,
+        address: ptx.Address,
+        strides: Strides,
+    ) -> Iterator[Store]:
+        """One for each element of a vector, and for each of the values that are packed into an element."""
+
+        def facts(operands: Iterable[ptx.Operand]) -> set[str]:
+            found = {_OPAQUE for operand in operands if _is_opaque(operand)}
+            for leaf in leaves(operands):
+                if isinstance(leaf, ptx.Register):
+                    found.update(map(str, self._types.facts[function, leaf.key]))
+            return found
+
+        def unpacked(values: list[ptx.Operand], dtype: str, size: int, place: Strided) -> Iterator[Store]:
+            computed = frozenset((found := facts(values)) - {_OPAQUE})
+            halves = _halves(values, strides) if dtype not in FLOATS else ()
+            if halves and any(2 * FLOATS[name].itemsize <= size for name in computed & FLOATS.keys()):
+                part = size // len(halves)
+                for number, half in enumerate(halves):
+                    yield from unpacked([half], f"uint{8 * part}", part, place.plus(Strided(number * part)))
+            else:
+                yield Store(origins, dtype, computed, size, *place, found == {_OPAQUE})
+
+        name = next(name for name in instruction.types if name in FROM_PTX)
+        dtype, size = FROM_PTX[name], TYPE_BITS[name] // 8
+        values = list(instruction.operands[instruction.operands.index(address) + 1 :])
+        if instruction.opcode not in ("st", "atom", "red"):
+            yield Store(origins, dtype, frozenset(facts(values) - {_OPAQUE}), size, 0, size, False)
+            return
+        vector = values[0] if values else None
+        lanes = [[item] for item in vector.items] if isinstance(vector, ptx.Vector) else [values]
+        place, width = strides.of(address), max(1, size * len(lanes))
+        if place.stride % width:
+            place = Strided(0, width)  # An access is aligned to its width.
+        for number, lane in enumerate(lanes):
+            yield from unpacked(lane, dtype, size, place.plus(Strided(number * size)))
+
+
+def _is_opaque(operand: ptx.Operand) -> bool:
+    """An index, or a constant that as a float would be subnormal."""
+    if isinstance(operand, ptx.Immediate):
+        return operand.kind == "int" and 0 < abs(operand.value) < _SMALLEST_NORMAL_BITS
+    return isinstance(operand, ptx.Special)
+
+
+def _halves(values: list[ptx.Operand], strides: Strides) -> tuple[ptx.Operand, ...]:
+    """The two or four values that `mov` packed into this one, if that is all that it can hold."""
+    match values:
+        case [ptx.Register(key=key)] if (
+            len(made := strides.definitions[key]) == 1 and made[0].opcode == "mov"
+        ):
+            packed = made[0].operands[-1]
+            if isinstance(packed, ptx.Vector) and len(packed.items) in (2, 4):
+                return packed.items
+    return ()

@@ -99,6 +99,41 @@ def test_what_is_close(recorded, replayed, tolerance, verdict):
     assert judged(recorded, replayed, tolerance).verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("recorded", "replayed", "verdict"),
+    [
+        (0x3F800000, 0x3F800001, "close"),
+        (0x7FFFFFFF, 0xFFC00000, "close"),
+        (41, 42, "different"),
+        (0, 1, "different"),
+        (0xFFFFFFFF, 0xFFFFFFFE, "different"),
+    ],
+)
+def test_what_may_be_an_integer_among_floats_is_not_close(recorded, replayed, verdict):
+    sides = (np.append(VALUES, floats(bits)) for bits in (recorded, replayed))
+    assert judged(*sides, Tolerance.earned(1e-5, guessed=True)).verdict == verdict
+
+
+def test_sums_that_cancel_by_chance_are_close_and_a_row_of_them_is_in_doubt():
+    random = np.random.default_rng(2)
+    recorded, noise = random.normal(size=(2, 1 << 18)).astype(np.float32)
+    tolerance = Tolerance.earned(64 * 2.0**-23)
+    assert judged(recorded, recorded + 4e-7 * noise, tolerance).verdict == "close"
+    recorded[1024:1056] *= 1e-7
+    replayed = recorded.copy()
+    replayed[1024:1056] *= -1
+    assert judged(recorded, replayed, tolerance).verdict == "unchecked"
+
+
+@pytest.mark.parametrize(("flipped", "verdict"), [(0b0100, "close"), (0b0110, "different")])
+def test_only_the_undecided_bits_of_a_mask_may_flip(flipped, verdict):
+    def ranges(allocation):
+        mask = Output(allocation.address, "uint8", 2, bounds=np.uint8([[[0, 0b0101]]]))
+        return library_ranges([mask], AddressBook([allocation]), Criteria())
+
+    assert judged(np.uint8([9, 9]), np.uint8([9, 9 ^ flipped]), ranges=ranges).verdict == verdict
+
+
 def test_ulps_across_zero_and_the_whole_integer_range():
     assert elements.ulps(floats(1), floats(0x80000001)).tolist() == [2]
     assert elements.ulps(np.int64([-(2**63)]), np.int64([2**63 - 1])).tolist() == [2**64 - 1]
