@@ -137,6 +137,8 @@ def _difference(first: Trace, second: Trace, ours: Made, theirs: Made | None) ->
         return ""
     for shown in describe(theirs.name, second.arguments_of(theirs.call)):
         mine = ours_shown.get((shown.name, shown.output))
+        if shown.output and ours.role == "compute" and not isinstance(shown.value, int):
+            continue  # It is judged with the operation, within its tolerance.
         if mine and "Object" not in shown.type and (found := _unequal(shown.name, mine.value, shown.value)):
             asked = f"{format_call(ours.name, arguments)}: " if shown.output and len(mine.text) < 40 else ""
             return (

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Pages, Sides, judge
-from zluda_trace.replay.compare.outputs import AddressBook, Criteria, Range, launch_ranges, library_ranges
+from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Pages, Sides, in_doubt, judge
+from zluda_trace.replay.compare.live import LiveByProcess
+from zluda_trace.replay.compare.outputs import Criteria, Range, launch_ranges, library_ranges
 from zluda_trace.replay.compare.results import ResultWriter
 from zluda_trace.replay.executor.seams import Output
 from zluda_trace.replay.sourcecode import SourceCode
@@ -17,34 +19,34 @@ from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.pages import PAGE_SIZE
 from zluda_trace.tracer.format.reader import Trace
 
+if TYPE_CHECKING:
+    from zluda_trace.replay.compare.references import References
+
 
 def rejudge(
     trace: Trace, old: Trace, criteria: Criteria | None, unstable: Collection[int], new: ResultWriter
 ) -> None:
     """`unstable` holds the steps that are known to vary from run to run."""
-    source, memory = SourceCode(trace), RecordedMemory(trace, old)
+    memory, again = RecordedMemory(trace, old), criteria and _Judge(trace, old, criteria)
     for divergence in old.scan(r.Divergence):
         new.put(divergence)
     for verdict in old.scan(r.Verdict):
         differing = carry_pages(memory, old, verdict.id, new) if verdict.verdict != "identical" else {}
         detail = verdict.detail or {}
-        if (
-            criteria
-            and differing
-            and verdict.verdict in ("close", "different")
-            and not detail.get("beside_memory")
-        ):
-            step = trace.get(r.Step, verdict.id)
-            recorded = RecordedMemory(trace)
-            moments = (recorded, (step.first or step.id) - 1), (recorded, step.id), (memory, step.id)
-            sides = Sides(*(partial(side.pages_at, moment) for side, moment in moments))
-            found = judge(_ranges(source, step, detail, differing, criteria), differing, sides)
-            verdict = verdict._replace(
-                verdict=found.verdict, reason=found.reason, detail=detail | found.detail
-            )
+        with old.reading():
+            compared = verdict.verdict in ("close", "different") or _only_in_doubt(verdict)
+        if again and differing and compared and not detail.get("beside_memory"):
+            verdict = again.judge(verdict, differing)
         if verdict.verdict == "different" and verdict.id in unstable and not detail.get("patched"):
             verdict = verdict._replace(verdict="unstable", reason=f"native runs differ too; {verdict.reason}")
         new.put(verdict)
+
+
+def _only_in_doubt(verdict: r.Verdict) -> bool:
+    detail = verdict.detail or {}
+    return (
+        verdict.verdict == "unchecked" and in_doubt(detail) and not detail["outputs"][0]["beyond_tolerance"]
+    )
 
 
 def carry_pages(memory: RecordedMemory, old: Trace, step: int, new: ResultWriter) -> dict[int, Pages]:
@@ -63,25 +65,46 @@ def carry_pages(memory: RecordedMemory, old: Trace, step: int, new: ResultWriter
     return {allocation: pages for allocation, pages in joined.items() if len(pages)}
 
 
-def _ranges(
-    source: SourceCode, step: r.Step, detail: r.Json, differing: dict[int, Pages], criteria: Criteria
-) -> list[Range]:
-    trace = source.trace
-    if step.kind == "library":
-        with trace.reading():
-            outputs = [Output(**fields) for fields in detail.get("declared", ())]
-            return library_ranges(
-                outputs, AddressBook(trace.live(r.Allocation, step.id, step.process)), criteria
-            )
-    ends = {allocation: int(pages[-1]) + 1 for allocation, pages in differing.items()}
-    for write in trace.writes_of(step.id):
-        if write.allocation in ends:
-            ends[write.allocation] = max(ends[write.allocation], write.first_page + write.page_count)
-    allocations = [trace.get(r.Allocation, allocation) for allocation in ends]
-    return [
-        found
-        for allocation in allocations
-        for found in launch_ranges(
-            source, [step], allocation, min(allocation.size, ends[allocation.id] * PAGE_SIZE), criteria
-        )
-    ]
+class _Judge:
+    def __init__(self, trace: Trace, old: Trace, criteria: Criteria) -> None:
+        self._trace, self._old, self._criteria = trace, old, criteria
+        self._source, self._live = SourceCode(trace), LiveByProcess(trace)
+        self._recorded, self._replayed = RecordedMemory(trace), RecordedMemory(trace, old)
+
+    def judge(self, verdict: r.Verdict, differing: dict[int, Pages]) -> r.Verdict:
+        step, detail = self._trace.get(r.Step, verdict.id), verdict.detail or {}
+        ranges = self._declared(step, detail) if step.kind == "library" else self._written(step, differing)
+        if ranges is None:
+            return verdict
+        before = (step.first or step.id) - 1
+        moments = (self._recorded, before), (self._recorded, step.id), (self._replayed, step.id)
+        found = judge(ranges, differing, Sides(*(partial(side.pages_at, at) for side, at in moments)))
+        return verdict._replace(verdict=found.verdict, reason=found.reason, detail=detail | found.detail)
+
+    @cached_property
+    def _references(self) -> "References":
+        from zluda_trace.replay.compare.references import References
+
+        return References(self._trace)
+
+    def _declared(self, step: r.Step, detail: r.Json) -> list[Range] | None:
+        """A result holds where the outputs lie, but not their bounds. None if those cannot be had again."""
+        book = self._live.at(step)
+        if not self._criteria.earned:
+            with self._old.reading():
+                outputs = [Output(**fields) for fields in detail.get("declared", ())]
+                return library_ranges(outputs, book, self._criteria)
+        reference = self._references.of(step, book)
+        return library_ranges(reference.outputs(), book, self._criteria) if reference else None
+
+    def _written(self, step: r.Step, differing: dict[int, Pages]) -> list[Range]:
+        ends = {allocation: int(pages[-1]) + 1 for allocation, pages in differing.items()}
+        for write in self._trace.writes_of(step.id):
+            if write.allocation in ends:
+                ends[write.allocation] = max(ends[write.allocation], write.first_page + write.page_count)
+        ranges = []
+        for number, end in ends.items():
+            allocation = self._trace.get(r.Allocation, number)
+            size = min(allocation.size, end * PAGE_SIZE)
+            ranges += launch_ranges(self._source, [step], allocation, size, self._criteria)
+        return ranges

@@ -1,9 +1,13 @@
+import cProfile
+import shutil
+import tracemalloc
 from pathlib import Path
 
 from tests.replay.recorded import GALLERY, HAZARDS, READERS_OF_MIX, TRACES, not_matching
 from zluda_trace.replay import api
 
 POOL = Path(__file__).with_name("pool.cu")
+SCALING = TRACES.parent / "bench/scaling.cu"
 
 
 def test_a_run_on_the_cpu_matches_the_run_on_nvidia(record_on_cpu):
@@ -38,3 +42,21 @@ def test_pointers_in_memory_match_and_other_input_does_not(record_on_cpu):
 def test_two_programs_do_not_pass_for_one():
     found = api.diff(GALLERY, HAZARDS)
     assert (found.exit_status, found.verdicts["unchecked"]) == (1, 12)
+
+
+def test_work_and_memory_grow_no_faster_than_the_allocations(record_on_cpu, tmp_path):
+    def cost(count):
+        """Calls are counted, since time depends on what else the machine does."""
+        first = record_on_cpu(SCALING, f"live-{count}", 1, count, count, 1)
+        second = shutil.copyfile(first, tmp_path / "second.db")
+        tracemalloc.start()
+        with cProfile.Profile() as profile:
+            assert api.diff(first, second).verdicts["identical"] == count + 1
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return sum(entry.callcount for entry in profile.getstats()), peak
+
+    cost(25)  # Imports and caches are no part of it.
+    small, large = cost(25), cost(100)
+    assert large[0] < 4.2 * small[0]
+    assert large[1] < 4.2 * small[1]

@@ -1,0 +1,126 @@
+"""What a recorded library call should give, and each element's bound, worked out from the trace alone."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from zluda_trace.replay.compare.judge import Judgement
+from zluda_trace.replay.compare.outputs import AddressBook, Criteria
+from zluda_trace.replay.engine.calls import CallReplay
+from zluda_trace.replay.engine.options import Options
+from zluda_trace.replay.executor.executor import Replay
+from zluda_trace.replay.executor.seams import Output
+from zluda_trace.replay.libraries.work import Work, is_close, outputs_of
+from zluda_trace.tracer.errors import NotCaptured
+from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.memory import RecordedMemory
+from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.translate.device import Device, DeviceInfo
+from zluda_trace.translate.errors import DeviceError, KernelFault, Untranslated
+from zluda_trace.translate.mathlib.dtypes import C128, F64, is_integer
+from zluda_trace.translate.mathlib.operands import HostValue
+from zluda_trace.translate.mathlib.workspace import Workspace, Written, largest
+
+
+class _RecordedDevice(Device):
+    """A recording's memory at one step, to be read."""
+
+    info = DeviceInfo("recording", "recording", "", 0, 0, 0)
+
+    def __init__(self, memory: RecordedMemory, book: AddressBook, step: int) -> None:
+        self._memory, self._book, self._step = memory, book, step
+
+    def read(self, address: int, size: int) -> bytes:
+        data = b"".join(
+            self._memory.read(found, self._step, start - found.address, address + size - start)
+            for found in self._book.overlapping(address, size)
+            for start in [max(address, found.address)]
+        )
+        if len(data) != size:
+            raise DeviceError(f"{size:,} bytes at {address:#x} are not all allocated")
+        return data
+
+    def _refuse(self, *arguments: Any, **named: Any) -> NoReturn:
+        raise DeviceError("a recording can only be read")
+
+    map = unmap = write = bind_texture = load = close = _refuse
+
+
+@dataclass(frozen=True)
+class Reference:
+    written: list[Written]
+    answers: Mapping[str, HostValue]
+    """Results that go to host memory, by parameter."""
+    device: Device
+
+    def outputs(self) -> tuple[Output, ...]:
+        return outputs_of(self.written, self.device)
+
+    def compare_answer(self, name: str, recorded: bytes, found: bytes, criteria: Criteria) -> Judgement:
+        """Of two results in host memory whose bits differ."""
+        answer = self.answers[name]
+        first, second = (HostValue(answer.dtype, data, answer.shape).values for data in (recorded, found))
+        allowed = self.written if criteria.earned else [Written(answer, relative=criteria.tolerance or 0.0)]
+        verdict = "close" if is_close(answer, allowed, second, first) else "different"
+        return Judgement(verdict, f"{name} is {second} in the other recording, and {first} in this one")
+
+    def between(self, other: "Reference | None", carried: float) -> "Reference":
+        """For a call that two recordings made, each from inputs of its own.
+
+        Either library may stray from the reference. Beside that an element may move as far as the other
+        inputs move its reference, while that is within the `carried` tolerance of the output's size.
+        """
+        others = other.written if other and len(other.written) == len(self.written) else self.written
+        return replace(self, written=list(map(partial(_widened, carried), self.written, others)))
+
+
+class References:
+    """Of one recording. Its calls are made again only as far as they are asked about."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._memory = RecordedMemory(trace)
+        self._calls: dict[int, CallReplay] = {}
+
+    def of(self, step: r.Step, book: AddressBook) -> Reference | None:
+        """None if the call is not translated, or the trace lacks its inputs."""
+        trace = self._trace
+        if step.process not in self._calls:
+            self._calls[step.process] = CallReplay(
+                trace,
+                step.process,
+                Replay(),
+                Options(),
+                reported=trace.last_id(r.Call),
+                fatal=(),
+                risky=False,
+            )
+        calls = self._calls[step.process]
+        calls.until(step.call)
+        if not isinstance(work := calls.work.get(step.issued_by), Work):
+            return None
+        first = step.first or step.id
+        while first < step.id and trace.get(r.Step, first).kind in ("allocate", "free", "found"):
+            first += 1
+        device = _RecordedDevice(self._memory, book, first - 1)
+        try:
+            space = work.run(Workspace(device, judged=True, dry=True))
+        except (NotCaptured, Untranslated, KernelFault):
+            return None
+        return Reference(space.written, work.answers, device)
+
+
+def _widened(carried: float, one: Written, other: Written) -> Written:
+    if np.shape(one.values) != np.shape(other.values) or one.is_mask != other.is_mask:
+        return one
+    if one.is_mask:
+        return one._replace(absolute=one.absolute | other.absolute | one.values ^ other.values)
+    if is_integer(one.operand.dtype):
+        return one
+    a, b = (np.asarray(w.values).astype(C128 if np.iscomplexobj(w.values) else F64) for w in (one, other))
+    with np.errstate(invalid="ignore"):
+        moved = np.minimum(np.nan_to_num(np.abs(a - b)), carried * largest(a))
+    return one._replace(absolute=2 * one.absolute + moved, relative=2 * one.relative)
