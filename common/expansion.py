@@ -34,5 +34,19 @@ TRACE = Limit(64 << 20, 200, 16 << 30)
 LOG = Limit(64 << 20, 500, 16 << 30)
 
 
+_STATEMENTS_FLOOR, _STATEMENTS_A_BYTE = 200_000, 2
+"""A parsed statement costs a hundred times its text. llama.cpp has at most one in 4 packed bytes."""
+
+
+def statements_refusal(ptx: bytes, packed: int) -> str | None:
+    """As `Limit.refusal`, for PTX that is within its limit of size."""
+    if ptx.count(b";") > max(_STATEMENTS_FLOOR, _STATEMENTS_A_BYTE * packed):
+        return (
+            f"unpacks to more than {_STATEMENTS_FLOOR:,} statements and more than {_STATEMENTS_A_BYTE} "
+            "for each of its bytes, which is the limit"
+        )
+    return None
+
+
 def image_limit(kind: str) -> Limit:
     return PTX if kind == "ptx" else MACHINE_CODE

@@ -8,6 +8,7 @@ import struct
 import threading
 from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import count
+from math import inf
 
 from zluda_trace.translate import ptx
 from zluda_trace.translate.device import Device, Program, Span
@@ -76,10 +77,11 @@ class Linker:
 
 
 def needed(
-    module: ptx.Module, roots: Iterable[str], placed: Container[str] = ()
+    module: ptx.Module, roots: Iterable[str], placed: Container[str] = (), largest: float = inf
 ) -> dict[str, ptx.Variable | None]:
     """The symbols to place for `roots`, each with its variable if it is one.
 
+    The initialisers of variables over `largest` bytes are not read.
     Raises `Untranslated` if one is defined nowhere, or its initialiser cannot be read.
     """
     pending, found = list(roots), dict[str, ptx.Variable | None]()
@@ -91,7 +93,8 @@ def needed(
             found[name] = None
         elif (variable := _find(module, name)) and variable.linkage != "extern":
             found[name] = variable
-            pending += [relocation.symbol for relocation in module.initial(variable).relocations]
+            if variable.size <= largest:
+                pending += [relocation.symbol for relocation in module.initial(variable).relocations]
         else:
             line = variable.line if variable else None
             raise Untranslated(Blocker(f"the variable {name} is not defined in this module", line))

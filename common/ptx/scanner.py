@@ -152,7 +152,7 @@ def _variables(code: str, position: int, line: int) -> list[VariableDeclaration]
     if not (qualifiers := _QUALIFIERS.match(code, position)):
         return []
     linkage = next(iter(_LINKAGE.findall(qualifiers[0])), "")
-    found, position = [], qualifiers.end()
+    found, position = list[VariableDeclaration](), qualifiers.end()
     while len(found) < MAX_STATEMENTS and (declarator := _DECLARATOR.match(code, position)):
         found.append(VariableDeclaration(declarator["name"], linkage, line, qualifiers[0], declarator))
         if not (comma := _COMMA.match(code, declarator.end())):

@@ -17,6 +17,8 @@ from zluda_trace.translate.targets.cpu.target import CpuTarget
 from zluda_trace.translate.targets.gpu.compiler import Source, make_target
 
 SMALLEST_LAUNCH = Launch((1, 1, 1), (1, 1, 1), b"")
+_LARGEST_POINTER_TABLE = 16 << 20
+"""A few characters of initialiser can stand for a gigabyte."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def examine(module: ptx.Module, kernel: str, arch: str, placed: Collection[str] 
 
 def require_symbols(module: ptx.Module, symbols: Iterable[str], placed: Collection[str]) -> None:
     """Raises `Untranslated`, as the first launch would."""
-    needed(module, symbols, {*placed, *services.SIZES})
+    needed(module, symbols, {*placed, *services.SIZES}, _LARGEST_POINTER_TABLE)
 
 
 def causes_of(error: Untranslated) -> list[Cause]:

@@ -132,10 +132,15 @@ def open_program(path: Path, cleanup: ExitStack) -> Program | None:
         return None
     head = head_of(path, SNIFFED)
     if (kind := kind_of(head)) == "ptx":
-        is_text = b"\0" not in head.rstrip(b"\0")
+        is_text = bool(head) and b"\0" not in head.rstrip(b"\0")
         if not is_text or not (".ptx" in path.suffixes[-2:] or (b".version" in head and not is_log(head))):
             return None
     file = CodeFile(path, unpacked(path, expansion.image_limit(kind), cleanup))
+    is_packed_ptx = kind == "ptx" and file.contents != path
+    if is_packed_ptx and (
+        refusal := expansion.statements_refusal(file.contents.read_bytes(), path.stat().st_size)
+    ):
+        raise ReplayError(f"{path} {refusal}. If you trust it, unpack it yourself")
     program = Program([file])
     with file.reading():
         for library in dependencies(file.host, path, _is_followed) if file.host else ():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import lz4.block
 import zstandard
 
-from zluda_trace.common.expansion import image_limit
+from zluda_trace.common.expansion import image_limit, statements_refusal
 from zluda_trace.tracer.images.architecture import Architecture
 from zluda_trace.tracer.images.errors import ImageError
 
@@ -110,4 +110,6 @@ def _expand(payload: memoryview, size: int, flags: int, kind: str) -> bytes:
         raise ImageError(f"an entry of the fatbin cannot be decompressed: {error}") from error
     if len(data) != size:
         raise ImageError("an entry of the fatbin does not have its stated size")
+    if kind == "ptx" and (refusal := statements_refusal(data, len(payload))):
+        raise ImageError(f"an entry of the fatbin {refusal}")
     return data

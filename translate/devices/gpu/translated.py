@@ -10,6 +10,7 @@ from zluda_trace.translate.devices.gpu.pages import PAGE
 from zluda_trace.translate.devices.gpu.runtime import CodeRuntime
 from zluda_trace.translate.devices.gpu.services import Services
 from zluda_trace.translate.devices.gpu.table import PageTable
+from zluda_trace.translate.devices.limits import launch_blockers
 from zluda_trace.translate.errors import DeviceError, KernelFault, Untranslated
 from zluda_trace.translate.linker import GRID_WORKSPACE, Linker
 from zluda_trace.translate.lowering.ir import WARP
@@ -74,23 +75,13 @@ class TranslatedModule(Module):
         """The launch as the runtime gets it. Raises `Untranslated` if this device cannot run it."""
         info, threads = self._device.info, prod(launch.block)
         shared = code.shared_bytes + launch.shared_bytes
-        if code.sees_clusters and launch.cluster and prod(launch.cluster) > 1:
-            raise Untranslated("clusters of more than one block are not supported")
         if not 0 < threads <= code.max_threads or not prod(launch.grid):
             raise DeviceError(
                 f"the kernel cannot be launched with grid {launch.grid} and block {launch.block}"
             )
-        if threads > info.max_threads_per_block:
-            raise Untranslated(
-                f"a block has {threads} threads, and {info.name} takes {info.max_threads_per_block}"
-            )
-        if shared > info.max_shared_bytes:
-            raise Untranslated(
-                f"a block needs {shared} bytes of shared memory: {info.name} has {info.max_shared_bytes}"
-            )
+        if blockers := launch_blockers(code, launch, info):
+            raise Untranslated(*blockers)
         block = (threads + -threads % WARP, 1, 1) if code.flat else launch.block
-        if code.flat and launch.grid[0] * block[0] >= 1 << 32:
-            raise Untranslated(f"{info.name} takes fewer than 2**32 threads along one axis")
         if launch.cooperative:
             resident = self._device.runtime.resident_blocks(handle, prod(block), shared)
             if prod(launch.grid) > resident:
