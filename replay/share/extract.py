@@ -101,8 +101,8 @@ def write_excerpt(
         wider = {key: Scope(scopes[key] + 1) for key in changed if scopes[key] < Scope.LIVE}
         for key, operation in operations.items():
             unseen = checks and all(key in each.unknown for each in found.confirmations)
-            if unseen and scopes[key] < Scope.LIVE and _live_bytes(trace, operation) <= spare_bytes:
-                wider[key] = Scope.LIVE
+            if unseen and scopes[key] == Scope.POINTED_TO:
+                wider[key] = Scope.LIVE if _live_bytes(trace, operation) <= spare_bytes else Scope.TOUCHED
         if not wider:
             if changed and not copy.lacks_inputs:
                 raise ReplayError(

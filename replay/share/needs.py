@@ -40,7 +40,7 @@ class Scope(IntEnum):
     POINTED_TO = 0
     """Those that its arguments point into, and what they point into."""
     TOUCHED = 1
-    """Also those that it touches on the CPU, however it comes by their addresses."""
+    """Also those that end where it points, and those that it touches on the CPU, whatever its way there."""
     LIVE = 2
     """All of them, whole."""
 
@@ -70,7 +70,7 @@ def needs_of(
     live = {found.id: found for found in trace.live(r.Allocation, step.id, step.process)}
     if scope == Scope.LIVE:
         return Needs(live)
-    needs = Needs({found.id: found for found in _reachable(source, operation)})
+    needs = Needs({found.id: found for found in _reachable(source, operation, ends=scope == Scope.TOUCHED)})
     single = step.kind == "launch" and len(operation.steps) == 1
     large = narrow and sum(found.size for found in needs.allocations.values()) > NARROWED_FROM
     touched = _touched_in_worker(trace, step, patches) if single and (large or scope == Scope.TOUCHED) else {}
@@ -81,7 +81,7 @@ def needs_of(
     return needs
 
 
-def _reachable(source: SourceCode, operation: Operation) -> list[r.Allocation]:
+def _reachable(source: SourceCode, operation: Operation, *, ends: bool) -> list[r.Allocation]:
     trace, before = source.trace, operation.first - 1
     book = AddressBook(trace.live(r.Allocation, operation.last.id, operation.last.process))
     written = {write.allocation for write in operation.recorded_writes(trace)}
@@ -90,7 +90,7 @@ def _reachable(source: SourceCode, operation: Operation) -> list[r.Allocation]:
     for step in operation.steps:
         if step.kind == "launch":
             kernel = trace.kernel_of(step)
-            found += _pointed_to(book, trace.get(r.Launch, step.launch).params)
+            found += _pointed_to(book, trace.get(r.Launch, step.launch).params, ends)
             found += [allocation for allocation in book.allocations if allocation.module == kernel.module]
             chases |= source.traits(kernel).chases_pointers
         else:
@@ -108,14 +108,14 @@ def _reachable(source: SourceCode, operation: Operation) -> list[r.Allocation]:
     found = list({allocation.id: allocation for allocation in found}.values())
     for allocation in found if chases else ():
         for data in _contents(RecordedMemory(trace), allocation, before):
-            found += [target for target in _pointed_to(book, data) if target not in found]
+            found += [target for target in _pointed_to(book, data, ends) if target not in found]
     return found
 
 
-def _pointed_to(book: AddressBook, data: bytes) -> list[r.Allocation]:
+def _pointed_to(book: AddressBook, data: bytes, ends: bool) -> list[r.Allocation]:
     """An allocation's first address may also be the end pointer of the one before it."""
     found = book.pointed_into(data)
-    starts = [each.address for each in found if each.address.to_bytes(8, "little") in data]
+    starts = [each.address for each in found if ends and each.address.to_bytes(8, "little") in data]
     return found + [before for start in starts if (before := book.find(start - 1))]
 
 

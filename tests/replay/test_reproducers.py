@@ -12,6 +12,11 @@ import pytest
 
 from tests.replay.recorded import GALLERY, TRACES, altered, patch_file, step_of
 from zluda_trace.replay import api
+from zluda_trace.replay.share.confirm import CopyChecks
+from zluda_trace.replay.share.extract import select_steps, write_excerpt
+from zluda_trace.replay.share.privacy import Privacy
+from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.reader import Trace
 
 INDIRECT = Path(__file__).with_name("indirect.cu")
 
@@ -69,6 +74,16 @@ def test_an_excerpt_that_cannot_be_replayed_is_not_called_confirmed(cli, tmp_pat
     done = cli("extract", trace, "--call", step_of(trace, "mix").call, "-o", tmp_path / "one.db", "--json")
     said = json.loads(done.stdout)
     assert (said["confirmed"], "untranslated in the trace too" in said["replays"][0]) == (False, True)
+
+
+@pytest.mark.parametrize("spare_bytes", [0, 1 << 20])
+def test_an_end_pointer_is_followed_with_no_replay_to_tell(record_on_cpu, tmp_path, spare_bytes):
+    path = altered(record_on_cpu(INDIRECT, "indirect"), tmp_path / "t.db", "UPDATE modules SET ptx = NULL")
+    with Trace(path) as trace:
+        selection = select_steps(trace, [step_of(path, "from_end")])
+        write_excerpt(trace, selection, tmp_path / "one.db", Privacy(), CopyChecks(trace, []), spare_bytes)
+    with Trace(tmp_path / "one.db") as one:
+        assert len(one.find(r.Allocation)) == 2
 
 
 def test_a_shrunk_bundle_keeps_its_library_calls_inputs_and_its_options(cli, tmp_path):
