@@ -52,6 +52,12 @@ def test_explain_takes_a_bundles_result_and_its_patch(cli, bundle):
     assert (alone.returncode, "no launch diverges" in alone.stdout) == (3, True)
 
 
+def test_a_replay_says_that_it_lacks_the_bundled_results_patch(cli, bundle, patches, tmp_path):
+    replay = "replay", bundle, "--backend", "cpu", "--kernel", "mix", "-o", tmp_path / "r.db"
+    assert "was made with --patch" in cli(*replay).stderr
+    assert cli(*replay, "--patch", patches[0]).stderr == ""
+
+
 def test_a_bundle_of_a_bundle_keeps_its_results(cli, bundle, tmp_path):
     assert cli("bundle", bundle, "--no-data", cwd=tmp_path).returncode == 0
     assert api.diff(tmp_path / "report.zip").verdicts == api.diff(bundle).verdicts

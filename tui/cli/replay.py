@@ -16,6 +16,7 @@ from zluda_trace.tui.cli.output import (
     TraceArgument,
     progress,
 )
+from zluda_trace.tui.cli.results import note_bundled_options
 
 TranslateFlag = Annotated[
     bool, typer.Option("--translate", help="With --backend cuda: put the kernels through our compiler first.")
@@ -103,6 +104,7 @@ def replay(
             check_output(output, replace=True, inputs=inputs)
         results = [output] if output else [default_path(recording, name) for name in BACKENDS]
         verdicts.check_junit(junit, inputs, results)
+        note_bundled_options(recording, options)
         with progress("Replaying") as advance:
             path = run(recording, options, output, advance)
         with Trace(path) as result:
