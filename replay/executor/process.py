@@ -15,7 +15,7 @@ from zluda_trace.replay.executor.model.context import Context
 from zluda_trace.replay.executor.model.graphs import GLOBAL, RELAXED, Capture
 from zluda_trace.replay.executor.model.memory import HOST_KINDS, Allocation, Memory, round_up
 from zluda_trace.replay.executor.model.operations import LibraryCall
-from zluda_trace.replay.executor.model.streams import Operation, Stream
+from zluda_trace.replay.executor.model.streams import Operation, Scheduler, Stream
 from zluda_trace.replay.executor.registry import lookup
 from zluda_trace.replay.executor.seams import Caller, LibraryResult, LibraryWork, Unresolved, Unsupported
 from zluda_trace.replay.executor.status import Failure, Status, require
@@ -38,6 +38,7 @@ class Process:
         self.lock = threading.RLock()
         """For what is made on first use."""
         self.memory = Memory(self)
+        self.scheduler = Scheduler()
         self.objects: dict[int, Any] = {}
         self.captures: list[Capture] = []
         self.printed: deque[bytes] = deque()

@@ -7,10 +7,11 @@ from zluda_trace.replay.executor.model.operations import (
     RecordEvent,
     StreamCallback,
     Values,
-    ValueStep,
     WaitEvent,
+    WaitValue,
+    WriteValue,
 )
-from zluda_trace.replay.executor.model.streams import NON_BLOCKING, Event, Stream
+from zluda_trace.replay.executor.model.streams import NON_BLOCKING, Event, Operation, Stream
 from zluda_trace.replay.executor.model.transfers import DEVICE, Side
 from zluda_trace.replay.executor.process import PER_THREAD_STREAM, Thread
 from zluda_trace.replay.executor.registry import handles
@@ -57,7 +58,7 @@ def synchronize_stream(thread: Thread, call: Call) -> None:
 def query_stream(thread: Thread, call: Call) -> None:
     stream = _outside_capture(thread, call)
     with stream.context.order:
-        require(not stream.ahead() if stream.legacy else stream.last.done, Status.NOT_READY)
+        require(not (stream.ahead() if stream.legacy else stream.unfinished()), Status.NOT_READY)
     thread.waited(stream.context)
 
 
@@ -185,10 +186,12 @@ def add_callback(thread: Thread, call: Call) -> None:
     thread.enqueue(_outside_capture(thread, call), callback)
 
 
-def _value_step(thread: Thread, address: int, size: int, value: int, condition: int | None) -> ValueStep:
+def _value_step(thread: Thread, address: int, size: int, value: int, condition: int | None) -> Operation:
     require(address % size == 0)
     resolve(thread, Side(DEVICE, address), (size, 1, 1))
-    return ValueStep(address, size, value, None if condition is None else condition & 3)
+    if condition is None:
+        return WriteValue(address, size, value)
+    return WaitValue(address, size, value, condition & 3)
 
 
 @handles(*(f"cuStream{verb}Value{bits}" for verb in ("Wait", "Write") for bits in (32, 64)))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, ClassVar
 from zluda_trace.replay.executor.model import attributes
 from zluda_trace.replay.executor.model.context import Context
 from zluda_trace.replay.executor.model.memory import Allocation, round_up
-from zluda_trace.replay.executor.model.streams import Operation
+from zluda_trace.replay.executor.model.streams import Engine, Operation
 from zluda_trace.replay.executor.status import Failure, Status, require
 from zluda_trace.tracer.images.code import Code
 from zluda_trace.tracer.images.demangle import demangle
@@ -234,7 +234,7 @@ class Function:
 @dataclass(eq=False)
 class KernelLaunch(Operation):
     node_type: ClassVar[int] = 0
-    brief: ClassVar[bool] = False
+    engine: ClassVar[Engine] = "compute"
     function: Function
     launch: device.Launch
 

@@ -44,8 +44,9 @@ class Context:
 
     def unfinished(self, *, blocking_only: bool = False) -> list[Task]:
         """The last task of each busy stream. The caller holds `order`."""
-        self.busy = {stream for stream in self.busy if not stream.last.done}
-        return [stream.last for stream in self.busy if stream.blocking or not blocking_only]
+        last = {stream: task for stream in self.busy for task in stream.unfinished()}
+        self.busy = set(last)
+        return [task for stream, task in last.items() if stream.blocking or not blocking_only]
 
     def drain(self) -> None:
         with self.order:

@@ -1,12 +1,11 @@
 """The operations that are neither launches nor transfers."""
 
-import time
 from dataclasses import dataclass
 from typing import ClassVar
 
 from zluda_trace.replay.executor.model.context import Context
 from zluda_trace.replay.executor.model.memory import Allocation
-from zluda_trace.replay.executor.model.streams import NOTHING, Event, Operation, Stream
+from zluda_trace.replay.executor.model.streams import NOTHING, Engine, Event, Operation, Stream
 from zluda_trace.replay.executor.seams import LibraryResult, LibraryWork
 
 
@@ -32,7 +31,7 @@ class WaitEvent(Operation):
 @dataclass(frozen=True, eq=False)
 class HostFunction(Operation):
     node_type: ClassVar[int] = 3
-    brief: ClassVar[bool] = False
+    engine: ClassVar[Engine] = "host"
     function: int
     data: int
 
@@ -43,7 +42,7 @@ class HostFunction(Operation):
 
 @dataclass(frozen=True, eq=False)
 class StreamCallback(Operation):
-    brief: ClassVar[bool] = False
+    engine: ClassVar[Engine] = "host"
     after_fault: ClassVar[bool] = True
     function: int
     stream: int
@@ -54,38 +53,41 @@ class StreamCallback(Operation):
         context.process.caller.call_back(self.function, self.stream, context.error, self.data)
 
 
-@dataclass(frozen=True)
-class ValueStep:
-    """Write a word, or wait until one meets `condition`, a `CUstreamWaitValue_flags`."""
-
+@dataclass(frozen=True, eq=False)
+class WriteValue(Operation):
     address: int
     size: int
     value: int
-    condition: int | None = None
 
-    def is_met(self, found: int) -> bool:
+    def run(self, context: Context) -> None:
+        context.process.device.write(self.address, self.value.to_bytes(self.size, "little"))
+
+
+@dataclass(frozen=True, eq=False)
+class WaitValue(Operation):
+    engine: ClassVar[Engine] = "poll"
+    address: int
+    size: int
+    value: int
+    condition: int
+    """A `CUstreamWaitValue_flags`."""
+
+    def is_ready(self, context: Context) -> bool:
+        found = int.from_bytes(context.process.device.read(self.address, self.size), "little")
         mask = (1 << 8 * self.size) - 1
         at_least = (found - self.value) & mask <= mask >> 1
         tests = (at_least, found == self.value, found & self.value, ~(found | self.value) & mask)
-        return bool(tests[self.condition or 0])
+        return bool(tests[self.condition])
 
 
 @dataclass(frozen=True, eq=False)
 class Values(Operation):
     node_type: ClassVar[int] = 12
-    brief: ClassVar[bool] = False
-    steps: tuple[ValueStep, ...]
+    steps: tuple[Operation, ...]
 
-    def run(self, context: Context) -> None:
-        device = context.process.device
+    def start(self, stream: Stream) -> None:
         for step in self.steps:
-            if step.condition is None:
-                device.write(step.address, step.value.to_bytes(step.size, "little"))
-                continue
-            while not context.error:
-                if step.is_met(int.from_bytes(device.read(step.address, step.size), "little")):
-                    break
-                time.sleep(0.0002)
+            step.start(stream)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +129,7 @@ class LibraryCall(Operation):
     """In a graph it looks like a kernel node, as the library's own launches would."""
 
     node_type: ClassVar[int] = 0
-    brief: ClassVar[bool] = False
+    engine: ClassVar[Engine] = "compute"
     name: str
     work: LibraryWork
     result: LibraryResult | None = None

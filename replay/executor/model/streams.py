@@ -1,19 +1,22 @@
 """Stream order, on a device whose every method blocks.
 
 Each operation becomes a task that names the tasks it follows. The calling thread runs a task itself when it
-would wait for it anyway, or when the task is brief and nothing is ahead of it. Otherwise the stream's own
-thread runs it. So a launch returns at once, and a kernel may wait for the host or for another stream.
+would wait for it anyway, or when the task is brief and nothing is ahead of it. Otherwise it goes to the
+`Scheduler`, and takes a thread only once those tasks are done. So a launch returns at once, a stream that
+waits costs no thread, and a kernel may wait for the host or for another stream.
 """
 
 import itertools
-import queue
 import threading
 import time
 import traceback
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar, Literal
 
+from zluda_trace.replay.executor.model.threads import Poller, ThreadPool
 from zluda_trace.replay.executor.status import Status
 from zluda_trace.translate.errors import FaultKind, KernelFault, TranslateError, Untranslated
 
@@ -24,7 +27,10 @@ if TYPE_CHECKING:
 NON_BLOCKING = 1
 QUEUE_DEPTH = 2048
 """A program that gets this far ahead of a stream waits for it, as it does on a GPU."""
-IDLE_SECONDS = 2.0
+
+Engine = Literal["copy", "compute", "host", "poll"]
+MOST_THREADS: dict[Engine, int] = {"copy": 4, "compute": 128, "host": 64}
+"""An H100 runs 128 kernels at once. CUDA promises no more than one host function at a time."""
 
 FAULT_STATUS: dict[FaultKind, Status] = {
     "out-of-bounds": Status.ILLEGAL_ADDRESS,
@@ -42,13 +48,17 @@ class Operation:
 
     node_type: ClassVar[int] = 5
     """A `CUgraphNodeType`."""
-    brief: ClassVar[bool] = True
-    """It waits for nothing and calls nothing of the program's."""
+    engine: ClassVar[Engine] = "copy"
+    """Each has its own threads. What runs on `copy` is brief: it waits for nothing, and calls nothing of the
+    program's. What is on `poll` runs only once `is_ready`."""
     after_fault: ClassVar[bool] = False
     """It runs even in a context that has faulted."""
 
     def start(self, stream: "Stream") -> None:
         stream.push(self)
+
+    def is_ready(self, context: "Context") -> bool:
+        return True
 
     def run(self, context: "Context") -> None:
         pass
@@ -61,11 +71,14 @@ NOTHING = Operation()
 
 
 class Task:
-    __slots__ = ("_latch", "after", "done", "finished_at", "operation")
+    __slots__ = ("_latch", "context", "done", "finished_at", "followers", "operation", "unmet")
 
-    def __init__(self, operation: Operation, after: Sequence["Task"]) -> None:
+    def __init__(self, operation: Operation, context: "Context") -> None:
         self.operation = operation
-        self.after = after
+        self.context = context
+        self.followers: list[Task] = []
+        self.unmet = 0
+        """How many of the tasks that it follows are not done."""
         self.done = False
         self.finished_at = 0.0
         self._latch = threading.Lock()
@@ -76,20 +89,24 @@ class Task:
             with self._latch:
                 pass
 
-    def finish(self) -> "Task":
-        self.operation, self.after = NOTHING, ()
+    def finish(self) -> list["Task"]:
+        """Gives the followers that can start. The caller holds the scheduler's lock."""
+        followers, self.followers, self.operation = self.followers, [], NOTHING
         self.finished_at = time.perf_counter()
         self.done = True
         self._latch.release()
-        return self
+        for follower in followers:
+            follower.unmet -= 1
+        return [follower for follower in followers if not follower.unmet]
 
-    def perform(self, context: "Context", *, awaited: bool = False) -> None:
-        """If the program is waiting for this very task, a bad pointer of its own fails just that call."""
-        operation = self.operation
+    def attempt(self, *, awaited: bool = False) -> bool:
+        """False if it is not ready. If the program is waiting for this very task, a bad pointer of its own
+        fails just that call."""
+        operation, context = self.operation, self.context
         try:
-            for task in self.after:
-                task.wait()
             if not context.error or operation.after_fault:
+                if not operation.is_ready(context):
+                    return False
                 operation.run(context)
         except KernelFault as fault:
             context.process.printed.append(fault.printed)
@@ -106,11 +123,47 @@ class Task:
             context.fail(
                 Status.UNKNOWN, f"a bug of ours, in {operation.describe()}:\n{traceback.format_exc()}"
             )
+        return True
+
+
+class Scheduler:
+    """Runs each task once those that it follows are done."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._engines: dict[Engine, ThreadPool | Poller] = {"poll": Poller()}
+        self._engines |= {name: ThreadPool(name, most) for name, most in MOST_THREADS.items()}
+
+    def submit(self, task: Task, after: Sequence[Task]) -> None:
+        with self._lock:
+            for earlier in after:
+                if not earlier.done:
+                    earlier.followers.append(task)
+                    task.unmet += 1
+            ready = not task.unmet
+        if ready:
+            self._start([task])
+
+    def run(self, task: Task, *, awaited: bool = False) -> bool:
+        """On this thread. False if the task is not ready."""
+        ended = True
+        try:
+            ended = task.attempt(awaited=awaited)
         finally:
-            self.finish()
+            if ended:
+                self._start(self._finish(task))
+        return ended
 
+    def _finish(self, task: Task) -> list[Task]:
+        with self._lock:
+            return task.finish()
 
-FINISHED = Task(NOTHING, ()).finish()
+    def _start(self, ready: list[Task]) -> None:
+        for task in ready:
+            if task.operation is NOTHING:
+                ready += self._finish(task)
+            else:
+                self._engines[task.operation.engine].submit(partial(self.run, task))
 
 
 class Stream:
@@ -124,36 +177,40 @@ class Stream:
         self.blocking = not flags & NON_BLOCKING
         self.id = next(_ids)
         self.attributes: dict[int, bytes] = {}
-        self.last = FINISHED
         self.capture: Capture | None = None
         self.frontier: list[Node] = []
         """While capturing: the nodes that the next one will follow."""
-        self._pending: queue.SimpleQueue[Task] = queue.SimpleQueue()
-        self._has_thread = False
+        self._tasks: deque[Task] = deque()
+        """In order, from the oldest that may be unfinished."""
+
+    def unfinished(self) -> list[Task]:
+        """Its last task, unless that is done. The caller holds the context's `order`."""
+        return [self._tasks[-1]] if self._tasks and not self._tasks[-1].done else []
 
     def ahead(self) -> list[Task]:
         """The unfinished tasks that the next one will follow. The caller holds the context's `order`."""
         if self.legacy:
             return self.context.unfinished(blocking_only=True)
-        tasks = (self.last, self.context.legacy.last) if self.blocking else (self.last,)
-        return [task for task in tasks if not task.done]
+        return self.unfinished() + (self.context.legacy.unfinished() if self.blocking else [])
 
     def push(self, operation: Operation, after: Sequence[Task] = (), *, wait: bool = False) -> Task:
-        context = self.context
+        context, scheduler = self.context, self.context.process.scheduler
+        task = Task(operation, context)
         with context.order:
-            ahead = self.ahead() + [task for task in after if not task.done]
-            task = self.last = Task(operation, ahead)
+            ahead = self.ahead() + [earlier for earlier in after if not earlier.done]
+            while self._tasks and self._tasks[0].done:
+                self._tasks.popleft()
+            self._tasks.append(task)
+            oldest = self._tasks[0] if len(self._tasks) > QUEUE_DEPTH else None
             context.busy.add(self)
-            here = wait or (operation.brief and not ahead)
-            if not here:
-                self._pending.put(task)
-                if not self._has_thread:
-                    self._has_thread = True
-                    threading.Thread(target=self._work, name=f"stream {self.id}", daemon=True).start()
-        if here:
-            task.perform(context, awaited=wait)
-        elif self._pending.qsize() > QUEUE_DEPTH:
-            task.wait()
+        if wait or (operation.engine == "copy" and not ahead):
+            for earlier in ahead:
+                earlier.wait()
+            scheduler.run(task, awaited=wait)
+        else:
+            scheduler.submit(task, ahead)
+            if oldest:
+                oldest.wait()
         return task
 
     def drain(self) -> None:
@@ -161,16 +218,6 @@ class Stream:
             tasks = self.ahead()
         for task in tasks:
             task.wait()
-
-    def _work(self) -> None:
-        while True:
-            try:
-                self._pending.get(timeout=IDLE_SECONDS).perform(self.context)
-            except queue.Empty:
-                with self.context.order:
-                    if self._pending.empty():
-                        self._has_thread = False
-                        return
 
 
 @dataclass(eq=False)
