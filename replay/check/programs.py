@@ -11,13 +11,13 @@ from zluda_trace.common import expansion
 from zluda_trace.common.ptx.outline import PtxOutline
 from zluda_trace.replay.check.report import Cause
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.replay.executor.model.attributes import CAPABILITY
 from zluda_trace.replay.executor.model.images import joined
 from zluda_trace.replay.serve.build import SERVED
 from zluda_trace.replay.sources.compressed import head_of, unpacked
 from zluda_trace.replay.sources.log_files import SNIFFED, is_log
 from zluda_trace.tracer.api.libraries import LIBRARIES
 from zluda_trace.tracer.images import elf, fatbin
+from zluda_trace.tracer.images.architecture import USUAL_CAPABILITY
 from zluda_trace.tracer.images.code import Code, choose, images_in, kind_of
 from zluda_trace.tracer.images.dependencies import Dependency, dependencies
 from zluda_trace.tracer.images.errors import ImageError
@@ -111,7 +111,7 @@ class CodeFile:
 
 
 def _as_run(image: Image) -> Code:
-    return choose(image, CAPABILITY, force_ptx=True)
+    return choose(image, USUAL_CAPABILITY, force_ptx=True)
 
 
 @dataclass

@@ -7,12 +7,12 @@ from time import monotonic
 
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Judgement
 from zluda_trace.replay.compare.operations import blank_verdict, names_of
-from zluda_trace.replay.compare.report import DIVERGENT
 from zluda_trace.replay.engine import doubts, stability, transfers
 from zluda_trace.replay.engine.calls import CallReplay
 from zluda_trace.replay.engine.messages import DeviceLost, DifferingPages, Message, Opened, Reached
 from zluda_trace.replay.engine.operations import Operation, starting_at
 from zluda_trace.replay.engine.options import Options
+from zluda_trace.replay.engine.other_ptx import OtherPtx
 from zluda_trace.replay.engine.poison import Poison
 from zluda_trace.replay.engine.stage import Stage, open_for
 from zluda_trace.replay.engine.trial import Run, Trial
@@ -84,6 +84,7 @@ class Session:
         self._library_calls: dict[int, Operation] = {}
         """By their first step."""
         self._last_launch = 0
+        self._other_ptx = OtherPtx(trace, self.stage.source)
         c = table(r.Step).c
         # On a libcuda a captured call's descriptors may be gone by the launch, so its launches are judged.
         in_graphs = () if device.info.runs_binaries else trace.scan(r.Step, c.kind == "library", c.node > 0)
@@ -272,19 +273,6 @@ class Session:
         except Untranslated:
             pass
 
-    def _mind_other_ptx(self, kernel: r.Kernel, judgement: Judgement) -> None:
-        """PTX for another architecture may be another algorithm, so its differences prove nothing."""
-        module = self.trace.get(r.Module, kernel.module)
-        ran_ptx = judgement.verdict != "untranslated" and not self.stage.device.info.runs_binaries
-        if ran_ptx and (note := module.detail.get("note")) and not self.stage.source.is_patched(kernel):
-            if judgement.verdict in DIVERGENT:
-                judgement.verdict, judgement.reason = (
-                    "unchecked",
-                    f"{note}, and does something else: {judgement.reason}",
-                )
-            else:
-                judgement.hint(str(note))
-
     def _send_pages(self, trial: Trial, run: Run) -> None:
         for allocation, pages in run.differing.items():
             buffer = self.mirror.buffers[allocation]
@@ -300,8 +288,9 @@ class Session:
                     )
 
     def _report(self, operation: Operation, judgement: Judgement, wanted: bool = True) -> None:
-        if operation.last.kind == "launch":
-            self._mind_other_ptx(self.trace.kernel_of(operation.last), judgement)
+        for step in operation.steps:
+            if step.kind == "launch" and not self.stage.device.info.runs_binaries:
+                self._other_ptx.qualify(self.trace.kernel_of(step), judgement)
         rows = tuple(
             blank_verdict(self.trace, step, judgement.verdict, judgement.reason, judgement.detail or None)
             for step in (operation.steps if wanted else ())

@@ -30,8 +30,9 @@ class _Threads(dict[int, Thread]):
 class Executor:
     """CUDA for one process. Each of its threads is served from a Python thread of its own."""
 
-    def __init__(self, device: Device, caller: Caller) -> None:
-        self.process = Process(device, caller)
+    def __init__(self, device: Device, caller: Caller, capability: int | None = None) -> None:
+        """With no `capability`, the device has the one that suits the program's code."""
+        self.process = Process(device, caller, capability)
         self._threads = _Threads(self.process)
 
     def serve(self, thread: int, call: Call, cuda: int = 13) -> int:

@@ -15,7 +15,8 @@ DEVICE = 0x40
 """The handle of the one device."""
 DRIVER_RELEASE = "580.0.0"
 """The first series of drivers for `attributes.DRIVER_VERSION`. Programs compare it with what they need."""
-HOPPER = 9
+ARCHITECTURES = {0: 2, 50: 3, 60: 4, 70: 5, 75: 6, 80: 7, 89: 8, 90: 9, 100: 10}
+"""`nvmlDeviceArchitecture_t`, Kepler to Blackwell, by the capability that each starts at."""
 
 
 @dataclass
@@ -66,6 +67,11 @@ def _memory(thread: Thread, call: Call) -> tuple[dict[str, int]]:
     return (versioned | {"total": total, "used": used, "free": total - used},)
 
 
+def _architecture(thread: Thread, call: Call) -> tuple[int]:
+    capability = thread.process.capability.show()
+    return (max(number for first, number in ARCHITECTURES.items() if first <= capability),)
+
+
 def _pci(thread: Thread, call: Call) -> tuple[dict[str, object]]:
     return ({"busIdLegacy": attributes.PCI_BUS_ID, "bus": 1, "busId": f"0000{attributes.PCI_BUS_ID}"},)
 
@@ -78,8 +84,8 @@ _ANSWERS: dict[str, Callable[[Thread, Call], tuple[object, ...]]] = {
     "nvmlDeviceGetIndex": lambda *_: (0,),
     "nvmlDeviceGetMinorNumber": lambda *_: (0,),
     "nvmlDeviceGetComputeMode": lambda *_: (0,),
-    "nvmlDeviceGetArchitecture": lambda *_: (HOPPER,),
-    "nvmlDeviceGetCudaComputeCapability": lambda *_: divmod(attributes.CAPABILITY, 10),
+    "nvmlDeviceGetArchitecture": _architecture,
+    "nvmlDeviceGetCudaComputeCapability": lambda thread, _: divmod(thread.process.capability.show(), 10),
     "nvmlDeviceGetName": lambda thread, _: (attributes.device_name(thread.process.device.info),),
     "nvmlDeviceGetUUID": lambda thread, _: (_uuid(thread),),
     "nvmlDeviceGetMemoryInfo": _memory,

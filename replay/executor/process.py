@@ -11,9 +11,11 @@ import threading
 from collections import deque
 from typing import Any, TypeVar
 
+from zluda_trace.replay.executor.model.addresses import round_up
+from zluda_trace.replay.executor.model.capability import Capability
 from zluda_trace.replay.executor.model.context import Context
 from zluda_trace.replay.executor.model.graphs import GLOBAL, RELAXED, Capture
-from zluda_trace.replay.executor.model.memory import HOST_KINDS, Allocation, Memory, round_up
+from zluda_trace.replay.executor.model.memory import HOST_KINDS, Allocation, Memory
 from zluda_trace.replay.executor.model.operations import LibraryCall
 from zluda_trace.replay.executor.model.streams import Operation, Scheduler, Stream
 from zluda_trace.replay.executor.registry import lookup
@@ -30,7 +32,9 @@ SCRATCH_BYTES = 1 << 16
 
 
 class Process:
-    def __init__(self, device: Device | None = None, caller: Caller | None = None) -> None:
+    def __init__(
+        self, device: Device | None = None, caller: Caller | None = None, capability: int | None = None
+    ) -> None:
         self._device, self._caller = device, caller
         self.live = caller is not None
         self.initialized = False
@@ -38,6 +42,7 @@ class Process:
         self.lock = threading.RLock()
         """For what is made on first use."""
         self.memory = Memory(self)
+        self.capability = Capability(self, capability)
         self.scheduler = Scheduler()
         self.objects: dict[int, Any] = {}
         self.captures: list[Capture] = []

@@ -35,10 +35,10 @@ class Caller(Protocol):
 
     def write(self, address: int, data: bytes | memoryview) -> None: ...
 
-    def share(self, size: int, address: int | None = None) -> tuple[int, memoryview]:
+    def share(self, size: int, address: int | None = None, alignment: int = 0) -> tuple[int, memoryview]:
         """Memory that both sides see: its address in the program, and our view of it.
 
-        It is new and zero; or, given `address`, it is the program's own memory there, with its contents.
+        It is new, zero and aligned; or, given `address`, it is the program's own memory there, as it is.
         """
 
     def unshare(self, address: int) -> None: ...

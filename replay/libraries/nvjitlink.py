@@ -73,7 +73,7 @@ def add(thread: Thread, call: Call) -> None:
 @handles("nvJitLinkComplete", live_only=True)
 def complete(thread: Thread, call: Call) -> None:
     link = _link(thread, call)
-    found = [(entry, _ptx_in(*entry)) for entry in link.inputs]
+    found = [(entry, _ptx_in(thread, link.options, *entry)) for entry in link.inputs]
     parts = [ptx for _, ptx in found if ptx]
     if others := [entry for entry, ptx in found if not ptx]:
         if "-lto" not in link.options:
@@ -106,9 +106,14 @@ def _give(thread: Thread, call: Call, data: bytes) -> None:
         thread.process.caller.write(address, data)
 
 
-def _ptx_in(kind: int, data: bytes) -> bytes | None:
+def _ptx_in(thread: Thread, options: list[str], kind: int, data: bytes) -> bytes | None:
+    if kind in (LTO_IR, OBJECT, LIBRARY):
+        return None
     with suppress(Failure):
-        return None if kind in (LTO_IR, OBJECT, LIBRARY) else images.code_of(data).ptx
+        code = thread.process.capability.code_for([images.checked(data)])
+        if not code.ptx and "-lto" not in options:
+            raise Unsupported(f"nvJitLinkComplete: {code.note}")
+        return code.ptx
     return None
 
 

@@ -40,11 +40,13 @@ def _after_users(variable: str, ours: Path) -> str:
 
 
 class _Worker:
-    def __init__(self, backend: str) -> None:
+    def __init__(self, backend: str, capability: int | None) -> None:
+        self.capability = capability
         self.link, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs:
+            arguments = [str(theirs.fileno()), backend, str(capability or 0)]
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno()), backend],
+                [sys.executable, "-P", "-m", f"{__package__}.worker", *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
@@ -82,6 +84,7 @@ class Server:
             "ZLUDA_TRACE_SERVER": name,
         }
         self._stubs, self._spares, self._tell = stubs, [spare], tell
+        self._capability = spare.capability
         self._attendants: list[threading.Thread] = []
 
     def script(self, pid: int) -> str | None:
@@ -120,7 +123,7 @@ class Server:
     def _ready_worker(self) -> _Worker:
         with suppress(IndexError):
             return self._spares.pop()
-        worker = _Worker(self.backend)
+        worker = _Worker(self.backend, self._capability)
         worker.wait_for_device()
         return worker
 
@@ -134,10 +137,12 @@ class Server:
 
 
 @contextmanager
-def served(backend: str, tell: Callable[[str], None] = _tell) -> Iterator[Server]:
+def served(
+    backend: str, tell: Callable[[str], None] = _tell, capability: int | None = None
+) -> Iterator[Server]:
     """What the launcher needs to start a program on `backend`. Raises `ReplayError` if it is absent."""
     require_linux()
-    spare = _Worker(backend)
+    spare = _Worker(backend, capability)
     listener, name = listen("run")
     with listener, spare.link:
         server = Server(build_stubs(), spare, name, tell)
@@ -151,9 +156,11 @@ def served(backend: str, tell: Callable[[str], None] = _tell) -> Iterator[Server
             server.finish()
 
 
-def run_program(command: Sequence[str], backend: str, tell: Callable[[str], None] = _tell) -> int:
+def run_program(
+    command: Sequence[str], backend: str, tell: Callable[[str], None] = _tell, capability: int | None = None
+) -> int:
     """Run it to its end, and give its exit status as a shell would."""
-    with served(backend, tell) as server, Program(command, [server]) as program:
+    with served(backend, tell, capability) as server, Program(command, [server]) as program:
         status = program.wait()
     for problem in program.problems:
         tell(problem)

@@ -30,9 +30,9 @@ _MASK = 2**64 - 1
 
 
 class Session:
-    def __init__(self, device: Device, program: LiveProgram, hello: Message) -> None:
+    def __init__(self, device: Device, program: LiveProgram, hello: Message, capability: int | None) -> None:
         self.program = program
-        self.executor = Executor(device, program)
+        self.executor = Executor(device, program, capability)
         self._forked_too_late = bool(hello.c & Facts.INITIALIZED)
         """As with NVIDIA's driver, the child of a process that has used CUDA cannot."""
         self._looked_up: set[str | None] = set()

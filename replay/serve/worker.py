@@ -1,5 +1,6 @@
-"""The process that runs one program process's CUDA calls: `python -m` this, with a descriptor and a back end.
+"""The process that runs one program process's CUDA calls: `python -m` this.
 
+Its arguments are a descriptor, a back end, and a compute capability or 0 to suit the program's code.
 It opens its device and reports on the descriptor, is handed a connection from the program there, and ends
 when that closes. It needs nothing more from whoever started it.
 """
@@ -22,7 +23,7 @@ from zluda_trace.translate.devices import DeviceChoice, open_device
 from zluda_trace.translate.errors import TranslateError
 
 
-def main(descriptor: str, backend: str) -> None:
+def main(descriptor: str, backend: str, capability: str) -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with socket.socket(fileno=int(descriptor)) as starter:
@@ -34,14 +35,14 @@ def main(descriptor: str, backend: str) -> None:
         starter.sendall(json.dumps({"backend": device.info.backend, "name": device.info.name}).encode())
         _, handed, _, _ = socket.recv_fds(starter, 1, 1)
     if handed:
-        _serve(device, Channel(socket.socket(fileno=handed[0])))
+        _serve(device, Channel(socket.socket(fileno=handed[0])), int(capability) or None)
 
 
-def _serve(device: Device, control: Channel) -> None:
+def _serve(device: Device, control: Channel, capability: int | None) -> None:
     pid, hello = peer(control.socket), control.receive()
     assert pid is not None
     program = LiveProgram(pid, control, hello)
-    session = Session(device, program, hello)
+    session = Session(device, program, hello, capability)
     listener, name = listen("worker")
     welcome = HEADER.pack(Operation.ANSWER, len(name), os.getpid(), 0, 0) + name.encode()
     socket.send_fds(control.socket, [welcome], [program.shared.file])

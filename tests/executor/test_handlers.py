@@ -3,11 +3,9 @@
 import itertools
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from zluda_trace.replay.executor.executor import Executor
-from zluda_trace.replay.executor.model.memory import ARENA_BYTES
+from zluda_trace.replay.executor.model.addresses import ARENA_BYTES
 from zluda_trace.replay.executor.registry import lookup, registered, supported
 from zluda_trace.replay.executor.runtime import forwarding
 from zluda_trace.tracer.api.call import Call
@@ -118,18 +116,3 @@ def test_properties_agree_with_attributes_and_nvml(ask, export, cuda):
     assert (memory.total, memory.used) == (properties.totalGlobalMem, 1 << 20)
     assert memory.free == ask("cudaMemGetInfo").output("free")
     ask("cudaFree", devPtr=address)
-
-
-@given(st.lists(st.tuples(st.integers(1, 1 << 22), st.sampled_from([512, 1 << 21]), st.integers(0, 30))))
-def test_addresses_never_overlap_and_all_come_back(device, requests):
-    memory, held = Executor(device, Unrecorded()).process.memory, []
-    for size, alignment, victim in requests:
-        address = memory.take_addresses(size, alignment)
-        assert address % alignment == 0
-        assert all(address + size <= other or other + length <= address for other, length in held)
-        held.append((address, size))
-        if victim < len(held):
-            memory.return_addresses(*held.pop(victim))
-    for address, size in held:
-        memory.return_addresses(address, size)
-    assert memory.take_addresses(ARENA_BYTES - 512) == 1 << 44

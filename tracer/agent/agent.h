@@ -156,6 +156,7 @@ enum { STAGING_BYTES = 4 << 20 };
 void use_driver(const Hook *hook);
 void forget_driver(const Hook *hook); /* if the hook is in it */
 int call_driver(int function, const uint64_t *arguments);
+void describe_device(Context *context);
 Context *context_of(Handle handle);
 Context *current_context(void); /* NULL if there is none */
 bool equip(Context *context);   /* with a stream and staging memory; it must be current */

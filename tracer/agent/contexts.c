@@ -2,6 +2,9 @@
 #include "agent.h"
 
 enum { NOT_SUPPORTED = 801, PORTABLE = 1, MOST_DEVICES = 64 };
+/* A served device's capability follows the program's code until someone asks for it. This attribute of the
+ * served driver's gives it without that effect. */
+enum { CAPABILITY_SO_FAR = 0x5A4C };
 
 #define AS_NAME(name) #name,
 static const char *const NAMES[] = {DRIVER_FUNCTIONS(AS_NAME)};
@@ -26,20 +29,23 @@ int call_driver(int function, const uint64_t *arguments) {
     return functions[function] ? call_muted(functions[function], arguments) : NOT_SUPPORTED;
 }
 
-static void describe_device(Context *context) {
+void describe_device(Context *context) {
     int major = 0, minor = 0, version = 0;
     size_t memory = 0;
     char name[256] = "";
     CU(cuCtxPushCurrent_v2, context->handle);
     CU(cuCtxGetDevice, &context->device);
     CU(cuCtxPopCurrent_v2, &(Handle){0});
-    CU(cuDeviceGetAttribute, &major, CAPABILITY_MAJOR, context->device);
-    CU(cuDeviceGetAttribute, &minor, CAPABILITY_MINOR, context->device);
+    if (session[SESSION_NATIVE] ||
+        CU(cuDeviceGetAttribute, &context->capability, CAPABILITY_SO_FAR, context->device)) {
+        CU(cuDeviceGetAttribute, &major, CAPABILITY_MAJOR, context->device);
+        CU(cuDeviceGetAttribute, &minor, CAPABILITY_MINOR, context->device);
+        context->capability = 10 * major + minor;
+    }
     CU(cuDeviceGetAttribute, &context->multiprocessors, MULTIPROCESSORS, context->device);
     CU(cuDeviceGetName, name, sizeof name - 1, context->device);
     CU(cuDeviceTotalMem_v2, &memory, context->device);
     CU(cuDriverGetVersion, &version);
-    context->capability = 10 * major + minor;
     emit(EVENT_DEVICE, WORDS(context->device, context->capability, memory, version), name, strlen(name));
 }
 

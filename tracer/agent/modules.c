@@ -125,6 +125,7 @@ static Module *module_of(const Call *call, Image *image, Context *context) {
     EACH(known, image->modules)
         if ((*known)->context == context) return *known;
     const char *origin = image->origin ? image->origin : "", *forced = getenv("CUDA_FORCE_PTX_JIT");
+    if (!session[SESSION_NATIVE]) describe_device(context);
     if (image->wrapper) send_linked_sources(image->wrapper);
     Answer found = ask(
         ASK_MODULE,

@@ -1,17 +1,23 @@
 """Finding device code in a file, and choosing the PTX that matches what a GPU ran."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from zluda_trace.common.ptx.outline import PtxOutline
 from zluda_trace.tracer.images import elf, fatbin
-from zluda_trace.tracer.images.architecture import Architecture, ptx_architecture
+from zluda_trace.tracer.images.architecture import (
+    Architecture,
+    Targets,
+    newest_ptx_architecture,
+    ptx_architecture,
+)
 from zluda_trace.tracer.images.cubin import Cubin
 from zluda_trace.tracer.images.errors import ImageError
 
 _FATBIN_SECTIONS = (".nv_fatbin", "__nv_relfatbin")
+_DEVICE_RUNTIME = b"_cuda_device_runtime_cu_"
 
 
 @dataclass(frozen=True)
@@ -72,21 +78,27 @@ def choose(image: bytes | memoryview, capability: int | None = None, *, force_pt
     return _choose_entries(fatbin.entries(image), capability, force_ptx)
 
 
+def targets_of(image: bytes | memoryview) -> Targets:
+    if kind_of(image) == "fatbin":
+        return Targets.of((entry.kind, entry.architecture) for entry in fatbin.entries(image))
+    target = newest_ptx_architecture(choose(image).ptx or b"")
+    return Targets(frozenset([target] if target else []))
+
+
+def own_parts(parts: Sequence[bytes]) -> list[bytes]:
+    """A link's modules, less NVIDIA's device runtime, whose one PTX is the newest and serves any device."""
+    return [part for part in parts if len(parts) == 1 or _DEVICE_RUNTIME not in (choose(part).ptx or b"")]
+
+
 def _choose_entries(entries: list[fatbin.Entry], capability: int | None, force_ptx: bool) -> Code:
-    def rank(entry: fatbin.Entry) -> tuple[int, int]:
-        return entry.architecture.number, ("", "f", "a").index(entry.architecture.suffix)
+    def entry_for(kind: str, architecture: Architecture | None) -> fatbin.Entry | None:
+        return next((e for e in entries if (e.kind, e.architecture) == (kind, architecture)), None)
 
-    def newest(among: list[fatbin.Entry], gpu: int | None) -> fatbin.Entry | None:
-        usable = [e for e in among if gpu is None or e.architecture.runs_on(gpu, compiled=e.kind == "cubin")]
-        return max(usable, key=rank, default=None)
-
-    sources = [entry for entry in entries if entry.kind == "ptx"]
-    cubins = [entry for entry in entries if entry.kind == "cubin" and not force_ptx]
-    if capability is None and (source := newest(sources, None)):
-        capability = source.architecture.number
-    ran = newest(cubins, capability)
-    same = [entry for entry in sources if ran and entry.architecture == ran.architecture]
-    source = same[0] if same else newest(sources, capability) or min(sources, key=rank, default=None)
+    targets = Targets.of((e.kind, e.architecture) for e in entries if e.kind == "ptx" or not force_ptx)
+    if capability is None and targets.ptx:
+        capability = max(targets.ptx).number
+    ran = entry_for("cubin", targets.cubin_for(capability))
+    source = entry_for("ptx", targets.ptx_for(capability))
     kept = [entry for entry in entries if entry is ran or entry is source]
     cubin = ran.data() if ran else None
     ptx = source.data() if source else Cubin(cubin).ptx if cubin else None

@@ -31,11 +31,14 @@ class Builds:
     def forget(self, job: tuple[int, int]) -> None:
         self._inputs.pop(job, None)
 
+    def inputs_of(self, image: bytes) -> list[bytes]:
+        return [zstandard.decompress(stored) for stored in self._built.get(_digest(image), ())]
+
     def ptx_of(self, image: bytes, capability: int) -> bytes | None:
         parts = []
-        for stored in self._built.get(_digest(image), ()):
+        for given in self.inputs_of(image):
             try:
-                parts.append(choose(zstandard.decompress(stored), capability).ptx)
+                parts.append(choose(given, capability).ptx)
             except ImageError:  # a host object file, say
                 continue
         found = [part for part in parts if part and ptx_architecture(part)]

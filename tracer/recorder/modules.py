@@ -8,7 +8,7 @@ from functools import cached_property
 from zluda_trace.common.ptx.outline import PtxOutline
 from zluda_trace.tracer.format.records import Kernel, Module
 from zluda_trace.tracer.format.writer import TraceWriter
-from zluda_trace.tracer.images.code import Code, choose, kind_of
+from zluda_trace.tracer.images.code import Code, choose, kind_of, own_parts, targets_of
 from zluda_trace.tracer.images.demangle import demangle
 from zluda_trace.tracer.images.errors import ImageError
 from zluda_trace.tracer.recorder.builds import Builds
@@ -47,11 +47,16 @@ class Modules:
     def add(self, row: Module, image: bytes, capability: int, *, force_ptx: bool) -> Answer:
         """Store a module. `row` lacks its id and images."""
         code, variables, prints = Code(note=_UNSEEN), [], False
+        parts, served = [image], bool(self._options.backend)
         try:
             if image:
-                code = choose(image, capability, force_ptx=force_ptx)
+                code = choose(image, capability, force_ptx=force_ptx and not served)
             if not code.ptx and (ptx := self.builds.ptx_of(image, capability)):
-                code = replace(code, ptx=ptx, note="")
+                code, parts = replace(code, ptx=ptx, note=""), self.builds.inputs_of(image)
+            if served and code.ptx:
+                notes = (targets_of(part).disagreement(capability) for part in own_parts(parts))
+                code = replace(code, note=next(filter(None, notes), ""))
+                row = row._replace(detail=row.detail | {"capability": capability})
             variables, prints = list(code.outline.variables), code.outline.prints
         except ImageError as error:
             code = Code(binary=image, note=f"the image cannot be read: {error}")

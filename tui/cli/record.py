@@ -11,7 +11,7 @@ from zluda_trace.tracer.errors import TracerError
 from zluda_trace.tracer.native import require_linux
 from zluda_trace.tracer.recorder.options import Capture, Examine, Options, Window
 from zluda_trace.tui.cli.output import ForceFlag, complain, parse_size
-from zluda_trace.tui.cli.run import OUR_FAILURE
+from zluda_trace.tui.cli.run import OUR_FAILURE, CapabilityOption
 
 SETTINGS = {"allow_interspersed_args": False}
 
@@ -38,6 +38,7 @@ def record(
     backend: Annotated[
         str | None, typer.Option(metavar="B", help="Serve the program as `run` does, with no NVIDIA GPU.")
     ] = None,
+    capability: CapabilityOption = None,
     examine: Annotated[
         Examine,
         typer.Option(help="Where to look for a kernel's writes. auto: everywhere, while that is cheap."),
@@ -54,6 +55,8 @@ def record(
 ) -> None:
     """Run a CUDA program and write its trace. Exits with the program's status."""
     Window.parse(window)
+    if capability and not backend:
+        raise typer.BadParameter("it needs --backend: a real GPU has its own", param_hint="--capability")
     size = parse_size(budget)
     require_linux()
     from zluda_trace.tracer.recorder import session
@@ -64,7 +67,7 @@ def record(
             if backend:
                 from zluda_trace.replay.serve import served
 
-                serving.append(cleanup.enter_context(served(backend, complain)))
+                serving.append(cleanup.enter_context(served(backend, complain, capability)))
                 backend = serving[0].backend
             options = Options(capture, size, kernel, window, examine, timeout, backend)
             summary = session.record(command, output, options, force=force, serving=serving, tell=complain)

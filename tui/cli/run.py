@@ -1,5 +1,6 @@
 """`zluda-trace run`."""
 
+import re
 from typing import Annotated
 
 import typer
@@ -11,15 +12,32 @@ SETTINGS = {"allow_interspersed_args": False}
 OUR_FAILURE = 125
 
 
+def _parse_capability(text: str) -> int:
+    if not (found := re.fullmatch(r"([3-9]|[1-9][0-9])\.([0-9])", text)):
+        raise typer.BadParameter(f"{text!r} is no compute capability: give one such as 8.6 or 12.0")
+    return 10 * int(found[1]) + int(found[2])
+
+
+CapabilityOption = Annotated[
+    int | None,
+    typer.Option(
+        parser=_parse_capability,
+        metavar="X.Y",
+        help="The compute capability that the program is shown. By default, the one that its PTX is for.",
+    ),
+]
+
+
 def run(
     command: Annotated[list[str], typer.Argument(metavar="PROGRAM [ARG…]", help="The program to run.")],
     backend: BackendOption = "auto",
+    capability: CapabilityOption = None,
 ) -> None:
     """Run a CUDA program as it is, with no NVIDIA GPU. Exits with the program's status."""
     from zluda_trace.replay.serve import run_program
 
     try:
-        status = run_program(command, backend, complain)
+        status = run_program(command, backend, complain, capability)
     except TracerError as error:
         complain(str(error))
         status = OUR_FAILURE

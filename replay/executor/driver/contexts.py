@@ -12,7 +12,7 @@ from zluda_trace.tracer.api.call import Call
 FLAG_BITS = 0xFF
 MAP_HOST = 0x08
 SYNC_DEPTH = 3
-"""A `CUlimit` that compute capability 9.0 no longer has."""
+"""A `CUlimit` that an H100 does not have."""
 
 
 def named_context(thread: Thread, handle: int) -> Context:

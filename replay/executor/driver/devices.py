@@ -42,7 +42,11 @@ def get(thread: Thread, call: Call) -> None:
 @handles("cuDeviceGetAttribute", live_only=True)
 def get_attribute(thread: Thread, call: Call) -> None:
     thread.check_device(call["dev"])
-    value = attributes.attribute(thread.process.device.info, call["attrib"])
+    process = thread.process
+    if call["attrib"] == attributes.CAPABILITY_SO_FAR:
+        value: int | None = process.capability.so_far()
+    else:
+        value = attributes.attribute(process.device.info, call["attrib"], process.capability.show)
     require(value is not None)
     thread.answer(call, value)
 
@@ -79,8 +83,9 @@ def total_memory(thread: Thread, call: Call) -> None:
 @handles("cuDeviceComputeCapability", live_only=True)
 def capability(thread: Thread, call: Call) -> None:
     thread.check_device(call["dev"])
-    call.set("major", attributes.CAPABILITY // 10)
-    call.set("minor", attributes.CAPABILITY % 10)
+    major, minor = divmod(thread.process.capability.show(), 10)
+    call.set("major", major)
+    call.set("minor", minor)
 
 
 @handles("cuDeviceGetTexture1DLinearMaxWidth", live_only=True)

@@ -43,7 +43,7 @@ def kernel_attributes(kernel: Kernel) -> dict[int, int]:
         3: kernel.local_bytes,
         4: REGISTERS,
         5: int(target[0]) if target else 0,
-        6: attributes.CAPABILITY,
+        6: kernel.library.capability,
         7: 0,
         MAX_DYNAMIC_SHARED: kernel.max_dynamic_shared,
         CARVEOUT: -1,

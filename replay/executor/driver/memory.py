@@ -1,6 +1,7 @@
 """Allocating and freeing device, managed, pinned and registered memory."""
 
-from zluda_trace.replay.executor.model.memory import ALIGNMENT, HOST_KINDS, Allocation, Kind, round_up
+from zluda_trace.replay.executor.model.addresses import ALIGNMENT, round_up
+from zluda_trace.replay.executor.model.memory import HOST_KINDS, Allocation, Kind
 from zluda_trace.replay.executor.model.operations import Free
 from zluda_trace.replay.executor.process import Thread
 from zluda_trace.replay.executor.registry import handles

@@ -22,8 +22,8 @@ def _code(thread: Thread, call: Call) -> Code:
     """The second parameter of every function that loads code is the code, or its path."""
     caller, source = thread.process.caller, call.function.params[1].name
     if source in ("fname", "fileName"):
-        return images.code_in_file(caller, call[source])
-    return images.code_at(caller, call.word(source))
+        return thread.process.capability.code_for([images.image_in_file(caller, call[source])])
+    return thread.process.capability.code_for(images.images_at(caller, call.word(source)))
 
 
 def _clear_logs(thread: Thread, call: Call) -> None:
@@ -46,10 +46,7 @@ def _name(call: Call) -> str:
 def load_module(thread: Thread, call: Call) -> None:
     context = thread.context()
     _clear_logs(thread, call)
-    code = _code(thread, call)
-    if not code.ptx:
-        thread.process.say(f"a module cannot be loaded: {code.note}")
-    thread.answer(call, Library(thread.process, code).module(context).handle)
+    thread.answer(call, Library(thread.process, _code(thread, call)).module(context).handle)
 
 
 @handles("cuModuleUnload", live_only=True)
@@ -151,10 +148,11 @@ def add_to_linker(thread: Thread, call: Call) -> None:
     if call["type"] not in SOURCE_INPUTS:
         raise Unsupported("cuLink takes only PTX and fatbins here, and no object files, archives or LTO IR")
     if "path" in call:
-        code = images.code_in_file(caller, call["path"])
+        image = images.image_in_file(caller, call["path"])
     else:
         require(call.word("data") and call["size"])
-        code = images.code_of(caller.read(call.word("data"), call["size"]))
+        image = images.checked(caller.read(call.word("data"), call["size"]))
+    code = thread.process.capability.code_for([image])
     if not code.ptx:
         thread.process.say(f"a module cannot be linked: {code.note}")
     require(code.ptx, Status.NO_BINARY_FOR_GPU)

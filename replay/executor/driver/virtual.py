@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from zluda_trace.replay.executor.driver.pools import DEVICE_LOCATION
+from zluda_trace.replay.executor.model.addresses import BLOCK
 from zluda_trace.replay.executor.model.attributes import shares_memory
 from zluda_trace.replay.executor.model.memory import Allocation
 from zluda_trace.replay.executor.process import Thread
@@ -18,7 +19,7 @@ from zluda_trace.replay.executor.status import Failure, Status, require
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.errors import OutOfMemory
 
-GRANULARITY = 2 << 20
+GRANULARITY = BLOCK
 
 
 @dataclass(eq=False)
@@ -53,7 +54,7 @@ def reserve(thread: Thread, call: Call) -> None:
     size, alignment = call["size"], call["alignment"]
     require(size and size % GRANULARITY == 0 and not alignment & (alignment - 1) and call.word("ptr"))
     require(size < 1 << 46, Status.OUT_OF_MEMORY)
-    address = thread.process.memory.take_addresses(size, max(alignment, GRANULARITY), call["addr"])
+    address = thread.process.memory.reserve_addresses(size, alignment, call["addr"])
     thread.process.state(Reservations).sizes[address] = size
     call.set("ptr", address)
 

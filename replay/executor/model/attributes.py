@@ -1,4 +1,4 @@
-"""The device that programs see: compute capability 9.0, with our device's sizes and without what we lack.
+"""The device that programs see: an H100's limits, with our device's sizes and without what we lack.
 
 An attribute that is not listed is 0, which for a feature means that it is absent. So programs that ask first
 keep away from tensor maps, sharing between processes, compression and the like.
@@ -6,11 +6,11 @@ keep away from tensor maps, sharing between processes, compression and the like.
 
 import functools
 import uuid
+from collections.abc import Callable
 
 from zluda_trace.tracer.api.description import library
 from zluda_trace.translate.device import DeviceInfo
 
-CAPABILITY = 90
 DRIVER_VERSION = 13000
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -24,6 +24,9 @@ TEXTURE_PITCH_ALIGNMENT = 32
 PRIORITIES = (0, -5)
 """The least and the greatest."""
 PCI_BUS_ID = "0000:01:00.0"
+CAPABILITY_SO_FAR = 0x5A4C
+"""An attribute of our own, for the recorder's agent: the capability, as 90 for 9.0, without fixing it."""
+FIRST_WITH_CLUSTERS = 90
 
 _PREFIX = "CU_DEVICE_ATTRIBUTE_"
 _FEATURES = (
@@ -74,8 +77,6 @@ _FIXED = {
     "MAXIMUM_TEXTURE3D_WIDTH_ALTERNATE": 8192,
     "MAXIMUM_TEXTURE3D_HEIGHT_ALTERNATE": 8192,
     "MAXIMUM_TEXTURE3D_DEPTH_ALTERNATE": 32768,
-    "COMPUTE_CAPABILITY_MAJOR": CAPABILITY // 10,
-    "COMPUTE_CAPABILITY_MINOR": CAPABILITY % 10,
     "WARP_SIZE": 32,
     "TOTAL_CONSTANT_MEMORY": 65536,
     "MAX_PITCH": 2**31 - 1,
@@ -98,14 +99,25 @@ _FIXED = {
     "GLOBAL_MEMORY_BUS_WIDTH": 128,
     "L2_CACHE_SIZE": 4 << 20,
 }
+_BY_CAPABILITY: dict[str, Callable[[DeviceInfo, int], int]] = {
+    "COMPUTE_CAPABILITY_MAJOR": lambda _, capability: capability // 10,
+    "COMPUTE_CAPABILITY_MINOR": lambda _, capability: capability % 10,
+    "CLUSTER_LAUNCH": lambda info, capability: int(
+        info.backend == "cpu" and capability >= FIRST_WITH_CLUSTERS
+    ),
+}
 
 
 def most_shared_bytes(info: DeviceInfo) -> int:
     return min(info.max_shared_bytes, 227 << 10)
 
 
-def attributes(info: DeviceInfo) -> dict[str, int]:
+def attributes(info: DeviceInfo, capability: int) -> dict[str, int]:
     """By name, without the prefix."""
+    return _of_any_capability(info) | {name: of(info, capability) for name, of in _BY_CAPABILITY.items()}
+
+
+def _of_any_capability(info: DeviceInfo) -> dict[str, int]:
     return _FIXED | {
         "MAX_THREADS_PER_BLOCK": min(info.max_threads_per_block, MAX_THREADS),
         "MULTIPROCESSOR_COUNT": info.multiprocessors,
@@ -113,15 +125,17 @@ def attributes(info: DeviceInfo) -> dict[str, int]:
         "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": most_shared_bytes(info),
         "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": most_shared_bytes(info) + RESERVED_SHARED_BYTES,
         "CONCURRENT_MANAGED_ACCESS": int(shares_memory(info)),
-        "CLUSTER_LAUNCH": int(info.backend == "cpu"),
     }
 
 
-def attribute(info: DeviceInfo, number: int) -> int | None:
-    """None if there is no such `CUdevice_attribute`. The runtime numbers its own alike."""
+def attribute(info: DeviceInfo, number: int, capability: Callable[[], int]) -> int | None:
+    """None if there is no such `CUdevice_attribute`. The runtime numbers its own alike. `capability` is asked
+    only if the answer depends on it."""
     if number not in _names():
         return None
-    values = attributes(info)
+    values = _of_any_capability(info)
+    if _BY_CAPABILITY.keys() & _names()[number]:
+        values = attributes(info, capability())
     return next((values[name] for name in _names()[number] if name in values), 0)
 
 

@@ -10,8 +10,9 @@ from math import prod
 from typing import TYPE_CHECKING, ClassVar
 
 from zluda_trace.replay.executor.model import attributes
+from zluda_trace.replay.executor.model.addresses import round_up
 from zluda_trace.replay.executor.model.context import Context
-from zluda_trace.replay.executor.model.memory import Allocation, round_up
+from zluda_trace.replay.executor.model.memory import Allocation
 from zluda_trace.replay.executor.model.streams import Engine, Operation
 from zluda_trace.replay.executor.status import Failure, Status, require
 from zluda_trace.tracer.images.code import Code
@@ -29,6 +30,7 @@ class Library:
     def __init__(self, process: "Process", code: Code) -> None:
         self.process = process
         self.code = code
+        self.capability = process.capability.so_far()
         self.handle = process.name(self)
         self.kernels: dict[str, Kernel] = {}
         self.modules: dict[Context, Module] = {}
@@ -36,9 +38,11 @@ class Library:
 
     @cached_property
     def index(self) -> ptx.Module:
-        require(self.code.ptx, Status.NO_BINARY_FOR_GPU)
+        if not self.code.ptx:
+            self.process.say(f"a module cannot be loaded: {self.code.note}")
+            raise self._without_code()
         try:
-            return ptx.index((self.code.ptx or b"").decode(errors="replace"))
+            return ptx.index(self.code.ptx.decode(errors="replace"))
         except ptx.PtxError as error:
             self.process.say(f"a module cannot be loaded: {error}")
             raise Failure(Status.INVALID_PTX) from None
@@ -48,9 +52,13 @@ class Library:
             if name not in self.kernels:
                 if not self.code.ptx:
                     self.process.say(f"{demangle(name)} cannot run: {self.code.note}")
+                    raise self._without_code()
                 require(name in self.index.kernels, Status.NOT_FOUND)
                 self.kernels[name] = Kernel(self, self.index.kernels[name])
             return self.kernels[name]
+
+    def _without_code(self) -> Failure:
+        return Failure(Status.NO_BINARY_FOR_GPU if self.code.binary else Status.INVALID_PTX)
 
     def module(self, context: Context) -> "Module":
         with self.process.lock:
@@ -151,7 +159,7 @@ class Module:
         self.variables: dict[str, Allocation] = {}
         index = library.index
         self._function_bytes = FUNCTION_SPACING * len(index.address_taken)
-        self._function_base = self.process.memory.take_addresses(self._function_bytes or 1)
+        self._function_base = self.process.memory.take_addresses("global", self._function_bytes or 1)
         functions = {
             function.name: self._function_base + FUNCTION_SPACING * number
             for number, function in enumerate(index.address_taken)

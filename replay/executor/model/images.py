@@ -3,10 +3,11 @@
 import struct
 from pathlib import Path
 
-from zluda_trace.replay.executor.model.attributes import CAPABILITY
 from zluda_trace.replay.executor.seams import Caller
 from zluda_trace.replay.executor.status import Failure, Status, require
-from zluda_trace.tracer.images.code import Code, choose, kind_of
+from zluda_trace.tracer.images import fatbin
+from zluda_trace.tracer.images.architecture import Targets
+from zluda_trace.tracer.images.code import Code, kind_of
 from zluda_trace.tracer.images.errors import ImageError
 
 PAGE = 4096
@@ -37,27 +38,38 @@ def read_text(caller: Caller, address: int) -> bytes:
         address, size = address + size, PAGE << min(len(pieces), 8)
 
 
-def code_at(caller: Caller, address: int) -> Code:
+def images_at(caller: Caller, address: int) -> list[bytes]:
+    """A module's image, or those of the modules that were linked into it."""
     require(address)
-    if caller.read(address, 4) == WRAPPER_MAGIC:
-        version, address, linked = struct.unpack("<4xIQQ", caller.read(address, 24))
-        if version == LINKED_WRAPPER and linked:
-            parts: list[Code] = []
-            while part := read_words(caller, linked + 8 * len(parts), 1)[0]:
-                parts.append(code_at(caller, part))
-            if any(part.ptx for part in parts):
-                return joined(parts)
-    return code_of(_image_at(caller, address))
+    return [checked(_image_at(caller, place)) for place in _places(caller, address)]
 
 
-def code_in_file(caller: Caller, path: str | None) -> Code:
-    return code_of(read_file(caller, path))
+def targets_at(caller: Caller, address: int) -> Targets:
+    """Of a fatbin, from its headers alone. A link goes by its first module, as libraries come last."""
+    try:
+        place = _places(caller, address)[0]
+        if kind_of(caller.read(place, 4)) == "fatbin":
+            return Targets.of(fatbin.architectures(lambda offset, size: caller.read(place + offset, size)))
+    except (OSError, ImageError):
+        pass  # Damage is reported if the program loads it.
+    return Targets()
 
 
-def read_file(caller: Caller, path: str | None) -> bytes:
+def _places(caller: Caller, address: int) -> list[int]:
+    if caller.read(address, 4) != WRAPPER_MAGIC:
+        return [address]
+    version, address, linked = struct.unpack("<4xIQQ", caller.read(address, 24))
+    places = [address]
+    while version == LINKED_WRAPPER and linked and (part := read_words(caller, linked, 1)[0]):
+        places += _places(caller, part)
+        linked += 8
+    return places[1:] or places
+
+
+def image_in_file(caller: Caller, path: str | None) -> bytes:
     require(path)
     try:
-        return program_path(caller, path or "").read_bytes()
+        return checked(program_path(caller, path or "").read_bytes())
     except OSError:
         raise Failure(Status.FILE_NOT_FOUND) from None
 
@@ -66,12 +78,9 @@ def program_path(caller: Caller, path: str) -> Path:
     return Path(f"/proc/{caller.pid}/cwd", path)
 
 
-def code_of(image: bytes) -> Code:
+def checked(image: bytes) -> bytes:
     require(kind_of(image) != "ptx" or b".version" in image, Status.INVALID_IMAGE)
-    try:
-        return choose(image, CAPABILITY, force_ptx=True)
-    except ImageError:
-        raise Failure(Status.INVALID_IMAGE) from None
+    return image
 
 
 def joined(parts: list[Code]) -> Code:

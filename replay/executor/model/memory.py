@@ -1,14 +1,11 @@
-"""The program's unified address space: which addresses are CUDA's, and of what kind.
-
-Device addresses are cut from arenas that the program has reserved, so they never equal a host pointer. The
-lowest free address is used first, so that addresses come back after a free as they do on a GPU.
-"""
+"""The program's unified address space: which addresses are CUDA's, and of what kind."""
 
 import threading
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
+from zluda_trace.replay.executor.model.addresses import BLOCK, Addresses, alignment_for, padded_size
 from zluda_trace.replay.executor.status import Failure, Status, require
 from zluda_trace.translate.device import ArrayShape
 from zluda_trace.translate.errors import OutOfMemory
@@ -17,15 +14,8 @@ if TYPE_CHECKING:
     from zluda_trace.replay.executor.model.context import Context
     from zluda_trace.replay.executor.process import Process
 
-ALIGNMENT = 512
-ARENA_BYTES = 64 << 30
-
 Kind = Literal["device", "pool", "graph", "mapped", "global", "array", "managed", "pinned", "registered"]
 HOST_KINDS = ("pinned", "registered")
-
-
-def round_up(value: int, unit: int) -> int:
-    return -(-value // unit) * unit
 
 
 @dataclass(eq=False)
@@ -61,8 +51,7 @@ class Memory:
         self._lock = threading.RLock()
         self._starts: list[int] = []
         self._allocations: list[Allocation] = []
-        self._arenas: list[tuple[int, int]] = []
-        self._gaps: list[tuple[int, int]] = []
+        self._addresses = Addresses(lambda size, alignment: process.caller.reserve(size, alignment))
         self._count = 0
         self.used = 0
 
@@ -80,7 +69,7 @@ class Memory:
         return [allocation for allocation in near if allocation.end > address]
 
     def in_arena(self, address: int) -> bool:
-        return any(start <= address < end for start, end in self._arenas)
+        return self._addresses.in_arena(address)
 
     def add(self, allocation: Allocation) -> Allocation:
         """Whatever it overlaps is forgotten: in a replay, that was freed by a call that we did not see."""
@@ -106,41 +95,18 @@ class Memory:
             allocation.context.owned.pop(allocation, None)
         return True
 
-    def take_addresses(self, size: int, alignment: int = ALIGNMENT, wanted: int = 0) -> int:
-        size = round_up(size, ALIGNMENT)
+    def take_addresses(self, kind: Kind, size: int) -> int:
         with self._lock:
-            if wanted % alignment or not any(start <= wanted <= end - size for start, end in self._gaps):
-                wanted = 0
-            for index, (start, end) in enumerate(self._gaps):
-                address = wanted or round_up(start, alignment)
-                if address + size <= end:
-                    rest = ((start, address), (address + size, end))
-                    self._gaps[index : index + 1] = [gap for gap in rest if gap[0] < gap[1]]
-                    return address
-            self._add_arena(round_up(size + alignment, 2 << 20))
-            return self.take_addresses(size, alignment)
+            return self._addresses.take(kind, size)
 
-    def _add_arena(self, least: int) -> None:
-        for size in (max(least, ARENA_BYTES), least):
-            try:
-                start = self._process.caller.reserve(size, 2 << 20)
-            except OSError:
-                continue
-            self._arenas.append((start, start + size))
-            return self.return_addresses(start, size)
-        raise Failure(Status.OUT_OF_MEMORY)
+    def reserve_addresses(self, size: int, alignment: int, wanted: int) -> int:
+        """Whole blocks: at `wanted`, if those are free."""
+        with self._lock:
+            return self._addresses.take_blocks(size, alignment, wanted)
 
     def return_addresses(self, address: int, size: int) -> None:
-        start, end = address, address + round_up(size, ALIGNMENT)
         with self._lock:
-            first = last = bisect_left(self._gaps, (start, end))
-            if first and self._gaps[first - 1][1] == start:
-                first -= 1
-                start = self._gaps[first][0]
-            if last < len(self._gaps) and self._gaps[last][0] == end:
-                end = self._gaps[last][1]
-                last += 1
-            self._gaps[first:last] = [(start, end)]
+            self._addresses.give(address, size)
 
     def charge(self, size: int) -> None:
         """Count `size` more bytes, or fewer, against the device's capacity."""
@@ -157,11 +123,11 @@ class Memory:
         shape: ArrayShape | None = None,
     ) -> Allocation:
         """Device memory. The padding after it can be read, as on a GPU."""
-        device, padded = self._process.device, round_up(size, ALIGNMENT)
+        device, padded = self._process.device, padded_size(size)
         self.charge(padded)
         address = 0
         try:
-            address = self.take_addresses(padded)
+            address = self.take_addresses(kind, padded)
             if shape:
                 device.map_array(shape, size, address)
             else:
@@ -179,9 +145,9 @@ class Memory:
         """Memory that the program and its kernels reach at one address: new, or its own at `address`."""
         caller = self._process.caller
         require(size < 1 << 44, Status.OUT_OF_MEMORY)
-        mapped = size if address else round_up(size, ALIGNMENT)
+        mapped = size if address else padded_size(size)
         try:
-            start, view = caller.share(mapped, address)
+            start, view = caller.share(mapped, address, max(alignment_for(size), BLOCK))
         except OSError:
             raise Failure(Status.INVALID_VALUE if address else Status.OUT_OF_MEMORY) from None
         try:
@@ -198,5 +164,5 @@ class Memory:
         if allocation.shared:
             self._process.caller.unshare(allocation.address)
         else:
-            self.charge(-round_up(allocation.size, ALIGNMENT))
+            self.charge(-padded_size(allocation.size))
             self.return_addresses(allocation.address, allocation.size)

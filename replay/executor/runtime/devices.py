@@ -63,7 +63,7 @@ def get_properties(thread: Thread, call: Call) -> None:
     thread.initialize()
     thread.check_device(call["device"])
     info, fields = thread.process.device.info, call.function.slot["prop"].type.fields
-    values = attributes.attributes(info)
+    values = attributes.attributes(info, thread.process.capability.show())
     known: dict[str, Any] = {field: values[name] for field, name in _PROPERTIES.items()} | {
         "name": attributes.device_name(info),
         "uuid": attributes.device_uuid(info).bytes,

@@ -100,6 +100,8 @@ def register_symbol(thread: Thread, call: Call) -> None:
     table = registered.functions if "hostFun" in call else registered.variables
     table.setdefault(host, Symbol(fatbin, name))
     fatbin.hosts.append(host)
+    if "hostFun" in call:
+        thread.process.capability.register(fatbin.address)
 
 
 @handles("__cudaRegisterManagedVar")
@@ -129,6 +131,7 @@ def unregister(thread: Thread, call: Call) -> None:
             if host in table and table[host].fatbin is fatbin:
                 del table[host]
                 registered.kernels.pop(host, None)
+    thread.process.capability.unregister(fatbin.address)
     thread.process.flush_printed()
 
 
