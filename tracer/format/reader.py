@@ -60,6 +60,9 @@ class Trace:
     def damaged(self, cause: object) -> TraceError:
         return TraceError(f"{self.path}: the trace is damaged: {cause}")
 
+    def _past_limit(self, cause: str) -> TraceError:
+        return TraceError(f"{self.path}: the trace is damaged or too large: {cause}")
+
     @contextmanager
     def reading(self) -> Iterator[None]:
         """Blame the file for what goes wrong while its contents are taken apart."""
@@ -175,14 +178,17 @@ class Trace:
             raise self.damaged(f"images has no row {id}")
         size, data, limit = found[0].size, found[0].data, expansion.image_limit(kind or found[0].kind)
         if refusal := limit.refusal(size, len(data)):
-            raise self.damaged(f"image {id} {refusal}")
-        return self.expand(data, size, limit.ceiling)
+            raise self._past_limit(f"image {id} {refusal}")
+        image = self.expand(data, size, limit.ceiling)
+        if kind == "ptx" and (refusal := expansion.statements_refusal(image, len(data))):
+            raise self._past_limit(f"image {id} {refusal}")
+        return image
 
     def ptx(self, module: r.Module) -> str | None:
         if module.ptx is None:
             return None
         if refusal := self._too_much_ptx:
-            raise self.damaged(f"its PTX {refusal}")
+            raise self._past_limit(f"its PTX {refusal}")
         return self.image(module.ptx, "ptx").rstrip(b"\0").decode(errors="replace")
 
     @cached_property
