@@ -95,11 +95,14 @@ def test_every_rule_for_what_a_thread_computes_has_a_form():
     spelled = [name.split(".") for name in names if name not in ("bra", "bra.uni")]
     used = {find(opcode, tuple(modifiers)).meaning for opcode, *modifiers in spelled}
     defined = {rule.meaning for _, rule in all_rules() if ".instructions." in rule.meaning.__module__}
+    assert defined
     assert defined - used == set()
 
 
 def test_the_hardware_keeps_within_the_bounds_that_others_are_held_to():
-    for form in named("approximate", "*.f32", "*16", "*x2"):
+    chosen = named("approximate", "*.f32", "*16", "*x2")
+    assert chosen
+    for form in chosen:
         expected = entries("approximate")[form.name].results
         inputs = [column[: len(expected[0])] for column in values.inputs(form.inputs)]
         # Ones stand in for the hardware's results, so that being equal to them is no excuse.
@@ -108,6 +111,7 @@ def test_the_hardware_keeps_within_the_bounds_that_others_are_held_to():
         ordinary = (np.isfinite(floats) & (floats != 0)).reshape(len(expected[0]), -1).all(axis=1)
         ones = values.encode(np.ones(len(floats)), number).astype(f"u{np.dtype(number).itemsize}")
         stand_in = [ones.view(expected[0].dtype)]
+        assert ordinary.any(), form.name
         assert form.bound(inputs, expected, stand_in)[ordinary].all(), form.name
         assert not form.bound(inputs, [expected[0] ^ 1 << 8 * expected[0].itemsize - 4], expected).all(), (
             form.name

@@ -58,14 +58,19 @@ def test_what_has_no_meaning_here_is_refused_with_its_line(instruction, reason):
 
 def test_any_order_of_a_rules_words_lowers_or_is_refused():
     """Whatever its operands. Any other exception fails the test."""
-    for _, rule in all_rules():
-        if ".instructions." in rule.meaning.__module__ and "#" not in rule.pattern:
-            opcode, *words = (word.strip("{}").split("|") for word in rule.pattern.split())
-            for pick, order in ((0, 1), (-1, 1), (0, -1), (-1, -1)):
-                name = ".".join([opcode[pick], *(word[pick] for word in words[::order])])
-                for count in range(1, 4):
-                    text = page.KERNEL.substitute(body=f"{name} %r10{', %r0' * count};")
-                    assert all(blocker.line for blocker in blockers(ptx.index(text), "example"))
+    rules = [
+        rule
+        for _, rule in all_rules()
+        if ".instructions." in rule.meaning.__module__ and "#" not in rule.pattern
+    ]
+    assert rules
+    for rule in rules:
+        opcode, *words = (word.strip("{}").split("|") for word in rule.pattern.split())
+        for pick, order in ((0, 1), (-1, 1), (0, -1), (-1, -1)):
+            name = ".".join([opcode[pick], *(word[pick] for word in words[::order])])
+            for count in range(1, 4):
+                text = page.KERNEL.substitute(body=f"{name} %r10{', %r0' * count};")
+                assert all(blocker.line for blocker in blockers(ptx.index(text), "example"))
 
 
 @pytest.mark.parametrize("name", ["add.rz.ftz", "mul.rp", "fma.rn", "fma.rm.ftz"])

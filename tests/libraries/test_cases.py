@@ -38,12 +38,15 @@ def test_a_replay_matches_the_h100(group):
 
 @pytest.mark.parametrize("group", [group for group in GROUPS if not re.match("cublas/cublas[CDZ]", group)])
 def test_a_live_program_gets_what_a_replay_computes(group):
+    compared = 0
     for name in GROUPS[group]:
         replayed, live = ReplayBench(name, EXPECTED[name]), LiveBench(name, EXPECTED[name])
         CASES[name](replayed)
         if not replayed.passed_over:
             CASES[name](live)
             assert live.device.read(live.base, live.used) == replayed.device.read(live.base, live.used), name
+            compared += 1
+    assert compared
 
 
 @pytest.mark.parametrize("name", COPIES)

@@ -112,7 +112,11 @@ def test_comparing_and_bundling_spoiled_traces(tmp_path, result, capsys, monkeyp
             write_bundle(recording, [judged], tmp_path / "b.zip", no_data=seed % 5 == 0)
 
     assert outcomes(attempt, 45) == {"done", "refused"}
-    assert "\x1b" not in capsys.readouterr().out
+    escaped = altered(result, tmp_path / "escape.db", ("UPDATE verdicts SET reason = ?", ["\x1b[2J"]))
+    with open_pair(GALLERY, escaped, None) as (recording, judged):
+        print_report(report(recording, judged), None, everything=True)
+    printed = capsys.readouterr().out
+    assert (r"\x1b" in printed, "\x1b" in printed) == (True, False)
 
 
 @pytest.mark.parametrize(

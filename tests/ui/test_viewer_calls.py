@@ -285,4 +285,4 @@ def test_in_a_terminal_with_no_color_it_draws_in_grey_and_quits(pair):
     assert process.returncode == 0
     colours = set(re.findall(rb"[34]8;2;(\d+);(\d+);(\d+)", drawn))
     assert b"constant ratio 2" in drawn
-    assert all(red == green == blue for red, green, blue in colours)
+    assert {red == green == blue for red, green, blue in colours} == {True}
