@@ -54,4 +54,4 @@ def remarks_on(trace: Trace, result: Trace) -> Iterator[str]:
     device = meta.get("device")
     details = device.get("details") if isinstance(device, dict) else None
     if isinstance(details, dict) and details.get("addresses") == "relocated":
-        yield "The driver has other addresses: pointers in arguments were relocated, those in memory not."
+        yield "The driver has other addresses, so memory was relocated. A launch that minds is unchecked."

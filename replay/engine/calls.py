@@ -1,6 +1,6 @@
 """Making one process's recorded calls again, to see whether they come out as they did."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import select
@@ -73,6 +73,17 @@ class CallReplay:
             self._make(call)
             self.position = call.id
 
+    def expect(self, steps: Sequence[r.Step]) -> None:
+        """The operation of these steps is about to be run."""
+
+    def give_up(self, call: int, reason: str) -> None:
+        """This library call's work cannot be run after all."""
+        self.refusals[call] = reason
+
+    def finish(self) -> None:
+        """No operation is left to run."""
+        self.until(self._options.last_call)
+
     def _make(self, call: r.Call) -> None:
         function = self._trace.function_of(call)
         around = self._enclosing(call)
@@ -88,11 +99,16 @@ class CallReplay:
         if wanted and "driver" not in kinds and call.status is not None and call.id not in self._fatal:
             # Under a translated call, the driver is only kept informed: nobody there needs its answers.
             answer = self._ask(call, function.name, call.status, is_driver, quiet="translated" in kinds)
+        elif not (is_driver or wanted or kinds & {"driver", "translated"}):
+            self._pass_over(call)
         if answer and answer.work and not call.status:
             self.work[call.id] = answer.work
         around.append(
             _Open(call.id, call.depth, "driver" if is_driver else "translated" if answer else "other")
         )
+
+    def _pass_over(self, call: r.Call) -> None:
+        """This call of the program's to a library is not made."""
 
     def _enclosing(self, call: r.Call) -> list[_Open]:
         """The calls that are open around this one, outermost first."""
@@ -108,9 +124,9 @@ class CallReplay:
         return stack
 
     def _ask(self, call: r.Call, name: str, status: int, is_driver: bool, quiet: bool) -> Answer | None:
-        quiet |= call.id <= self._reported or not self._options.covers(call.id) or status in STICKY_ERRORS
+        quiet |= not self._is_due(call) or status in STICKY_ERRORS
         quiet |= is_driver and "excerpt" in self._trace.meta  # The calls that it leaned on are gone.
-        row = r.Divergence(call.id, name, status, None, "")
+        row = self._row(call)
         if self._risky:
             tell(Attempt((row,), self._options.timeout))
         try:
@@ -126,7 +142,22 @@ class CallReplay:
         finally:
             if is_driver:
                 self.refusals.pop(call.id, None)
-        if not quiet and (answer.status != status or answer.mismatch):
-            statuses = f"returned {status_name(name, answer.status)}, recorded {status_name(name, status)}"
-            tell(row._replace(replayed=answer.status, reason=answer.mismatch or statuses))
+        if not quiet:
+            self._compare(row, answer)
         return answer
+
+    def _is_due(self, call: r.Call) -> bool:
+        """Whether it is for this worker to report."""
+        return call.id > self._reported and self._options.covers(call.id)
+
+    def _row(self, call: r.Call) -> r.Divergence:
+        return r.Divergence(call.id, self._trace.function_of(call).name, call.status, None, "")
+
+    def _compare(self, row: r.Divergence, answer: Answer) -> None:
+        if answer.status != row.recorded or answer.mismatch:
+            ours, recorded = (status_name(row.name, status or 0) for status in (answer.status, row.recorded))
+            tell(
+                row._replace(
+                    replayed=answer.status, reason=answer.mismatch or f"returned {ours}, recorded {recorded}"
+                )
+            )

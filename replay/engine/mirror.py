@@ -70,6 +70,7 @@ class Mirror:
         """Whether any buffer has been `lacking`, or had a `refusal`."""
         self._bound: dict[int, r.Texture] = {}
         self._unsynced: set[Buffer] = set()
+        self._wanted: set[int] | None = None
         self._book: AddressBook | None = None
         self._live_bytes = 0
         self._hasher = Hasher(device)
@@ -125,15 +126,24 @@ class Mirror:
             buffer.stale = [(0, len(buffer.recorded))]
         self._unsynced.add(buffer)
 
+    def hold_only(self, allocations: set[int]) -> None:
+        """From here on, let the device have these allocations, and those behind textures, and no others."""
+        textures = (self.book.find(int(t.description.get("address", 0))) for t in self.textures.values())
+        self._wanted = allocations | {found.id for found in textures if found}
+        for buffer in self.buffers.values():
+            if buffer.held is not None and buffer.allocation.id not in self._wanted:
+                self.forget(buffer)
+
     def sync(self) -> None:
         """Make the device hold what the recording did, as far as the trace has it."""
-        for buffer in sorted(self._unsynced, key=lambda buffer: buffer.allocation.id):
+        due = {b for b in self._unsynced if self._wanted is None or b.allocation.id in self._wanted}
+        for buffer in sorted(due, key=lambda buffer: buffer.allocation.id):
             if buffer.held is None:
                 self._map(buffer)
             for first, stop in merged(buffer.stale):
                 self._restore(buffer, first, stop)
             buffer.stale.clear()
-        self._unsynced.clear()
+        self._unsynced -= due
         if self._bound != self.textures:
             self._bind_textures()
 

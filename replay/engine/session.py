@@ -9,16 +9,19 @@ from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Judgement
 from zluda_trace.replay.compare.operations import blank_verdict, names_of
 from zluda_trace.replay.engine import doubts, stability, transfers
 from zluda_trace.replay.engine.calls import CallReplay
+from zluda_trace.replay.engine.foreign_calls import ForeignCallReplay
 from zluda_trace.replay.engine.messages import DeviceLost, DifferingPages, Message, Opened, Reached
 from zluda_trace.replay.engine.operations import Operation, starting_at
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.engine.other_ptx import OtherPtx
 from zluda_trace.replay.engine.poison import Poison
+from zluda_trace.replay.engine.relocation import RelocationCheck
 from zluda_trace.replay.engine.stage import Stage, open_for
 from zluda_trace.replay.engine.trial import Run, Trial
 from zluda_trace.replay.engine.witness import Witness
 from zluda_trace.replay.executor.executor import Replay
-from zluda_trace.replay.executor.seams import LibraryWork, Replayer
+from zluda_trace.replay.executor.seams import LibraryWork
+from zluda_trace.replay.forward.forwarder import SystemForwarder
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.replay.worker import tell
 from zluda_trace.tracer.format import records as r
@@ -26,6 +29,7 @@ from zluda_trace.tracer.format.pages import consecutive
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 from zluda_trace.translate.device import Device
+from zluda_trace.translate.devices.cuda.memory import CudaDevice
 from zluda_trace.translate.errors import KernelFault, Untranslated
 
 _PROGRESS_SECONDS = 0.1
@@ -45,6 +49,8 @@ class Plan:
     fatal_calls: set[int] = field(default_factory=set)
     fatal_kernels: dict[int, str] = field(default_factory=dict)
     """Why compiling each of them killed a worker."""
+    fatal_steps: dict[int, KernelFault] = field(default_factory=dict)
+    """Operations that killed a worker, and that the next one is to judge without running them."""
 
 
 def replay_process(plan: Plan) -> Iterator[Message]:
@@ -55,12 +61,16 @@ def replay_process(plan: Plan) -> Iterator[Message]:
         yield Opened(device.info)
 
 
-def replayer_for(device: Device) -> Replayer:
-    if device.info.runs_binaries:
-        from zluda_trace.replay.forward.forwarder import Forwarder
-
-        return Forwarder(device)
-    return Replay()
+def _calls_for(trace: Trace, device: Device, plan: Plan) -> CallReplay:
+    process, options, done, fatal = plan.process, plan.options, plan.done_call, plan.fatal_calls
+    if not (device.info.runs_binaries or options.device.driver):
+        return CallReplay(trace, process, Replay(), options, reported=done, fatal=fatal, risky=False)
+    assert isinstance(device, CudaDevice)
+    if options.device.driver:
+        return ForeignCallReplay(trace, process, device, options, reported=done, fatal=fatal)
+    return CallReplay(
+        trace, process, SystemForwarder(device), options, reported=done, fatal=fatal, risky=True
+    )
 
 
 class Session:
@@ -70,16 +80,9 @@ class Session:
         self.options = options = plan.options
         self.stage = Stage(SourceCode(trace, options.patch), device, plan.process, plan.done_step)
         self.mirror = self.stage.mirror
-        self.calls = CallReplay(
-            trace,
-            plan.process,
-            replayer_for(device),
-            options,
-            reported=plan.done_call,
-            fatal=plan.fatal_calls,
-            risky=device.info.runs_binaries,
-        )
+        self.calls = _calls_for(trace, device, plan)
         self.witness = Witness(self.stage)
+        self.relocation = RelocationCheck(self.stage, options.criteria)
         self.poison = Poison(self.mirror) if options.poison else None
         self._library_calls: dict[int, Operation] = {}
         """By their first step."""
@@ -106,7 +109,7 @@ class Session:
             if monotonic() - told > _PROGRESS_SECONDS:
                 tell(Reached(self.calls.position, self.mirror.step))
                 told = monotonic()
-        self.calls.until(self.options.last_call)
+        self.calls.finish()
         tell(Reached(self.calls.position, self.mirror.step))
 
     def _reach(self, step: r.Step) -> bool:
@@ -153,7 +156,8 @@ class Session:
         refusals = self.calls.refusals
         refusal = refusals.get(step.issued_by) if step.node else refusals.pop(step.call, "")
         reason = refusal or "this function is not translated"
-        silent = self._last_launch < (step.first or step.id) and self.trace.writes_of(step.id)
+        matters = self.options.device.driver or self.trace.writes_of(step.id)
+        silent = self._last_launch < (step.first or step.id) and matters
         if silent and self.options.selects(step.call, *names_of(self.trace, step)):
             self._report(Operation((step,), step.id), Judgement("untranslated", reason))
 
@@ -173,12 +177,13 @@ class Session:
             self._pass(start, end.id)
             return True
         run = None
+        self.calls.expect(operation.steps)
         try:
             trial = Trial(self.stage, operation, self.options.timeout)
             judgement, run = self._try(trial, wanted)
         except Untranslated as error:
             if operation.work and operation.first < end.id:
-                self.calls.refusals[end.issued_by] = str(error)
+                self.calls.give_up(end.issued_by, str(error))
                 first = self.trace.get(r.Step, operation.first)
                 inner = self._operation_at(first)
                 return inner is not None and self._operate(inner)
@@ -190,6 +195,8 @@ class Session:
                 self._report(operation, judgement, wanted)
                 raise DeviceLost from fault
         self._report(operation, judgement, wanted)
+        if self.relocation.spoiled:
+            raise DeviceLost
         if run is None:
             self._pass(start, end.id)
         else:
@@ -216,12 +223,17 @@ class Session:
         for kernel in kernels:
             if cause := self.plan.fatal_kernels.get(kernel.id):
                 return Judgement("faulted", cause), None
+        if fault := self.plan.fatal_steps.get(operation.last.id):
+            return self._faulted(trial, fault), None
+        is_run = operation.last.captured or operation.last.status or self._never_ended(operation.last)
+        if is_run and (refusal := self.relocation.forbids(trial)):
+            return refusal, None
         if self._never_ended(operation.last):
             if not trial.inputs_known or operation.work:
                 return Judgement("unchecked", f"{_NEVER_ENDED}, and {_NO_INPUTS}"), None
             trial.run()
             return Judgement("unchecked", f"{_NEVER_ENDED}. Here it ends, with nothing to compare"), None
-        if not operation.last.captured and not operation.last.status:
+        if not is_run:
             trial.compile()
             return Judgement("unchecked", "its memory was not captured"), None
         run = trial.run()
@@ -238,6 +250,7 @@ class Session:
             stability.reconsider(trial, run, judgement, options, self.witness)
             if self.poison:
                 self.poison.test(trial, run, judgement, options.criteria)
+        self.relocation.excuse(trial, judgement, run)
         if len(operation.steps) > 1:
             judgement.hint(f"{len(operation.steps)} launches overlapped, and are judged together")
         if any(map(self.stage.source.is_patched, kernels)):
@@ -260,6 +273,7 @@ class Session:
         elif self._never_ended(operation.last):
             judgement.hint(_NEVER_ENDED)
         doubts.excuse_fault(self.trace, operation.steps, judgement, fault.kind)
+        self.relocation.excuse(trial, judgement, None)
         return judgement
 
     def _locate_hang(self, trial: Trial, judgement: Judgement) -> None:

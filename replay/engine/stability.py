@@ -115,7 +115,7 @@ def _outcomes(
     outcomes = set()
     for number in range(count):
         run = first if first and not number else trial.run(patched=patched, schedule=number)
-        outcomes.add(_fingerprint(trial, run))
+        outcomes.add(trial.fingerprint(run))
         for piece in watched:
             piece.runs.append(elements_on(piece.found, piece.pages, trial.sides.replayed)[1][0])
     return outcomes
@@ -134,11 +134,11 @@ def _try_registers(trial: Trial, judgement: Judgement) -> None:
     source, kernel = trial.stage.source, trial.trace.kernel_of(trial.operation.last)
     if len(trial.operation.steps) > 1 or source.is_patched(kernel):
         return
-    usual = cache(lambda: _fingerprint(trial, trial.run()))
+    usual = cache(lambda: trial.fingerprint(trial.run()))
 
     def changes_result(text: str) -> bool:
         try:
-            return usual() != _fingerprint(trial, trial.run(variant=Variant(text)))
+            return usual() != trial.fingerprint(trial.run(variant=Variant(text)))
         except KernelFault as fault:
             return fault.kind != "timeout"
 
@@ -161,14 +161,3 @@ def _watch(trial: Trial, run: Run, options: Options) -> list[_Watched]:
                 return []
             watched.append(_Watched(found, pages, len(touched) == 1, indices, values[0], values[1]))
     return watched
-
-
-def _fingerprint(trial: Trial, run: Run) -> int:
-    held = {allocation: trial.mirror.buffers[allocation].held for allocation in run.changed}
-    return hash(
-        tuple(
-            (allocation, pages.tobytes(), hashes[pages].tobytes())
-            for allocation, pages in sorted(run.changed.items())
-            if (hashes := held[allocation]) is not None
-        )
-    )

@@ -18,7 +18,7 @@ from zluda_trace.replay.worker import Worker, WorkerLost, once
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.translate.device import DeviceInfo
-from zluda_trace.translate.errors import DeviceError
+from zluda_trace.translate.errors import DeviceError, FaultKind, KernelFault
 
 Progress = Callable[[int, int], None]
 """Takes how much is done, and how much there is."""
@@ -154,10 +154,16 @@ class _Supervisor:
         cause = str(loss)
         if attempt.compiling is not None:
             cause = plan.fatal_kernels[attempt.compiling] = f"while compiling it, {cause}"
+        kind: FaultKind = "timeout" if loss.hung else "crash"
+        last = attempt.rows[-1]
+        ran = isinstance(last, r.Verdict) and last.verdict == "faulted" and attempt.compiling is None
+        if ran and plan.options.device.driver and last.id not in plan.fatal_steps:
+            # Whether the driver is to blame, or the addresses that it was given, takes a worker to find out.
+            plan.fatal_steps[last.id] = KernelFault(kind, cause, device_lost=loss.hung)
+            return
         for row in attempt.rows:
             if isinstance(row, r.Verdict):
-                fault = {"kind": "timeout" if loss.hung else "crash"}
-                self._store(row._replace(reason=cause, detail={"fault": fault}))
+                self._store(row._replace(reason=cause, detail={"fault": {"kind": kind}}))
                 plan.done_step = max(plan.done_step, row.id)
             elif row.id in plan.fatal_calls:
                 raise ReplayError(f"the replay cannot get past call {row.id}: {cause}")

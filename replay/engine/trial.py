@@ -213,6 +213,17 @@ class Trial:
         memory, buffers = self.mirror.memory, self.mirror.buffers
         return all(memory.held(buffers[n].recorded[pages]).all() for n, pages in run.changed.items())
 
+    def fingerprint(self, run: Run) -> int:
+        """Equal for runs that changed memory alike. `run` is the one that the device has just made."""
+        held = {allocation: self.mirror.buffers[allocation].held for allocation in run.changed}
+        return hash(
+            tuple(
+                (allocation, pages.tobytes(), hashes[pages].tobytes())
+                for allocation, pages in sorted(run.changed.items())
+                if (hashes := held[allocation]) is not None
+            )
+        )
+
     def _announce(self, seconds: float, compiling: int | None = None) -> None:
         tell(Attempt(self._rows, seconds, compiling))
 

@@ -13,6 +13,7 @@ from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.engine import stability
 from zluda_trace.replay.engine.operations import Operation
 from zluda_trace.replay.engine.options import Options
+from zluda_trace.replay.engine.relocation import RelocationCheck
 from zluda_trace.replay.engine.stage import Stage, open_for
 from zluda_trace.replay.engine.trial import Trial
 from zluda_trace.replay.engine.witness import Witness
@@ -80,21 +81,32 @@ class Inquiry:
             raise _DeadEnd(
                 "the trace lacks this launch's inputs: record it with --capture full, --kernel or --window"
             )
+        relocation = RelocationCheck(self.suspect.stage, self.options.criteria)
+        self._stop_if_unchecked(relocation.forbids(self.suspect))
         try:
             run = self.suspect.run()
         except KernelFault as fault:
+            relocation.excuse(self.suspect, judgement := Judgement("faulted", str(fault)), None)
+            self._stop_if_unchecked(judgement)
             self.found.verdict, self.found.symptom = "faulted", str(fault)
             if fault.device_lost:
                 raise
             return fault
         judgement = self.suspect.judge(run, self.options.criteria)
         stability.reconsider(self.suspect, run, judgement, self.options, Witness(self.suspect.stage))
+        relocation.excuse(self.suspect, judgement, run)
+        self._stop_if_unchecked(judgement)
         self.found.notes += judgement.detail.get("hints", [])
         self.found.verdict, self.found.symptom = judgement.verdict, judgement.reason
         if judgement.verdict != "different":
             advice = ": --exact looks for where the rounding first differs" * (judgement.verdict == "close")
             raise _DeadEnd(f"the launch is {judgement.verdict} on {self.found.backend}{advice}")
         return judgement
+
+    def _stop_if_unchecked(self, judgement: Judgement | None) -> None:
+        if judgement and judgement.verdict == "unchecked":
+            self.found.verdict, self.found.symptom = judgement.verdict, judgement.reason
+            raise _DeadEnd(f"the launch is unchecked on {self.found.backend}: {judgement.reason}")
 
     def _is_the_programs_own(self, fault: KernelFault) -> bool:
         """A fault of the recorded kernel on the CPU needs no comparing: the CPU names the instruction."""

@@ -1,4 +1,4 @@
-"""Driver calls.
+"""Driver calls, on the system's driver: the reference, which is not there to be judged.
 
 The engine itself allocates, copies, loads and launches, from the trace's steps, in the device's one context.
 So only the calls in `FORWARDED` are made: those that cannot block, and cannot harm that context. Of any other
@@ -61,11 +61,27 @@ FORWARDED = {name: rule for pattern, rule in _RULES.items() for name in expand(p
 """By base name."""
 
 
+class TimedEvents:
+    """The events that have been recorded here: others were recorded by a graph, and have no time."""
+
+    def __init__(self) -> None:
+        self._events: set[int] = set()
+
+    def note(self, made: Call) -> None:
+        if made.function.base.startswith(("cuEventRecord", "cuCtxRecordEvent")):
+            self._events.add(made["hEvent"])
+        elif made.function.base == "cuEventDestroy":
+            self._events.discard(made["hEvent"])
+
+    def check(self, call: Call) -> None:
+        if call.function.base == "cuEventElapsedTime" and not {call["hStart"], call["hEnd"]} <= self._events:
+            raise Unresolved("an event was recorded by a call that was not made")
+
+
 class DriverCalls:
-    def __init__(self, driver: Driver, handles: Handles, ordinal: int) -> None:
-        self._driver, self._handles, self._ordinal = driver, handles, ordinal
-        self._timed: set[int] = set()
-        """The events that have been recorded here: others were recorded by a graph, and have no time."""
+    def __init__(self, driver: Driver, handles: Handles) -> None:
+        self._driver, self._handles = driver, handles
+        self._timed = TimedEvents()
 
     def ignores(self, function: Function) -> bool:
         present = address_in(self._driver.library, function.name)
@@ -92,22 +108,18 @@ class DriverCalls:
         if ours or status:
             return Answer(status if status in rule.alike and ours in rule.alike else ours)
         self._handles.note(recorded, call)
-        if function.base.startswith("cuEventRecord"):
-            self._timed.add(call["hEvent"])
-        elif function.base == "cuEventDestroy":
-            self._timed.discard(call["hEvent"])
-        return Answer(0, mismatch=_wrong_answers(rule, recorded, call))
+        self._timed.note(call)
+        return Answer(0, mismatch=wrong_answers(rule, recorded, call))
 
     def _prepared(self, recorded: Call) -> Call:
         call = self._handles.translated(recorded)
         if call.function.base == "cuDeviceGet":
-            call.replace("ordinal", self._ordinal)
-        if call.function.base == "cuEventElapsedTime" and not {call["hStart"], call["hEnd"]} <= self._timed:
-            raise Unresolved("an event was recorded by a call that was not passed on")
+            call.replace("ordinal", self._driver.device)
+        self._timed.check(call)
         return call
 
 
-def _wrong_answers(rule: Rule, recorded: Call, made: Call) -> str:
+def wrong_answers(rule: Rule, recorded: Call, made: Call) -> str:
     pairs = (
         (name, recorded.output(name), made.output(name)) for name in rule.answers if rule.answers_if(recorded)
     )

@@ -19,11 +19,13 @@ class Handles:
         """A number from the trace is never passed on as a handle: it would be a wild pointer."""
         if (kind, recorded) in self._made:
             return self._made[kind, recorded]
+        if kind == "CUfunc" and ("CUkern", recorded) in self._made:  # The driver takes either.
+            return self._made["CUkern", recorded]
         if kind in self._only and (recorded or kind == "CUdevice"):
             return self._only[kind]
         if not recorded or (kind == "CUstream" and recorded in _DEFAULT_STREAMS):
             return recorded
-        raise Unresolved(f"the call that made {recorded:#x} was not passed on")
+        raise Unresolved("the call that made one of its handles failed or was not made")
 
     def translated(self, recorded: Call) -> Call:
         """A copy of the call with this process's handles. Raises `Unresolved`."""
@@ -40,6 +42,12 @@ class Handles:
             kind, old, new = returned_kind(slot), recorded.output(slot.name), made.output(slot.name)
             if kind and kind not in self._only and isinstance(old, int) and isinstance(new, int):
                 self.bind(kind, old, new)
+
+    def forget_results(self, recorded: Call) -> None:
+        """The numbers that this call gave out stand for nothing that they stood for before."""
+        for slot in recorded.function.pointees:
+            if (kind := returned_kind(slot)) and isinstance(old := recorded.output(slot.name), int):
+                self._made.pop((kind, old), None)
 
     def forget(self, recorded: Call) -> None:
         first = recorded.function.params[0]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from zluda_trace.replay.executor.seams import Answer, LibraryResult, Unresolved, Unsupported
 from zluda_trace.replay.forward.handles import Handles, copy_of
-from zluda_trace.replay.forward.native import address_in, make, missing
+from zluda_trace.replay.forward.native import address_in, host_memory, make, missing
 from zluda_trace.replay.libraries.work import Work
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import LIBRARIES
@@ -20,10 +20,10 @@ from zluda_trace.tracer.api.display import status_name
 from zluda_trace.tracer.api.model import Param
 from zluda_trace.translate.device import Device
 from zluda_trace.translate.devices.cuda.memory import CudaDevice
-from zluda_trace.translate.errors import DeviceError, Untranslated
+from zluda_trace.translate.errors import DeviceError, OutOfMemory, Untranslated
 from zluda_trace.translate.mathlib.workspace import Workspace
 
-_OWN_SCRATCH = ("cublasSetWorkspace", "cufftSetWorkArea", "cufftSetAutoAllocation", "_preprocess")
+_OWN_SCRATCH = ("cufftSetWorkArea", "cufftSetAutoAllocation", "_preprocess")
 """These libraries need not want the scratch space that NVIDIA's did, so they get their own."""
 _SCRATCH = {"workspace": "workspaceSizeInBytes", "workSpace": "workSpaceSizeInBytes", "externalBuffer": ""}
 _SCRATCH_ANSWERS = ("bufferSize", "sizeInBytes")
@@ -39,14 +39,23 @@ class LibraryCalls:
         self._history: dict[int, dict[tuple[str, int], Call]] = {}
         """By recorded handle: the calls that filled in a descriptor that holds device addresses."""
         self._scratch_bytes = _LEAST_SCRATCH
+        self._workspaces: dict[int, int] = {}
+        """By size. Handles may share one, since their calls run one at a time."""
+
+    def has(self, name: str) -> bool:
+        with suppress(Unsupported, KeyError):
+            return bool(self._library(name))
+        return False
 
     def forward(self, recorded: Call, status: int, ours: Answer | None) -> Answer:
         """`ours` is what our own handler made of the call."""
         function, library = recorded.function, self._library(recorded.function.library)
         if not (address := address_in(library, function.name)):
             return missing(library, function, status)
-        if function.role == "transfer" or function.name.removesuffix("_v2").endswith(_OWN_SCRATCH):
-            return ours or Answer(status)
+        if function.base.endswith(_OWN_SCRATCH):
+            raise Unresolved("the library is left to find its own scratch space")
+        if function.role == "transfer" or function.base == "cublasSetWorkspace":
+            return Answer(self._on_own_memory(recorded, address))
         if function.role != "compute":
             return Answer(self._keep(recorded, status))
         if status or not ours or not isinstance(ours.work, Work):
@@ -68,6 +77,27 @@ class LibraryCalls:
         if isinstance(found := self._loaded[name], str):
             raise Unsupported(found)
         return found
+
+    def _on_own_memory(self, recorded: Call, address: int) -> int:
+        """Make a call that copies a vector or a matrix, or that gives cuBLAS its workspace."""
+        call, driver = self._translated(recorded), self._device.driver
+        try:
+            if "workspace" in call:
+                if (size := call["workspaceSizeInBytes"]) and size not in self._workspaces:
+                    self._workspaces[size] = driver.allocate(size)
+                call.replace("workspace", self._workspaces.get(size))
+                return make(call, address)
+            source, target = (param.name for param in call.function.params if param.space == "opaque")
+            stride = max(abs(call.get(name, 1)) for name in ("incx", "incy", "lda", "ldb", "rows"))
+            size = max(1, call.get("n", call.get("cols")) * stride * call["elemSize"])
+            host, native = host_memory(size), driver.allocate(size)
+        except OutOfMemory:
+            raise Unresolved("the device has no room for its memory beside the replay's") from None
+        places = (host.ctypes.data, native) if "Set" in call.function.name else (native, host.ctypes.data)
+        status = make(call, address, dict(zip((source, target), places, strict=True)))
+        driver.status("cuCtxSynchronize")
+        driver.free(native)
+        return status
 
     def _keep(self, recorded: Call, status: int) -> int:
         """Make a call that computes nothing, and keep track of the handles that it makes or changes."""
@@ -92,7 +122,7 @@ class LibraryCalls:
         function, call = recorded.function, self._translated(recorded)
         for param in function.params:
             if param.space == "device":
-                call.replace(param.name, self._moved(call.word(param.name)))
+                call.replace(param.name, self._device.moved(call.word(param.name)))
         if len(value := call.arguments.inputs.get("buf", b"")) == 8 and self._device.relocated:
             call.replace("buf", self._device.relocate(value))
         if function.role == "destroy":
@@ -115,9 +145,6 @@ class LibraryCalls:
             if is_stream or (param.name == "algo" and call.function.name == "cublasLtMatmul"):
                 call.replace(param.name, None)
         return self._handles.translated(call)
-
-    def _moved(self, address: int) -> int:
-        return int.from_bytes(self._device.relocate(address.to_bytes(8, "little")), "little")
 
     def _compute(self, recorded: Call, address: int, work: Work, device: Device) -> LibraryResult:
         space = work.run(Workspace(device, judged=True, dry=True))
@@ -160,7 +187,7 @@ class LibraryCalls:
                     driver.upload(place, table)
                 elif param.space == "device" or (param.space == "either" and self._on_device(call, param)):
                     call.arguments.outputs.pop(param.name, None)
-                    call.replace(param.name, self._moved(call.word(param.name)))
+                    call.replace(param.name, self._device.moved(call.word(param.name)))
             yield call
 
     def _on_device(self, call: Call, param: Param) -> bool:

@@ -169,7 +169,7 @@ def _print_rest(count: int) -> None:
 
 def _print_summary(report: "Report", total: int, result: Path | None) -> None:
     counts = ", ".join(f"{count} {verdict}" for verdict, count in report.verdicts.items() if count)
-    calls = report.call_divergences
+    calls, unjudged = report.call_divergences, sum(found.count for found in report.unsupported_calls)
     say(
         (
             f"{total} operation{'s' * (total != 1)}: {counts}."
@@ -177,6 +177,7 @@ def _print_summary(report: "Report", total: int, result: Path | None) -> None:
             else "Nothing was judged: no kernel launch or library call is in range."
         )
         + (f" {calls} call{'s' * (calls != 1)} diverged." if calls else "")
+        + (f" {unjudged} call{'s' * (unjudged != 1)} could not be judged." if unjudged else "")
     )
     for gap in report.gaps[:MOST_SHOWN]:
         say(f"Not in the trace: {gap}")

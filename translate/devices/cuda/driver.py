@@ -8,7 +8,7 @@ import ctypes
 import struct
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from ctypes import byref, c_int
 from dataclasses import dataclass, field
@@ -42,6 +42,7 @@ PROTOTYPES = {
     "cuFuncGetParamInfo": "qqpp",
     "cuFuncSetAttribute": "qii",
     "cuGetErrorName": "ip",
+    "cuGetErrorString": "ip",
     "cuInit": "u",
     "cuLaunchCooperativeKernel": "quuuuuuuqp",
     "cuLaunchKernel": "quuuuuuuqpp",
@@ -108,6 +109,9 @@ LAUNCH_CONFIG = struct.Struct("7IQQI4x")
 LAUNCH_ATTRIBUTE = struct.Struct("I4x3I52x")
 COOPERATIVE, CLUSTER_DIMENSION = 2, 4
 
+Launcher = Callable[[int, int, int], int]
+"""Starts a kernel on the null stream, from a function, `kernelParams` and `extra`. Gives 0, or its fault."""
+
 
 @dataclass
 class _Kernel:
@@ -159,8 +163,9 @@ class Driver(Library, CodeRuntime):
 
     def describe(self, status: int) -> str:
         name = ctypes.c_char_p()
-        with suppress(DeviceError):
-            self.status("cuGetErrorName", status, byref(name))
+        for function in filter(self.has, ("cuGetErrorName", "cuGetErrorString")):
+            if not name.value:
+                self.status(function, status, byref(name))
         return f"{name.value.decode()} ({status})" if name.value else f"status {status}"
 
     def ask(self, default: int, name: str, *arguments: object, kind: object = c_int) -> int:
@@ -302,13 +307,15 @@ class Driver(Library, CodeRuntime):
     def run(self, kernel: int, launch: Launch) -> float:
         return self.launch(self._fitting(kernel, prod(launch.block)), launch, [0, len(launch.params)])
 
-    def launch(self, function: int, launch: Launch, offsets: Sequence[int] | None) -> float:
+    def launch(
+        self, function: int, launch: Launch, offsets: Sequence[int] | None, launcher: Launcher | None = None
+    ) -> float:
         """Like `run`, for a kernel with the parameters that `parameter_offsets` describes."""
         self._allow(function, launch)
         start = time.perf_counter()
         if timed := launch.timed and not self.foreign:
             self._mark(0)
-        self._start(function, launch, offsets)
+        self._check_end(self._start(function, launch, offsets, launcher))
         if timed:
             self._mark(1)
         if launch.timeout is not None and self.has("cuStreamQuery"):
@@ -317,15 +324,18 @@ class Driver(Library, CodeRuntime):
             status = self.status("cuCtxSynchronize")
         else:
             status = self.status("cuStreamSynchronize", self.stream)
-        if status:
-            self.lost = True
-            message = f"the kernel ended with {self.describe(status)}"
-            raise KernelFault(FAULTS.get(status, "crash"), message, device_lost=True)
+        self._check_end(status)
         if not timed:
             return time.perf_counter() - start
         milliseconds = ctypes.c_float()
         self.call("cuEventElapsedTime", byref(milliseconds), *self._thread.events)
         return milliseconds.value / 1000
+
+    def _check_end(self, status: int) -> None:
+        if status:
+            self.lost = True
+            message = f"the kernel ended with {self.describe(status)}"
+            raise KernelFault(FAULTS.get(status, "crash"), message, device_lost=True)
 
     def _on_stream(self, name: str, *arguments: object) -> None:
         stream = self.stream
@@ -348,7 +358,9 @@ class Driver(Library, CodeRuntime):
         if launch.cluster and launch.cluster[0] * launch.cluster[1] * launch.cluster[2] > PORTABLE_CLUSTER:
             self.status("cuFuncSetAttribute", function, LARGE_CLUSTERS, 1)
 
-    def _start(self, function: int, launch: Launch, offsets: Sequence[int] | None) -> None:
+    def _start(
+        self, function: int, launch: Launch, offsets: Sequence[int] | None, launcher: Launcher | None
+    ) -> int:
         params = launch.params.ljust(offsets[-1] if offsets else 0, b"\0")
         base, size = address_of(params), ctypes.c_size_t(len(params))
         pointers = extra = None
@@ -356,6 +368,8 @@ class Driver(Library, CodeRuntime):
             pointers = struct.pack(f"{len(offsets)}Q", *(base + offset for offset in offsets))
         elif params:
             extra = struct.pack("5Q", 1, base, 2, ctypes.addressof(size), 0)
+        if launcher:
+            return launcher(function, *(address_of(data) if data else 0 for data in (pointers, extra)))
         shape = (*launch.grid, *launch.block, launch.shared_bytes, self.stream)
         if launch.cluster or (launch.cooperative and extra):
             wanted = [(CLUSTER_DIMENSION, *launch.cluster)] if launch.cluster else []
@@ -367,3 +381,4 @@ class Driver(Library, CodeRuntime):
             self.call("cuLaunchCooperativeKernel", function, *shape, pointers)
         else:
             self.call("cuLaunchKernel", function, *shape, pointers, extra)
+        return 0

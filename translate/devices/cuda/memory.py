@@ -12,7 +12,7 @@ its mappings are plain allocations, and pointers to them are rewritten in launch
 
 import ctypes
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
@@ -42,6 +42,11 @@ def runs(numbers: Iterable[int]) -> list[Span]:
     groups = groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0])
     joined = [[number for _, number in group] for _, group in groups]
     return [Span(run[0] * GRANULE, len(run) * GRANULE) for run in joined]
+
+
+def with_words_moved(data: bytes, move: Callable[[int], int]) -> bytes:
+    words = [move(word) for (word,) in struct.iter_unpack("Q", data[: len(data) & ~7])]
+    return struct.pack(f"{len(words)}Q", *words) + data[len(words) * 8 :]
 
 
 class VirtualPages(Pages):
@@ -150,12 +155,10 @@ class CudaDevice(GpuDevice):
 
     def relocate(self, params: bytes) -> bytes:
         """Launch parameters, with each aligned word that points into a relocated mapping rewritten."""
-        if not self.relocated:
-            return params
-        words = [self._moved(word) for (word,) in struct.iter_unpack("Q", params[: len(params) & ~7])]
-        return struct.pack(f"{len(words)}Q", *words) + params[len(words) * 8 :]
+        return with_words_moved(params, self.moved) if self.relocated else params
 
-    def _moved(self, word: int) -> int:
+    def moved(self, word: int) -> int:
+        """Where kernels see this address. Any other number stays as it is."""
         mapping = self.overlapping(word) or self.overlapping(word - 1)  # A pointer may stand at the very end.
         return word if mapping is None or mapping.native is None else word - mapping.address + mapping.native
 

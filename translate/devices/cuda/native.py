@@ -14,15 +14,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 from zluda_trace.translate import ptx
 from zluda_trace.translate.device import ArrayShape, Launch, Module, Outcome, Program, Span, Texture
 from zluda_trace.translate.devices import DeviceChoice
 from zluda_trace.translate.devices.cuda.console import Console
+from zluda_trace.translate.devices.cuda.driver import Launcher
 from zluda_trace.translate.devices.cuda.memory import CudaDevice
 from zluda_trace.translate.devices.cuda.textures import Textures
 from zluda_trace.translate.devices.gpu.memory import Mapping, merge
 from zluda_trace.translate.errors import DeviceError, KernelFault, Untranslated
+
+ELF_MAGIC = b"\x7fELF"
 
 
 @dataclass
@@ -55,7 +59,12 @@ class NativeModule(Module):
             raise Untranslated("the module has no code")
         for image in images[:-1]:
             with suppress(Untranslated):
-                return self._driver.load_image(image)
+                module = self._driver.load_image(image)
+                # ZLUDA takes machine code with success, as a module with nothing in it.
+                if self._driver.foreign and image.startswith(ELF_MAGIC) and self._index:
+                    for kernel in islice(self._index.kernels, 1):
+                        self._driver.function(module, kernel)
+                return module
         return self._driver.load_image(images[-1])
 
     def _find(self, name: str) -> Span | None:
@@ -103,14 +112,15 @@ class NativeModule(Module):
         self.prepare(kernel)
         function, offsets = self._kernels[kernel]
         device = self._device
+        launcher = device.launchers.get(kernel)
         if self._aliases or device.relocated:
             launch = replace(launch, params=self._parameters(launch.params))
         with device.working(), device.textures.working(), self._variables_lent():
             if self._silent:
-                return Outcome(seconds=self._driver.launch(function, launch, offsets))
+                return Outcome(seconds=self._driver.launch(function, launch, offsets, launcher))
             device.console.enter()
             try:
-                seconds = self._driver.launch(function, launch, offsets)
+                seconds = self._driver.launch(function, launch, offsets, launcher)
             except KernelFault as fault:
                 fault.printed, complaints = device.console.leave()
                 fault.message = ": ".join(
@@ -160,6 +170,8 @@ class NativeDevice(CudaDevice):
         self.info = replace(self.info, runs_binaries=True)
         self.textures = Textures(self)
         self.console = Console()
+        self.launchers: dict[str, Launcher] = {}
+        """By kernel: what starts it, in place of a launch call of our own choosing."""
         self._borrowed: set[Mapping] = set()
 
     def load(self, program: Program) -> NativeModule:

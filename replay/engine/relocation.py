@@ -1,0 +1,215 @@
+"""A driver is never blamed for addresses that differ from the recorded ones.
+
+A CUDA driver places a module's variables and functions itself, and one without the virtual-memory calls
+places everything. We rewrite the plain pointers among a launch's parameters, and no scan could find all the
+others: they may be in memory, unaligned, split, encoded, or an offset from another allocation, and a kernel
+may store them. So we experiment. The CPU runs the launch with memory where the driver has it, and the same
+parameters. If that goes wrong where the recorded addresses do not, a sound driver would go wrong too, and
+the launch is beyond judging.
+
+That is done for every launch that diverges, and beforehand for a kernel that looks as if it would follow a
+stale pointer, so that the driver is not given one.
+"""
+
+from collections.abc import Iterable
+from enum import Enum, auto
+from functools import cached_property
+
+import numpy as np
+
+from zluda_trace.replay.compare.elements import FLOATS
+from zluda_trace.replay.compare.judge import Judgement
+from zluda_trace.replay.compare.outputs import Criteria
+from zluda_trace.replay.engine.messages import Attempt
+from zluda_trace.replay.engine.moved import Move, MovedDevice
+from zluda_trace.replay.engine.stage import Stage
+from zluda_trace.replay.engine.trial import Run, Trial
+from zluda_trace.replay.engine.witness import MOST_BYTES, MOST_SECONDS
+from zluda_trace.replay.worker import tell
+from zluda_trace.tracer.format import records as r
+from zluda_trace.translate import ptx
+from zluda_trace.translate.devices import DeviceChoice, open_device
+from zluda_trace.translate.devices.cuda.memory import CudaDevice
+from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, KernelFault, Untranslated
+
+_DEPENDS = "beyond judging: it depends on the recorded addresses, and this driver has others"
+_MAY_DEPEND = "beyond judging: it may depend on the recorded addresses, and the CPU cannot run it to tell"
+_ELSEWHERE = 1 << 46
+"""Flipping this bit of a variable's address stands for the driver's choice."""
+_NEAR = 1 << 32
+"""A number that is so near an allocation may be a pointer that the kernel brings back into it."""
+
+
+class _Finding(Enum):
+    HARMLESS = auto()
+    DIFFERS = auto()
+    FAULTS = auto()
+    UNKNOWN = auto()
+
+
+class _CpuTrial(Trial):
+    def _announce(self, seconds: float, compiling: int | None = None) -> None:
+        """If the worker does not survive this, the driver is not to blame."""
+        tell(Attempt(tuple(row._replace(verdict="unchecked") for row in self._rows), seconds))
+
+
+class RelocationCheck:
+    def __init__(self, stage: Stage, criteria: Criteria) -> None:
+        self.spoiled = False
+        """The driver has run a kernel that may have written anywhere: the replay needs a new process."""
+        self._stage, self._criteria = stage, criteria
+        self._cleared: set[int] = set()
+        """The kernels that are not asked about beforehand again."""
+
+    def forbids(self, trial: Trial) -> Judgement | None:
+        """The verdict on a launch that must not be run. Raises `Untranslated`."""
+        kernels = {kernel.id for kernel in _kernels(trial)}
+        if not self._relocated or kernels <= self._cleared or not self._may_follow_stale_pointer(trial):
+            return None
+        trial.compile()
+        if self._experiment(trial) is _Finding.FAULTS:
+            return Judgement("unchecked", _DEPENDS, {"relocation": True})
+        self._cleared |= kernels
+        return None
+
+    def excuse(self, trial: Trial, judgement: Judgement, run: Run | None) -> None:
+        """Amend the verdict on a launch that was run. There is no `run` after a fault."""
+        kernels = _kernels(trial)
+        if judgement.verdict not in ("different", "faulted") or not kernels or not self._device:
+            return
+        if self._device.info.runs_binaries and any(map(self._uses_function_addresses, kernels)):
+            cause = "beyond judging: it uses the addresses of functions, which the driver chooses"
+            self.spoiled = self._relocated
+        elif not (self._relocated or self._has_moved_variables(kernels)):
+            return
+        elif (finding := self._experiment(trial)) is _Finding.UNKNOWN:
+            if self._looks_harmless(trial, judgement, run):
+                return
+            cause = f"{_MAY_DEPEND}: {judgement.reason}"
+            self.spoiled = self._relocated and self._may_follow_stale_pointer(trial)
+        elif finding is _Finding.HARMLESS:
+            return
+        else:
+            cause = _DEPENDS
+            if self._relocated and finding is _Finding.FAULTS:
+                self.spoiled = True
+                self._cleared -= {kernel.id for kernel in kernels}
+        judgement.verdict, judgement.reason = "unchecked", cause
+        judgement.detail = {"relocation": True}
+
+    @property
+    def _device(self) -> CudaDevice | None:
+        return device if isinstance(device := self._stage.device, CudaDevice) else None
+
+    @property
+    def _relocated(self) -> bool:
+        return bool(self._device and self._device.relocated)
+
+    def _has_moved_variables(self, kernels: Iterable[r.Kernel]) -> bool:
+        runs_binaries = self._stage.device.info.runs_binaries
+        return runs_binaries and any(self._stage.variables(kernel.module) for kernel in kernels)
+
+    def _move(self, word: int) -> int:
+        assert self._device
+        if (moved := self._device.moved(word)) != word or not self._device.info.runs_binaries:
+            return moved
+        allocation = self._stage.mirror.book.find(word)
+        return word ^ _ELSEWHERE if allocation and allocation.module is not None else word
+
+    @cached_property
+    def _moved_cpu(self) -> Stage:
+        return self._cpu(self._move)
+
+    @cached_property
+    def _recorded_cpu(self) -> Stage:
+        return self._cpu(lambda word: word)
+
+    def _cpu(self, move: Move) -> Stage:
+        first = self._stage
+        device = MovedDevice(open_device(DeviceChoice("cpu")), move)
+        return Stage(first.source, device, first.process, first.mirror.step)
+
+    def _experiment(self, trial: Trial) -> _Finding:
+        steps = trial.operation.steps
+        reach = {buffer for step in steps for buffer in self._stage.reach(step)}
+        if sum(buffer.allocation.size for buffer in reach) > MOST_BYTES:
+            return _Finding.UNKNOWN
+        wanted = {buffer.allocation.id for buffer in reach}
+        try:
+            if (moved := self._run(self._moved_cpu, trial, wanted)) is None:
+                return _Finding.HARMLESS
+            recorded = self._run(self._recorded_cpu, trial, wanted)
+        except (Untranslated, DeviceError, DeviceUnavailable):
+            return _Finding.UNKNOWN
+        if not isinstance(moved, KernelFault):
+            return _Finding.HARMLESS if moved == recorded else _Finding.DIFFERS
+        if not (isinstance(recorded, KernelFault) and recorded.kind == moved.kind):
+            return _Finding.FAULTS
+        failed_when_recorded = steps[-1].status or not steps[-1].captured
+        patched = any(map(self._stage.source.is_patched, _kernels(trial)))
+        return _Finding.HARMLESS if failed_when_recorded or patched else _Finding.UNKNOWN
+
+    def _run(self, cpu: Stage, trial: Trial, wanted: set[int]) -> KernelFault | tuple[int, bytes] | None:
+        """What the launch comes to there. None if that is what was recorded."""
+        cpu.mirror.advance(trial.operation.first - 1)
+        cpu.mirror.hold_only(wanted)
+        second = _CpuTrial(cpu, trial.operation, min(trial.timeout, MOST_SECONDS))
+        if not second.inputs_known:
+            raise Untranslated("the trace lacks its inputs")
+        try:
+            run = second.run()
+        except KernelFault as fault:
+            return fault
+        if second.judge(run, self._criteria).verdict in ("identical", "close"):
+            return None
+        return second.fingerprint(run), b" ".join(sorted(run.printed.split()))
+
+    def _looks_harmless(self, trial: Trial, judgement: Judgement, run: Run | None) -> bool:
+        """For a launch that the CPU cannot run: whether nothing in it could be an address that has moved."""
+        if not self._relocated:
+            return run is None or not self._stored_address_of_variable(trial, run)
+        if run is None or self._may_follow_stale_pointer(trial):
+            return False
+        outputs = judgement.detail.get("outputs")
+        return bool(outputs) and all(output["dtype"] in FLOATS for output in outputs or ())
+
+    def _stored_address_of_variable(self, trial: Trial, run: Run) -> bool:
+        mirror = trial.mirror
+        for number, pages in run.differing.items():
+            if mirror.memory.held(trial.expected(number, pages)).all():
+                recorded = trial.sides.recorded(mirror.buffers[number].allocation, pages)
+                if any(found.module is not None for found in mirror.book.pointed_into(recorded)):
+                    return True
+        return False
+
+    def _may_follow_stale_pointer(self, trial: Trial) -> bool:
+        if any(self._stage.source.traits(kernel).chases_pointers for kernel in _kernels(trial)):
+            return True
+        launches = (trial.trace.get(r.Launch, step.launch) for step in trial.operation.steps)
+        return any(self._has_odd_pointer(launch.params) for launch in launches)
+
+    def _has_odd_pointer(self, params: bytes) -> bool:
+        """One that is unaligned, or outside its allocation."""
+        book = self._stage.mirror.book
+        if len(params) < 8 or not book.allocations:
+            return False
+        words = np.ndarray((len(params) - 7,), np.uint64, params, strides=(1,))
+        first, last = book.allocations[0], book.allocations[-1]
+        near = (words > max(first.address - _NEAR, _NEAR)) & (words < last.address + last.size + _NEAR)
+        return any(bool(book.find(int(words[offset]))) == bool(offset % 8) for offset in np.flatnonzero(near))
+
+    def _uses_function_addresses(self, kernel: r.Kernel) -> bool:
+        try:
+            source = self._stage.source.current(kernel)
+        except Untranslated:
+            return False
+        return any(
+            any(isinstance(operand, ptx.FunctionRef) for operand in instruction.operands)
+            != (instruction.opcode == "call")
+            for instruction in ptx.reach(source.module, source.function).instructions
+        )
+
+
+def _kernels(trial: Trial) -> list[r.Kernel]:
+    """None for a library call, whose pointers are all known."""
+    return [] if trial.operation.work else [trial.trace.kernel_of(step) for step in trial.operation.steps]

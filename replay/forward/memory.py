@@ -1,0 +1,90 @@
+"""The memory that recorded calls work on when they are made again.
+
+It is apart from the memory that operations are judged in, so a copy that goes wrong spoils no launch. Its
+contents do not matter. So that a program which fills the card can be replayed, only the blocks used last are
+held: another is allocated again, by the recorded call, when a later call names it.
+"""
+
+from bisect import bisect_right, insort
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from zluda_trace.replay.executor.seams import Unresolved
+
+HELD_BYTES = 256 << 20
+
+
+@dataclass(eq=False)
+class Block:
+    address: int
+    """As recorded."""
+    size: int
+    native: int | None = None
+    allocate: Callable[[], int] | None = None
+    """Gives a new `native`. Raises `Unresolved`."""
+    free: Callable[[int], object] | None = None
+
+
+class CallMemory:
+    def __init__(self) -> None:
+        self._blocks: dict[int, Block] = {}
+        self._starts: list[int] = []
+        self._held: dict[Block, None] = {}
+        """Those that can be given up, the one used longest ago first."""
+        self._held_bytes = 0
+
+    def add(self, block: Block) -> None:
+        """Any block that it overlaps ended with its context."""
+        last = block.address + max(block.size, 1) - 1
+        while index := bisect_right(self._starts, last):
+            old = self._blocks[self._starts[index - 1]]
+            if old.address + max(old.size, 1) <= block.address:
+                break
+            self.remove(old.address)
+            if old.free and old.native is not None:
+                old.free(old.native)
+        self._blocks[block.address] = block
+        insort(self._starts, block.address)
+        self._hold(block)
+
+    def remove(self, address: int) -> None:
+        """Forget the block that starts here, which its own call has freed."""
+        if block := self._blocks.pop(address, None):
+            del self._starts[bisect_right(self._starts, address) - 1]
+            self._drop(block)
+
+    def find(self, address: int) -> Block | None:
+        index = bisect_right(self._starts, address)
+        block = self._blocks[self._starts[index - 1]] if index else None
+        return block if block and address - block.address < block.size else None
+
+    def native(self, address: int, size: int = 1) -> int:
+        """Where these bytes are here, until the next `trim`. Raises `Unresolved`."""
+        block = self.find(address)
+        if block is None or address + size > block.address + block.size:
+            raise Unresolved("it names memory that no call made here has allocated")
+        self._drop(block)
+        if block.native is None:
+            if block.allocate is None:
+                raise Unresolved("the call that allocated its memory failed or was not made")
+            block.native = block.allocate()
+        self._hold(block)
+        return block.native + address - block.address
+
+    def trim(self) -> None:
+        while self._held_bytes > HELD_BYTES:
+            self._drop(block := next(iter(self._held)))
+            assert block.free
+            assert block.native is not None
+            block.free(block.native)
+            block.native = None
+
+    def _hold(self, block: Block) -> None:
+        if block.free and block.native is not None:
+            self._held[block] = None
+            self._held_bytes += block.size
+
+    def _drop(self, block: Block) -> None:
+        if block in self._held:
+            del self._held[block]
+            self._held_bytes -= block.size
