@@ -10,6 +10,7 @@ from zluda_trace.replay.compare.align import align
 from zluda_trace.replay.compare.box import Box
 from zluda_trace.replay.compare.operations import names_of
 from zluda_trace.replay.compare.outputs import pointers_in
+from zluda_trace.replay.compare.recorded_calls import ThreadCalls
 from zluda_trace.tracer.api.display import as_json
 from zluda_trace.tracer.api.model import base_name
 from zluda_trace.tracer.format import records as r
@@ -69,18 +70,20 @@ class Event:
 
 
 def paired_events(
-    first: Trace, second: Trace, thread: r.Thread, other: r.Thread | None
+    first: Trace, second: Trace, thread: ThreadCalls, other: ThreadCalls | None
 ) -> Iterator[tuple[Event, Event | None]]:
     theirs = _events(second, other) if other else iter(())
     pairs = align(_events(first, thread), theirs, lambda event: event.key)
     return ((ours, partner) for ours, partner in pairs if ours)
 
 
-def _events(trace: Trace, thread: r.Thread) -> Iterator[Event]:
+def _events(trace: Trace, thread: ThreadCalls) -> Iterator[Event]:
     """What a library call does inside is its own affair: only its result is an event."""
     steps, calls = table(r.Step).c, table(r.Call).c
     ours = select(calls.id).where(calls.id == steps.call, calls.thread == thread.id).exists()
-    for step in trace.scan(r.Step, steps.kind.in_((*r.OPERATIONS, "upload")), ours):
+    for step in trace.scan(
+        r.Step, steps.kind.in_((*r.OPERATIONS, "upload")), steps.call.between(thread.first, thread.last), ours
+    ):
         call = trace.get(r.Call, step.call)
         while call.parent is not None and call.parent < call.id:
             call = trace.get(r.Call, call.parent)

@@ -5,10 +5,10 @@ library makes for it, not start-up noise, and not answers that change from run t
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import func, select
 
@@ -33,21 +33,34 @@ class Made:
     role: str
 
 
-def paired_threads(first: Trace, second: Trace) -> Iterator[tuple[r.Thread, r.Thread | None]]:
+class ThreadCalls(NamedTuple):
+    """A thread, and the ids between which its calls lie."""
+
+    id: int
+    first: int
+    last: int
+
+
+def paired_threads(first: Trace, second: Trace) -> Iterator[tuple[ThreadCalls, ThreadCalls | None]]:
     """Each thread of the first, with the one of the second that did the most similar work."""
-    others = _profiles(second)
+    ours, theirs, others = _threads(first), _threads(second), _profiles(second)
+    alike: defaultdict[frozenset[tuple[str, int]], list[int]] = defaultdict(list)
+    for other in sorted(others, reverse=True):
+        alike[frozenset((+others[other]).items())].append(other)
     for thread, profile in _profiles(first).items():
 
         def distance(other: int, profile: Counter[str] = profile) -> tuple[int, int]:
             return (profile - others[other]).total() + (others[other] - profile).total(), other
 
-        best = min(others, key=distance, default=None)
-        yield first.get(r.Thread, thread), None if best is None else second.get(r.Thread, best)
-        others.pop(best or 0, None)
+        same = alike[frozenset((+profile).items())]
+        best = same[-1] if same else min(others, key=distance, default=None)
+        yield ours[thread], None if best is None else theirs[best]
+        if best is not None:
+            alike[frozenset((+others.pop(best)).items())].pop()
 
 
 def call_differences(
-    first: Trace, second: Trace, thread: r.Thread, other: r.Thread | None
+    first: Trace, second: Trace, thread: ThreadCalls, other: ThreadCalls | None
 ) -> Iterator[r.Divergence]:
     by_runtime = all(
         any(f.library == "runtime" for f in trace.functions.values()) for trace in (first, second)
@@ -78,6 +91,12 @@ def _only_there(extra: Made | None, when: str = "before") -> str:
     )
 
 
+def _threads(trace: Trace) -> dict[int, ThreadCalls]:
+    calls = table(r.Call).c
+    rows = trace.query(select(calls.thread, func.min(calls.id), func.max(calls.id)).group_by(calls.thread))
+    return {row[0]: ThreadCalls(*row) for row in rows}
+
+
 def _profiles(trace: Trace) -> dict[int, Counter[str]]:
     """By thread, the busiest first: how often it called each function and launched each kernel."""
     calls, steps, launches = (table(record).c for record in (r.Call, r.Step, r.Launch))
@@ -100,7 +119,7 @@ def _role(name: str) -> str:
     return known.role if known else "noise"
 
 
-def _own_calls(trace: Trace, thread: r.Thread, by_runtime: bool) -> Iterator[Made]:
+def _own_calls(trace: Trace, thread: ThreadCalls, by_runtime: bool) -> Iterator[Made]:
     """The calls that the program made; or, unless `by_runtime`, those that the runtime made for it."""
     calls, functions = table(r.Call).c, trace.functions
     roles = {
@@ -108,7 +127,8 @@ def _own_calls(trace: Trace, thread: r.Thread, by_runtime: bool) -> Iterator[Mad
         for key, f in functions.items()
         if (role := _role(f.name)) not in ("noise", "volatile", "range")
     }
-    for call in trace.scan(r.Call, calls.thread == thread.id, calls.function.in_(roles)):
+    wanted_here = calls.thread == thread.id, calls.id <= thread.last, calls.function.in_(roles)
+    for call in trace.scan(r.Call, *wanted_here, start=thread.first):
         function = functions[call.function]
         if by_runtime:
             wanted = call.parent is None
