@@ -30,12 +30,12 @@ def transform(space: Workspace, source: Operand, target: Operand, inverse: bool)
         typical = peak * np.sqrt(np.mean(shares**2, axes, keepdims=True))
         error = 4 * epsilon(target.dtype) * (log2(points + 1) * typical + peak)
         real = next((side for side in (source, target) if side.dtype.kind != "c"), None)
-        if real is not None and prod(real.shape[1:]) % 2:
+        if real is not None and real.shape[-1] % 2:
             error = _shared_by_pairs(error)
     space.store(target, Estimate(result, error))
 
 
 def _shared_by_pairs(error: Values) -> Values:
-    """cuFFT takes two real signals of odd length for the parts of one complex one."""
+    """Where rows have an odd length, cuFFT takes two real signals for the parts of one complex one."""
     partners = np.minimum(np.arange(len(error)) ^ 1, len(error) - 1)
     return np.asarray(np.maximum(error, error[partners]))
