@@ -1,7 +1,7 @@
 """The type of each field in an array of structures, from where a kernel's stores fall."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from math import lcm
@@ -27,6 +27,12 @@ class Fields:
     def holds(self, offsets: NDArray[np.int64]) -> NDArray[np.bool_]:
         places = np.where(offsets < self.head, offsets, self.head + offsets % self.stride)
         return np.isin(places, self.starts)
+
+    def runs(self, size: int) -> Iterator[tuple[int, int]]:
+        """In `size` bytes: the offset of each field's first element, and how many follow a stride apart."""
+        for start in self.starts:
+            if start < size:
+                yield start, 1 if start < self.head else len(range(start, size, self.stride))
 
 
 @lru_cache(256)

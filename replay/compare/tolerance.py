@@ -23,9 +23,9 @@ EPSILONS: Mapping[str, tuple[int, int]] = {
 }
 COARSE_TANH = 2.0**-9
 """`tanh.approx` promises only 2**-11."""
-_FEW, _MARGIN = 4, 2
-"""Among n elements, `_FEW + _MARGIN * n / x` may be off by x times what their own size allows."""
-_STRETCH = 256
+FEW, MARGIN = 4, 2
+"""Among n elements, `FEW + MARGIN * n / x` may be off by x times what their own size allows."""
+STRETCH = 256
 _ROUNDINGS = {"rn", "rz", "rm", "rp"}
 
 
@@ -77,7 +77,7 @@ class Tolerance:
         About one sum in n cancels to 1/n of the usual size. A row or a column of small values that are all
         far off is no such accident: it is wrong, or it cancels by design, and the outputs do not say which.
         """
-        if not (self.doubting and self.relative and len(close) > _FEW):
+        if not (self.doubting and self.relative and len(close) > FEW):
             return close[:0]
         a, b = elements.as_float64(recorded[close]), elements.as_float64(replayed[close])
         with np.errstate(all="ignore"):
@@ -85,12 +85,12 @@ class Tolerance:
             excess = np.abs(b - a) / own
         leaning, excess = close[excess > 1], excess[excess > 1]
         doubted = np.zeros(len(leaning), np.bool_)
-        for width in (_STRETCH, max(_STRETCH, len(recorded))):
+        for width in (STRETCH, max(STRETCH, len(recorded))):
             order = np.lexsort((-excess, leaning // width))
             stretch = leaning[order] // width
             rank = np.arange(len(order)) - np.searchsorted(stretch, stretch) + 1
             with np.errstate(invalid="ignore"):
-                unlikely = excess[order] * (rank - _FEW) > _MARGIN * width
+                unlikely = excess[order] * (rank - FEW) > MARGIN * width
             last = np.zeros(len(recorded) // width + 1, np.int64)
             np.maximum.at(last, stretch[unlikely], rank[unlikely])
             doubted[order] |= rank <= last[stretch]

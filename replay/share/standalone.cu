@@ -3,10 +3,11 @@
 //     nvcc THIS_FILE -o launch && ./launch         (or: c++ -x c++ THIS_FILE -o launch -ldl)
 //
 // It needs only libcuda.so.1, from any implementation; LD_LIBRARY_PATH chooses which.
-// Exit status: 0 if the outputs match, 1 if they do not, 2 if a CUDA call fails.
+// Exit status: 0 if the outputs match, 1 if they do not, 2 if a CUDA call fails, 3 if it cannot tell.
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
@@ -21,8 +22,11 @@ struct Buffer { const char *name; int region; uint64_t offset, size; };
 struct Bytes { int buffer; uint64_t offset; const char *hex; };
 // Eight bytes that point into a region, or near it. Buffer -1 stands for the kernel's parameters.
 struct Pointer { int buffer; uint64_t offset; int region; int64_t region_offset; };
-// Elements to compare. `mantissa` is 0 for integers, which must match exactly.
-struct Range { int buffer; uint64_t offset, count; int size, mantissa; double relative, floor; };
+// Elements to compare, `stride` bytes apart. `mantissa` is 0 for integers, which must match exactly.
+// `doubting`: the floor excuses no more than chance would. `guessed`: a subnormal may be an integer.
+struct Range {
+  int buffer; uint64_t offset, count, stride; int size, mantissa; double relative, floor; bool doubting, guessed;
+};
 
 // @DATA@
 
@@ -69,23 +73,41 @@ static double as_float(uint64_t bits, int size, int mantissa) {
   return bits >> (8 * size - 1) ? -magnitude : magnitude;
 }
 
-static uint64_t count_wrong(const Range &range, const Data &got, const Data &expected) {
+// Whether more of `count` elements are far off, for their own size, than sums that cancel by chance would be.
+static bool unlikely(std::vector<double> excesses, uint64_t count) {
+  std::sort(excesses.rbegin(), excesses.rend());
+  for (size_t n = 0; n < excesses.size(); n++)
+    if (excesses[n] * (n + 1 - few) > margin * count) return true;
+  return false;
+}
+
+static uint64_t count_wrong(const Range &range, const Data &got, const Data &expected, bool &in_doubt) {
   uint64_t wrong = 0;
+  std::vector<double> everywhere;
+  std::vector<std::vector<double>> by_stretch(range.count / stretch + 1);
   for (uint64_t index = 0; index < range.count; index++) {
-    uint64_t a = 0, b = 0, at = range.offset + index * range.size;
+    uint64_t a = 0, b = 0, at = range.offset + index * range.stride;
     memcpy(&a, &expected[at], range.size);
     memcpy(&b, &got[at], range.size);
     if (a == b) continue;
     if (range.mantissa) {
       double x = as_float(a, range.size, range.mantissa), y = as_float(b, range.size, range.mantissa);
       if (std::isnan(x) && std::isnan(y)) continue;
-      if (range.relative && std::isfinite(x) && fabs(x - y) <= range.relative * fmax(fabs(x), range.floor)) continue;
+      double tiny = as_float(1ull << range.mantissa, range.size, range.mantissa), error = fabs(x - y);
+      bool integer = range.guessed && ((x && fabs(x) < tiny) || (y && fabs(y) < tiny));
+      if (range.relative && !integer && std::isfinite(x) && error <= range.relative * fmax(fabs(x), range.floor)) {
+        double excess = error / (range.relative * fmax(fabs(x), tiny));
+        if (range.doubting && excess > 1) everywhere.push_back(excess), by_stretch[index / stretch].push_back(excess);
+        continue;
+      }
     }
     if (wrong++ < 4)
       printf("%s + %llu, element %llu: got %#llx, recorded %#llx\n", buffers[range.buffer].name,
              (unsigned long long)range.offset, (unsigned long long)index, (unsigned long long)b,
              (unsigned long long)a);
   }
+  in_doubt |= unlikely(everywhere, std::max(range.count, stretch));
+  for (const std::vector<double> &excesses : by_stretch) in_doubt |= unlikely(excesses, stretch);
   return wrong;
 }
 
@@ -151,8 +173,11 @@ int main() {
   uint64_t wrong = 0;
   for (size_t n = 0; n < buffers.size(); n++)
     call("cuMemcpyDtoH_v2", memory[n].data(), addresses[n], memory[n].size());
-  for (const Range &range : ranges) wrong += count_wrong(range, memory[range.buffer], expected[range.buffer]);
+  bool in_doubt = false;
+  for (const Range &range : ranges)
+    wrong += count_wrong(range, memory[range.buffer], expected[range.buffer], in_doubt);
   if (wrong) printf("FAILED: %llu elements differ from the recording\n", (unsigned long long)wrong);
+  else if (in_doubt) printf("UNCHECKED: small values are far off for their size, or are sums that cancel\n");
   else printf("PASSED: the outputs match the recording\n");
-  return wrong != 0;
+  return wrong ? 1 : in_doubt ? 3 : 0;
 }

@@ -15,7 +15,7 @@ import numpy as np
 from zluda_trace.replay.compare.elements import DTYPES, FLOATS, mantissa_bits
 from zluda_trace.replay.compare.outputs import AddressBook, Criteria, launch_ranges
 from zluda_trace.replay.compare.report import UNJUDGED
-from zluda_trace.replay.compare.tolerance import lower_quartile
+from zluda_trace.replay.compare.tolerance import FEW, MARGIN, STRETCH, lower_quartile
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.share.confirm import CopyCheck, CopyChecks, is_alike
 from zluda_trace.replay.share.extract import LACKS_INPUTS, Excerpt, operation_of, select_steps, write_excerpt
@@ -93,6 +93,8 @@ def _tables(source: SourceCode, step: r.Step, layout: Layout, criteria: Criteria
         + ";"
     )
     yield f"static const unsigned grid[] = {_braced(launch.grid)}, block[] = {_braced(launch.block)};"
+    yield f"static const double few = {FEW}, margin = {MARGIN};"
+    yield f"static const uint64_t stretch = {STRETCH};"
     yield f"static const unsigned shared_bytes = {launch.shared_bytes};"
     yield f"static const bool cooperative = {json.dumps(bool((launch.attributes or {}).get('cooperative')))};"
     with trace.reading():
@@ -155,11 +157,17 @@ def _ranges(
 ) -> Iterator[tuple[object, ...]]:
     for number, buffer in enumerate(buffers):
         for found in launch_ranges(source, [step], buffer, buffer.size, criteria):
-            dtype = DTYPES[found.dtype]
+            dtype, tolerance = DTYPES[found.dtype], found.tolerance
             values = np.frombuffer(after[number], dtype, found.size // dtype.itemsize, found.offset)
+            stretches, stride = [(0, len(values))], dtype.itemsize
+            if found.fields:
+                stretches, stride = list(found.fields.runs(found.size)), found.fields.stride
+                values = values[found.fields.holds(np.arange(0, found.size, dtype.itemsize))]
             mantissa = mantissa_bits(found.dtype) if found.dtype in FLOATS else 0
             floor = lower_quartile(values) if mantissa else 0.0
-            yield number, found.offset, len(values), dtype.itemsize, mantissa, found.tolerance.relative, floor
+            rule = mantissa, tolerance.relative, floor, int(tolerance.doubting), int(tolerance.guessed)
+            for start, count in stretches:
+                yield number, found.offset + start, count, stride, dtype.itemsize, *rule
 
 
 def _table(kind: str, name: str, rows: Iterable[Iterable[object]]) -> str:

@@ -57,3 +57,8 @@ def test_rounding_flows_on_but_excuses_nothing_that_it_does_not_reach(trace, rec
     found = api.diff(trace, other)
     assert (verdicts(found), found.call_divergences) == (["close", "close", "close", "different"], 0)
     assert verdicts(api.diff(trace, other, exact=True)) == ["different"] * 4
+
+
+def test_a_stand_alone_program_has_the_same_doubt(trace, tmp_path, stand_alone):
+    done = stand_alone(trace, "fill", "--patch", patch_file(tmp_path, trace, "fill", SMALL, DOUBLED))
+    assert (done.returncode, done.stdout.split(":")[0]) == (3, "UNCHECKED")

@@ -24,6 +24,17 @@ def trace(record_on_cpu):
     return record_on_cpu(SOURCE, "structures", 1, 0)
 
 
+def with_arguments(trace, path, factor, addend):
+    """A copy whose launches seem to have been given these."""
+    with Trace(trace) as opened:
+        given = struct.pack("<fi", factor, addend)
+        updates = [
+            ("UPDATE launches SET params = ? WHERE id = ?", (given + launch.params[8:], launch.id))
+            for launch in opened.scan(r.Launch)
+        ]
+    return altered(trace, path, *updates)
+
+
 def judged(comparison):
     """By kernel: the verdict, and the kind of the field that decides it."""
     found = by_kernel(comparison).items()
@@ -32,13 +43,7 @@ def judged(comparison):
 
 @CHANGES
 def test_in_a_replay(trace, tmp_path, factor, addend, verdict, kind):
-    with Trace(trace) as opened:
-        given = struct.pack("<fi", factor, addend)
-        updates = [
-            ("UPDATE launches SET params = ? WHERE id = ?", (given + launch.params[8:], launch.id))
-            for launch in opened.scan(r.Launch)
-        ]
-    found = api.replay(altered(trace, tmp_path / "other.db", *updates), "cpu")
+    found = api.replay(with_arguments(trace, tmp_path / "other.db", factor, addend), "cpu")
     assert judged(found) == dict.fromkeys(KERNELS, (verdict, kind))
 
 
@@ -51,3 +56,9 @@ def test_in_two_recordings(trace, record_on_cpu, factor, addend, verdict, kind):
 def test_the_report_names_the_structure_and_the_byte(trace, record_on_cpu):
     found = api.diff(trace, record_on_cpu(SOURCE, "structures-1.000001-1", 1.000001, 1))
     assert "(byte 12 of structure 0, of 16 bytes)" in by_kernel(found)["vector"]["reason"]
+
+
+@pytest.mark.parametrize(("factor", "addend", "status"), [(1.000001, 0, 0), (1, 1, 1)])
+def test_in_a_stand_alone_program(trace, tmp_path, stand_alone, factor, addend, status):
+    other = with_arguments(trace, tmp_path / "other.db", factor, addend)
+    assert stand_alone(other, "nested").returncode == status
