@@ -50,6 +50,7 @@ def check_program(program: Program, device: DeviceInfo, progress: Callable[[int,
     for cause in program.missing + ([] if device.runs_binaries else program.unserved):
         report.blame(cause)
     if not device.runs_binaries:
+        report.notes += program.doubts()
         for name in sorted(set[str]().union(*imports.values())):
             _check_import(name, report)
         for file in program.files:

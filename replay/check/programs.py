@@ -1,9 +1,10 @@
 """A file of code as `run` would meet it: its modules, linked, and those of the libraries that it loads."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -17,8 +18,8 @@ from zluda_trace.replay.sources.compressed import head_of, unpacked
 from zluda_trace.replay.sources.log_files import SNIFFED, is_log
 from zluda_trace.tracer.api.libraries import LIBRARIES
 from zluda_trace.tracer.images import elf, fatbin
-from zluda_trace.tracer.images.architecture import USUAL_CAPABILITY
-from zluda_trace.tracer.images.code import Code, choose, images_in, kind_of
+from zluda_trace.tracer.images.architecture import USUAL_CAPABILITY, Targets, best_capability
+from zluda_trace.tracer.images.code import Code, choose, images_in, kind_of, own_parts, targets_of
 from zluda_trace.tracer.images.dependencies import Dependency, dependencies
 from zluda_trace.tracer.images.errors import ImageError
 
@@ -45,9 +46,11 @@ class CodeFile:
     path: Path
     contents: Path
     """Where it is, unpacked."""
+    capability: int = USUAL_CAPABILITY
+    """What `run` would show the program."""
 
-    def __reduce__(self) -> tuple[type, tuple[Path, Path]]:
-        return CodeFile, (self.path, self.contents)
+    def __reduce__(self) -> tuple[type, tuple[Path, Path, int]]:
+        return CodeFile, (self.path, self.contents, self.capability)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -76,16 +79,27 @@ class CodeFile:
             whole = images[: len(images) - len(self._relocatable)]
             return ([self._relocatable] if self._relocatable else []) + [[image] for image in whole]
 
+    def targets(self, number: int) -> list[Targets]:
+        """Of each of a module's own fatbins that has PTX."""
+        with self.reading():
+            fatbins = [image for image in self.modules[number] if kind_of(image) == "fatbin"]
+            own = own_parts(list(map(bytes, fatbins))) if fatbins[1:] else fatbins
+            return [targets for targets in map(targets_of, own) if targets.ptx]
+
     def unit(self, number: int) -> Unit:
         images = self.modules[number]
+        unfit = [targets for targets in self.targets(number) if not targets.loads_on(self.capability)]
         with self.reading():
-            code = self._linked if images is self._relocatable else _as_run(images[0])
+            code = self._linked if images is self._relocatable else choose(images[0], self.capability)
+            if unfit:
+                problem = f"no PTX that `run` can use: {unfit[0].disagreement(self.capability)}"
+                return Unit("", list(PtxOutline(code.ptx or b"").kernels), problem)
             text = (code.ptx or b"").rstrip(b"\0").decode(errors="replace")
             if images is not self._relocatable:
                 return Unit(text) if text else self._machine_code(images)
             if len(self.modules) > 1:  # The linked image is among them, and tells which kernels were kept.
                 return Unit(text)
-            rest = self._machine_code([image for image in images if not _as_run(image).ptx])
+            rest = self._machine_code([image for image in images if not targets_of(image).ptx])
             return Unit(text, rest.without_ptx, rest.problem)
 
     def _machine_code(self, images: list[Image]) -> Unit:
@@ -103,15 +117,11 @@ class CodeFile:
 
     @cached_property
     def _linked(self) -> Code:
-        return joined(list(map(_as_run, self._relocatable)))
+        return joined([choose(image, self.capability) for image in self._relocatable])
 
     @cached_property
     def _linked_kernels(self) -> set[str]:
         return set(PtxOutline(self._linked.ptx or b"").kernels)
-
-
-def _as_run(image: Image) -> Code:
-    return choose(image, USUAL_CAPABILITY, force_ptx=True)
 
 
 @dataclass
@@ -122,6 +132,17 @@ class Program:
     """Libraries that were not found."""
     unserved: list[Cause] = field(default_factory=list)
     """NVIDIA's libraries in versions that `run` has no stand-in for."""
+
+    def doubts(self) -> list[str]:
+        """What `run` warns of: PTX that loads, and may not be what the host code expects."""
+        found = (
+            f"some kernels of {file.path.name} may give wrong results: {problem}"
+            for file in self.files
+            for number in range(len(file.modules))
+            for targets in file.targets(number)
+            if targets.loads_on(file.capability) and (problem := targets.disagreement(file.capability))
+        )
+        return list(dict.fromkeys(found))
 
 
 def open_program(path: Path, cleanup: ExitStack) -> Program | None:
@@ -145,6 +166,9 @@ def open_program(path: Path, cleanup: ExitStack) -> Program | None:
     with file.reading():
         for library in dependencies(file.host, path, _is_followed) if file.host else ():
             _add(program, library)
+    modules = (each.targets(number) for each in program.files for number in range(len(each.modules)))
+    capability = best_capability(Counter(parts[0] for parts in modules if parts))
+    program.files = [replace(each, capability=capability) for each in program.files]
     return program
 
 

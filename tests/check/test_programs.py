@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import zstandard
 
+from tests.toolkit import toolkit_of
 from zluda_trace.common.errors import UserError
 from zluda_trace.replay.check import check
 from zluda_trace.tracer.images.dependencies import dependencies
@@ -123,3 +124,21 @@ def test_ptx_that_is_cut_short_does_not_pass(cli, tmp_path):
     (path := tmp_path / "k.ptx").write_text(head + ".entry a() { ret; }\n.entry b() { re")
     assert whats(check(path, "cpu")) == [("module", "a brace is never closed: the text is cut short")]
     assert cli("compile", path, "--arch", "cpu", "-o", tmp_path / "out").returncode == 3
+
+
+def test_the_ptx_is_the_one_that_run_would_pick(nvcc, tmp_path):
+    """Two of three modules need compute capability 12.0, so the third is taken for that too."""
+    ptx = ".version 8.7\n.target sm_{0}\n.address_size 64\n.visible .entry for_{0}() {{ frobnicate; }}"
+
+    def fatbin(*targets):
+        for target in targets:
+            (tmp_path / f"{target}.ptx").write_text(ptx.format(target))
+        images = [f"--image3=kind=ptx,sm={target},file={target}.ptx" for target in targets]
+        subprocess.run(
+            [toolkit_of(nvcc) / "bin/fatbinary", "--create=one", *images], cwd=tmp_path, check=True
+        )
+        return (tmp_path / "one").read_bytes()
+
+    (tmp_path / "all.fatbin").write_bytes(fatbin("80", "120") + 2 * fatbin("120") + fatbin("90a"))
+    found = {each.kind: each.kernels for each in check(tmp_path / "all.fatbin", "cpu").blockers}
+    assert found == {"instruction": ["for_120"], "no-ptx": ["for_90a"]}
