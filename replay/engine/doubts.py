@@ -1,54 +1,107 @@
 """No operation is blamed for a difference that may come of what the recorder could not see."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from zluda_trace.replay.compare.judge import Judgement, Pages
-from zluda_trace.replay.compare.outputs import Criteria
+from zluda_trace.replay.compare.outputs import Criteria, pointers_in
+from zluda_trace.replay.engine.mirror import Buffer
 from zluda_trace.replay.engine.trial import Run, Trial
+from zluda_trace.replay.engine.witness import Witness
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.translate.errors import KernelFault, Untranslated
 
 _UNEXAMINED = "it wrote memory that the recorder did not examine"
+_UNKNOWN_INPUT = "it uses memory whose contents at that moment the recorder could not know"
 _HOST = "the recorder cannot tell whether it or the host wrote this"
+_HEAP = "the device heap is not in the trace"
+_HOST_MEMORY = "it is given ordinary host memory, which is not in the trace"
+_CALLS_MALLOC = re.compile(r"\.extern\s+\.func\s*\([^)]*\)\s*malloc\b")
+_LOWEST_ADDRESS, _HIGHEST_ADDRESS = 1 << 32, 1 << 47
+
+Words = NDArray[np.uint32]
+Mask = Callable[[Words, Words, Words], NDArray[np.bool_]]
+"""Given the words before, as replayed and as recorded: those that are not to be compared."""
 
 
 def excuse_difference(trial: Trial, run: Run, judgement: Judgement, criteria: Criteria) -> None:
     if judgement.verdict != "different":
         return
+
+    def agrees(allocations: set[int], mask: Mask | None = None) -> bool:
+        allocations &= run.differing.keys()
+        return bool(allocations) and _agrees_otherwise(trial, run, criteria, allocations, mask)
+
     steps = trial.operation.steps
-    if cause := _stated(steps, "lacks"):
+    if cause := _lacks(steps):
         _excuse(judgement, cause)
-    elif unexamined := _unexamined(trial.trace, steps, run):
-        if trial.judge(_without(run, unexamined), criteria).verdict != "different":
-            _excuse(judgement, _UNEXAMINED)
-    elif (shared := _host_may_write(trial.trace, steps) & run.differing.keys()) and _agrees_where_it_wrote(
-        trial, run, shared, criteria
-    ):
+    elif agrees({id for id in run.differing if _is_unexamined(trial, trial.mirror.buffers[id])}):
+        _excuse(judgement, _UNEXAMINED)
+    elif agrees(_host_may_write(trial.trace, steps), lambda before, ours, _: ours == before):
         _excuse(judgement, _HOST)
+    elif _has_heap(trial.trace) and agrees(set(run.differing), lambda _, *both: _heap_pointers(trial, *both)):
+        _excuse(judgement, _HEAP)
 
 
 def excuse_fault(trace: Trace, steps: Sequence[r.Step], judgement: Judgement, kind: str) -> None:
     """`kind` is the fault's."""
     if judgement.verdict != "faulted" or steps[-1].status:
         return
-    if kind in ("timeout", "deadlock"):
-        waited = "it may wait for the host, which a replay lacks" if _host_may_write(trace, steps) else ""
-        _excuse(judgement, _stated(steps, "lacks") or waited)
-    else:
-        _excuse(judgement, _stated(steps, "lacks") or _stated(steps, "untracked"))
+    address = judgement.detail["fault"]["address"]
+    if cause := _lacks(steps):
+        _excuse(judgement, cause)
+    elif kind in ("timeout", "deadlock") and _host_may_write(trace, steps):
+        _excuse(judgement, "it may wait for the host, which a replay lacks")
+    elif address and _is_foreign(trace, address):
+        if _has_heap(trace):
+            _excuse(judgement, _HEAP)
+        elif any(0 <= address - word < 1 << 32 and _is_foreign(trace, word) for word in _words(trace, steps)):
+            _excuse(judgement, _HOST_MEMORY)
+
+
+def excuse_unknown_inputs(trial: Trial, judgement: Judgement, witness: Witness) -> None:
+    """A kernel may read through a pointer that the recorder could not follow. To find out, the CPU runs it
+    without the allocations that may not have been as the trace has them."""
+    if judgement.verdict not in ("different", "faulted") or trial.operation.last.status:
+        return
+    buffers = trial.mirror.buffers
+    if any(buffer.kept for buffer in buffers.values()):
+        return
+    doubtful = [b.allocation for b in buffers.values() if _is_unexamined(trial, b) and _may_differ(trial, b)]
+    if not doubtful or not (second := witness.trial_like(trial)):
+        return
+
+    def unmap() -> None:
+        for allocation in doubtful:
+            second.mirror.forget(second.mirror.buffers[allocation.id])
+
+    try:
+        second.run(meddle=unmap)
+    except KernelFault as fault:
+        if fault.device_lost:
+            raise
+        if any(0 <= (fault.address or 0) - found.address < found.size for found in doubtful):
+            _excuse(judgement, _UNKNOWN_INPUT)
+        with suppress(KernelFault):
+            second.run()  # With hashes only, the next operation starts from what this one leaves.
+    except Untranslated:
+        pass
 
 
 def _excuse(judgement: Judgement, cause: str) -> None:
-    if cause:
-        judgement.verdict, judgement.reason = "unchecked", f"{cause}: {judgement.reason}"
+    judgement.verdict, judgement.reason = "unchecked", f"{cause}: {judgement.reason}"
 
 
-def _stated(steps: Sequence[r.Step], key: str) -> str:
-    return next((str(step.detail[key]) for step in steps if step.detail and key in step.detail), "")
+def _lacks(steps: Sequence[r.Step]) -> str:
+    return next((str(step.detail["lacks"]) for step in steps if step.detail and "lacks" in step.detail), "")
 
 
 def _host_may_write(trace: Trace, steps: Sequence[r.Step]) -> set[int]:
@@ -56,31 +109,80 @@ def _host_may_write(trace: Trace, steps: Sequence[r.Step]) -> set[int]:
         return {int(id) for step in steps for id in (step.detail or {}).get("host_may_write", ())}
 
 
-def _unexamined(trace: Trace, steps: Sequence[r.Step], run: Run) -> set[int]:
-    if trace.meta.get("examined") == "all" or any(step.reach is None for step in steps):
-        return set()
-    return run.differing.keys() - {id for step in steps for id in step.reach or ()}
+def _is_unexamined(trial: Trial, buffer: Buffer) -> bool:
+    """Whether the trace may fail to say what the operation found in it, or left in it."""
+    allocation, step = buffer.allocation, trial.operation.last
+    if step.reach is None:
+        return False
+    if allocation.id in step.reach:
+        return bool(buffer.lacking) and buffer not in trial.inputs
+    swept = trial.trace.meta.get("examined") == "all" and "examined" not in (step.detail or {})
+    shared = allocation.kind in ("pinned", "managed") or "shared" in (allocation.detail or {})
+    return shared or bool(buffer.lacking) or not swept
 
 
-def _without(run: Run, allocations: set[int]) -> Run:
-    return replace(run, differing={id: pages for id, pages in run.differing.items() if id not in allocations})
+def _may_differ(trial: Trial, buffer: Buffer) -> bool:
+    """Whether it lacks contents, or the recorder next found it changed, by nobody that it saw."""
+    following = trial.trace.query_sql(
+        "SELECT kind FROM writes JOIN steps ON steps.id = step WHERE allocation = ? AND step > ? "
+        "ORDER BY step LIMIT 1",
+        buffer.allocation.id,
+        trial.operation.last.id,
+    )
+    return bool(buffer.lacking) or following == [("found",)]
 
 
-def _agrees_where_it_wrote(trial: Trial, run: Run, shared: set[int], criteria: Criteria) -> bool:
-    """Whether it is right if the words of `shared` that the run left alone are the host's."""
+@lru_cache(1)
+def _has_heap(trace: Trace) -> bool:
+    return any(_CALLS_MALLOC.search(trace.ptx(module) or "") for module in trace.scan(r.Module))
+
+
+def _heap_pointers(trial: Trial, *sides: Words) -> NDArray[np.bool_]:
+    """Where each side has an address that is in no allocation."""
+    book = trial.mirror.book
+    starts = np.array([0, *(found.address for found in book.allocations)], np.uint64)
+    ends = starts + np.array([0, *(found.size for found in book.allocations)], np.uint64)
+    found = np.ones(len(sides[0]) // 2, np.bool_)
+    for words in (side.view(np.uint64) for side in sides):
+        outside = words > ends[np.searchsorted(starts, words, side="right") - 1]
+        found &= outside & (words >= _LOWEST_ADDRESS) & (words < _HIGHEST_ADDRESS)
+    return np.repeat(found, 2)
+
+
+def _is_foreign(trace: Trace, address: int) -> bool:
+    """Whether the recorded GPU can have had memory there that the trace knows nothing of."""
+    margin = 1 << 20  # an overrun is no excuse
+    return _LOWEST_ADDRESS <= address < _HIGHEST_ADDRESS and not trace.query_sql(
+        "SELECT 1 FROM allocations WHERE ? BETWEEN address - ? AND address + size + ? LIMIT 1",
+        address,
+        margin,
+        margin,
+    )
+
+
+def _words(trace: Trace, steps: Sequence[r.Step]) -> list[int]:
+    launches = (trace.get(r.Launch, step.launch) for step in steps if step.launch)
+    return [word for launch in launches for offset, word in pointers_in(launch.params) if offset % 8 == 0]
+
+
+def _agrees_otherwise(
+    trial: Trial, run: Run, criteria: Criteria, allocations: set[int], mask: Mask | None
+) -> bool:
+    """Whether the run is right but for these allocations, or for the masked words in them."""
     sides, held = trial.sides, trial.mirror.memory.held
 
     def recorded(allocation: r.Allocation, pages: Pages) -> bytes:
         theirs = sides.recorded(allocation, pages)
-        if allocation.id not in shared:
+        if mask is None or allocation.id not in allocations:
             return theirs
         before, ours, words = (
-            np.frombuffer(data + bytes(-len(data) % 4), np.uint32)
+            np.frombuffer(data + bytes(-len(data) % 8), np.uint32)
             for data in (sides.before(allocation, pages), sides.replayed(allocation, pages), theirs)
         )
-        return np.where(ours == before, ours, words).tobytes()[: len(theirs)]
+        return np.where(mask(before, ours, words), ours, words).tobytes()[: len(theirs)]
 
     masked = copy(trial)
     masked.sides = replace(sides, recorded=recorded)
-    only_hashes = {id for id in shared if not held(trial.expected(id, run.differing[id])).all()}
-    return masked.judge(_without(run, only_hashes), criteria).verdict != "different"
+    whole = {id for id in allocations if not mask or not held(trial.expected(id, run.differing[id])).all()}
+    rest = {id: pages for id, pages in run.differing.items() if id not in whole}
+    return masked.judge(replace(run, differing=rest), criteria).verdict != "different"

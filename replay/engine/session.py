@@ -9,6 +9,7 @@ from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Judgement
 from zluda_trace.replay.compare.operations import blank_verdict, names_of
 from zluda_trace.replay.engine import doubts, stability, transfers
 from zluda_trace.replay.engine.calls import CallReplay
+from zluda_trace.replay.engine.conditions import UNJUDGED
 from zluda_trace.replay.engine.foreign_calls import ForeignCallReplay
 from zluda_trace.replay.engine.messages import DeviceLost, DifferingPages, Message, Opened, Reached
 from zluda_trace.replay.engine.operations import Operation, starting_at
@@ -181,6 +182,7 @@ class Session:
         try:
             trial = Trial(self.stage, operation, self.options.timeout)
             judgement, run = self._try(trial, wanted)
+            doubts.excuse_unknown_inputs(trial, judgement, self.witness)
         except Untranslated as error:
             if operation.work and operation.first < end.id:
                 self.calls.give_up(end.issued_by, str(error))
@@ -191,6 +193,7 @@ class Session:
             judgement = Judgement("untranslated", str(error), {"blockers": blockers})
         except KernelFault as fault:
             judgement = self._faulted(trial, fault)
+            doubts.excuse_unknown_inputs(trial, judgement, self.witness)
             if fault.device_lost:
                 self._report(operation, judgement, wanted)
                 raise DeviceLost from fault
@@ -253,6 +256,8 @@ class Session:
         self.relocation.excuse(trial, judgement, run)
         if len(operation.steps) > 1:
             judgement.hint(f"{len(operation.steps)} launches overlapped, and are judged together")
+        if any(map(self.stage.sets_conditions, kernels)):
+            judgement.hint(UNJUDGED)
         if any(map(self.stage.source.is_patched, kernels)):
             judgement.detail["patched"] = True
         return judgement, run

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
+from zluda_trace.replay.engine.conditions import sets_conditions, without_conditions
 from zluda_trace.replay.engine.mirror import Buffer, Mirror
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.errors import NotCaptured
@@ -44,6 +45,8 @@ class Stage:
         self.launch_of = lru_cache(_REMEMBERED_LAUNCHES)(self._launch_of)
         self._modules: dict[tuple[int, str | None], Module | Untranslated] = {}
         self._prepared: dict[tuple[int, bool, str | None], Module] = {}
+        self._steering: set[int] = set()
+        """The loaded modules that set a graph's conditions."""
         self._variables: dict[int, list[r.Allocation]] = {}
 
     def prepare(
@@ -106,6 +109,9 @@ class Stage:
             if buffer.allocation in pointed or buffer.allocation.module == kernel.module
         ]
 
+    def sets_conditions(self, kernel: r.Kernel) -> bool:
+        return kernel.module in self._steering and sets_conditions(self.source.recorded(kernel).function.text)
+
     def variables(self, module: int) -> list[r.Allocation]:
         if module not in self._variables:
             self._variables[module] = self.trace.find(r.Allocation, table(r.Allocation).c.module == module)
@@ -115,6 +121,9 @@ class Stage:
         module = self.trace.get(r.Module, module_id)
         live = [found for found in self.variables(module_id) if found.id in self.mirror.buffers]
         variables = {found.name: found.address for found in live if found.name}
+        if sets_conditions(ptx := text or self.trace.ptx(module)):
+            text = without_conditions(ptx or "")
+            self._steering.add(module_id)
         if self.device.info.runs_binaries and text is None and module.binary is not None:
             return Program(self.trace.ptx(module), self.trace.image(module.binary), variables)
         text = text or self.source.indexed(module_id).text

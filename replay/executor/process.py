@@ -293,7 +293,7 @@ class Thread:
         target = self.stream(stream)
         operation = LibraryCall(self.serving, work)
         self.enqueue(target, operation, wait=wait)
-        if not self.live and not target.capture:
+        if not self.live:
             self.work = work
         return operation.result if wait else None
 

@@ -83,6 +83,14 @@ int main(int argc, char **argv) {
         else if (IS("add")) for (long i = 0; i < number; i++) launch("add", buffer, i + 1, 256);
         else if (IS("point")) CU(cuMemAlloc_v2, &table, 8ul), CU(cuMemcpyHtoD_v2, table, &buffer, 8ul);
         else if (IS("follow")) launch("follow", table, 1, 256);
+        else if (IS("stray")) launch("stray", ~buffer, 1, 256);
+        else if (IS("hide")) CU(cuMemAlloc_v2, &table, 16ul), CU(cuMemcpyHtoD_v2, table, &(uint64_t){~buffer}, 8ul);
+        else if (IS("peek")) launch("peek", table, 0, 256);
+        else if (IS("pinned")) CU(cuMemAllocHost_v2, &buffer, number), count = number / 4;
+        else if (IS("host")) buffer = (uint64_t)sbrk(number), count = number / 4;
+        else if (IS("view")) CU(cuTexObjectCreate, &table, (uint64_t[18]){2, buffer, 1ul << 32 | 3, 4}, (char[104]){0}, (char[112]){0});
+        else if (IS("store")) *(unsigned *)buffer = number;
+        else if (IS("export")) CU(cuIpcGetMemHandle, (char[64]){0}, buffer);
         else if (IS("launch")) printf("%d\n", launch(text, buffer, 0, 256));
         else if (IS("misshapen")) printf("%d\n", launch("add", buffer, 0, 0));
         else if (IS("sync")) printf("%d\n", CU(cuCtxSynchronize));

@@ -20,6 +20,10 @@ static void add(unsigned *data, unsigned count, unsigned value) {
     for (unsigned i = 0; i < count; i++) data[i] += value + i;
 }
 static void follow(unsigned *data, unsigned count, unsigned value) { add(*(unsigned **)data, count, value); }
+static void stray(unsigned *data, unsigned count, unsigned value) {
+    add((unsigned *)~(uintptr_t)data, count, value);
+}
+static void peek(unsigned *data, unsigned count, unsigned value) { data[2] = *(unsigned *)~*(uintptr_t *)data; }
 static void fault(unsigned *data, unsigned count, unsigned value) { sticky = ILLEGAL_ADDRESS; }
 static void hang(unsigned *data, unsigned count, unsigned value) {
     for (;;) pause();
@@ -28,7 +32,8 @@ static void hang(unsigned *data, unsigned count, unsigned value) {
 static const struct Kernel {
     const char *name;
     void (*run)(unsigned *, unsigned, unsigned);
-} KERNELS[] = {{"add", add}, {"follow", follow}, {"fault", fault}, {"hang", hang}};
+} KERNELS[] = {{"add", add}, {"follow", follow}, {"stray", stray}, {"peek", peek},
+               {"fault", fault}, {"hang", hang}};
 
 int cuInit(unsigned flags) {
     if (flags == SIGSEGV) *(volatile int *)8 = 0;
@@ -44,6 +49,7 @@ int cuDeviceGetName(char *name, int size, int device) {
     DONE;
 }
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
+    if (attribute > 1000) return INVALID_VALUE;
     *value = attribute == 75 ? 9 : 0;
     DONE;
 }
@@ -63,6 +69,13 @@ int cuMemAlloc_v2(void **address, size_t size) {
     *address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     DONE;
 }
+int cuMemAllocHost_v2(void **address, size_t size) { return cuMemAlloc_v2(address, size); }
+int cuIpcGetMemHandle(void *handle, void *address) { DONE; }
+int cuTexObjectCreate(uint64_t *handle, void *resource, void *sampling, void *view) {
+    *handle = 1;
+    DONE;
+}
+int cuLaunchGrid(void *kernel, int x, int y) { DONE; }
 int cuMemFree_v2(void *address) { DONE; }
 int cuMemcpyHtoD_v2(void *to, const void *from, size_t size) {
     memcpy(to, from, size);
@@ -91,6 +104,7 @@ int cuLaunchKernel(const struct Kernel *kernel, unsigned x, unsigned y, unsigned
                    unsigned block_y, unsigned block_z, unsigned shared, void *stream, void **parameters,
                    void **extra) {
     if (sticky || !block_x) return sticky ? sticky : INVALID_VALUE;
+    if (getenv("OTHER_WRITER") && kernel->run == add) (*(unsigned **)parameters[0])[999]++;
     kernel->run(*(unsigned **)parameters[0], *(unsigned *)parameters[1], *(unsigned *)parameters[2]);
     return 0;
 }

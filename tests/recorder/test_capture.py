@@ -58,6 +58,7 @@ def test_functions_too_awkward_for_a_long_patch_are_hooked(record, capfd):
 
 def test_memory_can_be_rebuilt_at_each_launch(record):
     trace = record("alloc=10000 add=3 upload=4090 free")
+    assert len(launches(trace)) == 3
     for rounds, step in enumerate(launches(trace), 1):
         assert contents(trace, step) == after_adding(2500, rounds)
     upload, free = list(trace.scan(r.Step))[-2:]

@@ -106,6 +106,7 @@ def test_a_kill_at_a_random_moment(client, seed):
         done = [step for step in trace.scan(r.Step) if step.kind == "launch" and step.captured]
         if seed % 2 == 0:
             assert trace.complete
+            assert done
             assert len(done) - progress.stat().st_size in (0, 1)
         if done:
             assert trace.get(r.Call, done[-1].call)

@@ -60,9 +60,8 @@ def test_the_ptx_matches_the_code_that_ran(images, build, capability, target, no
 
 def test_the_builds_are_compressed_as_their_names_say(images):
     for build, bit in (("zstd", 0x8000), ("lz4", 0x2000)):
-        assert all(
-            struct.unpack_from("<Q", entry.stored, 40)[0] & bit for entry in fatbin.entries(images[build])
-        )
+        flags = [struct.unpack_from("<Q", entry.stored, 40)[0] for entry in fatbin.entries(images[build])]
+        assert {flag & bit for flag in flags} == {bit}
 
 
 def test_only_the_code_for_one_gpu_is_kept(images):

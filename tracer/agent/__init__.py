@@ -18,7 +18,7 @@ def build_agent() -> Path:
         LIBRARY_NAME,
         sources,
         flags=["-fvisibility=hidden", "-ftls-model=initial-exec", "-Wl,-z,now", "-ldl"],
-        generated={HASH_KERNEL.name: HASH_KERNEL.read_bytes()},
+        generated={path.name: path.read_bytes() for path in FOLDER.glob("*.ptx")},
     )
 
 

@@ -5,11 +5,11 @@
  *   contexts.c     the driver's functions, contexts and devices
  *   allocations.c  the live allocations; arrays.c adds arrays and textures
  *   modules.c      images, modules, variables and kernels; compilers.c follows PTX into cubins
- *   launches.c, transfers.c, graphs.c, libraries.c   turn calls into work
+ *   launches.c, transfers.c, libraries.c   turn calls into work; graphs.h lists the files that do for graphs
  *   turns.c        runs work one piece at a time, and looks at memory before and after
- *   reach.c        which allocations a kernel can reach
+ *   reach.c        which allocations a kernel's pointers lead to; sweep.c examines the others
  *   examine.c      finds changed pages and sends them; hasher.c hashes on the GPU
- *   printing.c, nvtx.c   device printf, and ranges
+ *   printing.c, nvtx.c, threads.c   device printf, ranges, and the program's threads
  *
  * One lock guards all the tables. It is never held while a call of the program's runs, nor while we wait for
  * the program's work: either could be waiting for another thread.
@@ -46,7 +46,9 @@ bool connect_to_recorder(void);
 uint64_t now(void); /* nanoseconds since the recording began */
 void nap(uint64_t nanoseconds);
 void emit(enum Event kind, const uint64_t *words, size_t word_count, const void *bytes, size_t size);
-void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void say(enum Event kind, const char *format, ...) __attribute__((format(printf, 2, 3)));
+#define note(...) say(EVENT_NOTE, __VA_ARGS__)
+#define note_gap(...) say(EVENT_GAP, __VA_ARGS__)
 Answer ask(enum Question kind, const uint64_t *words, size_t word_count, const void *first, size_t first_size,
            const void *second, size_t second_size);
 void channel_after_fork(void);
@@ -108,6 +110,7 @@ typedef struct {
 extern __thread Thread thread;
 
 void lock(void);
+bool try_lock(void);
 void unlock(void);
 int proceed(Call *call);                           /* runs the original, and gives its status */
 void *sibling(const Hook *hook, const char *name); /* the original of a function in the same file, or NULL */
@@ -131,7 +134,8 @@ static inline Handle stream_arg(const Call *call, int index) {
 }
 
 extern const Handler context_handlers[], allocation_handlers[], array_handlers[], module_handlers[],
-    compiler_handlers[], launch_handlers[], transfer_handlers[], graph_handlers[], turn_handlers[];
+    compiler_handlers[], launch_handlers[], transfer_handlers[], graph_handlers[], turn_handlers[],
+    capture_handlers[], graph_launch_handlers[], breakpoint_handlers[];
 
 /* ---- contexts.c ---- */
 
@@ -143,12 +147,20 @@ enum { DRIVER_FUNCTIONS(AS_INDEX) DRIVER_FUNCTION_COUNT };
     (uint64_t)(a), (uint64_t)(b), (uint64_t)(c), (uint64_t)(d), (uint64_t)(e), (uint64_t)(f), (uint64_t)(g), \
         (uint64_t)(h), (uint64_t)(i), (uint64_t)(j), (uint64_t)(k)
 
+/* Shared with a graph's breakpoints. */
+typedef struct {
+    volatile uint64_t armed;
+    volatile uint64_t arrived; /* the breakpoint that is waiting; clearing it lets the graph go on */
+} Mailbox;
+
 typedef struct {
     Handle handle;
     int device, capability, multiprocessors;
     Handle stream;    /* ours, made when it is first needed */
     uint8_t *staging; /* STAGING_BYTES of pinned memory */
     struct Hasher *hasher;
+    Mailbox *mailbox; /* these three come with the first breakpoint */
+    Handle breakpoint_kernel, copy_kernel;
 } Context;
 
 enum { STAGING_BYTES = 4 << 20 };
@@ -173,13 +185,18 @@ typedef struct {
     Context *context;
     struct Module *module;
     bool shared;     /* the host or another process may write it at any time */
+    bool exported;   /* so may another process or API, or a kernel through another address */
+    bool of_graph;   /* a graph's node made it */
     bool registered; /* the program may unmap it behind our back */
     bool mapped;     /* a pointer to a neighbour may run on into it */
     bool outlives_context;
-    Handle array;
+    Handle array, physical, resource; /* what the driver calls an array, mapped memory, a graphics buffer */
     Shape shape;
     int surfaces;
     uint64_t seen;          /* the `era` in which it was last examined whole */
+    uint64_t seen_after;    /* `unswept_launches` at that time */
+    uint64_t changed_at;    /* the last step that changed it */
+    bool lacks_contents;    /* the trace has only hashes of some pages, since nothing had reached it */
     uint64_t *hashes;       /* of each page, as the trace has them; 0 for unknown */
     uint64_t device_hashes; /* a large allocation has a copy of them on the GPU */
     Words links;            /* sorted: an address in each allocation that it has pointed into */
@@ -206,6 +223,7 @@ uint64_t texel_bytes_of(Handle array);
 int read_array(const Allocation *array, uint8_t *into);
 void forget_array(const Allocation *array);
 void forget_textures(const Call *call, const Context *context);
+bool has_unknown_textures(void);
 void each_textured(void (*visit)(uint64_t address));
 
 /* ---- modules.c, compilers.c ---- */
@@ -224,6 +242,7 @@ typedef struct {
     struct {
         uint32_t offset, size;
     } *parameters;
+    bool was_swept;
 } Kernel;
 
 Kernel *kernel_of(const Call *call, Handle function, Context *context); /* NULL if the driver knows none */
@@ -233,7 +252,7 @@ size_t image_size(const void *image);
 const void *unwrapped(const void *image);
 void send_linked_sources(const void *wrapper);
 
-/* ---- examine.c, hasher.c, reach.c ---- */
+/* ---- examine.c, hasher.c, reach.c, sweep.c ---- */
 
 typedef struct {
     Allocation *allocation;
@@ -250,6 +269,8 @@ typedef struct {
     enum Keep keep;
     int status;
     bool is_input;
+    bool is_unreached; /* no pointer leads to what is being examined */
+    bool is_stray;     /* an unswept launch made some of the changes */
     bool host_changed; /* shared memory was among the changes */
 } Finding;
 
@@ -257,19 +278,33 @@ typedef struct {
     uint32_t low, range;
 } Window;
 
+typedef struct {
+    bool private, shared; /* which of the unreached allocations are examined */
+} Sweep;
+
+enum { COST_OF_AN_ALLOCATION = 128 << 10 }; /* examining one takes as long as this many more bytes do */
+
 extern uint64_t era; /* ends whenever work runs unwatched */
+extern uint64_t unswept_launches;
+extern bool has_stray_writes;
 extern Window pointer_windows[2];
 
 static inline Pages whole(Allocation *allocation) {
     return (Pages){allocation, 0, PAGES_IN(allocation->size)};
 }
-static inline bool is_stale(const Allocation *allocation) {
-    return allocation->shared || allocation->seen != era;
+/* Whether nothing but an unswept launch can have changed it, and one can. */
+static inline bool may_have_strays(const Allocation *it) {
+    return !it->shared && it->seen == era && it->seen_after != unswept_launches && it->kind != MEMORY_ARRAY;
 }
+static inline bool is_stale(const Allocation *allocation) {
+    return allocation->shared || allocation->seen != era || may_have_strays(allocation);
+}
+void forget_contents(Allocation *allocation);
 void examine(const Pages *list, size_t count, Finding *finding);
 void compare(Pages pages, const uint64_t *hashes, const bool *pointers, Finding *finding);
 
 bool has_own_hashes(const Allocation *allocation);
+void prepare_hasher(Context *context);
 bool hash_on_device(Context *context, const Pages *list, size_t count, Finding *finding);
 void release_hashes(Allocation *allocation);
 void forget_hasher(Context *context);
@@ -278,6 +313,14 @@ bool find_reach(const void *words, size_t size, const Module *module, bool every
                 PageList *reach);
 void find_links(Allocation *allocation, const uint8_t *bytes, size_t size);
 void set_pointer_windows(void);
+bool is_cheap_to_take_all(void);
+bool is_reached(const Allocation *allocation); /* by the last find_reach() */
+
+Sweep plan_sweep(bool is_new_kernel, Finding *before);
+void sweep_private(Finding *after, PageList *watched);
+void sweep_shared(uint64_t call);
+void sweep_before_freeing(const Call *call, uint64_t address);
+void skip_sweep(uint64_t call);
 
 /* ---- turns.c, launches.c, transfers.c, libraries.c ---- */
 
@@ -290,7 +333,12 @@ typedef struct {
     bool alone;         /* nothing else is running, so its inputs can be examined */
     bool writes_arrays; /* other than through surfaces */
     bool prints;
+    bool computes;  /* it is a launch */
+    bool is_opaque; /* its writes cannot be put down to steps */
     enum Keep keep;
+    Sweep sweep;
+    int doubts;       /* an Outcome */
+    Mailbox *mailbox; /* for a node of a graph that stops at breakpoints */
 } Work;
 
 typedef struct {
@@ -311,15 +359,16 @@ typedef struct {
 /* Issues the work, and gives the driver's status. */
 typedef int Issue(void *argument);
 
-extern int graph_captures;
+extern const Thread *turn_holder; /* has the turn for a whole library call or graph */
 
 bool in_window(uint64_t launch);
 bool is_selective(void);
-bool is_capturing(Handle stream);
 void begin_work(Work *work);
 void watch(const Work *work, const PageList *list, bool all);
 uint64_t new_step(void);
 void end_work(Work *work, uint64_t step); /* 0 if it could not be issued */
+int wait_for_work(const Work *work);
+bool is_idle(void);
 void settle(bool wait);
 bool take_turn(void);
 void unwatch(Allocation *allocation);
@@ -339,19 +388,40 @@ Transfer fill_transfer(const FillNode *fill);
 uint64_t emit_transfer(const Work *work, const Transfer *transfer);
 int run_transfers(Work work, const Transfer *transfers, size_t count, Issue *issue, void *argument);
 
+typedef struct {
+    uint64_t call;
+    bool selected;
+    size_t count;
+    uint64_t words[6 + 64];
+} LibraryArguments;
+
 typedef struct LibraryCall {
+    uint64_t call; /* that runs it: its own, or a graph's launch */
+    const LibraryArguments *arguments;
     uint64_t first_step;
-    bool selected, has_work;
+    bool selected, has_work, watched, has_turn, sweeps;
+    const Thread *earlier_holder;
 } LibraryCall;
 
-extern const Thread *library_thread; /* has the turn for a whole library call */
+void begin_library_call(LibraryCall *library);
+void end_library_call(LibraryCall *library, uint32_t node, bool is_unseen, int status);
 void handle_library_call(Call *call);
 void emit_with_reach(enum Event kind, const uint64_t *words, size_t word_count, const PageList *reach,
                      bool all);
 
-/* ---- printing.c, nvtx.c ---- */
+/* ---- captures.c, breakpoints.c ---- */
+
+extern int graph_captures;
+
+bool is_capturing(Handle stream);
+Words measure_captures(void);
+bool label_new_nodes(const Words *sizes, const LibraryArguments *arguments);
+int copy_by_kernel(const Context *context, void *into, uint64_t from, uint64_t size);
+
+/* ---- printing.c, nvtx.c, threads.c ---- */
 
 void catch_printing(void);
 void send_printed(void);
 void release_printed(void);
 extern int window_ranges_open;
+extern bool program_has_threads;

@@ -63,7 +63,7 @@ Allocation *add_allocation(const Call *call, uint64_t step, Allocation wanted, c
     Allocation *made = copy_of(&wanted, sizeof wanted);
     made->id = next_id(SESSION_ALLOCATIONS);
     if (made->module) made->module->has_variables = true;
-    made->shared |= made->kind == MEMORY_PINNED || made->kind == MEMORY_MANAGED;
+    made->shared |= made->exported || made->kind == MEMORY_PINNED || made->kind == MEMORY_MANAGED;
     size_t index = allocation_index(made->address);
     INSERT(allocations, index, made);
     const Shape *shape = &made->shape;
@@ -72,7 +72,15 @@ Allocation *add_allocation(const Call *call, uint64_t step, Allocation wanted, c
                made->size, made->module ? made->module->id : 0, shape->width, shape->height, shape->depth,
                shape->format, shape->channels, shape->flags, shape->levels),
          name, name ? strlen(name) : 0);
+    if (made->shared && made->kind != MEMORY_PINNED && made->kind != MEMORY_MANAGED)
+        emit(EVENT_SHARED, WORDS(made->id), NULL, 0);
     return made;
+}
+
+static void share(Allocation *allocation) {
+    if (!allocation || allocation->exported) return;
+    allocation->shared = allocation->exported = true;
+    emit(EVENT_SHARED, WORDS(allocation->id), NULL, 0);
 }
 
 static void add(const Call *call, Allocation allocation) {
@@ -107,10 +115,37 @@ static void register_host(Call *call) {
 
 /* Memory of another process, or of a graphics API. */
 static void import(Call *call) {
-    Allocation allocation = {.shared = true};
+    Allocation allocation = {.exported = true};
     if (!proceed(call) &&
         !CU(cuMemGetAddressRange_v2, &allocation.address, &allocation.size, pointee(call, 0)))
         add(call, allocation);
+}
+
+/* A graphics resource has an address only while it is mapped. */
+static void import_mapped(Call *call) {
+    if (proceed(call) || !arg(call, 0) || !arg(call, 1)) return;
+    add(call,
+        (Allocation){
+            .address = pointee(call, 0), .size = pointee(call, 1), .exported = true, .resource = arg(call, 2)});
+}
+
+static void unmap_resources(Call *call) {
+    settle(true);
+    if (proceed(call)) return;
+    const Handle *resources = pointer(call, 1);
+    lock();
+    for (uint32_t n = 0; n < arg32(call, 0); n++)
+        for (size_t i = allocations.count; i--;)
+            if (allocations.items[i]->resource == resources[n])
+                remove_allocation(plain_step(call, STEP_FREE), allocations.items[i]);
+    unlock();
+}
+
+static void export(Call *call) {
+    if (proceed(call)) return;
+    lock();
+    share(allocation_at(arg(call, 1)));
+    unlock();
 }
 
 /* The tables are changed first: once the driver has freed an address, another thread may be given it. */
@@ -118,6 +153,7 @@ static void release(Call *call) {
     if (call->variant && is_capturing(stream_arg(call, call->variant))) return (void)proceed(call);
     settle(!call->variant);
     lock();
+    sweep_before_freeing(call, arg(call, 0));
     Allocation *found = allocation_at(arg(call, 0)), was = found ? *found : (Allocation){0};
     bool ends = found && found->address == arg(call, 0) && !found->module && !found->mapped;
     if (ends) remove_allocation(plain_step(call, STEP_FREE), found);
@@ -128,6 +164,7 @@ static void release(Call *call) {
                                .kind = was.kind,
                                .context = was.context,
                                .shared = was.shared,
+                               .exported = was.exported,
                                .registered = was.registered,
                                .outlives_context = was.outlives_context});
 }
@@ -135,14 +172,49 @@ static void release(Call *call) {
 /* A mapping can be read only once access to it has been granted. */
 typedef struct {
     uint64_t address, size;
+    Handle physical; /* 0 once the handle is released */
+    bool is_shared;  /* with another process, or another address */
 } Mapping;
 
 static VECTOR(Mapping) waiting;
+static Map shared_handles;
+
+/* Says whether it is mapped anywhere. */
+static bool share_mappings_of(Handle physical) {
+    bool found = false;
+    EACH(mapping, waiting)
+        if (mapping->physical == physical) found = mapping->is_shared = true;
+    EACH(each, allocations)
+        if ((*each)->physical == physical) share(*each), found = true;
+    return found;
+}
+
+/* The variant is true for an import. */
+static void share_handle(Call *call) {
+    if (proceed(call)) return;
+    Handle physical = call->variant ? pointee(call, 0) : arg(call, 1);
+    lock();
+    map_set(&shared_handles, physical, &shared_handles);
+    share_mappings_of(physical);
+    unlock();
+}
+
+static void release_handle(Call *call) {
+    lock();
+    if (arg(call, 0)) map_take(&shared_handles, arg(call, 0));
+    EACH(mapping, waiting)
+        if (mapping->physical == arg(call, 0)) mapping->physical = 0;
+    EACH(each, allocations)
+        if ((*each)->physical == arg(call, 0)) (*each)->physical = 0;
+    unlock();
+    proceed(call);
+}
 
 static void map(Call *call) {
     if (proceed(call)) return;
     lock();
-    PUSH(waiting, (Mapping){arg(call, 0), arg(call, 1)});
+    bool is_shared = share_mappings_of(arg(call, 3)) || map_get(&shared_handles, arg(call, 3));
+    PUSH(waiting, (Mapping){arg(call, 0), arg(call, 1), arg(call, 3), is_shared});
     unlock();
 }
 
@@ -158,6 +230,8 @@ static void take_waiting(const Call *call, bool granted) {
                            .size = mapping.size,
                            .context = current_context(),
                            .mapped = true,
+                           .physical = mapping.physical,
+                           .exported = mapping.is_shared,
                            .outlives_context = true};
         if (granted) add_allocation(call, 0, made, NULL);
     }
@@ -176,6 +250,7 @@ static void set_access(Call *call) {
 static void unmap(Call *call) {
     settle(true);
     lock();
+    sweep_before_freeing(call, arg(call, 0));
     const Allocation *first = allocation_at(arg(call, 0));
     take_waiting(call, false);
     if (first && first->mapped && first->address == arg(call, 0))
@@ -196,6 +271,13 @@ const Handler allocation_handlers[] = {
     {"cuIpcOpenMemHandle*", import},
     {"cuMemPoolImportPointer", import},
     {"cuExternalMemoryGetMappedBuffer", import},
+    {"cuGraphicsResourceGetMappedPointer_v2", import_mapped},
+    {"cuGraphicsUnmapResources", unmap_resources},
+    {"cuIpcGetMemHandle", export},
+    {"cuMemPoolExportPointer", export},
+    {"cuMemImportFromShareableHandle", share_handle, true},
+    {"cuMemExportToShareableHandle", share_handle, false},
+    {"cuMemRelease", release_handle},
     {"cuMemFree_v2", release},
     {"cuMemFreeHost", release},
     {"cuMemHostUnregister", release},

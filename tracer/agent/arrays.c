@@ -14,6 +14,7 @@ typedef struct {
     uint64_t id, handle, address;
     const Context *context;
     bool surface;
+    bool is_unknown; /* the trace does not say what it reads. It has no id if it is not in the trace at all */
 } Texture;
 
 typedef struct {
@@ -192,9 +193,11 @@ static void create_texture(Call *call) {
     Shape shape;
     lock();
     if (!surface && arg(call, 3)) note("a texture has a resource view, which is not captured");
-    if (locate(resource, &place, &shape)) {
-        Texture texture = {next_id(SESSION_TEXTURES), pointee(call, 0), place.address, current_context(),
-                           surface};
+    if (!locate(resource, &place, &shape)) {
+        PUSH(textures, (Texture){0, pointee(call, 0), 0, current_context(), surface, true});
+    } else {
+        Texture texture = {next_id(SESSION_TEXTURES), pointee(call, 0), place.address,
+                           current_context(),         surface,          !surface && arg(call, 3)};
         PUSH(textures, texture);
         count_surface(&texture, 1);
         emit(EVENT_TEXTURE,
@@ -207,7 +210,8 @@ static void create_texture(Call *call) {
 }
 
 static void remove_texture(const Call *call, size_t index) {
-    emit(EVENT_UNTEXTURE, WORDS(plain_step(call, STEP_FREE), textures.items[index].id), NULL, 0);
+    if (textures.items[index].id)
+        emit(EVENT_UNTEXTURE, WORDS(plain_step(call, STEP_FREE), textures.items[index].id), NULL, 0);
     count_surface(&textures.items[index], -1);
     REMOVE(textures, index);
 }
@@ -228,6 +232,12 @@ static void destroy_texture(Call *call) {
 void forget_textures(const Call *call, const Context *context) {
     for (size_t i = textures.count; i--;)
         if (textures.items[i].context == context) remove_texture(call, i);
+}
+
+bool has_unknown_textures(void) {
+    EACH(texture, textures)
+        if (texture->is_unknown) return true;
+    return false;
 }
 
 void each_textured(void (*visit)(uint64_t address)) {

@@ -185,11 +185,11 @@ void emit(enum Event kind, const uint64_t *words, size_t word_count, const void 
     release(&writing);
 }
 
-void note(const char *format, ...) {
+void say(enum Event kind, const char *format, ...) {
     char text[512];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    emit(EVENT_NOTE, NULL, 0, text, strlen(text));
+    emit(kind, NULL, 0, text, strlen(text));
 }

@@ -16,7 +16,7 @@ enum { RESOURCE_ARRAY, RESOURCE_MIPMAP, RESOURCE_LINEAR, RESOURCE_PITCHED };
 enum { ARRAY_LAYERED = 1, ARRAY_CUBEMAP = 4 };
 enum {
     NODE_KERNEL, NODE_COPY, NODE_FILL, NODE_HOST, NODE_GRAPH, NODE_EMPTY, NODE_WAIT, NODE_RECORD,
-    NODE_ALLOCATE = 10, NODE_FREE,
+    NODE_SIGNAL_SEMAPHORE, NODE_WAIT_SEMAPHORE, NODE_ALLOCATE, NODE_FREE, NODE_VALUES, NODE_CONDITIONAL,
 };
 
 typedef struct {
@@ -119,6 +119,11 @@ typedef struct {
         FillNode fill;
         HostNode host;
         Handle handle; /* a child graph or an event */
+        struct {
+            Handle condition;
+            uint32_t kind, size;
+            const Handle *bodies;
+        } conditional;
     };
 } AnyNode;
 
@@ -141,4 +146,5 @@ typedef struct {
     X(cuGraphKernelNodeGetParams) X(cuGraphKernelNodeGetParams_v2) X(cuGraphKernelNodeGetAttribute) \
     X(cuGraphMemcpyNodeGetParams) X(cuGraphMemsetNodeGetParams) X(cuGraphHostNodeGetParams) \
     X(cuGraphChildGraphNodeGetGraph) X(cuGraphEventRecordNodeGetEvent) X(cuGraphEventWaitNodeGetEvent) \
-    X(cuGraphMemAllocNodeGetParams) X(cuGraphMemFreeNodeGetParams)
+    X(cuGraphMemAllocNodeGetParams) X(cuGraphMemFreeNodeGetParams) X(cuStreamGetCaptureInfo_v2) \
+    X(cuGraphAddKernelNode) X(cuGraphAddHostNode) X(cuGraphAddDependencies) X(cuGraphDestroyNode)

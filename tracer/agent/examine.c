@@ -8,6 +8,9 @@ enum { LONGEST_RUN = 1 << 16, REMEMBERED = 1 << 20 };
 
 uint64_t era = 1;
 
+/* How many more bytes to store of memory that no pointer has led to. It is seldom read, and can be large. */
+static int64_t unreached_allowance = 256 << 20;
+
 static uint64_t *sent; /* the hashes whose contents the recorder has, as far as we remember */
 static uint8_t *outgoing;
 static Pages run; /* changed pages that are not yet announced */
@@ -52,10 +55,23 @@ static void record_change(Allocation *allocation, uint64_t page, uint64_t hash, 
         end_run(finding);
     if (!run.count++) run.allocation = allocation, run.first = page;
     allocation->hashes[page] = hash;
+    allocation->changed_at = finding->step;
     finding->host_changed |= allocation->shared;
+    if (finding->is_input && may_have_strays(allocation) && !finding->is_stray) {
+        finding->is_stray = has_stray_writes = true;
+        emit(EVENT_STRAY, WORDS(finding->step, finding->call), NULL, 0);
+    }
 }
 
-static bool is_kept(const Allocation *allocation, const Finding *finding) {
+/* So that the next examination sends all of it. */
+void forget_contents(Allocation *allocation) {
+    memset(allocation->hashes, 0, 8 * PAGES_IN(allocation->size));
+    release_hashes(allocation);
+    allocation->seen = allocation->lacks_contents = 0;
+}
+
+static bool is_kept(Allocation *allocation, const Finding *finding) {
+    if (finding->is_unreached && unreached_allowance <= 0) return !(allocation->lacks_contents = true);
     bool from_host = finding->is_input && (allocation->shared || allocation->kind == MEMORY_GLOBAL);
     return from_host || finding->keep == KEEP_ALWAYS ||
            (finding->keep == KEEP_IN_BUDGET && session[SESSION_BUDGET] > 0);
@@ -79,8 +95,11 @@ static int read_pages(Pages pages, uint8_t *into) {
         else memcpy(into, (void *)address, size);
         return 0;
     }
-    int status = CU(cuMemcpyDtoHAsync_v2, into, address, size, allocation->context->stream);
-    return status ? status : CU(cuStreamSynchronize, allocation->context->stream);
+    const Context *context = allocation->context;
+    int status = allocation->of_graph && context->copy_kernel
+                     ? copy_by_kernel(context, into, address, size)
+                     : CU(cuMemcpyDtoHAsync_v2, into, address, size, context->stream);
+    return status ? status : CU(cuStreamSynchronize, context->stream);
 }
 
 /* `contents` are NULL if the pages are still on the device, and `pointers` then says which may hold any. */
@@ -121,6 +140,7 @@ static void compare_batch(Pages pages, const uint64_t *hashes, const uint8_t *co
     }
     if (!count) return;
     emit(EVENT_PAGES, WORDS(count), memcpy(out - 8 * count, fresh, 8 * count), 8 * count + bytes);
+    if (finding->is_unreached) unreached_allowance -= bytes;
     if (finding->keep == KEEP_IN_BUDGET && !(finding->is_input && allocation->shared)) spend(bytes, finding);
 }
 
@@ -205,5 +225,6 @@ void examine(const Pages *list, size_t count, Finding *finding) {
         return note("memory could not be read at call %lu (CUDA error %d)", finding->call, finding->status);
     }
     for (const Pages *item = list; item < list + count; item++)
-        if (item->count == PAGES_IN(item->allocation->size)) item->allocation->seen = era;
+        if (item->count == PAGES_IN(item->allocation->size))
+            item->allocation->seen = era, item->allocation->seen_after = unswept_launches;
 }

@@ -1,37 +1,7 @@
-/* Graphs. An executable graph cannot be asked what it holds, so we copy its nodes when it is instantiated and
- * follow its updates. Where its work is watched, we issue the nodes ourselves, one at a time and in an order
- * that its edges allow, in place of launching it. Otherwise it is launched, and its nodes get unwatched
- * steps.
+/* An executable graph cannot be asked what it holds, so we copy its nodes when it is instantiated, and follow
+ * its updates.
  */
-#include "agent.h"
-
-typedef struct Graph Graph;
-
-typedef struct {
-    Handle handle;
-    uint32_t type;
-    bool disabled;
-    union {
-        Launch launch;
-        Copy3D copy;
-        FillNode fill;
-        HostNode host;
-        Handle event;
-        AllocateNode memory;
-        Graph *child;
-    };
-} Node;
-
-struct Graph {
-    VECTOR(Node) nodes; /* each after those that it depends on */
-};
-
-typedef struct {
-    const Node *node;
-    Handle stream;
-} Issued;
-
-enum { NODE_UNKNOWN = 1000 };
+#include "graphs.h"
 
 static Map graphs; /* by the executable's handle */
 
@@ -41,7 +11,8 @@ static void free_graph(Graph *graph);
 
 static void clear_node(Node *node) {
     if (node->type == NODE_KERNEL) free(node->launch.parameters);
-    if (node->type == NODE_GRAPH) free_graph(node->child);
+    EACH(child, node->children) free_graph(*child);
+    free(node->children.items);
 }
 
 static void free_graph(Graph *graph) {
@@ -76,6 +47,16 @@ static bool read_kernel(const Call *call, Node *node) {
     return set_kernel(call, node, &given);
 }
 
+static bool read_children(const Call *call, Node *node, const Words *handles) {
+    if (!handles) return false;
+    EACH(handle, *handles) {
+        Graph *child = copy_graph(call, *handle);
+        if (!child) return false;
+        PUSH(node->children, child);
+    }
+    return true;
+}
+
 static bool read_node(const Call *call, Node *node) {
     Handle handle = node->handle, child;
     if (CU(cuGraphNodeGetType, handle, &node->type)) return false;
@@ -89,8 +70,14 @@ static bool read_node(const Call *call, Node *node) {
     case NODE_ALLOCATE: return !CU(cuGraphMemAllocNodeGetParams, handle, &node->memory);
     case NODE_FREE: return !CU(cuGraphMemFreeNodeGetParams, handle, &node->memory.address);
     case NODE_GRAPH:
-        return !CU(cuGraphChildGraphNodeGetGraph, handle, &child) && (node->child = copy_graph(call, child));
-    default: return node->type == NODE_EMPTY;
+        return !CU(cuGraphChildGraphNodeGetGraph, handle, &child) &&
+               read_children(call, node, &(Words){&child, 1});
+    case NODE_CONDITIONAL: return read_children(call, node, bodies_of(handle));
+    case NODE_EMPTY:
+    case NODE_SIGNAL_SEMAPHORE:
+    case NODE_WAIT_SEMAPHORE:
+    case NODE_VALUES: return true;
+    default: return false;
     }
 }
 
@@ -125,7 +112,7 @@ static Graph *copy_graph(const Call *call, Handle handle) {
     for (size_t i = 0; i < count; i++) map_set(&places, vertices[i].handle = handles[i], (void *)i);
     read_edges(handle, vertices, &places);
 
-    Graph *graph = zeroed(sizeof *graph);
+    Graph *graph = copy_of(&(Graph){handle}, sizeof *graph);
     Words path = {0};
     for (size_t root = 0; root < count; root++) {
         if (!vertices[root].taken) vertices[root].taken = true, PUSH(path, root);
@@ -138,9 +125,14 @@ static Graph *copy_graph(const Call *call, Handle handle) {
             }
             Node node;
             memset(&node, 0, sizeof node);
-            node.handle = vertex->handle;
-            if (!read_node(call, &node)) node.type = NODE_UNKNOWN;
-            PUSH(graph->nodes, node);
+            node.handle = node.breakpoint = vertex->handle;
+            node.library = library_call_of(node.handle);
+            if (is_breakpoint(node.handle)) {
+                graph->old_breakpoints++;
+            } else {
+                if (!read_node(call, &node)) node.type = NODE_UNKNOWN;
+                PUSH(graph->nodes, node);
+            }
             free(vertex->after.items);
             path.count--;
         }
@@ -149,43 +141,88 @@ static Graph *copy_graph(const Call *call, Handle handle) {
     return graph;
 }
 
+const Graph *executable_graph(Handle handle) { return map_get(&graphs, handle); }
+
+/* Whether each of its nodes can be issued by a call of its own. */
+bool is_separable(const Graph *graph, const Context *context) {
+    EACH(node, graph->nodes) {
+        if (node->type > NODE_RECORD || (node->type == NODE_KERNEL && node->launch.context != context))
+            return false;
+        EACH(child, node->children)
+            if (!is_separable(*child, context)) return false;
+    }
+    return true;
+}
+
 static void instantiate(Call *call) {
-    if (proceed(call)) return;
+    Words added = {0};
+    lock();
+    Graph *graph = copy_graph(call, arg(call, 1));
+    Context *context = current_context();
+    if (graph && session[SESSION_LEVEL] != LEVEL_CALLS && !is_separable(graph, context))
+        add_breakpoints(graph, context, &added);
+    unlock();
+    int status = proceed(call);
+    lock();
+    bool try_without = status && added.count;
+    try_without &= remove_breakpoints(&added);
+    unlock();
+    if (try_without) graph->stops_in = NULL, status = proceed(call);
+    if (status) return free_graph(graph);
     lock();
     free_graph(map_take(&graphs, pointee(call, 0)));
-    map_set(&graphs, pointee(call, 0), copy_graph(call, arg(call, 1)));
+    map_set(&graphs, pointee(call, 0), graph);
     unlock();
 }
 
 /* Nodes are still known by the handles that they had when the graph was instantiated. */
-static Graph *renew(const Call *call, Graph *old, Handle handle) {
-    Graph *graph = copy_graph(call, handle);
+static void inherit(Graph *graph, const Graph *old) {
     for (size_t i = 0; graph && old && i < MIN(graph->nodes.count, old->nodes.count); i++) {
-        graph->nodes.items[i].handle = old->nodes.items[i].handle;
-        graph->nodes.items[i].disabled = old->nodes.items[i].disabled;
+        Node *node = &graph->nodes.items[i], *was = &old->nodes.items[i];
+        node->handle = was->handle, node->disabled = was->disabled;
+        for (size_t j = 0; j < MIN(node->children.count, was->children.count); j++)
+            inherit(node->children.items[j], was->children.items[j]);
     }
-    free_graph(old);
-    return graph;
+}
+
+/* Makes a call that updates `*graph`, which is `top` or a part of it, from `source`. An update must keep the
+ * shape, so `source` gets breakpoints if `top` has them. The lock is held, and is let go meanwhile.
+ */
+static void renew(Call *call, const Graph *top, Graph **graph, Handle source) {
+    Words added = {0};
+    Graph *fresh = copy_graph(call, source);
+    if (fresh && top && top->stops_in) add_breakpoints(fresh, top->stops_in, &added);
+    unlock();
+    int status = proceed(call);
+    lock();
+    remove_breakpoints(&added);
+    if (status || !fresh) return free_graph(fresh);
+    inherit(fresh, *graph);
+    free_graph(*graph);
+    *graph = fresh;
 }
 
 static void update(Call *call) {
-    if (proceed(call)) return;
     lock();
-    map_set(&graphs, arg(call, 0), renew(call, map_get(&graphs, arg(call, 0)), arg(call, 1)));
+    Graph *graph = map_get(&graphs, arg(call, 0));
+    renew(call, graph, &graph, arg(call, 1));
+    if (graph) map_set(&graphs, arg(call, 0), graph);
     unlock();
 }
 
 static Node *find_node(Graph *graph, Handle handle) {
-    Node *found = NULL;
+    Node *found;
     if (graph)
         EACH(node, graph->nodes) {
             if (node->handle == handle) return node;
-            if (node->type == NODE_GRAPH && (found = find_node(node->child, handle))) break;
+            EACH(child, node->children)
+                if ((found = find_node(*child, handle))) return found;
         }
-    return found;
+    return NULL;
 }
 
 static void set_node(const Call *call, Node *node, const AnyNode *given) {
+    node->library = NULL;
     switch (node->type) {
     case NODE_KERNEL:
         if (!set_kernel(call, node, &given->kernel)) node->type = NODE_UNKNOWN;
@@ -195,9 +232,6 @@ static void set_node(const Call *call, Node *node, const AnyNode *given) {
     case NODE_HOST: node->host = given->host; break;
     case NODE_WAIT:
     case NODE_RECORD: node->event = given->handle; break;
-    case NODE_GRAPH:
-        if (!(node->child = renew(call, node->child, given->handle))) node->type = NODE_UNKNOWN;
-        break;
     }
 }
 
@@ -205,13 +239,20 @@ enum { BY_VALUE = 0, ANY_NODE = -1, ENABLING = -2 };
 
 /* A variant above 0 is the size of the structure that the call gives. */
 static void update_node(Call *call) {
-    if (proceed(call)) return;
-    lock();
-    Node *node = find_node(map_get(&graphs, arg(call, 0)), arg(call, 1));
     AnyNode given;
     memset(&given, 0, sizeof given);
     if (call->variant == BY_VALUE) given.handle = arg(call, 2);
-    if (call->variant == ANY_NODE) given = *(AnyNode *)pointer(call, 2);
+    if (call->variant == ANY_NODE) api_read(&call->registers->frame, &given, arg(call, 2), sizeof given);
+    lock();
+    Graph *graph = map_get(&graphs, arg(call, 0));
+    Node *node = find_node(graph, arg(call, 1));
+    if (node && node->type == NODE_GRAPH && given.handle) {
+        renew(call, graph, node->children.items, given.handle);
+        return unlock();
+    }
+    unlock();
+    if (proceed(call)) return;
+    lock();
     if (node && call->variant > 0)
         memcpy(node->type == NODE_COPY ? (void *)&given.copy : &given.kernel, pointer(call, 2),
                call->variant);
@@ -225,139 +266,6 @@ static void destroy(Call *call) {
     free_graph(map_take(&graphs, arg(call, 0)));
     unlock();
     proceed(call);
-}
-
-static int issue_kernel(const Launch *launch, Handle stream) {
-    const Kernel *kernel = launch->kernel;
-    void **parameters = zeroed(8 * kernel->parameter_count);
-    for (uint32_t i = 0; i < kernel->parameter_count; i++)
-        parameters[i] = launch->parameters + kernel->parameters[i].offset;
-    LaunchAttribute attributes[2] = {0};
-    LaunchConfig config = {.shared = launch->shared, .stream = stream, .attributes = attributes};
-    memcpy(config.grid, launch->grid, sizeof config.grid);
-    memcpy(config.block, launch->block, sizeof config.block);
-    const uint32_t *cluster = launch->cluster;
-    if (launch->cooperative)
-        attributes[config.attribute_count++] = (LaunchAttribute){ATTRIBUTE_COOPERATIVE, {1}};
-    if (*cluster)
-        attributes[config.attribute_count++] =
-            (LaunchAttribute){ATTRIBUTE_CLUSTER, {cluster[0], cluster[1], cluster[2]}};
-    int status = CU(cuLaunchKernelEx, &config, launch->function, parameters, NULL);
-    free(parameters);
-    return status;
-}
-
-static int issue_fill(const FillNode *fill, Handle stream) {
-    static const int LINEAR[] = {AT_cuMemsetD8Async, AT_cuMemsetD16Async, AT_cuMemsetD32Async};
-    static const int PITCHED[] = {AT_cuMemsetD2D8Async, AT_cuMemsetD2D16Async, AT_cuMemsetD2D32Async};
-    int size = MIN(fill->element / 2, 2);
-    if (fill->height == 1)
-        return call_driver(LINEAR[size], (uint64_t[11]){fill->address, fill->value, fill->width, stream});
-    return call_driver(PITCHED[size], (uint64_t[11]){fill->address, fill->pitch, fill->value, fill->width,
-                                                     fill->height, stream});
-}
-
-static int issue_node(void *argument) {
-    const Node *node = ((Issued *)argument)->node;
-    Handle stream = ((Issued *)argument)->stream;
-    switch (node->type) {
-    case NODE_KERNEL: return issue_kernel(&node->launch, stream);
-    case NODE_COPY: return CU(cuMemcpy3DAsync_v2, &node->copy, stream);
-    case NODE_FILL: return issue_fill(&node->fill, stream);
-    case NODE_HOST:
-        return expect_host_work(), CU(cuLaunchHostFunc, stream, node->host.function, node->host.data);
-    case NODE_WAIT: return CU(cuStreamWaitEvent, stream, node->event, 0);
-    case NODE_RECORD: return CU(cuEventRecord, node->event, stream);
-    default: return 0;
-    }
-}
-
-typedef VECTOR(const Node *) Nodes;
-
-static void flatten(const Graph *graph, Nodes *nodes) {
-    EACH(node, graph->nodes) {
-        if (node->type == NODE_GRAPH) flatten(node->child, nodes);
-        else if (!node->disabled) PUSH(*nodes, node);
-    }
-}
-
-static bool is_transfer(const Node *node) { return node->type == NODE_COPY || node->type == NODE_FILL; }
-
-static Transfer transfer_of(const Node *node) {
-    return node->type == NODE_COPY ? copy_transfer(&node->copy) : fill_transfer(&node->fill);
-}
-
-static int run_nodes(Work work, const Nodes *nodes) {
-    int status = 0;
-    for (size_t i = 0; i < nodes->count && !status; i++) {
-        Issued issued = {nodes->items[i], work.stream};
-        work.node = i + 1;
-        if (issued.node->type == NODE_KERNEL) {
-            status = run_launch(work, &issued.node->launch, issue_node, &issued);
-        } else if (is_transfer(issued.node)) {
-            lock();
-            Transfer transfer = transfer_of(issued.node);
-            unlock();
-            status = run_transfers(work, &transfer, 1, issue_node, &issued);
-        } else {
-            status = issue_node(&issued);
-        }
-    }
-    return status;
-}
-
-static void run_whole(Call *call, Work work, const Nodes *nodes) {
-    begin_work(&work);
-    watch(&work, &(PageList){0}, false);
-    int status = proceed(call);
-    lock();
-    uint64_t last = 0;
-    for (size_t i = 0; i < nodes->count && !status; i++) {
-        const Node *node = nodes->items[i];
-        Work part = {call, .node = i + 1};
-        if (node->type == NODE_KERNEL) emit_launch(&part, last = new_step(), &node->launch);
-        if (node->type == NODE_HOST) expect_host_work();
-        if (node->type == NODE_FREE) remove_range(call, node->memory.address, 1);
-        if (node->type == NODE_ALLOCATE)
-            add_allocation(
-                call, 0,
-                (Allocation){
-                    .address = node->memory.address, .size = node->memory.size, .context = work.context},
-                NULL);
-        if (is_transfer(node)) {
-            Transfer transfer = transfer_of(node);
-            uint64_t step = emit_transfer(&part, &transfer);
-            if (step) last = step;
-        }
-    }
-    era++;
-    end_work(&work, status ? 0 : last ? last : plain_step(call, STEP_FOUND));
-}
-
-static void launch(Call *call) {
-    Work work = {call, .stream = stream_arg(call, 1)};
-    if (is_capturing(work.stream)) return (void)proceed(call);
-    Nodes nodes = {0};
-    lock();
-    const Graph *graph = map_get(&graphs, arg(call, 0));
-    if (graph) flatten(graph, &nodes);
-    work.context = current_context();
-    unlock();
-    uint64_t count = session[SESSION_LAUNCHES];
-    bool watched = in_window(count + 1) && !session[SESSION_BY_KERNEL], separable = graph;
-    EACH(each, nodes) {
-        const Node *node = *each;
-        if (node->type == NODE_KERNEL) watched |= is_watched(node->launch.kernel, ++count);
-        separable &=
-            node->type <= NODE_RECORD && (node->type != NODE_KERNEL || node->launch.context == work.context);
-    }
-    if (watched && separable) answer(call, run_nodes(work, &nodes));
-    else run_whole(call, work, &nodes);
-    if (watched && !separable)
-        note(
-            "a graph has conditional, memory or semaphore nodes, or spans devices: it ran whole, and its "
-            "outputs were not captured");
-    free(nodes.items);
 }
 
 const Handler graph_handlers[] = {
@@ -374,6 +282,5 @@ const Handler graph_handlers[] = {
     {"cuGraphExecNodeSetParams", update_node, ANY_NODE},
     {"cuGraphNodeSetEnabled", update_node, ENABLING},
     {"cuGraphExecDestroy", destroy},
-    {"cuGraphLaunch", launch},
     {0},
 };

@@ -163,12 +163,18 @@ static void add_span(Context *context, Pages pages, Finding *finding) {
     hasher->page_count += pages.count;
 }
 
+void prepare_hasher(Context *context) {
+    if (!context->hasher) context->hasher = make_hasher();
+}
+
 /* False if the kernel cannot run here. */
 bool hash_on_device(Context *context, const Pages *list, size_t count, Finding *finding) {
-    Hasher *hasher = context->hasher = context->hasher ? context->hasher : make_hasher();
+    prepare_hasher(context);
+    Hasher *hasher = context->hasher;
     if (!hasher->kernel) return false;
-    EACH(address, hasher->unused) CU(cuMemFree_v2, *address);
-    hasher->unused.count = 0;
+    bool is_device_idle = !context->mailbox || !context->mailbox->armed;
+    while (is_device_idle && hasher->unused.count)
+        CU(cuMemFree_v2, hasher->unused.items[--hasher->unused.count]);
     for (const Pages *item = list; item < list + count; item++) {
         Allocation *allocation = item->allocation;
         size_t bytes = 8 * PAGES_IN(allocation->size);

@@ -36,11 +36,13 @@ static Map stream_ids;
 static pthread_mutex_t tables = PTHREAD_MUTEX_INITIALIZER, naming = PTHREAD_MUTEX_INITIALIZER;
 static pthread_key_t blob_key;
 
-static const Handler *const HANDLERS[] = {context_handlers,  allocation_handlers, array_handlers,
-                                          module_handlers,   compiler_handlers,   launch_handlers,
-                                          transfer_handlers, graph_handlers,      turn_handlers};
+static const Handler *const HANDLERS[] = {
+    context_handlers, allocation_handlers, array_handlers, module_handlers,  compiler_handlers,
+    launch_handlers,  transfer_handlers,   graph_handlers, capture_handlers, graph_launch_handlers,
+    turn_handlers,    breakpoint_handlers};
 
 void lock(void) { pthread_mutex_lock(&tables); }
+bool try_lock(void) { return !pthread_mutex_trylock(&tables); }
 void unlock(void) { pthread_mutex_unlock(&tables); }
 
 /* The child is a process of its own in the trace. CUDA's objects are of no use to it. */
@@ -92,7 +94,7 @@ EXPORTED Hook *zluda_trace_plan(const char *path, uint64_t base) {
     File *file = count ? file_for(plan.words[0], count) : NULL;
     if (!file) {
         if (count && connect_to_recorder())
-            note("%s was not traced: too many CUDA libraries were loaded", path);
+            note_gap("%s was not traced: too many CUDA libraries were loaded", path);
         free(plan.block);
         return NULL;
     }

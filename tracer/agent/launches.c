@@ -76,7 +76,10 @@ int run_launch(Work work, const Launch *launch, Issue *issue, void *argument) {
     const Module *module = launch->kernel->module;
     work.context = launch->context;
     work.watched = is_watched(launch->kernel, session[SESSION_LAUNCHES] + 1);
-    work.prints = module->prints;
+    work.computes = true;
+    /* Text comes out when a stream is waited for, and a graph's cannot be until its last node. */
+    work.prints = module->prints && !work.mailbox;
+    if (module->prints && work.mailbox) work.doubts |= OUTCOME_UNPRINTED;
     work.keep = output_policy();
     release_printed();
     begin_work(&work);
@@ -84,6 +87,15 @@ int run_launch(Work work, const Launch *launch, Issue *issue, void *argument) {
     Finding before = {work.call->id, .keep = KEEP_IN_BUDGET, .is_input = true};
     bool all = work.watched && find_reach(launch->parameters, launch->size, module, false,
                                           work.alone ? &before : NULL, &reach);
+    if (work.watched) {
+        work.sweep = plan_sweep(!launch->kernel->was_swept, work.alone ? &before : NULL);
+        launch->kernel->was_swept |= work.sweep.private;
+        if (has_unknown_textures()) work.doubts |= OUTCOME_TEXTURE;
+        EACH(item, reach)
+            if (!work.alone && !item->allocation->shared && !item->allocation->watched &&
+                is_stale(item->allocation))
+                work.doubts |= OUTCOME_STALE;
+    }
     watch(&work, &reach, all);
     free(reach.items);
 
@@ -97,6 +109,14 @@ int run_launch(Work work, const Launch *launch, Issue *issue, void *argument) {
 
 int issue_call(void *call) { return proceed(call); }
 
+static void launch_unseen(Call *call) {
+    if (proceed(call) || !recording) return;
+    lock();
+    era++;
+    unlock();
+    note_gap("work that %s started has no step", call->hook->name);
+}
+
 static void handle(Call *call, Launch launch, Handle stream, void **parameters, void **extra) {
     if (is_capturing(stream)) return (void)proceed(call);
     Handle owner = 0;
@@ -106,8 +126,7 @@ static void handle(Call *call, Launch launch, Handle stream, void **parameters, 
     bool known = describe_launch(call, &launch, parameters, extra);
     unlock();
     if (known) run_launch((Work){call, .stream = stream}, &launch, issue_call, call);
-    else if (!proceed(call) && recording)
-        note("the driver would not name the kernel of a launch, so it has no step");
+    else launch_unseen(call);
     free(launch.parameters);
 }
 
@@ -134,14 +153,6 @@ static void launch_configured(Call *call) {
     handle(call, launch, explicit_stream(call->hook, config.stream), pointer(call, 2), pointer(call, 3));
 }
 
-static void launch_unseen(Call *call) {
-    if (proceed(call)) return;
-    lock();
-    era++;
-    unlock();
-    note("launches by %s, which CUDA has deprecated, are logged but have no step", call->hook->name);
-}
-
 const Handler launch_handlers[] = {
     {"cuLaunchKernel", launch_plainly, false},
     {"cuLaunchCooperativeKernel", launch_plainly, true},
@@ -151,5 +162,6 @@ const Handler launch_handlers[] = {
     {"cuLaunch", launch_unseen},
     {"cuLaunchGrid*", launch_unseen},
     {"cuLaunchCooperativeKernelMultiDevice", launch_unseen},
+    {"cuMemBatchDecompressAsync", launch_unseen},
     {0},
 };

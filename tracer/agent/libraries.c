@@ -6,12 +6,10 @@
  */
 #include "agent.h"
 
-const Thread *library_thread;
-
 void emit_with_reach(enum Event kind, const uint64_t *words, size_t word_count, const PageList *reach,
                      bool all) {
     static Words ids;
-    uint64_t message[8];
+    uint64_t message[16];
     memcpy(message, words, 8 * word_count);
     message[word_count] = all;
     ids.count = 0;
@@ -20,45 +18,68 @@ void emit_with_reach(enum Event kind, const uint64_t *words, size_t word_count, 
     emit(kind, message, word_count + 1, ids.items, 8 * ids.count);
 }
 
-static bool reach_of(const Call *call, Finding *before, PageList *reach) {
-    uint64_t words[6 + 64];
-    size_t count = MIN(COUNT(words), 6 + call->hook->stack_words);
-    for (size_t i = 0; i < count; i++) words[i] = arg(call, i);
-    return find_reach(words, 8 * count, NULL, !session[SESSION_NATIVE], before, reach);
+static bool reach_of(const LibraryCall *library, Finding *before, PageList *reach) {
+    const LibraryArguments *arguments = library->arguments;
+    return find_reach(arguments->words, 8 * arguments->count, NULL, !session[SESSION_NATIVE], before, reach);
 }
 
-void handle_library_call(Call *call) {
-    LibraryCall library = {.selected = call->hook->traits & TRAITS_SELECTED};
-    bool watched = library.selected && in_window(session[SESSION_LAUNCHES] + 1), all = false,
-         has_turn = false;
-    PageList reach = {0};
-    if (watched) {
+void begin_library_call(LibraryCall *library) {
+    library->selected = library->arguments->selected;
+    if (library->selected && in_window(session[SESSION_LAUNCHES] + 1)) {
         lock();
-        watched = has_turn = take_turn();
-        if (has_turn) {
-            library_thread = &thread;
-            reach_of(call, &(Finding){call->id, .keep = KEEP_IN_BUDGET, .is_input = true}, &reach);
+        library->earlier_holder = turn_holder;
+        if ((library->watched = library->has_turn = take_turn())) {
+            PageList reach = {0};
+            Finding before = {library->call, .keep = KEEP_IN_BUDGET, .is_input = true};
+            turn_holder = &thread;
+            reach_of(library, &before, &reach);
+            library->sweeps = plan_sweep(false, &before).private;
+            free(reach.items);
         }
         unlock();
     }
-    thread.library = &library;
-    int status = proceed(call);
-    thread.library = NULL;
+    thread.library = library;
+}
 
-    bool unseen = !library.has_work && !status && !session[SESSION_NATIVE] && !graph_captures;
-    int fault = unseen && session[SESSION_LEVEL] != LEVEL_CALLS ? CU(cuCtxSynchronize, 0) : 0;
+/* `is_unseen` says that it has done work with no steps, which ended with `status`. */
+void end_library_call(LibraryCall *library, uint32_t node, bool is_unseen, int status) {
+    thread.library = NULL;
     lock();
-    if (library.has_work || unseen) {
-        Finding after = {call->id, new_step(), output_policy(), .status = fault};
-        reach.count = 0; /* allocations may have come and gone */
-        if (watched) all = reach_of(call, NULL, &reach);
-        if (unseen && watched) examine(reach.items, reach.count, &after);
-        if (unseen && !watched) era++;
-        uint64_t first = library.first_step ? library.first_step : after.step;
-        emit_with_reach(EVENT_LIBRARY, WORDS(after.step, call->id, first, watched && !after.status), &reach,
-                        all);
+    if (library->has_work || is_unseen) {
+        PageList reach = {0}; /* allocations may have come and gone */
+        Finding after = {library->call, new_step(), output_policy(), .status = status};
+        bool all = library->watched && reach_of(library, NULL, &reach);
+        if (is_unseen && library->watched) examine(reach.items, reach.count, &after);
+        bool captured = library->watched && !after.status;
+        if (is_unseen && !captured) era++;
+        uint64_t first = library->first_step ? library->first_step : after.step;
+        emit_with_reach(EVENT_LIBRARY,
+                        WORDS(after.step, library->call, node, library->arguments->call, first, captured),
+                        &reach, all);
+        free(reach.items);
     }
-    if (has_turn) library_thread = NULL;
+    if (library->has_turn) turn_holder = library->earlier_holder;
     unlock();
-    free(reach.items);
+}
+
+void handle_library_call(Call *call) {
+    LibraryArguments arguments = {call->id, call->hook->traits & TRAITS_SELECTED};
+    arguments.count = MIN(COUNT(arguments.words), 6 + call->hook->stack_words);
+    for (size_t i = 0; i < arguments.count; i++) arguments.words[i] = arg(call, i);
+    LibraryCall library = {call->id, &arguments};
+    begin_library_call(&library);
+    lock();
+    Words sizes = measure_captures();
+    unlock();
+
+    int status = proceed(call);
+
+    lock();
+    bool is_captured = label_new_nodes(&sizes, &arguments);
+    unlock();
+    free(sizes.items);
+    bool is_unseen = !library.has_work && !status && !session[SESSION_NATIVE] && !is_captured;
+    if (is_unseen && graph_captures) library.watched = false; /* waiting for it would spoil the capture */
+    bool waits = is_unseen && !graph_captures && session[SESSION_LEVEL] != LEVEL_CALLS;
+    end_library_call(&library, 0, is_unseen, waits ? CU(cuCtxSynchronize, 0) : 0);
 }

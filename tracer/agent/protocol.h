@@ -22,12 +22,14 @@ enum Event {
     EVENT_STREAM,   /* stream, handle */
     EVENT_RANGE,    /* range, parent; name */
     EVENT_NOTE,     /* ; a sentence for the user */
+    EVENT_GAP,      /* ; a sentence on GPU work that the trace lacks */
     EVENT_UNHOOKED, /* ; the name of a function that Frida refused */
     EVENT_VERSION,  /* file, major, minor, patch; the function that said so */
     EVENT_DEVICE,   /* ordinal, capability, bytes of memory, driver version; name */
     EVENT_STEP,     /* step, call, kind: one that has nothing more to it */
     EVENT_ALLOCATE, /* step, allocation, device, kind, address, size, module, an array's Shape; name */
     EVENT_FREE,     /* step, allocation */
+    EVENT_SHARED,   /* allocation: though it is neither pinned nor managed, others may write it */
     EVENT_TEXTURE,  /* step, texture, handle, resource, address, pitch, surface, a shape; CUDA_TEXTURE_DESC */
     EVENT_UNTEXTURE, /* step, texture */
     EVENT_LAUNCH,   /* step, call, node, watched, kernel, grid, block, shared, cooperative, cluster;
@@ -35,9 +37,12 @@ enum Event {
     EVENT_TRANSFER, /* step, call, node, watched, kind, extent, to, from; a fill's pattern */
     EVENT_WRITE,    /* step, allocation, first page, page count; a hash for each, or one for all */
     EVENT_PAGES,    /* page count; their hashes, then their contents */
+    EVENT_STRAY,    /* step, call: this `found` step has writes of launches that were not swept */
+    EVENT_CONTESTED, /* ; the allocations whose changes may not be the watched work's */
     EVENT_PRINTED,  /* ; device printf text of the watched work */
     EVENT_FINISHED, /* status, an Outcome, examined all; the allocations examined: the watched work is over */
-    EVENT_LIBRARY,  /* step, call, first step, captured, examined all; the allocations examined */
+    EVENT_LIBRARY,  /* step, call, node, the library's call, first step, captured, examined all;
+                       the allocations examined */
     EVENT_VARIABLE, /* module, length of the name; the name and first contents of a table of functions */
 };
 
@@ -61,7 +66,15 @@ enum Scope { SCOPE_AUTO, SCOPE_ALL, SCOPE_REACHABLE };
 enum Traits { TRAITS_COMPUTES = 1, TRAITS_SELECTED = 2, TRAITS_NOISE = 4 };
 enum StepKind { STEP_ALLOCATE, STEP_FREE, STEP_FOUND, STEP_UPLOAD, STEP_COPY, STEP_FILL };
 enum MemoryKind { MEMORY_DEVICE, MEMORY_PINNED, MEMORY_MANAGED, MEMORY_GLOBAL, MEMORY_ARRAY };
-enum Outcome { OUTCOME_CAPTURED = 1, OUTCOME_OVERLAPPED = 2, OUTCOME_HOST = 4 };
+enum Outcome {
+    OUTCOME_CAPTURED = 1,
+    OUTCOME_OVERLAPPED = 2,
+    OUTCOME_HOST = 4,
+    OUTCOME_UNSWEPT = 8,    /* only what it reaches was examined */
+    OUTCOME_UNPRINTED = 16, /* its printf text is not known */
+    OUTCOME_STALE = 32,     /* some of its inputs could not be examined */
+    OUTCOME_TEXTURE = 64,   /* it may read a texture that the trace lacks */
+};
 
 /* The session is an array of words that all processes share: settings, then counters. */
 enum Session {

@@ -3,14 +3,13 @@
  * While there is little device memory, all of it is. Beyond that, we take what the parameters point into, the
  * module's variables and what textures stand on, and then whatever those hold pointers into: each changed
  * page is searched for pointers as it is examined. Memory that the host can write is only ever taken in that
- * way, or another thread's stores to it would be put down to the kernel.
+ * way, or another thread's stores to it would be put down to the kernel. sweep.c sees to the rest.
  */
 #include "agent.h"
 
 enum {
     CHEAP_ON_A_GPU = 128 << 20,
     CHEAP_ON_THE_CPU = 16 << 20,
-    COST_OF_ONE = 128 << 10,
     LOW_ADDRESSES = 1 << 8
 };
 
@@ -59,6 +58,8 @@ void find_links(Allocation *allocation, const uint8_t *bytes, size_t size) {
     }
 }
 
+bool is_reached(const Allocation *allocation) { return allocation->visit == visit; }
+
 static void take(Allocation *allocation) {
     if (!allocation || allocation->visit == visit) return;
     allocation->visit = visit;
@@ -67,11 +68,11 @@ static void take(Allocation *allocation) {
 
 static void take_at(uint64_t address) { take(allocation_at(address)); }
 
-static bool is_cheap_to_take_all(void) {
+bool is_cheap_to_take_all(void) {
     if (session[SESSION_SCOPE] != SCOPE_AUTO) return session[SESSION_SCOPE] == SCOPE_ALL;
     uint64_t cost = 0, most = session[SESSION_NATIVE] ? CHEAP_ON_A_GPU : CHEAP_ON_THE_CPU;
     EACH(each, allocations)
-        if (!(*each)->shared && (cost += (*each)->size + COST_OF_ONE) > most) return false;
+        if (!(*each)->shared && (cost += (*each)->size + COST_OF_AN_ALLOCATION) > most) return false;
     return true;
 }
 
@@ -98,8 +99,10 @@ bool find_reach(const void *words, size_t size, const Module *module, bool every
     for (size_t done = 0; done < reach->count;) {
         size_t end = reach->count;
         stale.count = 0;
-        for (size_t i = done; before && i < end; i++)
+        for (size_t i = done; before && i < end; i++) {
+            if (reach->items[i].allocation->lacks_contents) forget_contents(reach->items[i].allocation);
             if (is_stale(reach->items[i].allocation)) PUSH(stale, reach->items[i]);
+        }
         if (before) examine(stale.items, stale.count, before);
         for (; done < end; done++) {
             const Allocation *allocation = reach->items[done].allocation;

@@ -98,4 +98,10 @@ hash_pages_ptx:
     .incbin "hash_pages.ptx"
     .byte 0
 
+    .globl graph_kernels_ptx
+    .hidden graph_kernels_ptx
+graph_kernels_ptx:
+    .incbin "graph_kernels.ptx"
+    .byte 0
+
     .section .note.GNU-stack, "", @progbits

@@ -208,9 +208,8 @@ static Place3D batch_place(const BatchOperand *operand, uint64_t element) {
     return (Place3D){.type = IN_DEVICE, .device = operand->base, .pitch = at[0] * element, .height = at[1]};
 }
 
-static void copy_3d_batch(Call *call) {
-    const BatchCopy *copies = pointer(call, 1);
-    size_t count = copies ? arg(call, 0) : 0;
+static void run_batch(Call *call, const BatchCopy *copies, size_t count) {
+    if (!copies) count = 0;
     Transfer *transfers = zeroed(count * sizeof *transfers);
     lock();
     for (size_t i = 0; i < count; i++) {
@@ -227,6 +226,9 @@ static void copy_3d_batch(Call *call) {
     run(call, transfers, count);
     free(transfers);
 }
+
+static void copy_3d_batch(Call *call) { run_batch(call, pointer(call, 1), arg(call, 0)); }
+static void copy_3d_single(Call *call) { run_batch(call, pointer(call, 0), 1); }
 
 /* The detail is the size of an element. */
 static void fill_linear(Call *call) {
@@ -274,6 +276,7 @@ const Handler transfer_handlers[] = {
     {"cuMemcpyHtoDAsync_v2", copy_linear, 3},
     {"cuMemcpyDtoHAsync_v2", copy_linear, 3},
     {"cuMemcpyDtoDAsync_v2", copy_linear, 3},
+    {"cuMemcpyWithAttributesAsync", copy_linear, 4},
     {"cuMemcpyPeer", copy_peer},
     {"cuMemcpyPeerAsync", copy_peer, 5},
     {"cuMemcpyHtoA_v2", copy_array, VARIANT(0, TO_ARRAY)},
@@ -294,6 +297,7 @@ const Handler transfer_handlers[] = {
     {"cuMemcpyBatchAsync_v2", copy_batch, 7},
     {"cuMemcpy3DBatchAsync", copy_3d_batch, 4},
     {"cuMemcpy3DBatchAsync_v2", copy_3d_batch, 3},
+    {"cuMemcpy3DWithAttributesAsync", copy_3d_single, 2},
     {"cuMemsetD8_v2", fill_linear, VARIANT(0, 1)},
     {"cuMemsetD16_v2", fill_linear, VARIANT(0, 2)},
     {"cuMemsetD32_v2", fill_linear, VARIANT(0, 4)},

@@ -22,7 +22,11 @@ static struct {
     int issuing; /* pieces of work between begin_work() and end_work() */
     uint64_t call, last_step;
     PageList watched;
-    bool open, all, overlapped, late, prints, writes_arrays;
+    bool open, all, overlapped, late, prints, writes_arrays, computes;
+    bool is_opaque; /* work with no steps of its own had a part in it */
+    Sweep sweep;
+    uint64_t era;
+    int doubts; /* an Outcome */
     enum Keep keep;
     int status;
 } group;
@@ -30,7 +34,7 @@ static struct {
 static VECTOR(Marker) markers;
 static bool impatient;  /* a wait has run out, and nothing has been quiet since */
 static bool host_works; /* streams may hold host functions, whose stores are a kernel's inputs */
-int graph_captures;
+const Thread *turn_holder;
 
 bool is_selective(void) {
     return session[SESSION_BY_KERNEL] || *window_range || session[SESSION_FIRST_LAUNCH] > 1 ||
@@ -42,11 +46,6 @@ bool in_window(uint64_t launch) {
     if (*window_range) return window_ranges_open;
     return (int64_t)launch >= session[SESSION_FIRST_LAUNCH] &&
            (int64_t)launch <= session[SESSION_LAST_LAUNCH];
-}
-
-bool is_capturing(Handle stream) {
-    int state = 0;
-    return graph_captures && (CU(cuStreamIsCapturing, stream, &state) || state);
 }
 
 uint64_t new_step(void) {
@@ -108,37 +107,66 @@ static bool wait_a_while(uint64_t since, uint64_t most) {
     return true;
 }
 
-static int wait_for_stream(Handle stream, uint64_t most) {
-    uint64_t since = now();
-    int status;
-    while ((status = query(AT_cuStreamQuery, stream)) == NOT_READY && wait_a_while(since, most)) {
+/* A graph that has stopped at a breakpoint has done all that it was let do. */
+static int wait_for_stream(const Work *work, uint64_t most) {
+    const Mailbox *mailbox = work->mailbox;
+    for (uint64_t since = now();;) {
+        if (mailbox && mailbox->armed && mailbox->arrived) return 0;
+        int status = query(AT_cuStreamQuery, work->stream);
+        if (status != NOT_READY || !wait_a_while(since, most)) return status;
     }
+}
+
+/* A graph that takes too long is let run on. */
+int wait_for_work(const Work *work) {
+    int status = wait_for_stream(work, UINT64_MAX);
+    if (status == NOT_READY && work->mailbox) work->mailbox->armed = false;
     return status;
 }
 
-static void close_group(void) {
-    Finding after = {group.call, group.last_step, group.keep, .status = group.status};
-    if (group.last_step) {
-        static PageList writable;
-        writable.count = 0;
-        EACH(item, group.watched)
-            if (item->allocation->kind != MEMORY_ARRAY || item->allocation->surfaces || group.writes_arrays)
-                PUSH(writable, *item);
-        if (group.prints) send_printed();
-        examine(writable.items, writable.count, &after);
-        if (after.status) era++;
-        bool with_host = group.late && after.host_changed;
-        int outcome = (after.status ? 0 : OUTCOME_CAPTURED) | (group.overlapped ? OUTCOME_OVERLAPPED : 0) |
-                      (with_host ? OUTCOME_HOST : 0);
-        emit_with_reach(EVENT_FINISHED, WORDS(group.status, outcome), &group.watched, group.all);
-    } else if (group.prints) {
-        send_printed();
+/* The shared allocations that changed, if something other than the work may have done that. */
+static void send_contested(void) {
+    static Words ids;
+    ids.count = 0;
+    EACH(item, group.watched) {
+        const Allocation *it = item->allocation;
+        if (it->shared && it->changed_at == group.last_step && (it->exported || program_has_threads))
+            PUSH(ids, it->id);
     }
+    if (ids.count) emit(EVENT_CONTESTED, NULL, 0, ids.items, 8 * ids.count);
+}
+
+static void examine_outputs(void) {
+    static PageList writable;
+    Finding after = {group.call, group.last_step, group.keep, .status = group.status};
+    bool is_swept = group.sweep.private && group.era == era;
+    if (group.computes && !is_swept) skip_sweep(group.call), group.doubts |= OUTCOME_UNSWEPT;
+    writable.count = 0;
+    EACH(item, group.watched)
+        if (item->allocation->kind != MEMORY_ARRAY || item->allocation->surfaces || group.writes_arrays)
+            PUSH(writable, *item);
+    examine(writable.items, writable.count, &after);
+    if (is_swept) sweep_private(&after, &group.watched);
+    if (group.computes) send_contested();
+    bool captured = !after.status && !group.is_opaque, with_host = group.late && after.host_changed;
+    if (!captured) era++;
+    int outcome = (captured ? OUTCOME_CAPTURED : 0) | (group.overlapped ? OUTCOME_OVERLAPPED : 0) |
+                  (with_host ? OUTCOME_HOST : 0) | group.doubts;
+    emit_with_reach(EVENT_FINISHED, WORDS(group.status, outcome), &group.watched, group.all);
+    if (group.sweep.shared && captured) sweep_shared(group.call);
+}
+
+static void close_group(void) {
+    if (group.prints) send_printed();
+    if (group.last_step) examine_outputs();
     EACH(item, group.watched) item->allocation->watched = false;
     PageList emptied = {group.watched.items, 0, group.watched.capacity};
     memset(&group, 0, sizeof group);
     group.watched = emptied;
 }
+
+/* Whether memory can be examined with no waiting. The lock is held. */
+bool is_idle(void) { return !group.open && (!turn_holder || turn_holder == &thread) && is_quiet(); }
 
 static bool close_if_quiet(void) {
     if (!is_quiet()) return false;
@@ -149,7 +177,7 @@ static bool close_if_quiet(void) {
 
 /* Waits until nothing is running. The lock is held, but let go meanwhile. */
 bool take_turn(void) {
-    for (uint64_t since = 0; (library_thread && library_thread != &thread) || !close_if_quiet();) {
+    for (uint64_t since = 0; (turn_holder && turn_holder != &thread) || !close_if_quiet();) {
         if (!since) since = now();
         unlock();
         bool patient = wait_a_while(since, UINT64_MAX);
@@ -185,7 +213,7 @@ void begin_work(Work *work) {
     group.keep = MAX(group.keep, work->keep);
     if (!work->alone || !host_works) return;
     unlock();
-    bool blocked = wait_for_stream(work->stream, LONGEST_HOST_WORK) == NOT_READY;
+    bool blocked = wait_for_stream(work, LONGEST_HOST_WORK) == NOT_READY;
     lock();
     if (blocked) impatient = group.late = true;
     work->alone = group.issuing == 1 && !group.overlapped;
@@ -203,6 +231,10 @@ void watch(const Work *work, const PageList *list, bool all) {
             allocation->watched = true;
         }
         group.all = all && work->alone;
+        if (work->computes && !group.computes) group.sweep = work->sweep, group.era = era;
+        group.computes |= work->computes;
+        group.is_opaque |= work->is_opaque;
+        group.doubts |= work->doubts;
         group.writes_arrays |= work->writes_arrays;
         if (work->prints && !group.prints) catch_printing(), group.prints = true;
     }
@@ -219,17 +251,19 @@ void unwatch(Allocation *allocation) {
 void end_work(Work *work, uint64_t step) {
     if (!work->watched) {
         era++;
-        if (step && session[SESSION_LEVEL] != LEVEL_CALLS) mark(work);
+        /* A marker would come after the whole graph, and the next node's turn comes at its breakpoint. */
+        if (step && session[SESSION_LEVEL] != LEVEL_CALLS && !work->mailbox) mark(work);
         return unlock();
     }
     if (step) {
         group.call = work->call->id, group.last_step = step;
         unlock();
-        int status = wait_for_stream(work->stream, UINT64_MAX);
+        int status = wait_for_work(work);
         if (!status && work->prints) query(AT_cuStreamSynchronize, work->stream); /* brings out the text */
         lock();
         if (status == NOT_READY) mark(work), impatient = group.late = true;
         else if (status) group.status = status;
+        group.is_opaque |= work->mailbox && !work->mailbox->armed;
     }
     group.issuing--;
     close_if_quiet();
@@ -239,7 +273,7 @@ void end_work(Work *work, uint64_t step) {
 void turns_after_fork(void) {
     memset(&group, 0, sizeof group);
     markers.count = 0;
-    library_thread = NULL;
+    turn_holder = NULL;
 }
 
 static void synchronize(Call *call) {
@@ -259,17 +293,6 @@ static void enqueue_host_work(Call *call) {
     proceed(call);
 }
 
-static void begin_capture(Call *call) {
-    __atomic_add_fetch(&graph_captures, 1, __ATOMIC_SEQ_CST);
-    if (proceed(call)) __atomic_sub_fetch(&graph_captures, 1, __ATOMIC_SEQ_CST);
-}
-
-static void end_capture(Call *call) {
-    bool was = is_capturing(stream_arg(call, 0));
-    proceed(call);
-    if (was && !is_capturing(stream_arg(call, 0))) __atomic_sub_fetch(&graph_captures, 1, __ATOMIC_SEQ_CST);
-}
-
 const Handler turn_handlers[] = {
     {"cuCtxSynchronize*", synchronize},
     {"cuStreamSynchronize", synchronize},
@@ -279,7 +302,5 @@ const Handler turn_handlers[] = {
     {"cuLaunchHostFunc*", enqueue_host_work},
     {"cuStreamAddCallback", enqueue_host_work},
     {"cuStreamWaitValue*", enqueue_host_work},
-    {"cuStreamBeginCapture*", begin_capture},
-    {"cuStreamEndCapture", end_capture},
     {0},
 };

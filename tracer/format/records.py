@@ -198,7 +198,8 @@ class Step(NamedTuple):
     """Whether its writes were looked for."""
     reach: list[int] | None = None
     """The allocations that its pointers lead to, and those that it changed. None: all that are live.
-    The others were examined too if `meta` has `examined`: `all`."""
+    The others that only the device can write were examined too if `meta` has `examined`: `all`, unless
+    `detail` has `examined`: `reach`."""
     status: int = 0
     """The error that the device reported once the work had run."""
     printed: bytes | None = None
@@ -212,8 +213,8 @@ class Step(NamedTuple):
     For a library call in a graph: `captured_call`, the call that was made while the graph was captured.
 
     What an operation is not to be blamed for: `host_may_write`, the allocations whose changes may be another
-    thread's or process's; `lacks`, an input of its that the trace lacks; `untracked`, memory that it may use
-    and that is in no allocation. The last two are sentences."""
+    thread's or process's; `lacks`, a sentence on an input of its that the trace lacks.
+    For a `found` step: `writer` is `unknown` if one of the launches with `examined`: `reach` made it."""
 
     @property
     def issued_by(self) -> int:

@@ -13,6 +13,11 @@ _SHAPE = ("width", "height", "depth", "format", "channels", "flags", "levels")
 _RESOURCES = ("array", "array", "linear", "pitch2d")
 _SAMPLING = struct.Struct("<7I7f")
 _REMEMBERED_WORK = 1 << 16
+_DOUBTS: dict[int, Json] = {
+    OUTCOME["unswept"]: {"examined": "reach"},
+    OUTCOME["stale"]: {"lacks": "other work was running, so the recorder could not read its inputs"},
+    OUTCOME["texture"]: {"lacks": "it may use a texture view, or an array, that the recorder cannot read"},
+}
 
 
 class Steps:
@@ -26,6 +31,7 @@ class Steps:
         self._stored = 0
         """How many of those the writer has, as not captured."""
         self._printed: bytes | None = None
+        self._contested: list[int] = []
         self._recent: deque[Step] = deque(maxlen=_REMEMBERED_WORK)
         """Watched work that is over, for the library call around it."""
         self._last_unwatched = 0
@@ -50,6 +56,10 @@ class Steps:
             detail=dict(zip(_SHAPE, shape, strict=True)) if MEMORY_KINDS[kind] == "array" else None,
         )
         self._writer.put(allocation)
+
+    def on_shared(self, _: memoryview, id: int) -> None:
+        self._allocations[id] = self._allocations[id]._replace(detail={"shared": True})
+        self._writer.put(self._allocations[id])
 
     def on_free(self, _: memoryview, step: int, id: int) -> None:
         self._writer.put(self._allocations.pop(id)._replace(died=step))
@@ -106,6 +116,12 @@ class Steps:
     def on_pages(self, data: memoryview, count: int) -> None:
         self._writer.add_contents(np.frombuffer(data, np.int64, count), data[8 * count :])
 
+    def on_stray(self, _: memoryview, step: int, call: int) -> None:
+        self._writer.put(Step(step, call, self._process, "found", detail={"writer": "unknown"}))
+
+    def on_contested(self, allocations: memoryview) -> None:
+        self._contested = sorted(allocations.cast("Q"))
+
     def on_printed(self, text: memoryview) -> None:
         self._printed = bytes(text) if self._running else None
 
@@ -117,13 +133,17 @@ class Steps:
         together = len(steps) > 1 or outcome & (OUTCOME["overlapped"] | OUTCOME["host"])
         # Launches alone cannot make these writes again if the host or a transfer had a part in them.
         repeatable = not outcome & OUTCOME["host"] and all(step.kind == "launch" for step in steps)
+        doubts = {key: value for bit, said in _DOUBTS.items() if outcome & bit for key, value in said.items()}
+        if self._contested:
+            doubts["host_may_write"], self._contested = self._contested, []
         for step in steps:
             is_last = step is steps[-1]
             step = step._replace(captured=captured, reach=reach, status=status if is_last else 0)
             if step.kind == "launch":
                 self.captured += captured
-                text = (printed or b"") if captured and is_last else None
-                step = step._replace(captured=captured and repeatable, printed=text)
+                has_text = captured and is_last and not outcome & OUTCOME["unprinted"]
+                text = (printed or b"") if has_text else None
+                step = step._replace(captured=captured and repeatable, printed=text, detail=doubts or None)
             if together:
                 detail = {"overlapped": steps[0].id} | ({"host": True} if outcome & OUTCOME["host"] else {})
                 step = step._replace(
@@ -132,8 +152,8 @@ class Steps:
             self._recent.append(step)
             self._writer.put(step)
 
-    def on_library(self, examined: memoryview, step: int, call: int, first: int, *flags: int) -> None:
-        watched, all_examined = flags
+    def on_library(self, examined: memoryview, step: int, call: int, node: int, *more: int) -> None:
+        issued_by, first, watched, all_examined = more
         inner = []
         while self._recent and self._recent[-1].id >= first:
             inner.append(self._recent.pop())
@@ -143,9 +163,9 @@ class Steps:
         if not all_examined and all(work.reach is not None for work in inner):
             reach = sorted({*examined.cast("Q"), *(id for work in inner for id in work.reach or ())})
         self.captured += captured and not inner
-        self._writer.put(
-            Step(step, call, self._process, "library", first=first, captured=captured, reach=reach)
-        )
+        detail = _doubts_of(inner) | ({"captured_call": issued_by} if node else {})
+        ending = Step(step, call, self._process, "library", node or None, first=first, captured=captured)
+        self._writer.put(ending._replace(reach=reach, detail=detail or None))
 
     def _begin(self, step: Step, watched: int) -> None:
         if watched:
@@ -153,3 +173,12 @@ class Steps:
         else:
             self._last_unwatched = step.id
             self._writer.put(step)
+
+
+def _doubts_of(steps: list[Step]) -> Json:
+    """Those of a library call's launches are the call's too."""
+    details = [step.detail for step in steps if step.kind == "launch" and step.detail]
+    doubts = {key: detail[key] for detail in details for key in ("examined", "lacks") if key in detail}
+    if contested := {id for detail in details for id in detail.get("host_may_write", ())}:
+        doubts["host_may_write"] = sorted(contested)
+    return doubts

@@ -1,0 +1,20 @@
+"""Kernels that steer a graph's conditional nodes.
+
+A replay follows the branches that the recording took, and runs each kernel alone. Outside its graph
+`cudaGraphSetConditional` faults on NVIDIA's driver, and no other device has it, so it is given an empty body.
+"""
+
+import re
+
+UNJUDGED = "the value that it gives a graph's condition is not compared"
+_DECLARATION = re.compile(r"\.extern(\s+\.func\s+cudaGraphSetConditional\s*\([^)]*\)\s*);")
+_CALL = "cudaGraphSetConditional"
+
+
+def sets_conditions(ptx: str | None) -> bool:
+    return _CALL in (ptx or "")
+
+
+def without_conditions(ptx: str) -> str:
+    """Line numbers stay as they are."""
+    return _DECLARATION.sub(r"\1{ ret; }", ptx)
