@@ -5,7 +5,7 @@ places everything. We rewrite the plain pointers among a launch's parameters, an
 others: they may be in memory, unaligned, split, encoded, or an offset from another allocation, and a kernel
 may store them. So we experiment. The CPU runs the launch with memory where the driver has it, and the same
 parameters. If that goes wrong where the recorded addresses do not, a sound driver would go wrong too, and
-the launch is beyond judging.
+the launch is beyond judging. So is one that diverges in relocated memory and that the CPU cannot run.
 
 That is done for every launch that diverges, and beforehand for a kernel that looks as if it would follow a
 stale pointer, so that the driver is not given one.
@@ -17,14 +17,12 @@ from functools import cached_property
 
 import numpy as np
 
-from zluda_trace.replay.compare.elements import FLOATS
 from zluda_trace.replay.compare.judge import Judgement
 from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.engine.messages import Attempt
 from zluda_trace.replay.engine.moved import Move, MovedDevice
 from zluda_trace.replay.engine.stage import Stage
 from zluda_trace.replay.engine.trial import Run, Trial
-from zluda_trace.replay.engine.witness import MOST_BYTES, MOST_SECONDS
 from zluda_trace.replay.worker import tell
 from zluda_trace.tracer.format import records as r
 from zluda_trace.translate import ptx
@@ -38,6 +36,8 @@ _ELSEWHERE = 1 << 46
 """Flipping this bit of a variable's address stands for the driver's choice."""
 _NEAR = 1 << 32
 """A number that is so near an allocation may be a pointer that the kernel brings back into it."""
+_MEMORY_SHARE = 0.25
+"""Of the machine's memory, for each of the two copies of what a launch reaches."""
 
 
 class _Finding(Enum):
@@ -60,6 +60,7 @@ class RelocationCheck:
         self._stage, self._criteria = stage, criteria
         self._cleared: set[int] = set()
         """The kernels that are not asked about beforehand again."""
+        self._too_slow: set[int] = set()
 
     def forbids(self, trial: Trial) -> Judgement | None:
         """The verdict on a launch that must not be run. Raises `Untranslated`."""
@@ -83,7 +84,7 @@ class RelocationCheck:
         elif not (self._relocated or self._has_moved_variables(kernels)):
             return
         elif (finding := self._experiment(trial)) is _Finding.UNKNOWN:
-            if self._looks_harmless(trial, judgement, run):
+            if not (self._relocated or (run and self._stored_address_of_variable(trial, run))):
                 return
             cause = f"{_MAY_DEPEND}: {judgement.reason}"
             self.spoiled = self._relocated and self._may_follow_stale_pointer(trial)
@@ -132,10 +133,13 @@ class RelocationCheck:
     def _experiment(self, trial: Trial) -> _Finding:
         steps = trial.operation.steps
         reach = {buffer for step in steps for buffer in self._stage.reach(step)}
-        if sum(buffer.allocation.size for buffer in reach) > MOST_BYTES:
-            return _Finding.UNKNOWN
+        size, kernels = sum(buffer.allocation.size for buffer in reach), _kernels(trial)
         wanted = {buffer.allocation.id for buffer in reach}
         try:
+            if size > _MEMORY_SHARE * self._moved_cpu.device.info.memory_bytes or self._too_slow & {
+                *(k.id for k in kernels)
+            }:
+                return _Finding.UNKNOWN
             if (moved := self._run(self._moved_cpu, trial, wanted)) is None:
                 return _Finding.HARMLESS
             recorded = self._run(self._recorded_cpu, trial, wanted)
@@ -146,14 +150,18 @@ class RelocationCheck:
         if not (isinstance(recorded, KernelFault) and recorded.kind == moved.kind):
             return _Finding.FAULTS
         failed_when_recorded = steps[-1].status or not steps[-1].captured
-        patched = any(map(self._stage.source.is_patched, _kernels(trial)))
-        return _Finding.HARMLESS if failed_when_recorded or patched else _Finding.UNKNOWN
+        patched = any(map(self._stage.source.is_patched, kernels))
+        if failed_when_recorded or patched:
+            return _Finding.HARMLESS
+        if moved.kind == "timeout":
+            self._too_slow |= {kernel.id for kernel in kernels}
+        return _Finding.UNKNOWN
 
     def _run(self, cpu: Stage, trial: Trial, wanted: set[int]) -> KernelFault | tuple[int, bytes] | None:
         """What the launch comes to there. None if that is what was recorded."""
         cpu.mirror.advance(trial.operation.first - 1)
         cpu.mirror.hold_only(wanted)
-        second = _CpuTrial(cpu, trial.operation, min(trial.timeout, MOST_SECONDS))
+        second = _CpuTrial(cpu, trial.operation, trial.timeout)
         if not second.inputs_known:
             raise Untranslated("the trace lacks its inputs")
         try:
@@ -163,15 +171,6 @@ class RelocationCheck:
         if second.judge(run, self._criteria).verdict in ("identical", "close"):
             return None
         return second.fingerprint(run), b" ".join(sorted(run.printed.split()))
-
-    def _looks_harmless(self, trial: Trial, judgement: Judgement, run: Run | None) -> bool:
-        """For a launch that the CPU cannot run: whether nothing in it could be an address that has moved."""
-        if not self._relocated:
-            return run is None or not self._stored_address_of_variable(trial, run)
-        if run is None or self._may_follow_stale_pointer(trial):
-            return False
-        outputs = judgement.detail.get("outputs")
-        return bool(outputs) and all(output["dtype"] in FLOATS for output in outputs or ())
 
     def _stored_address_of_variable(self, trial: Trial, run: Run) -> bool:
         mirror = trial.mirror

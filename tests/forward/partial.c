@@ -74,8 +74,15 @@ int cuModuleLoadData(void **module, const char *image) {
 int cuModuleLoadDataEx(void **module, const char *image) { return cuModuleLoadData(module, image); }
 int cuLibraryLoadData(void **library, const char *image) { return cuModuleLoadData(library, image); }
 
+/* A kernel without PTX gets its parameters as one buffer. Only those that take two pointers are launched so. */
+static int launch_packed(void (*kernel)(void **), void **extra) {
+    void **buffer = extra[1], *params[] = {&buffer[0], &buffer[1]};
+    return kernel(params), SUCCESS;
+}
+
 int cuLaunchKernel(void (*kernel)(void **), unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
-                   unsigned bz, unsigned shared, void *stream, void **params) {
+                   unsigned bz, unsigned shared, void *stream, void **params, void **extra) {
+    if (extra) return launch_packed(kernel, extra);
     kernel(params);
     return SUCCESS;
 }

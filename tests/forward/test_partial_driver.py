@@ -121,6 +121,13 @@ def test_relocation_excuses_no_fault_of_the_drivers(replay, fault, in_struct):
     assert (status, dict(verdicts)) == (1, {"in_struct": in_struct, "gather": "different"})
 
 
+def test_a_difference_that_the_cpu_cannot_look_into_is_beyond_judging(replay, tmp_path):
+    trace = altered(ADDRESSES, tmp_path / "no-ptx.db", "UPDATE modules SET ptx = NULL")
+    status, report, verdicts = replay(trace, "--kernel", "stores_pointer")
+    assert (status, verdicts) == (3, [("stores_pointer", "unchecked")])
+    assert "the CPU cannot run it" in report["operations"][0]["reason"]
+
+
 def test_explain_blames_no_driver_for_relocation_either(replay, cli, tmp_path):
     _, report, _ = replay(ADDRESSES, "--kernel", "in_buffer")
     done = cli(
