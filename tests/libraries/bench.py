@@ -12,10 +12,13 @@ from zluda_trace.translate.mathlib.dtypes import CUDA_TYPES
 
 CODES = {dtype: code for code, dtype in CUDA_TYPES.items()}
 EXPECTED = Path(__file__).with_name("h100.json.zst")
+ON_H200 = EXPECTED.with_name("h200.json.zst")
 
 
 def load_expected():
-    return json.loads(zstandard.decompress(EXPECTED.read_bytes()))
+    """The H100's answers, and an H200's to the cases that the H100 was not given."""
+    h200, h100 = (json.loads(zstandard.decompress(path.read_bytes())) for path in (ON_H200, EXPECTED))
+    return h200 | h100
 
 
 class Bench:

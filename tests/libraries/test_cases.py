@@ -1,12 +1,13 @@
-"""Our libraries against what NVIDIA's did on an H100."""
+"""Our libraries against what NVIDIA's did on an H100 and, for the `uneven` cases, on an H200."""
 
 import re
 
+import numpy as np
 import pytest
 
 from tests.libraries.bench import load_expected
 from tests.libraries.cases import all_cases, transfers
-from tests.libraries.ours import LiveBench, Memory, ReplayBench
+from tests.libraries.ours import LiveBench, Memory, ReplayBench, elements
 from zluda_trace.replay.executor.registry import supported
 from zluda_trace.tracer.api.description import function, library
 
@@ -20,7 +21,7 @@ COPIES = GROUPS.pop(transfers.GROUP)
 REFUSED = {"curandGenerateLongLong"}
 """An error with the generators that we have, on the H100 too."""
 
-LOOSEST = {"f16-4096": 0.08, "e4m3-long-fast": 0.05, "large_solve": 0.07}
+LOOSEST = {"f16-4096": 0.08, "f16-subnormal": 0.025, "e4m3-long-fast": 0.05, "large_solve": 0.07}
 """A tolerance is at most 2% of the largest result, except for long sums in 16 bits and a solve in TF32."""
 
 
@@ -47,6 +48,15 @@ def test_a_live_program_gets_what_a_replay_computes(group):
             assert live.device.read(live.base, live.used) == replayed.device.read(live.base, live.used), name
             compared += 1
     assert compared
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if re.match("uneven/(?!.*(subnormal|zero))", name)])
+def test_the_smallest_values_have_bounds_that_are_smaller_still(name):
+    CASES[name](bench := ReplayBench(name, EXPECTED[name]))
+    (output,) = bench.outputs
+    sizes = np.abs(elements(bench.recorded_memory(), output).astype(complex))
+    small = (sizes > 0) & (sizes <= np.quantile(sizes[sizes > 0], 0.2))
+    assert np.median(output.bounds[small]) < sizes[small].max() / 8
 
 
 @pytest.mark.parametrize("name", COPIES)

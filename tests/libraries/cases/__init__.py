@@ -4,10 +4,10 @@ The same case runs on NVIDIA's libraries (`python -m tests.libraries.record`) an
 from its name, so only what NVIDIA's libraries answered is stored.
 """
 
-from tests.libraries.cases import blas, convolution, fourier, fused, generators, sparse, transfers
+from tests.libraries.cases import blas, convolution, fourier, fused, generators, sparse, transfers, uneven
 
 
 def all_cases():
     """Each case's function of a bench, by name. The name begins with its group."""
-    modules = (blas, fused, fourier, sparse, convolution, generators, transfers)
+    modules = (blas, fused, fourier, sparse, convolution, generators, transfers, uneven)
     return {name: case for module in modules for name, case in module.cases()}
