@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from math import lcm
+from math import inf, lcm
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,7 +52,11 @@ def fields_of(stores: tuple[Store, ...], others: tuple[Store, ...], unwritten: s
     rest = unwritten if any(store.stride for store in stores) else dtype_of(stores)
     # Where every byte may be copied, the copies tell nothing about any one of them.
     copies_tell = not all(any(store.opaque for store in here) for here in own[head:])
-    chosen = {here: _type_at(here, copies_tell) for here in {*own, *beside}}
+    # Integers that have no place of their own may lie anywhere among the floats.
+    apart = any(here and all(store.dtype not in FLOATS for store in here) for here in own[head:])
+    chosen = {
+        here: _type_at(_without_loops(here) if apart else here, copies_tell) for here in {*own, *beside}
+    }
     types = [chosen[here or there] or rest for here, there in zip(own, beside, strict=True)]
     starts: defaultdict[str, list[int]] = defaultdict(list)
     at = 0
@@ -77,6 +81,17 @@ def _covering(stores: Iterable[Store], head: int, stride: int) -> list[tuple[Sto
             for at in range(max(start, 0), min(start + store.size, len(found))):
                 found[at] += (store,)
     return found
+
+
+def _without_loops(stores: tuple[Store, ...]) -> tuple[Store, ...]:
+    """A loop over an inner array of integers seems to reach every field, a float's too."""
+    floats = tuple(store for store in stores if store.dtype in FLOATS)
+    closest = min((store.stride or inf for store in floats), default=0)
+    return (
+        floats
+        if all(0 < store.stride < closest for store in stores if store not in floats) and floats
+        else stores
+    )
 
 
 def _type_at(stores: tuple[Store, ...], copies_tell: bool) -> str | None:

@@ -19,6 +19,7 @@ struct Padded { char flag; double mass; short kind; float charge; };
 struct alignas(4) Narrow { __half weight; uint16_t index; };
 struct Nested { float position[3]; int cell; float velocity[3]; };
 struct Looped { int id; float samples[7]; };
+struct Listed { float weight; int neighbours[7]; };
 struct Table { int count; float values[N]; };
 struct Totals { float sum; int count; };
 struct Linked { Linked *next; double value; long long key; };
@@ -37,6 +38,11 @@ KERNEL(looped, Looped) {
   out[I].id = WHOLE(I);
 #pragma unroll 1
   for (int k = 0; k < 7; k++) out[I].samples[k] = REAL(I + k);
+}
+KERNEL(listed, Listed) {
+  out[I].weight = REAL(I);
+#pragma unroll 1
+  for (int k = 0; k < 7; k++) out[I].neighbours[k] = WHOLE(I + k);
 }
 KERNEL(headed, Table) {
   out->values[I] = REAL(I);
@@ -76,6 +82,7 @@ int main(int, char **arguments) {
   launch(narrow, zeros<Narrow>());
   launch(nested, zeros<Nested>());
   launch(looped, zeros<Looped>());
+  launch(listed, zeros<Listed>());
   launch(headed, zeros<Table>());
   launch(totals, zeros<Totals>());
   launch(linked, zeros<Linked>());
