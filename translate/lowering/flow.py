@@ -31,6 +31,7 @@ class Flow(ABC):
         self.values: dict[str, Value] = {}
         """Registers that this block has read or written."""
         self.changed: dict[str, ptx.Register] = {}
+        self._last_uses: dict[str, int] = {}
 
     @abstractmethod
     def emit(self) -> None:
@@ -73,7 +74,7 @@ class Flow(ABC):
         return self.b.from_bits(storage(register), 0)
 
     def lower_block(self, block: Block) -> None:
-        self.values, self.changed = {}, {}
+        self.values, self.changed, self._last_uses = {}, {}, {}
         start = len(self.b.lines)
         for done, instruction in enumerate(block.instructions, 1):
             self.line = instruction.line
@@ -87,9 +88,10 @@ class Flow(ABC):
 
     def _still_needed(self, block: Block, done: int) -> Iterator[Value]:
         """What the block's first instructions have made for those after them."""
-        read = {register.key for later in block.instructions[done:] for register in uses(later)}
+        if not self._last_uses:
+            self._last_uses = {r.key: n for n, each in enumerate(block.instructions) for r in uses(each)}
         for key, register in self.changed.items():
-            if key in read or self.routine.bit(register) & block.live_out:
+            if self._last_uses.get(key, -1) >= done or self.routine.bit(register) & block.live_out:
                 yield self.values[key]
 
     def lower(self, instruction: ptx.Instruction) -> None:

@@ -25,6 +25,18 @@ TARGETS: dict[str, Callable[[Plan, str], GpuTarget]] = {
 }
 _NEEDS_SERVICES = re.compile(rf"(?<!\w)(?:{'|'.join(SERVICES)})\s*\(")
 _LLVM_LOCK = threading.Lock()
+_SLOW_PASSES = "slsr,nary-reassociate"
+"""They compare each sum with all before it. NVIDIA's compiler has already done their work on the PTX."""
+_MANY_BLOCKS = 1000
+_LINEAR_PASSES = [
+    "always_inliner",
+    "sroa",
+    "sccp",
+    "simplify_cfg",
+    "aggressive_dce",
+    "global_dead_code_eliminate",
+]
+"""For a kernel with more basic blocks than that, on which LLVM's own pipeline is quadratic."""
 
 
 Stages = dict[str, bytes]
@@ -85,6 +97,7 @@ def compile_kernel(module: ptx.Module, kernel: str, arch: str, stages: Stages | 
 
 @cache
 def _machine(triple: str, processor: str, features: str, level: int) -> llvm.TargetMachine:
+    llvm.set_option("", f"-opt-disable={_SLOW_PASSES}")
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     found = llvm.Target.from_triple(triple)
@@ -109,7 +122,8 @@ def _through_llvm(
         module.verify()
         if stages is not None:
             stages[".ll"] = str(module).encode()
-        _run(module, machine, options, target.passes)
+        blocks = sum(len(routine.blocks) for routine in target.plan.routines.values())
+        _run(module, machine, options, target.passes or (_LINEAR_PASSES if blocks > _MANY_BLOCKS else None))
         if stages is not None:
             stages[".opt.ll"] = str(module).encode()
         return emit(module, machine)
