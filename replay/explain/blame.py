@@ -12,8 +12,9 @@ import numpy as np
 from zluda_trace.replay.compare import elements
 from zluda_trace.replay.compare.tolerance import allowance
 from zluda_trace.replay.explain.logs import Execution, Logs, unpack
-from zluda_trace.replay.explain.sites import LOADS, is_store, space_of
+from zluda_trace.replay.explain.sites import is_load, is_store
 from zluda_trace.translate.ptx import TYPE_BITS
+from zluda_trace.translate.ptx.effects import space_of
 
 _MOST_EXECUTIONS = 2_000_000
 _ABSOLUTE_NEAR_ZERO = {"sin", "cos", "lg2", "tex", "tld4"}
@@ -148,12 +149,12 @@ class _Search:
 def _through_memory(logs: Logs, load: Execution) -> Culprit:
     """Every value that any thread made is right, and this one still got a wrong one."""
     site, instruction = load.site, load.site.instruction
-    loads = instruction.opcode in LOADS and ("address", 0) in site.slots
+    loads = is_load(instruction) and ("address", 0) in site.slots and instruction.opcode != "wmma"
     if loads and logs.unequal[load.place("address")]:
         return Culprit(load, "its operands agree, and the address that it reads does not")
     if not loads or site.changed:
         return Culprit(load, "its operands agree in every thread, and its result does not")
-    address, space = int(logs.reference.value[load.place("address")]), space_of(instruction)
+    address, space = int(logs.reference.value[load.place("address")]), space_of(instruction.modifiers)
     stores = _stores_to(logs, address, _size(load), space)
     stores = [
         s
@@ -189,7 +190,7 @@ def _stores_to(logs: Logs, address: int, size: int, space: str) -> list[Executio
         for site in logs.sites.sites
         if site.slots[0][0] == "address"
         and is_store(site.instruction)
-        and space_of(site.instruction) in (space, "generic")
+        and space_of(site.instruction.modifiers) in (space, "generic")
     ]
     log = logs.reference
     near = np.isin(log.slot, slots) & log.executed & (np.uint64(address + size - 1) - log.value < size + 32)

@@ -6,16 +6,16 @@ from functools import cache
 from importlib.resources import files
 from string import Template
 
-from zluda_trace.replay.explain.sites import Probe, Site, Sites, address_of, is_store, space_of
+from zluda_trace.replay.explain.sites import Probe, Site, Sites, address_of, is_store
 from zluda_trace.replay.sourcecode import KernelSource, only_what_is_reached
 from zluda_trace.translate import ptx
 from zluda_trace.translate.device import Dim3
 from zluda_trace.translate.ptx import TYPE_BITS, Address, Instruction, Register
+from zluda_trace.translate.ptx.effects import Effect, has, space_of
 
 TABLE = 64 + 8 * 1024
 """Where the logs or the table start, in the control block."""
 RECORD_BYTES = 16
-_PLAIN_ACCESSES = {"ld", "ldu", "st", "atom", "red", "cp", "prefetch", "prefetchu"}
 
 
 @cache
@@ -110,7 +110,7 @@ def with_touches(source: KernelSource, block: Dim3) -> str | None:
     if len(edit.functions) < len(reached.functions):
         return None
     for _, instruction, address in _global_accesses(edit):
-        if instruction.opcode not in _PLAIN_ACCESSES or "bulk" in instruction.modifiers or address.more:
+        if has(instruction, Effect.SPREAD | Effect.IMAGE) or address.more:
             return None
         edit.insert(instruction.start, *_reach(instruction, address), _piece("touch"))
     return edit.text()
@@ -120,12 +120,14 @@ def _global_accesses(edit: _Edit) -> Iterator[tuple[ptx.Function, Instruction, A
     for function in edit.functions:
         for instruction in function.body.instructions:
             addresses = [operand for operand in instruction.operands if isinstance(operand, Address)]
-            if addresses and ("global" in instruction.modifiers or space_of(instruction) == "generic"):
+            if addresses and (
+                "global" in instruction.modifiers or space_of(instruction.modifiers) == "generic"
+            ):
                 yield function, instruction, addresses[-1]
 
 
 def _reach(instruction: Instruction, address: Address) -> list[str]:
-    generic = space_of(instruction) == "generic"
+    generic = space_of(instruction.modifiers) == "generic"
     return [_guard(instruction), _address(address), *[_piece("only_global")] * generic]
 
 

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from zluda_trace.replay.compare import elements
 from zluda_trace.replay.compare.elements import DTYPES, FLOATS, FROM_PTX, Array
-from zluda_trace.replay.explain.sites import BARRIERS, Site, Sites, takes_address
+from zluda_trace.replay.explain.sites import Site, Sites, takes_address
 from zluda_trace.translate.ptx import TYPE_BITS, Instruction, Register
+from zluda_trace.translate.ptx.effects import Effect, has
 
 _LINEAR = {"add", "sub", "mad", "mov", "cvt", "selp"}
 
@@ -147,9 +148,7 @@ class Logs:
 _QUALITIES: dict[str, Callable[[Site, str], object]] = {
     "free": lambda site, kind: kind == "result" and site.is_free,
     "followed": lambda site, kind: kind == "result" and (site.is_free or site.loose),
-    "barrier": lambda site, kind: (
-        site.instruction.opcode in BARRIERS and "warp" not in site.instruction.modifiers
-    ),
+    "barrier": lambda site, kind: has(site.instruction, Effect.BARRIER),
     "takes_address": lambda site, kind: not site.changed and _is_placed_by_device(site, kind),
     "address_like": lambda site, kind: site.address_like and not (site.is_exchange and kind == "result"),
     "scrambles": lambda site, kind: (

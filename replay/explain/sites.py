@@ -15,17 +15,11 @@ from zluda_trace.replay.compare.tolerance import looseness
 from zluda_trace.replay.sourcecode import KernelSource
 from zluda_trace.translate import ptx
 from zluda_trace.translate.ptx import Address, Instruction, Label, Register
-from zluda_trace.translate.ptx.effects import leaves
+from zluda_trace.translate.ptx.effects import Effect, has, leaves, space_of
 
 Statement = Instruction | Label
 
-STORES = frozenset({"st", "red", "atom", "stmatrix", "sust", "sured", "cp"})
-BARRIERS = frozenset({"bar", "barrier"})
-CONTROL = frozenset({"bra", "brx", "call", "ret", "exit", "trap"}) | BARRIERS
-LOADS = frozenset({"ld", "ldu", "ldmatrix"})
-EXCHANGES = frozenset({"shfl", "vote", "match", "redux", "mma", "wmma", "movmatrix", "tex", "tld4", "suld"})
 _FREE_SPECIALS = re.compile(r"clock.*|globaltimer.*|n?smid|n?warpid|gridid|pm\d.*|envreg\d+|.*smem_size")
-_UNORDERED = frozenset({"volatile", "relaxed", "acquire"})
 _REGISTER = re.compile(r"[%$][A-Za-z_]*\d[\w$]*")
 
 
@@ -45,7 +39,7 @@ class Probe:
     @property
     def address(self) -> Address | None:
         found = address_of(self.instruction) if self.instruction and self.guarded else None
-        return None if found is None or space_of(self.instruction) == "param" else found
+        return None if self.instruction and space_of(self.instruction.modifiers) == "param" else found
 
     @property
     def stored(self) -> list[Register]:
@@ -98,21 +92,19 @@ class Site:
     @cached_property
     def is_exchange(self) -> bool:
         """Its result may come from another thread, so it can be wrong though all its operands are right."""
-        opcode = self.instruction.opcode
-        loads = opcode in LOADS and space_of(self.instruction) not in ("param", "const")
-        return loads or opcode in EXCHANGES or (opcode in BARRIERS and bool(self.reference.results))
+        instruction = self.instruction
+        loads = is_load(instruction) and space_of(instruction.modifiers) not in ("param", "const")
+        return loads or has(instruction, Effect.EXCHANGE)
 
     @cached_property
     def is_free(self) -> bool:
         """Any result is right: it tells of timing, or of the order of threads."""
         instruction = self.instruction
-        if instruction.opcode in ("atom", "activemask", "mbarrier", "elect"):
+        if has(instruction, Effect.TIMING):
             return True
         specials = (o.name for o in instruction.operands if isinstance(o, ptx.Special))
-        unordered = instruction.opcode == "ld" and not _UNORDERED.isdisjoint(instruction.modifiers)
-        return (unordered and space_of(instruction) not in ("shared", "local")) or any(
-            map(_FREE_SPECIALS.fullmatch, specials)
-        )
+        polls = has(instruction, Effect.POLL) and space_of(instruction.modifiers) not in ("shared", "local")
+        return polls or any(map(_FREE_SPECIALS.fullmatch, specials))
 
     @cached_property
     def loose(self) -> tuple[str, str] | None:
@@ -137,27 +129,22 @@ class Sites:
     """Slot 0 is the end of a log."""
 
 
+def is_load(instruction: Instruction) -> bool:
+    return has(instruction, Effect.LOAD) and not has(instruction, Effect.STORE | Effect.TIMING)
+
+
 def is_store(instruction: Instruction) -> bool:
-    stores = instruction.opcode in STORES or (
-        instruction.opcode == "wmma" and "store" in instruction.modifiers
-    )
-    return stores and any(isinstance(operand, Address) for operand in instruction.operands)
+    return has(instruction, Effect.STORE)
 
 
 def is_effect(instruction: Instruction) -> bool:
-    return instruction.opcode in CONTROL or is_store(instruction)
+    return has(instruction, Effect.CONTROL | Effect.STORE | Effect.BARRIER | Effect.SYNC)
 
 
 def address_of(instruction: Instruction) -> Address | None:
     """The memory that it reaches, unless that is a texture or a surface."""
     found = next((operand for operand in instruction.operands if isinstance(operand, Address)), None)
-    return None if found is None or found.more or instruction.opcode in ("txq", "suq") else found
-
-
-def space_of(instruction: Instruction | None) -> str:
-    spaces = ("global", "shared", "local", "const", "param")
-    named = (modifier.partition("::")[0] for modifier in (instruction.modifiers if instruction else ()))
-    return next((name for name in named if name in spaces), "generic")
+    return None if has(instruction, Effect.IMAGE) else found
 
 
 def find_sites(reference: KernelSource, suspect: KernelSource) -> Sites:
@@ -176,7 +163,7 @@ def find_sites(reference: KernelSource, suspect: KernelSource) -> Sites:
 
 def takes_address(instruction: Instruction) -> bool:
     """Whether it makes the address of something that each device places where it likes."""
-    if instruction.opcode == "cvta" and space_of(instruction) != "global":
+    if instruction.opcode == "cvta" and space_of(instruction.modifiers) != "global":
         return True
     named = (
         operand for operand in instruction.operands if isinstance(operand, ptx.VariableRef | ptx.FunctionRef)

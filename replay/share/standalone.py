@@ -27,11 +27,11 @@ from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.pages import runs
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.translate import ptx
+from zluda_trace.translate.ptx.effects import Effect, has
 
 MOST_BUFFER_BYTES = 2 << 30
 MOST_EMBEDDED_BYTES = 64 << 20
 _LINE_BYTES = 64
-_TEXTURE_OPCODES = {"tex", "tld4", "txq", "suld", "sust", "sured", "suq"}
 
 
 def standalone_program(trace: Trace, step: r.Step, privacy: Privacy, check: CopyCheck) -> tuple[str, Excerpt]:
@@ -57,7 +57,7 @@ def _layout(source: SourceCode, step: r.Step, check: CopyCheck, folder: Path) ->
     trace = source.trace
     code = source.current(kernel := trace.kernel_of(step))
     reached = ptx.reach(code.module, code.function)
-    if any(instruction.opcode in _TEXTURE_OPCODES for instruction in reached.instructions):
+    if any(has(instruction, Effect.IMAGE) for instruction in reached.instructions):
         raise ReplayError(f"{kernel.demangled} uses textures or surfaces: --format trace takes it")
     live = trace.live(r.Allocation, step.id, step.process)
     buffers = AddressBook(each for each in live if _is_set_up(each, code.module)).allocations

@@ -5,13 +5,10 @@ from dataclasses import dataclass
 
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.explain.explanation import Explanation
-from zluda_trace.replay.explain.sites import EXCHANGES, is_effect
 from zluda_trace.replay.sourcecode import KernelSource
 from zluda_trace.translate import ptx
 from zluda_trace.translate.ptx import TYPE_BITS, Register
-from zluda_trace.translate.ptx.effects import leaves
-
-_NOT_FROM_OPERANDS = EXCHANGES | {"addc", "subc", "madc", "activemask"}
+from zluda_trace.translate.ptx.effects import Effect, has, is_pure, leaves
 
 
 @dataclass(frozen=True)
@@ -35,8 +32,8 @@ def zluda_test(source: KernelSource, found: Explanation, name: str) -> ZludaTest
     values = [known.get(r.name) for r in inputs], [known.get(f"={r.name}") for r in outputs]
     if (
         not self_contained
-        or is_effect(instruction)
-        or instruction.opcode in _NOT_FROM_OPERANDS
+        or not is_pure(instruction)
+        or has(instruction, Effect.CARRY)
         or None in (*values[0], *values[1])
     ):
         raise ReplayError(

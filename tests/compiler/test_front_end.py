@@ -1,4 +1,5 @@
 import random
+import re
 import struct
 import subprocess
 import sys
@@ -11,7 +12,9 @@ from tests.compiler.harness import HEADER, kernel, line_of
 from zluda_trace.translate import ptx
 from zluda_trace.translate.errors import Untranslated
 from zluda_trace.translate.lowering.kernel import blockers, lower, prepare
+from zluda_trace.translate.lowering.rules import all_rules
 from zluda_trace.translate.ptx.constants import constant
+from zluda_trace.translate.ptx.effects import effects_of
 from zluda_trace.translate.ptx.syntax import MAX_NESTING
 from zluda_trace.translate.targets.cpu import codegen
 from zluda_trace.translate.targets.cpu.machine import host
@@ -165,3 +168,15 @@ def check_mutant(text):
 def test_damaged_text_is_refused_or_gives_valid_ir():
     compiled = sum(check_mutant(mutated(DIALECTS, random.Random(seed))) for seed in range(400))
     assert 40 < compiled < 360
+
+
+def test_a_rule_that_needs_memory_or_other_threads_has_a_row_of_effects():
+    without = {
+        opcode
+        for opcode, entry in all_rules()
+        if re.search(r"system|images|matrix", entry.meaning.__module__)
+        and not effects_of(opcode, tuple(min(slot) for slot, optional in entry.slots if not optional))
+    }
+    addresses = {"mov", "cvta", "mapa", "getctarank", "isspacep"}
+    hints = {"prefetch", "prefetchu", "applypriority", "discard", "createpolicy", "griddepcontrol"}
+    assert without == addresses | hints | {"mbarrier"}  # Its `inval` and `pending_count`.

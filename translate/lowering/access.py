@@ -8,6 +8,7 @@ from zluda_trace.translate import ptx
 from zluda_trace.translate.lowering.ir import Value, bits
 from zluda_trace.translate.lowering.op import Op, Source
 from zluda_trace.translate.lowering.rules import Unsupported
+from zluda_trace.translate.ptx import effects
 
 SPACES = "global|shared|shared::cta|shared::cluster|local|const|param|param::entry|param::func"
 ORDERS = "weak|volatile|relaxed|acquire|release|acq_rel|sc"
@@ -56,7 +57,7 @@ class Update(NamedTuple):
 
 
 def space_of(op: Op) -> str:
-    return op.choice(SPACES, "generic").partition("::")[0]
+    return effects.space_of(op.modifiers)
 
 
 def access_to(op: Op, operand: Source, type: str, count: int = 1, space: str | None = None) -> Access:
@@ -76,5 +77,5 @@ def access_to(op: Op, operand: Source, type: str, count: int = 1, space: str | N
         base = op.target.flow.address(operand.base)
     else:
         raise Unsupported("an address must have 32 or 64 bits")
-    order, scope = op.choice(ORDERS, "weak"), op.choice(SCOPES, "gpu")
+    order, scope = effects.order_of(op.modifiers), op.choice(SCOPES, "gpu")
     return Access(space, base, operand.offset, type, count, order, scope, op.has("nc"))

@@ -9,7 +9,8 @@ accepts it. An instruction with a modifier that no pattern accepts is refused, s
 accident.
 
 Every module in `instructions/` (what a thread computes) and `system/` (memory, calls and synchronisation) is
-loaded, so a new rule needs no other change.
+loaded, so a new rule needs no other change, unless it does more than compute: then it has a row in
+`ptx/effects.py` too.
 """
 
 import pkgutil
@@ -17,17 +18,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from zluda_trace.translate.ptx import TYPE_BITS
 
 if TYPE_CHECKING:
     from zluda_trace.translate.lowering.ir import Value
     from zluda_trace.translate.lowering.op import Op
-
-Kind = Literal["pure", "effect", "warp"]
-"""`pure`: the results follow from the operands alone. `warp`: lanes exchange values or wait for others.
-`effect`: anything else, such as memory or the lane's number."""
 
 Meaning = Callable[["Op"], "Value | None"]
 _M = TypeVar("_M", bound=Meaning)
@@ -41,7 +38,6 @@ class Unsupported(Exception):
 class Rule:
     pattern: str
     meaning: Meaning
-    kind: Kind
     slots: tuple[tuple[frozenset[str], bool], ...]
     """What each accepts, and whether it may stay empty."""
 
@@ -62,7 +58,7 @@ class Rule:
 _RULES: dict[str, list[Rule]] = {}
 
 
-def rule(*patterns: str, kind: Kind = "pure") -> Callable[[_M], _M]:
+def rule(*patterns: str) -> Callable[[_M], _M]:
     """A value that the function returns goes to the first operand. Of rules that match, the first wins."""
 
     def register(meaning: _M) -> _M:
@@ -70,7 +66,7 @@ def rule(*patterns: str, kind: Kind = "pure") -> Callable[[_M], _M]:
             opcodes, *words = pattern.split()
             slots = tuple((frozenset(word.strip("{}").split("|")), word[0] == "{") for word in words)
             for opcode in opcodes.split("|"):
-                _RULES.setdefault(opcode, []).append(Rule(pattern, meaning, kind, slots))
+                _RULES.setdefault(opcode, []).append(Rule(pattern, meaning, slots))
         return meaning
 
     return register

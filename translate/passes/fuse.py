@@ -18,10 +18,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from zluda_trace.translate import ptx
-from zluda_trace.translate.lowering.rules import Unsupported, find
 from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.passes.liveness import definitions, find_liveness, uses
 from zluda_trace.translate.passes.rewrite import Names, derived
+from zluda_trace.translate.ptx.effects import is_pure
 
 FACTORS = "#factors"
 """Ends an opcode, as no PTX can: `div#factors a|b, x, y` gives two factors of `div`'s result."""
@@ -108,13 +108,6 @@ def _hides_call(instruction: ptx.Instruction) -> bool:
     return instruction.opcode == "call"
 
 
-def _is_pure(instruction: ptx.Instruction) -> bool:
-    try:
-        return find(instruction.opcode, instruction.modifiers).kind == "pure"
-    except Unsupported:
-        return False
-
-
 class _Search:
     """Follows products through registers, to the additions that could take them."""
 
@@ -162,7 +155,7 @@ class _Search:
         kept = []
         for instruction in reversed(block.instructions):
             results = definitions(instruction)
-            if any(result.key in live or outlives(result) for result in results) or not _is_pure(instruction):
+            if any(result.key in live or outlives(result) for result in results) or not is_pure(instruction):
                 kept.append(instruction)
                 if not instruction.guard:
                     overwritten.update(result.key for result in results)

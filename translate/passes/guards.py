@@ -6,9 +6,8 @@ Targets then see guards only on pure instructions, where a guard is a `select`.
 from dataclasses import replace
 
 from zluda_trace.translate import ptx
-from zluda_trace.translate.lowering.rules import Unsupported, find
 from zluda_trace.translate.passes.rewrite import Names, Statement, derived, negated
-from zluda_trace.translate.ptx.effects import writes
+from zluda_trace.translate.ptx.effects import is_pure, writes
 
 
 def expand_guards(statements: list[Statement], names: Names) -> list[Statement]:
@@ -31,9 +30,4 @@ def expand_guards(statements: list[Statement], names: Names) -> list[Statement]:
 
 
 def _needs_branch(instruction: ptx.Instruction) -> bool:
-    if instruction.opcode == "bra":
-        return False
-    try:
-        return find(instruction.opcode, instruction.modifiers).kind != "pure"
-    except Unsupported:
-        return True
+    return instruction.opcode != "bra" and not is_pure(instruction)

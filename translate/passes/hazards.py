@@ -7,14 +7,12 @@ would lose it every time. So the CPU lets every warp get as far as such a store 
 
 from zluda_trace.translate import ptx
 from zluda_trace.translate.passes.blocks import Routine
+from zluda_trace.translate.passes.plan import Plan
+from zluda_trace.translate.ptx.effects import Effect, has, order_of, spaces_of
 
 _AFTER_BARRIER, _GLOBAL, _SHARED = 1, 2, 4
 _ANYTHING = _AFTER_BARRIER | _GLOBAL | _SHARED
-_SPACES = {"global": _GLOBAL, "shared": _SHARED, "local": 0, "param": 0, "const": 0}
-
-
-def is_barrier(instruction: ptx.Instruction) -> bool:
-    return instruction.opcode in ("bar", "barrier") and "warp" not in instruction.modifiers
+_SPACES = {"generic": _GLOBAL | _SHARED, "global": _GLOBAL, "shared": _SHARED}
 
 
 def hazardous_stores(routine: Routine) -> set[ptx.Instruction]:
@@ -29,13 +27,13 @@ def hazardous_stores(routine: Routine) -> set[ptx.Instruction]:
         for instruction in block.instructions:
             if instruction.opcode == "call":
                 state = _ANYTHING
-            elif is_barrier(instruction):
+            elif has(instruction, Effect.BARRIER):
                 state = _AFTER_BARRIER
-            elif state and instruction.opcode in ("ld", "ldmatrix"):
-                state |= _spaces(instruction)
-            elif instruction.opcode in ("st", "stmatrix", "atom", "red") and state & _spaces(instruction):
+            elif has(instruction, Effect.STORE) and state & _spaces(instruction, 0):
                 found.add(instruction)
                 state = 0
+            elif state and has(instruction, Effect.LOAD) and not has(instruction, Effect.ATOMIC):
+                state |= _spaces(instruction, -1)
         for successor in block.successors:
             if successor not in states or state & ~states[successor]:
                 states[successor] = states.get(successor, 0) | state
@@ -43,6 +41,21 @@ def hazardous_stores(routine: Routine) -> set[ptx.Instruction]:
     return found
 
 
-def _spaces(instruction: ptx.Instruction) -> int:
-    named = (_SPACES.get(modifier.partition(":")[0]) for modifier in instruction.modifiers)
-    return next((spaces for spaces in named if spaces is not None), _GLOBAL | _SHARED)
+def stores_can_wait(plan: Plan) -> bool:
+    """Whether it loads from and stores to global memory, and nothing orders that between blocks.
+
+    Blocks run the same race as warps do, and `devices/cpu/runtime/deferred.c` lets them win it.
+    """
+    instructions = [i for routine in plan.routines.values() for i in routine.instructions]
+    stores = [i for i in instructions if "global" in plan.spaces_written(i)]
+    return (
+        bool(stores)
+        and any("global" in plan.spaces_read(i) for i in instructions)
+        and not any(has(i, Effect.FENCE | Effect.SLEEP) for i in instructions)
+        and not any(has(i, Effect.ATOMIC) or order_of(i.modifiers) != "weak" for i in stores)
+    )
+
+
+def _spaces(instruction: ptx.Instruction, end: int) -> int:
+    """`end` is 0 for where it stores, and -1 for where it loads."""
+    return _SPACES.get(spaces_of(instruction.modifiers)[end], 0)

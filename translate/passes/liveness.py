@@ -3,12 +3,13 @@
 from zluda_trace.translate import ptx
 from zluda_trace.translate.lowering.op import CARRY
 from zluda_trace.translate.passes.blocks import Routine
+from zluda_trace.translate.ptx.effects import Effect, has
 
 
 def uses(instruction: ptx.Instruction) -> list[ptx.Register]:
     """With the guard and the carry flag."""
     found = ptx.reads(instruction)
-    if instruction.opcode in ("addc", "subc", "madc"):
+    if has(instruction, Effect.CARRY):
         found.append(CARRY)
     if instruction.guard:
         found.append(instruction.guard)

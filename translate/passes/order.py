@@ -5,60 +5,25 @@ A loop with several entries needs nothing special: its other entries are forward
 """
 
 from collections.abc import Callable, Iterator
-from weakref import WeakKeyDictionary
 
-from zluda_trace.translate import ptx
 from zluda_trace.translate.errors import Blocker, Untranslated
 from zluda_trace.translate.passes.blocks import Block, Routine
-from zluda_trace.translate.passes.liveness import uses
+from zluda_trace.translate.passes.plan import Plan
+from zluda_trace.translate.passes.spins import may_spin
 
 MAX_LOOP_DEPTH = 200
-_WAITING_OPCODES = frozenset({"atom", "mbarrier", "nanosleep", "membar", "fence"})
-_WATCHING_LOADS = frozenset({"volatile", "relaxed", "acquire", "cv"})
-_WAITERS: WeakKeyDictionary[ptx.Function, bool] = WeakKeyDictionary()
 
 
-def order_blocks(routine: Routine) -> None:
+def order_blocks(plan: Plan, routine: Routine) -> None:
     """Needs liveness, and keeps it. Ordering twice changes nothing."""
     if any(block.latch for block in routine.blocks):
         return
-    module = routine.function.module
-    read = {register.key for instruction in routine.instructions for register in uses(instruction)}
-    waiting = {
-        block
-        for block in routine.blocks
-        if any(_calls_waiter(i, module) or (_may_wait(i) and _is_heeded(i, read)) for i in block.instructions)
-    }
-    routine.blocks = _arrange(routine.blocks[0], set(routine.blocks), waiting, 0)
+    routine.blocks = _arrange(plan, routine.blocks[0], set(routine.blocks), 0)
     for index, block in enumerate(routine.blocks):
         block.index = index
 
 
-def _may_wait(instruction: ptx.Instruction) -> bool:
-    if instruction.opcode == "ld":
-        return not _WATCHING_LOADS.isdisjoint(instruction.modifiers)
-    return instruction.opcode in _WAITING_OPCODES
-
-
-def _is_heeded(instruction: ptx.Instruction, read: set[str]) -> bool:
-    """nvcc writes `atom` also where the result is of no interest."""
-    return instruction.opcode != "atom" or any(register.key in read for register in ptx.writes(instruction))
-
-
-def _calls_waiter(instruction: ptx.Instruction, module: ptx.Module) -> bool:
-    operands = instruction.operands if instruction.opcode == "call" else ()
-    return any(
-        _function_may_wait(module.functions[o.name]) for o in operands if isinstance(o, ptx.FunctionRef)
-    )
-
-
-def _function_may_wait(function: ptx.Function) -> bool:
-    if function not in _WAITERS:
-        _WAITERS[function] = any(map(_may_wait, ptx.reach(function.module, function).instructions))
-    return _WAITERS[function]
-
-
-def _arrange(entry: Block, region: set[Block], waiting: set[Block], depth: int) -> list[Block]:
+def _arrange(plan: Plan, entry: Block, region: set[Block], depth: int) -> list[Block]:
     if depth > MAX_LOOP_DEPTH:
         raise Untranslated(Blocker(f"loops nest deeper than {MAX_LOOP_DEPTH}", entry.line))
 
@@ -74,11 +39,11 @@ def _arrange(entry: Block, region: set[Block], waiting: set[Block], depth: int) 
             ordered.append(header)
             continue
         line = max(block.line for block in component if header in block.successors)
-        latch = Block([], [header], line=line, latch=True, spins=not waiting.isdisjoint(component))
+        latch = Block([], [header], line=line, latch=True, spins=may_spin(plan, component))
         latch.live_in = latch.live_out = header.live_in
         for block in component:
             block.successors = [latch if successor is header else successor for successor in block.successors]
-        ordered += [*_arrange(header, set(component), waiting, depth + 1), latch]
+        ordered += [*_arrange(plan, header, set(component), depth + 1), latch]
     return ordered
 
 

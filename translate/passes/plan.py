@@ -2,7 +2,8 @@
 
 import re
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 
 from zluda_trace.translate import ptx
 from zluda_trace.translate.errors import Blocker
@@ -14,6 +15,7 @@ from zluda_trace.translate.passes.guards import expand_guards
 from zluda_trace.translate.passes.indirect import resolve_indirect
 from zluda_trace.translate.passes.liveness import find_liveness
 from zluda_trace.translate.passes.rewrite import Names
+from zluda_trace.translate.ptx.effects import Effect, callee_of, effects_of, has, spaces_of
 
 MAX_INSTRUCTIONS = 1_000_000
 """In all the functions that one kernel reaches."""
@@ -55,6 +57,35 @@ class Plan:
         if variable.space == "param" and id(variable) not in self._kernel_params:
             return "local"
         return variable.space
+
+    def spaces_read(self, instruction: ptx.Instruction) -> set[str]:
+        return self._spaces(instruction, -1) if has(instruction, Effect.LOAD) else set()
+
+    def spaces_written(self, instruction: ptx.Instruction) -> set[str]:
+        return self._spaces(instruction, 0) if has(instruction, Effect.STORE) else set()
+
+    def _spaces(self, instruction: ptx.Instruction, end: int) -> set[str]:
+        space = spaces_of(instruction.modifiers)[end]
+        if space != "generic":
+            return {space}
+        if has(instruction, Effect.IMAGE):
+            return {"global"}
+        bases = [operand.base for operand in instruction.operands if isinstance(operand, ptx.Address)]
+        named = {self.space_of(base) for base in bases if isinstance(base, ptx.Variable)}
+        return named or {"global", *self.generic_spaces}
+
+    def called_effects(self, instruction: ptx.Instruction) -> Effect:
+        """Those of the function that it calls, if any, and of all that this can call."""
+        name = callee_of(instruction)
+        if name not in self._called_effects:
+            reached = ptx.reach(self.module, self.module.functions[name]).instructions
+            each = {effects_of(i.opcode, i.modifiers) for i in reached}
+            self._called_effects[name] = reduce(or_, each, Effect.NONE)
+        return self._called_effects[name]
+
+    @cached_property
+    def _called_effects(self) -> dict[str, Effect]:
+        return {"": Effect.NONE}
 
     @cached_property
     def sees_clusters(self) -> bool:

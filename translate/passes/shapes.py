@@ -8,14 +8,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from zluda_trace.translate import ptx
-from zluda_trace.translate.lowering.rules import find
 from zluda_trace.translate.passes import affine
 from zluda_trace.translate.passes.affine import UNIFORM, Shape
 from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.passes.linear import Linear
 from zluda_trace.translate.passes.liveness import definitions, uses
 from zluda_trace.translate.passes.plan import Plan
-from zluda_trace.translate.ptx.effects import leaves
+from zluda_trace.translate.ptx.effects import Effect, has, is_plain_load, is_pure, leaves, space_of
 
 _INTEGERS = frozenset(f"{kind}{width}" for kind in "bus" for width in (16, 32, 64))
 _AFFINE_OPCODES = frozenset({"mov", "cvta", "cvt", "mul", "mad", "shr", "neg", "not", *affine.BINARY})
@@ -117,10 +116,10 @@ class Shapes:
         if opcode in _AFFINE_OPCODES and not instruction.guard and (shape := self._affine(instruction)):
             self.on_bases.add(instruction)
             return shape
-        if find(opcode, instruction.modifiers).kind == "pure":
+        if is_pure(instruction):
             inputs = [*leaves(operands[1:]), *uses(instruction)]
             agreed = self._all_uniform([*inputs, *definitions(instruction)] if instruction.guard else inputs)
-        elif opcode in ("ld", "ldu"):
+        elif is_plain_load(instruction):
             agreed = self._all_uniform([*ptx.reads(instruction)]) and not self._may_be_local(instruction)
         elif opcode in _MEMBERS_LAST:
             agreed = "sync" not in instruction.modifiers or self._all_uniform([operands[-1]])
@@ -128,7 +127,7 @@ class Shapes:
             agreed = operands[3] == ptx.Immediate(31) or self._of(operands[3], 32) == affine.known(31, 32)
             agreed = agreed and self._all_uniform([operands[2], operands[4]])
         else:
-            agreed = opcode in ("activemask", "bar", "barrier")
+            agreed = opcode == "activemask" or has(instruction, Effect.BARRIER)
         return UNIFORM if agreed else None
 
     def _may_be_local(self, load: ptx.Instruction) -> bool:
@@ -136,9 +135,8 @@ class Shapes:
         address = load.operands[1]
         if isinstance(address, ptx.Address) and isinstance(address.base, ptx.Variable):
             return self.plan.space_of(address.base) == "local"
-        if any(modifier.startswith(("global", "shared", "const", "param")) for modifier in load.modifiers):
-            return False
-        return "local" in load.modifiers or self.setting.generic_may_be_local
+        space = space_of(load.modifiers)
+        return space == "local" or (space == "generic" and self.setting.generic_may_be_local)
 
     def _affine(self, instruction: ptx.Instruction) -> Shape | None:
         opcode, modifiers, operands = instruction.opcode, instruction.modifiers, instruction.operands

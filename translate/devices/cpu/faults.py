@@ -27,8 +27,11 @@ def describe(
         what = "no warp can go on" if kind == "deadlock" else f"still running after {launch.timeout:g} s"
         if not fault.stand_count:
             return KernelFault(kind, f"{kernel.name}: {what}, with blocks yet to start")
-        message = f"{kernel.name}: {what}; in block {block}: {_stands(fault)}"
-        return KernelFault(kind, message, fault.line or fault.stands[0].line, block)
+        line = fault.line or fault.stands[0].line
+        where = f", at line {line}{_source(kernel, line)}" if kind == "timeout" else ""
+        return KernelFault(
+            kind, f"{kernel.name}: {what}{where}; in block {block}: {_stands(fault)}", line, block
+        )
     where = f"{kernel.name}, line {fault.line}{_source(kernel, fault.line)}, block {block}, thread {thread}"
     if said := refusals.get((block, thread)):
         return KernelFault(kind, said if kind == "assert" else f"{where}: {said}", fault.line, block, thread)

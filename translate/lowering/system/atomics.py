@@ -37,7 +37,6 @@ _COMBINE: dict[str, Callable[..., Value]] = {
     f"atom|red {_COMMON} and|or|xor b32|b64|u32|s32|u64|s64",
     f"atom|red {_COMMON} inc|dec u32",
     f"atom {_COMMON} exch|cas b16|b32|b64|b128|u32|s32|u64|s64",
-    kind="effect",
 )
 def integer(op: Op) -> Value | None:
     name = op.choice("add|min|max|and|or|xor|inc|dec|exch|cas")
@@ -52,7 +51,6 @@ def integer(op: Op) -> Value | None:
 @rule(
     f"atom|red {_COMMON} add {{v2|v4}} f32|f64",
     f"atom|red {_COMMON} add|min|max {{noftz}} {{v2|v4|v8}} f16|f16x2|bf16|bf16x2",
-    kind="effect",
 )
 def floating(op: Op) -> None:
     """Each element of a vector is atomic by itself. `add.f32` flushes subnormals, except in shared memory."""
@@ -76,7 +74,6 @@ def _apply(op: Op, name: str, old: Value, operand: Value) -> Value:
     "membar cta|gl|sys",
     f"fence {{sc|acq_rel|acquire|release}} {{mbarrier_init|sync_restrict::shared::cta}} {SCOPES}",
     "fence|membar proxy alias|async {global|shared::cta|shared::cluster}",
-    kind="effect",
 )
 def fence(op: Op) -> None:
     order = op.choice(ORDERS, "sc" if op.opcode == "membar" else "acq_rel")

@@ -8,7 +8,7 @@ from zluda_trace.translate.lowering.rules import Unsupported, rule
 from zluda_trace.translate.passes.calls import SERVICES, load_words, store_words, word_count
 
 
-@rule("call {uni}", kind="effect")
+@rule("call {uni}")
 def call(op: Op) -> None:
     target = op.target
     position = int(isinstance(op.operand(0), ptx.Group))
@@ -43,11 +43,11 @@ def _variables(group: Sequence[Source], formals: Sequence[ptx.Variable]) -> list
     return variables
 
 
-@rule("trap|brkpt", kind="effect")
+@rule("trap|brkpt")
 def trap(op: Op) -> None:
     op.target.trap()
 
 
-@rule("nanosleep u32", kind="effect")
+@rule("nanosleep u32")
 def sleep(op: Op) -> None:
     op.target.pause(op.source(0))

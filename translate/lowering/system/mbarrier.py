@@ -33,7 +33,7 @@ def _count(op: Op, index: int) -> Value:
     return op.source(index, "u32").resize(64) & _COUNT_MASK
 
 
-@rule(f"mbarrier init {_WHERE} b64", kind="effect")
+@rule(f"mbarrier init {_WHERE} b64")
 def initialise(op: Op) -> None:
     op.target.store(_object(op, 0, "relaxed"), [_count(op, 1) * (1 << _EXPECTED | 1)])
 
@@ -43,7 +43,7 @@ def invalidate(op: Op) -> None:
     pass
 
 
-@rule(f"mbarrier arrive|arrive_drop {{noComplete|expect_tx}} {_HOW} b64", kind="effect")
+@rule(f"mbarrier arrive|arrive_drop {{noComplete|expect_tx}} {_HOW} b64")
 def arrive(op: Op) -> Value:
     counted = len(op.operands) > 2 and not op.has("expect_tx")
     count = _count(op, 2) if counted else op.b.const("i64", 1)
@@ -51,13 +51,13 @@ def arrive(op: Op) -> Value:
     return _change(op, 1, change + (_count(op, 2) << _BYTES) if op.has("expect_tx") else change)
 
 
-@rule(f"mbarrier expect_tx|complete_tx {_HOW} b64", kind="effect")
+@rule(f"mbarrier expect_tx|complete_tx {_HOW} b64")
 def count_bytes(op: Op) -> None:
     change = _count(op, 1) << _BYTES
     _change(op, 0, change if op.has("expect_tx") else -change)
 
 
-@rule(f"cp async mbarrier arrive {{noinc}} {_WHERE} b64", kind="effect")
+@rule(f"cp async mbarrier arrive {{noinc}} {_WHERE} b64")
 def arrive_after_copies(op: Op) -> None:
     """The copies are done already. Without `noinc` the arrival only cancels one that this instruction
     adds."""
@@ -65,7 +65,7 @@ def arrive_after_copies(op: Op) -> None:
         _change(op, 0, op.b.const("i64", -1))
 
 
-@rule(f"mbarrier test_wait|try_wait {{parity}} {_HOW} b64", kind="effect")
+@rule(f"mbarrier test_wait|try_wait {{parity}} {_HOW} b64")
 def has_passed(op: Op) -> Value:
     phase = op.source(2, "u32").resize(64) if op.has("parity") else op.source(2) >> _PHASE
     (state,) = op.target.load(_object(op, 1, "acquire"))

@@ -1,7 +1,6 @@
 """Moves, loads, stores and address conversions.
 
-Most cache hints mean nothing here. But NVIDIA's assembler makes those that pass by the first cache into
-coherent accesses, and code from before PTX had a memory model talks between blocks with them.
+Most cache hints mean nothing here. `ptx/effects.py` has those that make an access coherent.
 """
 
 from dataclasses import replace
@@ -20,7 +19,6 @@ HINTS = (
     "{L2::evict_normal|L2::evict_first|L2::evict_last} {L2::cache_hint} {L2::64B|L2::128B|L2::256B}"
 )
 _ACCESS = f"{{{SPACES}}} {HINTS} {{{VECTORS}}} {TYPES}"
-_COHERENT = {"cg": "relaxed", "cv": "volatile", "wt": "volatile"}
 WINDOWS = ("shared", "local", "param")
 """The spaces whose addresses differ from their generic ones."""
 
@@ -46,16 +44,12 @@ def move(op: Op) -> Value | None:
 
 
 def _access(op: Op, index: int) -> Access:
-    access = access_to(op, op.operand(index), f"i{max(ptx.TYPE_BITS[op.type], 8)}", vector_length(op))
-    if access.order == "weak" and access.space in ("generic", "global") and not access.invariant:
-        access.order = _COHERENT.get(op.choice(_COHERENT), "weak")
-    return access
+    return access_to(op, op.operand(index), f"i{max(ptx.TYPE_BITS[op.type], 8)}", vector_length(op))
 
 
 @rule(
     f"ld {{weak|volatile|relaxed|acquire}} {{mmio}} {{{SCOPES}}} {{nc}} {_ACCESS}",
     f"ldu {{global}} {{{VECTORS}}} {TYPES}",
-    kind="effect",
 )
 def load(op: Op) -> None:
     access = _access(op, 1)
@@ -68,7 +62,7 @@ def load(op: Op) -> None:
         op.write(destination, value.ne(0) if op.type == "pred" else value, op.signed)
 
 
-@rule(f"st {{weak|volatile|relaxed|release}} {{mmio}} {{{SCOPES}}} {_ACCESS}", kind="effect")
+@rule(f"st {{weak|volatile|relaxed|release}} {{mmio}} {{{SCOPES}}} {_ACCESS}")
 def store(op: Op) -> None:
     access = _access(op, 0)
     if access.space in ("const", "param"):
@@ -131,7 +125,7 @@ def cache_policy(op: Op) -> Value:
     return op.b.const("i64", 0)
 
 
-@rule("cp async ca|cg shared|shared::cta global {L2::cache_hint} {L2::64B|L2::128B|L2::256B}", kind="effect")
+@rule("cp async ca|cg shared|shared::cta global {L2::cache_hint} {L2::64B|L2::128B|L2::256B}")
 def copy_async(op: Op) -> None:
     """Copies at once. Bytes past the source's size are zeros, and are not read."""
     size = op.integer(2)
@@ -163,7 +157,7 @@ def _load_first(op: Op, source: Access, length: Value) -> list[Value]:
     return words
 
 
-@rule("alloca {local} u32|u64", kind="effect")
+@rule("alloca {local} u32|u64")
 def allocate(op: Op) -> Value:
     align = op.integer(2) if len(op.operands) > 2 else 8
     if align & align - 1 or not 0 < align <= ptx.syntax.MAX_ALIGNMENT:
@@ -171,11 +165,11 @@ def allocate(op: Op) -> Value:
     return op.target.allocate(op.source(1).resize(64), align)
 
 
-@rule("stacksave u32|u64", kind="effect")
+@rule("stacksave u32|u64")
 def save_stack(op: Op) -> Value:
     return op.target.save_stack()
 
 
-@rule("stackrestore u32|u64", kind="effect")
+@rule("stackrestore u32|u64")
 def restore_stack(op: Op) -> None:
     op.target.restore_stack(op.source(0).resize(64))

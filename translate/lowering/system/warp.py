@@ -12,7 +12,7 @@ def members(op: Op, index: int) -> Value:
     return op.source(index, "b32") if op.has("sync") else op.target.active()
 
 
-@rule("shfl {sync} up|down|bfly|idx b32", kind="warp")
+@rule("shfl {sync} up|down|bfly|idx b32")
 def shuffle(op: Op) -> None:
     lane, delta, control = op.target.special("laneid"), op.source(2) & 31, op.source(3)
     segment = control >> 8 & 31
@@ -29,7 +29,7 @@ def shuffle(op: Op) -> None:
     op.write_pair(op.target.shuffle(op.source(1), valid.select(source, lane), members(op, 4)), valid)
 
 
-@rule("vote {sync} all|any|uni pred", "vote {sync} ballot b32", kind="warp")
+@rule("vote {sync} all|any|uni pred", "vote {sync} ballot b32")
 def vote(op: Op) -> Value:
     predicate, lanes = op.source(1, "pred"), members(op, 2)
     if op.has("all"):
@@ -40,12 +40,12 @@ def vote(op: Op) -> Value:
     return ayes.ne(0) if op.has("any") else ayes
 
 
-@rule("activemask b32", kind="effect")
+@rule("activemask b32")
 def active_mask(op: Op) -> Value:
     return op.target.active()
 
 
-@rule("match any|all sync b32|b64", kind="warp")
+@rule("match any|all sync b32|b64")
 def match(op: Op) -> Value | None:
     lanes = members(op, 2)
     same, *others = (op.target.match(word, lanes) for word in op.source(1).split(32))
@@ -58,20 +58,20 @@ def match(op: Op) -> Value | None:
     return None
 
 
-@rule("redux sync add|min|max u32|s32", "redux sync and|or|xor b32", kind="warp")
+@rule("redux sync add|min|max u32|s32", "redux sync and|or|xor b32")
 def reduce(op: Op) -> Value:
     name = op.choice("add|and|or|xor") or op.type[0] + op.choice("min|max")
     return op.target.fold(name, op.source(1), members(op, 2))
 
 
-@rule("elect sync", kind="warp")
+@rule("elect sync")
 def elect(op: Op) -> None:
     present = op.target.ballot(op.b.const("i1", 1), members(op, 1))
     leader = op.b.intrinsic("cttz", present, extra="i1 false")
     op.write_pair(leader, leader.eq(op.target.special("laneid")))
 
 
-@rule("bar warp sync", kind="warp")
+@rule("bar warp sync")
 def sync_warp(op: Op) -> None:
     op.target.sync_warp(op.source(0, "b32"))
 
@@ -84,17 +84,17 @@ def _barrier(op: Op, first: int, counted: bool, vote: Value | None = None) -> Va
     return op.target.barrier(Barrier(op.read(number, "u32"), threads, not op.has("arrive"), vote))
 
 
-@rule("bar|barrier {cta} sync|arrive {aligned}", kind="warp")
+@rule("bar|barrier {cta} sync|arrive {aligned}")
 def barrier(op: Op) -> None:
     _barrier(op, 0, op.has("arrive") or len(op.operands) > 1)
 
 
-@rule("barrier cluster arrive|wait {release|relaxed|acquire} {aligned}", kind="warp")
+@rule("barrier cluster arrive|wait {release|relaxed|acquire} {aligned}")
 def cluster_barrier(op: Op) -> None:
     op.target.cluster_barrier(op.has("wait"))
 
 
-@rule("bar|barrier {cta} red popc {aligned} u32", "bar|barrier {cta} red and|or {aligned} pred", kind="warp")
+@rule("bar|barrier {cta} red popc {aligned} u32", "bar|barrier {cta} red and|or {aligned} pred")
 def barrier_vote(op: Op) -> Value:
     predicate = op.source(-1, "pred")
     count = _barrier(op, 1, len(op.operands) > 3, ~predicate if op.has("and") else predicate)

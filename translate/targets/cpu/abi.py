@@ -94,6 +94,8 @@ class Needs:
     waits: bool
     """A warp may stop for another, so each needs a stack of its own."""
     spins: bool
+    may_defer: bool
+    """Its stores to global memory may wait for the end of the launch: see `runtime/deferred.c`."""
     allocates: bool
     sees_clusters: bool
     instructions: int

@@ -7,7 +7,7 @@ from zluda_trace.translate import ptx
 from zluda_trace.translate.errors import Untranslated
 from zluda_trace.translate.lowering.ir import WARP, Value
 from zluda_trace.translate.passes.blocks import Routine
-from zluda_trace.translate.ptx.effects import leaves
+from zluda_trace.translate.ptx.effects import Effect, has, leaves
 from zluda_trace.translate.targets.cpu.lanes import reduce, to_lanes
 
 if TYPE_CHECKING:
@@ -33,9 +33,7 @@ class Frames:
                 self.offsets[routine][variable] = size
                 size += variable.size
             self.sizes[routine] = size + -size % self.align
-        self.dynamic = {
-            r for r in variables if any(i.opcode.startswith(("alloca", "stack")) for i in r.instructions)
-        }
+        self.dynamic = {r for r in variables if any(has(i, Effect.STACK) for i in r.instructions)}
         deepest = self._deepest()
         self.recursive = deepest is None
         if (deepest or max(self.sizes.values())) > MAX_LOCAL_BYTES:

@@ -8,15 +8,15 @@ from zluda_trace.translate.device import Dim3
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.flow import Flow
 from zluda_trace.translate.lowering.ir import UNLIKELY, WARP, Value
-from zluda_trace.translate.lowering.rules import find
 from zluda_trace.translate.passes import affine
 from zluda_trace.translate.passes.affine import Shape
 from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.passes.calls import SERVICES
-from zluda_trace.translate.passes.hazards import is_barrier
+from zluda_trace.translate.passes.hazards import stores_can_wait
 from zluda_trace.translate.passes.order import order_blocks
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.passes.shapes import Setting, Shapes
+from zluda_trace.translate.ptx.effects import Effect, has
 from zluda_trace.translate.targets.base import WIDE_SPECIALS, Barrier, Target
 from zluda_trace.translate.targets.cpu import abi, lanes
 from zluda_trace.translate.targets.cpu.flow import WarpFlow
@@ -27,8 +27,9 @@ from zluda_trace.translate.targets.cpu.memory import INVARIANT, Memory
 
 _STACK_PER_LINE = 512
 """No line of IR spills more than this, even with no optimisation."""
-_GROWTH = 8
-"""Brief code leaves room on its stacks for the longer code that may replace it."""
+_GROWTH, _MAX_GROWTH = 7, 1 << 16
+"""Brief code leaves room on its stacks for the longer code that may replace it: so many times its own lines,
+up to so many lines."""
 _STACK_FOR_RUNTIME = 64 << 10
 _STACK_FOR_RECURSION = 32 << 20
 _SHORTEST_SLEEP = 100_000
@@ -59,13 +60,13 @@ class CpuTarget(Target):
         rows = WARP // block[0] if block and block[0] in (8, 16) and prod(block) > block[0] else 1
         self.setting = Setting(_special_shapes(block), rows, any(map(self._shows_local, instructions)))
         for routine in routines:
-            order_blocks(routine)
+            order_blocks(plan, routine)
         self.shapes = {r: Shapes(plan, r, self.setting) for r in routines}
         stops = [(routine, block) for routine in routines for block in routine.blocks if _may_stop(block)]
         self.services = {f.name for f in plan.reach.functions if not f.defined and f.name in SERVICES}
         self.spins = any(block.spins for _, block in stops)
         self.splits = any(r is not routines[0] or self.shapes[r].linear.waiting[b.index] for r, b in stops)
-        self.has_barriers = any(map(is_barrier, instructions))
+        self.has_barriers = any(has(instruction, Effect.BARRIER) for instruction in instructions)
         self.waits = self.has_barriers or self.spins or self.splits
         self.loses_lanes = self.splits or any(b.exits for routine in routines[1:] for b in routine.blocks)
         """Lanes may leave a copy of the warp while they wait, or during a call."""
@@ -85,18 +86,21 @@ class CpuTarget(Target):
 
     def needs(self) -> abi.Needs:
         """Once the kernel is lowered."""
-        lines = sum(text.count("\n") for text in self.unit.items.values()) * (_GROWTH if self.brief else 1)
+        lines = sum(text.count("\n") for text in self.unit.items.values())
+        lines += min(_GROWTH * lines, _MAX_GROWTH) if self.brief else 0
         margin = _STACK_FOR_RUNTIME + _STACK_PER_LINE * lines
+        checks_depth = self.frames.recursive or bool(self.frames.dynamic)
         return abi.Needs(
             symbols=tuple(self.plan.symbols),
             param_bytes=self.param_bytes,
             shared_bytes=self.plan.shared_bytes,
             local_bytes=self.frames.local_bytes,
-            stack_bytes=2 * margin + _STACK_FOR_RECURSION * self.frames.recursive,
+            stack_bytes=margin + checks_depth * margin + _STACK_FOR_RECURSION * self.frames.recursive,
             stack_margin=margin,
             sites=len(self.memory.sites) + 1,
             waits=self.waits,
             spins=self.spins,
+            may_defer=not self.spins and not self.services and stores_can_wait(self.plan),
             allocates="malloc" in self.services,
             sees_clusters=self.plan.sees_clusters,
             instructions=self.size,
@@ -320,7 +324,7 @@ class CpuTarget(Target):
 
 
 def _may_stop(block: Block) -> bool:
-    return block.spins or any(find(i.opcode, i.modifiers).kind == "warp" for i in block.instructions)
+    return block.spins or any(has(i, Effect.MEET) for i in block.instructions)
 
 
 def _special_shapes(block: Dim3 | None) -> dict[str, Shape | None]:

@@ -12,35 +12,27 @@ Such a kernel is *scheduled*: see `schedule.py`. In doubt it is scheduled, which
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from zluda_trace.translate import ptx
-from zluda_trace.translate.lowering.rules import find
 from zluda_trace.translate.passes.blocks import Block, Routine
-from zluda_trace.translate.passes.liveness import definitions, uses
 from zluda_trace.translate.passes.plan import Plan
-from zluda_trace.translate.ptx.effects import leaves
+from zluda_trace.translate.passes.spins import may_spin
+from zluda_trace.translate.passes.taint import Taint
+from zluda_trace.translate.ptx.effects import Effect, callee_of, has, is_plain_load, is_pure, leaves, space_of
 from zluda_trace.translate.targets.gpu.graph import Graph, Loop, closure
 
 BARRIER, ALIGNED = "barrier", "aligned"
 SAME_IN_A_BLOCK = ("ntid", "ctaid", "nctaid", "dynamic_smem_size", "envreg", "cluster", "ncluster")
-ORDERED = {"volatile", "relaxed", "acquire", "cg", "cv"}
 
 
 def meeting_kind(instruction: ptx.Instruction) -> str | None:
     """Instructions of one kind can complete each other. `ALIGNED` ones never do from different places."""
-    if find(instruction.opcode, instruction.modifiers).kind != "warp":
+    if not has(instruction, Effect.MEET):
         return None
-    if instruction.opcode in ("bar", "barrier") and "warp" not in instruction.modifiers:
+    if has(instruction, Effect.BARRIER):
         return BARRIER
     return ALIGNED if {"aligned", "sync"} & set(instruction.modifiers) != {"sync"} else instruction.name
-
-
-def polls(instruction: ptx.Instruction) -> bool:
-    """Whether it may see what another thread is writing now."""
-    ordered = instruction.opcode == "ld" and not ORDERED.isdisjoint(instruction.modifiers)
-    return ordered or instruction.opcode in ("atom", "mbarrier")
 
 
 @dataclass
@@ -48,7 +40,6 @@ class Traits:
     """Of a function and all that it calls."""
 
     kinds: set[str] = field(default_factory=set)
-    polls: bool = False
     leaves: bool = False
     """It may spin, or exit the thread."""
     callees: set[str] = field(default_factory=set)
@@ -56,11 +47,6 @@ class Traits:
     @property
     def yields(self) -> bool:
         return bool(self.kinds) or self.leaves
-
-
-def callee_of(instruction: ptx.Instruction) -> str:
-    calls = instruction.operands if instruction.opcode == "call" else ()
-    return next((operand.name for operand in calls if isinstance(operand, ptx.FunctionRef)), "")
 
 
 def recursive_functions(plan: Plan) -> set[str]:
@@ -111,7 +97,6 @@ class Convergence:
 
     def _survey(self, routine: Routine, traits: Traits) -> None:
         for instruction in routine.instructions:
-            traits.polls |= polls(instruction)
             if kind := meeting_kind(instruction):
                 traits.kinds.add(kind)
             if kind == BARRIER and len(instruction.operands) > (3 if "red" in instruction.modifiers else 1):
@@ -124,7 +109,6 @@ class Convergence:
         for traits in self.traits.values():
             for callee in map(self.traits.__getitem__, traits.callees):
                 traits.kinds |= callee.kinds
-                traits.polls |= callee.polls
                 traits.leaves |= callee.leaves
 
     def _kinds(self, instruction: ptx.Instruction) -> set[str]:
@@ -133,21 +117,9 @@ class Convergence:
         return {kind} if (kind := meeting_kind(instruction)) else set()
 
     def _spins(self, loop: Loop) -> bool:
-        """Whether a branch in the loop depends on a value that was polled there."""
-        instructions = [instruction for block in loop.blocks for instruction in block.instructions]
-        if any(self.traits.get(callee_of(instruction), Traits()).polls for instruction in instructions):
-            return True
-        sources = [instruction for instruction in instructions if polls(instruction)]
-        if any(
-            instruction.opcode in ("st", "call") and "global" not in instruction.modifiers
-            for instruction in instructions
-        ):
-            # The value may pass through the stack, as it does in a debug build.
-            sources += [
-                i for i in instructions if sources and i.opcode == "ld" and _may_be_private(i, self._plan)
-            ]
-        polled = _Taint(instructions).spread(sources) if sources else set()
-        return any(block.condition and block.condition.key in polled for block in loop.blocks)
+        """What passes through shared memory at a barrier is for `_examine` to judge."""
+        meets = any(BARRIER in self._kinds(i) for block in loop.blocks for i in block.instructions)
+        return may_spin(self._plan, loop.blocks, through=() if meets else ("shared",))
 
     def _examine(self, routine: Routine, graph: Graph) -> None:
         sites = {
@@ -214,30 +186,10 @@ class _Ahead:
         return places & ~inside | (places & inside) << 1
 
 
-class _Taint:
-    """Follows values through registers, taking no notice of order."""
-
-    def __init__(self, instructions: Iterable[ptx.Instruction]) -> None:
-        self.keys: set[str] = set()
-        self._users: dict[str, list[ptx.Instruction]] = defaultdict(list)
-        for instruction in instructions:
-            for register in uses(instruction):
-                self._users[register.key].append(instruction)
-
-    def spread(self, sources: Iterable[ptx.Instruction]) -> set[str]:
-        pending = list(sources)
-        while pending:
-            for register in definitions(pending.pop()):
-                if register.key not in self.keys:
-                    self.keys.add(register.key)
-                    pending += self._users[register.key]
-        return self.keys
-
-
 def _partings(plan: Plan, routine: Routine, graph: Graph, waited_for: set[Block]) -> list[Block]:
     """The blocks at whose end the threads of a block may go different ways."""
     meeting = graph.meeting_points(waited_for)
-    taint = _Taint(routine.instructions)
+    taint = Taint(routine.instructions)
     taint.spread(i for i in routine.instructions if _varies(i, plan, routine.function.is_kernel))
     found: dict[Block, None] = {}
     while new := [
@@ -254,22 +206,20 @@ def _partings(plan: Plan, routine: Routine, graph: Graph, waited_for: set[Block]
 
 
 def _may_be_private(load: ptx.Instruction, plan: Plan) -> bool:
-    spaces = {modifier.partition("::")[0] for modifier in load.modifiers}
-    if spaces & {"local", "param"}:
-        return True
-    return not spaces & {"global", "shared", "const"} and "local" in plan.generic_spaces
+    space = space_of(load.modifiers)
+    return space in ("local", "param") or (space == "generic" and "local" in plan.generic_spaces)
 
 
 def _varies(instruction: ptx.Instruction, plan: Plan, in_kernel: bool) -> bool:
     """Whether the result may differ between threads even if the operands do not."""
-    if instruction.opcode in ("ld", "ldu"):
+    if is_plain_load(instruction):
         base = getattr(instruction.operands[1], "base", None)
         if isinstance(base, ptx.Variable):
-            return polls(instruction) or plan.space_of(base) == "local"
+            return has(instruction, Effect.POLL) or plan.space_of(base) == "local"
         # A kernel can take the address of its own parameters, but not of the arguments of a call.
         of_the_kernel = in_kernel and "param" in instruction.modifiers
-        return polls(instruction) or (_may_be_private(instruction, plan) and not of_the_kernel)
-    if find(instruction.opcode, instruction.modifiers).kind != "pure":
+        return has(instruction, Effect.POLL) or (_may_be_private(instruction, plan) and not of_the_kernel)
+    if not is_pure(instruction):
         return meeting_kind(instruction) != BARRIER
     specials = (operand for operand in leaves(instruction.operands) if isinstance(operand, ptx.Special))
     return any(not special.name.startswith(SAME_IN_A_BLOCK) for special in specials)

@@ -16,6 +16,7 @@ from zluda_trace.translate.lowering.flow import Flow
 from zluda_trace.translate.lowering.ir import WARP, Value
 from zluda_trace.translate.passes.blocks import Routine
 from zluda_trace.translate.passes.plan import Plan
+from zluda_trace.translate.ptx.effects import Effect, has
 from zluda_trace.translate.targets.base import Barrier
 from zluda_trace.translate.targets.gpu import abi
 from zluda_trace.translate.targets.gpu.convergence import Convergence
@@ -40,7 +41,7 @@ class LockstepTarget(GpuTarget):
         if self.scheduled:
             self.has_dynamic_stack = False
             self.own_shared_bytes = CONTROL_BYTES
-        elif any(i.opcode in ("bar", "barrier") and "red" in i.modifiers for i in plan.reach.instructions):
+        elif any(has(i, Effect.BARRIER) and has(i, Effect.EXCHANGE) for i in plan.reach.instructions):
             self.own_shared_bytes = TALLY_BYTES
 
     # What the machine supplies

@@ -11,6 +11,7 @@ from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.lowering.rules import rule
 from zluda_trace.translate.lowering.system.memory import vector_length
+from zluda_trace.translate.ptx.effects import order_of
 
 _COMMON = "b 1d|2d|3d|a1d|a2d {trap|clamp|zero}"
 _DATA = "{v2|v4} b8|b16|b32|b64"
@@ -32,23 +33,24 @@ def _access(op: Op, index: int) -> Access:
     )
     start, pitch = image.rows(op.b.const("i32", 0), extreme("min", False, layer, image["layers"] - 1) + z)
     address = start + y.resize(64) * pitch + x.resize(64)
-    return Access("global", address, 0, f"i{width}", count, where=inside if op.has("zero") else None)
+    where = inside if op.has("zero") else None
+    return Access("global", address, 0, f"i{width}", count, order_of(op.modifiers), where=where)
 
 
-@rule(f"suld {_COMMON} {{ca|cg|cs|cv}} {_DATA}", kind="effect")
+@rule(f"suld {_COMMON} {{ca|cg|cs|cv}} {_DATA}")
 def load(op: Op) -> None:
     access = _access(op, 1)
     for item, value in zip(op.items(0, access.count), op.target.load(access), strict=True):
         op.write(item, value)
 
 
-@rule(f"sust {_COMMON} {{wb|cg|cs|wt}} {_DATA}", kind="effect")
+@rule(f"sust {_COMMON} {{wb|cg|cs|wt}} {_DATA}")
 def store(op: Op) -> None:
     access = _access(op, 0)
     op.target.store(access, [op.read(item, op.type) for item in op.items(1, access.count)])
 
 
-@rule(f"sured {_COMMON} add|min|max u32|s32|u64|s64", f"sured {_COMMON} and|or b32", kind="effect")
+@rule(f"sured {_COMMON} add|min|max u32|s32|u64|s64", f"sured {_COMMON} and|or b32")
 def update(op: Op) -> None:
     name = op.choice("add|min|max|and|or")
 

@@ -230,7 +230,7 @@ def _write(op: Op, channels: Sequence[Value]) -> None:
 _TEX = f"tex {{base|level|grad}} {'|'.join(GEOMETRIES)}"
 
 
-@rule(f"{_TEX} v4 u32|s32|f16|f32 s32|f32", f"{_TEX} v2 f16x2 s32|f32", kind="effect")
+@rule(f"{_TEX} v4 u32|s32|f16|f32 s32|f32", f"{_TEX} v2 f16x2 s32|f32")
 def fetch(op: Op) -> None:
     if op.signed and op.has("cube", "acube", "grad"):
         raise Unsupported("this fetch needs f32 coordinates")
@@ -246,7 +246,7 @@ def fetch(op: Op) -> None:
     _write(op, [blends.select(a, b) for a, b in zip(blended, nearest, strict=True)])
 
 
-@rule("tld4 r|g|b|a 2d|a2d|cube|acube v4 u32|s32|f32 f32", kind="effect")
+@rule("tld4 r|g|b|a 2d|a2d|cube|acube v4 u32|s32|f32 f32")
 def gather(op: Op) -> None:
     """One channel of the four texels that linear filtering would blend, anticlockwise from the bottom
     left."""
@@ -257,7 +257,7 @@ def gather(op: Op) -> None:
     _write(op, [sampler.unfiltered(corners[n], channel) for n in (2, 3, 1, 0)])
 
 
-@rule(f"txq {{level}} {'|'.join(AXES)} b32", f"suq {'|'.join(AXES)} b32", kind="effect")
+@rule(f"txq {{level}} {'|'.join(AXES)} b32", f"suq {'|'.join(AXES)} b32")
 def query(op: Op) -> Value:
     image, axis = Image(op, 1), AXES.index(op.choice(AXES))
     answer = image[f"query{axis}"]

@@ -35,12 +35,12 @@ def _transpose(op: Op, word: Value) -> Value:
     return op.b.join([(row >> (group & 1) * 16).resize(16) for row in rows])
 
 
-@rule("movmatrix sync aligned m8n8 trans b16", kind="warp")
+@rule("movmatrix sync aligned m8n8 trans b16")
 def transpose(op: Op) -> Value:
     return _transpose(op, *op.sources(1, "b32"))
 
 
-@rule(f"ldmatrix|stmatrix sync aligned m8n8 x1|x2|x4 {{trans}} {{{SHARED}}} b16", kind="warp")
+@rule(f"ldmatrix|stmatrix sync aligned m8n8 x1|x2|x4 {{trans}} {{{SHARED}}} b16")
 def move_rows(op: Op) -> None:
     """Eight lanes give the addresses of the rows of each matrix."""
     loads = op.opcode == "ldmatrix"
@@ -88,7 +88,6 @@ class Matrix:
         for part in ("a row", "b col")
         for rest in ("m8n8k32 s4|u4", "m8n8k128 b1")
     ),
-    kind="effect",
 )
 def load_factor(op: Op) -> None:
     """An f16 fragment has eight registers, however few it needs: they repeat."""
@@ -117,12 +116,12 @@ def _accumulator(op: Op, index: int) -> list[Access]:
 _ACCUMULATORS = (f"{SQUARES} f16|f32|s32", "m16n16k8 f32", "m8n8k4 f64", "m8n8k32|m8n8k128 s32")
 
 
-@rule(*(f"wmma load c {_WMMA} row|col {rest}" for rest in _ACCUMULATORS), kind="effect")
+@rule(*(f"wmma load c {_WMMA} row|col {rest}" for rest in _ACCUMULATORS))
 def load_accumulator(op: Op) -> None:
     write_elements(op, [op.target.load(access)[0] for access in _accumulator(op, 1)])
 
 
-@rule(*(f"wmma store d {_WMMA} row|col {rest}" for rest in _ACCUMULATORS), kind="effect")
+@rule(*(f"wmma store d {_WMMA} row|col {rest}" for rest in _ACCUMULATORS))
 def store_accumulator(op: Op) -> None:
     accesses = _accumulator(op, 0)
     for access, element in zip(accesses, read_elements(op, 1, op.type, len(accesses)), strict=True):

@@ -111,7 +111,6 @@ def _lines(
     f"{_WMMA} {SQUARES} {{satfinite}} s32 s8|u8 s8|u8 s32",
     f"{_WMMA} m8n8k32 {{satfinite}} s32 s4|u4 s4|u4 s32",
     f"{_WMMA} m8n8k128 s32 b1 b1 s32 xor|and popc",
-    kind="warp",
 )
 def multiply(op: Op) -> None:
     shape, (group, member) = Shape.of(op), place(op)
@@ -141,7 +140,7 @@ def multiply(op: Op) -> None:
     write_elements(op, totals if result == addend else [narrow(total, result) for total in totals])
 
 
-@rule("mma sync aligned m8n8k4 row|col row|col f16|f32 f16 f16 f16|f32", kind="warp")
+@rule("mma sync aligned m8n8k4 row|col row|col f16|f32 f16 f16 f16|f32")
 def multiply_by_quads(op: Op) -> None:
     """Volta's form: four products, each on two quads sixteen lanes apart. Newer cards do it with f32 FMAs."""
     lane = op.target.special("laneid")

@@ -1,0 +1,60 @@
+"""Find the loops that may be waiting for another thread, which every target must then let run."""
+
+from collections.abc import Collection, Iterator
+
+from zluda_trace.translate import ptx
+from zluda_trace.translate.passes.blocks import Block
+from zluda_trace.translate.passes.liveness import definitions
+from zluda_trace.translate.passes.plan import Plan
+from zluda_trace.translate.passes.taint import Taint
+from zluda_trace.translate.ptx.effects import Effect, callee_of, has, leaves
+
+_PRIVATE = frozenset({"local", "param"})
+_SHARED_WITH_OTHERS = frozenset({"global", "shared"})
+
+
+def may_spin(plan: Plan, loop: Collection[Block], through: Collection[str] = _SHARED_WITH_OTHERS) -> bool:
+    """Whether it sleeps, or has a branch that depends on what it has polled.
+
+    The value is followed through the stack, as a debug build needs, and `through` these spaces from the
+    thread that polls to those that it tells.
+    """
+    instructions = [instruction for block in loop for instruction in block.instructions]
+    if any(
+        has(i, Effect.SLEEP) or plan.called_effects(i) & (Effect.POLL | Effect.SLEEP) for i in instructions
+    ):
+        return True
+    sources = set(_polls(plan, instructions))
+    if not sources:
+        return False
+    followed = _PRIVATE.union(through)
+    taint, reached = Taint(instructions), set[str]()
+    while True:
+        keys = taint.spread(sources)
+        holding = {
+            space
+            for i in instructions
+            if i in sources or any(register.key in keys for register in ptx.reads(i))
+            for space in plan.spaces_written(i) & followed
+        }
+        if holding <= reached:
+            return any(block.condition and block.condition.key in keys for block in loop)
+        reached |= _PRIVATE | holding if holding & _PRIVATE else holding  # Calls pass it between the two.
+        sources |= {i for i in instructions if plan.spaces_read(i) & reached}
+
+
+def _polls(plan: Plan, instructions: list[ptx.Instruction]) -> Iterator[ptx.Instruction]:
+    """Plain loads count too: after a fence, and of one address in a loop that has nothing else to do."""
+    fenced = any(has(i, Effect.FENCE) or Effect.FENCE in plan.called_effects(i) for i in instructions)
+    idle = not any(
+        plan.spaces_written(i) & _SHARED_WITH_OTHERS and not has(i, Effect.LOAD) for i in instructions
+    )
+    changing = {register.key for instruction in instructions for register in definitions(instruction)}
+    for instruction in instructions:
+        if has(instruction, Effect.POLL) or (fenced and callee_of(instruction)):
+            yield instruction
+        elif plan.spaces_read(instruction) & _SHARED_WITH_OTHERS and "nc" not in instruction.modifiers:
+            addresses = [operand for operand in instruction.operands if isinstance(operand, ptx.Address)]
+            moves = any(isinstance(r, ptx.Register) and r.key in changing for r in leaves(addresses[-1:]))
+            if fenced or (idle and not moves):
+                yield instruction
