@@ -120,6 +120,7 @@ class CpuModule(Module):
             sites=needs.sites,
             waits=needs.waits,
             spins=needs.spins,
+            may_defer=needs.may_defer,
             cooperative=launch.cooperative,
             workers=device.workers,
             warp_order=_IN_ORDER,

@@ -55,6 +55,7 @@ class Launch(Structure):
         *_fields(
             c_uint32, "param_bytes shared_bytes local_bytes sites waits spins cooperative workers reversed"
         ),
+        ("may_defer", c_uint32),
         *_fields(c_uint8 * 32, "warp_order lane_order"),
         ("fault", Fault),
     )

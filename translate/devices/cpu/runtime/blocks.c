@@ -35,7 +35,7 @@ double now(void) {
     return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
-static u32 thread_count(const Launch *launch) {
+u32 thread_count(const Launch *launch) {
     return launch->block[0] * launch->block[1] * launch->block[2];
 }
 
@@ -191,6 +191,7 @@ EXPORT void warp_poll(Warp *warp, u32 line, u32 mask) {
     Worker *worker = block->worker;
     warp->fuel = FUEL;
     worker->current->line = line;
+    if (worker->launch->may_defer) poll_deferring(worker);
     if (block->number >= worker->run->stop_from) ask(worker, STOP);
     if (out_of_time(worker->run)) fail(warp, line, __builtin_ctz(mask), (Fault){.kind = TIMEOUT});
 }
@@ -346,6 +347,7 @@ static void begin_block(Block *block, u64 number, u32 rank) {
     }
     if (block->open_barriers) memset(block->barriers, 0, sizeof block->barriers);
     block->open_barriers = block->partly_arrived = 0;
+    if (launch->may_defer) defer_for_block(block);
 }
 
 enum Progress { FINISHED, SPINNING, STOPPED };

@@ -9,28 +9,8 @@
 
 enum { WINDOW_BITS = 48, MAX_ACCESS = 64, REACH = INT32_MAX - MAX_ACCESS };
 
-typedef struct {
-    u8 space, element, count;
-    u8 paired : 1; /* Each two elements of 8 bytes are to move in one instruction. */
-    u8 unread : 7; /* So many bytes at the end need not exist. */
-} How;
-
 typedef u64 (*Combine)(u64 old, u64 operand);
-typedef u16 __attribute__((aligned(1), may_alias)) any16;
-typedef u32 __attribute__((aligned(1), may_alias)) any32;
-typedef u64 __attribute__((aligned(1), may_alias)) any64;
 typedef u64 __attribute__((vector_size(16), aligned(1), may_alias)) Pair;
-
-INLINE u64 get(const void *at, u32 size) {
-    return size == 1 ? *(u8 *)at : size == 2 ? *(any16 *)at : size == 4 ? *(any32 *)at : *(any64 *)at;
-}
-
-INLINE void put(void *at, u32 size, u64 value) {
-    if (size == 1) *(u8 *)at = value;
-    if (size == 2) *(any16 *)at = value;
-    if (size == 4) *(any32 *)at = value;
-    if (size == 8) *(any64 *)at = value;
-}
 
 INLINE u8 *cell(Warp *warp, u32 element, u32 row, u32 lane) {
     return (u8 *)warp->scratch->data + (row * LANES + lane) * element;
@@ -47,7 +27,7 @@ INLINE u32 space_of(u32 space, u64 address) {
     return space != GENERIC ? space : window >= SHARED && window <= PARAM ? window : GLOBAL;
 }
 
-static const Mapping *find_mapping(const Launch *launch, u64 address) {
+const Mapping *find_mapping(const Launch *launch, u64 address) {
     const Mapping *mapping = launch->mappings;
     for (u64 count = launch->mapping_count; count > 1; count -= count / 2)
         if (mapping[count / 2].start <= address) mapping += count / 2;
@@ -127,14 +107,6 @@ static void move_each(Warp *warp, u32 line, u32 mask, How how, u64 offset, bool 
     }
 }
 
-/* Where the active lanes are, if they are all aligned and in one region of at most 2 GiB. */
-typedef struct {
-    u32 at[LANES] __attribute__((aligned(64))); /* From `host`. An inactive lane has an active one's. */
-    u8 *host;
-    u8 *dirty; /* Null unless writes are to be noted. */
-    bool local;
-} Places;
-
 INLINE bool locate(Warp *warp, u32 mask, How how, Site *site, u64 offset, bool writing, Places *places) {
     u64 first = address_of(warp, how, __builtin_ctz(mask), offset), size = how.element * how.count;
     Site region = *site;
@@ -206,9 +178,15 @@ INLINE void store_lane(u8 *host, const u8 *values, u32 element, u32 count, u32 l
         put(host + row * element, element, get(values + (row * LANES + lane) * element, element));
 }
 
+INLINE void mark_written(const Places *places, u32 mask, u32 size) {
+    u8 *dirty = places->dirty;
+    EACH_LANE(lane, mask)
+        dirty[places->at[lane] >> PAGE_BITS] = dirty[(places->at[lane] + size - 1) >> PAGE_BITS] = 1;
+}
+
 INLINE void store_rows(Warp *warp, u32 mask, u32 element, u32 count, const Places *places) {
     const Launch *launch = warp->block->worker->launch;
-    u8 *host = places->host, *dirty = places->dirty, *values = cell(warp, element, 0, 0);
+    u8 *host = places->host, *values = cell(warp, element, 0, 0);
     if (launch->stride) {
         for (u32 n = LANES, lane; n--;)
             if (lane = launch->lane_order[n], mask >> lane & 1)
@@ -221,10 +199,7 @@ INLINE void store_rows(Warp *warp, u32 mask, u32 element, u32 count, const Place
             store_lane(host + places->at[lane], values, element, count, lane);
         }
     }
-    if (dirty)
-        EACH_LANE(lane, mask)
-            dirty[places->at[lane] >> PAGE_BITS] =
-                dirty[(places->at[lane] + element * count - 1) >> PAGE_BITS] = 1;
+    if (places->dirty) mark_written(places, mask, element * count);
 }
 
 /* Processors with AVX promise that an aligned move of 16 bytes is atomic. */
@@ -261,9 +236,38 @@ static void move_pairs(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 
     else if (how.element == 2) function(warp, mask, 2, 1, places);                                           \
     else function(warp, mask, 1, 1, places)
 
+/* An access while stores are deferred. Returns false if it is still to be made. */
+static bool move_deferring(Warp *warp, u32 mask, How how, Site *site, u64 offset, bool writing) {
+    Places places;
+    Site region = *site;
+    if (!locate(warp, mask, how, &region, offset, writing, &places) || how.paired) {
+        stop_deferring(warp->block->worker);
+        return false;
+    }
+    u32 lane = __builtin_ctz(mask), size = how.element * how.count, low = ~0u, high = 0;
+    u64 first = address_of(warp, how, lane, offset), origin = first - places.at[lane];
+    if (space_of(how.space, first) != GLOBAL) return false;
+    for (u32 n = 0; n < LANES; n++) {
+        low = places.at[n] < low ? places.at[n] : low;
+        high = places.at[n] > high ? places.at[n] : high;
+    }
+    Range range = {origin + low, origin + high + size};
+    if (writing) {
+        mark_written(&places, mask, size);
+        return defer_store(warp, site, range, mask, how, &places);
+    }
+    if (!note_load(warp, site, range)) *site = region;
+    BY_SIZE(load_rows, warp, mask, how, &places);
+    return true;
+}
+
+INLINE bool is_deferring(Warp *warp, How how) {
+    return how.space <= GLOBAL && warp->block->worker->deferral.mode != DIRECT;
+}
+
 EXPORT void warp_load(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset) {
     Places places;
-    if (!mask) return;
+    if (!mask || (is_deferring(warp, how) && move_deferring(warp, mask, how, site, offset, false))) return;
     if (how.paired) move_pairs(warp, line, mask, how, site, offset, false);
     else if (!locate(warp, mask, how, site, offset, false, &places))
         move_each(warp, line, mask, how, offset, false);
@@ -273,7 +277,7 @@ EXPORT void warp_load(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 o
 
 EXPORT void warp_store(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset) {
     Places places;
-    if (!mask) return;
+    if (!mask || (is_deferring(warp, how) && move_deferring(warp, mask, how, site, offset, true))) return;
     if (how.paired) move_pairs(warp, line, mask, how, site, offset, true);
     else if (!locate(warp, mask, how, site, offset, true, &places))
         move_each(warp, line, mask, how, offset, true);

@@ -53,7 +53,9 @@ static Worker *join(Run *run) {
 static void work_exactly(Worker *worker, bool leader) {
     u32 mode = _mm_getcsr();
     _mm_setcsr(DEFAULT_MXCSR);
+    begin_deferring(worker);
     work(worker, leader);
+    end_deferring(worker);
     _mm_setcsr(mode);
 }
 
@@ -149,6 +151,7 @@ EXPORT void launch_kernel(Launch *launch) {
     while (run.helping) pthread_cond_wait(&left, &lock);
     pthread_mutex_unlock(&lock);
 
+    apply_finished_logs(&run);
     bool fine = leader;
     for (u8 *flag = run.touched;
          leader && (flag = memchr(flag, 1, run.touched + launch->mapping_count - flag)); flag++)

@@ -37,6 +37,22 @@ typedef struct Warp Warp;
 typedef struct Block Block;
 typedef struct Worker Worker;
 typedef struct Run Run;
+typedef struct Footprint Footprint;
+
+typedef u16 __attribute__((aligned(1), may_alias)) any16;
+typedef u32 __attribute__((aligned(1), may_alias)) any32;
+typedef u64 __attribute__((aligned(1), may_alias)) any64;
+
+INLINE u64 get(const void *at, u32 size) {
+    return size == 1 ? *(u8 *)at : size == 2 ? *(any16 *)at : size == 4 ? *(any32 *)at : *(any64 *)at;
+}
+
+INLINE void put(void *at, u32 size, u64 value) {
+    if (size == 1) *(u8 *)at = value;
+    if (size == 2) *(any16 *)at = value;
+    if (size == 4) *(any32 *)at = value;
+    if (size == 8) *(any64 *)at = value;
+}
 
 typedef struct {
     u64 start, size;
@@ -48,6 +64,24 @@ typedef struct {
     u64 start, size;
     u8 *host, *dirty;
 } Site;
+
+typedef struct {
+    u8 space, element, count;
+    u8 paired : 1; /* Each two elements of 8 bytes are to move in one instruction. */
+    u8 unread : 7; /* So many bytes at the end need not exist. */
+} How;
+
+/* Where the active lanes are, if they are all aligned and in one region of at most 2 GiB. */
+typedef struct {
+    u32 at[LANES] __attribute__((aligned(64))); /* From `host`. An inactive lane has an active one's. */
+    u8 *host;
+    u8 *dirty; /* Null unless writes are to be noted. */
+    bool local;
+} Places;
+
+typedef struct {
+    u64 start, end;
+} Range;
 
 typedef struct {
     union {
@@ -80,6 +114,7 @@ typedef struct {
     double timeout, optimise_after; /* Seconds; 0 for never. */
     u32 grid[3], block[3], cluster[3];
     u32 param_bytes, shared_bytes, local_bytes, sites, waits, spins, cooperative, workers, reversed;
+    u32 may_defer;
     u8 warp_order[MAX_WARPS], lane_order[LANES];
     Fault fault;
 } Launch;
@@ -134,10 +169,27 @@ struct Block {
     u32 warp_count, live_warps, fiber_count, unfinished, turn;
     u32 open_barriers, partly_arrived; /* Sets of barriers: in use, and ever reached by part of a warp. */
     u32 meeting;                       /* How many fibers are at a meeting. */
+    u32 phase;                         /* Counts the barriers that have been released. */
     Barrier barriers[BARRIERS];
     Warp warps[MAX_WARPS];
     Fiber fibers[MAX_WARPS * LANES];
 };
+
+/* A worker's deferred stores: see deferred.c. */
+typedef struct Deferral {
+    enum { DIRECT, SAMPLING, DEFERRING } mode;
+    u8 *log;
+    size_t used;
+    struct Deferral *next;
+    Footprint *footprints; /* One for each site. */
+    u32 samples, ctaid[2][3];
+    bool loaded, filled; /* It has loaded from global memory; some site is not empty. */
+    bool raced;          /* A warp has loaded what another of its block had just overwritten. */
+    /* Of the current block: */
+    size_t block_start;
+    Range stored;
+    u32 last_warp, sampled, late, polls;
+} Deferral;
 
 /* Why a fiber has switched to its worker's own stack. */
 enum Request { NEXT, YIELD, FORK, SERVE, STOP };
@@ -151,6 +203,7 @@ struct Worker {
     Fiber *current;
     u32 request, request_lanes, request_service;
     Block *spare;
+    Deferral deferral;
     bool progressed; /* Its blocks only seem to spin: they have passed a cluster's barrier. */
     u8 *dirty;
     u64 dirty_bytes;
@@ -167,6 +220,7 @@ struct Run {
     Run *next;
     Worker *workers;
     u32 wanted, helping;
+    Deferral *_Atomic finished_logs;
     _Atomic bool expired;
     _Atomic u64 stop_from; /* Blocks from this number on are to stop. */
     _Atomic u64 next_block __attribute__((aligned(64)));
@@ -189,6 +243,22 @@ EXPORT u32 warp_split(Warp *, u32 line, u32 mask);
 /* Let other fibers and blocks run, while this one waits for something that it will look at again. */
 void warp_yield(Warp *, u32 line, u32 mask);
 
+const Mapping *find_mapping(const Launch *, u64 address);
+
+void begin_deferring(Worker *);
+void defer_for_block(Block *);
+/* Returns whether the site's next load must come to the runtime too. */
+bool note_load(Warp *, const Site *, Range);
+/* Returns false if the caller has to make the store. */
+bool defer_store(Warp *, const Site *, Range, u32 mask, How, const Places *);
+void poll_deferring(Worker *);
+/* Applies the worker's log, and has its later stores made at once. */
+void stop_deferring(Worker *);
+/* Leaves the worker's log for `apply_finished_logs`. */
+void end_deferring(Worker *);
+void apply_finished_logs(Run *);
+
+u32 thread_count(const Launch *);
 u32 cluster_size(const Launch *);
 bool cluster_finished(const Block *);
 /* Null if the cluster has no block of that rank. */

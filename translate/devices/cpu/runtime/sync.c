@@ -24,6 +24,7 @@ static void try_release(Block *block, u32 number) {
         }
     }
     *barrier = (Barrier){0};
+    block->phase++;
     if (!(block->partly_arrived >> number & 1)) block->open_barriers &= ~(1u << number);
 }
 
