@@ -124,9 +124,10 @@ static void import(Call *call) {
 /* A graphics resource has an address only while it is mapped. */
 static void import_mapped(Call *call) {
     if (proceed(call) || !arg(call, 0) || !arg(call, 1)) return;
-    add(call,
-        (Allocation){
-            .address = pointee(call, 0), .size = pointee(call, 1), .exported = true, .resource = arg(call, 2)});
+    add(call, (Allocation){.address = pointee(call, 0),
+                           .size = pointee(call, 1),
+                           .exported = true,
+                           .resource = arg(call, 2)});
 }
 
 static void unmap_resources(Call *call) {

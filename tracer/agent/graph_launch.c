@@ -1,6 +1,6 @@
-/* Launching a graph. Where its work is watched, its nodes run one at a time, in an order that its edges allow:
- * we issue them ourselves in place of the graph, or else launch it and stop at its breakpoints. Otherwise it
- * is launched, and its nodes get unwatched steps.
+/* Launching a graph. Where its work is watched, its nodes run one at a time, in an order that its edges
+ * allow: we issue them ourselves in place of the graph, or else launch it and stop at its breakpoints.
+ * Otherwise it is launched, and its nodes get unwatched steps.
  */
 #include "graphs.h"
 

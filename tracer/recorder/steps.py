@@ -178,7 +178,7 @@ class Steps:
 def _doubts_of(steps: list[Step]) -> Json:
     """Those of a library call's launches are the call's too."""
     details = [step.detail for step in steps if step.kind == "launch" and step.detail]
-    doubts = {key: detail[key] for detail in details for key in ("examined", "lacks") if key in detail}
+    doubts: Json = {key: detail[key] for detail in details for key in ("examined", "lacks") if key in detail}
     if contested := {id for detail in details for id in detail.get("host_may_write", ())}:
         doubts["host_may_write"] = sorted(contested)
     return doubts

@@ -41,7 +41,9 @@ def record(
     capability: CapabilityOption = None,
     examine: Annotated[
         Examine,
-        typer.Option(help="Where to look for a kernel's writes. auto: everywhere, while that is cheap."),
+        typer.Option(
+            help="Where to look for a kernel's writes. auto: everywhere, as often as is affordable."
+        ),
     ] = Examine.AUTO,
     timeout: Annotated[
         float | None,
