@@ -2,7 +2,7 @@
 
 from setuptools import find_packages, setup
 
-FOLDERS = ["common", "tracer", "translate", "replay", "tui"]
+FOLDERS = ["common", "tracer", "translate", "executor", "replay", "tui"]
 FOUND = find_packages(include=[*FOLDERS, *(f"{folder}.*" for folder in FOLDERS)])
 
 setup(

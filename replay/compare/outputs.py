@@ -15,13 +15,13 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from zluda_trace.executor.seams import Output
 from zluda_trace.replay.compare import elements
 from zluda_trace.replay.compare.elements import DTYPES, FLOATS, Array
 from zluda_trace.replay.compare.fields import Fields, fields_of
 from zluda_trace.replay.compare.tolerance import Tolerance
 from zluda_trace.replay.compare.traits import LOADED, Origin, Store, Traits, dtype_of
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.replay.executor.seams import Output
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.format.pages import PAGE_SIZE
 from zluda_trace.tracer.format.reader import Trace

@@ -4,12 +4,12 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
 
+from zluda_trace.executor.executor import Replay
+from zluda_trace.executor.seams import Answer, Unresolved, Unsupported
 from zluda_trace.replay.engine.calls import STICKY_ERRORS, CallReplay
 from zluda_trace.replay.engine.messages import Attempt
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.engine.trial import COMPILE_SECONDS
-from zluda_trace.replay.executor.executor import Replay
-from zluda_trace.replay.executor.seams import Answer, Unresolved, Unsupported
 from zluda_trace.replay.forward.foreign import LAUNCHES, ForeignCalls
 from zluda_trace.replay.forward.forwarder import LibraryForwarder, bound
 from zluda_trace.replay.forward.handles import Handles

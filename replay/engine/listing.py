@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from zluda_trace.executor.executor import Replay
 from zluda_trace.replay.engine.calls import CallReplay
 from zluda_trace.replay.engine.options import Options
-from zluda_trace.replay.executor.executor import Replay
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table

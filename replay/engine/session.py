@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic
 
+from zluda_trace.executor.executor import Replay
+from zluda_trace.executor.seams import LibraryWork
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Judgement
 from zluda_trace.replay.compare.operations import blank_verdict, names_of
 from zluda_trace.replay.engine import doubts, stability, transfers
@@ -20,8 +22,6 @@ from zluda_trace.replay.engine.relocation import RelocationCheck
 from zluda_trace.replay.engine.stage import Stage, open_for
 from zluda_trace.replay.engine.trial import Run, Trial
 from zluda_trace.replay.engine.witness import Witness
-from zluda_trace.replay.executor.executor import Replay
-from zluda_trace.replay.executor.seams import LibraryWork
 from zluda_trace.replay.forward.forwarder import SystemForwarder
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.replay.worker import tell

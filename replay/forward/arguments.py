@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from zluda_trace.replay.executor.seams import Unresolved
+from zluda_trace.executor.seams import Unresolved
 from zluda_trace.replay.forward.handles import Handles
 from zluda_trace.replay.forward.memory import CallMemory
 from zluda_trace.replay.forward.native import host_memory

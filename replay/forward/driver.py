@@ -8,8 +8,8 @@ call we ask only that the driver has the function.
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 
-from zluda_trace.replay.executor.seams import Answer, Unresolved
-from zluda_trace.replay.executor.status import Status
+from zluda_trace.executor.seams import Answer, Unresolved
+from zluda_trace.executor.status import Status
 from zluda_trace.replay.forward.handles import Handles
 from zluda_trace.replay.forward.native import address_in, make, missing
 from zluda_trace.tracer.api.call import Call

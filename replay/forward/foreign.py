@@ -10,8 +10,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
-from zluda_trace.replay.executor.seams import Answer, Unresolved
-from zluda_trace.replay.executor.status import Status
+from zluda_trace.executor.seams import Answer, Unresolved
+from zluda_trace.executor.status import Status
 from zluda_trace.replay.forward.arguments import Request, plain_launch_attributes, preparation_of
 from zluda_trace.replay.forward.driver import FORWARDED, Rule, TimedEvents, wrong_answers
 from zluda_trace.replay.forward.handles import Handles, copy_of

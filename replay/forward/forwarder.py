@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from zluda_trace.replay.executor.executor import Replay
-from zluda_trace.replay.executor.seams import Answer, Unresolved, Unsupported
+from zluda_trace.executor.executor import Replay
+from zluda_trace.executor.seams import Answer, Unresolved, Unsupported
 from zluda_trace.replay.forward.driver import DriverCalls
 from zluda_trace.replay.forward.handles import Handles
 from zluda_trace.replay.forward.libraries import LibraryCalls

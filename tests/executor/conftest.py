@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from zluda_trace.replay.serve.build import build_stubs
+from zluda_trace.executor.serve.build import build_stubs
 
 PROGRAMS = Path(__file__).with_name("programs")
 FLAGS = {

@@ -4,10 +4,10 @@ import itertools
 
 import pytest
 
-from zluda_trace.replay.executor.executor import Executor
-from zluda_trace.replay.executor.model.addresses import ARENA_BYTES
-from zluda_trace.replay.executor.registry import lookup, registered, supported
-from zluda_trace.replay.executor.runtime import forwarding
+from zluda_trace.executor.executor import Executor
+from zluda_trace.executor.model.addresses import ARENA_BYTES
+from zluda_trace.executor.registry import lookup, registered, supported
+from zluda_trace.executor.runtime import forwarding
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import constant, function, library
 from zluda_trace.tracer.api.model import base_name

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from zluda_trace.replay.executor.model.threads import ThreadPool
+from zluda_trace.executor.model.threads import ThreadPool
 
 
 def threads_under(pid):

@@ -8,7 +8,7 @@ import pytest
 from tests.libraries.bench import load_expected
 from tests.libraries.cases import all_cases, transfers
 from tests.libraries.ours import LiveBench, Memory, ReplayBench, elements
-from zluda_trace.replay.executor.registry import supported
+from zluda_trace.executor.registry import supported
 from zluda_trace.tracer.api.description import function, library
 
 CASES, EXPECTED = all_cases(), load_expected()

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
+from zluda_trace.executor.seams import Output
 from zluda_trace.replay.compare import elements
 from zluda_trace.replay.compare.align import WINDOW, align
 from zluda_trace.replay.compare.judge import Sides, judge
 from zluda_trace.replay.compare.outputs import AddressBook, Criteria, Range, library_ranges
 from zluda_trace.replay.compare.tolerance import Tolerance
 from zluda_trace.replay.compare.traits import Traits, dtype_of
-from zluda_trace.replay.executor.seams import Output
 from zluda_trace.tracer.format.pages import PAGE_SIZE, page_count
 from zluda_trace.tracer.format.records import Allocation
 from zluda_trace.translate import ptx

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.replay.recorded import TRACES, altered
-from zluda_trace.replay.serve.build import build_stubs
+from zluda_trace.executor.serve.build import build_stubs
 from zluda_trace.tracer.errors import TraceError
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from zluda_trace.replay.serve.build import build_stubs
+from zluda_trace.executor.serve.build import build_stubs
 from zluda_trace.tracer.images.architecture import Architecture, Targets, best_capability
 
 SOURCE = Path(__file__).with_name("picking.cu")

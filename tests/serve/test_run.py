@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from zluda_trace.replay.serve.build import build_stubs
+from zluda_trace.executor.serve.build import build_stubs
 
 SUM = "999000\n"
 """Twice the sum of 0 to 999."""

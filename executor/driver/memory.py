@@ -1,0 +1,155 @@
+"""Allocating and freeing device, managed, pinned and registered memory."""
+
+from zluda_trace.executor.model.addresses import ALIGNMENT, round_up
+from zluda_trace.executor.model.memory import HOST_KINDS, Allocation, Kind
+from zluda_trace.executor.model.operations import Free
+from zluda_trace.executor.process import Thread
+from zluda_trace.executor.registry import handles
+from zluda_trace.executor.status import Status, require
+from zluda_trace.tracer.api.call import Call
+
+DEVICE_MAP = 2
+"""`CU_MEMHOSTALLOC_DEVICEMAP`, which unified addressing implies."""
+
+
+def allocate(thread: Thread, call: Call, name: str, kind: Kind, size: int, flags: int = 0) -> Allocation:
+    """Make an allocation, or take over the recorded one, whose address is in the out-parameter `name`."""
+    memory = thread.process.memory
+    context = None if kind in ("pool", "graph") else thread.context()
+    require(call.word(name))
+    if not thread.live:
+        return memory.add(Allocation(kind, thread.recorded_output(call, name), size, context, flags))
+    if kind in ("managed", "pinned"):
+        allocation = memory.share(kind, size, context, flags)
+    else:
+        allocation = memory.allocate(kind, size, context)
+    call.set(name, allocation.address)
+    return allocation
+
+
+def allocation_to_free(thread: Thread, address: int, *kinds: Kind) -> Allocation:
+    allocation = thread.allocation(address)
+    matches = allocation.address == address and allocation.kind in kinds
+    if allocation.kind == "device":
+        require(matches)
+    thread.expect(matches)
+    return allocation
+
+
+def _free(thread: Thread, allocation: Allocation) -> None:
+    """Freeing waits for the device, since a kernel may still be using the memory."""
+    thread.forbid_unsafe_call()
+    for context in thread.process.contexts:
+        context.drain()
+    thread.waited(thread.context())
+    Free(allocation).run(thread.context())
+
+
+@handles("cuMemAlloc")
+def allocate_device(thread: Thread, call: Call) -> None:
+    thread.context()
+    thread.forbid_unsafe_call()
+    require(call["bytesize"])
+    allocate(thread, call, "dptr", "device", call["bytesize"])
+
+
+@handles("cuMemAllocPitch")
+def allocate_pitched(thread: Thread, call: Call) -> None:
+    thread.context()
+    thread.forbid_unsafe_call()
+    require(call["WidthInBytes"] and call["Height"] and call.word("pPitch"))
+    thread.expect(call["ElementSizeBytes"] in (4, 8, 16))
+    pitch = (
+        round_up(call["WidthInBytes"], ALIGNMENT) if thread.live else thread.recorded_output(call, "pPitch")
+    )
+    allocate(thread, call, "dptr", "device", pitch * call["Height"])
+    call.set("pPitch", pitch)
+
+
+@handles("cuMemAllocManaged")
+def allocate_managed(thread: Thread, call: Call) -> None:
+    thread.context()
+    thread.forbid_unsafe_call()
+    require(call["bytesize"] and call["flags"] in (1, 2))
+    allocate(thread, call, "dptr", "managed", call["bytesize"], call["flags"])
+
+
+@handles("cuMemFree")
+def free_device(thread: Thread, call: Call) -> None:
+    if call["dptr"]:
+        thread.context()
+        _free(thread, allocation_to_free(thread, call["dptr"], "device", "managed", "pool", "graph"))
+
+
+@handles("cuMemAllocHost", "cuMemHostAlloc")
+def allocate_pinned(thread: Thread, call: Call) -> None:
+    thread.context()
+    thread.forbid_unsafe_call()
+    flags = call.get("Flags", 0)
+    require(flags < 8)
+    if call["bytesize"]:
+        allocate(thread, call, "pp", "pinned", call["bytesize"], flags)
+    else:
+        thread.answer(call, 0)
+
+
+@handles("cuMemFreeHost")
+def free_pinned(thread: Thread, call: Call) -> None:
+    thread.context()
+    if call.word("p"):
+        _free(thread, allocation_to_free(thread, call.word("p"), "pinned"))
+
+
+@handles("cuMemHostRegister")
+def register(thread: Thread, call: Call) -> None:
+    context, memory = thread.context(), thread.process.memory
+    address, size, flags = call.word("p"), call["bytesize"], call["Flags"]
+    require(address and size and flags < 16)
+    taken = {allocation.kind for allocation in memory.within(address, size)}
+    thread.expect("registered" not in taken, Status.HOST_MEMORY_ALREADY_REGISTERED)
+    thread.expect(not taken)
+    if thread.live:
+        memory.share("registered", size, context, flags, address)
+    elif thread.recorded:
+        thread.in_doubt = True
+    else:
+        memory.add(Allocation("registered", address, size, context, flags))
+
+
+@handles("cuMemHostUnregister")
+def unregister(thread: Thread, call: Call) -> None:
+    thread.context()
+    require(call.word("p"))
+    thread.allocation(call.word("p"), Status.HOST_MEMORY_NOT_REGISTERED)
+    _free(thread, allocation_to_free(thread, call.word("p"), "registered"))
+
+
+@handles("cuMemHostGetDevicePointer", live_only=True)
+def device_pointer(thread: Thread, call: Call) -> None:
+    thread.context()
+    require(call["Flags"] == 0 and thread.allocation(call.word("p")).shared)
+    thread.answer(call, call.word("p"))
+
+
+@handles("cuMemHostGetFlags", live_only=True)
+def host_flags(thread: Thread, call: Call) -> None:
+    thread.context()
+    allocation = thread.allocation(call.word("p"))
+    require(allocation.kind in HOST_KINDS)
+    thread.answer(call, allocation.flags | DEVICE_MAP)
+
+
+@handles("cuMemGetInfo", live_only=True)
+def capacity(thread: Thread, call: Call) -> None:
+    thread.context()
+    total = thread.process.device.info.memory_bytes
+    call.set("free", total - thread.process.memory.used)
+    call.set("total", total)
+
+
+@handles("cuMemGetAddressRange", live_only=True)
+def address_range(thread: Thread, call: Call) -> None:
+    thread.context()
+    allocation = thread.allocation(call["dptr"], Status.NOT_FOUND)
+    call.set("pbase", allocation.address)
+    call.set("psize", allocation.size)

@@ -1,0 +1,217 @@
+"""Streams, events, host functions and the operations on words in memory."""
+
+from zluda_trace.executor.driver.copies import resolve
+from zluda_trace.executor.model import attributes
+from zluda_trace.executor.model.operations import (
+    HostFunction,
+    RecordEvent,
+    StreamCallback,
+    Values,
+    WaitEvent,
+    WaitValue,
+    WriteValue,
+)
+from zluda_trace.executor.model.streams import NON_BLOCKING, Event, Operation, Stream
+from zluda_trace.executor.model.transfers import DEVICE, Side
+from zluda_trace.executor.process import PER_THREAD_STREAM, Thread
+from zluda_trace.executor.registry import handles
+from zluda_trace.executor.status import Status, require
+from zluda_trace.tracer.api.call import Call
+
+DISABLE_TIMING, INTERPROCESS = 2, 4
+EXTERNAL = 1
+"""In a capture: make a node of the event's record or wait, rather than an edge."""
+PRIORITY_ATTRIBUTE = 8
+
+
+@handles("cuStreamCreate", "cuStreamCreateWithPriority")
+def create_stream(thread: Thread, call: Call) -> None:
+    context, flags = thread.context(), call.arguments.words[1]
+    require(flags <= NON_BLOCKING)
+    least, greatest = attributes.PRIORITIES
+    stream = Stream(context, flags, min(max(call.get("priority", 0), greatest), least))
+    context.own(thread.create(call, "phStream", stream))
+
+
+@handles("cuStreamDestroy")
+def destroy_stream(thread: Thread, call: Call) -> None:
+    require(call["hStream"] > PER_THREAD_STREAM, Status.INVALID_HANDLE)
+    stream = thread.destroy(Stream, call["hStream"])
+    stream.context.owned.pop(stream, None)
+
+
+def _outside_capture(thread: Thread, call: Call) -> Stream:
+    stream = thread.stream_of(call)
+    thread.forbid_implicit_capture(stream)
+    thread.forbid_capture(stream.capture)
+    return stream
+
+
+@handles("cuStreamSynchronize")
+def synchronize_stream(thread: Thread, call: Call) -> None:
+    stream = _outside_capture(thread, call)
+    stream.drain()
+    thread.waited(stream.context)
+
+
+@handles("cuStreamQuery", live_only=True)
+def query_stream(thread: Thread, call: Call) -> None:
+    stream = _outside_capture(thread, call)
+    with stream.context.order:
+        require(not (stream.ahead() if stream.legacy else stream.unfinished()), Status.NOT_READY)
+    thread.waited(stream.context)
+
+
+@handles(*(f"cuStreamGet{what}" for what in ("Flags", "Priority", "Id", "Device", "Ctx")), live_only=True)
+def describe_stream(thread: Thread, call: Call) -> None:
+    stream = thread.stream_of(call)
+    values = {
+        "Flags": stream.flags,
+        "Priority": stream.priority,
+        "Id": stream.id,
+        "Ctx": stream.context.handle,
+    }
+    what = call.function.base.removeprefix("cuStreamGet")
+    thread.answer(call, values.get(what, 0), call.function.params[1].name)
+    if "pGreenCtx" in call:
+        call.set("pGreenCtx", 0)
+
+
+@handles("cuStreamSetAttribute", live_only=True)
+def set_stream_attribute(thread: Thread, call: Call) -> None:
+    """Each is a hint about caches or scheduling, which is kept for whoever asks."""
+    thread.stream_of(call).attributes[call["attr"]] = bytes(thread.pointee(call, "value"))
+
+
+@handles("cuStreamGetAttribute", live_only=True)
+def get_stream_attribute(thread: Thread, call: Call) -> None:
+    stream = thread.stream_of(call)
+    default = {"priority": stream.priority} if call["attr"] == PRIORITY_ATTRIBUTE else {}
+    thread.answer(call, stream.attributes.get(call["attr"], default), "value_out")
+
+
+@handles("cuStreamCopyAttributes", live_only=True)
+def copy_stream_attributes(thread: Thread, call: Call) -> None:
+    thread.stream(call["dst"]).attributes = dict(thread.stream(call["src"]).attributes)
+
+
+@handles("cuEventCreate")
+def create_event(thread: Thread, call: Call) -> None:
+    context, flags = thread.context(), call["Flags"]
+    thread.expect(flags < 8)
+    require(flags & DISABLE_TIMING or not flags & INTERPROCESS)
+    event = Event(context, flags)
+    event.handle = thread.create(call, "phEvent", event)
+    context.own(event.handle)
+
+
+@handles("cuEventDestroy")
+def destroy_event(thread: Thread, call: Call) -> None:
+    event = thread.destroy(Event, call["hEvent"])
+    event.context.owned.pop(event, None)
+
+
+@handles("cuEventRecord", "cuEventRecordWithFlags")
+def record(thread: Thread, call: Call) -> None:
+    stream, event = thread.stream_of(call), thread.get(Event, call["hEvent"])
+    if stream.capture and not call.get("flags", 0) & EXTERNAL:
+        thread.expect(not stream.capture.invalidated, Status.CAPTURE_INVALIDATED)
+        event.capture, event.frontier = stream.capture, list(stream.frontier)
+    else:
+        event.capture = None
+        thread.enqueue(stream, RecordEvent(event))
+
+
+@handles("cuStreamWaitEvent")
+def wait_for_event(thread: Thread, call: Call) -> None:
+    stream, event = thread.stream_of(call), thread.get(Event, call["hEvent"])
+    capture = event.capture
+    if capture and not capture.ended:
+        if stream.legacy:
+            thread.forbid_capture(capture, Status.CAPTURE_IMPLICIT)
+            return
+        if stream.capture is None:
+            stream.capture, stream.frontier = capture, []
+            capture.streams.append(stream)
+        thread.forbid_capture(None if stream.capture is capture else stream.capture, Status.CAPTURE_MERGE)
+        stream.frontier = list(dict.fromkeys(stream.frontier + event.frontier))
+    elif not stream.capture or call["Flags"] & EXTERNAL:
+        thread.enqueue(stream, WaitEvent(event))
+    elif event.task:
+        thread.forbid_capture(stream.capture, Status.CAPTURE_ISOLATION)
+
+
+def _uncaptured_event(thread: Thread, handle: int) -> Event:
+    event = thread.get(Event, handle)
+    if event.capture and not event.capture.ended:
+        thread.forbid_capture(event.capture, Status.CAPTURED_EVENT)
+    return event
+
+
+@handles("cuEventSynchronize")
+def synchronize_event(thread: Thread, call: Call) -> None:
+    event = _uncaptured_event(thread, call["hEvent"])
+    if event.task:
+        event.task.wait()
+    thread.waited(event.context)
+
+
+@handles("cuEventQuery", live_only=True)
+def query_event(thread: Thread, call: Call) -> None:
+    event = _uncaptured_event(thread, call["hEvent"])
+    require(not event.task or event.task.done, Status.NOT_READY)
+    thread.waited(event.context)
+
+
+@handles("cuEventElapsedTime", live_only=True)
+def elapsed(thread: Thread, call: Call) -> None:
+    events = [_uncaptured_event(thread, call[name]) for name in ("hStart", "hEnd")]
+    tasks = [event.task for event in events if event.task and not event.flags & DISABLE_TIMING]
+    require(len(tasks) == 2, Status.INVALID_HANDLE)
+    require(all(task.done for task in tasks), Status.NOT_READY)
+    thread.waited(events[1].context)
+    thread.answer(call, (tasks[1].finished_at - tasks[0].finished_at) * 1000)
+
+
+@handles("cuLaunchHostFunc")
+def launch_host_function(thread: Thread, call: Call) -> None:
+    require(call.word("fn"))
+    thread.enqueue(thread.stream_of(call), HostFunction(call.word("fn"), call.word("userData")))
+
+
+@handles("cuStreamAddCallback")
+def add_callback(thread: Thread, call: Call) -> None:
+    require(call.word("callback") and not call["flags"])
+    callback = StreamCallback(call.word("callback"), call["hStream"], call.word("userData"))
+    thread.enqueue(_outside_capture(thread, call), callback)
+
+
+def _value_step(thread: Thread, address: int, size: int, value: int, condition: int | None) -> Operation:
+    require(address % size == 0)
+    resolve(thread, Side(DEVICE, address), (size, 1, 1))
+    if condition is None:
+        return WriteValue(address, size, value)
+    return WaitValue(address, size, value, condition & 3)
+
+
+@handles(*(f"cuStream{verb}Value{bits}" for verb in ("Wait", "Write") for bits in (32, 64)))
+def word_operation(thread: Thread, call: Call) -> None:
+    name = call.function.base
+    condition = call["flags"] if "Wait" in name else None
+    step = _value_step(thread, call["addr"], int(name[-2:]) // 8, call["value"], condition)
+    thread.enqueue(thread.stream_of(call), Values((step,)))
+
+
+_BATCHED = {1: (4, True), 2: (4, False), 4: (8, True), 5: (8, False)}
+"""The size, and whether it waits, by `CUstreamBatchMemOpType`. The others are fences, which every step is."""
+
+
+@handles("cuStreamBatchMemOp")
+def word_operations(thread: Thread, call: Call) -> None:
+    steps = []
+    for entry in thread.pointee(call, "paramArray") if call["count"] else ():
+        if entry.operation in _BATCHED:
+            (size, waits), word = _BATCHED[entry.operation], entry.waitValue
+            value = word.value64 if size == 8 else word.value
+            steps.append(_value_step(thread, word.address, size, value, word.flags if waits else None))
+    thread.enqueue(thread.stream_of(call), Values(tuple(steps)))

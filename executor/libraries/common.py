@@ -1,0 +1,157 @@
+"""What the libraries share: handles, settings, scalars, types, versions and the names of statuses."""
+
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+from zluda_trace.executor.process import Thread
+from zluda_trace.executor.registry import handles
+from zluda_trace.executor.seams import Unresolved, Unsupported
+from zluda_trace.executor.status import Failure, require
+from zluda_trace.tracer.api.call import Call
+from zluda_trace.tracer.api.description import LIBRARIES, constant, library
+from zluda_trace.tracer.api.overlay import expand
+from zluda_trace.translate.mathlib.dtypes import CUDA_TYPES, DType
+from zluda_trace.translate.mathlib.operands import Array, HostValue, Operand, turn
+
+RUNTIME_VERSION = 13000
+
+
+@dataclass
+class Session:
+    """A library's own handle."""
+
+    stream: int = 0
+    pointer_mode: int = 0
+    """1 if scalars are in device memory."""
+
+
+def serves(*patterns: str, live_only: bool = False, refuses: bool = False) -> Callable[[Any], Any]:
+    """`handles`, for names with `{a,b}` choices."""
+    names = (name for pattern in patterns for name in expand(pattern))
+    return handles(*names, live_only=live_only, refuses=refuses)
+
+
+def invalid(call: Call) -> int:
+    return constant(LIBRARIES[call.function.library].invalid)
+
+
+def valid(call: Call, condition: object) -> None:
+    require(condition, invalid(call))
+
+
+def first_word(call: Call) -> int:
+    return call.arguments.words[0]
+
+
+def made(thread: Thread, call: Call, thing: object) -> None:
+    """Give `thing` a handle, through the call's first parameter."""
+    valid(call, first_word(call))
+    thread.create(call, call.function.params[0].name, thing)
+
+
+def answer(call: Call, *values: Any) -> None:
+    """Fill in the call's last parameters."""
+    for param, value in zip(call.function.params[-len(values) :], values, strict=True):
+        call.set(param.name, value)
+
+
+def lifetime(kind: type, create: str, destroy: str, unknown: int) -> None:
+    """Serve the functions that make and end an object. `unknown` is the status for a bad handle."""
+
+    @handles(create)
+    def _create(thread: Thread, call: Call) -> None:
+        if issubclass(kind, Session):
+            try:
+                thread.activate()
+            except Failure:
+                raise Failure(unknown) from None
+        made(thread, call, kind())
+
+    ending(kind, destroy, unknown)
+
+
+def ending(kind: type, destroy: str, unknown: int) -> None:
+    @handles(destroy)
+    def _destroy(thread: Thread, call: Call) -> None:
+        thread.destroy(kind, first_word(call), unknown)
+
+
+def setting(
+    kind: type, field: str, names: str, unknown: int, allowed: Container[int] | None = None, bad: int = 0
+) -> None:
+    """Serve the getter and the setter of a field. `names` has `{}` where Get or Set goes."""
+
+    @handles(names.format("Set"))
+    def _set(thread: Thread, call: Call) -> None:
+        target: object = thread.get(kind, first_word(call), unknown)
+        value = call[call.function.params[1].name]
+        require(allowed is None or value in allowed, bad or invalid(call))
+        setattr(target, field, value)
+
+    @handles(names.format("Get"))
+    def _get(thread: Thread, call: Call) -> None:
+        value = getattr(thread.get(kind, first_word(call), unknown), field)
+        if len(call.function.params) == 1:
+            return call.set("return", value)
+        valid(call, call.arguments.words[1])
+        return answer(call, value)
+
+
+def about(prefix: str, release: tuple[int, int, int], version: int, *status_functions: str) -> None:
+    """Serve the functions that tell a library's version, and put a status into words."""
+
+    def tell(call: Call, value: int) -> None:
+        if call.function.params:
+            valid(call, call.arguments.words[-1])
+            answer(call, value)
+        else:
+            call.set("return", value)
+
+    @handles(f"{prefix}GetVersion" + "_v2" * (prefix == "cublas"), live_only=True)
+    def _version(thread: Thread, call: Call) -> None:
+        tell(call, version)
+
+    @handles(f"{prefix}GetCudartVersion", live_only=True)
+    def _runtime_version(thread: Thread, call: Call) -> None:
+        tell(call, RUNTIME_VERSION)
+
+    @handles(f"{prefix}GetProperty", live_only=True)
+    def _property(thread: Thread, call: Call) -> None:
+        valid(call, call["type"] in range(3))
+        tell(call, release[call["type"]])
+
+    @handles(*(prefix + name for name in status_functions), live_only=True)
+    def _status(thread: Thread, call: Call) -> None:
+        statuses = library(call.function.library).status
+        call.set("return", (statuses.names if statuses else {}).get(call["status"], "unknown status"))
+
+
+def data_type(code: int) -> DType:
+    if code not in CUDA_TYPES:
+        name = library("runtime").type("cudaDataType").names.get(code, code)
+        raise Unsupported(f"the data type {name} is not implemented")
+    return CUDA_TYPES[code]
+
+
+def scalar(
+    thread: Thread, call: Call, name: str, dtype: DType, on_device: bool = False, shape: tuple[int, ...] = ()
+) -> Operand:
+    """A number, or a few, behind a pointer to host or to device memory."""
+    valid(call, address := call.word(name))
+    if on_device:
+        return Array(address, dtype, shape, (1,) * len(shape))
+    size = prod(shape) * dtype.itemsize
+    data = call.arguments.inputs.get(name, b"")
+    if len(data) < size:
+        if not thread.live:
+            raise Unresolved(f"the trace does not hold {name}")
+        data = thread.process.caller.read(address, size)
+    return HostValue(dtype, data, shape)
+
+
+def operation(call: Call, matrix: Operand, code: int) -> Operand:
+    """A matrix as it is (0), transposed (1), or transposed and conjugated (2)."""
+    valid(call, code in range(3))
+    return turn(matrix, code != 0, code == 2)

@@ -1,0 +1,57 @@
+"""The handle and its settings, and the helpers that copy vectors and matrices."""
+
+from zluda_trace.executor.libraries.common import about, lifetime, serves, setting
+from zluda_trace.executor.libraries.cublas.request import (
+    INVALID_VALUE,
+    MAPPING_ERROR,
+    NOT_INITIALIZED,
+    Blas,
+)
+from zluda_trace.executor.process import Thread
+from zluda_trace.executor.status import Failure, require
+from zluda_trace.tracer.api.call import Call
+
+_HOST, _DEVICE = 1, 2
+
+about("cublas", (13, 0, 0), 130000, "GetStatusName", "GetStatusString")
+lifetime(Blas, "cublasCreate", "cublasDestroy", NOT_INITIALIZED)
+setting(Blas, "stream", "cublas{}Stream", NOT_INITIALIZED)
+setting(Blas, "pointer_mode", "cublas{}PointerMode", NOT_INITIALIZED, range(2))
+setting(Blas, "math_mode", "cublas{}MathMode", NOT_INITIALIZED)
+setting(Blas, "atomics_mode", "cublas{}AtomicsMode", NOT_INITIALIZED, range(2))
+setting(Blas, "sm_count", "cublas{}SmCountTarget", NOT_INITIALIZED, range(1 << 31))
+setting(Blas, "emulation", "cublas{}EmulationStrategy", NOT_INITIALIZED, range(3))
+
+
+@serves("cublasSetWorkspace")
+def set_workspace(thread: Thread, call: Call) -> None:
+    thread.get(Blas, call.word("handle"), NOT_INITIALIZED)
+
+
+@serves("cublas{Set,Get}{Vector,Matrix}{,Async}", live_only=True)
+def transfer(thread: Thread, call: Call) -> None:
+    """A driver copy. A replay has no use for it, since the copy is a step of the trace."""
+    values = [call[param.name] for param in call.function.params]
+    if "Vector" in call.function.base:
+        values = [1, *values]
+    rows, columns, size, source, source_step, target, target_step, *stream = values
+    require(min(rows, columns) >= 0 and min(size, source_step, target_step) > 0, INVALID_VALUE)
+    if not rows * columns:
+        return
+    if source_step == target_step == rows or columns == 1:
+        rows = source_step = target_step = rows * columns
+        columns = 1
+    copy = {"WidthInBytes": rows * size, "Height": columns}
+    copy |= {"srcPitch": source_step * size, "dstPitch": target_step * size}
+    for side, address in (("src", source), ("dst", target)):
+        on_device = thread.process.is_device(address)
+        copy[f"{side}MemoryType"] = _DEVICE if on_device else _HOST
+        copy[f"{side}Device" if on_device else f"{side}Host"] = address
+    try:
+        thread.activate()
+        if stream:
+            thread.driver("cuMemcpy2DAsync_v2", pCopy=copy, hStream=stream[0])
+        else:
+            thread.driver("cuMemcpy2DUnaligned_v2", pCopy=copy)
+    except Failure:
+        raise Failure(MAPPING_ERROR) from None

@@ -1,0 +1,166 @@
+"""The handle, and the descriptors of tensors, filters and convolutions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+
+from zluda_trace.executor.libraries.common import (
+    Session,
+    about,
+    answer,
+    first_word,
+    lifetime,
+    serves,
+    setting,
+)
+from zluda_trace.executor.process import Thread
+from zluda_trace.executor.seams import Unsupported
+from zluda_trace.executor.status import require
+from zluda_trace.tracer.api.call import Call
+from zluda_trace.translate.mathlib.convolution import Window
+from zluda_trace.translate.mathlib.dtypes import BF16, F16, F32, F64, DType
+from zluda_trace.translate.mathlib.operands import Array
+
+BAD_PARAM, NOT_SUPPORTED = 2000, 3000
+CHANNELS_FIRST, CHANNELS_LAST = 0, 1
+CONVOLUTION, CROSS_CORRELATION = 0, 1
+
+_TYPES = {0: F32, 1: F64, 2: F16, 9: BF16}
+
+
+def element_type(code: int) -> DType:
+    if code not in _TYPES:
+        raise Unsupported(f"cuDNN's data type {code} is not implemented")
+    return _TYPES[code]
+
+
+class Network(Session):
+    pass
+
+
+@dataclass
+class Tensor:
+    type: int = 0
+    shape: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()
+    format: int = CHANNELS_FIRST
+
+    def array(self, address: int) -> Array:
+        require(self.shape, BAD_PARAM)
+        if self.format not in (CHANNELS_FIRST, CHANNELS_LAST):
+            raise Unsupported("cuDNN's vectorised layouts are not implemented")
+        return Array(address, element_type(self.type), self.shape, self.strides)
+
+
+class Filter(Tensor):
+    pass
+
+
+@dataclass
+class Convolution:
+    shape: Window = Window((), (), ())  # noqa: RUF009
+    type: int = 0
+    groups: int = 1
+    math: int = 0
+
+    @property
+    def window(self) -> Window:
+        return replace(self.shape, groups=self.groups)
+
+    def output_shape(self, image: Tensor, filters: Tensor) -> tuple[int, ...]:
+        require(len(image.shape) == len(filters.shape) == len(self.shape.padding) + 2, BAD_PARAM)
+        require(
+            image.shape[1] == filters.shape[1] * self.groups and not filters.shape[0] % self.groups, BAD_PARAM
+        )
+        shape = self.window.output_shape(image.shape, filters.shape)
+        require(min(shape) > 0, BAD_PARAM)
+        return shape
+
+
+about("cudnn", (9, 13, 0), 91300, "GetErrorString")
+lifetime(Network, "cudnnCreate", "cudnnDestroy", BAD_PARAM)
+setting(Network, "stream", "cudnn{}Stream", BAD_PARAM)
+for _kind in (Tensor, Filter, Convolution):
+    lifetime(
+        _kind, f"cudnnCreate{_kind.__name__}Descriptor", f"cudnnDestroy{_kind.__name__}Descriptor", BAD_PARAM
+    )
+setting(Convolution, "groups", "cudnn{}ConvolutionGroupCount", BAD_PARAM, range(1, 1 << 31))
+setting(Convolution, "math", "cudnn{}ConvolutionMathType", BAD_PARAM, range(4))
+
+
+def _numbers(call: Call, array: str, *names: str) -> tuple[int, ...]:
+    """The array of an Nd function, or the separate parameters of its 4d or 2d twin."""
+    numbers = call[array] if array in call else [call[name] for name in names if name in call]
+    require(numbers is not None, BAD_PARAM)
+    return tuple(numbers)
+
+
+def _packed(shape: Sequence[int], layout: int) -> tuple[int, ...]:
+    if layout == CHANNELS_LAST:
+        first, *middle, last = _packed((shape[0], *shape[2:], shape[1]), CHANNELS_FIRST)
+        return (first, last, *middle)
+    return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@serves("cudnnSetTensor{4d,Nd}Descriptor{,Ex}", "cudnnSetFilter{4d,Nd}Descriptor")
+def set_tensor(thread: Thread, call: Call) -> None:
+    tensor = thread.get(Tensor, first_word(call), BAD_PARAM)
+    shape = _numbers(call, "dimA" if "tensorDesc" in call else "filterDimA", *"nkchw")
+    require(len(shape) > 1 and min(shape) > 0, BAD_PARAM)
+    layout = call.get("format", CHANNELS_FIRST)
+    strides = (
+        _packed(shape, layout)
+        if "format" in call
+        else _numbers(call, "strideA", *(f"{n}Stride" for n in "nchw"))
+    )
+    require(len(strides) == len(shape), BAD_PARAM)
+    tensor.type, tensor.shape, tensor.strides, tensor.format = call["dataType"], shape, strides, layout
+
+
+@serves("cudnnGet{Tensor,Filter}{4d,Nd}Descriptor")
+def get_tensor(thread: Thread, call: Call) -> None:
+    tensor = thread.get(Tensor, first_word(call), BAD_PARAM)
+    head = (tensor.type, tensor.format) if "format" in call else (tensor.type,)
+    lists = (tensor.shape,) if "format" in call else (tensor.shape, tensor.strides)
+    if "nbDims" in call:
+        answer(call, *head, len(tensor.shape), *(list(n[: call["nbDimsRequested"]]) for n in lists))
+    else:
+        require(len(tensor.shape) == 4, BAD_PARAM)
+        answer(call, *head, *(number for numbers in lists for number in numbers))
+
+
+@serves("cudnnGetTensorSizeInBytes")
+def tensor_size(thread: Thread, call: Call) -> None:
+    answer(call, thread.get(Tensor, first_word(call), BAD_PARAM).array(0).span()[1])
+
+
+@serves("cudnnSetConvolution{2d,Nd}Descriptor")
+def set_convolution(thread: Thread, call: Call) -> None:
+    convolution = thread.get(Convolution, first_word(call), BAD_PARAM)
+    padding, stride = _numbers(call, "padA", "pad_h", "pad_w"), _numbers(call, "filterStrideA", "u", "v")
+    dilation = _numbers(call, "dilationA", "dilation_h", "dilation_w")
+    require(padding and len(padding) == len(stride) == len(dilation), BAD_PARAM)
+    require(min(padding) >= 0 and min(*stride, *dilation) > 0 and call["mode"] in (0, 1), BAD_PARAM)
+    convolution.shape = Window(padding, stride, dilation, flipped=call["mode"] == CONVOLUTION)
+    convolution.type = call["computeType"]
+
+
+@serves("cudnnGetConvolution{2d,Nd}Descriptor")
+def get_convolution(thread: Thread, call: Call) -> None:
+    convolution = thread.get(Convolution, first_word(call), BAD_PARAM)
+    window = convolution.shape
+    lists = (window.padding, window.stride, window.dilation)
+    tail = (CONVOLUTION if window.flipped else CROSS_CORRELATION, convolution.type)
+    if "arrayLength" in call:
+        answer(call, len(window.padding), *(list(n[: call["arrayLengthRequested"]]) for n in lists), *tail)
+    else:
+        require(len(window.padding) == 2, BAD_PARAM)
+        answer(call, *(number for numbers in lists for number in numbers), *tail)
+
+
+@serves("cudnnGetConvolution{2d,Nd}ForwardOutputDim")
+def output_shape(thread: Thread, call: Call) -> None:
+    image, filters = (thread.get(Tensor, word, BAD_PARAM) for word in call.arguments.words[1:3])
+    shape = thread.get(Convolution, first_word(call), BAD_PARAM).output_shape(image, filters)
+    require(len(shape) == call.get("nbDims", 4), BAD_PARAM)
+    answer(call, *([list(shape)] if "nbDims" in call else shape))

@@ -1,0 +1,187 @@
+"""cuFFT. A plan is the layout of its input and its output; we need no work area."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from math import prod
+
+from zluda_trace.executor.libraries.common import about, answer, data_type, first_word, serves
+from zluda_trace.executor.libraries.work import submit
+from zluda_trace.executor.process import Thread
+from zluda_trace.executor.seams import Unresolved, Unsupported
+from zluda_trace.executor.status import require
+from zluda_trace.tracer.api.call import Call
+from zluda_trace.translate.mathlib.dtypes import C64, C128, F32, F64, DType
+from zluda_trace.translate.mathlib.fourier import transform
+from zluda_trace.translate.mathlib.operands import Array
+
+INVALID_PLAN, INVALID_TYPE, INVALID_VALUE, INVALID_SIZE = 1, 3, 4, 8
+FORWARD, INVERSE = -1, 1
+WORK_BYTES = 256
+"""Not 0, since programs allocate the size that they are told, and take a null pointer for a failure."""
+
+_TYPES = {
+    0x29: (C64, C64),
+    0x2A: (F32, C64),
+    0x2C: (C64, F32),
+    0x69: (C128, C128),
+    0x6A: (F64, C128),
+    0x6C: (C128, F64),
+}
+_LETTERS = {"C": C64, "R": F32, "Z": C128, "D": F64}
+
+
+@dataclass(frozen=True)
+class Side:
+    dtype: DType
+    embedding: Sequence[int] | None = None
+    """The lengths of the array that the data lies in. None: it is packed, and the next two are not used."""
+    stride: int = 1
+    distance: int = 0
+
+
+@dataclass(frozen=True)
+class Layout:
+    shape: Sequence[int]
+    batch: int
+    source: Side
+    target: Side
+
+    def array(self, side: Side, address: int, in_place: bool) -> Array:
+        *outer, last = self.shape
+        real, half = side.dtype.kind != "c", last // 2 + 1
+        halved = not real and self.source.dtype != self.target.dtype
+        shape = (*outer, half if halved else last)
+        if side.embedding is None:
+            room = (*outer, 2 * half) if real and in_place else shape
+            stride, distance = 1, prod(room)
+        else:
+            room, stride, distance = tuple(side.embedding), side.stride, side.distance
+        strides = tuple(stride * prod(room[axis + 1 :]) for axis in range(len(shape)))
+        return Array(address, side.dtype, shape, strides).batched(self.batch, distance)
+
+
+@dataclass
+class Plan:
+    layout: Layout | None = None
+    stream: int = 0
+    lacking: str = ""
+    """Something that was asked of the plan, and that we cannot do."""
+
+
+class Plans(dict[int, Plan]):
+    """A plan's handle is a small integer, so plans are kept apart from the process's other objects."""
+
+    def __init__(self) -> None:
+        self.numbers = count(1)
+
+    def __bool__(self) -> bool:
+        return True
+
+
+def _plan(thread: Thread, call: Call) -> Plan:
+    plan = thread.process.state(Plans).get(first_word(call))
+    if plan is None and not thread.live and thread.recorded != INVALID_PLAN:
+        raise Unresolved("the trace does not hold the call that made the plan")
+    require(plan, INVALID_PLAN)
+    assert plan
+    return plan
+
+
+def _layout(call: Call) -> Layout:
+    if "type" in call:
+        require(call["type"] in _TYPES, INVALID_TYPE)
+        source, target = _TYPES[call["type"]]
+    else:
+        source, target = data_type(call["inputtype"]), data_type(call["outputtype"])
+        if (source, target) not in _TYPES.values():
+            raise Unsupported(f"a transform from {source} to {target} is not implemented")
+    sides = [Side(source), Side(target)]
+    if "rank" in call:
+        require(call["rank"] in (1, 2, 3), INVALID_VALUE)
+        require(call["n"], INVALID_SIZE)
+        shape = call["n"]
+        if call["inembed"] and call["onembed"]:
+            sides = [
+                Side(source, call["inembed"], call["istride"], call["idist"]),
+                Side(target, call["onembed"], call["ostride"], call["odist"]),
+            ]
+    else:
+        shape = [call[name] for name in ("nx", "ny", "nz") if name in call]
+    require(min(*shape, call.get("batch", 1)) > 0, INVALID_SIZE)
+    return Layout(shape, call.get("batch", 1), *sides)
+
+
+about("cufft", (12, 0, 0), 12000)
+
+
+@serves("cufftCreate", "cufftPlan{1d,2d,3d,Many}")
+def create(thread: Thread, call: Call) -> None:
+    require(first_word(call), INVALID_VALUE)
+    plan, plans = Plan(_layout(call) if "type" in call else None), thread.process.state(Plans)
+    name = call.function.params[0].name
+    number = next(plans.numbers) if thread.live else thread.recorded_output(call, name)
+    plans[number] = plan
+    call.set(name, number)
+
+
+@serves("cufftMakePlan{1d,2d,3d,Many,Many64}", "cufftXtMakePlanMany")
+def make(thread: Thread, call: Call) -> None:
+    plan = _plan(thread, call)
+    try:
+        plan.layout = _layout(call)
+    except Unsupported as error:
+        plan.lacking = str(error)
+        raise
+    if thread.live:
+        call.set("workSize", WORK_BYTES)
+
+
+@serves("cufftGetSize{,1d,2d,3d,Many,Many64}", "cufftEstimate{1d,2d,3d,Many}", live_only=True)
+def size(thread: Thread, call: Call) -> None:
+    if "type" in call:
+        _layout(call)
+    answer(call, WORK_BYTES)
+
+
+@serves("cufftSet{Stream,WorkArea,AutoAllocation}")
+def configure(thread: Thread, call: Call) -> None:
+    plan = _plan(thread, call)
+    plan.stream = call.get("stream", plan.stream)
+
+
+@serves("cufftDestroy")
+def destroy(thread: Thread, call: Call) -> None:
+    _plan(thread, call)
+    del thread.process.state(Plans)[first_word(call)]
+
+
+@serves("cufftXtSet{Callback,JITCallback,GPUs}", "__cufftXtSetJITCallback_12_7", refuses=True)
+def refuse(thread: Thread, call: Call) -> None:
+    """These change what the plan computes, so a replay must not run it as if they had not been called."""
+    plan = _plan(thread, call)
+    plan.lacking = f"{call.function.name} is not implemented"
+    raise Unsupported(plan.lacking)
+
+
+@serves("cufftExec{C2C,R2C,C2R,Z2Z,D2Z,Z2D}", "cufftXtExec")
+def execute(thread: Thread, call: Call) -> None:
+    plan = _plan(thread, call)
+    if plan.lacking:
+        raise Unsupported(plan.lacking)
+    require(layout := plan.layout, INVALID_PLAN)
+    assert layout
+    _, source, target, *_ = call.arguments.words
+    require(source and target, INVALID_VALUE)
+    dtypes, name = (layout.source.dtype, layout.target.dtype), call.function.name
+    if "Xt" not in name and dtypes != (_LETTERS[name[-3]], _LETTERS[name[-1]]):
+        raise Unsupported(f"{name} on a plan of another type is not implemented")
+    require(dtypes[0] != dtypes[1] or call["direction"] in (FORWARD, INVERSE), INVALID_VALUE)
+    work = partial(
+        transform,
+        source=layout.array(layout.source, source, source == target),
+        target=layout.array(layout.target, target, source == target),
+        inverse=call.get("direction") == INVERSE,
+    )
+    submit(thread, call, plan.stream, work)

@@ -1,0 +1,208 @@
+"""cuSPARSE's generic SpMV and SpMM, over CSR, CSC and COO matrices."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+from zluda_trace.executor.libraries.common import (
+    Session,
+    about,
+    answer,
+    data_type,
+    ending,
+    first_word,
+    lifetime,
+    made,
+    operation,
+    scalar,
+    serves,
+    setting,
+)
+from zluda_trace.executor.libraries.work import Routine, submit
+from zluda_trace.executor.process import Thread
+from zluda_trace.executor.seams import Unsupported
+from zluda_trace.executor.status import require
+from zluda_trace.tracer.api.call import Call
+from zluda_trace.translate.mathlib.dtypes import I32, I64
+from zluda_trace.translate.mathlib.operands import Array
+from zluda_trace.translate.mathlib.precision import Precision
+from zluda_trace.translate.mathlib.sparse import SparseMatrix, sparse_product
+
+NOT_INITIALIZED, INVALID_VALUE = 1, 3
+COLUMN_MAJOR, ROW_MAJOR = 1, 2
+BUFFER_BYTES = 256
+"""Not 0, since programs allocate the size that they are told, and take a null pointer for a failure."""
+
+_INDEX_TYPES = {2: I32, 3: I64}
+_FORMATS: dict[str, tuple[Literal["csr", "csc", "coo"], int]] = {
+    "Csr": ("csr", 1),
+    "Csc": ("csc", 2),
+    "Coo": ("coo", 3),
+}
+
+
+class Sparse(Session):
+    pass
+
+
+@dataclass
+class OldDescriptor:
+    """What the routines before the generic API took. Programs still make one beside the new descriptors."""
+
+    Type: int = 0
+    IndexBase: int = 0
+    FillMode: int = 0
+    DiagType: int = 0
+
+
+@dataclass
+class Dense:
+    rows: int
+    columns: int
+    leading: int
+    values: int
+    type: int
+    order: int = COLUMN_MAJOR
+    batches: int = 1
+    batch_stride: int = 0
+
+    def array(self) -> Array:
+        strides = (1, self.leading) if self.order == COLUMN_MAJOR else (self.leading, 1)
+        member = Array(self.values, data_type(self.type), (self.rows, self.columns), strides)
+        return member.batched(self.batches, self.batch_stride)
+
+
+@dataclass
+class Compressed:
+    format: str
+    shape: tuple[int, int]
+    count: int
+    major: int
+    """The offsets; in COO, the rows."""
+    minor: int
+    values: int
+    index_types: tuple[int, int]
+    base: int
+    type: int
+    batches: int = 1
+    batch_strides: tuple[int, int] = (0, 0)
+
+    def matrix(self) -> SparseMatrix:
+        if not set(self.index_types) <= set(_INDEX_TYPES):
+            raise Unsupported("16-bit sparse indices are not implemented")
+        length = self.count if self.format == "Coo" else self.shape[self.format == "Csc"] + 1
+        major = Array(
+            self.major, _INDEX_TYPES[self.index_types[0]], (self.batches, length), (self.batch_strides[0], 1)
+        )
+        minor = Array(
+            self.minor,
+            _INDEX_TYPES[self.index_types[1]],
+            (self.batches, self.count),
+            (self.batch_strides[1], 1),
+        )
+        rows, columns = (minor, major) if self.format == "Csc" else (major, minor)
+        values = replace(minor, address=self.values, dtype=data_type(self.type))
+        return SparseMatrix(_FORMATS[self.format][0], self.shape, rows, columns, values, self.base)
+
+
+about("cusparse", (12, 6, 3), 12603, "GetErrorName", "GetErrorString")
+lifetime(Sparse, "cusparseCreate", "cusparseDestroy", NOT_INITIALIZED)
+setting(Sparse, "stream", "cusparse{}Stream", NOT_INITIALIZED)
+setting(Sparse, "pointer_mode", "cusparse{}PointerMode", NOT_INITIALIZED, range(2))
+lifetime(OldDescriptor, "cusparseCreateMatDescr", "cusparseDestroyMatDescr", INVALID_VALUE)
+for _field, _choices in (("Type", 4), ("IndexBase", 2), ("FillMode", 2), ("DiagType", 2)):
+    setting(OldDescriptor, _field, f"cusparse{{}}Mat{_field}", INVALID_VALUE, range(_choices))
+for _kind, _name in ((Dense, "DnVec"), (Dense, "DnMat"), (Compressed, "SpMat")):
+    ending(_kind, f"cusparseDestroy{_name}", INVALID_VALUE)
+    setting(_kind, "values", f"cusparse{_name}{{}}Values", INVALID_VALUE)
+
+
+@serves("cusparseCreate{,Const}DnVec")
+def create_vector(thread: Thread, call: Call) -> None:
+    require(call["size"] >= 0, INVALID_VALUE)
+    made(thread, call, Dense(call["size"], 1, call["size"], call.word("values"), call["valueType"]))
+
+
+@serves("cusparseCreate{,Const}DnMat")
+def create_dense(thread: Thread, call: Call) -> None:
+    rows, columns, leading, order = (call[name] for name in ("rows", "cols", "ld", "order"))
+    require(min(rows, columns) >= 0 and order in (COLUMN_MAJOR, ROW_MAJOR), INVALID_VALUE)
+    require(leading >= (rows if order == COLUMN_MAJOR else columns), INVALID_VALUE)
+    made(thread, call, Dense(rows, columns, leading, call.word("values"), call["valueType"], order))
+
+
+@serves("cusparseCreate{,Const}{Csr,Csc,Coo}")
+def create_sparse(thread: Thread, call: Call) -> None:
+    rows, columns, count = call["rows"], call["cols"], call["nnz"]
+    major, minor, values, *types, base, dtype = call.arguments.words[4:]
+    require(min(rows, columns, count) >= 0 and base in (0, 1), INVALID_VALUE)
+    layout, index_types = call.function.name[-3:], (types[0], types[-1])
+    made(
+        thread,
+        call,
+        Compressed(layout, (rows, columns), count, major, minor, values, index_types, base, dtype),
+    )
+
+
+@serves("cusparse{Csr,Csc,Coo}SetPointers")
+def set_pointers(thread: Thread, call: Call) -> None:
+    matrix = thread.get(Compressed, first_word(call), INVALID_VALUE)
+    matrix.major, matrix.minor, matrix.values = call.arguments.words[1:]
+
+
+@serves("cusparse{Csr,Coo}SetStridedBatch")
+def set_sparse_batch(thread: Thread, call: Call) -> None:
+    matrix = thread.get(Compressed, first_word(call), INVALID_VALUE)
+    require(call["batchCount"] > 0, INVALID_VALUE)
+    matrix.batches, *strides = call.arguments.words[1:]
+    matrix.batch_strides = strides[0], strides[-1]
+
+
+@serves("cusparseDnMatSetStridedBatch")
+def set_dense_batch(thread: Thread, call: Call) -> None:
+    matrix = thread.get(Dense, first_word(call), INVALID_VALUE)
+    require(call["batchCount"] > 0, INVALID_VALUE)
+    matrix.batches, matrix.batch_stride = call["batchCount"], call["batchStride"]
+
+
+@serves("cusparseDnVecGet", "cusparseDnMatGet{,StridedBatch}")
+def describe_dense(thread: Thread, call: Call) -> None:
+    d = thread.get(Dense, first_word(call), INVALID_VALUE)
+    answers = {
+        "cusparseDnVecGet": (d.rows, d.values, d.type),
+        "cusparseDnMatGet": (d.rows, d.columns, d.leading, d.values, d.type, d.order),
+    }
+    answer(call, *answers.get(call.function.name, (d.batches, d.batch_stride)))
+
+
+@serves("cusparseSpMatGet{Size,Format,IndexBase,StridedBatch}")
+def describe_sparse(thread: Thread, call: Call) -> None:
+    m = thread.get(Compressed, first_word(call), INVALID_VALUE)
+    answers = {"Size": (*m.shape, m.count), "Format": (_FORMATS[m.format][1],), "IndexBase": (m.base,)}
+    answer(call, *answers.get(call.function.name.removeprefix("cusparseSpMatGet"), (m.batches,)))
+
+
+def _product(thread: Thread, call: Call, handle: Sparse) -> Routine:
+    a = thread.get(Compressed, call.word("matA"), INVALID_VALUE).matrix()
+    names = ("vecX", "vecY") if "vecX" in call else ("matB", "matC")
+    known, c = (thread.get(Dense, call.word(name), INVALID_VALUE).array() for name in names)
+    b, turned = operation(call, known, call.get("opB", 0)), call["opA"]
+    require(turned in range(3), INVALID_VALUE)
+    require((c.shape[1], b.shape[1]) == a.shape[:: -1 if turned else 1], INVALID_VALUE)
+    require(b.shape[2] == c.shape[2] and a.values.shape[0] == b.shape[0] == c.shape[0], INVALID_VALUE)
+    dtype = data_type(call["computeType"])
+    alpha, beta = (scalar(thread, call, name, dtype, bool(handle.pointer_mode)) for name in ("alpha", "beta"))
+    # Some algorithms add into the output with atomics, and so round to its type at each addition.
+    precision = Precision(dtype, partial_sums=c.dtype)
+    turns = (turned != 0, turned == 2)
+    return partial(sparse_product, alpha=alpha, a=a, turned=turns, b=b, beta=beta, c=c, precision=precision)
+
+
+@serves("cusparseSp{MV,MM}{,_preprocess,_bufferSize}")
+def product(thread: Thread, call: Call) -> None:
+    handle = thread.get(Sparse, call.word("handle"), NOT_INITIALIZED)
+    work = _product(thread, call, handle)
+    if "bufferSize" not in call:
+        submit(thread, call, handle.stream, (lambda space: None) if "_" in call.function.name else work)
+    elif thread.live:
+        call.set("bufferSize", BUFFER_BYTES)

@@ -1,0 +1,101 @@
+"""A library call with its arguments resolved: `seams.LibraryWork`."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from zluda_trace.executor.process import Thread
+from zluda_trace.executor.seams import LibraryResult, Output, Unresolved
+from zluda_trace.executor.status import Failure
+from zluda_trace.tracer.api.call import Call
+from zluda_trace.tracer.api.description import LIBRARIES, constant
+from zluda_trace.translate.device import Device
+from zluda_trace.translate.errors import Untranslated
+from zluda_trace.translate.mathlib.dtypes import C128, Values
+from zluda_trace.translate.mathlib.operands import Array, HostValue
+from zluda_trace.translate.mathlib.workspace import Workspace, Written
+
+Routine = Callable[[Workspace], None]
+
+
+@dataclass
+class Work:
+    routine: Routine
+    call: Call
+    live: bool
+    answers: Mapping[str, HostValue] = field(default_factory=dict)
+    """Results that go to host memory, by parameter."""
+
+    def __call__(self, device: Device) -> LibraryResult:
+        space = self.run(Workspace(device, judged=not self.live))
+        found = {name: answer.values.tobytes() for name, answer in self.answers.items()}
+        if not self.live:
+            return self.result(space, found)
+        for name, data in found.items():
+            self.call.arguments.outputs[name] = data
+        return LibraryResult(space.implementation, ())
+
+    def run(self, space: Workspace) -> Workspace:
+        try:
+            with np.errstate(all="ignore"):
+                self.routine(space)
+        except MemoryError:
+            raise Untranslated("the host has too little memory for these operands") from None
+        return space
+
+    def result(self, space: Workspace, found: Mapping[str, bytes]) -> LibraryResult:
+        """What the routine declared, and how the host results in `found` compare with the recorded ones."""
+        outputs = outputs_of(space.written, space.device)
+        mismatches, inexact = [], False
+        for name, answer in self.answers.items():
+            recorded = self.call.arguments.outputs[name]
+            theirs, ours = (HostValue(answer.dtype, d, answer.shape).values for d in (recorded, found[name]))
+            if is_close(answer, space.written, ours, theirs):
+                inexact |= ours.tobytes() != theirs.tobytes()
+            else:
+                mismatches.append(f"{name} is {ours}, and was recorded as {theirs}")
+        return LibraryResult(space.implementation, outputs, "; ".join(mismatches), inexact)
+
+
+def submit(
+    thread: Thread, call: Call, stream: int, routine: Routine, answers: Mapping[str, HostValue] | None = None
+) -> None:
+    """Put the routine in stream order. A call with `answers` waits for it."""
+    if thread.recorded not in (0, constant(LIBRARIES[call.function.library].invalid)):
+        raise Unresolved("what the library supports depends on the card and on its version")
+    work = Work(routine, call, thread.live, answers or {})
+    for name, answer in () if thread.live or thread.recorded else work.answers.items():
+        if len(call.arguments.outputs.get(name, b"")) < answer.values.nbytes:
+            raise Unresolved(f"the trace does not hold {name}")
+    try:
+        thread.submit(stream, work, wait=bool(answers))
+    except Failure:
+        raise Failure(constant(LIBRARIES[call.function.library].broken)) from None
+
+
+def is_close(answer: HostValue, written: Iterable[Written], found: Values, recorded: Values) -> bool:
+    allowed = next((w for w in written if w.operand is answer), Written(answer))
+    return np.allclose(found.astype(C128), recorded.astype(C128), allowed.relative, allowed.absolute, True)
+
+
+def outputs_of(results: Iterable[Written], device: Device) -> tuple[Output, ...]:
+    outputs: list[Output] = []
+    for written in results:
+        if arrays := written.operand.arrays(device):
+            stored = written.operand.as_stored(np.broadcast_to(written.absolute, written.operand.shape))
+            for array, bounds in zip(arrays, stored, strict=True):
+                outputs += _outputs(array.runs(), array.as_runs(bounds), written.relative)
+    return tuple(outputs)
+
+
+def _outputs(array: Array, bounds: Values, relative: float) -> Iterator[Output]:
+    if len(array.shape) > 3:
+        for index in range(array.shape[0]):
+            yield from _outputs(array.at(index), bounds[index], relative)
+        return
+    batches, rows, count = (1, 1, *array.shape)[-3:]
+    batch_stride, row_stride, _ = (stride * array.dtype.itemsize for stride in (0, 0, *array.strides)[-3:])
+    shape = (count, rows, row_stride, batches, batch_stride)
+    bounds = bounds.reshape(batches, rows, count)
+    yield Output(array.address, array.dtype.name, *shape, float(bounds.max()), relative, bounds)

@@ -1,0 +1,263 @@
+"""Loaded code. A `Library` and its `Kernel`s belong to no context; a `Module` and its `Function`s do.
+
+We place a module's variables and choose its function pointers ourselves, among the program's device
+addresses, so that no pointer that a kernel hands to the host can be taken for another.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import TYPE_CHECKING, ClassVar
+
+from zluda_trace.executor.model import attributes
+from zluda_trace.executor.model.addresses import round_up
+from zluda_trace.executor.model.context import Context
+from zluda_trace.executor.model.memory import Allocation
+from zluda_trace.executor.model.streams import Engine, Operation
+from zluda_trace.executor.status import Failure, Status, require
+from zluda_trace.tracer.images.code import Code
+from zluda_trace.tracer.images.demangle import demangle
+from zluda_trace.translate import device, ptx
+from zluda_trace.translate.errors import TranslateError
+
+if TYPE_CHECKING:
+    from zluda_trace.executor.process import Process
+
+FUNCTION_SPACING = 16
+
+
+class Library:
+    def __init__(self, process: "Process", code: Code) -> None:
+        self.process = process
+        self.code = code
+        self.capability = process.capability.so_far()
+        self.handle = process.name(self)
+        self.kernels: dict[str, Kernel] = {}
+        self.modules: dict[Context, Module] = {}
+        self.managed: dict[str, Allocation] = {}
+
+    @cached_property
+    def index(self) -> ptx.Module:
+        if not self.code.ptx:
+            self.process.say(f"a module cannot be loaded: {self.code.note}")
+            raise self._without_code()
+        try:
+            return ptx.index(self.code.ptx.decode(errors="replace"))
+        except ptx.PtxError as error:
+            self.process.say(f"a module cannot be loaded: {error}")
+            raise Failure(Status.INVALID_PTX) from None
+
+    def kernel(self, name: str) -> "Kernel":
+        with self.process.lock:
+            if name not in self.kernels:
+                if not self.code.ptx:
+                    self.process.say(f"{demangle(name)} cannot run: {self.code.note}")
+                    raise self._without_code()
+                require(name in self.index.kernels, Status.NOT_FOUND)
+                self.kernels[name] = Kernel(self, self.index.kernels[name])
+            return self.kernels[name]
+
+    def _without_code(self) -> Failure:
+        return Failure(Status.NO_BINARY_FOR_GPU if self.code.binary else Status.INVALID_PTX)
+
+    def module(self, context: Context) -> "Module":
+        with self.process.lock:
+            if context not in self.modules:
+                self.modules[context] = Module(self, context)
+            return self.modules[context]
+
+    def unload(self) -> None:
+        for module in list(self.modules.values()):
+            module.unload()
+        for allocation in self.managed.values():
+            self.process.memory.free(allocation)
+        for handle in (self.handle, *(kernel.handle for kernel in self.kernels.values())):
+            self.process.objects.pop(handle, None)
+
+
+class Kernel:
+    def __init__(self, library: Library, source: ptx.Function) -> None:
+        self.library = library
+        self.source = source
+        self.name = source.name
+        try:
+            self.signature = source.signature
+        except ptx.PtxError as error:
+            library.process.say(f"{demangle(self.name)} cannot run: {error}")
+            raise Failure(Status.INVALID_PTX) from None
+        self.handle = library.process.name(self)
+        self.info = library.process.device.info
+        self.max_threads = min(self.signature.max_threads or 1 << 31, self.info.max_threads_per_block)
+        self.layout = [(param.offset, param.size) for param in self.signature.params]
+        self.param_bytes = self.signature.param_bytes
+        self.settings: dict[int, int] = {}
+        """What the program has set, by `CUfunction_attribute`."""
+
+    @cached_property
+    def _sizes(self) -> tuple[int, int]:
+        reach = ptx.reach(self.library.index, self.source)
+        local = [
+            v.size for function in reach.functions for v in function.body.variables if v.space == "local"
+        ]
+        return reach.static_bytes("shared"), sum(local)
+
+    @property
+    def static_shared(self) -> int:
+        return self._sizes[0]
+
+    @property
+    def local_bytes(self) -> int:
+        return self._sizes[1]
+
+    @property
+    def max_dynamic_shared(self) -> int:
+        usual = min(attributes.DEFAULT_SHARED_BYTES, attributes.most_shared_bytes(self.info))
+        return self.settings.get(MAX_DYNAMIC_SHARED, max(usual - self.static_shared, 0))
+
+    @property
+    def max_cluster(self) -> int:
+        most = 16 if self.settings.get(LARGE_CLUSTERS) else 8
+        return min([most, *self.signature.directives.get("maxclusterrank", ())])
+
+    @property
+    def required_cluster(self) -> device.Dim3:
+        """The shape that the source or the program has fixed, or zeros."""
+        x, y, z = self.signature.declared_cluster or (self.settings.get(n, 0) for n in REQUIRED_CLUSTER)
+        return x, y, z
+
+    def cluster_for(self, asked: device.Dim3 | None) -> device.Dim3 | None:
+        """The shape of cluster that a launch gets, if it or the kernel names one."""
+        fixed = self.required_cluster
+        required = fixed if any(fixed) else None
+        if cluster := asked or required:
+            fits = 0 < prod(cluster) <= self.max_cluster
+            require(fits and required in (None, cluster), Status.INVALID_CLUSTER_SIZE)
+        return cluster
+
+    def resident_blocks(self, threads: int, dynamic_shared: int) -> int:
+        """How many blocks fit on one multiprocessor. Registers never limit that."""
+        if threads > self.max_threads or dynamic_shared > self.max_dynamic_shared:
+            return 0
+        shared = round_up(self.static_shared + dynamic_shared + attributes.RESERVED_SHARED_BYTES, 128)
+        return min(
+            attributes.BLOCKS_PER_MULTIPROCESSOR,
+            attributes.THREADS_PER_MULTIPROCESSOR // round_up(threads, 32),
+            (attributes.most_shared_bytes(self.info) + attributes.RESERVED_SHARED_BYTES) // shared,
+        )
+
+
+MAX_DYNAMIC_SHARED, REQUIRED_CLUSTER, LARGE_CLUSTERS = 8, (11, 12, 13), 14
+"""Of `CUfunction_attribute`."""
+
+
+class Module:
+    def __init__(self, library: Library, context: Context) -> None:
+        self.library = library
+        self.context = context
+        self.process = library.process
+        self.functions: dict[str, Function] = {}
+        self.variables: dict[str, Allocation] = {}
+        index = library.index
+        self._function_bytes = FUNCTION_SPACING * len(index.address_taken)
+        self._function_base = self.process.memory.take_addresses("global", self._function_bytes or 1)
+        functions = {
+            function.name: self._function_base + FUNCTION_SPACING * number
+            for number, function in enumerate(index.address_taken)
+        }
+        try:
+            addresses = self._place_variables(functions)
+            self.loaded = self.process.device.load(device.Program(index.text, None, addresses, functions))
+        except TranslateError as error:
+            self._free_variables()
+            self.process.say(f"a module cannot be loaded: {error}")
+            raise Failure(Status.INVALID_PTX) from None
+        self.handle = self.process.name(self)
+        context.owned[self] = self.unload
+
+    def _place_variables(self, functions: dict[str, int]) -> dict[str, int]:
+        index, memory, fresh = self.library.index, self.process.memory, []
+        for name, variable in index.variables.items():
+            if variable.space not in ("global", "const") or variable.linkage == "extern" or not variable.size:
+                continue
+            if name not in self.library.managed:
+                fresh.append(variable)
+                if variable.managed:
+                    self.library.managed[name] = memory.share("managed", variable.size, None)
+            self.variables[name] = self.library.managed.get(name) or memory.allocate(
+                "global", variable.size, None, name
+            )
+        addresses = {name: allocation.address for name, allocation in self.variables.items()}
+        symbols = addresses | functions
+        for variable in fresh:
+            if data := index.initial(variable).resolve(lambda name: symbols.get(name, 0)):
+                self.process.device.write(addresses[variable.name], data)
+        return addresses
+
+    def _free_variables(self) -> None:
+        for allocation in self.variables.values():
+            if allocation.kind == "global":
+                self.process.memory.free(allocation)
+        self.process.memory.return_addresses(self._function_base, self._function_bytes or 1)
+
+    def function(self, name: str) -> "Function":
+        if name not in self.functions:
+            with self.process.lock:
+                if name not in self.functions:
+                    self.functions[name] = Function(self, self.library.kernel(name))
+        return self.functions[name]
+
+    def unload(self) -> None:
+        self.context.drain()
+        self.context.owned.pop(self, None)
+        self.library.modules.pop(self.context, None)
+        for handle in (self.handle, *(function.handle for function in self.functions.values())):
+            self.process.objects.pop(handle, None)
+        self.loaded.unload()
+        self._free_variables()
+
+
+class Function:
+    def __init__(self, module: Module, kernel: Kernel) -> None:
+        self.module = module
+        self.kernel = kernel
+        self.handle = module.process.name(self)
+        self.prepared = False
+        self._refused = False
+
+    def prepare(self) -> None:
+        """Compile it now, so that a kernel that we cannot translate fails its own launch and no other
+        call."""
+        if self.prepared:
+            return
+        require(not self._refused, Status.INVALID_PTX)
+        try:
+            self.module.loaded.prepare(self.kernel.name)
+        except TranslateError as error:
+            self._refused = True
+            self.module.process.say(f"{demangle(self.kernel.name)} cannot run: {error}")
+            raise Failure(Status.INVALID_PTX) from None
+        self.prepared = True
+
+
+@dataclass(eq=False)
+class KernelLaunch(Operation):
+    node_type: ClassVar[int] = 0
+    engine: ClassVar[Engine] = "compute"
+    function: Function
+    launch: device.Launch
+
+    def run(self, context: Context) -> None:
+        outcome = self.function.module.loaded.launch(self.function.kernel.name, self.launch)
+        if outcome.printed:
+            context.process.printed.append(outcome.printed)
+
+    def describe(self) -> str:
+        return demangle(self.function.kernel.name)
+
+    @cached_property
+    def parameter_pointers(self) -> int:
+        """The address of a `kernelParams` array in the program, for one that inspects a graph."""
+        process = self.function.module.process
+        values = process.place(self.launch.params)
+        offsets = (offset for offset, _ in self.function.kernel.layout)
+        return process.place(b"".join((values + offset).to_bytes(8, "little") for offset in offsets))

@@ -1,0 +1,129 @@
+"""Graphs, and the captures that build them.
+
+Launching a graph starts its operations on the stream one by one, in an order that respects every edge. Event
+nodes and child graphs therefore need no machinery of their own.
+"""
+
+import heapq
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from zluda_trace.executor.model.streams import Operation, Stream
+from zluda_trace.executor.status import require
+
+GLOBAL, THREAD_LOCAL, RELAXED = range(3)
+"""`CUstreamCaptureMode`."""
+
+_serials = itertools.count(1)
+
+
+@dataclass(eq=False)
+class Shared:
+    """Something that graphs keep alive between them: a user object, or the memory of an allocation node."""
+
+    on_last_release: Callable[[], object]
+    count: int = 1
+
+    def release(self, count: int = 1) -> None:
+        self.count -= count
+        if not self.count:
+            self.on_last_release()
+
+
+@dataclass(eq=False)
+class Node:
+    graph: "Graph"
+    operation: Operation
+    after: list["Node"]
+    handle: int = 0
+    """Given when the program first sees the node."""
+    attributes: dict[int, object] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Graph:
+    nodes: list[Node] = field(default_factory=list)
+    handle: int = 0
+    copies: dict[Node, Node] = field(default_factory=dict)
+    """In a clone: its node for each of the original's."""
+    kept: list[Shared] = field(default_factory=list)
+    """Once for each reference that the graph holds."""
+
+    def add(self, operation: Operation, after: list[Node]) -> Node:
+        node = Node(self, operation, list(after))
+        self.nodes.append(node)
+        return node
+
+    def edges(self) -> list[tuple[Node, Node]]:
+        return [(earlier, node) for node in self.nodes for earlier in node.after]
+
+    def clone(self) -> "Graph":
+        clone = Graph(kept=list(self.kept))
+        for shared in self.kept:
+            shared.count += 1
+        for node in self.nodes:
+            operation = node.operation
+            if isinstance(operation, ChildGraph):
+                operation = ChildGraph(operation.graph.clone())
+            clone.copies[node] = clone.add(operation, [])
+            clone.copies[node].attributes = dict(node.attributes)
+        for earlier, node in self.edges():
+            clone.copies[node].after.append(clone.copies[earlier])
+        return clone
+
+    def ordered(self) -> list[Node]:
+        """Each node after those that it depends on, and otherwise as they were added. Fails on a cycle."""
+        waiting = [len(node.after) for node in self.nodes]
+        followers: dict[Node, list[int]] = {node: [] for node in self.nodes}
+        for index, node in enumerate(self.nodes):
+            for earlier in node.after:
+                followers[earlier].append(index)
+        ready = [index for index, count in enumerate(waiting) if not count]
+        order = []
+        while ready:
+            order.append(self.nodes[heapq.heappop(ready)])
+            for index in followers[order[-1]]:
+                waiting[index] -= 1
+                if not waiting[index]:
+                    heapq.heappush(ready, index)
+        require(len(order) == len(self.nodes))
+        return order
+
+
+@dataclass(frozen=True, eq=False)
+class ChildGraph(Operation):
+    node_type: ClassVar[int] = 4
+    graph: Graph
+
+    def start(self, stream: Stream) -> None:
+        for node in self.graph.ordered():
+            node.operation.start(stream)
+
+
+class Executable:
+    """A graph as it was when it was instantiated, with the updates made since."""
+
+    def __init__(self, graph: Graph, flags: int) -> None:
+        self.graph = graph.clone()
+        self.order = self.graph.ordered()
+        self.flags = flags
+        self.disabled: set[Node] = set()
+
+    def start(self, stream: Stream) -> None:
+        for node in self.order:
+            if node not in self.disabled:
+                node.operation.start(stream)
+
+
+@dataclass(eq=False)
+class Capture:
+    graph: Graph
+    origin: Stream
+    mode: int
+    thread: int
+    streams: list[Stream]
+    id: int = field(default_factory=lambda: next(_serials))
+    invalidated: bool = False
+    ended: bool = False

@@ -1,0 +1,168 @@
+"""The program's unified address space: which addresses are CUDA's, and of what kind."""
+
+import threading
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from zluda_trace.executor.model.addresses import BLOCK, Addresses, alignment_for, padded_size
+from zluda_trace.executor.status import Failure, Status, require
+from zluda_trace.translate.device import ArrayShape
+from zluda_trace.translate.errors import OutOfMemory
+
+if TYPE_CHECKING:
+    from zluda_trace.executor.model.context import Context
+    from zluda_trace.executor.process import Process
+
+Kind = Literal["device", "pool", "graph", "mapped", "global", "array", "managed", "pinned", "registered"]
+HOST_KINDS = ("pinned", "registered")
+
+
+@dataclass(eq=False)
+class Allocation:
+    kind: Kind
+    address: int
+    size: int
+    context: "Context | None" = None
+    flags: int = 0
+    owner: object = None
+    """The pool that it came from, or the physical memory that is mapped here."""
+    id: int = 0
+    synchronous: bool = False
+    """The pointer attribute `SYNC_MEMOPS`."""
+    freeing: bool = False
+    """It has been freed in stream order; or, for a graph's, its last use was a free."""
+    advice: dict[int, int] = field(default_factory=dict)
+    """For managed memory, by `CUmem_range_attribute`."""
+
+    @property
+    def end(self) -> int:
+        return self.address + self.size
+
+    @property
+    def shared(self) -> bool:
+        """The program can reach it too."""
+        return self.kind in HOST_KINDS or self.kind == "managed"
+
+
+class Memory:
+    def __init__(self, process: "Process") -> None:
+        self._process = process
+        self._lock = threading.RLock()
+        self._starts: list[int] = []
+        self._allocations: list[Allocation] = []
+        self._addresses = Addresses(lambda size, alignment: process.caller.reserve(size, alignment))
+        self._count = 0
+        self.used = 0
+
+    def find(self, address: int) -> Allocation | None:
+        with self._lock:
+            index = bisect_right(self._starts, address) - 1
+            found = self._allocations[index] if index >= 0 else None
+        return found if found and address < found.end else None
+
+    def within(self, address: int, size: int) -> list[Allocation]:
+        """The allocations that overlap a range."""
+        with self._lock:
+            first = max(bisect_right(self._starts, address) - 1, 0)
+            near = self._allocations[first : bisect_left(self._starts, address + size)]
+        return [allocation for allocation in near if allocation.end > address]
+
+    def in_arena(self, address: int) -> bool:
+        return self._addresses.in_arena(address)
+
+    def add(self, allocation: Allocation) -> Allocation:
+        """Whatever it overlaps is forgotten: in a replay, that was freed by a call that we did not see."""
+        with self._lock:
+            for stale in self.within(allocation.address, allocation.size):
+                self.forget(stale)
+            index = bisect_left(self._starts, allocation.address)
+            self._starts.insert(index, allocation.address)
+            self._allocations.insert(index, allocation)
+            self._count += 1
+            allocation.id = self._count
+        if allocation.context:
+            allocation.context.owned[allocation] = lambda: self.free(allocation)
+        return allocation
+
+    def forget(self, allocation: Allocation) -> bool:
+        with self._lock:
+            index = bisect_left(self._starts, allocation.address)
+            if self._allocations[index : index + 1] != [allocation]:
+                return False
+            del self._starts[index], self._allocations[index]
+        if allocation.context:
+            allocation.context.owned.pop(allocation, None)
+        return True
+
+    def take_addresses(self, kind: Kind, size: int) -> int:
+        with self._lock:
+            return self._addresses.take(kind, size)
+
+    def reserve_addresses(self, size: int, alignment: int, wanted: int) -> int:
+        """Whole blocks: at `wanted`, if those are free."""
+        with self._lock:
+            return self._addresses.take_blocks(size, alignment, wanted)
+
+    def return_addresses(self, address: int, size: int) -> None:
+        with self._lock:
+            self._addresses.give(address, size)
+
+    def charge(self, size: int) -> None:
+        """Count `size` more bytes, or fewer, against the device's capacity."""
+        with self._lock:
+            require(self.used + size <= self._process.device.info.memory_bytes, Status.OUT_OF_MEMORY)
+            self.used += size
+
+    def allocate(
+        self,
+        kind: Kind,
+        size: int,
+        context: "Context | None",
+        label: str = "",
+        shape: ArrayShape | None = None,
+    ) -> Allocation:
+        """Device memory. The padding after it can be read, as on a GPU."""
+        device, padded = self._process.device, padded_size(size)
+        self.charge(padded)
+        address = 0
+        try:
+            address = self.take_addresses(kind, padded)
+            if shape:
+                device.map_array(shape, size, address)
+            else:
+                device.map(padded, address, label=label)
+        except (OutOfMemory, Failure):
+            self.charge(-padded)
+            if address:
+                self.return_addresses(address, padded)
+            raise Failure(Status.OUT_OF_MEMORY) from None
+        return self.add(Allocation(kind, address, size, context))
+
+    def share(
+        self, kind: Kind, size: int, context: "Context | None", flags: int = 0, address: int | None = None
+    ) -> Allocation:
+        """Memory that the program and its kernels reach at one address: new, or its own at `address`."""
+        caller = self._process.caller
+        require(size < 1 << 44, Status.OUT_OF_MEMORY)
+        mapped = size if address else padded_size(size)
+        try:
+            start, view = caller.share(mapped, address, max(alignment_for(size), BLOCK))
+        except OSError:
+            raise Failure(Status.INVALID_VALUE if address else Status.OUT_OF_MEMORY) from None
+        try:
+            self._process.device.map(mapped, start, host=view[:mapped], label=f"{kind} memory")
+        except OutOfMemory:
+            caller.unshare(start)
+            raise Failure(Status.OUT_OF_MEMORY) from None
+        return self.add(Allocation(kind, start, size, context, flags))
+
+    def free(self, allocation: Allocation) -> None:
+        if not self.forget(allocation) or not self._process.live:
+            return
+        self._process.device.unmap(allocation.address)
+        if allocation.shared:
+            self._process.caller.unshare(allocation.address)
+        else:
+            self.charge(-padded_size(allocation.size))
+            self.return_addresses(allocation.address, allocation.size)

@@ -1,0 +1,141 @@
+"""The operations that are neither launches nor transfers."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from zluda_trace.executor.model.context import Context
+from zluda_trace.executor.model.memory import Allocation
+from zluda_trace.executor.model.streams import NOTHING, Engine, Event, Operation, Stream
+from zluda_trace.executor.seams import LibraryResult, LibraryWork
+
+
+@dataclass(frozen=True, eq=False)
+class RecordEvent(Operation):
+    node_type: ClassVar[int] = 7
+    event: Event
+
+    def start(self, stream: Stream) -> None:
+        self.event.task, self.event.capture = stream.push(NOTHING), None
+
+
+@dataclass(frozen=True, eq=False)
+class WaitEvent(Operation):
+    node_type: ClassVar[int] = 6
+    event: Event
+
+    def start(self, stream: Stream) -> None:
+        if self.event.task and not self.event.task.done:
+            stream.push(NOTHING, [self.event.task])
+
+
+@dataclass(frozen=True, eq=False)
+class HostFunction(Operation):
+    node_type: ClassVar[int] = 3
+    engine: ClassVar[Engine] = "host"
+    function: int
+    data: int
+
+    def run(self, context: Context) -> None:
+        context.process.flush_printed()
+        context.process.caller.call_back(self.function, self.data)
+
+
+@dataclass(frozen=True, eq=False)
+class StreamCallback(Operation):
+    engine: ClassVar[Engine] = "host"
+    after_fault: ClassVar[bool] = True
+    function: int
+    stream: int
+    data: int
+
+    def run(self, context: Context) -> None:
+        context.process.flush_printed()
+        context.process.caller.call_back(self.function, self.stream, context.error, self.data)
+
+
+@dataclass(frozen=True, eq=False)
+class WriteValue(Operation):
+    address: int
+    size: int
+    value: int
+
+    def run(self, context: Context) -> None:
+        context.process.device.write(self.address, self.value.to_bytes(self.size, "little"))
+
+
+@dataclass(frozen=True, eq=False)
+class WaitValue(Operation):
+    engine: ClassVar[Engine] = "poll"
+    address: int
+    size: int
+    value: int
+    condition: int
+    """A `CUstreamWaitValue_flags`."""
+
+    def is_ready(self, context: Context) -> bool:
+        found = int.from_bytes(context.process.device.read(self.address, self.size), "little")
+        mask = (1 << 8 * self.size) - 1
+        at_least = (found - self.value) & mask <= mask >> 1
+        tests = (at_least, found == self.value, found & self.value, ~(found | self.value) & mask)
+        return bool(tests[self.condition])
+
+
+@dataclass(frozen=True, eq=False)
+class Values(Operation):
+    node_type: ClassVar[int] = 12
+    steps: tuple[Operation, ...]
+
+    def start(self, stream: Stream) -> None:
+        for step in self.steps:
+            step.start(stream)
+
+
+@dataclass(frozen=True, eq=False)
+class Allocate(Operation):
+    """A graph's allocation. It is mapped when the node is made, and keeps its address for every launch."""
+
+    node_type: ClassVar[int] = 10
+    allocation: Allocation
+
+    def run(self, context: Context) -> None:
+        self.allocation.freeing = False
+
+
+@dataclass(frozen=True, eq=False)
+class Free(Operation):
+    node_type: ClassVar[int] = 11
+    allocation: Allocation
+
+    def run(self, context: Context) -> None:
+        self.allocation.freeing = True
+        if self.allocation.kind != "graph":
+            context.process.memory.free(self.allocation)
+
+
+@dataclass(frozen=True, eq=False)
+class Retire(Operation):
+    """No graph can make this allocation again. It goes now, or else when the program frees it."""
+
+    allocation: Allocation
+
+    def run(self, context: Context) -> None:
+        self.allocation.kind = "pool"
+        if self.allocation.freeing:
+            context.process.memory.free(self.allocation)
+
+
+@dataclass(eq=False)
+class LibraryCall(Operation):
+    """In a graph it looks like a kernel node, as the library's own launches would."""
+
+    node_type: ClassVar[int] = 0
+    engine: ClassVar[Engine] = "compute"
+    name: str
+    work: LibraryWork
+    result: LibraryResult | None = None
+
+    def run(self, context: Context) -> None:
+        self.result = self.work(context.process.device)
+
+    def describe(self) -> str:
+        return self.name

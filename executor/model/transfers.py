@@ -1,0 +1,136 @@
+"""Copies and fills. Every one is a box of bytes: so many in a row, so many rows, so many slices."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from zluda_trace.executor.model.arrays import Array
+from zluda_trace.executor.model.context import Context
+from zluda_trace.executor.model.memory import Allocation
+from zluda_trace.executor.model.streams import Operation
+from zluda_trace.translate.device import Bytes
+
+if TYPE_CHECKING:
+    from zluda_trace.executor.process import Process
+
+HOST, DEVICE, ARRAY, UNIFIED = 1, 2, 3, 4
+"""`CUmemorytype`."""
+PIECE_BYTES = 4 << 20
+"""A long copy moves this much at a time, which stays in the cache."""
+
+Extent = tuple[int, int, int]
+
+
+@dataclass(slots=True)
+class Side:
+    """One end of a transfer."""
+
+    type: int
+    base: int
+    pitch: int = 0
+    height: int = 0
+    x: int = 0
+    y: int = 0
+    z: int = 0
+    array: Array | None = None
+    allocation: Allocation | None = None
+    """None for an array, and for host memory that CUDA knows nothing of."""
+
+    @property
+    def address(self) -> int:
+        return self.base + self.x + (self.y + self.z * self.height) * self.pitch
+
+    @property
+    def pageable(self) -> bool:
+        return self.allocation is None and self.array is None
+
+    @property
+    def on_host(self) -> bool:
+        """The program can reach it without a copy."""
+        return self.allocation.shared if self.allocation else self.array is None
+
+    def span(self, extent: Extent) -> int:
+        width, rows, slices = extent
+        return width + (rows - 1 + (slices - 1) * self.height) * self.pitch
+
+    def is_packed(self, extent: Extent) -> bool:
+        return self.span(extent) == extent[0] * extent[1] * extent[2]
+
+    def rows(self, extent: Extent) -> Iterator[int]:
+        start = self.address
+        return (
+            start + (y + z * self.height) * self.pitch for z in range(extent[2]) for y in range(extent[1])
+        )
+
+    def box(self, memory: Bytes, extent: Extent) -> np.ndarray[Any, Any]:
+        strides = (self.pitch * self.height, self.pitch, 1)
+        return as_strided(np.frombuffer(memory, np.uint8), extent[::-1], strides)
+
+    def view(self, process: "Process", size: int) -> memoryview | None:
+        return None if self.pageable else process.device.view(self.address, size)
+
+    def read(self, process: "Process", extent: Extent) -> Bytes:
+        """The box, packed. It may be the memory itself."""
+        span, source = self.span(extent), process.caller if self.pageable else process.device
+        data = self.view(process, span) or source.read(self.address, span)
+        return data if self.is_packed(extent) else self.box(data, extent).tobytes()
+
+    def write(self, process: "Process", extent: Extent, data: Bytes) -> None:
+        target = process.caller if self.pageable else process.device
+        if self.is_packed(extent):
+            target.write(self.address, memoryview(data))
+        elif (view := self.view(process, self.span(extent))) is not None:
+            self.box(view, extent)[:] = np.frombuffer(data, np.uint8).reshape(extent[::-1])
+        else:
+            width, packed = extent[0], memoryview(data)
+            for row, address in enumerate(self.rows(extent)):
+                target.write(address, packed[row * width :][:width])
+
+
+@dataclass(slots=True, eq=False)
+class Copy(Operation):
+    node_type: ClassVar[int] = 1
+    to: Side
+    source: Side
+    extent: Extent
+    staged: bytes | None = None
+    """The source, read early because the program may reuse it once the call has returned."""
+
+    def run(self, context: Context) -> None:
+        process, to, source, extent = context.process, self.to, self.source, self.extent
+        size = extent[0] * extent[1] * extent[2]
+        if self.staged is not None:
+            to.write(process, extent, self.staged)
+        elif not (to.is_packed(extent) and source.is_packed(extent)):
+            to.write(process, extent, source.read(process, extent))
+        elif not (to.pageable or source.pageable):
+            process.device.copy(to.address, source.address, size)
+        elif size <= PIECE_BYTES:
+            to.write(process, (size, 1, 1), source.read(process, (size, 1, 1)))
+        else:
+            for done in range(0, size, PIECE_BYTES):
+                piece = (min(PIECE_BYTES, size - done), 1, 1)
+                data = replace(source, x=source.x + done).read(process, piece)
+                replace(to, x=to.x + done).write(process, piece, data)
+
+
+@dataclass(slots=True, eq=False)
+class Fill(Operation):
+    node_type: ClassVar[int] = 2
+    to: Side
+    pattern: bytes
+    extent: Extent
+
+    def run(self, context: Context) -> None:
+        process, extent, unit = context.process, self.extent, len(self.pattern)
+        span = self.to.span(extent)
+        if self.to.is_packed(extent):
+            process.device.fill(self.to.address, self.pattern, span // unit)
+        elif (view := self.to.view(process, span)) is not None:
+            self.to.box(view, extent).view(f"<u{unit}")[:] = int.from_bytes(self.pattern, "little")
+        else:
+            for address in self.to.rows(extent):
+                process.device.fill(address, self.pattern, extent[0] // unit)

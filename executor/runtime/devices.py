@@ -1,0 +1,157 @@
+"""Choosing and describing the device, and each thread's last error."""
+
+from typing import Any
+
+from zluda_trace.executor.driver.contexts import FLAG_BITS, MAP_HOST
+from zluda_trace.executor.errors import error_name, error_text
+from zluda_trace.executor.model import attributes
+from zluda_trace.executor.process import Thread
+from zluda_trace.executor.registry import handles
+from zluda_trace.executor.status import Status, require
+from zluda_trace.tracer.api.call import Call
+
+RUNTIME_VERSIONS = {12: 12090, 13: 13000}
+
+_PROPERTIES = {
+    "asyncEngineCount": "ASYNC_ENGINE_COUNT",
+    "canMapHostMemory": "CAN_MAP_HOST_MEMORY",
+    "canUseHostPointerForRegisteredMem": "CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM",
+    "clockRate": "CLOCK_RATE",
+    "clusterLaunch": "CLUSTER_LAUNCH",
+    "computePreemptionSupported": "COMPUTE_PREEMPTION_SUPPORTED",
+    "concurrentKernels": "CONCURRENT_KERNELS",
+    "concurrentManagedAccess": "CONCURRENT_MANAGED_ACCESS",
+    "cooperativeLaunch": "COOPERATIVE_LAUNCH",
+    "deviceNumaId": "NUMA_ID",
+    "deviceOverlap": "GPU_OVERLAP",
+    "globalL1CacheSupported": "GLOBAL_L1_CACHE_SUPPORTED",
+    "hostRegisterSupported": "HOST_REGISTER_SUPPORTED",
+    "l2CacheSize": "L2_CACHE_SIZE",
+    "localL1CacheSupported": "LOCAL_L1_CACHE_SUPPORTED",
+    "major": "COMPUTE_CAPABILITY_MAJOR",
+    "managedMemory": "MANAGED_MEMORY",
+    "maxBlocksPerMultiProcessor": "MAX_BLOCKS_PER_MULTIPROCESSOR",
+    "maxThreadsPerBlock": "MAX_THREADS_PER_BLOCK",
+    "maxThreadsPerMultiProcessor": "MAX_THREADS_PER_MULTIPROCESSOR",
+    "memPitch": "MAX_PITCH",
+    "memoryBusWidth": "GLOBAL_MEMORY_BUS_WIDTH",
+    "memoryClockRate": "MEMORY_CLOCK_RATE",
+    "memoryPoolsSupported": "MEMORY_POOLS_SUPPORTED",
+    "minor": "COMPUTE_CAPABILITY_MINOR",
+    "multiProcessorCount": "MULTIPROCESSOR_COUNT",
+    "pciBusID": "PCI_BUS_ID",
+    "regsPerBlock": "MAX_REGISTERS_PER_BLOCK",
+    "regsPerMultiprocessor": "MAX_REGISTERS_PER_MULTIPROCESSOR",
+    "reservedSharedMemPerBlock": "RESERVED_SHARED_MEMORY_PER_BLOCK",
+    "sharedMemPerBlock": "MAX_SHARED_MEMORY_PER_BLOCK",
+    "sharedMemPerBlockOptin": "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN",
+    "sharedMemPerMultiprocessor": "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR",
+    "singleToDoublePrecisionPerfRatio": "SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO",
+    "streamPrioritiesSupported": "STREAM_PRIORITIES_SUPPORTED",
+    "surfaceAlignment": "SURFACE_ALIGNMENT",
+    "textureAlignment": "TEXTURE_ALIGNMENT",
+    "texturePitchAlignment": "TEXTURE_PITCH_ALIGNMENT",
+    "totalConstMem": "TOTAL_CONSTANT_MEMORY",
+    "unifiedAddressing": "UNIFIED_ADDRESSING",
+    "warpSize": "WARP_SIZE",
+}
+"""The attribute behind each field of `cudaDeviceProp` that is not 0."""
+
+
+@handles("cudaGetDeviceProperties")
+def get_properties(thread: Thread, call: Call) -> None:
+    thread.initialize()
+    thread.check_device(call["device"])
+    info, fields = thread.process.device.info, call.function.slot["prop"].type.fields
+    values = attributes.attributes(info, thread.process.capability.show())
+    known: dict[str, Any] = {field: values[name] for field, name in _PROPERTIES.items()} | {
+        "name": attributes.device_name(info),
+        "uuid": attributes.device_uuid(info).bytes,
+        "totalGlobalMem": info.memory_bytes,
+        "maxThreadsDim": attributes.MAX_BLOCK,
+        "maxGridSize": attributes.MAX_GRID,
+        "maxTexture3DAlt": [
+            values[f"MAXIMUM_TEXTURE3D_{axis}_ALTERNATE"] for axis in ("WIDTH", "HEIGHT", "DEPTH")
+        ],
+    }
+    for kind, sizes in attributes.EXTENTS.items():
+        spelled = "max" + kind.replace("_", "").replace("MIPMAPPED", "MIPMAP").lower()
+        for field in (field for field in fields if field.lower() == spelled):
+            known[field] = list(sizes.values()) if len(sizes) > 1 else sizes["WIDTH"]
+    thread.answer(call, {field: value for field, value in known.items() if field in fields})
+
+
+@handles("cudaSetDevice")
+def set_device(thread: Thread, call: Call) -> None:
+    thread.initialize()
+    thread.check_device(call["device"])
+    primary = thread.retain_primary()
+    if thread.contexts[-1:] != [thread.process.primary]:
+        thread.driver("cuCtxSetCurrent", ctx=primary)
+
+
+@handles("cudaInitDevice")
+def initialize_device(thread: Thread, call: Call) -> None:
+    thread.initialize()
+    thread.check_device(call["device"])
+    thread.retain_primary()
+
+
+@handles("cudaGetDevice", "cudaChooseDevice")
+def get_device(thread: Thread, call: Call) -> None:
+    thread.initialize()
+    thread.answer(call, 0)
+
+
+@handles("cudaSetValidDevices")
+def set_valid_devices(thread: Thread, call: Call) -> None:
+    require(not any(call["device_arr"] or ()), Status.INVALID_DEVICE)
+
+
+@handles("cudaSetDeviceFlags")
+def set_flags(thread: Thread, call: Call) -> None:
+    require(not call["flags"] & ~FLAG_BITS)
+    thread.initialize()
+    thread.driver("cuDevicePrimaryCtxSetFlags_v2", flags=call["flags"] & ~MAP_HOST)
+
+
+@handles("cudaGetDeviceFlags")
+def get_flags(thread: Thread, call: Call) -> None:
+    thread.answer(call, (thread.contexts or [thread.process.primary])[-1].flags | MAP_HOST)
+
+
+@handles("cudaDeviceReset", "cudaThreadExit")
+def reset(thread: Thread, call: Call) -> None:
+    if thread.process.primary.active:
+        thread.driver("cuDevicePrimaryCtxReset_v2")
+
+
+@handles("cudaDeviceEnablePeerAccess", "cudaDeviceDisablePeerAccess")
+def peer_access(thread: Thread, call: Call) -> int:
+    require(call["peerDevice"] == 0, Status.INVALID_DEVICE)
+    return Status.PEER_ACCESS_UNSUPPORTED if "flags" in call else Status.PEER_ACCESS_NOT_ENABLED
+
+
+@handles("cudaDeviceGetTexture1DLinearMaxWidth")
+def linear_texture_width(thread: Thread, call: Call) -> None:
+    require(call["device"] == 0, Status.INVALID_DEVICE)
+    thread.answer(call, attributes.EXTENTS["TEXTURE1D_LINEAR"]["WIDTH"])
+
+
+@handles("cudaRuntimeGetVersion")
+def version(thread: Thread, call: Call) -> None:
+    thread.answer(call, RUNTIME_VERSIONS[thread.cuda])
+
+
+@handles("cudaGetLastError", "cudaPeekAtLastError")
+def last_error(thread: Thread, call: Call) -> int:
+    error = thread.last_error
+    if call.function.name == "cudaGetLastError":
+        thread.last_error = 0
+    return error
+
+
+@handles("cudaGetErrorName", "cudaGetErrorString")
+def describe_error(thread: Thread, call: Call) -> None:
+    describe = error_name if call.function.name == "cudaGetErrorName" else error_text
+    call.set("return", describe("runtime", call["error"]) or "unrecognized error code")

@@ -1,0 +1,148 @@
+"""Launching kernels, and asking about them, by their host functions."""
+
+import struct
+from typing import SupportsBytes
+
+from zluda_trace.executor.driver.functions import function_of, kernel_attributes
+from zluda_trace.executor.driver.launches import Shape
+from zluda_trace.executor.process import Thread
+from zluda_trace.executor.registry import handles
+from zluda_trace.executor.runtime.forwarding import call_like, driver_function, forward
+from zluda_trace.executor.runtime.registration import kernel_handle
+from zluda_trace.executor.status import Status, require
+from zluda_trace.tracer.api.call import Call
+from zluda_trace.tracer.format.arguments import Arguments
+
+_DIM3 = struct.Struct("<3I")
+_ATTRIBUTE_FIELDS = (
+    "maxThreadsPerBlock",
+    "sharedSizeBytes",
+    "constSizeBytes",
+    "localSizeBytes",
+    "numRegs",
+    "ptxVersion",
+    "binaryVersion",
+    "cacheModeCA",
+    "maxDynamicSharedSizeBytes",
+    "preferredShmemCarveout",
+    "clusterDimMustBeSet",
+    "requiredClusterWidth",
+    "requiredClusterHeight",
+    "requiredClusterDepth",
+    "nonPortableClusterSizeAllowed",
+    "clusterSchedulingPolicyPreference",
+)
+"""The field of `cudaFuncAttributes` for each `CUfunction_attribute`."""
+
+
+def _check(thread: Thread, shape: Shape) -> None:
+    """CUDA 13 leaves an impossible shape to the driver, and so has the driver's error for it."""
+    require(thread.cuda >= 13 or shape.is_possible(), Status.INVALID_CONFIGURATION)
+    require(shape.shared_bytes < 1 << 31)
+
+
+def shape_fields(thread: Thread, shape: Shape) -> dict[str, int]:
+    """As the driver's structures name them."""
+    _check(thread, shape)
+    names = [f"{part}Dim{axis}" for part in ("grid", "block") for axis in "XYZ"]
+    return dict(zip(names, shape.grid + shape.block, strict=True)) | {"sharedMemBytes": shape.shared_bytes}
+
+
+def dim3(value: SupportsBytes | bytes) -> tuple[int, int, int]:
+    x, y, z = _DIM3.unpack(bytes(value))
+    return x, y, z
+
+
+@handles("cudaLaunchKernel", "__cudaLaunchKernel", "cudaLaunchCooperativeKernel")
+def launch(thread: Thread, call: Call) -> None:
+    host, _, _, pointers, shared, stream = call.arguments.words
+    kernel, given = kernel_handle(thread, host, Status.INVALID_HANDLE), call.arguments.inputs
+    grid, block = dim3(given["gridDim"]), dim3(given["blockDim"])
+    _check(thread, Shape(grid, block, shared))
+    words = [kernel, *grid, *block, shared, stream, pointers, 0]
+    cooperative = call.function.base == "cudaLaunchCooperativeKernel"
+    function = driver_function(
+        "cuLaunchCooperativeKernel" if cooperative else "cuLaunchKernel", call.function.per_thread
+    )
+    thread.call_driver(Call(function, Arguments(words[: len(function.params)])))
+
+
+def _configuration(thread: Thread, call: Call, name: str) -> dict[str, object]:
+    """The driver's `config` and its attributes, from the runtime's parameter of this name."""
+    config = thread.pointee(call, name)
+    fields = shape_fields(thread, Shape(dim3(config.gridDim), dim3(config.blockDim), config.dynamicSmemBytes))
+    fields |= {"hStream": config.stream, "attrs": config.attrs, "numAttrs": config.numAttrs}
+    return {"config": fields, "config.attrs": call.arguments.inputs.get(f"{name}.attrs")}
+
+
+@handles("cudaOccupancyMaxPotentialClusterSize", "cudaOccupancyMaxActiveClusters")
+def cluster_occupancy(thread: Thread, call: Call) -> None:
+    function, name = _function(thread, call.word("func")), "cu" + call.function.base.removeprefix("cuda")
+    asked = thread.driver(name, func=function, **_configuration(thread, call, "launchConfig"))
+    thread.answer(call, asked.output(asked.function.params[0].name))
+
+
+@handles("cudaLaunchKernelExC")
+def launch_with_attributes(thread: Thread, call: Call) -> None:
+    kernel = kernel_handle(thread, call.word("func"), Status.INVALID_HANDLE)
+    values = _configuration(thread, call, "config")
+    call_like(thread, call, "cuLaunchKernelEx", f=kernel, kernelParams=call.word("args"), **values)
+
+
+@handles("__cudaGetKernel")
+def name_kernel(thread: Thread, call: Call) -> None:
+    """Generated code only hands this back to us, and ignores an error, so the launch is left to look it
+    up."""
+    thread.answer(call, call.word("func"))
+
+
+@handles("cudaGetKernel")
+def get_kernel(thread: Thread, call: Call) -> None:
+    thread.answer(call, kernel_handle(thread, call.word("entryFuncAddr")))
+
+
+def _function(thread: Thread, host: int) -> int:
+    """The `CUfunction`."""
+    return function_of(thread, kernel_handle(thread, host, Status.INVALID_HANDLE)).handle
+
+
+@handles("cudaGetFuncBySymbol")
+def get_function(thread: Thread, call: Call) -> None:
+    kernel = kernel_handle(thread, call.word("symbolPtr"))
+    thread.answer(call, thread.driver("cuKernelGetFunction", kernel=kernel).output("pFunc"))
+
+
+@handles("cudaFuncGetAttributes")
+def get_attributes(thread: Thread, call: Call) -> None:
+    values = kernel_attributes(function_of(thread, _function(thread, call.word("func"))).kernel)
+    thread.answer(call, {field: values[number] for number, field in enumerate(_ATTRIBUTE_FIELDS)})
+
+
+_BY_FUNCTION = {
+    "cudaFuncGetName": "hfunc",
+    "cudaFuncGetParamInfo": "func",
+    "cudaFuncSetAttribute": "hfunc",
+    "cudaFuncSetCacheConfig": "hfunc",
+    "cudaFuncSetSharedMemConfig": "hfunc",
+    "cudaOccupancyAvailableDynamicSMemPerBlock": "func",
+    "cudaOccupancyMaxActiveBlocksPerMultiprocessor": "func",
+    "cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags": "func",
+}
+"""The driver's name for the parameter that is the function."""
+
+
+@handles(*_BY_FUNCTION)
+def by_function(thread: Thread, call: Call) -> None:
+    name = call.function.base
+    forward(
+        thread,
+        call,
+        "cu" + name.removeprefix("cuda"),
+        **{_BY_FUNCTION[name]: _function(thread, call.word("func"))},
+    )
+
+
+@handles("cudaKernelSetAttributeForDevice")
+def set_kernel_attribute(thread: Thread, call: Call) -> None:
+    kernel, attribute, value, device = call.values()
+    call_like(thread, call, "cuKernelSetAttribute", attrib=attribute, val=value, kernel=kernel, dev=device)

@@ -1,0 +1,121 @@
+"""Builds the stub libraries, and the audit library that has the loader take them for NVIDIA's.
+
+A stub holds only its name; it gets its marshalling plan from the worker when it is first called. libcuda.so.1
+also holds the code that all stubs share. NVRTC needs no GPU, so the program's own is used.
+"""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from zluda_trace.executor.serve.protocol import Kind
+from zluda_trace.tracer.api.description import NEWEST, Library, library
+from zluda_trace.tracer.api.plan import MARSHAL_SOURCE
+from zluda_trace.tracer.native import build_library
+
+SERVED = (
+    "runtime",
+    "cublas",
+    "cublaslt",
+    "cufft",
+    "cusparse",
+    "curand",
+    "cusolver",
+    "cudnn",
+    "nvml",
+    "nvjitlink",
+)
+STUB_BYTES = 32
+
+_STUBS = Path(__file__).with_name("stubs")
+LOADER = Path(__file__).with_name("loader")
+_WITH_THE_DRIVER = ("driver", "nvml")
+"""These have no symbol versions, and their files are named after the driver's release."""
+_KINDS = {
+    "__cudaRegisterFatBinary": Kind.REGISTER_BINARY,
+    "__cudaRegisterFatBinaryEnd": Kind.REGISTER,
+    "__cudaRegisterFunction": Kind.REGISTER,
+    "__cudaRegisterVar": Kind.REGISTER,
+    "__cudaRegisterHostVar": Kind.REGISTER,
+    "__cudaRegisterManagedVar": Kind.REGISTER,
+    "__cudaInitModule": Kind.USE_BINARY,
+    "__cudaUnregisterFatBinary": Kind.UNREGISTER_BINARY,
+    "__cudaPushCallConfiguration": Kind.PUSH,
+    "__cudaPopCallConfiguration": Kind.POP,
+}
+
+
+class Stubs(NamedTuple):
+    redirector: Path
+    driver: Path
+    runtimes: dict[int, Path]
+    """By CUDA version."""
+    folder: Path
+    """Links to them all, for a program that looks for a library as a file or links against it."""
+
+
+def build_stubs() -> Stubs:
+    driver = _build(library("driver"), NEWEST, [*sorted(_STUBS.glob("*.[cS]")), MARSHAL_SOURCE], [])
+    paths = {("driver", NEWEST): driver}
+    for name in SERVED:
+        described = library(name)
+        newest_first = {soname: cuda for cuda, soname in reversed(described.sonames.items())}
+        for cuda in sorted(newest_first.values(), reverse=True):
+            paths[name, cuda] = _build(described, cuda, [], ["-Wl,--no-as-needed", str(driver)])
+    rows = []
+    for (name, _), path in paths.items():
+        stem, _, major = path.name.partition(".so.")
+        row = [stem, "" if name in _WITH_THE_DRIVER else major, str(path)]
+        rows.append("{" + ", ".join(json.dumps(text, ensure_ascii=False) for text in row) + "},\n")
+    redirector = build_library(
+        "libzluda-trace-redirect.so",
+        [LOADER / "redirect.c"],
+        flags=["-nostdlib", "-ffreestanding", "-fno-stack-protector"],
+        generated={"stubs.inc": "".join(rows)},
+    )
+    runtimes = {cuda: path for (name, cuda), path in paths.items() if name == "runtime"}
+    return Stubs(redirector, driver, runtimes, _link(paths.values(), redirector.with_name("lib")))
+
+
+def _link(newest_first: Iterable[Path], folder: Path) -> Path:
+    folder.mkdir(exist_ok=True)
+    for path in newest_first:
+        for name in (path.name, path.name.rpartition(".")[0]):
+            with suppress(FileExistsError):
+                (folder / name).symlink_to(path)
+    return folder
+
+
+@cache
+def driver_stub_offsets() -> dict[str, int]:
+    """Where each export of libcuda.so.1 is, from its first."""
+    return {name: index * STUB_BYTES for index, name in enumerate(_exports(library("driver")))}
+
+
+def _exports(described: Library) -> list[str]:
+    return [*described.exports(), *described.undeclared]
+
+
+def _build(described: Library, cuda: int, sources: list[Path], flags: list[str]) -> Path:
+    soname = described.sonames[cuda]
+    assert described.status
+    broken = described.status.members[described.identity.broken]
+    lines = ['#include "stub.h"', "stubs_begin"]
+    for name in _exports(described):
+        returns_text = described.returned(name) == "char const*"
+        kind = _KINDS.get(name, Kind.RETURNS_TEXT if returns_text else Kind.PLAIN)
+        lines.append(f"stub {name}, {0 if name in _KINDS else broken}, {cuda}, {kind:d}")
+    version = "" if described.name in _WITH_THE_DRIVER else soname
+    return build_library(
+        soname,
+        sources,
+        flags=[*flags, f"-Wl,-soname,{soname},--version-script=exports.map,-z,nodelete"],
+        generated={
+            "stubs.S": "\n".join(lines) + "\n",
+            "stub.h": (_STUBS / "stub.h").read_text(),
+            "exports.map": f"{version} {{ global: cu*; __cu*; nv*; __nv*; zluda_trace_enter; local: *; }};",
+        },
+    )
