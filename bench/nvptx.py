@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.device import Launch, Program
 from zluda_trace.translate.devices import DeviceChoice, open_device
 

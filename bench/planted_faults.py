@@ -18,6 +18,7 @@ from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
 
+from zluda_trace.common import ptx
 from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.compare.report import DIVERGENT
 from zluda_trace.replay.engine.messages import DifferingPages, Reached
@@ -28,7 +29,6 @@ from zluda_trace.replay.sourcecode import SourceCode, only_what_is_reached
 from zluda_trace.replay.worker import run_here
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.records import Verdict
-from zluda_trace.translate import ptx
 from zluda_trace.translate.devices import DeviceChoice
 from zluda_trace.translate.errors import Untranslated
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from zluda_trace.common import ptx
 from zluda_trace.common.text import printable
 from zluda_trace.replay.compare.traits import Traits
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.records import Kernel, Module
-from zluda_trace.translate import ptx
 from zluda_trace.translate.errors import Untranslated
 
 _CACHED_MODULES = 64

@@ -9,6 +9,7 @@ from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, ClassVar
 
+from zluda_trace.common import ptx
 from zluda_trace.executor.model import attributes
 from zluda_trace.executor.model.addresses import round_up
 from zluda_trace.executor.model.context import Context
@@ -17,7 +18,7 @@ from zluda_trace.executor.model.streams import Engine, Operation
 from zluda_trace.executor.status import Failure, Status, require
 from zluda_trace.tracer.images.code import Code
 from zluda_trace.tracer.images.demangle import demangle
-from zluda_trace.translate import device, ptx
+from zluda_trace.translate import device
 from zluda_trace.translate.errors import TranslateError
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from functools import reduce
 from math import gcd
 from typing import NamedTuple
 
-from zluda_trace.translate import ptx
-from zluda_trace.translate.ptx.syntax import TYPE_BITS
+from zluda_trace.common import ptx
+from zluda_trace.common.ptx.syntax import TYPE_BITS
 
 _FOLLOWED = {"mov", "cvta", "cvt", "selp", "add", "sub", "mul", "mad", "shl", "and", "or"}
 _MOST_PASSES = 32

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from zluda_trace.common import ptx
 from zluda_trace.common.outputs import writing_folder
 from zluda_trace.replay.check.programs import WANTED, Program, Unit, open_program
 from zluda_trace.replay.check.recorded import is_log, placed_variables, recorded_unit
@@ -17,7 +18,6 @@ from zluda_trace.replay.sources import open_trace
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.images.demangle import demangle, matches
-from zluda_trace.translate import ptx
 from zluda_trace.translate.device import Dim3
 from zluda_trace.translate.errors import Blocker, Untranslated
 from zluda_trace.translate.targets.amdgpu import WAVE_SIZES

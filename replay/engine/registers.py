@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from zluda_trace.common import ptx
 from zluda_trace.replay.sourcecode import KernelSource, only_what_is_reached
-from zluda_trace.translate import ptx
 from zluda_trace.translate.passes.plan import make_plan
 
 _OTHER_VALUES = {1: "1", 16: "0x3c01", 32: "0x3f800001", 64: "0x3ff0000000000001"}

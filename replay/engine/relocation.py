@@ -17,6 +17,7 @@ from functools import cached_property
 
 import numpy as np
 
+from zluda_trace.common import ptx
 from zluda_trace.replay.compare.judge import Judgement
 from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.engine.messages import Attempt
@@ -25,7 +26,6 @@ from zluda_trace.replay.engine.stage import Stage
 from zluda_trace.replay.engine.trial import Run, Trial
 from zluda_trace.replay.worker import tell
 from zluda_trace.tracer.format import records as r
-from zluda_trace.translate import ptx
 from zluda_trace.translate.devices import DeviceChoice, open_device
 from zluda_trace.translate.devices.cuda.memory import CudaDevice
 from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, KernelFault, Untranslated

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from zluda_trace.common.ptx import TYPE_BITS
+from zluda_trace.common.ptx.effects import space_of
 from zluda_trace.replay.compare import elements
 from zluda_trace.replay.compare.tolerance import allowance
 from zluda_trace.replay.explain.logs import Execution, Logs, unpack
 from zluda_trace.replay.explain.sites import is_load, is_store
-from zluda_trace.translate.ptx import TYPE_BITS
-from zluda_trace.translate.ptx.effects import space_of
 
 _MOST_EXECUTIONS = 2_000_000
 _ABSOLUTE_NEAR_ZERO = {"sin", "cos", "lg2", "tex", "tld4"}

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from zluda_trace.common.ptx import Location
 from zluda_trace.translate.device import Dim3
-from zluda_trace.translate.ptx import Location
 
 
 @dataclass(frozen=True)

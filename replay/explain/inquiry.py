@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from zluda_trace.common import ptx
 from zluda_trace.replay.compare.elements import DTYPES, FROM_PTX
 from zluda_trace.replay.compare.judge import Judgement
 from zluda_trace.replay.compare.outputs import Criteria
@@ -26,7 +27,6 @@ from zluda_trace.replay.explain.sites import address_of, find_sites
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
-from zluda_trace.translate import ptx
 from zluda_trace.translate.device import Dim3
 from zluda_trace.translate.devices import DeviceChoice
 from zluda_trace.translate.errors import DeviceUnavailable, KernelFault, Untranslated

@@ -6,12 +6,12 @@ from functools import cache
 from importlib.resources import files
 from string import Template
 
+from zluda_trace.common import ptx
+from zluda_trace.common.ptx import TYPE_BITS, Address, Instruction, Register
+from zluda_trace.common.ptx.effects import Effect, has, space_of
 from zluda_trace.replay.explain.sites import Probe, Site, Sites, address_of, is_store
 from zluda_trace.replay.sourcecode import KernelSource, only_what_is_reached
-from zluda_trace.translate import ptx
 from zluda_trace.translate.device import Dim3
-from zluda_trace.translate.ptx import TYPE_BITS, Address, Instruction, Register
-from zluda_trace.translate.ptx.effects import Effect, has, space_of
 
 TABLE = 64 + 8 * 1024
 """Where the logs or the table start, in the control block."""

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from zluda_trace.common.ptx import TYPE_BITS, Instruction, Register
+from zluda_trace.common.ptx.effects import Effect, has
 from zluda_trace.replay.compare import elements
 from zluda_trace.replay.compare.elements import DTYPES, FLOATS, FROM_PTX, Array
 from zluda_trace.replay.explain.sites import Site, Sites, takes_address
-from zluda_trace.translate.ptx import TYPE_BITS, Instruction, Register
-from zluda_trace.translate.ptx.effects import Effect, has
 
 _LINEAR = {"add", "sub", "mad", "mov", "cvt", "selp"}
 

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from functools import cached_property
 
+from zluda_trace.common import ptx
+from zluda_trace.common.ptx import Address, Instruction, Label, Register
+from zluda_trace.common.ptx.effects import Effect, has, leaves, space_of
 from zluda_trace.replay.compare.tolerance import looseness
 from zluda_trace.replay.sourcecode import KernelSource
-from zluda_trace.translate import ptx
-from zluda_trace.translate.ptx import Address, Instruction, Label, Register
-from zluda_trace.translate.ptx.effects import Effect, has, leaves, space_of
 
 Statement = Instruction | Label
 

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
+from zluda_trace.common import ptx
+from zluda_trace.common.ptx.effects import Effect, has
 from zluda_trace.replay.compare.elements import DTYPES, FLOATS, mantissa_bits
 from zluda_trace.replay.compare.outputs import AddressBook, Criteria, launch_ranges
 from zluda_trace.replay.compare.report import UNJUDGED
@@ -26,8 +28,6 @@ from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.pages import runs
 from zluda_trace.tracer.format.reader import Trace
-from zluda_trace.translate import ptx
-from zluda_trace.translate.ptx.effects import Effect, has
 
 MOST_BUFFER_BYTES = 2 << 30
 MOST_EMBEDDED_BYTES = 64 << 20

@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass
 
+from zluda_trace.common import ptx
+from zluda_trace.common.ptx import TYPE_BITS, Register
+from zluda_trace.common.ptx.effects import Effect, has, is_pure, leaves
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.explain.explanation import Explanation
 from zluda_trace.replay.sourcecode import KernelSource
-from zluda_trace.translate import ptx
-from zluda_trace.translate.ptx import TYPE_BITS, Register
-from zluda_trace.translate.ptx.effects import Effect, has, is_pure, leaves
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.device import Launch, Program
 
 HEADER = ".version 8.0\n.target sm_90\n.address_size 64\n"

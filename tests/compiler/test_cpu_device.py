@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.compiler.harness import Loaded, kernel, run
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.cache import FOLDER_VARIABLE
 from zluda_trace.translate.device import Launch, Program, Span
 from zluda_trace.translate.devices import DeviceChoice, open_device

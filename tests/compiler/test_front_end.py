@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 
 from tests.compiler.harness import HEADER, kernel, line_of
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
+from zluda_trace.common.ptx.constants import constant
+from zluda_trace.common.ptx.effects import effects_of
+from zluda_trace.common.ptx.syntax import MAX_NESTING
 from zluda_trace.translate.errors import Untranslated
 from zluda_trace.translate.lowering.kernel import blockers, lower, prepare
 from zluda_trace.translate.lowering.rules import all_rules
-from zluda_trace.translate.ptx.constants import constant
-from zluda_trace.translate.ptx.effects import effects_of
-from zluda_trace.translate.ptx.syntax import MAX_NESTING
 from zluda_trace.translate.targets.cpu import codegen
 from zluda_trace.translate.targets.cpu.machine import host
 from zluda_trace.translate.targets.cpu.target import CpuTarget

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.compiler.harness import Loaded, kernel, line_of
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.errors import KernelFault
 from zluda_trace.translate.lowering.kernel import prepare
 from zluda_trace.translate.targets.gpu.convergence import Convergence

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from string import Template
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.errors import Untranslated
 from zluda_trace.translate.lowering.kernel import lower, prepare
 from zluda_trace.translate.lowering.rules import all_rules, find

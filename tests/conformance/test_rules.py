@@ -10,7 +10,7 @@ from tests.conformance import forms, kernels, page, recording, values
 from tests.conformance.form import form
 from tests.conformance.forms.surface import surface
 from tests.conformance.forms.texture import image
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.device import Program
 from zluda_trace.translate.devices import DeviceChoice, open_device
 from zluda_trace.translate.errors import KernelFault, Untranslated

@@ -2,7 +2,7 @@
 
 import pytest
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.kernel import prepare
 from zluda_trace.translate.targets.gpu.convergence import Convergence
 

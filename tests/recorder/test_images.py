@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.toolkit import toolkit_of
+from zluda_trace.common import ptx
 from zluda_trace.common.ptx.linker import link
 from zluda_trace.common.ptx.outline import PtxOutline
 from zluda_trace.tracer.images import fatbin
@@ -15,7 +16,6 @@ from zluda_trace.tracer.images.architecture import ptx_architecture
 from zluda_trace.tracer.images.code import choose, images_in
 from zluda_trace.tracer.images.demangle import demangle
 from zluda_trace.tracer.images.errors import ImageError
-from zluda_trace.translate import ptx
 
 KERNEL = "_Z4markIfEvPT_c4Pair"
 BOTH = [f"-gencode=arch=compute_{n},code=[sm_{n},compute_{n}]" for n in ("80", "90a")]

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from zluda_trace.common import ptx
 from zluda_trace.executor.seams import Output
 from zluda_trace.replay.compare import elements
 from zluda_trace.replay.compare.align import WINDOW, align
@@ -12,7 +13,6 @@ from zluda_trace.replay.compare.tolerance import Tolerance
 from zluda_trace.replay.compare.traits import Traits, dtype_of
 from zluda_trace.tracer.format.pages import PAGE_SIZE, page_count
 from zluda_trace.tracer.format.records import Allocation
-from zluda_trace.translate import ptx
 
 VALUES = np.random.default_rng(1).uniform(1, 2, 5000).astype(np.float32)
 INDEX = np.arange(len(VALUES))

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
+from zluda_trace.common.ptx import effects
 from zluda_trace.translate.lowering.ir import Value, bits
 from zluda_trace.translate.lowering.op import Op, Source
 from zluda_trace.translate.lowering.rules import Unsupported
-from zluda_trace.translate.ptx import effects
 
 SPACES = "global|shared|shared::cta|shared::cluster|local|const|param|param::entry|param::func"
 ORDERS = "weak|volatile|relaxed|acquire|release|acq_rel|sc"

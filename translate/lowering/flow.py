@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.ir import Builder, Value
 from zluda_trace.translate.lowering.op import Op, storage
 from zluda_trace.translate.passes.blocks import Block, Routine

@@ -4,7 +4,7 @@ plan = prepare(module, "saxpy")     # raises Untranslated, with every reason
 text = lower(SomeTarget(plan))
 """
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.errors import Blocker, Untranslated
 from zluda_trace.translate.lowering.rehearsal import Rehearsal
 from zluda_trace.translate.lowering.rules import Unsupported

@@ -7,10 +7,10 @@ as `i1`, and every other type, `bf16` and the packed ones included, as an intege
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
+from zluda_trace.common.ptx.constants import bits_of
 from zluda_trace.translate.lowering.ir import Value, bits
 from zluda_trace.translate.lowering.rules import Unsupported, find
-from zluda_trace.translate.ptx.constants import bits_of
 
 if TYPE_CHECKING:
     from zluda_trace.translate.lowering.ir import Builder

@@ -20,7 +20,7 @@ from functools import cache, lru_cache
 from importlib import import_module
 from typing import TYPE_CHECKING, TypeVar
 
-from zluda_trace.translate.ptx import TYPE_BITS
+from zluda_trace.common.ptx import TYPE_BITS
 
 if TYPE_CHECKING:
     from zluda_trace.translate.lowering.ir import Value

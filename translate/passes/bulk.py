@@ -3,7 +3,7 @@
 The forms with tensor maps or multicast are left as they are, and have no rule.
 """
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.passes.rewrite import Names, Statement, derived, negated
 
 _SIGNAL = "mbarrier::complete_tx::bytes"

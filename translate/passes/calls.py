@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.access import Access
 from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.passes.rewrite import Names, Statement, derived

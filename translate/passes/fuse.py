@@ -17,11 +17,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
+from zluda_trace.common.ptx.effects import is_pure
 from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.passes.liveness import definitions, find_liveness, uses
 from zluda_trace.translate.passes.rewrite import Names, derived
-from zluda_trace.translate.ptx.effects import is_pure
 
 FACTORS = "#factors"
 """Ends an opcode, as no PTX can: `div#factors a|b, x, y` gives two factors of `div`'s result."""

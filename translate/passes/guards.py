@@ -5,9 +5,9 @@ Targets then see guards only on pure instructions, where a guard is a `select`.
 
 from dataclasses import replace
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
+from zluda_trace.common.ptx.effects import is_pure, writes
 from zluda_trace.translate.passes.rewrite import Names, Statement, derived, negated
-from zluda_trace.translate.ptx.effects import is_pure, writes
 
 
 def expand_guards(statements: list[Statement], names: Names) -> list[Statement]:

@@ -5,7 +5,7 @@ Most such addresses are affine on nearly every run. A loop counter varies only i
 loop at different turns, and `index / width` is the same in all lanes except where a warp straddles two rows.
 """
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.passes.affine import UNIFORM, Shape
 from zluda_trace.translate.passes.blocks import Block
 from zluda_trace.translate.passes.linear import Linear

@@ -5,10 +5,10 @@ together, so all their loads are issued before the first store that follows a lo
 would lose it every time. So the CPU lets every warp get as far as such a store before any goes on.
 """
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
+from zluda_trace.common.ptx.effects import Effect, has, order_of, spaces_of
 from zluda_trace.translate.passes.blocks import Routine
 from zluda_trace.translate.passes.plan import Plan
-from zluda_trace.translate.ptx.effects import Effect, has, order_of, spaces_of
 
 _AFTER_BARRIER, _GLOBAL, _SHARED = 1, 2, 4
 _ANYTHING = _AFTER_BARRIER | _GLOBAL | _SHARED

@@ -4,9 +4,9 @@ So no target jumps to an address that the program made, and a function pointer c
 loader likes, such as the one it had when the program was recorded.
 """
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
+from zluda_trace.common.ptx.effects import has_destination
 from zluda_trace.translate.passes.rewrite import Names, Statement, derived, negated
-from zluda_trace.translate.ptx.effects import has_destination
 
 
 def resolve_indirect(function: ptx.Function, reach: ptx.Reach, names: Names) -> list[Statement]:

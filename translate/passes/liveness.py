@@ -1,9 +1,9 @@
 """Find the registers that are live at the edges of each block."""
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
+from zluda_trace.common.ptx.effects import Effect, has
 from zluda_trace.translate.lowering.op import CARRY
 from zluda_trace.translate.passes.blocks import Routine
-from zluda_trace.translate.ptx.effects import Effect, has
 
 
 def uses(instruction: ptx.Instruction) -> list[ptx.Register]:

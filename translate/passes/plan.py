@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from operator import or_
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
+from zluda_trace.common.ptx.effects import Effect, callee_of, effects_of, has, spaces_of
 from zluda_trace.translate.errors import Blocker
 from zluda_trace.translate.passes.blocks import Routine, build_blocks
 from zluda_trace.translate.passes.bulk import expand_bulk_copies
@@ -15,7 +16,6 @@ from zluda_trace.translate.passes.guards import expand_guards
 from zluda_trace.translate.passes.indirect import resolve_indirect
 from zluda_trace.translate.passes.liveness import find_liveness
 from zluda_trace.translate.passes.rewrite import Names
-from zluda_trace.translate.ptx.effects import Effect, callee_of, effects_of, has, spaces_of
 
 MAX_INSTRUCTIONS = 1_000_000
 """In all the functions that one kernel reaches."""

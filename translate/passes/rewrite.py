@@ -2,7 +2,7 @@
 
 from itertools import count
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 
 Statement = ptx.Instruction | ptx.Label
 

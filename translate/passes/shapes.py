@@ -7,14 +7,14 @@ their own value in it, and where lanes wait follows from the branches. Both star
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
+from zluda_trace.common.ptx.effects import Effect, has, is_plain_load, is_pure, leaves, space_of
 from zluda_trace.translate.passes import affine
 from zluda_trace.translate.passes.affine import UNIFORM, Shape
 from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.passes.linear import Linear
 from zluda_trace.translate.passes.liveness import definitions, uses
 from zluda_trace.translate.passes.plan import Plan
-from zluda_trace.translate.ptx.effects import Effect, has, is_plain_load, is_pure, leaves, space_of
 
 _INTEGERS = frozenset(f"{kind}{width}" for kind in "bus" for width in (16, 32, 64))
 _AFFINE_OPCODES = frozenset({"mov", "cvta", "cvt", "mul", "mad", "shr", "neg", "not", *affine.BINARY})

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterator
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
+from zluda_trace.common.ptx.effects import Effect, callee_of, has, leaves
 from zluda_trace.translate.passes.blocks import Block
 from zluda_trace.translate.passes.liveness import definitions
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.passes.taint import Taint
-from zluda_trace.translate.ptx.effects import Effect, callee_of, has, leaves
 
 _PRIVATE = frozenset({"local", "param"})
 _SHARED_WITH_OTHERS = frozenset({"global", "shared"})

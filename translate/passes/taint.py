@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.passes.liveness import definitions, uses
 
 

@@ -9,8 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from zluda_trace.translate import ptx
-from zluda_trace.translate.linker import GRID_WORKSPACE
+from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.flow import Flow
 from zluda_trace.translate.lowering.ir import WARP, Builder, Unit, Value
@@ -18,6 +17,7 @@ from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.lowering.rules import Unsupported
 from zluda_trace.translate.passes.blocks import Routine
 from zluda_trace.translate.passes.plan import RESERVED_SHARED, Plan
+from zluda_trace.translate.symbols import GRID_WORKSPACE
 
 WIDE_SPECIALS = ("clock64", "globaltimer")
 _HARDWARE = re.compile(r"n?(tid|ctaid)\.[xyz]|laneid|dynamic_smem_size|clock64|globaltimer")

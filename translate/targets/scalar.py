@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.flow import Flow
 from zluda_trace.translate.lowering.ir import Value, bits, spell

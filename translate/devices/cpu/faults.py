@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.device import Dim3, Launch
 from zluda_trace.translate.devices.cpu import native
 from zluda_trace.translate.devices.cpu.memory import AddressSpace

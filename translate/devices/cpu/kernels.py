@@ -10,7 +10,7 @@ import threading
 from dataclasses import asdict
 from functools import cached_property
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.cache import KernelCache, cache_key
 from zluda_trace.translate.device import Dim3
 from zluda_trace.translate.devices.cpu.loader import Code

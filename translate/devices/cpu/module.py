@@ -10,15 +10,15 @@ from math import gcd, prod
 from operator import mod
 from typing import TYPE_CHECKING
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.cache import digest_of
 from zluda_trace.translate.device import Dim3, Launch, Module, Outcome, Program, Span
 from zluda_trace.translate.devices.cpu import faults, native
 from zluda_trace.translate.devices.cpu.kernels import Kernel, Version
 from zluda_trace.translate.devices.cpu.services import Caller, Refusal
 from zluda_trace.translate.errors import DeviceError
-from zluda_trace.translate.linker import GRID_WORKSPACE, Linker
 from zluda_trace.translate.lowering.ir import WARP
+from zluda_trace.translate.symbols import GRID_WORKSPACE, Linker
 from zluda_trace.translate.targets.cpu import abi
 
 if TYPE_CHECKING:

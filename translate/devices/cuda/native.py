@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.device import ArrayShape, Launch, Module, Outcome, Program, Span, Texture
 from zluda_trace.translate.devices import DeviceChoice
 from zluda_trace.translate.devices.cuda.console import Console

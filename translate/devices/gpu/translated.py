@@ -12,8 +12,8 @@ from zluda_trace.translate.devices.gpu.services import Services
 from zluda_trace.translate.devices.gpu.table import PageTable
 from zluda_trace.translate.devices.limits import launch_blockers
 from zluda_trace.translate.errors import DeviceError, KernelFault, Untranslated
-from zluda_trace.translate.linker import GRID_WORKSPACE, Linker
 from zluda_trace.translate.lowering.ir import WARP
+from zluda_trace.translate.symbols import GRID_WORKSPACE, Linker
 from zluda_trace.translate.targets.gpu.abi import ENTRY, Kernel
 from zluda_trace.translate.targets.gpu.compiler import Source
 from zluda_trace.translate.textures import TextureTable

@@ -1,6 +1,6 @@
 """Comparisons and selections."""
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.instructions.formats import BFLOATS, HALVES, compare, flush, numbers
 from zluda_trace.translate.lowering.instructions.integer import INTEGERS
 from zluda_trace.translate.lowering.ir import Value

@@ -1,6 +1,6 @@
 """`cvt`: between integers, between floats, and from each to the other."""
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.instructions.formats import (
     FORMATS,
     absolute,

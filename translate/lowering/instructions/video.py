@@ -7,7 +7,7 @@ in several corners. Programs get what that code does, so the rules here follow i
 import re
 from collections.abc import Callable
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.instructions.compare import PREDICATES
 from zluda_trace.translate.lowering.instructions.integer import clamp, extreme
 from zluda_trace.translate.lowering.ir import Value

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.access import ORDERS, SCOPES, Update, access_to
 from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.lowering.op import Op

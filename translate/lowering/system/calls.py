@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.op import Op, Source
 from zluda_trace.translate.lowering.rules import Unsupported, rule
 from zluda_trace.translate.passes.calls import SERVICES, load_words, store_words, word_count

@@ -5,7 +5,7 @@ Most cache hints mean nothing here. `ptx/effects.py` has those that make an acce
 
 from dataclasses import replace
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.access import SCOPES, SPACES, Access, access_to, space_of
 from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.lowering.op import Op

@@ -1,6 +1,6 @@
 """Barriers, and instructions in which the lanes of a warp exchange values."""
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.lowering.rules import Unsupported, rule

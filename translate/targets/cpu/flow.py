@@ -13,7 +13,7 @@ Ordinary code pays for this with one test that never succeeds.
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.flow import Flow
 from zluda_trace.translate.lowering.ir import UNLIKELY, WARP, Value, spell
 from zluda_trace.translate.lowering.op import Op, storage

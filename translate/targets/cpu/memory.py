@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from functools import lru_cache, reduce
 from typing import TYPE_CHECKING, NamedTuple
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.ir import LIKELY, WARP, Builder, Value, bits
 from zluda_trace.translate.passes import affine

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from math import prod
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
+from zluda_trace.common.ptx.effects import Effect, has
 from zluda_trace.translate.device import Dim3
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.flow import Flow
@@ -16,7 +17,6 @@ from zluda_trace.translate.passes.hazards import stores_can_wait
 from zluda_trace.translate.passes.order import order_blocks
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.passes.shapes import Setting, Shapes
-from zluda_trace.translate.ptx.effects import Effect, has
 from zluda_trace.translate.targets.base import WIDE_SPECIALS, Barrier, Target
 from zluda_trace.translate.targets.cpu import abi, lanes
 from zluda_trace.translate.targets.cpu.flow import WarpFlow

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.cache import KernelCache, cache_key, digest_of
 from zluda_trace.translate.errors import Untranslated
 from zluda_trace.translate.lowering.kernel import lower, prepare

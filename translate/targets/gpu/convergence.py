@@ -14,12 +14,12 @@ Such a kernel is *scheduled*: see `schedule.py`. In doubt it is scheduled, which
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
+from zluda_trace.common.ptx.effects import Effect, callee_of, has, is_plain_load, is_pure, leaves, space_of
 from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.passes.spins import may_spin
 from zluda_trace.translate.passes.taint import Taint
-from zluda_trace.translate.ptx.effects import Effect, callee_of, has, is_plain_load, is_pure, leaves, space_of
 from zluda_trace.translate.targets.gpu.graph import Graph, Loop, closure
 
 BARRIER, ALIGNED = "barrier", "aligned"

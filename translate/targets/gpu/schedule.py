@@ -21,7 +21,7 @@ move them to the stack and back, which puts the phis in.
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.ir import WARP, Value
 from zluda_trace.translate.lowering.rules import Unsupported
 from zluda_trace.translate.passes.blocks import Block, Routine

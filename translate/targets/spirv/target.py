@@ -16,12 +16,12 @@ from typing import ClassVar
 
 import llvmlite.binding as llvm
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
+from zluda_trace.common.ptx.effects import leaves
 from zluda_trace.translate.errors import Blocker, Untranslated
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.passes.plan import Plan
-from zluda_trace.translate.ptx.effects import leaves
 from zluda_trace.translate.targets.gpu.abi import ENTRY, VERSION_COUNT, VERSIONS
 from zluda_trace.translate.targets.gpu.lockstep import LockstepTarget
 from zluda_trace.translate.targets.gpu.target import GLOBAL, SHARED

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from zluda_trace.translate import ptx
-from zluda_trace.translate.linker import TEXTURES
+from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.access import Access
 from zluda_trace.translate.lowering.instructions.integer import extreme
 from zluda_trace.translate.lowering.ir import UNLIKELY, Value
 from zluda_trace.translate.lowering.op import Op, Source
 from zluda_trace.translate.lowering.rules import Unsupported
+from zluda_trace.translate.symbols import TEXTURES
 from zluda_trace.translate.textures import FIELDS, OFFSETS, SLOT_BYTES
 
 AXES = ("width", "height", "depth")

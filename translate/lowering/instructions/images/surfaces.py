@@ -3,7 +3,8 @@
 import operator
 from functools import reduce
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
+from zluda_trace.common.ptx.effects import order_of
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.instructions.images.descriptor import Image, trap_if
 from zluda_trace.translate.lowering.instructions.integer import extreme
@@ -11,7 +12,6 @@ from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.lowering.rules import rule
 from zluda_trace.translate.lowering.system.memory import vector_length
-from zluda_trace.translate.ptx.effects import order_of
 
 _COMMON = "b 1d|2d|3d|a1d|a2d {trap|clamp|zero}"
 _DATA = "{v2|v4} b8|b16|b32|b64"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.instructions import special_functions
 from zluda_trace.translate.lowering.instructions.convert import truncate
 from zluda_trace.translate.lowering.instructions.formats import absolute, compare

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from zluda_trace.translate.errors import Blocker
-from zluda_trace.translate.ptx.effects import has_destination, leaves
-from zluda_trace.translate.ptx.module import Function, Module
-from zluda_trace.translate.ptx.syntax import (
+from zluda_trace.common.ptx.effects import has_destination, leaves
+from zluda_trace.common.ptx.module import Function, Module
+from zluda_trace.common.ptx.syntax import (
     Address,
     FunctionRef,
     Instruction,
@@ -15,6 +14,7 @@ from zluda_trace.translate.ptx.syntax import (
     Variable,
     VariableRef,
 )
+from zluda_trace.translate.errors import Blocker
 
 
 @dataclass

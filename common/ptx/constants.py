@@ -5,7 +5,7 @@ import re
 import struct
 from collections.abc import Callable
 
-from zluda_trace.translate.ptx.syntax import MAX_NESTING, TYPE_BITS, Immediate, PtxError
+from zluda_trace.common.ptx.syntax import MAX_NESTING, TYPE_BITS, Immediate, PtxError
 
 _INTEGER = re.compile(r"(?:0[xX]([0-9a-fA-F]{1,32})|0[bB]([01]{1,128})|0([0-7]{0,43})|([1-9][0-9]{0,38}))U?")
 _FLOAT_BITS = re.compile(r"0[fF]([0-9a-fA-F]{8})|0[dD]([0-9a-fA-F]{16})")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from enum import Flag, auto
 from functools import lru_cache
 
-from zluda_trace.translate.ptx.syntax import (
+from zluda_trace.common.ptx.syntax import (
     Address,
     FunctionRef,
     Group,

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from zluda_trace.common.ptx.body import parse_body
 from zluda_trace.common.ptx.linker import Unit, resolve
 from zluda_trace.common.ptx.scanner import (
     MAX_UNREADABLE,
@@ -21,10 +22,7 @@ from zluda_trace.common.ptx.scanner import (
     blanked,
     scan,
 )
-from zluda_trace.common.text import ENCODING_ADVICE
-from zluda_trace.translate.errors import Blocker
-from zluda_trace.translate.ptx.body import parse_body
-from zluda_trace.translate.ptx.syntax import (
+from zluda_trace.common.ptx.syntax import (
     IDENTIFIER,
     MAX_BODY_STATEMENTS,
     MAX_MODULE_CHARACTERS,
@@ -34,7 +32,9 @@ from zluda_trace.translate.ptx.syntax import (
     Signature,
     Variable,
 )
-from zluda_trace.translate.ptx.variables import Initializer, declarations, evaluate, parse_signature
+from zluda_trace.common.ptx.variables import Initializer, declarations, evaluate, parse_signature
+from zluda_trace.common.text import ENCODING_ADVICE
+from zluda_trace.translate.errors import Blocker
 
 _MOVED_NAME = re.compile(rf"mov\.[bu]64\s++{IDENTIFIER}\s*+,\s*+({IDENTIFIER})")
 _GRID_GROUPS = ("cudaCGGetIntrinsicHandle", "cudaCGSynchronize", "cudaCGSynchronizeGrid")

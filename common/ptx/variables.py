@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from math import prod
 
-from zluda_trace.translate.ptx.constants import bits_of, constant, integer
-from zluda_trace.translate.ptx.syntax import (
+from zluda_trace.common.ptx.constants import bits_of, constant, integer
+from zluda_trace.common.ptx.syntax import (
     IDENTIFIER,
     MAX_ALIGNMENT,
     MAX_INITIALIZER_BYTES,

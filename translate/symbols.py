@@ -10,7 +10,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import count
 from math import inf
 
-from zluda_trace.translate import ptx
+from zluda_trace.common import ptx
 from zluda_trace.translate.device import Device, Program, Span
 from zluda_trace.translate.errors import Blocker, Untranslated
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from zluda_trace.translate.ptx.constants import constant, integer
-from zluda_trace.translate.ptx.syntax import (
+from zluda_trace.common.ptx.constants import constant, integer
+from zluda_trace.common.ptx.syntax import (
     IDENTIFIER,
     MAX_NESTING,
     TYPE_BITS,
@@ -28,7 +28,7 @@ from zluda_trace.translate.ptx.syntax import (
     VariableRef,
     Vector,
 )
-from zluda_trace.translate.ptx.variables import declarations, parse_signature, split
+from zluda_trace.common.ptx.variables import declarations, parse_signature, split
 
 _NUMBER = r"([0-9]{1,10})"
 _STATEMENT = re.compile(
