@@ -7,12 +7,12 @@ from functools import partial
 from zluda_trace.executor.executor import Replay
 from zluda_trace.executor.seams import Answer, Unresolved, Unsupported
 from zluda_trace.replay.engine.calls import STICKY_ERRORS, CallReplay
+from zluda_trace.replay.engine.forward.foreign import LAUNCHES, ForeignCalls
+from zluda_trace.replay.engine.forward.forwarder import LibraryForwarder, bound
+from zluda_trace.replay.engine.forward.handles import Handles
 from zluda_trace.replay.engine.messages import Attempt
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.engine.trial import COMPILE_SECONDS
-from zluda_trace.replay.forward.foreign import LAUNCHES, ForeignCalls
-from zluda_trace.replay.forward.forwarder import LibraryForwarder, bound
-from zluda_trace.replay.forward.handles import Handles
 from zluda_trace.replay.worker import tell
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import constant

@@ -13,6 +13,7 @@ from zluda_trace.replay.engine import doubts, stability, transfers
 from zluda_trace.replay.engine.calls import CallReplay
 from zluda_trace.replay.engine.conditions import UNJUDGED
 from zluda_trace.replay.engine.foreign_calls import ForeignCallReplay
+from zluda_trace.replay.engine.forward.forwarder import SystemForwarder
 from zluda_trace.replay.engine.messages import DeviceLost, DifferingPages, Message, Opened, Reached
 from zluda_trace.replay.engine.operations import Operation, starting_at
 from zluda_trace.replay.engine.options import Options
@@ -22,7 +23,6 @@ from zluda_trace.replay.engine.relocation import RelocationCheck
 from zluda_trace.replay.engine.stage import Stage, open_for
 from zluda_trace.replay.engine.trial import Run, Trial
 from zluda_trace.replay.engine.witness import Witness
-from zluda_trace.replay.forward.forwarder import SystemForwarder
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.replay.worker import tell
 from zluda_trace.tracer.format import records as r

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from zluda_trace.replay.check import check
+from zluda_trace.replay.preflight.check import check
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.writer import TraceWriter

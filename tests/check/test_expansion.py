@@ -9,7 +9,7 @@ import zstandard
 
 from tests.check.test_check import Recording
 from zluda_trace.common.errors import UserError
-from zluda_trace.replay.check import check
+from zluda_trace.replay.preflight.check import check
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.writer import TraceWriter
 

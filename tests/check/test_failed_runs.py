@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from zluda_trace.replay.check import check
+from zluda_trace.replay.preflight.check import check
 
 MIXED = Path(__file__).with_name("mixed.ptx")
 INIT = "cuInit(Flags: 0) -> CUDA_SUCCESS\n"

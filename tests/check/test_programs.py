@@ -10,7 +10,7 @@ import zstandard
 
 from tests.toolkit import toolkit_of
 from zluda_trace.common.errors import UserError
-from zluda_trace.replay.check import check
+from zluda_trace.replay.preflight.check import check
 from zluda_trace.tracer.images.dependencies import dependencies
 from zluda_trace.tracer.images.elf import Elf
 

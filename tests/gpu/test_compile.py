@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from zluda_trace.replay.compilation.pool import Result, Task, run_all
+from zluda_trace.replay.preflight.compilation.pool import Result, Task, run_all
 from zluda_trace.translate.errors import DeviceUnavailable, Untranslated
 from zluda_trace.translate.lowering.kernel import lower
 from zluda_trace.translate.targets.amdgpu.link import linker

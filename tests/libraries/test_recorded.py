@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from zluda_trace.replay.check import check
+from zluda_trace.replay.preflight.check import check
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 

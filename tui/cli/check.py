@@ -7,7 +7,7 @@ from zluda_trace.tui.cli.compile import ARCH_HELP
 from zluda_trace.tui.cli.output import FINE, INCOMPLETE, JsonFlag, progress, say, say_json
 
 if TYPE_CHECKING:
-    from zluda_trace.replay.check.report import Obstacle, Report
+    from zluda_trace.replay.preflight.check.report import Obstacle, Report
 
 _NAME_WIDTH = 80
 _UNCOUNTED = {"call": "imported", "unchecked": "not checked"}
@@ -27,7 +27,7 @@ def check(
     as_json: JsonFlag = False,
 ) -> None:
     """List all that would keep it from running, with no GPU: what stops the most launches comes first."""
-    from zluda_trace.replay.check import check as find_blockers
+    from zluda_trace.replay.preflight.check import check as find_blockers
 
     with progress("Checking") as advance:
         report = find_blockers(path, backend, advance, arch)

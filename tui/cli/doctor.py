@@ -16,7 +16,7 @@ def doctor(
     as_json: JsonFlag = False,
 ) -> None:
     """Show the GPUs, drivers and libraries here, try each device, and say what to install."""
-    from zluda_trace.replay.doctor import diagnose
+    from zluda_trace.replay.preflight.doctor import diagnose
 
     diagnosis = diagnose(backend, driver)
     if as_json:

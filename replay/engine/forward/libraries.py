@@ -12,8 +12,8 @@ from pathlib import Path
 
 from zluda_trace.executor.libraries.work import Work
 from zluda_trace.executor.seams import Answer, LibraryResult, Unresolved, Unsupported
-from zluda_trace.replay.forward.handles import Handles, copy_of
-from zluda_trace.replay.forward.native import address_in, host_memory, make, missing
+from zluda_trace.replay.engine.forward.handles import Handles, copy_of
+from zluda_trace.replay.engine.forward.native import address_in, host_memory, make, missing
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import LIBRARIES
 from zluda_trace.tracer.api.display import status_name

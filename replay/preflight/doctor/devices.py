@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from zluda_trace.replay.doctor.finding import Finding
+from zluda_trace.replay.preflight.doctor.finding import Finding
 from zluda_trace.replay.worker import WorkerLost, call_in_worker
 from zluda_trace.tracer.errors import TracerError
 from zluda_trace.translate.device import Device, Launch, Program

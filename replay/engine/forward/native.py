@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zluda_trace.executor.seams import Answer, Unresolved
-from zluda_trace.replay.forward.handles import copy_of
+from zluda_trace.replay.engine.forward.handles import copy_of
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import LIBRARIES, constant
 from zluda_trace.tracer.api.layout import Layout, invoke

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from zluda_trace.replay.check.binaries import check_program
-from zluda_trace.replay.check.devices import device_for
-from zluda_trace.replay.check.programs import WANTED, open_program
-from zluda_trace.replay.check.report import Report
-from zluda_trace.replay.check.traces import check_trace
+from zluda_trace.replay.preflight.check.binaries import check_program
+from zluda_trace.replay.preflight.check.devices import device_for
+from zluda_trace.replay.preflight.check.programs import WANTED, open_program
+from zluda_trace.replay.preflight.check.report import Report
+from zluda_trace.replay.preflight.check.traces import check_trace
 from zluda_trace.replay.sources import open_trace
 
 

@@ -7,13 +7,13 @@ from zluda_trace.executor.executor import Replay
 from zluda_trace.executor.registry import supported
 from zluda_trace.executor.seams import Answer, Unsupported
 from zluda_trace.replay.browse.failures import failed_loads, serious_failures
-from zluda_trace.replay.check.binaries import NEEDS_NO_DEVICE, add_findings, examine_unit
-from zluda_trace.replay.check.kernels import Needs, causes_of, examine, index_for
-from zluda_trace.replay.check.recorded import is_log, placed_variables, recorded_unit
-from zluda_trace.replay.check.report import Cause, Report
 from zluda_trace.replay.engine.calls import CallReplay
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.errors import ReplayError
+from zluda_trace.replay.preflight.check.binaries import NEEDS_NO_DEVICE, add_findings, examine_unit
+from zluda_trace.replay.preflight.check.kernels import Needs, causes_of, examine, index_for
+from zluda_trace.replay.preflight.check.recorded import is_log, placed_variables, recorded_unit
+from zluda_trace.replay.preflight.check.report import Cause, Report
 from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.arguments import Arguments

@@ -12,8 +12,8 @@ from zluda_trace.common import expansion
 from zluda_trace.common.ptx.outline import PtxOutline
 from zluda_trace.executor.model.images import joined
 from zluda_trace.executor.serve.build import SERVED
-from zluda_trace.replay.check.report import Cause
 from zluda_trace.replay.errors import ReplayError
+from zluda_trace.replay.preflight.check.report import Cause
 from zluda_trace.replay.sources.compressed import head_of, unpacked
 from zluda_trace.replay.sources.log_files import SNIFFED, is_log
 from zluda_trace.tracer.api.libraries import LIBRARIES

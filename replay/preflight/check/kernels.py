@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from zluda_trace.common import ptx
-from zluda_trace.replay.check.report import Cause
+from zluda_trace.replay.preflight.check.report import Cause
 from zluda_trace.translate.device import DeviceInfo, Launch
 from zluda_trace.translate.devices.gpu import services
 from zluda_trace.translate.devices.limits import launch_blockers

@@ -1,6 +1,6 @@
 """The code in a trace."""
 
-from zluda_trace.replay.check.programs import Unit
+from zluda_trace.replay.preflight.check.programs import Unit
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.replay.sources.logged import SOURCE
 from zluda_trace.tracer.format import records as r
