@@ -19,6 +19,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from zluda_trace.common import ptx
+from zluda_trace.common.worker import run_here
 from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.compare.report import DIVERGENT
 from zluda_trace.replay.engine.messages import DifferingPages, Reached
@@ -26,7 +27,6 @@ from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.engine.session import Plan, replay_process
 from zluda_trace.replay.explain.inquiry import inquire
 from zluda_trace.replay.sourcecode import SourceCode, only_what_is_reached
-from zluda_trace.replay.worker import run_here
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.records import Verdict
 from zluda_trace.translate.devices import DeviceChoice

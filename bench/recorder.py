@@ -19,9 +19,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.toolkit import toolkit_of
+from zluda_trace.common.native import build_library
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
-from zluda_trace.tracer.native import build_library
 
 FOLDER = Path(__file__).parent
 Command = Sequence[object]

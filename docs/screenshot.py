@@ -4,7 +4,7 @@ import asyncio
 import re
 from pathlib import Path
 
-from zluda_trace.replay.browse.opening import open_browser
+from zluda_trace.tui.models.opening import open_browser
 from zluda_trace.tui.viewer.app import Viewer
 
 DOCS = Path(__file__).parent

@@ -17,13 +17,13 @@ from zluda_trace.replay.compare.report import Report, operation_json, report
 from zluda_trace.replay.engine.options import DEFAULT_TIMEOUT, Options, choose_device
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.sourcecode import read_patches
-from zluda_trace.replay.sources import open_trace
 from zluda_trace.tracer.api.display import as_json
 from zluda_trace.tracer.errors import NotCaptured, TraceError
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
+from zluda_trace.tracer.importers import open_trace
 from zluda_trace.translate.errors import DeviceUnavailable
 
 __all__ = [

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from zluda_trace.replay.browse.wording import counted, cut, short_name, size_text, time_text
+from zluda_trace.tui.models.wording import counted, cut, short_name, size_text, time_text
 
 _SHOWN = 10
 _UNLABELLED = ("name", "version", "arch", "path")

@@ -11,10 +11,10 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from zluda_trace.common.native import build_library
 from zluda_trace.executor.serve.protocol import Kind
 from zluda_trace.tracer.api.description import NEWEST, Library, library
 from zluda_trace.tracer.api.plan import MARSHAL_SOURCE
-from zluda_trace.tracer.native import build_library
 
 SERVED = (
     "runtime",

@@ -12,12 +12,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from zluda_trace.common.errors import UserError
+from zluda_trace.common.native import require_linux
 from zluda_trace.executor.serve.build import LOADER, Stubs, build_stubs
 from zluda_trace.tracer.errors import TracerError
 from zluda_trace.tracer.images.symbols import function_symbols
 from zluda_trace.tracer.launcher import Program, mapped_files
 from zluda_trace.tracer.launcher.program import listen, peer
-from zluda_trace.tracer.native import require_linux
 
 _LONGEST_REPORT = 1 << 16
 _SECONDS_TO_END = 2

@@ -13,12 +13,12 @@ from zluda_trace.replay.compare.rejudge import rejudge
 from zluda_trace.replay.compare.report import report
 from zluda_trace.replay.compare.results import ResultWriter, default_path
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.replay.sources import open_trace
 from zluda_trace.tracer.errors import TraceError
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.database import BUNDLED_TRACE
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
+from zluda_trace.tracer.importers import open_trace
 
 BUNDLED_RESULTS = "results/"
 _WRITERS_KEYS = (

@@ -24,7 +24,7 @@ class RecordedFailure:
 
 def recorded_failures(trace: Trace) -> list[RecordedFailure]:
     """The first of each failure that is not routine, and the calls in flight."""
-    from zluda_trace.replay.browse import failures  # That package imports the report.
+    from zluda_trace.tui.models import failures  # That package imports the report.
 
     grouped, in_flight = failures.find_failures(trace)
     loads = {load["call"] for load in failures.failed_loads(trace)}

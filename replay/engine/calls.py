@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from sqlalchemy import select
 
+from zluda_trace.common.worker import tell
 from zluda_trace.executor.seams import Answer, LibraryWork, Replayer, Unresolved, Unsupported
 from zluda_trace.replay.engine.messages import Attempt
 from zluda_trace.replay.engine.options import Options
-from zluda_trace.replay.worker import tell
 from zluda_trace.tracer.api.display import status_name
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
 
+from zluda_trace.common.worker import tell
 from zluda_trace.executor.executor import Replay
 from zluda_trace.executor.seams import Answer, Unresolved, Unsupported
 from zluda_trace.replay.engine.calls import STICKY_ERRORS, CallReplay
@@ -13,7 +14,6 @@ from zluda_trace.replay.engine.forward.handles import Handles
 from zluda_trace.replay.engine.messages import Attempt
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.engine.trial import COMPILE_SECONDS
-from zluda_trace.replay.worker import tell
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import constant
 from zluda_trace.tracer.api.display import status_name

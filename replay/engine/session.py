@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic
 
+from zluda_trace.common.worker import tell
 from zluda_trace.executor.executor import Replay
 from zluda_trace.executor.seams import LibraryWork
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Judgement
@@ -24,7 +25,6 @@ from zluda_trace.replay.engine.stage import Stage, open_for
 from zluda_trace.replay.engine.trial import Run, Trial
 from zluda_trace.replay.engine.witness import Witness
 from zluda_trace.replay.sourcecode import SourceCode
-from zluda_trace.replay.worker import tell
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.pages import consecutive
 from zluda_trace.tracer.format.reader import Trace

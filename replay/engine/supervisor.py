@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from zluda_trace.common.worker import Worker, WorkerLost, once
 from zluda_trace.replay.compare.report import DIVERGENT
 from zluda_trace.replay.compare.results import ResultWriter, check_result, result_path
 from zluda_trace.replay.engine.messages import Attempt, DeviceLost, DifferingPages, Message, Opened, Reached
@@ -14,7 +15,6 @@ from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.engine.session import Plan, replay_process
 from zluda_trace.replay.engine.stored_options import as_meta
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.replay.worker import Worker, WorkerLost, once
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.translate.device import DeviceInfo

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from zluda_trace.common.worker import tell
 from zluda_trace.executor.seams import LibraryResult
 from zluda_trace.replay.compare.judge import Judgement, Pages, Sides, judge
 from zluda_trace.replay.compare.operations import blank_verdict
@@ -15,7 +16,6 @@ from zluda_trace.replay.engine.messages import Attempt
 from zluda_trace.replay.engine.mirror import Buffer, merged
 from zluda_trace.replay.engine.operations import Operation
 from zluda_trace.replay.engine.stage import Stage
-from zluda_trace.replay.worker import tell
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.pages import PAGE_SIZE, UNKNOWN, Hashes
 from zluda_trace.translate.device import Launch, Module, Outcome, Span

@@ -4,6 +4,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from zluda_trace.common.worker import WorkerLost
 from zluda_trace.replay.compare.operations import find_operation, label, names_of
 from zluda_trace.replay.compare.report import DIVERGENT, report
 from zluda_trace.replay.engine.options import Options
@@ -12,7 +13,6 @@ from zluda_trace.replay.engine.supervisor import Progress, replay, run_supervise
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.explain.explanation import Explanation
 from zluda_trace.replay.explain.inquiry import inquire
-from zluda_trace.replay.worker import WorkerLost
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from zluda_trace.common.worker import WorkerLost
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Pages
 from zluda_trace.replay.compare.outputs import AddressBook
 from zluda_trace.replay.engine.operations import Operation
@@ -18,7 +19,6 @@ from zluda_trace.replay.engine.trial import Trial
 from zluda_trace.replay.explain.instrument import with_touches
 from zluda_trace.replay.explain.probing import probe
 from zluda_trace.replay.sourcecode import SourceCode
-from zluda_trace.replay.worker import WorkerLost
 from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.errors import NotCaptured, TracerError
 from zluda_trace.tracer.format import records as r

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from zluda_trace.common.native import build_library
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import constant, function
 from zluda_trace.tracer.api.layout import invoke
 from zluda_trace.tracer.api.plan import MARSHAL_SOURCE, plan
 from zluda_trace.tracer.format.arguments import Arguments
-from zluda_trace.tracer.native import build_library
 
 
 class Probe:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from zluda_trace.tracer.native import build_library
+from zluda_trace.common.native import build_library
 from zluda_trace.translate.cache import KernelCache, cache_key, compiler_identity
 
 

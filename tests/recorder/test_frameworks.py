@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from tests.toolkit import toolkit_of
+from zluda_trace.common.native import build_library
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
-from zluda_trace.tracer.native import build_library
 
 pytestmark = pytest.mark.cuda
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from zluda_trace.common.native import BuildError, build_library
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
-from zluda_trace.tracer.native import BuildError, build_library
 
 RECORD = [sys.executable, "-m", "zluda_trace.tui.cli", "record"]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from textual import events
 from textual.keys import _character_to_key
 
-from zluda_trace.replay.browse.opening import open_browser
+from zluda_trace.tui.models.opening import open_browser
 from zluda_trace.tui.viewer.app import Viewer
 
 SMALL, LARGE = (80, 24), (200, 50)

@@ -7,20 +7,20 @@ import numpy as np
 import pytest
 
 from tests.ui import sample
-from zluda_trace.replay.browse import unwatched
-from zluda_trace.replay.browse.addresses import Places
-from zluda_trace.replay.browse.buffers import Buffer
-from zluda_trace.replay.browse.comparison import EQUAL, NOT_FINITE, Comparison, Grid, bins
-from zluda_trace.replay.browse.entries import Browser
-from zluda_trace.replay.browse.filters import CallFilter
-from zluda_trace.replay.browse.opening import open_browser
-from zluda_trace.replay.browse.parameters import ParameterReader
-from zluda_trace.replay.browse.rows import rows_of
-from zluda_trace.replay.browse.wording import short_name, size_text, time_text
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.writer import TraceWriter
+from zluda_trace.tui.models import unwatched
+from zluda_trace.tui.models.addresses import Places
+from zluda_trace.tui.models.buffers import Buffer
+from zluda_trace.tui.models.comparison import EQUAL, NOT_FINITE, Comparison, Grid, bins
+from zluda_trace.tui.models.entries import Browser
+from zluda_trace.tui.models.filters import CallFilter
+from zluda_trace.tui.models.opening import open_browser
+from zluda_trace.tui.models.parameters import ParameterReader
+from zluda_trace.tui.models.rows import rows_of
+from zluda_trace.tui.models.wording import short_name, size_text, time_text
 
 
 def test_paging_finds_what_a_scan_finds_in_both_directions(tmp_path):

@@ -7,12 +7,12 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.ui import sample
-from zluda_trace.replay.browse.summary import summarize
 from zluda_trace.tracer.api.description import constant
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.writer import TraceWriter
 from zluda_trace.tui.cli.main import app
+from zluda_trace.tui.models.summary import summarize
 
 
 def printed(*arguments):

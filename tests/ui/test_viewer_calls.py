@@ -14,8 +14,8 @@ from textual import events
 
 from tests.ui import sample
 from tests.ui.driver import LARGE, run_async, viewing
-from zluda_trace.replay.browse.calls import CallIndex
 from zluda_trace.tracer.format.writer import TraceWriter
+from zluda_trace.tui.models.calls import CallIndex
 
 
 @run_async

@@ -12,13 +12,13 @@ import zstandard
 
 from tests.ui import sample
 from tests.ui.driver import run_async, viewing
-from zluda_trace.replay.browse.export import as_object
-from zluda_trace.replay.browse.opening import open_browser
-from zluda_trace.replay.browse.summary import summarize
-from zluda_trace.replay.sources import open_trace
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.errors import TraceError
 from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.importers import open_trace
+from zluda_trace.tui.models.export import as_object
+from zluda_trace.tui.models.opening import open_browser
+from zluda_trace.tui.models.summary import summarize
 
 LOG = Path(__file__).with_name("sample_log.txt").read_text()
 
@@ -120,7 +120,7 @@ def test_a_python_without_lzma_lacks_only_xz(folder, tmp_path):
     archive = shutil.make_archive(tmp_path / "sent", "xztar", folder)
     script = (
         "import sys; sys.modules.pop('lzma', 0); sys.modules['_lzma'] = None\n"
-        "from zluda_trace.replay.sources import open_trace\n"
+        "from zluda_trace.tracer.importers import open_trace\n"
         "for path in sys.argv[1:]:\n"
         "    with open_trace(path) as trace: print(trace.call_count)"
     )

@@ -5,7 +5,7 @@ agent.h says which file does what, and protocol.h what passes between the agent 
 
 from pathlib import Path
 
-from zluda_trace.tracer.native import build_library
+from zluda_trace.common.native import build_library
 
 FOLDER = Path(__file__).parent
 LIBRARY_NAME = "libzluda-trace-agent.so"

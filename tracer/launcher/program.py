@@ -13,10 +13,10 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Protocol, Self
 
+from zluda_trace.common.native import build_library
 from zluda_trace.tracer.errors import TracerError
 from zluda_trace.tracer.launcher.injector import Injector
 from zluda_trace.tracer.launcher.signals import forwarding
-from zluda_trace.tracer.native import build_library
 
 _STARTING, _GO, _LATER, _STOP = b"S", b".", b"?", b"!"
 

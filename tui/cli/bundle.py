@@ -43,7 +43,7 @@ def bundle(
     """Pack a trace and its results into one file to attach to a bug report."""
     from zluda_trace.replay.compare.pair import bundled_results, open_result
     from zluda_trace.replay.share.bundle import write_bundle
-    from zluda_trace.replay.sources import open_trace
+    from zluda_trace.tracer.importers import open_trace
 
     limit = parse_size(max_size)
     with ExitStack() as stack:

@@ -11,8 +11,8 @@ app = typer.Typer(no_args_is_help=True, help="Look at, fill or empty the cache o
 @app.command()
 def info(as_json: JsonFlag = False) -> None:
     """Show where the cache is and how full."""
-    from zluda_trace.replay.browse.wording import size_text
     from zluda_trace.translate.cache import KernelCache
+    from zluda_trace.tui.models.wording import size_text
 
     usage = KernelCache().usage()
     if as_json:

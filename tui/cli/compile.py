@@ -51,8 +51,8 @@ def compile(
 
 def show_results(results: Sequence["Result"], arch: str, closing: str, as_json: bool) -> None:
     """Ends the command."""
-    from zluda_trace.replay.browse.wording import counted
     from zluda_trace.tracer.images.demangle import demangle
+    from zluda_trace.tui.models.wording import counted
 
     failed = sum(bool(result.blockers) for result in results)
     if as_json:

@@ -49,9 +49,9 @@ def dump(
     noise: Annotated[bool, typer.Option("--noise", help="Registration and look-up calls too.")] = False,
 ) -> None:
     """Print the calls of a trace, a bundle or a log folder of ZLUDA's, with their arguments."""
-    from zluda_trace.replay.browse.export import export
-    from zluda_trace.replay.browse.filters import CallFilter, parse_verdicts
-    from zluda_trace.replay.browse.opening import open_browser
+    from zluda_trace.tui.models.export import export
+    from zluda_trace.tui.models.filters import CallFilter, parse_verdicts
+    from zluda_trace.tui.models.opening import open_browser
 
     if not (span := re.fullmatch(r"([0-9]{0,18})(?:(:)([0-9]{0,18}))?", calls)):
         raise typer.BadParameter(f"{calls!r} is not a range such as 100:200", param_hint="--calls")

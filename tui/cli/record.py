@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from zluda_trace.common.errors import OutputError
+from zluda_trace.common.native import require_linux
 from zluda_trace.tracer.errors import TracerError
-from zluda_trace.tracer.native import require_linux
 from zluda_trace.tracer.recorder.options import Capture, Examine, Options, Window
 from zluda_trace.tui.cli.output import ForceFlag, complain, parse_size
 from zluda_trace.tui.cli.run import OUR_FAILURE, CapabilityOption

@@ -80,8 +80,8 @@ def replay(
     from zluda_trace.replay.engine.options import Options, choose_device
     from zluda_trace.replay.engine.supervisor import replay as run
     from zluda_trace.replay.sourcecode import read_patches
-    from zluda_trace.replay.sources import open_trace
     from zluda_trace.tracer.format.reader import Trace
+    from zluda_trace.tracer.importers import open_trace
     from zluda_trace.translate.devices import BACKENDS
 
     first_call, last_call = call_range(calls)

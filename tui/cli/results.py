@@ -43,7 +43,7 @@ def open_with_result(
     path: Path, other: Path | None, ignore: bool
 ) -> Iterator[tuple["Trace", "Trace | None"]]:
     from zluda_trace.replay.compare.pair import open_pair
-    from zluda_trace.replay.sources import open_trace
+    from zluda_trace.tracer.importers import open_trace
 
     if ignore and other:
         raise ReplayError("give either a RESULT or --ignore-result")

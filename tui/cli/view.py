@@ -14,7 +14,7 @@ def view(
     ] = None,
 ) -> None:
     """Browse a trace in the terminal, beside its replay."""
-    from zluda_trace.replay.browse.opening import open_browser
+    from zluda_trace.tui.models.opening import open_browser
 
     with open_browser(trace, other) as browser:
         if not (sys.stdin.isatty() and sys.stdout.isatty()):

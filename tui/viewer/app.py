@@ -21,17 +21,17 @@ from textual.screen import Screen
 from textual.widgets import Footer
 
 from zluda_trace.common.text import one_line
-from zluda_trace.replay.browse import Progress
-from zluda_trace.replay.browse.entries import Browser
-from zluda_trace.replay.browse.failures import routine_functions
-from zluda_trace.replay.browse.filters import TERMS, CallFilter, parse_filter
-from zluda_trace.replay.browse.opening import browse_result, first_call
-from zluda_trace.replay.browse.results import Result, results_of
-from zluda_trace.replay.browse.rows import Row
-from zluda_trace.replay.browse.wording import size_text
 from zluda_trace.replay.compare.report import DIVERGENT
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.format.database import BUNDLED_TRACE
+from zluda_trace.tui.models import Progress
+from zluda_trace.tui.models.entries import Browser
+from zluda_trace.tui.models.failures import routine_functions
+from zluda_trace.tui.models.filters import TERMS, CallFilter, parse_filter
+from zluda_trace.tui.models.opening import browse_result, first_call
+from zluda_trace.tui.models.results import Result, results_of
+from zluda_trace.tui.models.rows import Row
+from zluda_trace.tui.models.wording import size_text
 from zluda_trace.tui.viewer.background import Latest, start
 from zluda_trace.tui.viewer.banner import Banner
 from zluda_trace.tui.viewer.buffer_pane import BufferPane

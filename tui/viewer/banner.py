@@ -3,11 +3,11 @@
 from textual.content import Content
 from textual.widget import Widget
 
-from zluda_trace.replay.browse import Progress
-from zluda_trace.replay.browse.entries import Browser
-from zluda_trace.replay.browse.failures import find_failures
-from zluda_trace.replay.browse.results import divergence_count, machine_name, results_of, verdict_counts
-from zluda_trace.replay.browse.wording import counted
+from zluda_trace.tui.models import Progress
+from zluda_trace.tui.models.entries import Browser
+from zluda_trace.tui.models.failures import find_failures
+from zluda_trace.tui.models.results import divergence_count, machine_name, results_of, verdict_counts
+from zluda_trace.tui.models.wording import counted
 from zluda_trace.tui.viewer.background import Latest
 from zluda_trace.tui.viewer.look import DIM, WARNING, badge, joined, key_hint, lines, plain, spread, styled
 

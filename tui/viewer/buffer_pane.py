@@ -9,15 +9,15 @@ from textual.containers import Container, Vertical
 from textual.content import Content
 from textual.widgets import Static
 
-from zluda_trace.replay.browse import Progress
-from zluda_trace.replay.browse.buffers import Buffer, buffers_of
-from zluda_trace.replay.browse.comparison import Comparison
-from zluda_trace.replay.browse.entries import Browser
-from zluda_trace.replay.browse.rows import Row
-from zluda_trace.replay.browse.wording import size_text
 from zluda_trace.replay.compare.elements import DTYPES
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.format.records import Step
+from zluda_trace.tui.models import Progress
+from zluda_trace.tui.models.buffers import Buffer, buffers_of
+from zluda_trace.tui.models.comparison import Comparison
+from zluda_trace.tui.models.entries import Browser
+from zluda_trace.tui.models.rows import Row
+from zluda_trace.tui.models.wording import size_text
 from zluda_trace.tui.viewer.background import Latest
 from zluda_trace.tui.viewer.dialogs import Choice, Prompt
 from zluda_trace.tui.viewer.heat_map import HeatMap

@@ -6,12 +6,12 @@ from itertools import chain, islice
 from textual.app import ComposeResult
 from textual.content import Content
 
-from zluda_trace.replay.browse.addresses import Place
-from zluda_trace.replay.browse.entries import Action, Entry
-from zluda_trace.replay.browse.overview import listed, outputs_of
-from zluda_trace.replay.browse.rows import Row
-from zluda_trace.replay.browse.wording import counted, cut, size_text, time_text
 from zluda_trace.tracer.format.records import Json, Verdict
+from zluda_trace.tui.models.addresses import Place
+from zluda_trace.tui.models.entries import Action, Entry
+from zluda_trace.tui.models.overview import listed, outputs_of
+from zluda_trace.tui.models.rows import Row
+from zluda_trace.tui.models.wording import counted, cut, size_text, time_text
 from zluda_trace.tui.summary import flattened
 from zluda_trace.tui.viewer.background import Latest
 from zluda_trace.tui.viewer.dialogs import Scroller

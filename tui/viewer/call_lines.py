@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from textual.content import Content
 
-from zluda_trace.replay.browse.entries import Browser
-from zluda_trace.replay.browse.rows import Heading, Row
 from zluda_trace.replay.compare.report import DIVERGENT
 from zluda_trace.tracer.errors import TraceError
 from zluda_trace.tracer.format.records import Thread
+from zluda_trace.tui.models.entries import Browser
+from zluda_trace.tui.models.rows import Heading, Row
 from zluda_trace.tui.viewer.look import ACCENT, BAD, DIM, POINTER, VERDICT_LOOKS, joined, styled
 
 _DEEPEST_INDENT = 8

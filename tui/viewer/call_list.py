@@ -8,10 +8,10 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.message import Message
 
-from zluda_trace.replay.browse import Progress
-from zluda_trace.replay.browse.entries import Browser
-from zluda_trace.replay.browse.filters import CallFilter
-from zluda_trace.replay.browse.rows import Row, window
+from zluda_trace.tui.models import Progress
+from zluda_trace.tui.models.entries import Browser
+from zluda_trace.tui.models.filters import CallFilter
+from zluda_trace.tui.models.rows import Row, window
 from zluda_trace.tui.viewer.background import Latest
 from zluda_trace.tui.viewer.call_lines import Line, LineMaker
 from zluda_trace.tui.viewer.line_view import LineView

@@ -7,12 +7,12 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container
 
-from zluda_trace.replay.browse import Progress
-from zluda_trace.replay.browse.code import Listing, changed_lines, why_no_ptx
-from zluda_trace.replay.browse.entries import Browser
-from zluda_trace.replay.browse.rows import Row
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.format.records import Kernel, Module
+from zluda_trace.tui.models import Progress
+from zluda_trace.tui.models.code import Listing, changed_lines, why_no_ptx
+from zluda_trace.tui.models.entries import Browser
+from zluda_trace.tui.models.rows import Row
 from zluda_trace.tui.viewer.background import Latest
 from zluda_trace.tui.viewer.dialogs import Prompt
 from zluda_trace.tui.viewer.explanation import explanation_text

@@ -9,10 +9,10 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.widget import Widget
 
-from zluda_trace.replay.browse.entries import Browser
-from zluda_trace.replay.browse.overview import MEASURES, Bar, error_bars
-from zluda_trace.replay.browse.rows import Row
 from zluda_trace.replay.compare.operations import label
+from zluda_trace.tui.models.entries import Browser
+from zluda_trace.tui.models.overview import MEASURES, Bar, error_bars
+from zluda_trace.tui.models.rows import Row
 from zluda_trace.tui.viewer.background import Latest
 from zluda_trace.tui.viewer.look import DIM, VERDICT_LOOKS, badge, joined, lines, styled
 from zluda_trace.tui.viewer.messages import GoTo

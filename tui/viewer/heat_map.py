@@ -9,7 +9,7 @@ from textual.content import Content
 from textual.message import Message
 from textual.widget import Widget
 
-from zluda_trace.replay.browse.comparison import Comparison, Grid, Survey
+from zluda_trace.tui.models.comparison import Comparison, Grid, Survey
 from zluda_trace.tui.viewer.background import Latest
 from zluda_trace.tui.viewer.look import DIM, heat_look, joined, lines, styled
 

@@ -15,9 +15,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from zluda_trace.replay.browse import Progress
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tui.cli.output import BAD_INPUT, PROGRESS_VARIABLE
+from zluda_trace.tui.models import Progress
 
 COMMAND: Sequence[str] = (sys.executable, "-P", "-m", "zluda_trace.tui.cli")
 _GRACE_SECONDS = 3

@@ -8,7 +8,7 @@ from pygments.token import Token
 from textual.binding import Binding, BindingType
 from textual.content import Content
 
-from zluda_trace.replay.browse.code import Listing
+from zluda_trace.tui.models.code import Listing
 from zluda_trace.tui.viewer.line_view import LineView
 from zluda_trace.tui.viewer.look import ACCENT, BAD, DIM, GOOD, NAME, POINTER, WARNING, joined, plain, styled
 

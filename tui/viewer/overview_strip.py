@@ -7,8 +7,8 @@ from textual import events
 from textual.content import Content
 from textual.widget import Widget
 
-from zluda_trace.replay.browse.entries import Browser
-from zluda_trace.replay.browse.overview import Stretch, overview, resample
+from zluda_trace.tui.models.entries import Browser
+from zluda_trace.tui.models.overview import Stretch, overview, resample
 from zluda_trace.tui.viewer.background import Latest
 from zluda_trace.tui.viewer.look import DIM, GOOD, NAME, POINTER, VERDICT_LOOKS, joined, styled
 from zluda_trace.tui.viewer.messages import GoTo

@@ -2,8 +2,8 @@
 
 from textual.containers import Vertical
 
-from zluda_trace.replay.browse.entries import Browser
-from zluda_trace.replay.browse.rows import Row
+from zluda_trace.tui.models.entries import Browser
+from zluda_trace.tui.models.rows import Row
 
 
 class Pane(Vertical):

@@ -4,10 +4,10 @@ import re
 import shlex
 from typing import NamedTuple
 
-from zluda_trace.replay.browse.entries import Browser
-from zluda_trace.replay.browse.rows import Row
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.translate.devices import BACKENDS
+from zluda_trace.tui.models.entries import Browser
+from zluda_trace.tui.models.rows import Row
 
 
 class Request(NamedTuple):

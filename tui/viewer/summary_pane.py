@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from textual.app import ComposeResult
 from textual.content import Content
 
-from zluda_trace.replay.browse.entries import Browser
-from zluda_trace.replay.browse.rows import Row
-from zluda_trace.replay.browse.summary import summarize
+from zluda_trace.tui.models.entries import Browser
+from zluda_trace.tui.models.rows import Row
+from zluda_trace.tui.models.summary import summarize
 from zluda_trace.tui.summary import Section, aligned, sections
 from zluda_trace.tui.viewer.background import Latest
 from zluda_trace.tui.viewer.dialogs import Scroller

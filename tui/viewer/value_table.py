@@ -7,8 +7,8 @@ import numpy as np
 from textual.content import Content
 from textual.message import Message
 
-from zluda_trace.replay.browse.comparison import NOT_FINITE, Comparison, Values, bins
 from zluda_trace.replay.compare import elements
+from zluda_trace.tui.models.comparison import NOT_FINITE, Comparison, Values, bins
 from zluda_trace.tui.viewer.background import Latest
 from zluda_trace.tui.viewer.line_view import LineView
 from zluda_trace.tui.viewer.look import DIM, heat_look, joined, styled

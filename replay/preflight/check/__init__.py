@@ -9,7 +9,7 @@ from zluda_trace.replay.preflight.check.devices import device_for
 from zluda_trace.replay.preflight.check.programs import WANTED, open_program
 from zluda_trace.replay.preflight.check.report import Report
 from zluda_trace.replay.preflight.check.traces import check_trace
-from zluda_trace.replay.sources import open_trace
+from zluda_trace.tracer.importers import open_trace
 
 
 def check(

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import cycle, islice
 
+from zluda_trace.common.worker import Worker, WorkerLost
 from zluda_trace.executor.registry import supported
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.preflight.check.kernels import Needs, causes_of, examine, index_for, unreadable
 from zluda_trace.replay.preflight.check.programs import CodeFile, Program, Unit
 from zluda_trace.replay.preflight.check.report import Cause, Report
-from zluda_trace.replay.worker import Worker, WorkerLost
 from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.api.libraries import LIBRARIES, library_of
 from zluda_trace.tracer.api.loading import loads_code

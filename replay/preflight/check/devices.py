@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from zluda_trace.common.worker import WorkerLost, call_in_worker
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.replay.worker import WorkerLost, call_in_worker
 from zluda_trace.translate.device import DeviceInfo
 from zluda_trace.translate.devices import BACKENDS, DeviceChoice, open_device
 from zluda_trace.translate.devices.cpu.device import MAX_SHARED_BYTES

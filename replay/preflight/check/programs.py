@@ -14,14 +14,14 @@ from zluda_trace.executor.model.images import joined
 from zluda_trace.executor.serve.build import SERVED
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.preflight.check.report import Cause
-from zluda_trace.replay.sources.compressed import head_of, unpacked
-from zluda_trace.replay.sources.log_files import SNIFFED, is_log
 from zluda_trace.tracer.api.libraries import LIBRARIES
 from zluda_trace.tracer.images import elf, fatbin
 from zluda_trace.tracer.images.architecture import USUAL_CAPABILITY, Targets, best_capability
 from zluda_trace.tracer.images.code import Code, choose, images_in, kind_of, own_parts, targets_of
 from zluda_trace.tracer.images.dependencies import Dependency, dependencies
 from zluda_trace.tracer.images.errors import ImageError
+from zluda_trace.tracer.importers.compressed import head_of, unpacked
+from zluda_trace.tracer.importers.log_files import SNIFFED, is_log
 
 WANTED = "PTX, a fatbin, a binary, a trace or a log of ZLUDA's"
 _LIBRARY_FILE = re.compile(r"(?P<stem>.+?)(?:-[0-9a-f]+)?\.so(?:\.(?P<major>\d+)(?:\..*)?)?")

@@ -2,12 +2,12 @@
 
 from zluda_trace.replay.preflight.check.programs import Unit
 from zluda_trace.replay.sourcecode import SourceCode
-from zluda_trace.replay.sources.logged import SOURCE
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 from zluda_trace.tracer.images.code import choose
 from zluda_trace.tracer.images.errors import ImageError
+from zluda_trace.tracer.importers.logged import SOURCE
 from zluda_trace.translate.errors import Untranslated
 
 

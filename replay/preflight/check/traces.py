@@ -6,7 +6,6 @@ from collections.abc import Callable
 from zluda_trace.executor.executor import Replay
 from zluda_trace.executor.registry import supported
 from zluda_trace.executor.seams import Answer, Unsupported
-from zluda_trace.replay.browse.failures import failed_loads, serious_failures
 from zluda_trace.replay.engine.calls import CallReplay
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.errors import ReplayError
@@ -21,6 +20,7 @@ from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 from zluda_trace.translate.device import DeviceInfo, Launch
 from zluda_trace.translate.errors import Untranslated
+from zluda_trace.tui.models.failures import failed_loads, serious_failures
 
 _NOT_MATH = ("driver", "runtime", "nvml", *NEEDS_NO_DEVICE)
 

@@ -14,10 +14,10 @@ from zluda_trace.replay.preflight.check.programs import WANTED, Program, Unit, o
 from zluda_trace.replay.preflight.check.recorded import is_log, placed_variables, recorded_unit
 from zluda_trace.replay.preflight.compilation import jobs
 from zluda_trace.replay.preflight.compilation.pool import Progress, Result, Task, run_all
-from zluda_trace.replay.sources import open_trace
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.images.demangle import demangle, matches
+from zluda_trace.tracer.importers import open_trace
 from zluda_trace.translate.device import Dim3
 from zluda_trace.translate.errors import Blocker, Untranslated
 from zluda_trace.translate.targets.amdgpu import WAVE_SIZES

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from queue import SimpleQueue
 
-from zluda_trace.replay.worker import Worker, WorkerLost
+from zluda_trace.common.worker import Worker, WorkerLost
 from zluda_trace.translate.device import Dim3
 from zluda_trace.translate.errors import Blocker, Untranslated
 

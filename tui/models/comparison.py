@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from zluda_trace.replay.browse import Progress
-from zluda_trace.replay.browse.buffers import Buffer, step_of
-from zluda_trace.replay.browse.rows import Row
 from zluda_trace.replay.compare import elements
 from zluda_trace.replay.compare.elements import DTYPES, Array
 from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.pages import PAGE_SIZE, page_count
 from zluda_trace.tracer.format.records import Step
+from zluda_trace.tui.models import Progress
+from zluda_trace.tui.models.buffers import Buffer, step_of
+from zluda_trace.tui.models.rows import Row
 
 ULP_BOUNDS = (0, 1, 2, 4, 16, 256, 1 << 16, 1 << 24)
 """The largest distance in each bin of the histogram. Then come the rest, and `NOT_FINITE`."""

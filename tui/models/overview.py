@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select
 
-from zluda_trace.replay.browse import Progress
-from zluda_trace.replay.browse.entries import SEVERITY, Browser
-from zluda_trace.replay.browse.failures import routine_functions
-from zluda_trace.replay.browse.wording import short_name
 from zluda_trace.replay.compare.report import readable_name
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
+from zluda_trace.tui.models import Progress
+from zluda_trace.tui.models.entries import SEVERITY, Browser
+from zluda_trace.tui.models.failures import routine_functions
+from zluda_trace.tui.models.wording import short_name
 
 MARKS = ("", "launch", *SEVERITY[:-2], "failed", *SEVERITY[-2:])
 """What a stretch of calls can hold. The later hides the earlier."""

@@ -6,10 +6,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from zluda_trace.common.text import ENCODING_ADVICE
-from zluda_trace.replay.sources.log_files import find_log
 from zluda_trace.tracer.errors import TraceError
 from zluda_trace.tracer.format.database import NotATrace
 from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.tracer.importers.log_files import find_log
 
 
 @contextmanager
@@ -18,7 +18,7 @@ def open_trace(path: Path | str, wanted: str = "a trace, a bundle or a log of ZL
     path = Path(path)
     with ExitStack() as cleanup:
         if log := find_log(path, cleanup):
-            from zluda_trace.replay.sources.log_converter import convert
+            from zluda_trace.tracer.importers.log_converter import convert
 
             converted = (
                 Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="zluda-trace-"))) / "log.db"

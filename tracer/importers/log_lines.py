@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 
-from zluda_trace.replay.sources.log_files import PREFIX, SNIFFED
+from zluda_trace.tracer.importers.log_files import PREFIX, SNIFFED
 
 _START = re.compile(r"([ \t]*)([A-Za-z_]\w*|\{[^{}()]*\}(?:::\w+)?)\(")
 _END = re.compile(r"\)\s*->\s*")

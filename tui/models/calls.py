@@ -12,13 +12,13 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Select, column, false, func, or_, select, text
 
-from zluda_trace.replay.browse import Progress, unwatched
-from zluda_trace.replay.browse.filters import CallFilter, matches, matches_kernel
 from zluda_trace.tracer.api import display
 from zluda_trace.tracer.api.model import base_name
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
+from zluda_trace.tui.models import Progress, unwatched
+from zluda_trace.tui.models.filters import CallFilter, matches, matches_kernel
 
 _ASKED_ALL_THE_TIME = {
     *("cudaGetDevice", "cudaGetLastError", "cudaPeekAtLastError", "cudaStreamIsCapturing"),

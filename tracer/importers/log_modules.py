@@ -9,15 +9,15 @@ from functools import cached_property
 from typing import Any
 
 from zluda_trace.common.ptx.outline import PtxOutline
-from zluda_trace.replay.sources.log_files import MODULE_FILE, Log
-from zluda_trace.replay.sources.log_lines import LoggedCall
-from zluda_trace.replay.sources.logged import split_fields
 from zluda_trace.tracer.api.loading import loads_code
 from zluda_trace.tracer.api.model import base_name
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.writer import TraceWriter
 from zluda_trace.tracer.images.architecture import Architecture, ptx_architecture
 from zluda_trace.tracer.images.demangle import demangle
+from zluda_trace.tracer.importers.log_files import MODULE_FILE, Log
+from zluda_trace.tracer.importers.log_lines import LoggedCall
+from zluda_trace.tracer.importers.logged import split_fields
 
 _LOOK_UPS = ("cuModuleGetFunction", "cuLibraryGetKernel")
 _ALIASES = ("cuLibraryGetModule", "cuKernelGetFunction")

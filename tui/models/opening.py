@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from zluda_trace.replay.browse.entries import Browser
-from zluda_trace.replay.browse.failures import first_trouble
-from zluda_trace.replay.browse.results import first_finding
 from zluda_trace.replay.compare.pair import open_pair, open_result
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
+from zluda_trace.tui.models.entries import Browser
+from zluda_trace.tui.models.failures import first_trouble
+from zluda_trace.tui.models.results import first_finding
 
 _WORTH_A_LOOK = (("different", "faulted"), ("unstable", "untranslated"), ("close",))
 

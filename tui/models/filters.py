@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from zluda_trace.replay.browse.wording import short_name
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.format.records import VERDICTS, Kernel
+from zluda_trace.tui.models.wording import short_name
 
 TERMS = "name: kernel: verdict: stream: thread: range: depth: errors operations"
 _PATTERNS = ("name", "kernel", "range")

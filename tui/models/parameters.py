@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from zluda_trace.common.ptx import PtxError
-from zluda_trace.replay.browse.addresses import Place
-from zluda_trace.replay.browse.code import CodeShelf
-from zluda_trace.replay.browse.wording import split_signature
 from zluda_trace.tracer.format.records import Kernel, Launch
+from zluda_trace.tui.models.addresses import Place
+from zluda_trace.tui.models.code import CodeShelf
+from zluda_trace.tui.models.wording import split_signature
 
 _FLOATS = {("float", 4): "<f4", ("double", 8): "<f8", ("__half", 2): "<f2"}
 _FLOATS |= {("f32", 4): "<f4", ("f64", 8): "<f8", ("f16", 2): "<f2"}

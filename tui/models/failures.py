@@ -6,11 +6,11 @@ They have an index of their own, so the calls that succeeded are not read.
 import re
 from collections import defaultdict
 
-from zluda_trace.replay.browse.entries import Action, Browser
 from zluda_trace.tracer.api.loading import is_about_code, loads_code
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.records import Json, Step
 from zluda_trace.tracer.format.schema import table
+from zluda_trace.tui.models.entries import Action, Browser
 
 _MOST_EXAMPLES = 32
 _STEPS_BEFORE = 64

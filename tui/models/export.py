@@ -4,11 +4,11 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from zluda_trace.replay.browse.calls import is_noise
-from zluda_trace.replay.browse.entries import Action, Browser, Entry
-from zluda_trace.replay.browse.filters import CallFilter
-from zluda_trace.replay.browse.wording import counted, time_text
 from zluda_trace.tracer.format import records as r
+from zluda_trace.tui.models.calls import is_noise
+from zluda_trace.tui.models.entries import Action, Browser, Entry
+from zluda_trace.tui.models.filters import CallFilter
+from zluda_trace.tui.models.wording import counted, time_text
 
 _DEEPEST_INDENT = 16
 _RANGE_TRACKS = 1 << 32

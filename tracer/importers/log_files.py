@@ -18,9 +18,9 @@ from typing import IO
 
 from zluda_trace.common import expansion
 from zluda_trace.common.text import ENCODING_ADVICE
-from zluda_trace.replay.sources.compressed import head_of, unpacked
 from zluda_trace.tracer.errors import TraceError
 from zluda_trace.tracer.format.database import BUNDLED_TRACE, ZIP_METHODS
+from zluda_trace.tracer.importers.compressed import head_of, unpacked
 
 LOG = "log.txt"
 PREFIX = re.compile(r"\[ZLUDA_(?:TRACE|DUMP)\] ")

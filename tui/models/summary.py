@@ -5,18 +5,18 @@ The writer keeps a count for each function and each kernel, so the calls themsel
 
 from collections import Counter
 
-from zluda_trace.replay.browse.calls import is_noise
-from zluda_trace.replay.browse.code import why_no_ptx
-from zluda_trace.replay.browse.failures import device_fault, find_failures
-from zluda_trace.replay.browse.results import (
+from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.tui.models.calls import is_noise
+from zluda_trace.tui.models.code import why_no_ptx
+from zluda_trace.tui.models.failures import device_fault, find_failures
+from zluda_trace.tui.models.results import (
     bundle_members,
     divergence_count,
     machine_name,
     results_of,
     verdict_counts,
 )
-from zluda_trace.tracer.format import records as r
-from zluda_trace.tracer.format.reader import Trace
 
 _PASSED_ON = (
     *("id", "created", "format_version", "source", "command"),

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from zluda_trace.replay.browse import Progress
-from zluda_trace.replay.browse.entries import Action, Browser, Entry
-from zluda_trace.replay.browse.filters import CallFilter, matches_kernel
-from zluda_trace.replay.browse.wording import counted
+from zluda_trace.tui.models import Progress
+from zluda_trace.tui.models.entries import Action, Browser, Entry
+from zluda_trace.tui.models.filters import CallFilter, matches_kernel
+from zluda_trace.tui.models.wording import counted
 
 _FOLD_WORTH_A_ROW = 200
 """Between two rows. What is folded before the first row is always said."""

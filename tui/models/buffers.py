@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zluda_trace.replay.browse.addresses import Place
-from zluda_trace.replay.browse.overview import outputs_of
-from zluda_trace.replay.browse.rows import Row
 from zluda_trace.replay.compare.elements import DTYPES
 from zluda_trace.replay.compare.outputs import Range, written_ranges
 from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.pages import PAGE_SIZE
 from zluda_trace.tracer.format.records import TRANSFERS, Allocation, Json
+from zluda_trace.tui.models.addresses import Place
+from zluda_trace.tui.models.overview import outputs_of
+from zluda_trace.tui.models.rows import Row
 
 _SPELLINGS = {
     "float16": ("__half", "__half2", "c10::Half"),

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from zluda_trace.replay.browse.addresses import Place, Places
-from zluda_trace.replay.browse.calls import CallIndex, among
-from zluda_trace.replay.browse.code import CodeShelf
-from zluda_trace.replay.browse.parameters import Parameter, ParameterReader
-from zluda_trace.replay.browse.wording import shape_text, short_name
-from zluda_trace.replay.sources.logged import logged_arguments
 from zluda_trace.tracer.api.display import Shown, as_json, describe, status_name
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
+from zluda_trace.tracer.importers.logged import logged_arguments
+from zluda_trace.tui.models.addresses import Place, Places
+from zluda_trace.tui.models.calls import CallIndex, among
+from zluda_trace.tui.models.code import CodeShelf
+from zluda_trace.tui.models.parameters import Parameter, ParameterReader
+from zluda_trace.tui.models.wording import shape_text, short_name
 
 NEVER_RETURNED = "never returned"
 SEVERITY = ("identical", "close", "unchecked", "unstable", "untranslated", "different", "faulted")

@@ -12,10 +12,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from zluda_trace.replay.sources.log_files import Log
-from zluda_trace.replay.sources.log_lines import LoggedCall, logged_calls
-from zluda_trace.replay.sources.log_modules import LogModules
-from zluda_trace.replay.sources.logged import LOGGED, SOURCE, split_fields, split_items
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import find, library
 from zluda_trace.tracer.api.libraries import library_of
@@ -23,6 +19,10 @@ from zluda_trace.tracer.api.model import Function, Type
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.arguments import Arguments
 from zluda_trace.tracer.format.writer import TraceWriter
+from zluda_trace.tracer.importers.log_files import Log
+from zluda_trace.tracer.importers.log_lines import LoggedCall, logged_calls
+from zluda_trace.tracer.importers.log_modules import LogModules
+from zluda_trace.tracer.importers.logged import LOGGED, SOURCE, split_fields, split_items
 
 UNKNOWN_STATUS = -1
 _CALLS_A_COMMIT = 20_000
