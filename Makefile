@@ -18,8 +18,8 @@ test: .venv/installed-dev
 	$(BIN)/python -m pytest -n auto --dist worksteal $(PYTEST_ARGS)
 
 # The lowest version of each dependency that pyproject.toml allows, and the tests that between them use every one.
-OLDEST_TESTS := tests/ui tests/libraries tests/recorder/test_agent.py tests/recorder/test_images.py \
-	tests/replay/test_format.py tests/replay/test_replay.py tests/serve/test_run.py tests/gpu/test_compile.py
+OLDEST_TESTS := tests/tui tests/executor/libraries tests/tracer/recorder/test_agent.py tests/tracer/images/test_images.py \
+	tests/tracer/format/test_format.py tests/replay/engine/test_replay.py tests/executor/serve/test_run.py tests/translate/gpu/test_compile.py
 test-oldest:
 	rm -rf build
 	$(PYTHON) -m venv build/oldest

@@ -15,7 +15,7 @@ from pathlib import Path
 from tests.toolkit import toolkit_of
 from zluda_trace.tracer.format.reader import Trace
 
-TESTS = Path(__file__).parents[1] / "tests" / "recorder"
+TESTS = Path(__file__).parents[1] / "tests" / "tracer" / "recorder"
 # What grows: the capture level, the smaller amount, the client's words, and the calls that they make.
 WORK = {
     "calls": ("calls", 1_000_000, lambda n: [f"flood={n}"], lambda n: n),

@@ -23,7 +23,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.ui.sample import BASE, PTX, Recording, write_long
+from tests.tui.sample import BASE, PTX, Recording, write_long
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.pages import PAGE_SIZE, hash_pages
 from zluda_trace.tracer.format.reader import Trace

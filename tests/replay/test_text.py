@@ -10,7 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from tests.replay.recorded import GALLERY, altered, patch_file, step_of
-from tests.ui.driver import LARGE, run_async, viewing
+from tests.tui.driver import LARGE, run_async, viewing
 
 NASTY = 'a`b```\nFORGED\r\x1b[2J\u2028|<b>[/x]*/"\\'
 STEM = NASTY.replace("/", "")
