@@ -2,10 +2,10 @@
 
 import re
 
+from zluda_trace.executor.interface import Answer, Caller, Unresolved, Unsupported
 from zluda_trace.executor.process import Process, Thread
 from zluda_trace.executor.registry import lookup
-from zluda_trace.executor.seams import Answer, Caller, Unresolved, Unsupported
-from zluda_trace.executor.status import Failure, Status
+from zluda_trace.executor.status import CudaError, Status
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.format.arguments import Arguments
@@ -47,7 +47,7 @@ class Executor:
             if entry is None:
                 raise Unsupported(f"{function.name} is not implemented")
             status = int(entry.handler(calling, call) or 0)
-        except Failure as failure:
+        except CudaError as failure:
             status = failure.status
         except OSError:  # A pointer of the program's leads nowhere.
             status = Status.INVALID_VALUE
@@ -101,7 +101,7 @@ class Replay:
         calling.serving, calling.recorded, calling.in_doubt, calling.work = name, status, False, None
         try:
             ours = int(entry.handler(calling, call) or 0)
-        except Failure as failure:
+        except CudaError as failure:
             ours = failure.status
         if status and ours != status:
             circumstantial = function.library == "driver" and (ours or status not in _ARGUMENT_ERRORS)

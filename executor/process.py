@@ -11,6 +11,7 @@ import threading
 from collections import deque
 from typing import Any, TypeVar
 
+from zluda_trace.executor.interface import Caller, LibraryResult, LibraryWork, Unresolved, Unsupported
 from zluda_trace.executor.model.addresses import round_up
 from zluda_trace.executor.model.capability import Capability
 from zluda_trace.executor.model.context import Context
@@ -19,8 +20,7 @@ from zluda_trace.executor.model.memory import HOST_KINDS, Allocation, Memory
 from zluda_trace.executor.model.operations import LibraryCall
 from zluda_trace.executor.model.streams import Operation, Scheduler, Stream
 from zluda_trace.executor.registry import lookup
-from zluda_trace.executor.seams import Caller, LibraryResult, LibraryWork, Unresolved, Unsupported
-from zluda_trace.executor.status import Failure, Status, require
+from zluda_trace.executor.status import CudaError, Status, require
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.device import Device
 
@@ -132,7 +132,7 @@ class Thread:
     def expect(self, condition: object, status: int = Status.INVALID_VALUE) -> None:
         if not condition and (self.live or self.recorded):
             self.in_doubt = True
-            raise Failure(status)
+            raise CudaError(status)
 
     def create(self, call: Call, name: str, thing: object) -> int:
         """Give `thing` a handle in the out-parameter `name`: a new one, or the recorded one."""
@@ -162,7 +162,7 @@ class Thread:
         if isinstance(found, kind):
             return found
         if self.live or not handle:
-            raise Failure(status)
+            raise CudaError(status)
         raise Unresolved(f"the trace does not hold the call that made {handle:#x}")
 
     def destroy(self, kind: type[T], handle: int, status: int = Status.INVALID_HANDLE) -> T:
@@ -188,7 +188,7 @@ class Thread:
     def context(self) -> Context:
         context = self.current()
         if context.error:
-            raise Failure(context.error)
+            raise CudaError(context.error)
         return context
 
     def activate(self) -> Context:
@@ -217,7 +217,7 @@ class Thread:
                 self.adopt(handle, Stream(self.process.primary, flags=1))
             stream = self.get(Stream, handle)
             if stream.context.error:
-                raise Failure(stream.context.error)
+                raise CudaError(stream.context.error)
             return stream
         context = self.context()
         if handle == LEGACY_STREAM or not (handle or per_thread):
@@ -253,7 +253,7 @@ class Thread:
         """The program has waited for the device, so now it sees what kernels printed, and their faults."""
         self.process.flush_printed()
         if context.error:
-            raise Failure(context.error)
+            raise CudaError(context.error)
 
     def forbid_capture(self, capture: Capture | None, status: int = Status.CAPTURE_UNSUPPORTED) -> None:
         """The call is not allowed during `capture`, and spoils it."""
@@ -284,7 +284,7 @@ class Thread:
         if found:
             return found
         if self.live or not address or self.recorded == status:
-            raise Failure(status)
+            raise CudaError(status)
         raise Unresolved(f"the trace does not hold the call that allocated {address:#x}")
 
     def submit(self, stream: int, work: LibraryWork, *, wait: bool = False) -> LibraryResult | None:
@@ -298,7 +298,7 @@ class Thread:
         return operation.result if wait else None
 
     def driver(self, export: str, /, **values: Any) -> Call:
-        """Make a driver call on the program's behalf. Raises `Failure` if it fails."""
+        """Make a driver call on the program's behalf. Raises `CudaError` if it fails."""
         return self.call_driver(Call.build(export, **values))
 
     def call_driver(self, call: Call) -> Call:
@@ -309,7 +309,7 @@ class Thread:
                 raise Unsupported(f"{self.serving} is not implemented")
             status = entry.handler(self, call)
         if status:
-            raise Failure(status)
+            raise CudaError(status)
         return call
 
     def answer(self, call: Call, value: object, name: str = "") -> None:

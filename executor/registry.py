@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from zluda_trace.tracer.api.call import Call
 
 Handler = Callable[["Thread", "Call"], int | None]
-"""Returns None or a status, or raises `Failure`, `Unsupported` or `Unresolved`."""
+"""Returns None or a status, or raises `CudaError`, `Unsupported` or `Unresolved`."""
 
 _OWN_LIBRARIES = ("driver", "runtime", "nvml")
 _ANSWERED_BY_STUBS = frozenset(

@@ -55,7 +55,7 @@ class Status(IntEnum):
     UNKNOWN = 999
 
 
-class Failure(Exception):
+class CudaError(Exception):
     """The call returns `status`, a value of its own library's status type."""
 
     def __init__(self, status: int) -> None:
@@ -64,4 +64,4 @@ class Failure(Exception):
 
 def require(condition: object, status: int = Status.INVALID_VALUE) -> None:
     if not condition:
-        raise Failure(status)
+        raise CudaError(status)

@@ -1,11 +1,11 @@
 """Stream capture. `Thread.enqueue` turns work into nodes, and events carry a capture to other streams."""
 
 from zluda_trace.executor.driver.graphs import discard, graph_at, handle_of, nodes_in
+from zluda_trace.executor.interface import Unresolved
 from zluda_trace.executor.model.graphs import RELAXED, Capture, Graph, Node
 from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
-from zluda_trace.executor.seams import Unresolved
-from zluda_trace.executor.status import Failure, Status, require
+from zluda_trace.executor.status import CudaError, Status, require
 from zluda_trace.tracer.api.call import Call
 
 NONE, ACTIVE, INVALIDATED = range(3)
@@ -64,7 +64,7 @@ def end(thread: Thread, call: Call) -> None:
         thread.expect(failure is None, failure or 0)
     elif failure:
         discard(thread, capture.graph)
-        raise Failure(failure)
+        raise CudaError(failure)
     else:
         call.set("phGraph", handle_of(thread, capture.graph))
 
@@ -91,7 +91,7 @@ def describe(thread: Thread, call: Call) -> None:
 def update_frontier(thread: Thread, call: Call) -> None:
     stream = thread.stream_of(call)
     if stream.capture is None:
-        raise Failure(Status.ILLEGAL_STATE)
+        raise CudaError(Status.ILLEGAL_STATE)
     kept = [] if call["flags"] & SET_DEPENDENCIES else stream.frontier
     stream.frontier = list(dict.fromkeys(kept + nodes_in(thread, call, "dependencies", stream.capture.graph)))
 

@@ -7,13 +7,13 @@ call that touches pageable memory has finished with it on return, even if its na
 from collections.abc import Mapping
 from typing import Any
 
+from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.model.arrays import Array, texel_bytes
 from zluda_trace.executor.model.memory import Allocation
 from zluda_trace.executor.model.streams import NOTHING, Operation
 from zluda_trace.executor.model.transfers import ARRAY, DEVICE, HOST, UNIFIED, Copy, Extent, Fill, Side
 from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
-from zluda_trace.executor.seams import Unsupported
 from zluda_trace.executor.status import require
 from zluda_trace.tracer.api.call import Call
 

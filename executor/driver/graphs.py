@@ -7,7 +7,7 @@ from zluda_trace.executor.model.images import program_path
 from zluda_trace.executor.model.operations import HostFunction
 from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
-from zluda_trace.executor.status import Failure, Status, require
+from zluda_trace.executor.status import CudaError, Status, require
 from zluda_trace.tracer.api.call import Call
 
 TOPOLOGY_CHANGED, NODE_TYPE_CHANGED = 2, 3
@@ -200,7 +200,7 @@ def update(thread: Thread, call: Call) -> None:
         call.set("updateResult_out", result)
         call.set("hErrorNode_out", culprit)
     if result:
-        raise Failure(Status.GRAPH_EXEC_UPDATE_FAILURE)
+        raise CudaError(Status.GRAPH_EXEC_UPDATE_FAILURE)
     fresh = source.clone()
     for old, new in zip(target.nodes, fresh.nodes, strict=True):
         old.operation, new.operation = new.operation, old.operation

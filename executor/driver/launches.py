@@ -5,6 +5,7 @@ from operator import mod
 from typing import Any, NamedTuple
 
 from zluda_trace.executor.driver.functions import function_of
+from zluda_trace.executor.interface import Caller
 from zluda_trace.executor.model import attributes
 from zluda_trace.executor.model.code import Kernel, KernelLaunch
 from zluda_trace.executor.model.images import read_words
@@ -12,7 +13,6 @@ from zluda_trace.executor.model.operations import RecordEvent
 from zluda_trace.executor.model.streams import NOTHING, Event, Operation
 from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
-from zluda_trace.executor.seams import Caller
 from zluda_trace.executor.status import Status, require
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.device import Dim3, Launch

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from zluda_trace.executor.driver import copies, launches, pools
 from zluda_trace.executor.driver.graphs import executable_at, graph_at, handle_of, node_at, nodes_in
 from zluda_trace.executor.driver.memory import allocation_to_free
+from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.model.code import KernelLaunch
 from zluda_trace.executor.model.graphs import ChildGraph, Graph, Node
 from zluda_trace.executor.model.operations import Allocate, Free, HostFunction, RecordEvent, WaitEvent
@@ -19,7 +20,6 @@ from zluda_trace.executor.model.streams import NOTHING, Event, Operation
 from zluda_trace.executor.model.transfers import Fill
 from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
-from zluda_trace.executor.seams import Unsupported
 from zluda_trace.executor.status import Status, require
 from zluda_trace.tracer.api.call import Call
 

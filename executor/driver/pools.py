@@ -4,12 +4,12 @@ order."""
 from dataclasses import dataclass, field
 
 from zluda_trace.executor.driver.memory import allocate, allocation_to_free
+from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.model.graphs import Graph, Shared
 from zluda_trace.executor.model.memory import Allocation
 from zluda_trace.executor.model.operations import Allocate, Free, Retire
 from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
-from zluda_trace.executor.seams import Unsupported
 from zluda_trace.executor.status import require
 from zluda_trace.tracer.api.call import Call
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from zluda_trace.executor.driver.pools import DEVICE_LOCATION
+from zluda_trace.executor.interface import Unresolved, Unsupported
 from zluda_trace.executor.model.addresses import BLOCK
 from zluda_trace.executor.model.attributes import shares_memory
 from zluda_trace.executor.model.memory import Allocation
 from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
-from zluda_trace.executor.seams import Unresolved, Unsupported
-from zluda_trace.executor.status import Failure, Status, require
+from zluda_trace.executor.status import CudaError, Status, require
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.errors import OutOfMemory
 
@@ -97,7 +97,7 @@ def release(thread: Thread, call: Call) -> None:
 def retain(thread: Thread, call: Call) -> None:
     physical = thread.allocation(call.word("addr")).owner
     if not isinstance(physical, Physical):
-        raise Failure(Status.INVALID_VALUE)
+        raise CudaError(Status.INVALID_VALUE)
     thread.answer(call, physical.handle)
     physical.references += 1
 
@@ -133,7 +133,7 @@ def map_memory(thread: Thread, call: Call) -> None:
             if physical.contents:
                 device.write(address, physical.contents)
     except OutOfMemory:
-        raise Failure(Status.OUT_OF_MEMORY) from None
+        raise CudaError(Status.OUT_OF_MEMORY) from None
     physical.mappings += 1
     memory.add(Allocation("mapped", address, size, owner=physical))
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
+from zluda_trace.executor.interface import Unresolved, Unsupported
 from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
-from zluda_trace.executor.seams import Unresolved, Unsupported
-from zluda_trace.executor.status import Failure, require
+from zluda_trace.executor.status import CudaError, require
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import LIBRARIES, constant, library
 from zluda_trace.tracer.api.overlay import expand
@@ -65,8 +65,8 @@ def lifetime(kind: type, create: str, destroy: str, unknown: int) -> None:
         if issubclass(kind, Session):
             try:
                 thread.activate()
-            except Failure:
-                raise Failure(unknown) from None
+            except CudaError:
+                raise CudaError(unknown) from None
         made(thread, call, kind())
 
     ending(kind, destroy, unknown)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
+from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.libraries.common import (
     Session,
     about,
@@ -20,7 +21,6 @@ from zluda_trace.executor.libraries.common import (
 )
 from zluda_trace.executor.libraries.work import Routine, submit
 from zluda_trace.executor.process import Thread
-from zluda_trace.executor.seams import Unsupported
 from zluda_trace.executor.status import require
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.mathlib.dtypes import I32, I64

@@ -9,11 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.model import images
 from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
-from zluda_trace.executor.seams import Unsupported
-from zluda_trace.executor.status import Failure, require
+from zluda_trace.executor.status import CudaError, require
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import library
 from zluda_trace.tracer.images.code import Code
@@ -109,7 +109,7 @@ def _give(thread: Thread, call: Call, data: bytes) -> None:
 def _ptx_in(thread: Thread, options: list[str], kind: int, data: bytes) -> bytes | None:
     if kind in (LTO_IR, OBJECT, LIBRARY):
         return None
-    with suppress(Failure):
+    with suppress(CudaError):
         code = thread.process.capability.code_for([images.checked(data)])
         if not code.ptx and "-lto" not in options:
             raise Unsupported(f"nvJitLinkComplete: {code.note}")

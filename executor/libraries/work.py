@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from zluda_trace.executor.interface import LibraryResult, Output, Unresolved
 from zluda_trace.executor.process import Thread
-from zluda_trace.executor.seams import LibraryResult, Output, Unresolved
-from zluda_trace.executor.status import Failure
+from zluda_trace.executor.status import CudaError
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import LIBRARIES, constant
 from zluda_trace.translate.device import Device
@@ -70,8 +70,8 @@ def submit(
             raise Unresolved(f"the trace does not hold {name}")
     try:
         thread.submit(stream, work, wait=bool(answers))
-    except Failure:
-        raise Failure(constant(LIBRARIES[call.function.library].broken)) from None
+    except CudaError:
+        raise CudaError(constant(LIBRARIES[call.function.library].broken)) from None
 
 
 def is_close(answer: HostValue, written: Iterable[Written], found: Values, recorded: Values) -> bool:

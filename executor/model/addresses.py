@@ -8,7 +8,7 @@ from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Callable
 
-from zluda_trace.executor.status import Failure, Status
+from zluda_trace.executor.status import CudaError, Status
 
 ALIGNMENT = 512
 BLOCK = 2 << 20
@@ -131,4 +131,4 @@ class Addresses:
                 continue
             self._arenas.append(range(start, start + size))
             return self._blocks.give(start, start + size)
-        raise Failure(Status.OUT_OF_MEMORY)
+        raise CudaError(Status.OUT_OF_MEMORY)

@@ -10,7 +10,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from zluda_trace.executor.model import images
-from zluda_trace.executor.status import Failure, Status
+from zluda_trace.executor.status import CudaError, Status
 from zluda_trace.tracer.images.architecture import (
     Targets,
     best_capability,
@@ -97,7 +97,7 @@ class Capability:
                     self._loaded.setdefault(targets, capability)
             codes = [choose(part, capability) for part in parts]
         except ImageError:
-            raise Failure(Status.INVALID_IMAGE) from None
+            raise CudaError(Status.INVALID_IMAGE) from None
         for _, targets in own:
             if targets.disagreement(capability):
                 self._process.say(f"some kernels may give wrong results: {_advice(targets, capability)}")

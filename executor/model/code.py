@@ -15,7 +15,7 @@ from zluda_trace.executor.model.addresses import round_up
 from zluda_trace.executor.model.context import Context
 from zluda_trace.executor.model.memory import Allocation
 from zluda_trace.executor.model.streams import Engine, Operation
-from zluda_trace.executor.status import Failure, Status, require
+from zluda_trace.executor.status import CudaError, Status, require
 from zluda_trace.tracer.images.code import Code
 from zluda_trace.tracer.images.demangle import demangle
 from zluda_trace.translate import device
@@ -46,7 +46,7 @@ class Library:
             return ptx.index(self.code.ptx.decode(errors="replace"))
         except ptx.PtxError as error:
             self.process.say(f"a module cannot be loaded: {error}")
-            raise Failure(Status.INVALID_PTX) from None
+            raise CudaError(Status.INVALID_PTX) from None
 
     def kernel(self, name: str) -> "Kernel":
         with self.process.lock:
@@ -58,8 +58,8 @@ class Library:
                 self.kernels[name] = Kernel(self, self.index.kernels[name])
             return self.kernels[name]
 
-    def _without_code(self) -> Failure:
-        return Failure(Status.NO_BINARY_FOR_GPU if self.code.binary else Status.INVALID_PTX)
+    def _without_code(self) -> CudaError:
+        return CudaError(Status.NO_BINARY_FOR_GPU if self.code.binary else Status.INVALID_PTX)
 
     def module(self, context: Context) -> "Module":
         with self.process.lock:
@@ -85,7 +85,7 @@ class Kernel:
             self.signature = source.signature
         except ptx.PtxError as error:
             library.process.say(f"{demangle(self.name)} cannot run: {error}")
-            raise Failure(Status.INVALID_PTX) from None
+            raise CudaError(Status.INVALID_PTX) from None
         self.handle = library.process.name(self)
         self.info = library.process.device.info
         self.max_threads = min(self.signature.max_threads or 1 << 31, self.info.max_threads_per_block)
@@ -171,7 +171,7 @@ class Module:
         except TranslateError as error:
             self._free_variables()
             self.process.say(f"a module cannot be loaded: {error}")
-            raise Failure(Status.INVALID_PTX) from None
+            raise CudaError(Status.INVALID_PTX) from None
         self.handle = self.process.name(self)
         context.owned[self] = self.unload
 
@@ -236,7 +236,7 @@ class Function:
         except TranslateError as error:
             self._refused = True
             self.module.process.say(f"{demangle(self.kernel.name)} cannot run: {error}")
-            raise Failure(Status.INVALID_PTX) from None
+            raise CudaError(Status.INVALID_PTX) from None
         self.prepared = True
 
 

@@ -3,8 +3,8 @@
 import struct
 from pathlib import Path
 
-from zluda_trace.executor.seams import Caller
-from zluda_trace.executor.status import Failure, Status, require
+from zluda_trace.executor.interface import Caller
+from zluda_trace.executor.status import CudaError, Status, require
 from zluda_trace.tracer.images import fatbin
 from zluda_trace.tracer.images.architecture import Targets
 from zluda_trace.tracer.images.code import Code, kind_of
@@ -71,7 +71,7 @@ def image_in_file(caller: Caller, path: str | None) -> bytes:
     try:
         return checked(program_path(caller, path or "").read_bytes())
     except OSError:
-        raise Failure(Status.FILE_NOT_FOUND) from None
+        raise CudaError(Status.FILE_NOT_FOUND) from None
 
 
 def program_path(caller: Caller, path: str) -> Path:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from zluda_trace.executor.model.addresses import BLOCK, Addresses, alignment_for, padded_size
-from zluda_trace.executor.status import Failure, Status, require
+from zluda_trace.executor.status import CudaError, Status, require
 from zluda_trace.translate.device import ArrayShape
 from zluda_trace.translate.errors import OutOfMemory
 
@@ -132,11 +132,11 @@ class Memory:
                 device.map_array(shape, size, address)
             else:
                 device.map(padded, address, label=label)
-        except (OutOfMemory, Failure):
+        except (OutOfMemory, CudaError):
             self.charge(-padded)
             if address:
                 self.return_addresses(address, padded)
-            raise Failure(Status.OUT_OF_MEMORY) from None
+            raise CudaError(Status.OUT_OF_MEMORY) from None
         return self.add(Allocation(kind, address, size, context))
 
     def share(
@@ -149,12 +149,12 @@ class Memory:
         try:
             start, view = caller.share(mapped, address, max(alignment_for(size), BLOCK))
         except OSError:
-            raise Failure(Status.INVALID_VALUE if address else Status.OUT_OF_MEMORY) from None
+            raise CudaError(Status.INVALID_VALUE if address else Status.OUT_OF_MEMORY) from None
         try:
             self._process.device.map(mapped, start, host=view[:mapped], label=f"{kind} memory")
         except OutOfMemory:
             caller.unshare(start)
-            raise Failure(Status.OUT_OF_MEMORY) from None
+            raise CudaError(Status.OUT_OF_MEMORY) from None
         return self.add(Allocation(kind, start, size, context, flags))
 
     def free(self, allocation: Allocation) -> None:

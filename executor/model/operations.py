@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from zluda_trace.executor.interface import LibraryResult, LibraryWork
 from zluda_trace.executor.model.context import Context
 from zluda_trace.executor.model.memory import Allocation
 from zluda_trace.executor.model.streams import NOTHING, Engine, Event, Operation, Stream
-from zluda_trace.executor.seams import LibraryResult, LibraryWork
 
 
 @dataclass(frozen=True, eq=False)

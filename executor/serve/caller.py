@@ -8,7 +8,7 @@ import struct
 import threading
 from collections.abc import Callable, Sequence
 
-from zluda_trace.executor.seams import Unsupported
+from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.serve.build import driver_stub_offsets
 from zluda_trace.executor.serve.protocol import MOST_PAYLOAD, Channel, Facts, Message, Operation
 from zluda_trace.executor.serve.sharing import SharedMemory

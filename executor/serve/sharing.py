@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from zluda_trace.common.system.memory_files import create_memory_file
-from zluda_trace.executor.seams import Unsupported
+from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.serve.protocol import SPAN, Message, Operation
 
 _FILE_NAME = "zluda-trace-shared"

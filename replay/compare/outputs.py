@@ -15,7 +15,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from zluda_trace.executor.seams import Output
+from zluda_trace.executor.interface import Output
 from zluda_trace.replay.compare import elements
 from zluda_trace.replay.compare.elements import DTYPES, FLOATS, Array
 from zluda_trace.replay.compare.fields import Fields, fields_of

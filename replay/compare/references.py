@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from zluda_trace.executor.executor import Replay
+from zluda_trace.executor.interface import Output
 from zluda_trace.executor.libraries.work import Work, is_close, outputs_of
-from zluda_trace.executor.seams import Output
 from zluda_trace.replay.compare.judge import Judgement
 from zluda_trace.replay.compare.outputs import AddressBook, Criteria
 from zluda_trace.replay.engine.calls import CallReplay

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from zluda_trace.executor.seams import Output
+from zluda_trace.executor.interface import Output
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Pages, Sides, in_doubt, judge
 from zluda_trace.replay.compare.live import LiveByProcess
 from zluda_trace.replay.compare.outputs import Criteria, Range, launch_ranges, library_ranges

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import select
 
 from zluda_trace.common.worker import tell
-from zluda_trace.executor.seams import Answer, LibraryWork, Replayer, Unresolved, Unsupported
+from zluda_trace.executor.interface import Answer, LibraryWork, Replayer, Unresolved, Unsupported
 from zluda_trace.replay.engine.messages import Attempt
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.tracer.api.display import status_name

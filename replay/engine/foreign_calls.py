@@ -6,7 +6,7 @@ from functools import partial
 
 from zluda_trace.common.worker import tell
 from zluda_trace.executor.executor import Replay
-from zluda_trace.executor.seams import Answer, Unresolved, Unsupported
+from zluda_trace.executor.interface import Answer, Unresolved, Unsupported
 from zluda_trace.replay.engine.calls import STICKY_ERRORS, CallReplay
 from zluda_trace.replay.engine.forward.foreign import LAUNCHES, ForeignCalls
 from zluda_trace.replay.engine.forward.forwarder import LibraryForwarder, bound

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from zluda_trace.common.worker import tell
-from zluda_trace.executor.seams import LibraryResult
+from zluda_trace.executor.interface import LibraryResult
 from zluda_trace.replay.compare.judge import Judgement, Pages, Sides, judge
 from zluda_trace.replay.compare.operations import blank_verdict
 from zluda_trace.replay.compare.outputs import Criteria, Range, launch_ranges, library_ranges

@@ -6,7 +6,7 @@ text = lower(SomeTarget(plan))
 
 from zluda_trace.common import ptx
 from zluda_trace.translate.errors import Blocker, Untranslated
-from zluda_trace.translate.lowering.rehearsal import Rehearsal
+from zluda_trace.translate.lowering.dry_run import DryRunTarget
 from zluda_trace.translate.lowering.rules import Unsupported
 from zluda_trace.translate.passes.plan import Plan, make_plan
 from zluda_trace.translate.targets.base import Target
@@ -16,7 +16,7 @@ def prepare(module: ptx.Module, kernel: str) -> Plan:
     if kernel not in module.kernels:
         raise Untranslated(f"the module's PTX has no kernel {kernel}", *module.problems)
     plan = make_plan(module, module.kernels[kernel])
-    problems = [*plan.problems, *Rehearsal(plan).blockers()]
+    problems = [*plan.problems, *DryRunTarget(plan).blockers()]
     if problems:
         raise Untranslated(*sorted(dict.fromkeys(problems), key=lambda blocker: blocker.line or 0))
     plan.symbols.clear()  # The rehearsal asks for some, and which depends on what it has met before.

@@ -8,7 +8,7 @@ from zluda_trace.executor.libraries.cublas.request import (
     Blas,
 )
 from zluda_trace.executor.process import Thread
-from zluda_trace.executor.status import Failure, require
+from zluda_trace.executor.status import CudaError, require
 from zluda_trace.tracer.api.call import Call
 
 _HOST, _DEVICE = 1, 2
@@ -53,5 +53,5 @@ def transfer(thread: Thread, call: Call) -> None:
             thread.driver("cuMemcpy2DAsync_v2", pCopy=copy, hStream=stream[0])
         else:
             thread.driver("cuMemcpy2DUnaligned_v2", pCopy=copy)
-    except Failure:
-        raise Failure(MAPPING_ERROR) from None
+    except CudaError:
+        raise CudaError(MAPPING_ERROR) from None

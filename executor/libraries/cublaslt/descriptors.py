@@ -3,10 +3,10 @@
 import struct
 from typing import ClassVar
 
+from zluda_trace.executor.interface import Unresolved, Unsupported
 from zluda_trace.executor.libraries.common import Session, about, ending, first_word, lifetime, made, serves
 from zluda_trace.executor.libraries.cublas.request import INVALID_VALUE, NOT_INITIALIZED
 from zluda_trace.executor.process import Thread
-from zluda_trace.executor.seams import Unresolved, Unsupported
 from zluda_trace.executor.status import require
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import constant
@@ -14,7 +14,7 @@ from zluda_trace.tracer.api.description import constant
 _INT, _LONG, _POINTER = ("i", 0), ("q", 0), ("Q", 0)
 
 
-class Light(Session):
+class LtHandle(Session):
     pass
 
 
@@ -129,6 +129,6 @@ def _register(kind: type[Descriptor]) -> None:
 
 
 about("cublasLt", (13, 0, 0), 130000, "GetStatusName", "GetStatusString")
-lifetime(Light, "cublasLtCreate", "cublasLtDestroy", NOT_INITIALIZED)
+lifetime(LtHandle, "cublasLtCreate", "cublasLtDestroy", NOT_INITIALIZED)
 for _kind in (MatrixLayout, MatmulDesc, MatrixTransformDesc, MatmulPreference):
     _register(_kind)

@@ -5,18 +5,18 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal
 
+from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.libraries.common import data_type, operation, scalar, serves
 from zluda_trace.executor.libraries.cublas.gemm import COMPUTE_TYPES
 from zluda_trace.executor.libraries.cublas.request import INVALID_VALUE, NOT_INITIALIZED, NOT_SUPPORTED
 from zluda_trace.executor.libraries.cublaslt.descriptors import (
-    Light,
+    LtHandle,
     MatmulDesc,
     MatrixLayout,
     MatrixTransformDesc,
 )
 from zluda_trace.executor.libraries.work import submit
 from zluda_trace.executor.process import Thread
-from zluda_trace.executor.seams import Unsupported
 from zluda_trace.executor.status import require
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.mathlib.dtypes import BF16, E4M3, E5M2, F16, F32, I8, U8, DType
@@ -58,7 +58,7 @@ def _matrix(thread: Thread, call: Call, name: str, trans: int = 0) -> Operand:
 def _operands(
     thread: Thread, call: Call, descriptor: MatmulDesc
 ) -> tuple[Operand, Operand, Operand, Operand]:
-    thread.get(Light, call.word("lightHandle"), NOT_INITIALIZED)
+    thread.get(LtHandle, call.word("lightHandle"), NOT_INITIALIZED)
     for attribute, usual in _PLAIN_ONLY.items():
         if descriptor[attribute] != usual:
             raise Unsupported(f"{descriptor.prefix}_{attribute} is not implemented")
@@ -170,7 +170,7 @@ def heuristic(thread: Thread, call: Call) -> None:
 
 @serves("cublasLtMatrixTransform")
 def transform(thread: Thread, call: Call) -> None:
-    thread.get(Light, call.word("lightHandle"), NOT_INITIALIZED)
+    thread.get(LtHandle, call.word("lightHandle"), NOT_INITIALIZED)
     descriptor = thread.get(MatrixTransformDesc, call.word("transformDesc"), INVALID_VALUE)
     dtype, mode, c = (
         data_type(descriptor["SCALE_TYPE"]),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
+from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.libraries.common import (
     Session,
     about,
@@ -14,7 +15,6 @@ from zluda_trace.executor.libraries.common import (
     setting,
 )
 from zluda_trace.executor.process import Thread
-from zluda_trace.executor.seams import Unsupported
 from zluda_trace.executor.status import require
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.mathlib.convolution import Window

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from zluda_trace.executor.seams import Unresolved
+from zluda_trace.executor.interface import Unresolved
 from zluda_trace.replay.engine.forward.handles import Handles
 from zluda_trace.replay.engine.forward.memory import CallMemory
 from zluda_trace.replay.engine.forward.native import host_memory

@@ -8,7 +8,7 @@ call we ask only that the driver has the function.
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 
-from zluda_trace.executor.seams import Answer, Unresolved
+from zluda_trace.executor.interface import Answer, Unresolved
 from zluda_trace.executor.status import Status
 from zluda_trace.replay.engine.forward.handles import Handles
 from zluda_trace.replay.engine.forward.native import address_in, make, missing

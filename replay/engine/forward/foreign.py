@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
-from zluda_trace.executor.seams import Answer, Unresolved
+from zluda_trace.executor.interface import Answer, Unresolved
 from zluda_trace.executor.status import Status
 from zluda_trace.replay.engine.forward.arguments import Request, plain_launch_attributes, preparation_of
 from zluda_trace.replay.engine.forward.driver import FORWARDED, Rule, TimedEvents, wrong_answers

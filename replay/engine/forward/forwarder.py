@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from zluda_trace.executor.executor import Replay
-from zluda_trace.executor.seams import Answer, Unresolved, Unsupported
+from zluda_trace.executor.interface import Answer, Unresolved, Unsupported
 from zluda_trace.replay.engine.forward.driver import DriverCalls
 from zluda_trace.replay.engine.forward.handles import Handles
 from zluda_trace.replay.engine.forward.libraries import LibraryCalls

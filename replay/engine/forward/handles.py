@@ -1,6 +1,6 @@
 """Recorded handles, and the ones that stand for them in this process."""
 
-from zluda_trace.executor.seams import Unresolved
+from zluda_trace.executor.interface import Unresolved
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.model import Slot, handle_kind
 from zluda_trace.tracer.format.arguments import Arguments

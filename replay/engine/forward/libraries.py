@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from zluda_trace.executor.interface import Answer, LibraryResult, Unresolved, Unsupported
 from zluda_trace.executor.libraries.work import Work
-from zluda_trace.executor.seams import Answer, LibraryResult, Unresolved, Unsupported
 from zluda_trace.replay.engine.forward.handles import Handles, copy_of
 from zluda_trace.replay.engine.forward.native import address_in, host_memory, make, missing
 from zluda_trace.tracer.api.call import Call

@@ -9,7 +9,7 @@ from bisect import bisect_right, insort
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from zluda_trace.executor.seams import Unresolved
+from zluda_trace.executor.interface import Unresolved
 
 HELD_BYTES = 256 << 20
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from zluda_trace.executor.seams import Answer, Unresolved
+from zluda_trace.executor.interface import Answer, Unresolved
 from zluda_trace.replay.engine.forward.handles import copy_of
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import LIBRARIES, constant

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from zluda_trace.executor.executor import Replay
+from zluda_trace.executor.interface import Answer, Unsupported
 from zluda_trace.executor.registry import supported
-from zluda_trace.executor.seams import Answer, Unsupported
 from zluda_trace.replay.engine.calls import CallReplay
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.errors import ReplayError

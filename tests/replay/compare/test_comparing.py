@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from zluda_trace.common import ptx
-from zluda_trace.executor.seams import Output
+from zluda_trace.executor.interface import Output
 from zluda_trace.replay.compare import elements
 from zluda_trace.replay.compare.align import WINDOW, align
 from zluda_trace.replay.compare.judge import Sides, judge

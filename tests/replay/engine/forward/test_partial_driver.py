@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.replay.recorded import altered
-from zluda_trace.executor.seams import Unresolved
+from zluda_trace.executor.interface import Unresolved
 from zluda_trace.replay.engine.forward.arguments import PREPARATIONS
 from zluda_trace.replay.engine.forward.memory import HELD_BYTES, Block, CallMemory
 from zluda_trace.tracer.api.description import library

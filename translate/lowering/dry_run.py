@@ -18,7 +18,7 @@ _PASSED: set[Hashable] = set()
 _MAX_PASSED = 1 << 16
 
 
-class Rehearsal(Target):
+class DryRunTarget(Target):
     def blockers(self) -> list[Blocker]:
         found = []
         for routine in self.plan.routines.values():
