@@ -19,6 +19,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from zluda_trace.common import ptx
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.worker import run_here
 from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.compare.report import DIVERGENT
@@ -30,7 +31,6 @@ from zluda_trace.replay.sourcecode import SourceCode, only_what_is_reached
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.records import Verdict
 from zluda_trace.translate.devices import DeviceChoice
-from zluda_trace.translate.errors import Untranslated
 
 TRACES = [Path("traces/gallery.db"), Path("traces/demo.db")]
 TIMEOUT = 5.0

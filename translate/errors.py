@@ -1,13 +1,9 @@
-"""What can go wrong between PTX text and a finished launch."""
+"""What can go wrong on a device."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-from zluda_trace.common.errors import UserError
-
-
-class TranslateError(UserError):
-    """The base of every error that the translation core raises on purpose."""
+from zluda_trace.common.ptx.errors import TranslateError
 
 
 class DeviceUnavailable(TranslateError):
@@ -25,31 +21,6 @@ class DeviceError(TranslateError):
 
 class OutOfMemory(DeviceError):
     """The device has no room for an allocation."""
-
-
-@dataclass(frozen=True)
-class Blocker:
-    """One reason why a kernel cannot be translated."""
-
-    reason: str
-    line: int | None = None
-    """Counted from 1 in the module's PTX text."""
-    text: str = ""
-
-    def __str__(self) -> str:
-        where = f"line {self.line}: " if self.line else ""
-        return f"{where}{self.reason}" + (f": {self.text}" if self.text else "")
-
-
-class Untranslated(TranslateError):
-    """The work was not run. Holds every reason that was found, not only the first."""
-
-    def __init__(self, *blockers: Blocker | str) -> None:
-        self.blockers = tuple(Blocker(b) if isinstance(b, str) else b for b in blockers)
-        super().__init__(*self.blockers)
-
-    def __str__(self) -> str:
-        return "; ".join(map(str, self.blockers))
 
 
 FaultKind = Literal["out-of-bounds", "misaligned", "trap", "assert", "stack", "deadlock", "timeout", "crash"]

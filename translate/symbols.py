@@ -11,8 +11,8 @@ from itertools import count
 from math import inf
 
 from zluda_trace.common import ptx
+from zluda_trace.common.ptx.errors import Blocker, Untranslated
 from zluda_trace.translate.device import Device, Program, Span
-from zluda_trace.translate.errors import Blocker, Untranslated
 
 GRID_WORKSPACE = "grid workspace"
 """What cooperative groups count arrivals in. Its address is 0 in an ordinary launch."""

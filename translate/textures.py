@@ -12,8 +12,8 @@ from itertools import accumulate, count
 
 import numpy as np
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.device import Device, Texture
-from zluda_trace.translate.errors import Untranslated
 
 UNSIGNED, SIGNED, FLOAT = range(3)
 WRAP, CLAMP, MIRROR, BORDER = range(4)

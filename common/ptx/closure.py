@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from zluda_trace.common.ptx.effects import has_destination, leaves
+from zluda_trace.common.ptx.errors import Blocker
 from zluda_trace.common.ptx.module import Function, Module
 from zluda_trace.common.ptx.syntax import (
     Address,
@@ -14,7 +15,6 @@ from zluda_trace.common.ptx.syntax import (
     Variable,
     VariableRef,
 )
-from zluda_trace.translate.errors import Blocker
 
 
 @dataclass

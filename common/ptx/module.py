@@ -13,6 +13,7 @@ from functools import cached_property
 from pathlib import Path
 
 from zluda_trace.common.ptx.body import parse_body
+from zluda_trace.common.ptx.errors import Blocker
 from zluda_trace.common.ptx.linker import Unit, resolve
 from zluda_trace.common.ptx.scanner import (
     MAX_UNREADABLE,
@@ -34,7 +35,6 @@ from zluda_trace.common.ptx.syntax import (
 )
 from zluda_trace.common.ptx.variables import Initializer, declarations, evaluate, parse_signature
 from zluda_trace.common.text import ENCODING_ADVICE
-from zluda_trace.translate.errors import Blocker
 
 _MOVED_NAME = re.compile(rf"mov\.[bu]64\s++{IDENTIFIER}\s*+,\s*+({IDENTIFIER})")
 _GRID_GROUPS = ("cudaCGGetIntrinsicHandle", "cudaCGSynchronize", "cudaCGSynchronizeGrid")

@@ -6,8 +6,8 @@ from functools import cached_property
 from math import prod
 from typing import Literal, NamedTuple
 
+from zluda_trace.common.ptx.errors import Blocker, Untranslated
 from zluda_trace.common.ptx.scanner import IDENTIFIER as IDENTIFIER
-from zluda_trace.translate.errors import Blocker, Untranslated
 
 MAX_MODULE_CHARACTERS = 1 << 30
 MAX_BODY_STATEMENTS = 1_500_000

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.executor.interface import LibraryResult, Output, Unresolved
 from zluda_trace.executor.process import Thread
 from zluda_trace.executor.status import CudaError
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import LIBRARIES, constant
 from zluda_trace.translate.device import Device
-from zluda_trace.translate.errors import Untranslated
 from zluda_trace.translate.mathlib.dtypes import C128, Values
 from zluda_trace.translate.mathlib.operands import Array, HostValue
 from zluda_trace.translate.mathlib.workspace import Workspace, Written

@@ -10,6 +10,7 @@ from math import prod
 from typing import TYPE_CHECKING, ClassVar
 
 from zluda_trace.common import ptx
+from zluda_trace.common.ptx.errors import TranslateError
 from zluda_trace.executor.model import attributes
 from zluda_trace.executor.model.addresses import round_up
 from zluda_trace.executor.model.context import Context
@@ -19,7 +20,6 @@ from zluda_trace.executor.status import CudaError, Status, require
 from zluda_trace.tracer.images.code import Code
 from zluda_trace.tracer.images.demangle import demangle
 from zluda_trace.translate import device
-from zluda_trace.translate.errors import TranslateError
 
 if TYPE_CHECKING:
     from zluda_trace.executor.process import Process

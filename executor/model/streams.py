@@ -16,9 +16,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, Literal
 
+from zluda_trace.common.ptx.errors import TranslateError, Untranslated
 from zluda_trace.executor.model.threads import Poller, ThreadPool
 from zluda_trace.executor.status import Status
-from zluda_trace.translate.errors import FaultKind, KernelFault, TranslateError, Untranslated
+from zluda_trace.translate.errors import FaultKind, KernelFault
 
 if TYPE_CHECKING:
     from zluda_trace.executor.model.context import Context

@@ -14,13 +14,13 @@ import sys
 import threading
 from contextlib import suppress
 
+from zluda_trace.common.ptx.errors import TranslateError
 from zluda_trace.executor.serve.caller import LiveProgram
 from zluda_trace.executor.serve.protocol import HEADER, Channel, Operation
 from zluda_trace.executor.serve.session import Session
 from zluda_trace.tracer.launcher.program import listen, peer
 from zluda_trace.translate.device import Device
 from zluda_trace.translate.devices import DeviceChoice, open_device
-from zluda_trace.translate.errors import TranslateError
 
 
 def main(descriptor: str, backend: str, capability: str) -> None:

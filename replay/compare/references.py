@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.executor.executor import Replay
 from zluda_trace.executor.interface import Output
 from zluda_trace.executor.libraries.work import Work, is_close, outputs_of
@@ -19,7 +20,7 @@ from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.translate.device import Device, DeviceInfo
-from zluda_trace.translate.errors import DeviceError, KernelFault, Untranslated
+from zluda_trace.translate.errors import DeviceError, KernelFault
 from zluda_trace.translate.mathlib.dtypes import C128, F64, is_integer
 from zluda_trace.translate.mathlib.operands import HostValue
 from zluda_trace.translate.mathlib.workspace import Workspace, Written, largest

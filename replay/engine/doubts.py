@@ -10,6 +10,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.replay.compare.judge import Judgement, Pages
 from zluda_trace.replay.compare.outputs import Criteria, pointers_in
 from zluda_trace.replay.engine.mirror import Buffer
@@ -17,7 +18,7 @@ from zluda_trace.replay.engine.trial import Run, Trial
 from zluda_trace.replay.engine.witness import Witness
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
-from zluda_trace.translate.errors import KernelFault, Untranslated
+from zluda_trace.translate.errors import KernelFault
 
 _UNEXAMINED = "it wrote memory that the recorder did not examine"
 _UNKNOWN_INPUT = "it uses memory whose contents at that moment the recorder could not know"

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.worker import tell
 from zluda_trace.executor.executor import Replay
 from zluda_trace.executor.interface import Answer, Unresolved, Unsupported
@@ -23,7 +24,6 @@ from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.translate.devices.cuda.driver import FAULTS
 from zluda_trace.translate.devices.cuda.memory import CudaDevice
 from zluda_trace.translate.devices.cuda.native import NativeDevice
-from zluda_trace.translate.errors import Untranslated
 
 _NO_DRIVER_LEFT = STICKY_ERRORS | {constant("CUDA_ERROR_DEINITIALIZED")}
 """The recorded driver gave such a status to any call, after a fault or while the program exited."""

@@ -15,9 +15,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.tracer.format.pages import Hashes, hash_pages, page_count
 from zluda_trace.translate.device import Device, Launch, Module, Program, Span
-from zluda_trace.translate.errors import DeviceError, Untranslated
+from zluda_trace.translate.errors import DeviceError
 
 WORTH_A_KERNEL = {"cuda": 128 << 10, "hip": 64 << 20, "intel": 64 << 20}
 """Bytes, by back end: our own targets must compile the kernel first."""

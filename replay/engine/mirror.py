@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Pages
 from zluda_trace.replay.compare.outputs import AddressBook
 from zluda_trace.replay.engine.hasher import Hasher
@@ -21,7 +22,7 @@ from zluda_trace.tracer.format.pages import PAGE_SIZE, ZERO_PAGE, Hashes, consec
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 from zluda_trace.translate.device import ArrayShape, Device, Span, Texture
-from zluda_trace.translate.errors import DeviceError, Untranslated
+from zluda_trace.translate.errors import DeviceError
 
 Stretch = tuple[int, int]
 """The first page, and the one after the last."""

@@ -18,6 +18,7 @@ from functools import cached_property
 import numpy as np
 
 from zluda_trace.common import ptx
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.worker import tell
 from zluda_trace.replay.compare.judge import Judgement
 from zluda_trace.replay.compare.outputs import Criteria
@@ -28,7 +29,7 @@ from zluda_trace.replay.engine.trial import Run, Trial
 from zluda_trace.tracer.format import records as r
 from zluda_trace.translate.devices import DeviceChoice, open_device
 from zluda_trace.translate.devices.cuda.memory import CudaDevice
-from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, KernelFault, Untranslated
+from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, KernelFault
 
 _DEPENDS = "beyond judging: it depends on the recorded addresses, and this driver has others"
 _MAY_DEPEND = "beyond judging: it may depend on the recorded addresses, and the CPU cannot run it to tell"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.worker import tell
 from zluda_trace.executor.executor import Replay
 from zluda_trace.executor.interface import LibraryWork
@@ -31,7 +32,7 @@ from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 from zluda_trace.translate.device import Device
 from zluda_trace.translate.devices.cuda.memory import CudaDevice
-from zluda_trace.translate.errors import KernelFault, Untranslated
+from zluda_trace.translate.errors import KernelFault
 
 _PROGRESS_SECONDS = 0.1
 _NEVER_ENDED = "it had not ended when the recording did"

@@ -12,6 +12,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.replay.compare import elements
 from zluda_trace.replay.compare.elements import Array
 from zluda_trace.replay.compare.judge import Judgement, Pages, elements_on, pieces
@@ -21,7 +22,7 @@ from zluda_trace.replay.engine.registers import find_unwritten
 from zluda_trace.replay.engine.trial import Run, Trial, Variant
 from zluda_trace.replay.engine.witness import Witness
 from zluda_trace.tracer.errors import NotCaptured
-from zluda_trace.translate.errors import KernelFault, Untranslated
+from zluda_trace.translate.errors import KernelFault
 
 RUNS_ON_A_DIFFERENCE = 4
 _SCHEDULES = "thread schedules on the CPU"

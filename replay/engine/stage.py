@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.replay.engine.conditions import sets_conditions, without_conditions
 from zluda_trace.replay.engine.mirror import Buffer, Mirror
 from zluda_trace.replay.sourcecode import SourceCode
@@ -15,7 +16,7 @@ from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 from zluda_trace.translate.device import Device, Launch, Module, Program
 from zluda_trace.translate.devices import DeviceChoice, open_device
-from zluda_trace.translate.errors import DeviceError, Untranslated
+from zluda_trace.translate.errors import DeviceError
 
 _MOST_THREADS = 1024
 _MOST_BLOCKS = (1 << 31) - 1, 65535, 65535

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.worker import tell
 from zluda_trace.executor.interface import LibraryResult
 from zluda_trace.replay.compare.judge import Judgement, Pages, Sides, judge
@@ -19,7 +20,7 @@ from zluda_trace.replay.engine.stage import Stage
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.pages import PAGE_SIZE, UNKNOWN, Hashes
 from zluda_trace.translate.device import Launch, Module, Outcome, Span
-from zluda_trace.translate.errors import DeviceError, KernelFault, Untranslated
+from zluda_trace.translate.errors import DeviceError, KernelFault
 
 COMPILE_SECONDS = 900.0
 """Also the limit for restoring and comparing memory."""

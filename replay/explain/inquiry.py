@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from zluda_trace.common import ptx
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.replay.compare.elements import DTYPES, FROM_PTX
 from zluda_trace.replay.compare.judge import Judgement
 from zluda_trace.replay.compare.outputs import Criteria
@@ -29,7 +30,7 @@ from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.translate.device import Dim3
 from zluda_trace.translate.devices import DeviceChoice
-from zluda_trace.translate.errors import DeviceUnavailable, KernelFault, Untranslated
+from zluda_trace.translate.errors import DeviceUnavailable, KernelFault
 
 MOST_BLOCKS = 8
 """Tried one after another, until one shows the fault."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from zluda_trace.common.ptx.errors import TranslateError
 from zluda_trace.replay.compare.operations import label
 from zluda_trace.replay.compare.report import UNJUDGED
 from zluda_trace.replay.engine.operations import Operation
@@ -18,7 +19,7 @@ from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 from zluda_trace.translate.devices import DeviceChoice
-from zluda_trace.translate.errors import DeviceUnavailable, TranslateError
+from zluda_trace.translate.errors import DeviceUnavailable
 
 MOST_SECONDS = 20.0
 """For one operation in the copy. In the trace it gets half as long, so that a near miss is no change."""

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from sqlalchemy import select
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME
 from zluda_trace.replay.compare.pair import carried_meta
 from zluda_trace.replay.compare.rejudge import carry_pages
@@ -30,7 +31,6 @@ from zluda_trace.tracer.format.writer import TraceWriter
 from zluda_trace.tracer.images import fatbin
 from zluda_trace.tracer.images.code import kind_of
 from zluda_trace.tracer.images.errors import ImageError
-from zluda_trace.translate.errors import Untranslated
 
 WITHHELD = "the code is NVIDIA's, and was left out of this copy"
 MOST_BINARY_BESIDE_PTX = 256 << 10

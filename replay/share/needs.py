@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from zluda_trace.common.ptx.errors import TranslateError
 from zluda_trace.common.worker import WorkerLost
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Pages
 from zluda_trace.replay.compare.outputs import AddressBook
@@ -27,7 +28,6 @@ from zluda_trace.tracer.format.pages import PAGE_SIZE, ZERO_PAGE
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 from zluda_trace.translate.devices import DeviceChoice
-from zluda_trace.translate.errors import TranslateError
 
 NARROWED_FROM = 256 << 10
 """Where an operation's allocations hold more than this, it is run once to see which pages it touches."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from string import Template
 
 from zluda_trace.common import ptx
-from zluda_trace.translate.errors import Untranslated
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.lowering.kernel import lower, prepare
 from zluda_trace.translate.lowering.rules import all_rules, find
 from zluda_trace.translate.targets.cpu.machine import host

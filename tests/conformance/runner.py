@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 
 from tests.conformance import kernels, recording, values
-from zluda_trace.translate.errors import DeviceError, KernelFault, Untranslated
+from zluda_trace.common.ptx.errors import Untranslated
+from zluda_trace.translate.errors import DeviceError, KernelFault
 
 Verdict = Literal["match", "mismatch", "untranslated", "faulted", "unrecorded"]
 EXAMPLES = 3

@@ -11,9 +11,10 @@ from tests.conformance.form import form
 from tests.conformance.forms.surface import surface
 from tests.conformance.forms.texture import image
 from zluda_trace.common import ptx
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.device import Program
 from zluda_trace.translate.devices import DeviceChoice, open_device
-from zluda_trace.translate.errors import KernelFault, Untranslated
+from zluda_trace.translate.errors import KernelFault
 from zluda_trace.translate.lowering.kernel import blockers
 from zluda_trace.translate.lowering.rules import all_rules
 

@@ -9,6 +9,7 @@ import pytest
 import zstandard
 
 from tests.replay.recorded import GALLERY, HASHES, altered, patch_file
+from zluda_trace.common.ptx.errors import TranslateError
 from zluda_trace.replay import api
 from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.compare.pair import open_pair
@@ -20,7 +21,6 @@ from zluda_trace.replay.share.confirm import CopyChecks
 from zluda_trace.tracer.errors import TraceError, TracerError
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.translate.devices import DeviceChoice
-from zluda_trace.translate.errors import TranslateError
 from zluda_trace.tui.cli.verdicts import print_report
 
 REFUSALS = TracerError, TranslateError, api.ReplayError

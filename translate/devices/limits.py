@@ -3,8 +3,8 @@
 from math import prod
 from typing import Protocol
 
+from zluda_trace.common.ptx.errors import Blocker
 from zluda_trace.translate.device import DeviceInfo, Launch
-from zluda_trace.translate.errors import Blocker
 from zluda_trace.translate.lowering.ir import WARP
 
 

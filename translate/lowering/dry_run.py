@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 
 from zluda_trace.common import ptx
-from zluda_trace.translate.errors import Blocker
+from zluda_trace.common.ptx.errors import Blocker
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.flow import Flow
 from zluda_trace.translate.lowering.ir import Value

@@ -5,7 +5,7 @@ text = lower(SomeTarget(plan))
 """
 
 from zluda_trace.common import ptx
-from zluda_trace.translate.errors import Blocker, Untranslated
+from zluda_trace.common.ptx.errors import Blocker, Untranslated
 from zluda_trace.translate.lowering.dry_run import DryRunTarget
 from zluda_trace.translate.lowering.rules import Unsupported
 from zluda_trace.translate.passes.plan import Plan, make_plan

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from zluda_trace.translate.errors import Untranslated
+from zluda_trace.common.ptx.errors import Untranslated
 
 DType = np.dtype[Any]
 Values = NDArray[Any]

@@ -4,8 +4,8 @@ from typing import Literal
 
 import numpy as np
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.device import Device
-from zluda_trace.translate.errors import Untranslated
 from zluda_trace.translate.mathlib.dtypes import DType, Values
 from zluda_trace.translate.mathlib.operands import Array, Operand
 

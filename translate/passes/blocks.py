@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from zluda_trace.common import ptx
-from zluda_trace.translate.errors import Blocker
+from zluda_trace.common.ptx.errors import Blocker
 from zluda_trace.translate.passes.rewrite import Statement
 
 

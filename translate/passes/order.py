@@ -6,7 +6,7 @@ A loop with several entries needs nothing special: its other entries are forward
 
 from collections.abc import Callable, Iterator
 
-from zluda_trace.translate.errors import Blocker, Untranslated
+from zluda_trace.common.ptx.errors import Blocker, Untranslated
 from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.passes.spins import may_spin

@@ -7,7 +7,7 @@ from operator import or_
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.effects import Effect, callee_of, effects_of, has, spaces_of
-from zluda_trace.translate.errors import Blocker
+from zluda_trace.common.ptx.errors import Blocker
 from zluda_trace.translate.passes.blocks import Routine, build_blocks
 from zluda_trace.translate.passes.bulk import expand_bulk_copies
 from zluda_trace.translate.passes.calls import MAX_PARAMETER_BYTES, in_memory, pass_in_memory

@@ -5,10 +5,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from zluda_trace.common import ptx
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.records import Kernel, Module
-from zluda_trace.translate.errors import Untranslated
 
 _LONGEST_COMPARED = 20_000
 NO_PTX = "its module holds only machine code"

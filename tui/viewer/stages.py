@@ -5,8 +5,8 @@ from pathlib import Path
 from textwrap import wrap
 from typing import NamedTuple
 
+from zluda_trace.common.ptx.errors import Blocker
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.translate.errors import Blocker
 from zluda_trace.tui.models import unwatched
 from zluda_trace.tui.models.code import Listing, text_listing
 from zluda_trace.tui.viewer.jobs import run_command

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.executor.interface import Answer, LibraryResult, Unresolved, Unsupported
 from zluda_trace.executor.libraries.work import Work
 from zluda_trace.replay.engine.forward.handles import Handles, copy_of
@@ -20,7 +21,7 @@ from zluda_trace.tracer.api.display import status_name
 from zluda_trace.tracer.api.model import Param
 from zluda_trace.translate.device import Device
 from zluda_trace.translate.devices.cuda.memory import CudaDevice
-from zluda_trace.translate.errors import DeviceError, OutOfMemory, Untranslated
+from zluda_trace.translate.errors import DeviceError, OutOfMemory
 from zluda_trace.translate.mathlib.workspace import Workspace
 
 _OWN_SCRATCH = ("cufftSetWorkArea", "cufftSetAutoAllocation", "_preprocess")

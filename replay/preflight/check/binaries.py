@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import cycle, islice
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.worker import Worker, WorkerLost
 from zluda_trace.executor.registry import supported
 from zluda_trace.replay.errors import ReplayError
@@ -18,7 +19,6 @@ from zluda_trace.tracer.api.loading import loads_code
 from zluda_trace.tracer.images.demangle import demangle
 from zluda_trace.tracer.images.symbols import function_symbols
 from zluda_trace.translate.device import DeviceInfo
-from zluda_trace.translate.errors import Untranslated
 
 NEEDS_NO_DEVICE = ("nvtx", "nvrtc", "nvjitlink")
 _REGISTRATION = "__cudaRegisterFatBinary"

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from zluda_trace.common import ptx
+from zluda_trace.common.ptx.errors import Blocker, Untranslated
 from zluda_trace.replay.preflight.check.report import Cause
 from zluda_trace.translate.device import DeviceInfo, Launch
 from zluda_trace.translate.devices.gpu import services
 from zluda_trace.translate.devices.limits import launch_blockers
-from zluda_trace.translate.errors import Blocker, Untranslated
 from zluda_trace.translate.lowering.kernel import blockers, lower, prepare
 from zluda_trace.translate.symbols import needed
 from zluda_trace.translate.targets.cpu.machine import host

@@ -1,5 +1,6 @@
 """The code in a trace."""
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.replay.preflight.check.programs import Unit
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.format import records as r
@@ -8,7 +9,6 @@ from zluda_trace.tracer.format.schema import table
 from zluda_trace.tracer.images.code import choose
 from zluda_trace.tracer.images.errors import ImageError
 from zluda_trace.tracer.importers.logged import SOURCE
-from zluda_trace.translate.errors import Untranslated
 
 
 def is_log(trace: Trace) -> bool:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.executor.executor import Replay
 from zluda_trace.executor.interface import Answer, Unsupported
 from zluda_trace.executor.registry import supported
@@ -19,7 +20,6 @@ from zluda_trace.tracer.format.arguments import Arguments
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 from zluda_trace.translate.device import DeviceInfo, Launch
-from zluda_trace.translate.errors import Untranslated
 from zluda_trace.tui.models.failures import failed_loads, serious_failures
 
 _NOT_MATH = ("driver", "runtime", "nvml", *NEEDS_NO_DEVICE)

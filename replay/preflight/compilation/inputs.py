@@ -9,6 +9,7 @@ from pathlib import Path
 
 from zluda_trace.common import ptx
 from zluda_trace.common.outputs import writing_folder
+from zluda_trace.common.ptx.errors import Blocker, Untranslated
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.preflight.check.programs import WANTED, Program, Unit, open_program
 from zluda_trace.replay.preflight.check.recorded import is_log, placed_variables, recorded_unit
@@ -19,7 +20,6 @@ from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.images.demangle import demangle, matches
 from zluda_trace.tracer.importers import open_trace
 from zluda_trace.translate.device import Dim3
-from zluda_trace.translate.errors import Blocker, Untranslated
 from zluda_trace.translate.targets.amdgpu import WAVE_SIZES
 from zluda_trace.translate.targets.amdgpu.link import linker
 

@@ -9,9 +9,9 @@ from itertools import islice
 from pathlib import Path
 from queue import SimpleQueue
 
+from zluda_trace.common.ptx.errors import Blocker, Untranslated
 from zluda_trace.common.worker import Worker, WorkerLost
 from zluda_trace.translate.device import Dim3
-from zluda_trace.translate.errors import Blocker, Untranslated
 
 PATIENCE_SECONDS = 900
 KERNELS_FOR_A_WORKER = 4

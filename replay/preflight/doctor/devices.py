@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from zluda_trace.common.ptx.errors import TranslateError
 from zluda_trace.common.worker import WorkerLost, call_in_worker
 from zluda_trace.replay.preflight.doctor.finding import Finding
 from zluda_trace.tracer.errors import TracerError
 from zluda_trace.translate.device import Device, Launch, Program
 from zluda_trace.translate.devices import DeviceChoice, open_device
-from zluda_trace.translate.errors import DeviceUnavailable, TranslateError
+from zluda_trace.translate.errors import DeviceUnavailable
 from zluda_trace.translate.mathlib.dtypes import F32
 from zluda_trace.translate.mathlib.operands import Array, HostValue
 from zluda_trace.translate.mathlib.precision import Precision

@@ -12,8 +12,8 @@ from tests.translate.cpu.harness import HEADER, kernel, line_of
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.constants import constant
 from zluda_trace.common.ptx.effects import effects_of
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.ptx.syntax import MAX_NESTING
-from zluda_trace.translate.errors import Untranslated
 from zluda_trace.translate.lowering.kernel import blockers, lower, prepare
 from zluda_trace.translate.lowering.rules import all_rules
 from zluda_trace.translate.targets.cpu import codegen

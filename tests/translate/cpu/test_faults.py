@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from tests.translate.cpu.harness import Loaded, kernel, line_of, run
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.device import Launch, Program
-from zluda_trace.translate.errors import DeviceError, KernelFault, Untranslated
+from zluda_trace.translate.errors import DeviceError, KernelFault
 
 
 def fault_of(cpu, text, *arguments, **options):

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.replay.preflight.compilation.pool import Result, Task, run_all
-from zluda_trace.translate.errors import DeviceUnavailable, Untranslated
+from zluda_trace.translate.errors import DeviceUnavailable
 from zluda_trace.translate.lowering.kernel import lower
 from zluda_trace.translate.targets.amdgpu.link import linker
 from zluda_trace.translate.targets.gpu.compiler import Source, compile_kernel, make_target

@@ -8,9 +8,10 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import pytest
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.device import ArrayShape, Launch, Program, Texture
 from zluda_trace.translate.devices import DeviceChoice, open_device
-from zluda_trace.translate.errors import DeviceError, KernelFault, Untranslated
+from zluda_trace.translate.errors import DeviceError, KernelFault
 
 BASE = 0x7A12_3400_0000
 POOL = 0x3_0200_0000

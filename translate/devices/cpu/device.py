@@ -4,12 +4,13 @@ import os
 
 import numpy as np
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.device import Bytes, Device, DeviceInfo, Module, Program, Texture
 from zluda_trace.translate.devices.cpu import native
 from zluda_trace.translate.devices.cpu.memory import AddressSpace
 from zluda_trace.translate.devices.cpu.module import CpuModule
 from zluda_trace.translate.devices.cpu.services import Heap
-from zluda_trace.translate.errors import DeviceUnavailable, Untranslated
+from zluda_trace.translate.errors import DeviceUnavailable
 from zluda_trace.translate.targets.cpu.machine import host, processor
 from zluda_trace.translate.textures import TextureTable
 

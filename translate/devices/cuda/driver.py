@@ -15,10 +15,11 @@ from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.device import Bytes, DeviceInfo, Launch
 from zluda_trace.translate.devices import driver_file
 from zluda_trace.translate.devices.gpu.runtime import CodeRuntime, address_of
-from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, FaultKind, KernelFault, Untranslated
+from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, FaultKind, KernelFault
 from zluda_trace.translate.library import Library
 
 PROTOTYPES = {

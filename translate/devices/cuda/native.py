@@ -17,6 +17,7 @@ from functools import cached_property
 from itertools import islice
 
 from zluda_trace.common import ptx
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.device import ArrayShape, Launch, Module, Outcome, Program, Span, Texture
 from zluda_trace.translate.devices import DeviceChoice
 from zluda_trace.translate.devices.cuda.console import Console
@@ -24,7 +25,7 @@ from zluda_trace.translate.devices.cuda.driver import Launcher
 from zluda_trace.translate.devices.cuda.memory import CudaDevice
 from zluda_trace.translate.devices.cuda.textures import Textures
 from zluda_trace.translate.devices.gpu.memory import Mapping, merge
-from zluda_trace.translate.errors import DeviceError, KernelFault, Untranslated
+from zluda_trace.translate.errors import DeviceError, KernelFault
 
 ELF_MAGIC = b"\x7fELF"
 

@@ -12,10 +12,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.device import ArrayShape, Texture
 from zluda_trace.translate.devices.cuda.memory import CudaDevice
 from zluda_trace.translate.devices.gpu.memory import Mapping
-from zluda_trace.translate.errors import DeviceError, Untranslated
+from zluda_trace.translate.errors import DeviceError
 
 CHANNEL_BYTES = {0x01: 1, 0x02: 2, 0x03: 4, 0x08: 1, 0x09: 2, 0x0A: 4, 0x10: 2, 0x20: 4}
 CHANNEL_BYTES |= {0xC0 + n: 1 + n // 3 % 2 for n in range(12)}

@@ -5,8 +5,9 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.device import Device
-from zluda_trace.translate.errors import FaultKind, KernelFault, Untranslated
+from zluda_trace.translate.errors import FaultKind, KernelFault
 from zluda_trace.translate.printf import format_printf
 from zluda_trace.translate.targets.gpu import abi
 

@@ -4,6 +4,7 @@ import threading
 from dataclasses import replace
 from math import prod
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.device import DeviceInfo, Launch, Module, Outcome, Program, Span, Texture
 from zluda_trace.translate.devices.gpu.memory import GpuDevice, Mapping
 from zluda_trace.translate.devices.gpu.pages import PAGE
@@ -11,7 +12,7 @@ from zluda_trace.translate.devices.gpu.runtime import CodeRuntime
 from zluda_trace.translate.devices.gpu.services import Services
 from zluda_trace.translate.devices.gpu.table import PageTable
 from zluda_trace.translate.devices.limits import launch_blockers
-from zluda_trace.translate.errors import DeviceError, KernelFault, Untranslated
+from zluda_trace.translate.errors import DeviceError, KernelFault
 from zluda_trace.translate.lowering.ir import WARP
 from zluda_trace.translate.symbols import GRID_WORKSPACE, Linker
 from zluda_trace.translate.targets.gpu.abi import ENTRY, Kernel

@@ -10,10 +10,11 @@ import threading
 import time
 from ctypes import c_int
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate import rocm
 from zluda_trace.translate.device import Bytes, DeviceInfo, Launch
 from zluda_trace.translate.devices.gpu.runtime import CodeRuntime, address_of
-from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, KernelFault, Untranslated
+from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, KernelFault
 from zluda_trace.translate.library import Library
 
 PROTOTYPES = {

@@ -12,8 +12,9 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate import rocm
-from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, Untranslated
+from zluda_trace.translate.errors import DeviceError, DeviceUnavailable
 from zluda_trace.translate.library import Library
 
 PROTOTYPES = {

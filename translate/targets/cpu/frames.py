@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.effects import Effect, has, leaves
-from zluda_trace.translate.errors import Untranslated
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.lowering.ir import WARP, Value
 from zluda_trace.translate.passes.blocks import Routine
 from zluda_trace.translate.targets.cpu.lanes import reduce, to_lanes

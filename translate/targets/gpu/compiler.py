@@ -9,8 +9,8 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from zluda_trace.common import ptx
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.cache import KernelCache, cache_key, digest_of
-from zluda_trace.translate.errors import Untranslated
 from zluda_trace.translate.lowering.kernel import lower, prepare
 from zluda_trace.translate.passes.calls import SERVICES
 from zluda_trace.translate.passes.plan import Plan

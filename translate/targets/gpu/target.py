@@ -15,7 +15,7 @@ from typing import ClassVar
 import llvmlite.binding as llvm
 
 from zluda_trace.common import ptx
-from zluda_trace.translate.errors import Blocker, Untranslated
+from zluda_trace.common.ptx.errors import Blocker, Untranslated
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.lowering.rules import Unsupported
