@@ -22,7 +22,7 @@ _WORKSPACE_BYTES = 256
 _FUNCTION_ADDRESSES = count(0x0F00_0000_0000, 16)
 
 
-class Linker:
+class SymbolTable:
     """A variable is mapped and initialised when it is first needed."""
 
     def __init__(
@@ -41,7 +41,7 @@ class Linker:
             return None
         return Span(self.address(name), variable.size)
 
-    def table(self, symbols: Sequence[str], cooperative: bool = False) -> bytes:
+    def packed(self, symbols: Sequence[str], cooperative: bool = False) -> bytes:
         """Raises `Untranslated` if a symbol is defined nowhere."""
         values = [0 if name == GRID_WORKSPACE and not cooperative else self.address(name) for name in symbols]
         return struct.pack(f"<{len(values)}Q", *values)

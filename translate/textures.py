@@ -112,7 +112,7 @@ def key_of(handle: int, surface: bool) -> int:
 
 
 class TextureTable:
-    """`bind` serves `Device.bind_texture`, and `address` is what a `Linker` takes as `textures`."""
+    """`bind` serves `Device.bind_texture`, and `address` is what a `SymbolTable` takes as `textures`."""
 
     def __init__(self, device: Device) -> None:
         self._device = device

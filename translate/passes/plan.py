@@ -37,7 +37,7 @@ class Plan:
     shared_bytes: int = 0
     """Where dynamic shared memory starts."""
     symbols: list[str] = field(default_factory=list)
-    """What the code needs from `Linker.table`. It grows during lowering, so keep it with the compiled
+    """What the code needs from `SymbolTable.packed`. It grows during lowering, so keep it with the compiled
     code."""
     problems: list[Blocker] = field(default_factory=list)
 

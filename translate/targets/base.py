@@ -113,12 +113,12 @@ class Target(ABC):
         return (z * self.special("ntid.y") + y) * self.special("ntid.x") + x
 
     def symbol(self, name: str) -> Value:
-        """A program address that is known only at launch: see `linker.py`."""
+        """A program address that is known only at launch: see `translate/symbols.py`."""
         return self.symbol_at(self.plan.symbol_index(name))
 
     @abstractmethod
     def symbol_at(self, index: int) -> Value:
-        """One `i64` of the table that `Linker.table(plan.symbols)` gives."""
+        """One `i64` of the table that `SymbolTable.packed(plan.symbols)` gives."""
 
     def address_of(self, variable: ptx.Variable) -> Value:
         """An `i64` address in the variable's own space."""

@@ -18,7 +18,7 @@ from zluda_trace.translate.devices.cpu.kernels import Kernel, Version
 from zluda_trace.translate.devices.cpu.services import Caller, Refusal
 from zluda_trace.translate.errors import DeviceError
 from zluda_trace.translate.lowering.ir import WARP
-from zluda_trace.translate.symbols import GRID_WORKSPACE, Linker
+from zluda_trace.translate.symbols import GRID_WORKSPACE, SymbolTable
 from zluda_trace.translate.targets.cpu import abi
 
 if TYPE_CHECKING:
@@ -35,19 +35,19 @@ class CpuModule(Module):
     def __init__(self, device: "CpuDevice", program: Program, text: str) -> None:
         self.device = device
         self.source = ptx.index(text)
-        self.linker = Linker(device, self.source, program, device.textures.address)
+        self.symbols = SymbolTable(device, self.source, program, device.textures.address)
         self._digest = digest_of(text)
         self._kernels: dict[str, Kernel] = {}
 
     def variable(self, name: str) -> Span | None:
-        return self.linker.variable(name)
+        return self.symbols.variable(name)
 
     def prepare(self, kernel: str) -> None:
         """Code is made for one block shape, so only the launch can compile it."""
         self._kernel(kernel).check()
 
     def unload(self) -> None:
-        self.linker.unload()
+        self.symbols.unload()
         self._kernels = {}
 
     def _kernel(self, name: str) -> Kernel:
@@ -80,7 +80,7 @@ class CpuModule(Module):
             )
             fault.printed = bytes(session.printed)
             raise fault
-        own = self.linker.addresses.get(GRID_WORKSPACE)
+        own = self.symbols.addresses.get(GRID_WORKSPACE)
         written = [
             Span(start, size) for start, size in zip(numbers[::2], numbers[1::2], strict=True) if start != own
         ]
@@ -105,7 +105,7 @@ class CpuModule(Module):
         record = native.Launch(
             entry=version.entry,
             params=bytes(launch.params),
-            symbols=self.linker.table(needs.symbols, launch.cooperative),
+            symbols=self.symbols.packed(needs.symbols, launch.cooperative),
             tids=_thread_indices(*launch.block),
             stack_bytes=needs.stack_bytes,
             stack_margin=needs.stack_margin,

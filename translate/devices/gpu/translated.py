@@ -14,7 +14,7 @@ from zluda_trace.translate.devices.gpu.table import PageTable
 from zluda_trace.translate.devices.limits import launch_blockers
 from zluda_trace.translate.errors import DeviceError, KernelFault
 from zluda_trace.translate.lowering.ir import WARP
-from zluda_trace.translate.symbols import GRID_WORKSPACE, Linker
+from zluda_trace.translate.symbols import GRID_WORKSPACE, SymbolTable
 from zluda_trace.translate.targets.gpu.abi import ENTRY, Kernel
 from zluda_trace.translate.targets.gpu.compiler import Source
 from zluda_trace.translate.textures import TextureTable
@@ -31,12 +31,12 @@ class TranslatedModule(Module):
             raise Untranslated("the module has no PTX")
         self._device = device
         self._source = Source(program.ptx)
-        self._linker = Linker(device, self._source.module, program, device.textures.address)
+        self._symbols = SymbolTable(device, self._source.module, program, device.textures.address)
         self._kernels: dict[str, tuple[Kernel, int] | Untranslated] = {}
         self._lock = threading.Lock()
 
     def variable(self, name: str) -> Span | None:
-        return self._linker.variable(name)
+        return self._symbols.variable(name)
 
     def prepare(self, kernel: str) -> None:
         self._loaded(kernel)
@@ -61,15 +61,15 @@ class TranslatedModule(Module):
             device.runtime.grow_stack(DYNAMIC_STACK_BYTES)
         with device.services.lent(code.symbols) as report:
             with self._lock:
-                self._linker.addresses |= report.symbols
-                symbols = self._linker.table(code.symbols, launch.cooperative)
+                self._symbols.addresses |= report.symbols
+                symbols = self._symbols.packed(code.symbols, launch.cooperative)
             native = replace(native, params=device.arguments(code, launch, symbols))
             with device.working():
                 seconds = device.runtime.run(handle, native)
             try:
                 return Outcome(report.collect(), seconds=seconds)
             except KernelFault:
-                self._linker.addresses.pop(GRID_WORKSPACE, None)  # It may hold a count of arrivals.
+                self._symbols.addresses.pop(GRID_WORKSPACE, None)  # It may hold a count of arrivals.
                 raise
 
     def _shaped(self, code: Kernel, handle: int, launch: Launch) -> Launch:
@@ -92,7 +92,7 @@ class TranslatedModule(Module):
         return replace(launch, block=block, shared_bytes=shared, cluster=None)
 
     def unload(self) -> None:
-        self._linker.unload()
+        self._symbols.unload()
         while self._kernels:
             found = self._kernels.popitem()[1]
             if isinstance(found, tuple) and not self._device.runtime.lost:
