@@ -26,7 +26,7 @@ from zluda_trace.replay.compare.report import DIVERGENT
 from zluda_trace.replay.engine.messages import DifferingPages, Reached
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.engine.session import Plan, replay_process
-from zluda_trace.replay.explain.inquiry import inquire
+from zluda_trace.replay.explain.search import inquire
 from zluda_trace.replay.sourcecode import SourceCode, only_what_is_reached
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.records import Verdict

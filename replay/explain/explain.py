@@ -12,7 +12,7 @@ from zluda_trace.replay.engine.stored_options import UNNAMED_DRIVER
 from zluda_trace.replay.engine.supervisor import Progress, replay, run_supervised
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.explain.explanation import Explanation
-from zluda_trace.replay.explain.inquiry import inquire
+from zluda_trace.replay.explain.search import inquire
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 

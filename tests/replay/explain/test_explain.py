@@ -7,7 +7,7 @@ from tests.replay.recorded import GALLERY, HAZARDS, altered, patch_file, planted
 from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.explain import instrument
-from zluda_trace.replay.explain.inquiry import inquire
+from zluda_trace.replay.explain.search import inquire
 from zluda_trace.translate.devices import DeviceChoice
 
 
