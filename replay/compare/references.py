@@ -13,7 +13,7 @@ from zluda_trace.executor.interface import Output
 from zluda_trace.executor.libraries.work import Work, is_close, outputs_of
 from zluda_trace.replay.compare.judge import Judgement
 from zluda_trace.replay.compare.outputs import AddressBook, Criteria
-from zluda_trace.replay.engine.calls import CallReplay
+from zluda_trace.replay.engine.calls.call_replay import CallReplay
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.tracer.format import records as r

@@ -11,20 +11,22 @@ from zluda_trace.executor.executor import Replay
 from zluda_trace.executor.interface import LibraryWork
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Judgement
 from zluda_trace.replay.compare.operations import blank_verdict, names_of
-from zluda_trace.replay.engine import doubts, stability, transfers
-from zluda_trace.replay.engine.calls import CallReplay
-from zluda_trace.replay.engine.conditions import UNJUDGED
-from zluda_trace.replay.engine.foreign_calls import ForeignCallReplay
-from zluda_trace.replay.engine.forward.forwarder import SystemForwarder
+from zluda_trace.replay.engine.calls.call_replay import CallReplay
+from zluda_trace.replay.engine.calls.foreign_replay import ForeignCallReplay
+from zluda_trace.replay.engine.calls.forward.forwarder import SystemForwarder
+from zluda_trace.replay.engine.checks import recording_gaps as doubts
+from zluda_trace.replay.engine.checks import stability
+from zluda_trace.replay.engine.checks.cpu import Witness
+from zluda_trace.replay.engine.checks.ptx_target import OtherPtx
+from zluda_trace.replay.engine.checks.relocation import RelocationCheck
+from zluda_trace.replay.engine.checks.uninitialised import Poison
+from zluda_trace.replay.engine.device import transfers
+from zluda_trace.replay.engine.device.conditions import UNJUDGED
+from zluda_trace.replay.engine.device.replay_device import Stage, open_for
+from zluda_trace.replay.engine.device.runner import Run, Trial
 from zluda_trace.replay.engine.messages import DeviceLost, DifferingPages, Message, Opened, Reached
 from zluda_trace.replay.engine.operations import Operation, starting_at
 from zluda_trace.replay.engine.options import Options
-from zluda_trace.replay.engine.other_ptx import OtherPtx
-from zluda_trace.replay.engine.poison import Poison
-from zluda_trace.replay.engine.relocation import RelocationCheck
-from zluda_trace.replay.engine.stage import Stage, open_for
-from zluda_trace.replay.engine.trial import Run, Trial
-from zluda_trace.replay.engine.witness import Witness
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.pages import consecutive

@@ -3,7 +3,7 @@
 import struct
 from dataclasses import dataclass
 
-from zluda_trace.replay.engine.trial import Run, Trial, Variant
+from zluda_trace.replay.engine.device.runner import Run, Trial, Variant
 from zluda_trace.replay.explain.instrument import TABLE
 from zluda_trace.translate.errors import KernelFault
 

@@ -12,13 +12,13 @@ from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.replay.compare.elements import DTYPES, FROM_PTX
 from zluda_trace.replay.compare.judge import Judgement
 from zluda_trace.replay.compare.outputs import Criteria
-from zluda_trace.replay.engine import stability
+from zluda_trace.replay.engine.checks import stability
+from zluda_trace.replay.engine.checks.cpu import Witness
+from zluda_trace.replay.engine.checks.relocation import RelocationCheck
+from zluda_trace.replay.engine.device.replay_device import Stage, open_for
+from zluda_trace.replay.engine.device.runner import Trial
 from zluda_trace.replay.engine.operations import Operation
 from zluda_trace.replay.engine.options import Options
-from zluda_trace.replay.engine.relocation import RelocationCheck
-from zluda_trace.replay.engine.stage import Stage, open_for
-from zluda_trace.replay.engine.trial import Trial
-from zluda_trace.replay.engine.witness import Witness
 from zluda_trace.replay.explain import instrument
 from zluda_trace.replay.explain.blame import Culprit, find_culprit
 from zluda_trace.replay.explain.explanation import Explanation, Operand, Result, source_of

@@ -12,11 +12,11 @@ from zluda_trace.common.ptx.errors import TranslateError
 from zluda_trace.common.worker import WorkerLost
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Pages
 from zluda_trace.replay.compare.outputs import AddressBook
+from zluda_trace.replay.engine.device.replay_device import Stage, open_for
+from zluda_trace.replay.engine.device.runner import Trial
 from zluda_trace.replay.engine.operations import Operation
 from zluda_trace.replay.engine.options import DEFAULT_TIMEOUT
-from zluda_trace.replay.engine.stage import Stage, open_for
 from zluda_trace.replay.engine.supervisor import run_supervised
-from zluda_trace.replay.engine.trial import Trial
 from zluda_trace.replay.explain.instrument import with_touches
 from zluda_trace.replay.explain.probing import probe
 from zluda_trace.replay.sourcecode import SourceCode

@@ -22,7 +22,7 @@ from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.share.confirm import CopyCheck, CopyChecks, is_alike
 from zluda_trace.replay.share.extract import LACKS_INPUTS, Excerpt, operation_of, select_steps, write_excerpt
 from zluda_trace.replay.share.privacy import Privacy
-from zluda_trace.replay.share.relocation import NEAR, Layout, write_moved
+from zluda_trace.replay.share.regions import NEAR, Layout, write_moved
 from zluda_trace.replay.sourcecode import SourceCode, as_file, only_what_is_reached
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.memory import RecordedMemory

@@ -42,13 +42,13 @@ from zluda_trace.tui.viewer.dialogs import Choice, Help, Prompt
 from zluda_trace.tui.viewer.error_plot import ErrorPane
 from zluda_trace.tui.viewer.job_bar import JobBar
 from zluda_trace.tui.viewer.jobs import Outcome, split_options
-from zluda_trace.tui.viewer.look import DARK, DIM, LIGHT, joined, styled
 from zluda_trace.tui.viewer.messages import GoTo
 from zluda_trace.tui.viewer.overview_strip import OverviewStrip
 from zluda_trace.tui.viewer.pane import Pane
 from zluda_trace.tui.viewer.requests import request
 from zluda_trace.tui.viewer.summary_pane import SummaryPane
 from zluda_trace.tui.viewer.tab_bar import TabBar
+from zluda_trace.tui.viewer.theme import DARK, DIM, LIGHT, joined, styled
 from zluda_trace.tui.viewer.typeahead import Typeahead
 
 PANES: dict[str, type[Pane]] = {

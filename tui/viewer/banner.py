@@ -9,7 +9,7 @@ from zluda_trace.tui.models.failures import find_failures
 from zluda_trace.tui.models.results import divergence_count, machine_name, results_of, verdict_counts
 from zluda_trace.tui.models.wording import counted
 from zluda_trace.tui.viewer.background import Latest
-from zluda_trace.tui.viewer.look import DIM, WARNING, badge, joined, key_hint, lines, plain, spread, styled
+from zluda_trace.tui.viewer.theme import DIM, WARNING, badge, joined, key_hint, lines, plain, spread, styled
 
 
 class Banner(Widget):

@@ -22,9 +22,9 @@ from zluda_trace.tui.viewer.background import Latest
 from zluda_trace.tui.viewer.dialogs import Choice, Prompt
 from zluda_trace.tui.viewer.heat_map import HeatMap
 from zluda_trace.tui.viewer.histogram import Histogram
-from zluda_trace.tui.viewer.look import BAD, DIM, NAME, POINTER, joined, lines, plain, styled
 from zluda_trace.tui.viewer.messages import GoTo
 from zluda_trace.tui.viewer.pane import Pane
+from zluda_trace.tui.viewer.theme import BAD, DIM, NAME, POINTER, joined, lines, plain, styled
 from zluda_trace.tui.viewer.value_table import Sight, ValueTable
 
 _ROLE_LOOKS = {"differs": ("≠", BAD), "written": ("*", NAME), "unchanged": ("·", DIM)}

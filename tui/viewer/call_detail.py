@@ -15,8 +15,8 @@ from zluda_trace.tui.models.wording import counted, cut, size_text, time_text
 from zluda_trace.tui.summary import flattened
 from zluda_trace.tui.viewer.background import Latest
 from zluda_trace.tui.viewer.dialogs import Scroller
-from zluda_trace.tui.viewer.look import ACCENT, BAD, DIM, POINTER, WARNING, badge, joined, plain, styled
 from zluda_trace.tui.viewer.paragraphs import Paragraph, Paragraphs
+from zluda_trace.tui.viewer.theme import ACCENT, BAD, DIM, POINTER, WARNING, badge, joined, plain, styled
 
 _MOST_LINES = 300
 _LONGEST_TYPE = 22

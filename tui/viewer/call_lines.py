@@ -10,7 +10,7 @@ from zluda_trace.tracer.errors import TraceError
 from zluda_trace.tracer.format.records import Thread
 from zluda_trace.tui.models.entries import Browser
 from zluda_trace.tui.models.rows import Heading, Row
-from zluda_trace.tui.viewer.look import ACCENT, BAD, DIM, POINTER, VERDICT_LOOKS, joined, styled
+from zluda_trace.tui.viewer.theme import ACCENT, BAD, DIM, POINTER, VERDICT_LOOKS, joined, styled
 
 _DEEPEST_INDENT = 8
 _PLACE = re.compile(r"\b(?:alloc|pinned|managed|array)\d+(?:\+0x[0-9a-f]+)?")

@@ -15,7 +15,7 @@ from zluda_trace.tui.models.rows import Row, window
 from zluda_trace.tui.viewer.background import Latest
 from zluda_trace.tui.viewer.call_lines import Line, LineMaker
 from zluda_trace.tui.viewer.line_view import LineView
-from zluda_trace.tui.viewer.look import ACCENT, joined, spread, styled
+from zluda_trace.tui.viewer.theme import ACCENT, joined, spread, styled
 
 _REACH = 150
 """Calls fetched on each side of the cursor."""

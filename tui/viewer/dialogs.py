@@ -13,7 +13,7 @@ from textual.screen import ModalScreen
 from textual.widgets import Input, OptionList, Static
 
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.tui.viewer.look import BAD, DIM, NAME, joined, lines, plain, styled
+from zluda_trace.tui.viewer.theme import BAD, DIM, NAME, joined, lines, plain, styled
 
 Value = TypeVar("Value")
 

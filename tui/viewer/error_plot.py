@@ -14,9 +14,9 @@ from zluda_trace.tui.models.entries import Browser
 from zluda_trace.tui.models.overview import MEASURES, Bar, error_bars
 from zluda_trace.tui.models.rows import Row
 from zluda_trace.tui.viewer.background import Latest
-from zluda_trace.tui.viewer.look import DIM, VERDICT_LOOKS, badge, joined, lines, styled
 from zluda_trace.tui.viewer.messages import GoTo
 from zluda_trace.tui.viewer.pane import Pane
+from zluda_trace.tui.viewer.theme import DIM, VERDICT_LOOKS, badge, joined, lines, styled
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _MARGIN = 9

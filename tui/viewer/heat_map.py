@@ -11,7 +11,7 @@ from textual.widget import Widget
 
 from zluda_trace.tui.models.comparison import Comparison, Grid, Survey
 from zluda_trace.tui.viewer.background import Latest
-from zluda_trace.tui.viewer.look import DIM, heat_look, joined, lines, styled
+from zluda_trace.tui.viewer.theme import DIM, heat_look, joined, lines, styled
 
 _WIDEST_CELL = 4
 

@@ -8,7 +8,7 @@ from textual.widget import Widget
 
 from zluda_trace.replay.compare.elements import FLOATS
 from zluda_trace.tui.models.comparison import EQUAL, NOT_CAPTURED, ULP_BOUNDS, Survey
-from zluda_trace.tui.viewer.look import DIM, heat_look, joined, lines, styled
+from zluda_trace.tui.viewer.theme import DIM, heat_look, joined, lines, styled
 
 
 def _bound(number: int) -> str:

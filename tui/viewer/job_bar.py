@@ -10,7 +10,7 @@ from textual.worker import Worker
 from zluda_trace.common.text import one_line
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tui.viewer.jobs import Outcome, run_command
-from zluda_trace.tui.viewer.look import joined, key_hint
+from zluda_trace.tui.viewer.theme import joined, key_hint
 
 
 class JobBar(Horizontal):

@@ -11,7 +11,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.visual import Visual
 
-from zluda_trace.tui.viewer.look import DIM, NAME, joined, styled
+from zluda_trace.tui.viewer.theme import DIM, NAME, joined, styled
 
 _CONTEXT = 2
 """Lines kept in sight beyond the cursor."""

@@ -10,7 +10,7 @@ from textual.content import Content
 
 from zluda_trace.tui.models.code import Listing
 from zluda_trace.tui.viewer.line_view import LineView
-from zluda_trace.tui.viewer.look import ACCENT, BAD, DIM, GOOD, NAME, POINTER, WARNING, joined, plain, styled
+from zluda_trace.tui.viewer.theme import ACCENT, BAD, DIM, GOOD, NAME, POINTER, WARNING, joined, plain, styled
 
 _STYLES = {
     Token.Comment: f"italic {DIM}",

@@ -10,8 +10,8 @@ from textual.widget import Widget
 from zluda_trace.tui.models.entries import Browser
 from zluda_trace.tui.models.overview import Stretch, overview, resample
 from zluda_trace.tui.viewer.background import Latest
-from zluda_trace.tui.viewer.look import DIM, GOOD, NAME, POINTER, VERDICT_LOOKS, joined, styled
 from zluda_trace.tui.viewer.messages import GoTo
+from zluda_trace.tui.viewer.theme import DIM, GOOD, NAME, POINTER, VERDICT_LOOKS, joined, styled
 
 _QUIET = {
     "": ("─", "$foreground 20%"),

@@ -6,7 +6,7 @@ from textual.content import Content
 from textual.geometry import Size
 from textual.widget import Widget
 
-from zluda_trace.tui.viewer.look import joined, lines
+from zluda_trace.tui.viewer.theme import joined, lines
 
 Paragraph = Content | tuple[Content, Content]
 """A text, or a label and a text."""

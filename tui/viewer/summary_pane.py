@@ -11,9 +11,9 @@ from zluda_trace.tui.models.summary import summarize
 from zluda_trace.tui.summary import Section, aligned, sections
 from zluda_trace.tui.viewer.background import Latest
 from zluda_trace.tui.viewer.dialogs import Scroller
-from zluda_trace.tui.viewer.look import BAD, DIM, NAME, plain, styled
 from zluda_trace.tui.viewer.pane import Pane
 from zluda_trace.tui.viewer.paragraphs import Paragraph, Paragraphs
+from zluda_trace.tui.viewer.theme import BAD, DIM, NAME, plain, styled
 
 
 class SummaryPane(Pane):

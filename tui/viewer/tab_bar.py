@@ -4,7 +4,7 @@ from textual.content import Content
 from textual.style import Style
 from textual.widget import Widget
 
-from zluda_trace.tui.viewer.look import DIM, joined, key_hint, spread, styled
+from zluda_trace.tui.viewer.theme import DIM, joined, key_hint, spread, styled
 
 
 class TabBar(Widget):

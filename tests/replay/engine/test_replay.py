@@ -232,7 +232,7 @@ def test_one_bad_kernel_costs_one_verdict(cli, tmp_path, instruction, verdict, s
 DYING_WORKER = """
 import os, sys
 if "_serve()" in " ".join(sys.orig_argv):
-    from zluda_trace.replay.engine.trial import Trial
+    from zluda_trace.replay.engine.device.runner import Trial
     launch = Trial._launch
     def dying(self, *arguments):
         if self.trace.kernel_of(self.operation.last).name == "matmul":

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Pages
 from zluda_trace.replay.compare.outputs import AddressBook
-from zluda_trace.replay.engine.hasher import Hasher
-from zluda_trace.replay.engine.timeline import Upcoming
+from zluda_trace.replay.engine.device.hasher import Hasher
+from zluda_trace.replay.engine.device.timeline import Upcoming
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.memory import MOST_ALLOCATION_BYTES, RecordedMemory
 from zluda_trace.tracer.format.pages import PAGE_SIZE, ZERO_PAGE, Hashes, consecutive, hash_pages, page_count

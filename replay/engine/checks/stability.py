@@ -17,10 +17,10 @@ from zluda_trace.replay.compare import elements
 from zluda_trace.replay.compare.elements import Array
 from zluda_trace.replay.compare.judge import Judgement, Pages, elements_on, pieces
 from zluda_trace.replay.compare.outputs import Range
+from zluda_trace.replay.engine.checks.cpu import Witness
+from zluda_trace.replay.engine.checks.unwritten_registers import find_unwritten
+from zluda_trace.replay.engine.device.runner import Run, Trial, Variant
 from zluda_trace.replay.engine.options import Options
-from zluda_trace.replay.engine.registers import find_unwritten
-from zluda_trace.replay.engine.trial import Run, Trial, Variant
-from zluda_trace.replay.engine.witness import Witness
 from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.translate.errors import KernelFault
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from zluda_trace.executor.executor import Replay
 from zluda_trace.executor.interface import Answer, Unresolved, Unsupported
-from zluda_trace.replay.engine.forward.driver import DriverCalls
-from zluda_trace.replay.engine.forward.handles import Handles
-from zluda_trace.replay.engine.forward.libraries import LibraryCalls
+from zluda_trace.replay.engine.calls.forward.driver import DriverCalls
+from zluda_trace.replay.engine.calls.forward.handles import Handles
+from zluda_trace.replay.engine.calls.forward.libraries import LibraryCalls
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.format.arguments import Arguments

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.replay.compare.judge import Judgement, Pages
 from zluda_trace.replay.compare.outputs import Criteria, pointers_in
-from zluda_trace.replay.engine.mirror import Buffer
-from zluda_trace.replay.engine.trial import Run, Trial
-from zluda_trace.replay.engine.witness import Witness
+from zluda_trace.replay.engine.checks.cpu import Witness
+from zluda_trace.replay.engine.device.memory_sync import Buffer
+from zluda_trace.replay.engine.device.runner import Run, Trial
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.translate.errors import KernelFault

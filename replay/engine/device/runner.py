@@ -13,10 +13,10 @@ from zluda_trace.executor.interface import LibraryResult
 from zluda_trace.replay.compare.judge import Judgement, Pages, Sides, judge
 from zluda_trace.replay.compare.operations import blank_verdict
 from zluda_trace.replay.compare.outputs import Criteria, Range, launch_ranges, library_ranges
+from zluda_trace.replay.engine.device.memory_sync import Buffer, merged
+from zluda_trace.replay.engine.device.replay_device import Stage
 from zluda_trace.replay.engine.messages import Attempt
-from zluda_trace.replay.engine.mirror import Buffer, merged
 from zluda_trace.replay.engine.operations import Operation
-from zluda_trace.replay.engine.stage import Stage
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.pages import PAGE_SIZE, UNKNOWN, Hashes
 from zluda_trace.translate.device import Launch, Module, Outcome, Span

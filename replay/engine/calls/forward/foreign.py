@@ -12,11 +12,11 @@ from functools import partial
 
 from zluda_trace.executor.interface import Answer, Unresolved
 from zluda_trace.executor.status import Status
-from zluda_trace.replay.engine.forward.arguments import Request, plain_launch_attributes, preparation_of
-from zluda_trace.replay.engine.forward.driver import FORWARDED, Rule, TimedEvents, wrong_answers
-from zluda_trace.replay.engine.forward.handles import Handles, copy_of
-from zluda_trace.replay.engine.forward.memory import Block, CallMemory
-from zluda_trace.replay.engine.forward.native import address_in, host_memory, make, missing
+from zluda_trace.replay.engine.calls.forward.arguments import Request, plain_launch_attributes, preparation_of
+from zluda_trace.replay.engine.calls.forward.driver import FORWARDED, Rule, TimedEvents, wrong_answers
+from zluda_trace.replay.engine.calls.forward.handles import Handles, copy_of
+from zluda_trace.replay.engine.calls.forward.memory import Block, CallMemory
+from zluda_trace.replay.engine.calls.forward.native import address_in, host_memory, make, missing
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import constant
 from zluda_trace.tracer.api.display import status_name

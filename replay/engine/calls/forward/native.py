@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zluda_trace.executor.interface import Answer, Unresolved
-from zluda_trace.replay.engine.forward.handles import copy_of
+from zluda_trace.replay.engine.calls.forward.handles import copy_of
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import LIBRARIES, constant
 from zluda_trace.tracer.api.layout import Layout, invoke

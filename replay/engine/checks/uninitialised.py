@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Judgement
 from zluda_trace.replay.compare.outputs import Criteria
-from zluda_trace.replay.engine.mirror import Buffer, Mirror
-from zluda_trace.replay.engine.transfers import box_of
-from zluda_trace.replay.engine.trial import Run, Trial
+from zluda_trace.replay.engine.device.memory_sync import Buffer, Mirror
+from zluda_trace.replay.engine.device.runner import Run, Trial
+from zluda_trace.replay.engine.device.transfers import box_of
 from zluda_trace.tracer.format.pages import PAGE_SIZE
 from zluda_trace.tracer.format.records import Step
 from zluda_trace.translate.device import Outcome

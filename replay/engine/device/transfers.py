@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zluda_trace.replay.compare.box import Box
-from zluda_trace.replay.engine.mirror import Buffer, Mirror
+from zluda_trace.replay.engine.device.memory_sync import Buffer, Mirror
 from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.tracer.format.pages import PAGE_SIZE
 from zluda_trace.tracer.format.records import Step, Write

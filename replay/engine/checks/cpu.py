@@ -2,8 +2,8 @@
 
 from functools import cached_property
 
-from zluda_trace.replay.engine.stage import Stage, open_for
-from zluda_trace.replay.engine.trial import Trial
+from zluda_trace.replay.engine.device.replay_device import Stage, open_for
+from zluda_trace.replay.engine.device.runner import Trial
 from zluda_trace.translate.devices import DeviceChoice
 from zluda_trace.translate.errors import DeviceUnavailable
 

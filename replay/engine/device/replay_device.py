@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import lru_cache
 
 from zluda_trace.common.ptx.errors import Untranslated
-from zluda_trace.replay.engine.conditions import sets_conditions, without_conditions
-from zluda_trace.replay.engine.mirror import Buffer, Mirror
+from zluda_trace.replay.engine.device.conditions import sets_conditions, without_conditions
+from zluda_trace.replay.engine.device.memory_sync import Buffer, Mirror
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.tracer.format import records as r

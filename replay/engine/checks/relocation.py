@@ -22,10 +22,10 @@ from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.worker import tell
 from zluda_trace.replay.compare.judge import Judgement
 from zluda_trace.replay.compare.outputs import Criteria
+from zluda_trace.replay.engine.checks.relocated_device import Move, MovedDevice
+from zluda_trace.replay.engine.device.replay_device import Stage
+from zluda_trace.replay.engine.device.runner import Run, Trial
 from zluda_trace.replay.engine.messages import Attempt
-from zluda_trace.replay.engine.moved import Move, MovedDevice
-from zluda_trace.replay.engine.stage import Stage
-from zluda_trace.replay.engine.trial import Run, Trial
 from zluda_trace.tracer.format import records as r
 from zluda_trace.translate.devices import DeviceChoice, open_device
 from zluda_trace.translate.devices.cuda.memory import CudaDevice

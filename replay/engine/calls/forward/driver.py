@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from zluda_trace.executor.interface import Answer, Unresolved
 from zluda_trace.executor.status import Status
-from zluda_trace.replay.engine.forward.handles import Handles
-from zluda_trace.replay.engine.forward.native import address_in, make, missing
+from zluda_trace.replay.engine.calls.forward.handles import Handles
+from zluda_trace.replay.engine.calls.forward.native import address_in, make, missing
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import constant
 from zluda_trace.tracer.api.model import Function

@@ -13,8 +13,8 @@ from pathlib import Path
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.executor.interface import Answer, LibraryResult, Unresolved, Unsupported
 from zluda_trace.executor.libraries.work import Work
-from zluda_trace.replay.engine.forward.handles import Handles, copy_of
-from zluda_trace.replay.engine.forward.native import address_in, host_memory, make, missing
+from zluda_trace.replay.engine.calls.forward.handles import Handles, copy_of
+from zluda_trace.replay.engine.calls.forward.native import address_in, host_memory, make, missing
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import LIBRARIES
 from zluda_trace.tracer.api.display import status_name

@@ -12,9 +12,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from zluda_trace.executor.interface import Unresolved
-from zluda_trace.replay.engine.forward.handles import Handles
-from zluda_trace.replay.engine.forward.memory import CallMemory
-from zluda_trace.replay.engine.forward.native import host_memory
+from zluda_trace.replay.engine.calls.forward.handles import Handles
+from zluda_trace.replay.engine.calls.forward.memory import CallMemory
+from zluda_trace.replay.engine.calls.forward.native import host_memory
 from zluda_trace.tracer.api.call import Call, Struct
 from zluda_trace.tracer.api.description import constant
 from zluda_trace.tracer.api.model import Function

@@ -9,8 +9,8 @@ import pytest
 
 from tests.replay.recorded import altered
 from zluda_trace.executor.interface import Unresolved
-from zluda_trace.replay.engine.forward.arguments import PREPARATIONS
-from zluda_trace.replay.engine.forward.memory import HELD_BYTES, Block, CallMemory
+from zluda_trace.replay.engine.calls.forward.arguments import PREPARATIONS
+from zluda_trace.replay.engine.calls.forward.memory import HELD_BYTES, Block, CallMemory
 from zluda_trace.tracer.api.description import library
 from zluda_trace.tracer.api.model import base_name
 from zluda_trace.tracer.format import records as r

@@ -8,13 +8,13 @@ from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.worker import tell
 from zluda_trace.executor.executor import Replay
 from zluda_trace.executor.interface import Answer, Unresolved, Unsupported
-from zluda_trace.replay.engine.calls import STICKY_ERRORS, CallReplay
-from zluda_trace.replay.engine.forward.foreign import LAUNCHES, ForeignCalls
-from zluda_trace.replay.engine.forward.forwarder import LibraryForwarder, bound
-from zluda_trace.replay.engine.forward.handles import Handles
+from zluda_trace.replay.engine.calls.call_replay import STICKY_ERRORS, CallReplay
+from zluda_trace.replay.engine.calls.forward.foreign import LAUNCHES, ForeignCalls
+from zluda_trace.replay.engine.calls.forward.forwarder import LibraryForwarder, bound
+from zluda_trace.replay.engine.calls.forward.handles import Handles
+from zluda_trace.replay.engine.device.runner import COMPILE_SECONDS
 from zluda_trace.replay.engine.messages import Attempt
 from zluda_trace.replay.engine.options import Options
-from zluda_trace.replay.engine.trial import COMPILE_SECONDS
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import constant
 from zluda_trace.tracer.api.display import status_name

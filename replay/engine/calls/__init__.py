@@ -1,0 +1,1 @@
+"""Making the recorded API calls again: of the executor, or of a driver and its libraries."""

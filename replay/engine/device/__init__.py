@@ -1,0 +1,1 @@
+"""A device kept in step with a recording, and running one operation on it."""
