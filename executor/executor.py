@@ -3,9 +3,9 @@
 import re
 
 from zluda_trace.executor.interface import Answer, Caller, Unresolved, Unsupported
-from zluda_trace.executor.process import Process, Thread
 from zluda_trace.executor.registry import lookup
 from zluda_trace.executor.status import CudaError, Status
+from zluda_trace.executor.thread import Process, Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.format.arguments import Arguments

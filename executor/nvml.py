@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from zluda_trace.executor.errors import error_text
 from zluda_trace.executor.model import attributes
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
 UNINITIALIZED, INVALID_ARGUMENT, NOT_FOUND, INSUFFICIENT_SIZE = 1, 2, 6, 7

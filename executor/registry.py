@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from zluda_trace.tracer.api.model import base_name
 
 if TYPE_CHECKING:
-    from zluda_trace.executor.process import Thread
+    from zluda_trace.executor.thread import Thread
     from zluda_trace.tracer.api.call import Call
 
 Handler = Callable[["Thread", "Call"], int | None]

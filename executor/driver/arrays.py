@@ -9,9 +9,9 @@ from zluda_trace.executor.interface import Unresolved, Unsupported
 from zluda_trace.executor.model import arrays, attributes
 from zluda_trace.executor.model.arrays import CUBEMAP, FORMATS, GATHER, LAYERED, Array, Mipmap
 from zluda_trace.executor.model.context import Context
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.device import ArrayShape, Texture
 

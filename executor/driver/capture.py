@@ -3,9 +3,9 @@
 from zluda_trace.executor.driver.graphs import discard, graph_at, handle_of, nodes_in
 from zluda_trace.executor.interface import Unresolved
 from zluda_trace.executor.model.graphs import RELAXED, Capture, Graph, Node
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import CudaError, Status, require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
 NONE, ACTIVE, INVALIDATED = range(3)

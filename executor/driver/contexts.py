@@ -4,9 +4,9 @@ from zluda_trace.executor.interface import Unresolved
 from zluda_trace.executor.model import attributes
 from zluda_trace.executor.model.context import Context
 from zluda_trace.executor.model.streams import NOTHING, Event
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
 FLAG_BITS = 0xFF

@@ -12,9 +12,9 @@ from zluda_trace.executor.model.arrays import Array, texel_bytes
 from zluda_trace.executor.model.memory import Allocation
 from zluda_trace.executor.model.streams import NOTHING, Operation
 from zluda_trace.executor.model.transfers import ARRAY, DEVICE, HOST, UNIFIED, Copy, Extent, Fill, Side
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
 _EXACT_KINDS = ("device", "managed")

@@ -4,9 +4,9 @@ import re
 
 from zluda_trace.executor.model import attributes
 from zluda_trace.executor.model.code import MAX_DYNAMIC_SHARED, REQUIRED_CLUSTER, Function, Kernel
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
 CARVEOUT, CLUSTER_MUST_BE_SET = 9, 10

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from zluda_trace.executor.model.graphs import ChildGraph, Executable, Graph, Node, Shared
 from zluda_trace.executor.model.images import program_path
 from zluda_trace.executor.model.operations import HostFunction
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import CudaError, Status, require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
 TOPOLOGY_CHANGED, NODE_TYPE_CHANGED = 2, 3

@@ -11,9 +11,9 @@ from zluda_trace.executor.model.code import Kernel, KernelLaunch
 from zluda_trace.executor.model.images import read_words
 from zluda_trace.executor.model.operations import RecordEvent
 from zluda_trace.executor.model.streams import NOTHING, Event, Operation
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.device import Dim3, Launch
 

@@ -3,9 +3,9 @@
 from zluda_trace.executor.model.addresses import ALIGNMENT, round_up
 from zluda_trace.executor.model.memory import HOST_KINDS, Allocation, Kind
 from zluda_trace.executor.model.operations import Free
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
 DEVICE_MAP = 2

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.model import images
 from zluda_trace.executor.model.code import Kernel, Library, Module
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.images.code import Code
 

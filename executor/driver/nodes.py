@@ -18,9 +18,9 @@ from zluda_trace.executor.model.graphs import ChildGraph, Graph, Node
 from zluda_trace.executor.model.operations import Allocate, Free, HostFunction, RecordEvent, WaitEvent
 from zluda_trace.executor.model.streams import NOTHING, Event, Operation
 from zluda_trace.executor.model.transfers import Fill
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
 

@@ -5,9 +5,9 @@ import struct
 from zluda_trace.executor.model.memory import HOST_KINDS, Allocation
 from zluda_trace.executor.model.streams import NOTHING
 from zluda_trace.executor.model.transfers import DEVICE, HOST
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
 NO_DEVICE, CPU = -2, -1

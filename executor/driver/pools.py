@@ -8,9 +8,9 @@ from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.model.graphs import Graph, Shared
 from zluda_trace.executor.model.memory import Allocation
 from zluda_trace.executor.model.operations import Allocate, Free, Retire
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
 RELEASE_THRESHOLD, RESERVED, RESERVED_HIGH, USED, USED_HIGH = range(4, 9)

@@ -13,9 +13,9 @@ from zluda_trace.executor.model.operations import (
 )
 from zluda_trace.executor.model.streams import NON_BLOCKING, Event, Operation, Stream
 from zluda_trace.executor.model.transfers import DEVICE, Side
-from zluda_trace.executor.process import PER_THREAD_STREAM, Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, require
+from zluda_trace.executor.thread import PER_THREAD_STREAM, Thread
 from zluda_trace.tracer.api.call import Call
 
 DISABLE_TIMING, INTERPROCESS = 2, 4

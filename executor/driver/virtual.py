@@ -13,9 +13,9 @@ from zluda_trace.executor.interface import Unresolved, Unsupported
 from zluda_trace.executor.model.addresses import BLOCK
 from zluda_trace.executor.model.attributes import shares_memory
 from zluda_trace.executor.model.memory import Allocation
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import CudaError, Status, require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.errors import OutOfMemory
 

@@ -6,9 +6,9 @@ from math import prod
 from typing import Any
 
 from zluda_trace.executor.interface import Unresolved, Unsupported
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import CudaError, require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import LIBRARIES, constant, library
 from zluda_trace.tracer.api.overlay import expand

@@ -9,8 +9,8 @@ from math import prod
 from zluda_trace.executor.interface import Unresolved, Unsupported
 from zluda_trace.executor.libraries.common import about, answer, data_type, first_word, serves
 from zluda_trace.executor.libraries.work import submit
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.status import require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.mathlib.dtypes import C64, C128, F32, F64, DType
 from zluda_trace.translate.mathlib.fourier import transform

@@ -9,8 +9,8 @@ import numpy as np
 from zluda_trace.executor.interface import Unresolved, Unsupported
 from zluda_trace.executor.libraries.common import about, ending, first_word, made, serves
 from zluda_trace.executor.libraries.work import submit
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.status import require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import library
 from zluda_trace.translate.mathlib import distributions

@@ -20,8 +20,8 @@ from zluda_trace.executor.libraries.common import (
     setting,
 )
 from zluda_trace.executor.libraries.work import Routine, submit
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.status import require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.mathlib.dtypes import I32, I64
 from zluda_trace.translate.mathlib.operands import Array

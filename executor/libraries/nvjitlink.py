@@ -11,9 +11,9 @@ from pathlib import Path
 
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.model import images
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import CudaError, require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import library
 from zluda_trace.tracer.images.code import Code

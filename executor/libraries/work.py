@@ -7,8 +7,8 @@ import numpy as np
 
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.executor.interface import LibraryResult, Output, Unresolved
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.status import CudaError
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import LIBRARIES, constant
 from zluda_trace.translate.device import Device

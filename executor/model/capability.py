@@ -21,7 +21,7 @@ from zluda_trace.tracer.images.code import Code, choose, kind_of, own_parts, tar
 from zluda_trace.tracer.images.errors import ImageError
 
 if TYPE_CHECKING:
-    from zluda_trace.executor.process import Process
+    from zluda_trace.executor.thread import Process
 
 Parts = list[tuple[bytes, Targets]]
 

@@ -22,7 +22,7 @@ from zluda_trace.tracer.images.demangle import demangle
 from zluda_trace.translate import device
 
 if TYPE_CHECKING:
-    from zluda_trace.executor.process import Process
+    from zluda_trace.executor.thread import Process
 
 FUNCTION_SPACING = 16
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from zluda_trace.executor.model.streams import NON_BLOCKING, Operation, Stream, Task
 
 if TYPE_CHECKING:
-    from zluda_trace.executor.process import Process
+    from zluda_trace.executor.thread import Process
 
 DEFAULT_LIMITS = {0: 1024, 1: 1 << 20, 2: 8 << 20, 4: 2048, 5: 64, 6: 0}
 """By `CUlimit`."""

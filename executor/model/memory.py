@@ -12,7 +12,7 @@ from zluda_trace.translate.errors import OutOfMemory
 
 if TYPE_CHECKING:
     from zluda_trace.executor.model.context import Context
-    from zluda_trace.executor.process import Process
+    from zluda_trace.executor.thread import Process
 
 Kind = Literal["device", "pool", "graph", "mapped", "global", "array", "managed", "pinned", "registered"]
 HOST_KINDS = ("pinned", "registered")

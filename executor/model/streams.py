@@ -17,7 +17,7 @@ from functools import partial
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from zluda_trace.common.ptx.errors import TranslateError, Untranslated
-from zluda_trace.executor.model.threads import Poller, ThreadPool
+from zluda_trace.executor.model.thread_pool import Poller, ThreadPool
 from zluda_trace.executor.status import Status
 from zluda_trace.translate.errors import FaultKind, KernelFault
 

@@ -14,7 +14,7 @@ from zluda_trace.executor.model.streams import Operation
 from zluda_trace.translate.device import Bytes
 
 if TYPE_CHECKING:
-    from zluda_trace.executor.process import Process
+    from zluda_trace.executor.thread import Process
 
 HOST, DEVICE, ARRAY, UNIFIED = 1, 2, 3, 4
 """`CUmemorytype`."""

@@ -5,10 +5,10 @@ from typing import Any
 from zluda_trace.executor.driver.arrays import RESOURCE_ARRAY, RESOURCE_LINEAR, RESOURCE_MIPMAP
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.model.arrays import FLOAT, FORMATS, Array, Mipmap
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.runtime.forwarding import call_like, forward
 from zluda_trace.executor.status import Status, require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
 READ_AS_INTEGER = 1

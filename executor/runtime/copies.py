@@ -4,11 +4,11 @@ from typing import Any
 
 from zluda_trace.executor.model.arrays import Array, texel_bytes
 from zluda_trace.executor.model.transfers import ARRAY, DEVICE, HOST, UNIFIED
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.runtime.memory import call_in_stream
 from zluda_trace.executor.runtime.registration import variable
 from zluda_trace.executor.status import Status, require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
 HOST_TO_HOST, HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE, DEFAULT = range(5)

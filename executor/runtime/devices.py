@@ -5,9 +5,9 @@ from typing import Any
 from zluda_trace.executor.driver.contexts import FLAG_BITS, MAP_HOST
 from zluda_trace.executor.errors import error_name, error_text
 from zluda_trace.executor.model import attributes
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
 RUNTIME_VERSIONS = {12: 12090, 13: 13000}

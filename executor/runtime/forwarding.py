@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from zluda_trace.executor.model.attributes import DRIVER_VERSION
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import library
 from zluda_trace.tracer.api.model import Function, base_name

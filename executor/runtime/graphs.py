@@ -4,13 +4,13 @@ from typing import Any
 
 from zluda_trace.executor.driver.launches import Shape
 from zluda_trace.executor.driver.nodes import KINDS
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.runtime import copies
 from zluda_trace.executor.runtime.forwarding import call_like, driver_function, forward
 from zluda_trace.executor.runtime.launches import dim3, shape_fields
 from zluda_trace.executor.runtime.registration import host_function, kernel_handle
 from zluda_trace.executor.status import require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
 _COPY_FORMS = ("", "1D", "ToSymbol", "FromSymbol")

@@ -5,11 +5,11 @@ from typing import SupportsBytes
 
 from zluda_trace.executor.driver.functions import function_of, kernel_attributes
 from zluda_trace.executor.driver.launches import Shape
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.runtime.forwarding import call_like, driver_function, forward
 from zluda_trace.executor.runtime.registration import kernel_handle
 from zluda_trace.executor.status import Status, require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.format.arguments import Arguments
 

@@ -1,10 +1,10 @@
 """Allocation and fills. Unlike the driver, the runtime answers a request for nothing with NULL."""
 
 from zluda_trace.executor.model.memory import HOST_KINDS
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.runtime.forwarding import call_like, forward
 from zluda_trace.executor.status import require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
 UNREGISTERED, HOST, DEVICE, MANAGED = range(4)

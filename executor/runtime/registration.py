@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from zluda_trace.executor.model.code import Function, Kernel
 from zluda_trace.executor.model.images import read_text
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.device import Span
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from zluda_trace.executor.model.threads import ThreadPool
+from zluda_trace.executor.model.thread_pool import ThreadPool
 
 
 def threads_under(pid):

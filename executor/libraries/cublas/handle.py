@@ -7,8 +7,8 @@ from zluda_trace.executor.libraries.cublas.request import (
     NOT_INITIALIZED,
     Blas,
 )
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.status import CudaError, require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
 _HOST, _DEVICE = 1, 2

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from zluda_trace.executor.libraries.common import Session, data_type, operation, scalar
 from zluda_trace.executor.libraries.work import Routine, submit
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import library
 from zluda_trace.tracer.api.overlay import expand

@@ -6,8 +6,8 @@ from typing import ClassVar
 from zluda_trace.executor.interface import Unresolved, Unsupported
 from zluda_trace.executor.libraries.common import Session, about, ending, first_word, lifetime, made, serves
 from zluda_trace.executor.libraries.cublas.request import INVALID_VALUE, NOT_INITIALIZED
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.status import require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import constant
 

@@ -16,8 +16,8 @@ from zluda_trace.executor.libraries.cublaslt.descriptors import (
     MatrixTransformDesc,
 )
 from zluda_trace.executor.libraries.work import submit
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.status import require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.mathlib.dtypes import BF16, E4M3, E5M2, F16, F32, I8, U8, DType
 from zluda_trace.translate.mathlib.fused import Activation, FusedProduct, fused_product

@@ -12,8 +12,8 @@ from zluda_trace.executor.libraries.cudnn.descriptors import (
     element_type,
 )
 from zluda_trace.executor.libraries.work import submit
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.status import require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.mathlib.convolution import Target, add_tensor, bias_gradient, convolve
 from zluda_trace.translate.mathlib.dtypes import F32, DType, working

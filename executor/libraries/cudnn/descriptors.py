@@ -14,8 +14,8 @@ from zluda_trace.executor.libraries.common import (
     serves,
     setting,
 )
-from zluda_trace.executor.process import Thread
 from zluda_trace.executor.status import require
+from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.mathlib.convolution import Window
 from zluda_trace.translate.mathlib.dtypes import BF16, F16, F32, F64, DType
