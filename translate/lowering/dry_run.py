@@ -9,9 +9,9 @@ from zluda_trace.translate.lowering.flow import Flow
 from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.lowering.op import storage
 from zluda_trace.translate.lowering.rules import Unsupported
+from zluda_trace.translate.lowering.target import WIDE_SPECIALS, Barrier, Target
 from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.passes.calls import word_count
-from zluda_trace.translate.targets.base import WIDE_SPECIALS, Barrier, Target
 
 _PASSED: set[Hashable] = set()
 """Forms that are known to lower, in any kernel."""

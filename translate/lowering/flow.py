@@ -15,7 +15,7 @@ from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.passes.liveness import uses
 
 if TYPE_CHECKING:
-    from zluda_trace.translate.targets.base import Target
+    from zluda_trace.translate.lowering.target import Target
 
 _LONG_BLOCK = 1000
 """Lines of IR."""

@@ -8,8 +8,8 @@ from zluda_trace.common import ptx
 from zluda_trace.common.ptx.errors import Blocker, Untranslated
 from zluda_trace.translate.lowering.dry_run import DryRunTarget
 from zluda_trace.translate.lowering.rules import Unsupported
+from zluda_trace.translate.lowering.target import Target
 from zluda_trace.translate.passes.plan import Plan, make_plan
-from zluda_trace.translate.targets.base import Target
 
 
 def prepare(module: ptx.Module, kernel: str) -> Plan:

@@ -14,7 +14,7 @@ from zluda_trace.translate.lowering.rules import Unsupported, find
 
 if TYPE_CHECKING:
     from zluda_trace.translate.lowering.ir import Builder
-    from zluda_trace.translate.targets.base import Target
+    from zluda_trace.translate.lowering.target import Target
 
 CARRY = ptx.Register("carry", "pred", "carry flag")
 LLVM_TYPES = {name: f"i{width}" for name, width in ptx.TYPE_BITS.items()}

@@ -14,7 +14,7 @@ from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.passes.rewrite import Names, Statement, derived
 
 if TYPE_CHECKING:
-    from zluda_trace.translate.targets.base import Target
+    from zluda_trace.translate.lowering.target import Target
 
 SERVICES = {"vprintf": 2, "malloc": 1, "free": 1, "__assertfail": 5}
 """The functions that a driver supplies, and how many arguments each takes."""

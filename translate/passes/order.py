@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from zluda_trace.common.ptx.errors import Blocker, Untranslated
 from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.passes.plan import Plan
-from zluda_trace.translate.passes.spins import may_spin
+from zluda_trace.translate.passes.spin_loops import may_spin
 
 MAX_LOOP_DEPTH = 200
 

@@ -12,7 +12,7 @@ from zluda_trace.common.ptx.effects import Effect, has, is_plain_load, is_pure, 
 from zluda_trace.translate.passes import affine
 from zluda_trace.translate.passes.affine import UNIFORM, Shape
 from zluda_trace.translate.passes.blocks import Block, Routine
-from zluda_trace.translate.passes.linear import Linear
+from zluda_trace.translate.passes.linearisation import Linear
 from zluda_trace.translate.passes.liveness import definitions, uses
 from zluda_trace.translate.passes.plan import Plan
 

@@ -16,8 +16,8 @@ import llvmlite.binding as llvm
 
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.ir import Value
+from zluda_trace.translate.lowering.target import Barrier
 from zluda_trace.translate.passes.plan import Plan
-from zluda_trace.translate.targets.base import Barrier
 from zluda_trace.translate.targets.gpu.abi import ENTRY
 from zluda_trace.translate.targets.gpu.target import SHARED, GpuTarget, Use
 

@@ -11,9 +11,9 @@ from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.flow import Flow
 from zluda_trace.translate.lowering.ir import Value, bits, spell
 from zluda_trace.translate.lowering.op import storage
+from zluda_trace.translate.lowering.target import Target
 from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.passes.calls import load_words, store_words, word_count
-from zluda_trace.translate.targets.base import Target
 
 NATIVE_UPDATES = ("add", "and", "or", "xor", "xchg", "min", "max", "umin", "umax", "uinc_wrap", "udec_wrap")
 _ORDERINGS = {"acquire": "acquire", "release": "release", "acq_rel": "acq_rel", "sc": "seq_cst"}

@@ -4,7 +4,7 @@ from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.lowering.rules import Unsupported, rule
-from zluda_trace.translate.targets.base import Barrier
+from zluda_trace.translate.lowering.target import Barrier
 
 
 def members(op: Op, index: int) -> Value:

@@ -20,9 +20,9 @@ from zluda_trace.translate.lowering.op import Op, storage
 from zluda_trace.translate.passes.affine import Shape, row_offsets
 from zluda_trace.translate.passes.blocks import Block, Routine, members
 from zluda_trace.translate.passes.calls import load_words, store_words, word_count
-from zluda_trace.translate.passes.guesses import Guesses
 from zluda_trace.translate.passes.hazards import hazardous_stores
-from zluda_trace.translate.passes.linear import earliest
+from zluda_trace.translate.passes.linearisation import earliest
+from zluda_trace.translate.passes.speculation import Guesses
 from zluda_trace.translate.targets.cpu import abi
 from zluda_trace.translate.targets.cpu.lanes import Affine, Guess, first_active, to_lanes, to_mask
 

@@ -9,6 +9,7 @@ from zluda_trace.translate.device import Dim3
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.flow import Flow
 from zluda_trace.translate.lowering.ir import UNLIKELY, WARP, Value
+from zluda_trace.translate.lowering.target import WIDE_SPECIALS, Barrier, Target
 from zluda_trace.translate.passes import affine
 from zluda_trace.translate.passes.affine import Shape
 from zluda_trace.translate.passes.blocks import Block, Routine
@@ -17,7 +18,6 @@ from zluda_trace.translate.passes.hazards import stores_can_wait
 from zluda_trace.translate.passes.order import order_blocks
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.passes.shapes import Setting, Shapes
-from zluda_trace.translate.targets.base import WIDE_SPECIALS, Barrier, Target
 from zluda_trace.translate.targets.cpu import abi, lanes
 from zluda_trace.translate.targets.cpu.flow import WarpFlow
 from zluda_trace.translate.targets.cpu.frames import Frames

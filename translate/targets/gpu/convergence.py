@@ -18,7 +18,7 @@ from zluda_trace.common import ptx
 from zluda_trace.common.ptx.effects import Effect, callee_of, has, is_plain_load, is_pure, leaves, space_of
 from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.passes.plan import Plan
-from zluda_trace.translate.passes.spins import may_spin
+from zluda_trace.translate.passes.spin_loops import may_spin
 from zluda_trace.translate.passes.taint import Taint
 from zluda_trace.translate.targets.gpu.graph import Graph, Loop, closure
 

@@ -15,9 +15,9 @@ from zluda_trace.common.ptx.effects import Effect, has
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.flow import Flow
 from zluda_trace.translate.lowering.ir import WARP, Value
+from zluda_trace.translate.lowering.target import Barrier
 from zluda_trace.translate.passes.blocks import Routine
 from zluda_trace.translate.passes.plan import Plan
-from zluda_trace.translate.targets.base import Barrier
 from zluda_trace.translate.targets.gpu import abi
 from zluda_trace.translate.targets.gpu.convergence import Convergence
 from zluda_trace.translate.targets.gpu.schedule import CONTROL_BYTES, ScheduledFlow

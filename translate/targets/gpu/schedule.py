@@ -24,9 +24,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.ir import WARP, Value
 from zluda_trace.translate.lowering.rules import Unsupported
+from zluda_trace.translate.lowering.target import Barrier
 from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.passes.calls import load_words, store_words
-from zluda_trace.translate.targets.base import Barrier
 from zluda_trace.translate.targets.gpu import abi
 from zluda_trace.translate.targets.gpu.convergence import BARRIER, meeting_kind
 from zluda_trace.translate.targets.gpu.target import SHARED

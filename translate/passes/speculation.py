@@ -8,7 +8,7 @@ loop at different turns, and `index / width` is the same in all lanes except whe
 from zluda_trace.common import ptx
 from zluda_trace.translate.passes.affine import UNIFORM, Shape
 from zluda_trace.translate.passes.blocks import Block
-from zluda_trace.translate.passes.linear import Linear
+from zluda_trace.translate.passes.linearisation import Linear
 from zluda_trace.translate.passes.shapes import Shapes
 
 _KEEP_OFFSETS = ("rem", "min", "max", "selp")
