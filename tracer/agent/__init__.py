@@ -9,18 +9,18 @@ from zluda_trace.common.native import build_library
 
 FOLDER = Path(__file__).parent
 LIBRARY_NAME = "libzluda-trace-agent.so"
-HASH_KERNEL = FOLDER / "hash_pages.ptx"
+HASH_KERNEL = FOLDER / "capture" / "hash_pages.ptx"
 
 
 def build_agent() -> Path:
-    sources = [*sorted(FOLDER.glob("*.[cS]")), FOLDER.parent / "api" / "marshal.c"]
+    sources = [*sorted(FOLDER.rglob("*.[cS]")), FOLDER.parent / "api" / "marshal.c"]
     return build_library(
         LIBRARY_NAME,
         sources,
         flags=["-fvisibility=hidden", "-ftls-model=initial-exec", "-Wl,-z,now", "-ldl"],
-        generated={path.name: path.read_bytes() for path in FOLDER.glob("*.ptx")},
+        generated={path.name: path.read_bytes() for path in FOLDER.rglob("*.ptx")},
     )
 
 
 def script() -> str:
-    return (FOLDER / "hooks.js").read_text()
+    return (FOLDER / "hooks" / "hooks.js").read_text()

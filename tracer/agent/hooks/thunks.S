@@ -1,6 +1,6 @@
 /* One thunk for each hook, and the way back into the original. `Registers` in agent.h has these offsets. */
 
-#include "thunks.h"
+#include "hooks.h"
 
     .text
 

@@ -10,10 +10,10 @@
 #include <unistd.h>
 
 #include "agent.h"
-#include "thunks.h"
+#include "hooks.h"
 
-_Static_assert(offsetof(Registers, frame.stack) == AT_STACK, "thunks.h");
-_Static_assert(offsetof(Registers, result) == AT_RESULT && sizeof(Registers) == REGISTERS_BYTES, "thunks.h");
+_Static_assert(offsetof(Registers, frame.stack) == AT_STACK, "hooks.h");
+_Static_assert(offsetof(Registers, result) == AT_RESULT && sizeof(Registers) == REGISTERS_BYTES, "hooks.h");
 
 enum { BLOB_BYTES = 64 << 10, UNKNOWN_STACK_WORDS = 24 };
 
