@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from zluda_trace.common import ptx
-from zluda_trace.translate.lowering.ir import Builder, Value
+from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.lowering.op import Op, storage
 from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.passes.liveness import uses
@@ -25,7 +25,7 @@ class Flow(ABC):
     def __init__(self, target: "Target", routine: Routine) -> None:
         self.target = target
         self.routine = routine
-        self.b = Builder(target.unit)
+        self.b = target.unit.builder(target.unit)
         self.line = routine.function.line
         """Of the instruction that is being lowered."""
         self.values: dict[str, Value] = {}

@@ -117,7 +117,7 @@ class Value:
         """`fpext`, `sitofp` or any other LLVM cast."""
         if type == self.type:
             return self
-        return self.b.emit(type, self.lanes, f"{opcode} {self} to {spell(type, self.lanes)}")
+        return self.b.cast(opcode, self, type)
 
     def bitcast(self, type: str) -> "Value":
         if self.constant is not None:
@@ -156,6 +156,8 @@ class Unit:
         """What the target wants on those functions."""
         self.has_mask_registers = False
         """Whether the machine has a cheap way from the bits of a word to the lanes of a vector."""
+        self.builder: type[Builder] = Builder
+        """A target whose back end needs some operation written in another way puts a subclass here."""
         self._calls: Counter[str] = Counter()
 
     def count_call(self, name: str) -> None:
@@ -281,6 +283,9 @@ class Builder:
             return self.const(amount.type, amount.constant % width)
         return self.binary("urem", amount, width) if width & width - 1 else amount & width - 1
 
+    def cast(self, opcode: str, value: Value, type: str) -> Value:
+        return self.emit(type, value.lanes, f"{opcode} {value} to {spell(type, value.lanes)}")
+
     def compare(self, predicate: str, left: Like, right: Like) -> Value:
         """`icmp` or `fcmp`, by the operands' type."""
         a, c = self.agree((left, right))
@@ -339,7 +344,7 @@ class Builder:
     ) -> Value:
         """Define `body` once as a function of values `like` these. The result is its name and return type."""
         name = ".".join([name, *(mangle(value.type, value.lanes) for value in like)])
-        inner = Builder(self.unit)
+        inner = self.unit.builder(self.unit)
         params = [Value(inner, value.type, f"%a{n}", value.lanes) for n, value in enumerate(like)]
         if name not in self.unit.returns:
             result = body(*params)
