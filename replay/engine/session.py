@@ -14,16 +14,15 @@ from zluda_trace.replay.compare.operations import blank_verdict, names_of
 from zluda_trace.replay.engine.calls.call_replay import CallReplay
 from zluda_trace.replay.engine.calls.foreign_replay import ForeignCallReplay
 from zluda_trace.replay.engine.calls.forward.forwarder import SystemForwarder
-from zluda_trace.replay.engine.checks import recording_gaps as doubts
-from zluda_trace.replay.engine.checks import stability
-from zluda_trace.replay.engine.checks.cpu import Witness
+from zluda_trace.replay.engine.checks import recording_gaps, stability
+from zluda_trace.replay.engine.checks.cpu import CpuCrossCheck
 from zluda_trace.replay.engine.checks.ptx_target import OtherPtx
 from zluda_trace.replay.engine.checks.relocation import RelocationCheck
-from zluda_trace.replay.engine.checks.uninitialised import Poison
+from zluda_trace.replay.engine.checks.uninitialised import UninitialisedCheck
 from zluda_trace.replay.engine.device import transfers
 from zluda_trace.replay.engine.device.conditions import UNJUDGED
-from zluda_trace.replay.engine.device.replay_device import Stage, open_for
-from zluda_trace.replay.engine.device.runner import Run, Trial
+from zluda_trace.replay.engine.device.replay_device import ReplayDevice, open_for
+from zluda_trace.replay.engine.device.runner import OperationRunner, Run
 from zluda_trace.replay.engine.messages import DeviceLost, DifferingPages, Message, Opened, Reached
 from zluda_trace.replay.engine.operations import Operation, starting_at
 from zluda_trace.replay.engine.options import Options
@@ -82,16 +81,18 @@ class Session:
         self.trace = trace
         self.plan = plan
         self.options = options = plan.options
-        self.stage = Stage(SourceCode(trace, options.patch), device, plan.process, plan.done_step)
-        self.mirror = self.stage.mirror
+        self.replay_device = ReplayDevice(
+            SourceCode(trace, options.patch), device, plan.process, plan.done_step
+        )
+        self.memory = self.replay_device.memory
         self.calls = _calls_for(trace, device, plan)
-        self.witness = Witness(self.stage)
-        self.relocation = RelocationCheck(self.stage, options.criteria)
-        self.poison = Poison(self.mirror) if options.poison else None
+        self.cpu = CpuCrossCheck(self.replay_device)
+        self.relocation = RelocationCheck(self.replay_device, options.criteria)
+        self.poison = UninitialisedCheck(self.memory) if options.poison else None
         self._library_calls: dict[int, Operation] = {}
         """By their first step."""
         self._last_launch = 0
-        self._other_ptx = OtherPtx(trace, self.stage.source)
+        self._other_ptx = OtherPtx(trace, self.replay_device.source)
         c = table(r.Step).c
         # On a libcuda a captured call's descriptors may be gone by the launch, so its launches are judged.
         in_graphs = () if device.info.runs_binaries else trace.scan(r.Step, c.kind == "library", c.node > 0)
@@ -103,7 +104,7 @@ class Session:
         told = monotonic()
         ours = table(r.Step).c.process == self.plan.process
         for step in self.trace.scan(r.Step, ours, start=self.plan.done_step + 1):
-            if step.id <= self.mirror.step:
+            if step.id <= self.memory.step:
                 continue
             if not self._reach(step):
                 break
@@ -111,10 +112,10 @@ class Session:
             if not (operation and self._operate(operation)):
                 self._pass(step)
             if monotonic() - told > _PROGRESS_SECONDS:
-                tell(Reached(self.calls.position, self.mirror.step))
+                tell(Reached(self.calls.position, self.memory.step))
                 told = monotonic()
         self.calls.finish()
-        tell(Reached(self.calls.position, self.mirror.step))
+        tell(Reached(self.calls.position, self.memory.step))
 
     def _reach(self, step: r.Step) -> bool:
         """Make the calls up to this step's. False if the step is past all that was asked for."""
@@ -167,9 +168,9 @@ class Session:
 
     def _pass(self, step: r.Step, last: int | None = None) -> None:
         if self.poison:
-            self.mirror.advance(step.id - 1)
+            self.memory.advance(step.id - 1)
             self.poison.note(step)
-        transfers.follow(self.mirror, step, last=last, chained=self.options.chained)
+        transfers.follow(self.memory, step, last=last, chained=self.options.chained)
 
     def _operate(self, operation: Operation) -> bool:
         """False if it is a library call that has to be replayed by its launches after all."""
@@ -183,9 +184,9 @@ class Session:
         run = None
         self.calls.expect(operation.steps)
         try:
-            trial = Trial(self.stage, operation, self.options.timeout)
-            judgement, run = self._try(trial, wanted)
-            doubts.excuse_unknown_inputs(trial, judgement, self.witness)
+            runner = OperationRunner(self.replay_device, operation, self.options.timeout)
+            judgement, run = self._try(runner, wanted)
+            recording_gaps.excuse_unknown_inputs(runner, judgement, self.cpu)
         except Untranslated as error:
             if operation.work and operation.first < end.id:
                 self.calls.give_up(end.issued_by, str(error))
@@ -195,8 +196,8 @@ class Session:
             blockers = [{"reason": b.reason, "line": b.line, "text": b.text} for b in error.blockers]
             judgement = Judgement("untranslated", str(error), {"blockers": blockers})
         except KernelFault as fault:
-            judgement = self._faulted(trial, fault)
-            doubts.excuse_unknown_inputs(trial, judgement, self.witness)
+            judgement = self._faulted(runner, fault)
+            recording_gaps.excuse_unknown_inputs(runner, judgement, self.cpu)
             if fault.device_lost:
                 self._report(operation, judgement, wanted)
                 raise DeviceLost from fault
@@ -206,88 +207,90 @@ class Session:
         if run is None:
             self._pass(start, end.id)
         else:
-            self.mirror.advance(end.id)
+            self.memory.advance(end.id)
             if self.options.chained:
-                buffers = self.mirror.buffers
+                buffers = self.memory.buffers
                 touched = [
                     (buffers[n], *s) for n, p in run.touched.items() if n in buffers for s in consecutive(p)
                 ]
-                transfers.keep_differences(self.mirror, touched)
+                transfers.keep_differences(self.memory, touched)
         return True
 
     def _lacks_outputs(self, operation: Operation) -> bool:
-        return transfers.lacks_contents(self.mirror, operation.recorded_writes(self.trace))
+        return transfers.lacks_contents(self.memory, operation.recorded_writes(self.trace))
 
     def _never_ended(self, step: r.Step) -> bool:
         """Whether the program was stopped while this work ran."""
         running = bool((step.detail or {}).get("running"))
         return not step.captured and (running or self.trace.get(r.Call, step.call).status is None)
 
-    def _try(self, trial: Trial, wanted: bool) -> tuple[Judgement, Run | None]:
-        operation, options = trial.operation, self.options
+    def _try(self, runner: OperationRunner, wanted: bool) -> tuple[Judgement, Run | None]:
+        operation, options = runner.operation, self.options
         kernels = [self.trace.kernel_of(step) for step in operation.steps if step.kind == "launch"]
         for kernel in kernels:
             if cause := self.plan.fatal_kernels.get(kernel.id):
                 return Judgement("faulted", cause), None
         if fault := self.plan.fatal_steps.get(operation.last.id):
-            return self._faulted(trial, fault), None
+            return self._faulted(runner, fault), None
         is_run = operation.last.captured or operation.last.status or self._never_ended(operation.last)
-        if is_run and (refusal := self.relocation.forbids(trial)):
+        if is_run and (refusal := self.relocation.forbids(runner)):
             return refusal, None
         if self._never_ended(operation.last):
-            if not trial.inputs_known or operation.work:
+            if not runner.inputs_known or operation.work:
                 return Judgement("unchecked", f"{_NEVER_ENDED}, and {_NO_INPUTS}"), None
-            trial.run()
+            runner.run()
             return Judgement("unchecked", f"{_NEVER_ENDED}. Here it ends, with nothing to compare"), None
         if not is_run:
-            trial.compile()
+            runner.compile()
             return Judgement("unchecked", "its memory was not captured"), None
-        run = trial.run()
+        run = runner.run()
         if not wanted:
             return Judgement("unchecked"), run
-        judgement = trial.judge(run, options.criteria)
-        if judgement.verdict != "identical" and not trial.inputs_known:
+        judgement = runner.judge(run, options.criteria)
+        if judgement.verdict != "identical" and not runner.inputs_known:
             return Judgement("unchecked", f"its output differs, but {_NO_INPUTS}"), run
-        doubts.excuse_difference(trial, run, judgement, options.criteria)
+        recording_gaps.excuse_difference(runner, run, judgement, options.criteria)
         if judgement.verdict != "identical":
-            self._send_pages(trial, run)
-            judgement.hint(*dict.fromkeys(h for k in kernels for h in self.stage.source.traits(k).hints))
+            self._send_pages(runner, run)
+            judgement.hint(
+                *dict.fromkeys(h for k in kernels for h in self.replay_device.source.traits(k).hints)
+            )
         if not options.chained:
-            stability.reconsider(trial, run, judgement, options, self.witness)
+            stability.reconsider(runner, run, judgement, options, self.cpu)
             if self.poison:
-                self.poison.test(trial, run, judgement, options.criteria)
-        self.relocation.excuse(trial, judgement, run)
+                self.poison.test(runner, run, judgement, options.criteria)
+        self.relocation.excuse(runner, judgement, run)
         if len(operation.steps) > 1:
             judgement.hint(f"{len(operation.steps)} launches overlapped, and are judged together")
-        if any(map(self.stage.sets_conditions, kernels)):
+        if any(map(self.replay_device.sets_conditions, kernels)):
             judgement.hint(UNJUDGED)
-        if any(map(self.stage.source.is_patched, kernels)):
+        if any(map(self.replay_device.source.is_patched, kernels)):
             judgement.detail["patched"] = True
         return judgement, run
 
-    def _faulted(self, trial: Trial, fault: KernelFault) -> Judgement:
-        operation = trial.operation
+    def _faulted(self, runner: OperationRunner, fault: KernelFault) -> Judgement:
+        operation = runner.operation
         cause = str(fault).removeprefix(f"{names_of(self.trace, operation.last)[0]}, ")
-        if not trial.inputs_known:
+        if not runner.inputs_known:
             return Judgement("unchecked", f"{_NO_INPUTS}, and without them: {cause}")
         if fault.kind in ("timeout", "deadlock") and (operation.last.detail or {}).get("overlapped"):
             return Judgement("unchecked", "it waits for the host or for other work, which a replay lacks")
         place = {key: getattr(fault, key) for key in ("kind", "line", "block", "thread", "address")}
         judgement = Judgement("faulted", cause, {"fault": place})
         if fault.kind == "timeout" and fault.device_lost:
-            self._locate_hang(trial, judgement)
+            self._locate_hang(runner, judgement)
         if status := operation.last.status:
             judgement.hint(f"it failed when it was recorded too, with CUDA error {status}")
         elif self._never_ended(operation.last):
             judgement.hint(_NEVER_ENDED)
-        doubts.excuse_fault(self.trace, operation.steps, judgement, fault.kind)
-        self.relocation.excuse(trial, judgement, None)
+        recording_gaps.excuse_fault(self.trace, operation.steps, judgement, fault.kind)
+        self.relocation.excuse(runner, judgement, None)
         return judgement
 
-    def _locate_hang(self, trial: Trial, judgement: Judgement) -> None:
+    def _locate_hang(self, runner: OperationRunner, judgement: Judgement) -> None:
         """A GPU cannot tell where a kernel spins."""
         try:
-            if second := self.witness.trial_like(trial):
+            if second := self.cpu.runner_like(runner):
                 second.run()
         except KernelFault as fault:
             if fault.kind in ("timeout", "deadlock") and fault.line:
@@ -295,23 +298,23 @@ class Session:
         except Untranslated:
             pass
 
-    def _send_pages(self, trial: Trial, run: Run) -> None:
+    def _send_pages(self, runner: OperationRunner, run: Run) -> None:
         for allocation, pages in run.differing.items():
-            buffer = self.mirror.buffers[allocation]
+            buffer = self.memory.buffers[allocation]
             assert buffer.held is not None
             for start, end in consecutive(pages):
                 for first in range(start, end, PAGES_AT_A_TIME):
                     stop = min(end, first + PAGES_AT_A_TIME)
-                    contents = self.stage.device.read(*buffer.span(first, stop))
+                    contents = self.replay_device.device.read(*buffer.span(first, stop))
                     tell(
                         DifferingPages(
-                            trial.operation.last.id, allocation, first, buffer.held[first:stop], contents
+                            runner.operation.last.id, allocation, first, buffer.held[first:stop], contents
                         )
                     )
 
     def _report(self, operation: Operation, judgement: Judgement, wanted: bool = True) -> None:
         for step in operation.steps:
-            if step.kind == "launch" and not self.stage.device.info.runs_binaries:
+            if step.kind == "launch" and not self.replay_device.device.info.runs_binaries:
                 self._other_ptx.qualify(self.trace.kernel_of(step), judgement)
         rows = tuple(
             blank_verdict(self.trace, step, judgement.verdict, judgement.reason, judgement.detail or None)

@@ -58,7 +58,7 @@ def replay(
 
 
 def run_supervised(function: Callable[..., Found], *arguments: object) -> Found:
-    """Call a function that runs `Trial`s in a worker, within their time limits. Raises `WorkerLost`."""
+    """Call a function that runs operations in a worker, within their time limits. Raises `WorkerLost`."""
 
     def listen() -> Found:
         with Worker[Found | Attempt](once, function, *arguments) as worker:

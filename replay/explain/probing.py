@@ -3,7 +3,7 @@
 import struct
 from dataclasses import dataclass
 
-from zluda_trace.replay.engine.device.runner import Run, Trial, Variant
+from zluda_trace.replay.engine.device.runner import OperationRunner, Run, Variant
 from zluda_trace.replay.explain.instrument import TABLE
 from zluda_trace.translate.errors import KernelFault
 
@@ -15,17 +15,19 @@ class Probed:
     fault: KernelFault | None
 
 
-def probe(trial: Trial, text: str, wanted: int, size: int, table_bytes: int, follow: bytes = b"") -> Probed:
+def probe(
+    runner: OperationRunner, text: str, wanted: int, size: int, table_bytes: int, follow: bytes = b""
+) -> Probed:
     """`wanted` and `size` are the first words of the control block: see probes.ptx."""
-    device = trial.stage.device
-    trial.mirror.sync()
+    device = runner.replay_device.device
+    runner.memory.sync()
     control = device.map(TABLE + table_bytes + len(follow), label="the log of `explain`")
     device.write(control, struct.pack("<3Q", wanted, size, table_bytes))
     if follow:
         device.write(control + TABLE + table_bytes, follow)
     run, fault = None, None
     try:
-        run = trial.run(variant=Variant(text, control))
+        run = runner.run(variant=Variant(text, control))
     except KernelFault as error:
         if error.device_lost:
             raise

@@ -13,10 +13,10 @@ from zluda_trace.replay.compare.elements import DTYPES, FROM_PTX
 from zluda_trace.replay.compare.judge import Judgement
 from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.engine.checks import stability
-from zluda_trace.replay.engine.checks.cpu import Witness
+from zluda_trace.replay.engine.checks.cpu import CpuCrossCheck
 from zluda_trace.replay.engine.checks.relocation import RelocationCheck
-from zluda_trace.replay.engine.device.replay_device import Stage, open_for
-from zluda_trace.replay.engine.device.runner import Trial
+from zluda_trace.replay.engine.device.replay_device import ReplayDevice, open_for
+from zluda_trace.replay.engine.device.runner import OperationRunner
 from zluda_trace.replay.engine.operations import Operation
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.explain import instrument
@@ -55,8 +55,8 @@ class Inquiry:
         self.launch = trace.get(r.Launch, step.launch)
         self.source = SourceCode(trace, options.patch)
         self.found = Explanation("", step.call, step.node, self.kernel.name, self.kernel.demangled)
-        self.suspect = self.reference = self._trial(options.device)
-        self.found.backend = self.suspect.stage.device.info.backend
+        self.suspect = self.reference = self._runner(options.device)
+        self.found.backend = self.suspect.replay_device.device.info.backend
 
     def run(self, references: Sequence[str]) -> Explanation:
         try:
@@ -72,17 +72,19 @@ class Inquiry:
             self.found.reason = f"the device did not survive the kernel, so its log is lost: {fault}"
         return self.found
 
-    def _trial(self, choice: DeviceChoice) -> Trial:
+    def _runner(self, choice: DeviceChoice) -> OperationRunner:
         step = self.step
-        stage = Stage(self.source, open_for(self.trace, step.process, choice), step.process, step.id - 1)
-        return Trial(stage, Operation((step,), step.id), self.options.timeout)
+        replay_device = ReplayDevice(
+            self.source, open_for(self.trace, step.process, choice), step.process, step.id - 1
+        )
+        return OperationRunner(replay_device, Operation((step,), step.id), self.options.timeout)
 
     def _symptom(self) -> Judgement | KernelFault:
         if not (self.step.captured or self.step.status) or not self.suspect.inputs_known:
             raise _DeadEnd(
                 "the trace lacks this launch's inputs: record it with --capture full, --kernel or --window"
             )
-        relocation = RelocationCheck(self.suspect.stage, self.options.criteria)
+        relocation = RelocationCheck(self.suspect.replay_device, self.options.criteria)
         self._stop_if_unchecked(relocation.forbids(self.suspect))
         try:
             run = self.suspect.run()
@@ -94,7 +96,9 @@ class Inquiry:
                 raise
             return fault
         judgement = self.suspect.judge(run, self.options.criteria)
-        stability.reconsider(self.suspect, run, judgement, self.options, Witness(self.suspect.stage))
+        stability.reconsider(
+            self.suspect, run, judgement, self.options, CpuCrossCheck(self.suspect.replay_device)
+        )
         relocation.excuse(self.suspect, judgement, run)
         self._stop_if_unchecked(judgement)
         self.found.notes += judgement.detail.get("hints", [])
@@ -128,7 +132,7 @@ class Inquiry:
             try:
                 choice = DeviceChoice(backend)
                 same = choice == replace(self.options.device, backend=self.found.backend or "")
-                self.reference = self.suspect if same else self._trial(choice)
+                self.reference = self.suspect if same else self._runner(choice)
                 judgement = self.reference.judge(self.reference.run(patched=False), Criteria())
             except DeviceUnavailable:
                 if len(backends) == 1:
@@ -180,10 +184,10 @@ class Inquiry:
             return [0]
         entries = min(_MOST_SURVEYED, 1 << (count - 1).bit_length())
         tables = []
-        for trial, source in ((self.reference, self.sites.reference), (self.suspect, self.sites.suspect)):
+        for runner, source in ((self.reference, self.sites.reference), (self.suspect, self.sites.suspect)):
             text = instrument.with_survey(source, self.launch.block)
             tables.append(
-                np.frombuffer(probe(trial, text, watched or 0, entries - 1, 8 * entries).table, np.uint32)
+                np.frombuffer(probe(runner, text, watched or 0, entries - 1, 8 * entries).table, np.uint32)
             )
         differs, writes = tables[0][::2] != tables[1][::2], (tables[0][1::2] | tables[1][1::2]) != 0
         ranks = (writes & differs, writes) if writers_only else (writes & differs, differs, writes)

@@ -12,8 +12,8 @@ from zluda_trace.common.ptx.errors import TranslateError
 from zluda_trace.common.worker import WorkerLost
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Pages
 from zluda_trace.replay.compare.outputs import AddressBook
-from zluda_trace.replay.engine.device.replay_device import Stage, open_for
-from zluda_trace.replay.engine.device.runner import Trial
+from zluda_trace.replay.engine.device.replay_device import ReplayDevice, open_for
+from zluda_trace.replay.engine.device.runner import OperationRunner
 from zluda_trace.replay.engine.operations import Operation
 from zluda_trace.replay.engine.options import DEFAULT_TIMEOUT
 from zluda_trace.replay.engine.supervisor import run_supervised
@@ -160,20 +160,22 @@ def _touched(path: Path, step: r.Step, patches: Sequence[str]) -> dict[int, Page
     with Trace(path) as trace:
         source, kernel = SourceCode(trace), trace.kernel_of(step)
         patched = [each for patch in patches if (each := SourceCode(trace, patch)).is_patched(kernel)]
-        stage = Stage(source, open_for(trace, step.process, DeviceChoice("cpu")), step.process, step.id - 1)
-        trial = Trial(stage, Operation((step,), step.id), DEFAULT_TIMEOUT)
+        replay_device = ReplayDevice(
+            source, open_for(trace, step.process, DeviceChoice("cpu")), step.process, step.id - 1
+        )
+        runner = OperationRunner(replay_device, Operation((step,), step.id), DEFAULT_TIMEOUT)
         marks = np.zeros(_TABLE_BYTES, np.bool_)
         block = trace.get(r.Launch, step.launch).block
         for version in (source.recorded(kernel), *(each.current(kernel) for each in patched)):
             text = with_touches(version, block)
-            if text is None or not trial.inputs_known:
+            if text is None or not runner.inputs_known:
                 return {}
-            probed = probe(trial, text, 0, _TABLE_BYTES - 1, _TABLE_BYTES)
+            probed = probe(runner, text, 0, _TABLE_BYTES - 1, _TABLE_BYTES)
             if probed.fault:
                 return {}
             marks |= np.frombuffer(probed.table, np.uint8) != 0
         touched = {}
-        for buffer in stage.mirror.buffers.values():
+        for buffer in replay_device.memory.buffers.values():
             if not buffer.allocation.name:
                 # A page of an allocation may lie across two pages of addresses.
                 starts = buffer.allocation.address + np.arange(len(buffer.recorded)) * PAGE_SIZE

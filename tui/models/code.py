@@ -32,7 +32,7 @@ def why_no_ptx(module: Module) -> str:
     return str(module.detail.get("note") or NO_PTX)
 
 
-class CodeShelf:
+class KernelListings:
     def __init__(self, trace: Trace, result: Trace | None = None) -> None:
         self._trace = trace
         self.source = SourceCode(trace)

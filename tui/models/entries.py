@@ -14,7 +14,7 @@ from zluda_trace.tracer.format.schema import table
 from zluda_trace.tracer.importers.logged import logged_arguments
 from zluda_trace.tui.models.addresses import Place, Places
 from zluda_trace.tui.models.calls import CallIndex, among
-from zluda_trace.tui.models.code import CodeShelf
+from zluda_trace.tui.models.code import KernelListings
 from zluda_trace.tui.models.parameters import Parameter, ParameterReader
 from zluda_trace.tui.models.wording import shape_text, short_name
 
@@ -41,7 +41,7 @@ class Browser:
         self.result = result
         self.calls = CallIndex(trace, result)
         self.addresses = Places(trace)
-        self.code = CodeShelf(trace, result)
+        self.code = KernelListings(trace, result)
         self.parameters = ParameterReader(self.code)
 
     def entries(self, calls: Sequence[r.Call]) -> list["Entry"]:

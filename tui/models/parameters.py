@@ -15,7 +15,7 @@ import numpy as np
 from zluda_trace.common.ptx import PtxError
 from zluda_trace.tracer.format.records import Kernel, Launch
 from zluda_trace.tui.models.addresses import Place
-from zluda_trace.tui.models.code import CodeShelf
+from zluda_trace.tui.models.code import KernelListings
 from zluda_trace.tui.models.wording import split_signature
 
 _FLOATS = {("float", 4): "<f4", ("double", 8): "<f8", ("__half", 2): "<f2"}
@@ -34,8 +34,8 @@ class Parameter(NamedTuple):
 
 
 class ParameterReader:
-    def __init__(self, shelf: CodeShelf) -> None:
-        self._shelf = shelf
+    def __init__(self, code: KernelListings) -> None:
+        self._code = code
         self._types: dict[int, list[str]] = {}
 
     def read(self, kernel: Kernel, launch: Launch, place: Callable[[int], Place | None]) -> list[Parameter]:
@@ -51,7 +51,7 @@ class ParameterReader:
         if not kernel.params:
             return []
         types = split_signature(kernel.demangled)[1] or []
-        if len(types) != len(kernel.params) and (function := self._shelf.function(kernel)):
+        if len(types) != len(kernel.params) and (function := self._code.function(kernel)):
             try:
                 types = [param.type for param in function.signature.params]
             except PtxError:

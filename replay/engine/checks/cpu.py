@@ -2,8 +2,8 @@
 
 from functools import cached_property
 
-from zluda_trace.replay.engine.device.replay_device import Stage, open_for
-from zluda_trace.replay.engine.device.runner import Trial
+from zluda_trace.replay.engine.device.replay_device import ReplayDevice, open_for
+from zluda_trace.replay.engine.device.runner import OperationRunner
 from zluda_trace.translate.devices import DeviceChoice
 from zluda_trace.translate.errors import DeviceUnavailable
 
@@ -12,37 +12,37 @@ MOST_BYTES = 2 << 30
 MOST_SECONDS = 10.0
 
 
-class Witness:
-    def __init__(self, stage: Stage) -> None:
-        self._first = stage
+class CpuCrossCheck:
+    def __init__(self, replay_device: ReplayDevice) -> None:
+        self._first = replay_device
         self._dismissed: set[int] = set()
 
-    def trial_like(self, trial: Trial) -> Trial | None:
+    def runner_like(self, runner: OperationRunner) -> OperationRunner | None:
         """The same operation on the CPU, unless that would cost too much or has told all that it can."""
-        if trial.operation.work:
+        if runner.operation.work:
             return None
         if self._first.device.info.backend == "cpu":
-            return trial
-        live = sum(buffer.allocation.size for buffer in trial.mirror.buffers.values())
-        if self.is_dismissed(trial) or live > MOST_BYTES or not self._stage:
+            return runner
+        live = sum(buffer.allocation.size for buffer in runner.memory.buffers.values())
+        if self.is_dismissed(runner) or live > MOST_BYTES or not self._replay_device:
             return None
-        return Trial(self._stage, trial.operation, min(trial.timeout, MOST_SECONDS))
+        return OperationRunner(self._replay_device, runner.operation, min(runner.timeout, MOST_SECONDS))
 
-    def dismiss(self, trial: Trial) -> None:
+    def dismiss(self, runner: OperationRunner) -> None:
         """A translator's fault shows in every launch of a kernel, and asking about one of them is enough."""
-        self._dismissed.add(self._kernel(trial))
+        self._dismissed.add(self._kernel(runner))
 
-    def is_dismissed(self, trial: Trial) -> bool:
-        return self._kernel(trial) in self._dismissed
+    def is_dismissed(self, runner: OperationRunner) -> bool:
+        return self._kernel(runner) in self._dismissed
 
-    def _kernel(self, trial: Trial) -> int:
-        return trial.trace.kernel_of(trial.operation.last).id
+    def _kernel(self, runner: OperationRunner) -> int:
+        return runner.trace.kernel_of(runner.operation.last).id
 
     @cached_property
-    def _stage(self) -> Stage | None:
+    def _replay_device(self) -> ReplayDevice | None:
         first = self._first
         try:
             device = open_for(first.trace, first.process, DeviceChoice("cpu"))
         except DeviceUnavailable:
             return None
-        return Stage(first.source, device, first.process, first.mirror.step)
+        return ReplayDevice(first.source, device, first.process, first.memory.step)

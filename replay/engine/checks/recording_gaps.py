@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.replay.compare.judge import Judgement, Pages
 from zluda_trace.replay.compare.outputs import Criteria, pointers_in
-from zluda_trace.replay.engine.checks.cpu import Witness
+from zluda_trace.replay.engine.checks.cpu import CpuCrossCheck
 from zluda_trace.replay.engine.device.memory_sync import Buffer
-from zluda_trace.replay.engine.device.runner import Run, Trial
+from zluda_trace.replay.engine.device.runner import OperationRunner, Run
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.translate.errors import KernelFault
@@ -33,22 +33,24 @@ Mask = Callable[[Words, Words, Words], NDArray[np.bool_]]
 """Given the words before, as replayed and as recorded: those that are not to be compared."""
 
 
-def excuse_difference(trial: Trial, run: Run, judgement: Judgement, criteria: Criteria) -> None:
+def excuse_difference(runner: OperationRunner, run: Run, judgement: Judgement, criteria: Criteria) -> None:
     if judgement.verdict != "different":
         return
 
     def agrees(allocations: set[int], mask: Mask | None = None) -> bool:
         allocations &= run.differing.keys()
-        return bool(allocations) and _agrees_otherwise(trial, run, criteria, allocations, mask)
+        return bool(allocations) and _agrees_otherwise(runner, run, criteria, allocations, mask)
 
-    steps = trial.operation.steps
+    steps = runner.operation.steps
     if cause := _lacks(steps):
         _excuse(judgement, cause)
-    elif agrees({id for id in run.differing if _is_unexamined(trial, trial.mirror.buffers[id])}):
+    elif agrees({id for id in run.differing if _is_unexamined(runner, runner.memory.buffers[id])}):
         _excuse(judgement, _UNEXAMINED)
-    elif agrees(_host_may_write(trial.trace, steps), lambda before, ours, _: ours == before):
+    elif agrees(_host_may_write(runner.trace, steps), lambda before, ours, _: ours == before):
         _excuse(judgement, _HOST)
-    elif _has_heap(trial.trace) and agrees(set(run.differing), lambda _, *both: _heap_pointers(trial, *both)):
+    elif _has_heap(runner.trace) and agrees(
+        set(run.differing), lambda _, *both: _heap_pointers(runner, *both)
+    ):
         _excuse(judgement, _HEAP)
 
 
@@ -68,24 +70,26 @@ def excuse_fault(trace: Trace, steps: Sequence[r.Step], judgement: Judgement, ki
             _excuse(judgement, _HOST_MEMORY)
 
 
-def excuse_unknown_inputs(trial: Trial, judgement: Judgement, witness: Witness) -> None:
+def excuse_unknown_inputs(runner: OperationRunner, judgement: Judgement, cpu: CpuCrossCheck) -> None:
     """A kernel may read through a pointer that the recorder could not follow. To find out, the CPU runs it
     without the allocations that may not have been as the trace has them."""
-    if judgement.verdict not in ("different", "faulted") or trial.operation.last.status:
+    if judgement.verdict not in ("different", "faulted") or runner.operation.last.status:
         return
-    buffers = trial.mirror.buffers
+    buffers = runner.memory.buffers
     if any(buffer.kept for buffer in buffers.values()):
         return
-    doubtful = [b.allocation for b in buffers.values() if _is_unexamined(trial, b) and _may_differ(trial, b)]
-    if not doubtful or not (second := witness.trial_like(trial)):
+    doubtful = [
+        b.allocation for b in buffers.values() if _is_unexamined(runner, b) and _may_differ(runner, b)
+    ]
+    if not doubtful or not (second := cpu.runner_like(runner)):
         return
 
     def unmap() -> None:
         for allocation in doubtful:
-            second.mirror.forget(second.mirror.buffers[allocation.id])
+            second.memory.forget(second.memory.buffers[allocation.id])
 
     try:
-        second.run(meddle=unmap)
+        second.run(before_launch=unmap)
     except KernelFault as fault:
         if fault.device_lost:
             raise
@@ -110,25 +114,25 @@ def _host_may_write(trace: Trace, steps: Sequence[r.Step]) -> set[int]:
         return {int(id) for step in steps for id in (step.detail or {}).get("host_may_write", ())}
 
 
-def _is_unexamined(trial: Trial, buffer: Buffer) -> bool:
+def _is_unexamined(runner: OperationRunner, buffer: Buffer) -> bool:
     """Whether the trace may fail to say what the operation found in it, or left in it."""
-    allocation, step = buffer.allocation, trial.operation.last
+    allocation, step = buffer.allocation, runner.operation.last
     if step.reach is None:
         return False
     if allocation.id in step.reach:
-        return bool(buffer.lacking) and buffer not in trial.inputs
-    swept = trial.trace.meta.get("examined") == "all" and "examined" not in (step.detail or {})
+        return bool(buffer.lacking) and buffer not in runner.inputs
+    swept = runner.trace.meta.get("examined") == "all" and "examined" not in (step.detail or {})
     shared = allocation.kind in ("pinned", "managed") or "shared" in (allocation.detail or {})
     return shared or bool(buffer.lacking) or not swept
 
 
-def _may_differ(trial: Trial, buffer: Buffer) -> bool:
+def _may_differ(runner: OperationRunner, buffer: Buffer) -> bool:
     """Whether it lacks contents, or the recorder next found it changed, by nobody that it saw."""
-    following = trial.trace.query_sql(
+    following = runner.trace.query_sql(
         "SELECT kind FROM writes JOIN steps ON steps.id = step WHERE allocation = ? AND step > ? "
         "ORDER BY step LIMIT 1",
         buffer.allocation.id,
-        trial.operation.last.id,
+        runner.operation.last.id,
     )
     return bool(buffer.lacking) or following == [("found",)]
 
@@ -138,9 +142,9 @@ def _has_heap(trace: Trace) -> bool:
     return any(_CALLS_MALLOC.search(trace.ptx(module) or "") for module in trace.scan(r.Module))
 
 
-def _heap_pointers(trial: Trial, *sides: Words) -> NDArray[np.bool_]:
+def _heap_pointers(runner: OperationRunner, *sides: Words) -> NDArray[np.bool_]:
     """Where each side has an address that is in no allocation."""
-    book = trial.mirror.book
+    book = runner.memory.book
     starts = np.array([0, *(found.address for found in book.allocations)], np.uint64)
     ends = starts + np.array([0, *(found.size for found in book.allocations)], np.uint64)
     found = np.ones(len(sides[0]) // 2, np.bool_)
@@ -167,10 +171,10 @@ def _words(trace: Trace, steps: Sequence[r.Step]) -> list[int]:
 
 
 def _agrees_otherwise(
-    trial: Trial, run: Run, criteria: Criteria, allocations: set[int], mask: Mask | None
+    runner: OperationRunner, run: Run, criteria: Criteria, allocations: set[int], mask: Mask | None
 ) -> bool:
     """Whether the run is right but for these allocations, or for the masked words in them."""
-    sides, held = trial.sides, trial.mirror.memory.held
+    sides, held = runner.sides, runner.memory.recorded.held
 
     def recorded(allocation: r.Allocation, pages: Pages) -> bytes:
         theirs = sides.recorded(allocation, pages)
@@ -182,8 +186,8 @@ def _agrees_otherwise(
         )
         return np.where(mask(before, ours, words), ours, words).tobytes()[: len(theirs)]
 
-    masked = copy(trial)
+    masked = copy(runner)
     masked.sides = replace(sides, recorded=recorded)
-    whole = {id for id in allocations if not mask or not held(trial.expected(id, run.differing[id])).all()}
+    whole = {id for id in allocations if not mask or not held(runner.expected(id, run.differing[id])).all()}
     rest = {id: pages for id, pages in run.differing.items() if id not in whole}
     return masked.judge(replace(run, differing=rest), criteria).verdict != "different"

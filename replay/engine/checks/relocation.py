@@ -22,9 +22,9 @@ from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.worker import tell
 from zluda_trace.replay.compare.judge import Judgement
 from zluda_trace.replay.compare.outputs import Criteria
-from zluda_trace.replay.engine.checks.relocated_device import Move, MovedDevice
-from zluda_trace.replay.engine.device.replay_device import Stage
-from zluda_trace.replay.engine.device.runner import Run, Trial
+from zluda_trace.replay.engine.checks.relocated_device import Relocate, RelocatedDevice
+from zluda_trace.replay.engine.device.replay_device import ReplayDevice
+from zluda_trace.replay.engine.device.runner import OperationRunner, Run
 from zluda_trace.replay.engine.messages import Attempt
 from zluda_trace.tracer.format import records as r
 from zluda_trace.translate.devices import DeviceChoice, open_device
@@ -48,35 +48,35 @@ class _Finding(Enum):
     UNKNOWN = auto()
 
 
-class _CpuTrial(Trial):
+class _CpuRunner(OperationRunner):
     def _announce(self, seconds: float, compiling: int | None = None) -> None:
         """If the worker does not survive this, the driver is not to blame."""
         tell(Attempt(tuple(row._replace(verdict="unchecked") for row in self._rows), seconds))
 
 
 class RelocationCheck:
-    def __init__(self, stage: Stage, criteria: Criteria) -> None:
+    def __init__(self, replay_device: ReplayDevice, criteria: Criteria) -> None:
         self.spoiled = False
         """The driver has run a kernel that may have written anywhere: the replay needs a new process."""
-        self._stage, self._criteria = stage, criteria
+        self._replay_device, self._criteria = replay_device, criteria
         self._cleared: set[int] = set()
         """The kernels that are not asked about beforehand again."""
         self._too_slow: set[int] = set()
 
-    def forbids(self, trial: Trial) -> Judgement | None:
+    def forbids(self, runner: OperationRunner) -> Judgement | None:
         """The verdict on a launch that must not be run. Raises `Untranslated`."""
-        kernels = {kernel.id for kernel in _kernels(trial)}
-        if not self._relocated or kernels <= self._cleared or not self._may_follow_stale_pointer(trial):
+        kernels = {kernel.id for kernel in _kernels(runner)}
+        if not self._relocated or kernels <= self._cleared or not self._may_follow_stale_pointer(runner):
             return None
-        trial.compile()
-        if self._experiment(trial) is _Finding.FAULTS:
+        runner.compile()
+        if self._experiment(runner) is _Finding.FAULTS:
             return Judgement("unchecked", _DEPENDS, {"relocation": True})
         self._cleared |= kernels
         return None
 
-    def excuse(self, trial: Trial, judgement: Judgement, run: Run | None) -> None:
+    def excuse(self, runner: OperationRunner, judgement: Judgement, run: Run | None) -> None:
         """Amend the verdict on a launch that was run. There is no `run` after a fault."""
-        kernels = _kernels(trial)
+        kernels = _kernels(runner)
         if judgement.verdict not in ("different", "faulted") or not kernels or not self._device:
             return
         if self._device.info.runs_binaries and any(map(self._uses_function_addresses, kernels)):
@@ -84,11 +84,11 @@ class RelocationCheck:
             self.spoiled = self._relocated
         elif not (self._relocated or self._has_moved_variables(kernels)):
             return
-        elif (finding := self._experiment(trial)) is _Finding.UNKNOWN:
-            if not (self._relocated or (run and self._stored_address_of_variable(trial, run))):
+        elif (finding := self._experiment(runner)) is _Finding.UNKNOWN:
+            if not (self._relocated or (run and self._stored_address_of_variable(runner, run))):
                 return
             cause = f"{_MAY_DEPEND}: {judgement.reason}"
-            self.spoiled = self._relocated and self._may_follow_stale_pointer(trial)
+            self.spoiled = self._relocated and self._may_follow_stale_pointer(runner)
         elif finding is _Finding.HARMLESS:
             return
         else:
@@ -101,49 +101,49 @@ class RelocationCheck:
 
     @property
     def _device(self) -> CudaDevice | None:
-        return device if isinstance(device := self._stage.device, CudaDevice) else None
+        return device if isinstance(device := self._replay_device.device, CudaDevice) else None
 
     @property
     def _relocated(self) -> bool:
         return bool(self._device and self._device.relocated)
 
     def _has_moved_variables(self, kernels: Iterable[r.Kernel]) -> bool:
-        runs_binaries = self._stage.device.info.runs_binaries
-        return runs_binaries and any(self._stage.variables(kernel.module) for kernel in kernels)
+        runs_binaries = self._replay_device.device.info.runs_binaries
+        return runs_binaries and any(self._replay_device.variables(kernel.module) for kernel in kernels)
 
-    def _move(self, word: int) -> int:
+    def _relocate(self, word: int) -> int:
         assert self._device
         if (moved := self._device.moved(word)) != word or not self._device.info.runs_binaries:
             return moved
-        allocation = self._stage.mirror.book.find(word)
+        allocation = self._replay_device.memory.book.find(word)
         return word ^ _ELSEWHERE if allocation and allocation.module is not None else word
 
     @cached_property
-    def _moved_cpu(self) -> Stage:
-        return self._cpu(self._move)
+    def _moved_cpu(self) -> ReplayDevice:
+        return self._cpu(self._relocate)
 
     @cached_property
-    def _recorded_cpu(self) -> Stage:
+    def _recorded_cpu(self) -> ReplayDevice:
         return self._cpu(lambda word: word)
 
-    def _cpu(self, move: Move) -> Stage:
-        first = self._stage
-        device = MovedDevice(open_device(DeviceChoice("cpu")), move)
-        return Stage(first.source, device, first.process, first.mirror.step)
+    def _cpu(self, relocate: Relocate) -> ReplayDevice:
+        first = self._replay_device
+        device = RelocatedDevice(open_device(DeviceChoice("cpu")), relocate)
+        return ReplayDevice(first.source, device, first.process, first.memory.step)
 
-    def _experiment(self, trial: Trial) -> _Finding:
-        steps = trial.operation.steps
-        reach = {buffer for step in steps for buffer in self._stage.reach(step)}
-        size, kernels = sum(buffer.allocation.size for buffer in reach), _kernels(trial)
+    def _experiment(self, runner: OperationRunner) -> _Finding:
+        steps = runner.operation.steps
+        reach = {buffer for step in steps for buffer in self._replay_device.reach(step)}
+        size, kernels = sum(buffer.allocation.size for buffer in reach), _kernels(runner)
         wanted = {buffer.allocation.id for buffer in reach}
         try:
             if size > _MEMORY_SHARE * self._moved_cpu.device.info.memory_bytes or self._too_slow & {
                 *(k.id for k in kernels)
             }:
                 return _Finding.UNKNOWN
-            if (moved := self._run(self._moved_cpu, trial, wanted)) is None:
+            if (moved := self._run(self._moved_cpu, runner, wanted)) is None:
                 return _Finding.HARMLESS
-            recorded = self._run(self._recorded_cpu, trial, wanted)
+            recorded = self._run(self._recorded_cpu, runner, wanted)
         except (Untranslated, DeviceError, DeviceUnavailable):
             return _Finding.UNKNOWN
         if not isinstance(moved, KernelFault):
@@ -151,18 +151,20 @@ class RelocationCheck:
         if not (isinstance(recorded, KernelFault) and recorded.kind == moved.kind):
             return _Finding.FAULTS
         failed_when_recorded = steps[-1].status or not steps[-1].captured
-        patched = any(map(self._stage.source.is_patched, kernels))
+        patched = any(map(self._replay_device.source.is_patched, kernels))
         if failed_when_recorded or patched:
             return _Finding.HARMLESS
         if moved.kind == "timeout":
             self._too_slow |= {kernel.id for kernel in kernels}
         return _Finding.UNKNOWN
 
-    def _run(self, cpu: Stage, trial: Trial, wanted: set[int]) -> KernelFault | tuple[int, bytes] | None:
+    def _run(
+        self, cpu: ReplayDevice, runner: OperationRunner, wanted: set[int]
+    ) -> KernelFault | tuple[int, bytes] | None:
         """What the launch comes to there. None if that is what was recorded."""
-        cpu.mirror.advance(trial.operation.first - 1)
-        cpu.mirror.hold_only(wanted)
-        second = _CpuTrial(cpu, trial.operation, trial.timeout)
+        cpu.memory.advance(runner.operation.first - 1)
+        cpu.memory.hold_only(wanted)
+        second = _CpuRunner(cpu, runner.operation, runner.timeout)
         if not second.inputs_known:
             raise Untranslated("the trace lacks its inputs")
         try:
@@ -173,24 +175,24 @@ class RelocationCheck:
             return None
         return second.fingerprint(run), b" ".join(sorted(run.printed.split()))
 
-    def _stored_address_of_variable(self, trial: Trial, run: Run) -> bool:
-        mirror = trial.mirror
+    def _stored_address_of_variable(self, runner: OperationRunner, run: Run) -> bool:
+        memory = runner.memory
         for number, pages in run.differing.items():
-            if mirror.memory.held(trial.expected(number, pages)).all():
-                recorded = trial.sides.recorded(mirror.buffers[number].allocation, pages)
-                if any(found.module is not None for found in mirror.book.pointed_into(recorded)):
+            if memory.recorded.held(runner.expected(number, pages)).all():
+                recorded = runner.sides.recorded(memory.buffers[number].allocation, pages)
+                if any(found.module is not None for found in memory.book.pointed_into(recorded)):
                     return True
         return False
 
-    def _may_follow_stale_pointer(self, trial: Trial) -> bool:
-        if any(self._stage.source.traits(kernel).chases_pointers for kernel in _kernels(trial)):
+    def _may_follow_stale_pointer(self, runner: OperationRunner) -> bool:
+        if any(self._replay_device.source.traits(kernel).chases_pointers for kernel in _kernels(runner)):
             return True
-        launches = (trial.trace.get(r.Launch, step.launch) for step in trial.operation.steps)
+        launches = (runner.trace.get(r.Launch, step.launch) for step in runner.operation.steps)
         return any(self._has_odd_pointer(launch.params) for launch in launches)
 
     def _has_odd_pointer(self, params: bytes) -> bool:
         """One that is unaligned, or outside its allocation."""
-        book = self._stage.mirror.book
+        book = self._replay_device.memory.book
         if len(params) < 8 or not book.allocations:
             return False
         words = np.ndarray((len(params) - 7,), np.uint64, params, strides=(1,))
@@ -200,7 +202,7 @@ class RelocationCheck:
 
     def _uses_function_addresses(self, kernel: r.Kernel) -> bool:
         try:
-            source = self._stage.source.current(kernel)
+            source = self._replay_device.source.current(kernel)
         except Untranslated:
             return False
         return any(
@@ -210,6 +212,6 @@ class RelocationCheck:
         )
 
 
-def _kernels(trial: Trial) -> list[r.Kernel]:
+def _kernels(runner: OperationRunner) -> list[r.Kernel]:
     """None for a library call, whose pointers are all known."""
-    return [] if trial.operation.work else [trial.trace.kernel_of(step) for step in trial.operation.steps]
+    return [] if runner.operation.work else [runner.trace.kernel_of(step) for step in runner.operation.steps]

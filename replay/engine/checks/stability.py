@@ -17,9 +17,9 @@ from zluda_trace.replay.compare import elements
 from zluda_trace.replay.compare.elements import Array
 from zluda_trace.replay.compare.judge import Judgement, Pages, elements_on, pieces
 from zluda_trace.replay.compare.outputs import Range
-from zluda_trace.replay.engine.checks.cpu import Witness
+from zluda_trace.replay.engine.checks.cpu import CpuCrossCheck
 from zluda_trace.replay.engine.checks.unwritten_registers import find_unwritten
-from zluda_trace.replay.engine.device.runner import Run, Trial, Variant
+from zluda_trace.replay.engine.device.runner import OperationRunner, Run, Variant
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.translate.errors import KernelFault
@@ -58,67 +58,72 @@ class _Watched:
         return not elements.is_float(self.recorded) or bool(error <= _SPREAD_FACTOR * spread)
 
 
-def reconsider(trial: Trial, first: Run, judgement: Judgement, options: Options, witness: Witness) -> None:
+def reconsider(
+    runner: OperationRunner, first: Run, judgement: Judgement, options: Options, cpu: CpuCrossCheck
+) -> None:
     """Run the operation again where that can tell more, and amend the judgement."""
-    info = trial.stage.device.info
+    info = runner.replay_device.device.info
     on_cpu, native = info.backend == "cpu", info.runs_binaries and options.device.driver is None
     suspicious = judgement.verdict == "different" and not judgement.detail.get("beside_memory")
-    if not (suspicious or options.repeat > 1) or (on_cpu and first.library) or trial.operation.last.status:
+    if not (suspicious or options.repeat > 1) or (on_cpu and first.library) or runner.operation.last.status:
         return
-    if not trial.can_undo(first):
+    if not runner.can_undo(first):
         if options.repeat > 1:
             judgement.hint("it was not repeated: the trace lacks the memory that it started from")
         return
-    watched = _watch(trial, first, options) if suspicious else []
+    watched = _watch(runner, first, options) if suspicious else []
     count = max(options.repeat, RUNS_ON_A_DIFFERENCE if suspicious else 1)
     # A patch may itself bring in a race, which is then its fault: it is the recorded kernel that must vary.
     patched = not first.library and any(
-        trial.stage.source.is_patched(trial.trace.kernel_of(step)) for step in trial.operation.steps
+        runner.replay_device.source.is_patched(runner.trace.kernel_of(step))
+        for step in runner.operation.steps
     )
     try:
         if not (on_cpu or native):
-            if (found := len(_outcomes(trial, first, options.repeat, [], patched=True))) > 1:
+            if (found := len(_outcomes(runner, first, options.repeat, [], patched=True))) > 1:
                 judgement.hint(f"{options.repeat} runs on this device give {found} different results")
-        elif (found := len(_outcomes(trial, None if patched else first, count, watched))) > 1:
+        elif (found := len(_outcomes(runner, None if patched else first, count, watched))) > 1:
             _excuse(judgement, watched, f"{count} {_SCHEDULES if on_cpu else 'native runs'}", found)
-        elif suspicious and on_cpu and not witness.is_dismissed(trial):
-            witness.dismiss(trial)
-            _try_registers(trial, judgement)
+        elif suspicious and on_cpu and not cpu.is_dismissed(runner):
+            cpu.dismiss(runner)
+            _try_registers(runner, judgement)
         if patched and (on_cpu or native):
-            trial.run()  # With hashes only, the next operation starts from what this one leaves.
+            runner.run()  # With hashes only, the next operation starts from what this one leaves.
     except (Untranslated, KernelFault) as error:
         if isinstance(error, KernelFault) and error.device_lost:
             raise
         judgement.hint(f"running it again failed: {error}")
-    if suspicious and not (on_cpu or native) and (second := witness.trial_like(trial)):
+    if suspicious and not (on_cpu or native) and (second := cpu.runner_like(runner)):
         _ask_the_cpu(second, judgement, watched, options)
         if judgement.verdict == "different":
-            witness.dismiss(trial)
+            cpu.dismiss(runner)
 
 
-def _ask_the_cpu(trial: Trial, judgement: Judgement, watched: list[_Watched], options: Options) -> None:
+def _ask_the_cpu(
+    runner: OperationRunner, judgement: Judgement, watched: list[_Watched], options: Options
+) -> None:
     with suppress(Untranslated, KernelFault):
-        if not trial.can_undo(first := trial.run(patched=False)):
+        if not runner.can_undo(first := runner.run(patched=False)):
             return
-        matches = trial.judge(first, options.criteria).verdict in ("identical", "close")
-        if (found := len(_outcomes(trial, first, RUNS_ON_A_DIFFERENCE, watched))) > 1:
+        matches = runner.judge(first, options.criteria).verdict in ("identical", "close")
+        if (found := len(_outcomes(runner, first, RUNS_ON_A_DIFFERENCE, watched))) > 1:
             _excuse(judgement, watched, f"{RUNS_ON_A_DIFFERENCE} {_SCHEDULES}", found)
         elif matches:
             judgement.hint("on the CPU the recorded kernel gives what was recorded, under each schedule")
         else:
-            _try_registers(trial, judgement)
+            _try_registers(runner, judgement)
 
 
 def _outcomes(
-    trial: Trial, first: Run | None, count: int, watched: list[_Watched], *, patched: bool = False
+    runner: OperationRunner, first: Run | None, count: int, watched: list[_Watched], *, patched: bool = False
 ) -> set[int]:
     """Of so many runs. `first` is the one that the device has just made, if that counts."""
     outcomes = set()
     for number in range(count):
-        run = first if first and not number else trial.run(patched=patched, schedule=number)
-        outcomes.add(trial.fingerprint(run))
+        run = first if first and not number else runner.run(patched=patched, schedule=number)
+        outcomes.add(runner.fingerprint(run))
         for piece in watched:
-            piece.runs.append(elements_on(piece.found, piece.pages, trial.sides.replayed)[1][0])
+            piece.runs.append(elements_on(piece.found, piece.pages, runner.sides.replayed)[1][0])
     return outcomes
 
 
@@ -130,34 +135,34 @@ def _excuse(judgement: Judgement, watched: list[_Watched], runs: str, results: i
         judgement.hint(finding)
 
 
-def _try_registers(trial: Trial, judgement: Judgement) -> None:
+def _try_registers(runner: OperationRunner, judgement: Judgement) -> None:
     """For a launch that the CPU gets wrong in the same way under each schedule."""
-    source, kernel = trial.stage.source, trial.trace.kernel_of(trial.operation.last)
-    if len(trial.operation.steps) > 1 or source.is_patched(kernel):
+    source, kernel = runner.replay_device.source, runner.trace.kernel_of(runner.operation.last)
+    if len(runner.operation.steps) > 1 or source.is_patched(kernel):
         return
-    usual = cache(lambda: trial.fingerprint(trial.run()))
+    usual = cache(lambda: runner.fingerprint(runner.run()))
 
     def changes_result(text: str) -> bool:
         try:
-            return usual() != trial.fingerprint(trial.run(variant=Variant(text)))
+            return usual() != runner.fingerprint(runner.run(variant=Variant(text)))
         except KernelFault as fault:
             return fault.kind != "timeout"
 
     if finding := find_unwritten(source.recorded(kernel), changes_result):
         judgement.hint(finding)
     if usual.cache_info().currsize:
-        trial.run()  # As after a patch.
+        runner.run()  # As after a patch.
 
 
-def _watch(trial: Trial, run: Run, options: Options) -> list[_Watched]:
+def _watch(runner: OperationRunner, run: Run, options: Options) -> list[_Watched]:
     watched = []
-    for found in trial.ranges(run, options.criteria):
+    for found in runner.ranges(run, options.criteria):
         touched = list(pieces(found, run.touched.get(found.allocation.id)))
         differing = next(pieces(found, run.differing.get(found.allocation.id)), None)
         if differing is not None:
             pages = touched[0] if len(touched) == 1 else differing
             try:
-                indices, values = elements_on(found, pages, trial.sides.recorded, trial.sides.replayed)
+                indices, values = elements_on(found, pages, runner.sides.recorded, runner.sides.replayed)
             except NotCaptured:
                 return []
             watched.append(_Watched(found, pages, len(touched) == 1, indices, values[0], values[1]))

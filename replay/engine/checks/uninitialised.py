@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Judgement
 from zluda_trace.replay.compare.outputs import Criteria
-from zluda_trace.replay.engine.device.memory_sync import Buffer, Mirror
-from zluda_trace.replay.engine.device.runner import Run, Trial
+from zluda_trace.replay.engine.device.memory_sync import Buffer, MemorySync
+from zluda_trace.replay.engine.device.runner import OperationRunner, Run
 from zluda_trace.replay.engine.device.transfers import box_of
 from zluda_trace.tracer.format.pages import PAGE_SIZE
 from zluda_trace.tracer.format.records import Step
@@ -22,60 +22,60 @@ POISON = 0xFF
 MOST_TRACKED_BYTES = 1 << 30
 
 
-class Poison:
-    def __init__(self, mirror: Mirror) -> None:
-        self._mirror = mirror
-        self._since = mirror.step
+class UninitialisedCheck:
+    def __init__(self, memory: MemorySync) -> None:
+        self._memory = memory
+        self._since = memory.step
         self._written: dict[int, NDArray[np.bool_]] = {}
 
     def note(self, step: Step) -> None:
         """A step that is not run here: a transfer writes its target, and an operation may write anything."""
-        mirror = self._mirror
-        if target := box_of(mirror, step, "to"):
-            for buffer, first, stop in mirror.stretches([target.span]):
+        memory = self._memory
+        if target := box_of(memory, step, "to"):
+            for buffer, first, stop in memory.stretches([target.span]):
                 if (written := self._mask(buffer)) is not None:
                     for page in range(first, stop, PAGES_AT_A_TIME):
                         address, size = buffer.span(page, min(stop, page + PAGES_AT_A_TIME))
                         written[page * PAGE_SIZE :][:size] |= target.holds(np.arange(address, address + size))
         elif step.kind in ("launch", "library"):
-            for allocation in mirror.buffers if step.reach is None else step.reach:
+            for allocation in memory.buffers if step.reach is None else step.reach:
                 if (
-                    allocation in mirror.buffers
-                    and (mask := self._mask(mirror.buffers[allocation])) is not None
+                    allocation in memory.buffers
+                    and (mask := self._mask(memory.buffers[allocation])) is not None
                 ):
                     mask[:] = True
 
-    def test(self, trial: Trial, clean: Run, judgement: Judgement, criteria: Criteria) -> None:
+    def test(self, runner: OperationRunner, clean: Run, judgement: Judgement, criteria: Criteria) -> None:
         """`clean` is the run that the device has just made."""
-        self._written = {key: mask for key, mask in self._written.items() if key in self._mirror.buffers}
-        masks = {buffer: mask for buffer in trial.inputs if (mask := self._mask(buffer)) is not None}
+        self._written = {key: mask for key, mask in self._written.items() if key in self._memory.buffers}
+        masks = {buffer: mask for buffer in runner.inputs if (mask := self._mask(buffer)) is not None}
         unwritten = {buffer: ~mask for buffer, mask in masks.items() if not mask.all()}
         if not unwritten:
             return
-        if judgement.verdict not in ("identical", "close") or not trial.can_undo(clean):
+        if judgement.verdict not in ("identical", "close") or not runner.can_undo(clean):
             judgement.hint("--poison passed over it: that needs a match, and the memory that it started from")
-            self.note(trial.operation.last)
+            self.note(runner.operation.last)
             return
         results = {buffer: self._contents(buffer) for buffer in unwritten}
-        self._mirror.sync()
+        self._memory.sync()
         before = {buffer: self._contents(buffer) for buffer in unwritten}
         try:
-            run = trial.run(meddle=lambda: self._spoil(unwritten))
+            run = runner.run(before_launch=lambda: self._spoil(unwritten))
         except KernelFault as fault:
             if fault.device_lost:
                 raise
             self._blame(judgement, str(fault))
-            self.note(trial.operation.last)
+            self.note(runner.operation.last)
             return
         for buffer, fresh in unwritten.items():
             poisoned = self._contents(buffer)
             masks[buffer] |= fresh & ((results[buffer] != before[buffer]) | (poisoned != POISON))
             # Take back the poison that was not overwritten: what is left is the operation's own doing.
             cleaned = np.where(masks[buffer], poisoned, results[buffer])
-            self._mirror.device.write(buffer.allocation.address, cleaned.tobytes())
+            self._memory.device.write(buffer.allocation.address, cleaned.tobytes())
         spans = [buffer.span(0, len(buffer.recorded)) for buffer in unwritten]
-        run = trial.observe(lambda: (Outcome(run.printed, spans), run.library), run)
-        if (found := trial.judge(run, criteria)).verdict == "different":
+        run = runner.observe(lambda: (Outcome(run.printed, spans), run.library), run)
+        if (found := runner.judge(run, criteria)).verdict == "different":
             self._blame(judgement, found.reason)
 
     def _mask(self, buffer: Buffer) -> NDArray[np.bool_] | None:
@@ -92,13 +92,13 @@ class Poison:
         return self._written[allocation.id]
 
     def _contents(self, buffer: Buffer) -> NDArray[np.uint8]:
-        return np.frombuffer(self._mirror.device.read(*buffer.span(0, len(buffer.recorded))), np.uint8)
+        return np.frombuffer(self._memory.device.read(*buffer.span(0, len(buffer.recorded))), np.uint8)
 
     def _spoil(self, unwritten: dict[Buffer, NDArray[np.bool_]]) -> None:
         for buffer, mask in unwritten.items():
             spoiled = np.where(mask, np.uint8(POISON), self._contents(buffer))
-            self._mirror.device.write(buffer.allocation.address, spoiled.tobytes())
-        self._mirror.observe((buffer, 0, len(buffer.recorded)) for buffer in unwritten)
+            self._memory.device.write(buffer.allocation.address, spoiled.tobytes())
+        self._memory.observe((buffer, 0, len(buffer.recorded)) for buffer in unwritten)
 
     @staticmethod
     def _blame(judgement: Judgement, evidence: str) -> None:

@@ -1,6 +1,6 @@
 """Keeping a device's memory in step with the recording's.
 
-For each page the mirror knows two hashes: the one that the trace has at the current step, and the one that
+For each page two hashes are known: the one that the trace has at the current step, and the one that
 the device holds. Moving on in time only notes which pages may now disagree; `sync` then uploads those that
 do. So the cost of a replay follows what changed, and memory that no operation sees is never touched.
 """
@@ -54,20 +54,20 @@ class Buffer:
         return self.held is not None and self.held[first : first + len(hashes)].tobytes() == hashes.tobytes()
 
     @property
-    def in_step(self) -> bool:
+    def is_synced(self) -> bool:
         """Whether a sync would find nothing to do."""
         return not self.lacking and all(self.holds(a, self.recorded[a:b]) for a, b in self.stale)
 
 
-class Mirror:
+class MemorySync:
     def __init__(self, trace: Trace, device: Device, process: int, step: int = 0) -> None:
         self.trace = trace
         self.device = device
-        self.memory = RecordedMemory(trace)
+        self.recorded = RecordedMemory(trace)
         self.step = step
         self.buffers: dict[int, Buffer] = {}
         self.textures = {texture.id: texture for texture in trace.live(r.Texture, step, process)}
-        self.flawed = False
+        self.incomplete = False
         """Whether any buffer has been `lacking`, or had a `refusal`."""
         self._bound: dict[int, r.Texture] = {}
         self._unsynced: set[Buffer] = set()
@@ -82,7 +82,7 @@ class Mirror:
         self._old_textures = Upcoming(trace, r.Texture, "died", step, our_textures)
         self._writes = Upcoming(trace, r.Write, "step", step)
         for allocation in trace.live(r.Allocation, step, process):
-            self._add(allocation).recorded = self.memory.hashes(allocation, step)
+            self._add(allocation).recorded = self.recorded.hashes(allocation, step)
 
     @property
     def book(self) -> AddressBook:
@@ -104,23 +104,23 @@ class Mirror:
             self.textures.pop(texture.id, None)
         for write in self._writes.until(step):
             if buffer := self.buffers.get(write.allocation):
-                hashes = self.memory.hashes_of(write, buffer.allocation)
+                hashes = self.recorded.hashes_of(write, buffer.allocation)
                 buffer.recorded[write.first_page : write.first_page + write.page_count] = hashes
-                self.doubt(buffer, write.first_page, write.first_page + write.page_count)
+                self.mark_stale(buffer, write.first_page, write.first_page + write.page_count)
 
     def coming_writes(self, step: int) -> list[r.Write]:
         """Those after the current step, up to this one, to memory that is live now."""
         return [write for write in self._writes.peek(step) if write.allocation in self.buffers]
 
-    def settle_at(self, step: int) -> bool:
+    def is_synced_at(self, step: int) -> bool:
         """Stand in for `advance` and `sync` if the device holds that moment already. False if it does not."""
-        if step > self.step or self._bound != self.textures or not all(b.in_step for b in self._unsynced):
+        if step > self.step or self._bound != self.textures or not all(b.is_synced for b in self._unsynced):
             return False
         while self._unsynced:
             self._unsynced.pop().stale.clear()
         return True
 
-    def doubt(self, buffer: Buffer, first: int, stop: int) -> None:
+    def mark_stale(self, buffer: Buffer, first: int, stop: int) -> None:
         """Have the next `sync` look at these pages."""
         buffer.stale.append((first, stop))
         if len(buffer.stale) > PAGES_AT_A_TIME:
@@ -150,18 +150,18 @@ class Mirror:
 
     def observe(self, stretches: Iterable[tuple[Buffer, int, int]]) -> dict[int, Pages]:
         """Look at these pages on the device. Gives, by allocation, those that have changed."""
-        looked = [(buffer, first, stop) for buffer, first, stop in stretches if buffer.held is not None]
-        plain = all(buffer.allocation.kind != "array" for buffer, _, _ in looked)
-        found = self._hasher.hash([buffer.span(first, stop) for buffer, first, stop in looked], plain=plain)
+        examined = [(buffer, first, stop) for buffer, first, stop in stretches if buffer.held is not None]
+        plain = all(buffer.allocation.kind != "array" for buffer, _, _ in examined)
+        found = self._hasher.hash([buffer.span(first, stop) for buffer, first, stop in examined], plain=plain)
         changed: dict[int, Pages] = {}
-        for (buffer, first, stop), hashes in zip(looked, found, strict=True):
+        for (buffer, first, stop), hashes in zip(examined, found, strict=True):
             assert buffer.held is not None
             if not buffer.holds(first, hashes):
                 pages = (hashes != buffer.held[first:stop]).nonzero()[0] + first
                 earlier = changed.get(buffer.allocation.id)
                 changed[buffer.allocation.id] = pages if earlier is None else np.union1d(earlier, pages)
                 buffer.held[first:stop] = hashes
-                self.doubt(buffer, int(pages[0]), int(pages[-1]) + 1)
+                self.mark_stale(buffer, int(pages[0]), int(pages[-1]) + 1)
         return changed
 
     def stretches(self, spans: Iterable[Span]) -> Iterator[tuple[Buffer, int, int]]:
@@ -182,15 +182,15 @@ class Mirror:
             self.device.unmap(buffer.allocation.address)
         buffer.held = None
         buffer.kept.clear()
-        self.doubt(buffer, 0, len(buffer.recorded))
+        self.mark_stale(buffer, 0, len(buffer.recorded))
 
     def _add(self, allocation: r.Allocation) -> Buffer:
-        pages = self.memory.pages_in(allocation)
+        pages = self.recorded.pages_in(allocation)
         self._live_bytes += allocation.size
         if self._live_bytes > 2 * MOST_ALLOCATION_BYTES:
             raise self.trace.damaged("its allocations are larger than any machine's memory")
         buffer = self.buffers[allocation.id] = Buffer(allocation, np.zeros(pages, np.int64))
-        self.doubt(buffer, 0, pages)
+        self.mark_stale(buffer, 0, pages)
         self._book = None
         return buffer
 
@@ -215,7 +215,7 @@ class Mirror:
             if is_address_collision(error):
                 raise
             buffer.refusal = f"allocation {allocation.id} cannot be mapped: {error}"
-            self.flawed = True
+            self.incomplete = True
             return
         buffer.refusal = ""
         buffer.held = np.full(len(buffer.recorded), ZERO_PAGE, np.int64)
@@ -229,16 +229,16 @@ class Mirror:
         wanted = np.flatnonzero(held[first:stop] != buffer.recorded[first:stop]) + first
         if buffer.kept:
             wanted = wanted[~np.isin(wanted, list(buffer.kept))]
-        have = self.memory.held(buffer.recorded[wanted])
+        have = self.recorded.held(buffer.recorded[wanted])
         if buffer.lacking or not have.all():
             buffer.lacking += int((~have).sum()) - int(buffer.lacks[first:stop].sum())
-            self.flawed = True
+            self.incomplete = True
             buffer.lacks[first:stop] = False
             buffer.lacks[wanted[~have]] = True
         wanted = wanted[have]
         for start in range(0, len(wanted), PAGES_AT_A_TIME):
             pages = wanted[start : start + PAGES_AT_A_TIME]
-            data = memoryview(self.memory.gather(buffer.allocation, pages, buffer.recorded[pages]))
+            data = memoryview(self.recorded.gather(buffer.allocation, pages, buffer.recorded[pages]))
             for stretch in consecutive(pages):
                 address, size = buffer.span(*stretch)
                 self.device.write(address, data[:size])

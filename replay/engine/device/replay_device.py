@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.replay.engine.device.conditions import sets_conditions, without_conditions
-from zluda_trace.replay.engine.device.memory_sync import Buffer, Mirror
+from zluda_trace.replay.engine.device.memory_sync import Buffer, MemorySync
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.tracer.format import records as r
@@ -36,17 +36,17 @@ def open_for(trace: Trace, process: int, choice: DeviceChoice) -> Device:
     return open_device(choice)
 
 
-class Stage:
+class ReplayDevice:
     def __init__(self, source: SourceCode, device: Device, process: int, step: int = 0) -> None:
         self.trace = source.trace
         self.source = source
         self.device = device
         self.process = process
-        self.mirror = Mirror(self.trace, device, process, step)
+        self.memory = MemorySync(self.trace, device, process, step)
         self.launch_of = lru_cache(_REMEMBERED_LAUNCHES)(self._launch_of)
         self._modules: dict[tuple[int, str | None], Module | Untranslated] = {}
         self._prepared: dict[tuple[int, bool, str | None], Module] = {}
-        self._steering: set[int] = set()
+        self._conditional: set[int] = set()
         """The loaded modules that set a graph's conditions."""
         self._variables: dict[int, list[r.Allocation]] = {}
 
@@ -93,7 +93,7 @@ class Stage:
 
     def reach(self, step: r.Step) -> list[Buffer]:
         """What the recorder examined for this step."""
-        buffers = self.mirror.buffers
+        buffers = self.memory.buffers
         return (
             list(buffers.values()) if step.reach is None else [buffers[n] for n in step.reach if n in buffers]
         )
@@ -103,7 +103,7 @@ class Stage:
         reach = self.reach(step)
         if step.kind != "launch" or self.source.traits(kernel := self.trace.kernel_of(step)).chases_pointers:
             return reach
-        pointed = self.mirror.book.pointed_into(self.trace.get(r.Launch, step.launch).params)
+        pointed = self.memory.book.pointed_into(self.trace.get(r.Launch, step.launch).params)
         return [
             buffer
             for buffer in reach
@@ -111,7 +111,9 @@ class Stage:
         ]
 
     def sets_conditions(self, kernel: r.Kernel) -> bool:
-        return kernel.module in self._steering and sets_conditions(self.source.recorded(kernel).function.text)
+        return kernel.module in self._conditional and sets_conditions(
+            self.source.recorded(kernel).function.text
+        )
 
     def variables(self, module: int) -> list[r.Allocation]:
         if module not in self._variables:
@@ -120,11 +122,11 @@ class Stage:
 
     def _program(self, module_id: int, text: str | None) -> Program:
         module = self.trace.get(r.Module, module_id)
-        live = [found for found in self.variables(module_id) if found.id in self.mirror.buffers]
+        live = [found for found in self.variables(module_id) if found.id in self.memory.buffers]
         variables = {found.name: found.address for found in live if found.name}
         if sets_conditions(ptx := text or self.trace.ptx(module)):
             text = without_conditions(ptx or "")
-            self._steering.add(module_id)
+            self._conditional.add(module_id)
         if self.device.info.runs_binaries and text is None and module.binary is not None:
             return Program(self.trace.ptx(module), self.trace.image(module.binary), variables)
         text = text or self.source.indexed(module_id).text
@@ -142,7 +144,7 @@ class Stage:
                 variable = code.variables.get(allocation.name or "")
                 for entry in code.initial(variable).relocations if variable else ():
                     if entry.symbol in code.functions and entry.size == 8:
-                        data = self.mirror.memory.read(
+                        data = self.memory.recorded.read(
                             allocation, self._first_seen(allocation), entry.offset, 8
                         )
                         found.setdefault(entry.symbol, struct.unpack("<Q", data)[0] - entry.addend)

@@ -14,7 +14,7 @@ from zluda_trace.replay.compare.judge import Judgement, Pages, Sides, judge
 from zluda_trace.replay.compare.operations import blank_verdict
 from zluda_trace.replay.compare.outputs import Criteria, Range, launch_ranges, library_ranges
 from zluda_trace.replay.engine.device.memory_sync import Buffer, merged
-from zluda_trace.replay.engine.device.replay_device import Stage
+from zluda_trace.replay.engine.device.replay_device import ReplayDevice
 from zluda_trace.replay.engine.messages import Attempt
 from zluda_trace.replay.engine.operations import Operation
 from zluda_trace.tracer.format import records as r
@@ -51,39 +51,43 @@ class Variant:
     pointer: int | None = None
 
 
-class Trial:
-    """The mirror stays at the step before the operation, so that `sync` undoes a run."""
+class OperationRunner:
+    """Memory stays at the step before the operation, so that `sync` undoes a run."""
 
-    def __init__(self, stage: Stage, operation: Operation, timeout: float) -> None:
-        self.stage = stage
-        self.mirror = stage.mirror
-        self.trace = stage.trace
+    def __init__(self, replay_device: ReplayDevice, operation: Operation, timeout: float) -> None:
+        self.replay_device = replay_device
+        self.memory = replay_device.memory
+        self.trace = replay_device.trace
         self.operation = operation
         self.timeout = timeout
         self._rows = tuple(blank_verdict(self.trace, step, "faulted") for step in operation.steps)
-        if not self.mirror.settle_at(operation.first - 1):
+        if not self.memory.is_synced_at(operation.first - 1):
             self._announce(COMPILE_SECONDS)
-            self.mirror.advance(operation.first - 1)
-            self.mirror.sync()
-        self.inputs_known = not (self.mirror.flawed and any(buffer.lacking for buffer in self.inputs))
+            self.memory.advance(operation.first - 1)
+            self.memory.sync()
+        self.inputs_known = not (self.memory.incomplete and any(buffer.lacking for buffer in self.inputs))
         self._writes: dict[int, list[r.Write]] = {}
-        for write in self.mirror.coming_writes(operation.last.id):
+        for write in self.memory.coming_writes(operation.last.id):
             self._writes.setdefault(write.allocation, []).append(write)
-        self.sides = Sides(self._before, self._recorded, self.mirror.read)
+        self.sides = Sides(self._before, self._recorded, self.memory.read)
 
     @cached_property
     def inputs(self) -> list[Buffer]:
-        return list(dict.fromkeys(b for step in self.operation.steps for b in self.stage.inputs(step)))
+        return list(
+            dict.fromkeys(b for step in self.operation.steps for b in self.replay_device.inputs(step))
+        )
 
     def compile(self, *, patched: bool = True, text: str | None = None) -> list[Module]:
         """Raises `Untranslated`."""
-        if self.mirror.flawed and (refusals := [buffer.refusal for buffer in self.inputs if buffer.refusal]):
+        if self.memory.incomplete and (
+            refusals := [buffer.refusal for buffer in self.inputs if buffer.refusal]
+        ):
             raise Untranslated(*refusals)
         modules = []
         for step in self.operation.steps if self.operation.work is None else ():
             kernel = self.trace.kernel_of(step)
             announce = partial(self._announce, COMPILE_SECONDS, kernel.id)
-            modules.append(self.stage.prepare(kernel, announce, patched=patched, text=text))
+            modules.append(self.replay_device.prepare(kernel, announce, patched=patched, text=text))
         return modules
 
     def run(
@@ -92,18 +96,18 @@ class Trial:
         patched: bool = True,
         schedule: int = 0,
         variant: Variant | None = None,
-        meddle: Callable[[], None] | None = None,
+        before_launch: Callable[[], None] | None = None,
     ) -> Run:
-        """Raises `Untranslated` or `KernelFault`. `meddle` may change memory just before the start."""
-        self.mirror.sync()
+        """Raises `Untranslated` or `KernelFault`. `before_launch` may change memory just before the start."""
+        self.memory.sync()
         modules = self.compile(patched=patched, text=variant.text if variant else None)
-        if meddle:
-            meddle()
+        if before_launch:
+            before_launch()
         self._announce(self.timeout + GRACE_SECONDS)
         if self.operation.work:
             return self.observe(self._call_library)
         launches = [
-            self.stage.launch_of(step.launch, self.timeout, schedule) for step in self.operation.steps
+            self.replay_device.launch_of(step.launch, self.timeout, schedule) for step in self.operation.steps
         ]
         if variant and variant.pointer is not None:
             params = launches[0].params
@@ -123,19 +127,19 @@ class Trial:
             outcome, library = act()
         except KernelFault as fault:
             if not fault.device_lost:
-                self._take_stock()
+                self._rehash_all()
             raise
         except DeviceError as error:
             raise KernelFault("crash", str(error), device_lost=True) from error
         if outcome.written is None:
-            reach = dict.fromkeys(b for step in self.operation.steps for b in self.stage.reach(step))
-            reach |= dict.fromkeys(self.mirror.buffers[allocation] for allocation in self._writes)
-            looked = [(buffer, 0, len(buffer.recorded)) for buffer in reach]
+            reach = dict.fromkeys(b for step in self.operation.steps for b in self.replay_device.reach(step))
+            reach |= dict.fromkeys(self.memory.buffers[allocation] for allocation in self._writes)
+            examined = [(buffer, 0, len(buffer.recorded)) for buffer in reach]
         else:
-            looked = list(self.mirror.stretches(outcome.written))
-        if sum(stop - first for _, first, stop in looked) > _QUICKLY_HASHED_PAGES:
+            examined = list(self.memory.stretches(outcome.written))
+        if sum(stop - first for _, first, stop in examined) > _QUICKLY_HASHED_PAGES:
             self._announce(COMPILE_SECONDS)
-        changed = self.mirror.observe(looked)
+        changed = self.memory.observe(examined)
         for allocation, pages in after.changed.items() if after else ():
             changed[allocation] = np.union1d(pages, changed.get(allocation, pages))
         touched, differing = {}, {}
@@ -148,7 +152,7 @@ class Trial:
             )
             pages = np.concatenate([changed.get(allocation, np.arange(0)), *(np.arange(*w) for w in written)])
             touched[allocation] = pages = np.unique(pages)
-            held, expected = self.mirror.buffers[allocation].held, self.expected(allocation, pages)
+            held, expected = self.memory.buffers[allocation].held, self.expected(allocation, pages)
             if held is not None and len(wrong := pages[held[pages] != expected]):
                 differing[allocation] = wrong
         if differing:
@@ -157,19 +161,19 @@ class Trial:
 
     def _as_recorded(self, allocation: int, changed: Pages | None) -> Pages | None:
         """The usual case, told quickly: the changed pages, if they are the one stretch that was recorded."""
-        writes, buffer = self._writes.get(allocation, ()), self.mirror.buffers[allocation]
+        writes, buffer = self._writes.get(allocation, ()), self.memory.buffers[allocation]
         if changed is None or len(writes) != 1:
             return None
-        first, hashes = writes[0].first_page, self.mirror.memory.hashes_of(writes[0], buffer.allocation)
+        first, hashes = writes[0].first_page, self.memory.recorded.hashes_of(writes[0], buffer.allocation)
         same_pages = len(changed) == len(hashes) and changed[0] == first and changed[-1] < first + len(hashes)
         return changed if same_pages and buffer.holds(first, hashes) else None
 
     def expected(self, allocation: int, pages: Pages) -> Hashes:
         """The hashes of these pages as the recorded operation left them."""
-        buffer = self.mirror.buffers[allocation]
+        buffer = self.memory.buffers[allocation]
         hashes: Hashes = buffer.recorded[pages]
         for write in self._writes.get(allocation, ()):
-            written = self.mirror.memory.hashes_of(write, buffer.allocation)
+            written = self.memory.recorded.hashes_of(write, buffer.allocation)
             here = slice(*np.searchsorted(pages, (write.first_page, write.first_page + write.page_count)))
             hashes[here] = written[pages[here] - write.first_page]
         return hashes
@@ -177,13 +181,13 @@ class Trial:
     def ranges(self, run: Run, criteria: Criteria, pages: Mapping[int, Pages] | None = None) -> list[Range]:
         """The typed ranges that cover the differing pages, or the given ones."""
         if run.library:
-            return library_ranges(run.library.outputs, self.mirror.book, criteria)
-        allocations = [self.mirror.buffers[n].allocation for n in (run.differing if pages is None else pages)]
+            return library_ranges(run.library.outputs, self.memory.book, criteria)
+        allocations = [self.memory.buffers[n].allocation for n in (run.differing if pages is None else pages)]
         return [
             found
             for allocation in allocations
             for found in launch_ranges(
-                self.stage.source,
+                self.replay_device.source,
                 self.operation.steps,
                 allocation,
                 min(allocation.size, (int(run.touched[allocation.id][-1]) + 1) * PAGE_SIZE),
@@ -209,14 +213,14 @@ class Trial:
 
     def can_undo(self, run: Run) -> bool:
         """Whether the trace holds what the run overwrote, so that it can be run again."""
-        if not self.inputs_known or any(buffer.kept for buffer in self.mirror.buffers.values()):
+        if not self.inputs_known or any(buffer.kept for buffer in self.memory.buffers.values()):
             return False
-        memory, buffers = self.mirror.memory, self.mirror.buffers
-        return all(memory.held(buffers[n].recorded[pages]).all() for n, pages in run.changed.items())
+        recorded, buffers = self.memory.recorded, self.memory.buffers
+        return all(recorded.held(buffers[n].recorded[pages]).all() for n, pages in run.changed.items())
 
     def fingerprint(self, run: Run) -> int:
         """Equal for runs that changed memory alike. `run` is the one that the device has just made."""
-        held = {allocation: self.mirror.buffers[allocation].held for allocation in run.changed}
+        held = {allocation: self.memory.buffers[allocation].held for allocation in run.changed}
         return hash(
             tuple(
                 (allocation, pages.tobytes(), hashes[pages].tobytes())
@@ -230,10 +234,10 @@ class Trial:
 
     def _call_library(self) -> tuple[Outcome, LibraryResult]:
         assert self.operation.work
-        result = self.operation.work(self.stage.device)
-        ranges = library_ranges(result.outputs, self.mirror.book, Criteria())
+        result = self.operation.work(self.replay_device.device)
+        ranges = library_ranges(result.outputs, self.memory.book, Criteria())
         # A library on a GPU also writes its workspace; our own references write their outputs alone.
-        exact = not self.stage.device.info.runs_binaries
+        exact = not self.replay_device.device.info.runs_binaries
         return Outcome(
             written=[Span(found.address, found.size) for found in ranges] if exact else None
         ), result
@@ -246,23 +250,23 @@ class Trial:
             running = [pool.submit(module.launch, names[n], launches[n]) for n, module in enumerate(modules)]
         return Outcome(b"".join(future.result().printed for future in running))
 
-    def _take_stock(self) -> None:
+    def _rehash_all(self) -> None:
         """After a fault, nothing says what was written."""
         small: list[Buffer] = []
-        for buffer in self.mirror.buffers.values():
+        for buffer in self.memory.buffers.values():
             if buffer.allocation.size <= _MOST_REHASHED_BYTES:
                 small.append(buffer)
             else:
-                self.mirror.forget(buffer)
-        self.mirror.observe((buffer, 0, len(buffer.recorded)) for buffer in small)
+                self.memory.forget(buffer)
+        self.memory.observe((buffer, 0, len(buffer.recorded)) for buffer in small)
 
     def _before(self, allocation: r.Allocation, pages: Pages) -> bytes:
-        return self.mirror.memory.gather(
-            allocation, pages, self.mirror.buffers[allocation.id].recorded[pages]
+        return self.memory.recorded.gather(
+            allocation, pages, self.memory.buffers[allocation.id].recorded[pages]
         )
 
     def _recorded(self, allocation: r.Allocation, pages: Pages) -> bytes:
-        return self.mirror.memory.gather(allocation, pages, self.expected(allocation.id, pages))
+        return self.memory.recorded.gather(allocation, pages, self.expected(allocation.id, pages))
 
     def _judge_library(self, result: LibraryResult, judgement: Judgement, criteria: Criteria) -> None:
         judgement.detail["implementation"] = result.implementation

@@ -13,40 +13,40 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zluda_trace.replay.compare.box import Box
-from zluda_trace.replay.engine.device.memory_sync import Buffer, Mirror
+from zluda_trace.replay.engine.device.memory_sync import Buffer, MemorySync
 from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.tracer.format.pages import PAGE_SIZE
 from zluda_trace.tracer.format.records import Step, Write
 
 
-def box_of(mirror: Mirror, step: Step, side: str) -> Box | None:
+def box_of(memory: MemorySync, step: Step, side: str) -> Box | None:
     """None unless all of it is on the device."""
-    if not (box := Box.of(mirror.trace, step, side)):
+    if not (box := Box.of(memory.trace, step, side)):
         return None
     end = box.address + box.span.size
     mapped = sum(
         min(end, found.address + found.size) - max(box.address, found.address)
-        for found in mirror.book.overlapping(*box.span)
-        if not mirror.buffers[found.id].refusal
+        for found in memory.book.overlapping(*box.span)
+        if not memory.buffers[found.id].refusal
     )
     return box if mapped == box.span.size else None
 
 
-def follow(mirror: Mirror, step: Step, *, last: int | None = None, chained: bool = False) -> None:
+def follow(memory: MemorySync, step: Step, *, last: int | None = None, chained: bool = False) -> None:
     """Take over what the recording did from `step` to `last`, without running a kernel."""
     last = last or step.id
-    mirror.advance(step.id - 1)
-    if step.captured and step.kind in ("copy", "fill") and _must_redo(mirror, step) and _redo(mirror, step):
-        mirror.advance(last)
-        if chained and (target := box_of(mirror, step, "to")):
-            keep_differences(mirror, list(mirror.stretches([target.span])))
-    elif drifted := [buffer for buffer in mirror.buffers.values() if buffer.kept] if chained else []:
-        _write_through(mirror, step, last, drifted)
+    memory.advance(step.id - 1)
+    if step.captured and step.kind in ("copy", "fill") and _must_redo(memory, step) and _redo(memory, step):
+        memory.advance(last)
+        if chained and (target := box_of(memory, step, "to")):
+            keep_differences(memory, list(memory.stretches([target.span])))
+    elif drifted := [buffer for buffer in memory.buffers.values() if buffer.kept] if chained else []:
+        _write_through(memory, step, last, drifted)
     else:
-        mirror.advance(last)
+        memory.advance(last)
 
 
-def keep_differences(mirror: Mirror, stretches: list[tuple[Buffer, int, int]]) -> None:
+def keep_differences(memory: MemorySync, stretches: list[tuple[Buffer, int, int]]) -> None:
     """In a chained replay: let these pages stay as the device has them."""
     for buffer, first, stop in stretches:
         if buffer.held is not None:
@@ -55,22 +55,22 @@ def keep_differences(mirror: Mirror, stretches: list[tuple[Buffer, int, int]]) -
             buffer.kept.update(differing[~buffer.lacks[differing]].tolist())
 
 
-def lacks_contents(mirror: Mirror, writes: Iterable[Write]) -> bool:
+def lacks_contents(memory: MemorySync, writes: Iterable[Write]) -> bool:
     """Whether the trace has only hashes for some of these pages."""
     hashes = b"".join(write.hashes for write in writes)
-    return not mirror.memory.held(np.frombuffer(hashes, np.int64, len(hashes) // 8)).all()
+    return not memory.recorded.held(np.frombuffer(hashes, np.int64, len(hashes) // 8)).all()
 
 
-def _must_redo(mirror: Mirror, step: Step) -> bool:
-    boxes = filter(None, (box_of(mirror, step, side) for side in ("from", "to")))
-    drifts = any(buffer.kept for buffer, _, _ in mirror.stretches(box.span for box in boxes))
-    return drifts or lacks_contents(mirror, mirror.trace.writes_of(step.id))
+def _must_redo(memory: MemorySync, step: Step) -> bool:
+    boxes = filter(None, (box_of(memory, step, side) for side in ("from", "to")))
+    drifts = any(buffer.kept for buffer, _, _ in memory.stretches(box.span for box in boxes))
+    return drifts or lacks_contents(memory, memory.trace.writes_of(step.id))
 
 
-def _redo(mirror: Mirror, step: Step) -> bool:
-    mirror.sync()
-    device, target, source = mirror.device, box_of(mirror, step, "to"), box_of(mirror, step, "from")
-    with mirror.trace.reading():
+def _redo(memory: MemorySync, step: Step) -> bool:
+    memory.sync()
+    device, target, source = memory.device, box_of(memory, step, "to"), box_of(memory, step, "from")
+    with memory.trace.reading():
         pattern = bytes.fromhex((step.detail or {}).get("pattern", ""))
     if not target or not (source or (pattern and target.extent[0] % len(pattern) == 0)):
         return False
@@ -83,19 +83,19 @@ def _redo(mirror: Mirror, step: Step) -> bool:
         data = bytearray(device.read(*target.span))
         target.within(data)[...] = source.within(device.read(*source.span)) if source else rows
         device.write(target.address, data)
-    mirror.observe(mirror.stretches([target.span]))
+    memory.observe(memory.stretches([target.span]))
     return True
 
 
-def _write_through(mirror: Mirror, step: Step, last: int, drifted: list[Buffer]) -> None:
+def _write_through(memory: MemorySync, step: Step, last: int, drifted: list[Buffer]) -> None:
     """Give the pages that differ on purpose just the bytes that the recording wrote."""
-    target = box_of(mirror, step, "to")
-    covered = list(mirror.stretches([target.span])) if target else []
+    target = box_of(memory, step, "to")
+    covered = list(memory.stretches([target.span])) if target else []
     before = {buffer: (pages := np.array(sorted(buffer.kept)), buffer.recorded[pages]) for buffer in drifted}
-    mirror.advance(last)
+    memory.advance(last)
     for buffer, (pages, hashes) in before.items():
         allocation = buffer.allocation
-        if allocation.id not in mirror.buffers:
+        if allocation.id not in memory.buffers:
             continue
         touched = hashes != buffer.recorded[pages]
         for _, first, stop in (stretch for stretch in covered if stretch[0] is buffer):
@@ -104,15 +104,15 @@ def _write_through(mirror: Mirror, step: Step, last: int, drifted: list[Buffer])
             stretch = buffer, int(page[0]), int(page[0]) + 1
             span = buffer.span(*stretch[1:])
             with suppress(NotCaptured):
-                new = np.frombuffer(mirror.memory.gather(allocation, page, buffer.recorded[page]), np.uint8)
+                new = np.frombuffer(memory.recorded.gather(allocation, page, buffer.recorded[page]), np.uint8)
                 if target:
                     written = target.holds(np.arange(span.address, span.address + span.size))
                 else:
-                    written = _changed_words(mirror.memory.gather(allocation, page, old), new)
-                held = np.frombuffer(mirror.device.read(*span), np.uint8)
-                mirror.device.write(span.address, np.where(written, new, held).tobytes())
-                mirror.observe([stretch])
-                keep_differences(mirror, [stretch])
+                    written = _changed_words(memory.recorded.gather(allocation, page, old), new)
+                held = np.frombuffer(memory.device.read(*span), np.uint8)
+                memory.device.write(span.address, np.where(written, new, held).tobytes())
+                memory.observe([stretch])
+                keep_differences(memory, [stretch])
 
 
 def _changed_words(old: bytes, new: NDArray[np.uint8]) -> NDArray[np.bool_]:

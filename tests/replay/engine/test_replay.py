@@ -232,13 +232,13 @@ def test_one_bad_kernel_costs_one_verdict(cli, tmp_path, instruction, verdict, s
 DYING_WORKER = """
 import os, sys
 if "_serve()" in " ".join(sys.orig_argv):
-    from zluda_trace.replay.engine.device.runner import Trial
-    launch = Trial._launch
+    from zluda_trace.replay.engine.device.runner import OperationRunner
+    launch = OperationRunner._launch
     def dying(self, *arguments):
         if self.trace.kernel_of(self.operation.last).name == "matmul":
             os.abort()
         return launch(self, *arguments)
-    Trial._launch = dying
+    OperationRunner._launch = dying
 """
 
 
