@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from zluda_trace.common.system.memory_files import create_memory_file
+from zluda_trace.common.system.memory import create_memory_file
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.serve.protocol import SPAN, Message, Operation
 

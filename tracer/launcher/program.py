@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Protocol, Self
 
 from zluda_trace.common.native import build_library
+from zluda_trace.common.system.signals import forwarding
 from zluda_trace.tracer.errors import TracerError
 from zluda_trace.tracer.launcher.injector import Injector
-from zluda_trace.tracer.launcher.signals import forwarding
 
 _STARTING, _GO, _LATER, _STOP = b"S", b".", b"?", b"!"
 

@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zluda_trace.common.native import build_library
-from zluda_trace.common.system.memory_files import create_memory_file
+from zluda_trace.common.system.memory import create_memory_file
 from zluda_trace.tracer.agent import FOLDER
 from zluda_trace.tracer.errors import TracerError
 from zluda_trace.tracer.recorder.protocol import HEADER, LIMIT

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from zluda_trace.common.system.memory_files import create_memory_file
+from zluda_trace.common.system.memory import create_memory_file
 from zluda_trace.translate.cache import KernelCache
 from zluda_trace.translate.errors import DeviceUnavailable
 from zluda_trace.translate.targets.cpu import abi

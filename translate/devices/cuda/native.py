@@ -18,9 +18,9 @@ from itertools import islice
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.errors import Untranslated
+from zluda_trace.common.system.console import Console
 from zluda_trace.translate.device import ArrayShape, Launch, Module, Outcome, Program, Span, Texture
 from zluda_trace.translate.devices import DeviceChoice
-from zluda_trace.translate.devices.cuda.console import Console
 from zluda_trace.translate.devices.cuda.driver import Launcher
 from zluda_trace.translate.devices.cuda.memory import CudaDevice
 from zluda_trace.translate.devices.cuda.textures import Textures

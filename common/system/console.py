@@ -4,7 +4,7 @@ import ctypes
 import os
 import threading
 
-from zluda_trace.common.system.memory_files import create_memory_file
+from zluda_trace.common.system.memory import create_memory_file
 
 LIBC = ctypes.CDLL(None)
 
