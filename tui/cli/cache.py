@@ -35,8 +35,8 @@ def warm(
     as_json: JsonFlag = False,
 ) -> None:
     """Compile kernels now, on all cores, so that a replay or a run finds them ready."""
-    from zluda_trace.replay.preflight.check.devices import architecture, device_here
-    from zluda_trace.replay.preflight.compilation.inputs import warm_cache
+    from zluda_trace.replay.preflight.compile import warm_cache
+    from zluda_trace.replay.preflight.devices import architecture, device_here
 
     arch = architecture(arch) if arch else device_here(backend).arch
     with progress("Compiling") as advance:

@@ -7,7 +7,7 @@ from zluda_trace.tui.cli.compile import ARCH_HELP
 from zluda_trace.tui.cli.output import FINE, INCOMPLETE, JsonFlag, progress, say, say_json
 
 if TYPE_CHECKING:
-    from zluda_trace.replay.preflight.check.report import Obstacle, Report
+    from zluda_trace.replay.preflight.report import Obstacle, Report
 
 _NAME_WIDTH = 80
 _UNCOUNTED = {"call": "imported", "unchecked": "not checked"}

@@ -8,7 +8,7 @@ import typer
 from zluda_trace.tui.cli.output import FINE, INCOMPLETE, ForceFlag, JsonFlag, progress, say, say_json
 
 if TYPE_CHECKING:
-    from zluda_trace.replay.preflight.compilation.pool import Result
+    from zluda_trace.replay.preflight.pool import Result
 
 CodeArgument = Annotated[
     Path, typer.Argument(metavar="PTX|FATBIN|BINARY|TRACE", help="Where the kernels are.")
@@ -40,8 +40,8 @@ def compile(
     as_json: JsonFlag = False,
 ) -> None:
     """Compile kernels with no GPU, and keep the PTX, the LLVM IR, the assembly and the code object."""
-    from zluda_trace.replay.preflight.check.devices import architecture
-    from zluda_trace.replay.preflight.compilation.inputs import compile_file
+    from zluda_trace.replay.preflight.compile import compile_file
+    from zluda_trace.replay.preflight.devices import architecture
 
     arch = architecture(arch)
     with progress("Compiling") as advance:

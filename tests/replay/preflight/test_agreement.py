@@ -4,8 +4,8 @@ import pytest
 
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.preflight.check import check
-from zluda_trace.replay.preflight.check.devices import architecture
-from zluda_trace.replay.preflight.compilation.inputs import compile_file
+from zluda_trace.replay.preflight.compile import compile_file
+from zluda_trace.replay.preflight.devices import architecture
 
 HEAD = ".version 8.3\n.target sm_90\n.address_size 64\n.extern .global .u32 elsewhere;\n"
 RECURSIVE = ".func again() { call again; ret; }\n"

@@ -1,6 +1,6 @@
 import json
 
-from zluda_trace.replay.preflight.doctor import machine
+from zluda_trace.replay.preflight import machine
 
 
 def test_the_cpu_is_tried_and_a_missing_back_end_gets_advice(cli, tmp_path):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from zluda_trace.common.ptx.errors import Untranslated
-from zluda_trace.replay.preflight.compilation.pool import Result, Task, run_all
+from zluda_trace.replay.preflight.pool import Result, Task, run_all
 from zluda_trace.translate.errors import DeviceUnavailable
 from zluda_trace.translate.lowering.kernel import lower
 from zluda_trace.translate.targets.amdgpu.link import linker

@@ -1,7 +1,7 @@
 """The code in a trace."""
 
 from zluda_trace.common.ptx.errors import Untranslated
-from zluda_trace.replay.preflight.check.programs import Unit
+from zluda_trace.replay.preflight.programs import Unit
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.errors import Untranslated
-from zluda_trace.replay.preflight.check.devices import empty_target, usual_device
-from zluda_trace.replay.preflight.check.kernels import SMALLEST_LAUNCH, Needs, require_symbols
-from zluda_trace.replay.preflight.compilation.pool import Result, Task
+from zluda_trace.replay.preflight.devices import empty_target, usual_device
+from zluda_trace.replay.preflight.kernels import SMALLEST_LAUNCH, Needs, require_symbols
+from zluda_trace.replay.preflight.pool import Result, Task
 from zluda_trace.translate.cache import digest_of
 from zluda_trace.translate.devices.cpu.kernels import Kernel
 from zluda_trace.translate.devices.limits import launch_blockers

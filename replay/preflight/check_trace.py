@@ -10,10 +10,10 @@ from zluda_trace.executor.registry import supported
 from zluda_trace.replay.engine.calls.call_replay import CallReplay
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.replay.preflight.check.binaries import NEEDS_NO_DEVICE, add_findings, examine_unit
-from zluda_trace.replay.preflight.check.kernels import Needs, causes_of, examine, index_for
-from zluda_trace.replay.preflight.check.recorded import is_log, placed_variables, recorded_unit
-from zluda_trace.replay.preflight.check.report import Cause, Report
+from zluda_trace.replay.preflight.check_program import NEEDS_NO_DEVICE, add_findings, examine_unit
+from zluda_trace.replay.preflight.kernels import Needs, causes_of, examine, index_for
+from zluda_trace.replay.preflight.recorded import is_log, placed_variables, recorded_unit
+from zluda_trace.replay.preflight.report import Cause, Report
 from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.arguments import Arguments

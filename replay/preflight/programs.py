@@ -13,7 +13,7 @@ from zluda_trace.common.ptx.outline import PtxOutline
 from zluda_trace.executor.model.images import joined
 from zluda_trace.executor.serve.build import SERVED
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.replay.preflight.check.report import Cause
+from zluda_trace.replay.preflight.report import Cause
 from zluda_trace.tracer.api.libraries import LIBRARIES
 from zluda_trace.tracer.images import elf, fatbin
 from zluda_trace.tracer.images.architecture import USUAL_CAPABILITY, Targets, best_capability

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from zluda_trace.replay.preflight.doctor import machine
-from zluda_trace.replay.preflight.doctor.devices import examine_backend
-from zluda_trace.replay.preflight.doctor.finding import Finding
+from zluda_trace.replay.preflight import machine
+from zluda_trace.replay.preflight.finding import Finding
+from zluda_trace.replay.preflight.selftest import examine_backend
 from zluda_trace.translate.devices import BACKENDS, DeviceChoice
 
 

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from zluda_trace.replay.preflight.check.binaries import check_program
-from zluda_trace.replay.preflight.check.devices import device_for
-from zluda_trace.replay.preflight.check.programs import WANTED, open_program
-from zluda_trace.replay.preflight.check.report import Report
-from zluda_trace.replay.preflight.check.traces import check_trace
+from zluda_trace.replay.preflight.check_program import check_program
+from zluda_trace.replay.preflight.check_trace import check_trace
+from zluda_trace.replay.preflight.devices import device_for
+from zluda_trace.replay.preflight.programs import WANTED, open_program
+from zluda_trace.replay.preflight.report import Report
 from zluda_trace.tracer.importers import open_trace
 
 

@@ -10,9 +10,9 @@ from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.worker import Worker, WorkerLost
 from zluda_trace.executor.registry import supported
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.replay.preflight.check.kernels import Needs, causes_of, examine, index_for, unreadable
-from zluda_trace.replay.preflight.check.programs import CodeFile, Program, Unit
-from zluda_trace.replay.preflight.check.report import Cause, Report
+from zluda_trace.replay.preflight.kernels import Needs, causes_of, examine, index_for, unreadable
+from zluda_trace.replay.preflight.programs import CodeFile, Program, Unit
+from zluda_trace.replay.preflight.report import Cause, Report
 from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.api.libraries import LIBRARIES, library_of
 from zluda_trace.tracer.api.loading import loads_code

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.errors import Blocker, Untranslated
-from zluda_trace.replay.preflight.check.report import Cause
+from zluda_trace.replay.preflight.report import Cause
 from zluda_trace.translate.device import DeviceInfo, Launch
 from zluda_trace.translate.devices.gpu import services
 from zluda_trace.translate.devices.limits import launch_blockers

@@ -9,7 +9,7 @@ import numpy as np
 
 from zluda_trace.common.ptx.errors import TranslateError
 from zluda_trace.common.worker import WorkerLost, call_in_worker
-from zluda_trace.replay.preflight.doctor.finding import Finding
+from zluda_trace.replay.preflight.finding import Finding
 from zluda_trace.tracer.errors import TracerError
 from zluda_trace.translate.device import Device, Launch, Program
 from zluda_trace.translate.devices import DeviceChoice, open_device

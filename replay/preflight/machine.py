@@ -11,7 +11,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from zluda_trace.common.system.libraries import library_path, system_folders
-from zluda_trace.replay.preflight.doctor.finding import Finding
+from zluda_trace.replay.preflight.finding import Finding
 from zluda_trace.tracer.api.libraries import LIBRARIES
 from zluda_trace.tracer.recorder.probe import recording_problem
 from zluda_trace.translate import rocm

@@ -11,10 +11,10 @@ from zluda_trace.common import ptx
 from zluda_trace.common.outputs import writing_folder
 from zluda_trace.common.ptx.errors import Blocker, Untranslated
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.replay.preflight.check.programs import WANTED, Program, Unit, open_program
-from zluda_trace.replay.preflight.check.recorded import is_log, placed_variables, recorded_unit
-from zluda_trace.replay.preflight.compilation import jobs
-from zluda_trace.replay.preflight.compilation.pool import Progress, Result, Task, run_all
+from zluda_trace.replay.preflight import jobs
+from zluda_trace.replay.preflight.pool import Progress, Result, Task, run_all
+from zluda_trace.replay.preflight.programs import WANTED, Program, Unit, open_program
+from zluda_trace.replay.preflight.recorded import is_log, placed_variables, recorded_unit
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.images.demangle import demangle, matches

@@ -1,1 +1,0 @@
-"""Compiling kernels with no device: to look at each stage, or to fill the cache."""
