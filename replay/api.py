@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from zluda_trace.replay.compare.elements import dtype_named
+from zluda_trace.replay.analysis.elements import dtype_named
 from zluda_trace.replay.compare.operations import find_operation, names_of, steps_under
 from zluda_trace.replay.compare.outputs import AddressBook, Criteria, written_ranges
-from zluda_trace.replay.compare.pair import open_pair, open_result
 from zluda_trace.replay.compare.report import Report, operation_json, report
+from zluda_trace.replay.diff.pair import open_pair, open_result
 from zluda_trace.replay.engine.options import DEFAULT_TIMEOUT, Options, choose_device
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.sourcecode import read_patches

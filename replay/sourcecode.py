@@ -9,7 +9,7 @@ from pathlib import Path
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.text import printable
-from zluda_trace.replay.compare.traits import Traits
+from zluda_trace.replay.analysis.traits import Traits
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.records import Kernel, Module

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from zluda_trace.replay.compare import elements
-from zluda_trace.replay.compare.elements import DTYPES, FLOATS, Array
+from zluda_trace.replay.analysis import elements
+from zluda_trace.replay.analysis.elements import DTYPES, FLOATS, Array
 from zluda_trace.replay.compare.outputs import Range
 from zluda_trace.replay.compare.patterns import Sample, pattern_of
 from zluda_trace.tracer.errors import NotCaptured

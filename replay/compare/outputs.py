@@ -16,11 +16,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zluda_trace.executor.interface import Output
-from zluda_trace.replay.compare import elements
-from zluda_trace.replay.compare.elements import DTYPES, FLOATS, Array
-from zluda_trace.replay.compare.fields import Fields, fields_of
-from zluda_trace.replay.compare.tolerance import Tolerance
-from zluda_trace.replay.compare.traits import LOADED, Origin, Store, Traits, dtype_of
+from zluda_trace.replay.analysis import elements
+from zluda_trace.replay.analysis.elements import DTYPES, FLOATS, Array
+from zluda_trace.replay.analysis.fields import Fields, fields_of
+from zluda_trace.replay.analysis.tolerance import Tolerance
+from zluda_trace.replay.analysis.traits import LOADED, Origin, Store, Traits, dtype_of
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.format.pages import PAGE_SIZE

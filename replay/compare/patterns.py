@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from zluda_trace.replay.compare.elements import Array, as_float64, bits, epsilon, is_float
+from zluda_trace.replay.analysis.elements import Array, as_float64, bits, epsilon, is_float
 
 _FEWEST = 3  # elements, for a coincidence to be unlikely
 _SHIFTS = (*range(1, 33), 64, 128, 256, 512, 1024)

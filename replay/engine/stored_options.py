@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
-from zluda_trace.replay.compare.elements import dtype_named
+from zluda_trace.replay.analysis.elements import dtype_named
 from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.engine.options import DEFAULT_TIMEOUT, Options
 from zluda_trace.tracer.format.reader import Trace

@@ -11,8 +11,8 @@ import numpy as np
 
 from zluda_trace.common.ptx import TYPE_BITS
 from zluda_trace.common.ptx.effects import space_of
-from zluda_trace.replay.compare import elements
-from zluda_trace.replay.compare.tolerance import allowance
+from zluda_trace.replay.analysis import elements
+from zluda_trace.replay.analysis.tolerance import allowance
 from zluda_trace.replay.explain.logs import Execution, Logs, unpack
 from zluda_trace.replay.explain.sites import is_load, is_store
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from zluda_trace.common.ptx import TYPE_BITS, Instruction, Register
 from zluda_trace.common.ptx.effects import Effect, has
-from zluda_trace.replay.compare import elements
-from zluda_trace.replay.compare.elements import DTYPES, FLOATS, FROM_PTX, Array
+from zluda_trace.replay.analysis import elements
+from zluda_trace.replay.analysis.elements import DTYPES, FLOATS, FROM_PTX, Array
 from zluda_trace.replay.explain.sites import Site, Sites, takes_address
 
 _LINEAR = {"add", "sub", "mad", "mov", "cvt", "selp"}

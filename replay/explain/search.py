@@ -9,7 +9,7 @@ import numpy as np
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.errors import Untranslated
-from zluda_trace.replay.compare.elements import DTYPES, FROM_PTX
+from zluda_trace.replay.analysis.elements import DTYPES, FROM_PTX
 from zluda_trace.replay.compare.judge import Judgement
 from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.engine.checks import stability

@@ -14,7 +14,7 @@ from functools import cached_property
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx import Address, Instruction, Label, Register
 from zluda_trace.common.ptx.effects import Effect, has, leaves, space_of
-from zluda_trace.replay.compare.tolerance import looseness
+from zluda_trace.replay.analysis.tolerance import looseness
 from zluda_trace.replay.sourcecode import KernelSource
 
 Statement = Instruction | Label

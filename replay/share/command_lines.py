@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from zluda_trace.replay.compare.elements import DTYPES
+from zluda_trace.replay.analysis.elements import DTYPES
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 

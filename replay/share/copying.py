@@ -15,9 +15,9 @@ from sqlalchemy import select
 
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME
-from zluda_trace.replay.compare.pair import carried_meta
-from zluda_trace.replay.compare.rejudge import carry_pages
 from zluda_trace.replay.compare.results import ResultWriter
+from zluda_trace.replay.diff.pair import carried_meta
+from zluda_trace.replay.diff.rejudge import carry_pages
 from zluda_trace.replay.engine.operations import Operation
 from zluda_trace.replay.share.needs import Needs, Scope, needs_of, set_up_calls
 from zluda_trace.replay.share.privacy import Privacy

@@ -14,10 +14,10 @@ import numpy as np
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.effects import Effect, has
-from zluda_trace.replay.compare.elements import DTYPES, FLOATS, mantissa_bits
+from zluda_trace.replay.analysis.elements import DTYPES, FLOATS, mantissa_bits
+from zluda_trace.replay.analysis.tolerance import FEW, MARGIN, STRETCH, lower_quartile
 from zluda_trace.replay.compare.outputs import AddressBook, Criteria, launch_ranges
 from zluda_trace.replay.compare.report import UNJUDGED
-from zluda_trace.replay.compare.tolerance import FEW, MARGIN, STRETCH, lower_quartile
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.share.confirm import CopyCheck, CopyChecks, is_alike
 from zluda_trace.replay.share.extract import LACKS_INPUTS, Excerpt, operation_of, select_steps, write_excerpt

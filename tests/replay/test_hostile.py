@@ -12,8 +12,8 @@ from tests.replay.recorded import GALLERY, HASHES, altered, patch_file
 from zluda_trace.common.ptx.errors import TranslateError
 from zluda_trace.replay import api
 from zluda_trace.replay.compare.outputs import Criteria
-from zluda_trace.replay.compare.pair import open_pair
 from zluda_trace.replay.compare.report import report
+from zluda_trace.replay.diff.pair import open_pair
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.engine.session import Plan, replay_process
 from zluda_trace.replay.share.bundle import write_bundle

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from zluda_trace.replay.analysis.tolerance import Tolerance
 from zluda_trace.replay.compare.judge import Sides, judge
 from zluda_trace.replay.compare.outputs import Range
-from zluda_trace.replay.compare.tolerance import Tolerance
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import constant
 from zluda_trace.tracer.format import records as r

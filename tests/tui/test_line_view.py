@@ -4,7 +4,7 @@ from textual.app import App
 from textual.content import Content
 
 from tests.tui.driver import User, run_async
-from zluda_trace.tui.viewer.line_view import LineView
+from zluda_trace.tui.viewer.widgets.line_view import LineView
 
 
 class Numbers(LineView):

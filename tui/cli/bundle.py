@@ -41,7 +41,7 @@ def bundle(
     json: JsonFlag = False,
 ) -> None:
     """Pack a trace and its results into one file to attach to a bug report."""
-    from zluda_trace.replay.compare.pair import bundled_results, open_result
+    from zluda_trace.replay.diff.pair import bundled_results, open_result
     from zluda_trace.replay.share.bundle import write_bundle
     from zluda_trace.tracer.importers import open_trace
 

@@ -32,8 +32,8 @@ def diff(
     json: JsonFlag = False,
 ) -> None:
     """Compare a trace with a replay's result, or with another recording of the program."""
-    from zluda_trace.replay.compare.pair import open_pair
     from zluda_trace.replay.compare.report import report
+    from zluda_trace.replay.diff.pair import open_pair
 
     verdicts.check_junit(junit, [trace, other, native])
     asked = exact or tolerance is not None or dtype

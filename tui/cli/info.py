@@ -14,8 +14,8 @@ def info(
 ) -> None:
     """Summarise a trace, a result, a bundle or a log folder of ZLUDA's: what failed comes first."""
     from zluda_trace.tracer.importers import open_trace
+    from zluda_trace.tui.models.sections import aligned, sections
     from zluda_trace.tui.models.summary import summarize
-    from zluda_trace.tui.summary import aligned, sections
 
     with open_trace(trace) as opened:
         summary = summarize(opened)

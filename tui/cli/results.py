@@ -42,7 +42,7 @@ IgnoreResultFlag = Annotated[
 def open_with_result(
     path: Path, other: Path | None, ignore: bool
 ) -> Iterator[tuple["Trace", "Trace | None"]]:
-    from zluda_trace.replay.compare.pair import open_pair
+    from zluda_trace.replay.diff.pair import open_pair
     from zluda_trace.tracer.importers import open_trace
 
     if ignore and other:
@@ -95,7 +95,7 @@ class Given:
 
 def note_bundled_options(trace: "Trace", options: "Options") -> None:
     """A replay has only the options that it is given. Say so, if a bundle's result had others."""
-    from zluda_trace.replay.compare.pair import bundled_results, open_result
+    from zluda_trace.replay.diff.pair import bundled_results, open_result
     from zluda_trace.replay.engine.stored_options import options_of, replay_arguments
 
     if not bundled_results(trace.path):

@@ -49,7 +49,7 @@ _COLOURS = {"identical": "green", "close": "green", "different": "red", "faulted
 
 
 def criteria_from(exact: bool, tolerance: float | None, dtype: str | None) -> "Criteria":
-    from zluda_trace.replay.compare.elements import dtype_named
+    from zluda_trace.replay.analysis.elements import dtype_named
     from zluda_trace.replay.compare.outputs import Criteria
 
     if tolerance is not None and (exact or not 0 <= tolerance < math.inf):

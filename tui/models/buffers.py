@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zluda_trace.replay.compare.elements import DTYPES
+from zluda_trace.replay.analysis.elements import DTYPES
 from zluda_trace.replay.compare.outputs import Range, written_ranges
 from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.tracer.format.memory import RecordedMemory

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from zluda_trace.replay.compare import elements
-from zluda_trace.replay.compare.elements import DTYPES, Array
+from zluda_trace.replay.analysis import elements
+from zluda_trace.replay.analysis.elements import DTYPES, Array
 from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.pages import PAGE_SIZE, page_count
 from zluda_trace.tracer.format.records import Step

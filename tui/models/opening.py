@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from zluda_trace.replay.compare.pair import open_pair, open_result
+from zluda_trace.replay.diff.pair import open_pair, open_result
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace

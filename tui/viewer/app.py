@@ -33,23 +33,23 @@ from zluda_trace.tui.models.results import Result, results_of
 from zluda_trace.tui.models.rows import Row
 from zluda_trace.tui.models.wording import size_text
 from zluda_trace.tui.viewer.background import Latest, start
-from zluda_trace.tui.viewer.banner import Banner
-from zluda_trace.tui.viewer.buffer_pane import BufferPane
-from zluda_trace.tui.viewer.call_detail import CallDetail
-from zluda_trace.tui.viewer.call_list import CallList
-from zluda_trace.tui.viewer.code_pane import CodePane
-from zluda_trace.tui.viewer.dialogs import Choice, Help, Prompt
-from zluda_trace.tui.viewer.error_plot import ErrorPane
-from zluda_trace.tui.viewer.job_bar import JobBar
 from zluda_trace.tui.viewer.jobs import Outcome, split_options
 from zluda_trace.tui.viewer.messages import GoTo
-from zluda_trace.tui.viewer.overview_strip import OverviewStrip
 from zluda_trace.tui.viewer.pane import Pane
+from zluda_trace.tui.viewer.panes.buffer import BufferPane
+from zluda_trace.tui.viewer.panes.code import CodePane
+from zluda_trace.tui.viewer.panes.errors import ErrorPane
+from zluda_trace.tui.viewer.panes.summary import SummaryPane
 from zluda_trace.tui.viewer.requests import request
-from zluda_trace.tui.viewer.summary_pane import SummaryPane
-from zluda_trace.tui.viewer.tab_bar import TabBar
 from zluda_trace.tui.viewer.theme import DARK, DIM, LIGHT, joined, styled
 from zluda_trace.tui.viewer.typeahead import Typeahead
+from zluda_trace.tui.viewer.widgets.banner import Banner
+from zluda_trace.tui.viewer.widgets.call_detail import CallDetail
+from zluda_trace.tui.viewer.widgets.call_list import CallList
+from zluda_trace.tui.viewer.widgets.dialogs import Choice, Help, Prompt
+from zluda_trace.tui.viewer.widgets.job_bar import JobBar
+from zluda_trace.tui.viewer.widgets.overview_strip import OverviewStrip
+from zluda_trace.tui.viewer.widgets.tab_bar import TabBar
 
 PANES: dict[str, type[Pane]] = {
     "buffer": BufferPane,

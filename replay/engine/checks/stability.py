@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zluda_trace.common.ptx.errors import Untranslated
-from zluda_trace.replay.compare import elements
-from zluda_trace.replay.compare.elements import Array
+from zluda_trace.replay.analysis import elements
+from zluda_trace.replay.analysis.elements import Array
 from zluda_trace.replay.compare.judge import Judgement, Pages, elements_on, pieces
 from zluda_trace.replay.compare.outputs import Range
 from zluda_trace.replay.engine.checks.cpu import CpuCrossCheck

@@ -5,12 +5,12 @@ import pytest
 
 from zluda_trace.common import ptx
 from zluda_trace.executor.interface import Output
-from zluda_trace.replay.compare import elements
-from zluda_trace.replay.compare.align import WINDOW, align
+from zluda_trace.replay.analysis import elements
+from zluda_trace.replay.analysis.tolerance import Tolerance
+from zluda_trace.replay.analysis.traits import Traits, dtype_of
 from zluda_trace.replay.compare.judge import Sides, judge
 from zluda_trace.replay.compare.outputs import AddressBook, Criteria, Range, library_ranges
-from zluda_trace.replay.compare.tolerance import Tolerance
-from zluda_trace.replay.compare.traits import Traits, dtype_of
+from zluda_trace.replay.diff.align import WINDOW, align
 from zluda_trace.tracer.format.pages import PAGE_SIZE, page_count
 from zluda_trace.tracer.format.records import Allocation
 

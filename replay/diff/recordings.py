@@ -11,15 +11,15 @@ from functools import cached_property, partial
 from heapq import merge
 from typing import TYPE_CHECKING
 
-from zluda_trace.replay.compare.events import Event, paired_events
+from zluda_trace.replay.analysis.tolerance import Tolerance
 from zluda_trace.replay.compare.judge import Judgement, Sides, in_doubt, judge, worst
-from zluda_trace.replay.compare.live import LiveByProcess
 from zluda_trace.replay.compare.operations import blank_verdict
 from zluda_trace.replay.compare.outputs import Criteria, Range, launch_ranges, library_ranges
-from zluda_trace.replay.compare.overlay import Overlay
-from zluda_trace.replay.compare.recorded_calls import call_differences, paired_threads
 from zluda_trace.replay.compare.results import ResultWriter
-from zluda_trace.replay.compare.tolerance import Tolerance
+from zluda_trace.replay.diff.events import Event, paired_events
+from zluda_trace.replay.diff.live import LiveByProcess
+from zluda_trace.replay.diff.overlay import Overlay
+from zluda_trace.replay.diff.recorded_calls import call_differences, paired_threads
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.memory import RecordedMemory
@@ -27,7 +27,7 @@ from zluda_trace.tracer.format.pages import PAGE_SIZE
 from zluda_trace.tracer.format.reader import Trace
 
 if TYPE_CHECKING:
-    from zluda_trace.replay.compare.references import Reference, References
+    from zluda_trace.replay.diff.references import Reference, References
 
 LIBRARY_TOLERANCE = {"float64": 2.0**-40, "float32": 2.0**-8, "float16": 2.0**-7, "bfloat16": 2.0**-5}
 """For a call that we have no reference for, and for what follows a close one. float32 allows for TF32."""
@@ -116,7 +116,7 @@ class _Comparison:
 
     @cached_property
     def _references(self) -> "tuple[References, References]":
-        from zluda_trace.replay.compare.references import References
+        from zluda_trace.replay.diff.references import References
 
         return References(self.first), References(self.second)
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import func, select
 
-from zluda_trace.replay.compare.align import align
+from zluda_trace.replay.diff.align import align
 from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.api.display import describe, format_call, status_name
 from zluda_trace.tracer.api.model import base_name

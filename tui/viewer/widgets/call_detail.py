@@ -11,12 +11,12 @@ from zluda_trace.tui.models.addresses import Place
 from zluda_trace.tui.models.entries import Action, Entry
 from zluda_trace.tui.models.overview import listed, outputs_of
 from zluda_trace.tui.models.rows import Row
+from zluda_trace.tui.models.sections import flattened
 from zluda_trace.tui.models.wording import counted, cut, size_text, time_text
-from zluda_trace.tui.summary import flattened
 from zluda_trace.tui.viewer.background import Latest
-from zluda_trace.tui.viewer.dialogs import Scroller
-from zluda_trace.tui.viewer.paragraphs import Paragraph, Paragraphs
 from zluda_trace.tui.viewer.theme import ACCENT, BAD, DIM, POINTER, WARNING, badge, joined, plain, styled
+from zluda_trace.tui.viewer.widgets.dialogs import Scroller
+from zluda_trace.tui.viewer.widgets.paragraphs import Paragraph, Paragraphs
 
 _MOST_LINES = 300
 _LONGEST_TYPE = 22

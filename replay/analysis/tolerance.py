@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zluda_trace.common.ptx import Instruction
-from zluda_trace.replay.compare import elements
-from zluda_trace.replay.compare.elements import FLOATS, FROM_PTX, Array
+from zluda_trace.replay.analysis import elements
+from zluda_trace.replay.analysis.elements import FLOATS, FROM_PTX, Array
 
 EPSILONS: Mapping[str, tuple[int, int]] = {
     # The allowance in units of the type's epsilon: for 32 bits and more, and for fewer.

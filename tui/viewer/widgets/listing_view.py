@@ -9,8 +9,8 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 
 from zluda_trace.tui.models.code import Listing
-from zluda_trace.tui.viewer.line_view import LineView
 from zluda_trace.tui.viewer.theme import ACCENT, BAD, DIM, GOOD, NAME, POINTER, WARNING, joined, plain, styled
+from zluda_trace.tui.viewer.widgets.line_view import LineView
 
 _STYLES = {
     Token.Comment: f"italic {DIM}",

@@ -7,13 +7,13 @@ from textual.content import Content
 
 from zluda_trace.tui.models.entries import Browser
 from zluda_trace.tui.models.rows import Row
+from zluda_trace.tui.models.sections import Section, aligned, sections
 from zluda_trace.tui.models.summary import summarize
-from zluda_trace.tui.summary import Section, aligned, sections
 from zluda_trace.tui.viewer.background import Latest
-from zluda_trace.tui.viewer.dialogs import Scroller
 from zluda_trace.tui.viewer.pane import Pane
-from zluda_trace.tui.viewer.paragraphs import Paragraph, Paragraphs
 from zluda_trace.tui.viewer.theme import BAD, DIM, NAME, plain, styled
+from zluda_trace.tui.viewer.widgets.dialogs import Scroller
+from zluda_trace.tui.viewer.widgets.paragraphs import Paragraph, Paragraphs
 
 
 class SummaryPane(Pane):

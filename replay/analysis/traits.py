@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.effects import leaves
 from zluda_trace.common.ptx.syntax import TYPE_BITS
-from zluda_trace.replay.compare.elements import DTYPES, FLOATS, FROM_PTX
-from zluda_trace.replay.compare.strides import Strided, Strides
-from zluda_trace.replay.compare.tolerance import Earned
+from zluda_trace.replay.analysis.elements import DTYPES, FLOATS, FROM_PTX
+from zluda_trace.replay.analysis.strides import Strided, Strides
+from zluda_trace.replay.analysis.tolerance import Earned
 
 Origin = int | str
 """The offset of a pointer in the parameter buffer, or the name of a variable."""

@@ -6,7 +6,7 @@ from itertools import pairwise
 from textual.content import Content
 from textual.widget import Widget
 
-from zluda_trace.replay.compare.elements import FLOATS
+from zluda_trace.replay.analysis.elements import FLOATS
 from zluda_trace.tui.models.comparison import EQUAL, NOT_CAPTURED, ULP_BOUNDS, Survey
 from zluda_trace.tui.viewer.theme import DIM, heat_look, joined, lines, styled
 

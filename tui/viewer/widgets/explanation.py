@@ -5,8 +5,8 @@ from typing import Any
 
 from textual.content import Content
 
-from zluda_trace.tui.viewer.paragraphs import Paragraph
 from zluda_trace.tui.viewer.theme import BAD, DIM, GOOD, POINTER, WARNING, joined, plain, styled
+from zluda_trace.tui.viewer.widgets.paragraphs import Paragraph
 
 _LABEL = 11
 

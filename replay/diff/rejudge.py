@@ -9,9 +9,9 @@ import numpy as np
 
 from zluda_trace.executor.interface import Output
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Pages, Sides, in_doubt, judge
-from zluda_trace.replay.compare.live import LiveByProcess
 from zluda_trace.replay.compare.outputs import Criteria, Range, launch_ranges, library_ranges
 from zluda_trace.replay.compare.results import ResultWriter
+from zluda_trace.replay.diff.live import LiveByProcess
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.tracer.format import records as r
@@ -20,7 +20,7 @@ from zluda_trace.tracer.format.pages import PAGE_SIZE
 from zluda_trace.tracer.format.reader import Trace
 
 if TYPE_CHECKING:
-    from zluda_trace.replay.compare.references import References
+    from zluda_trace.replay.diff.references import References
 
 
 def rejudge(
@@ -83,7 +83,7 @@ class _Judge:
 
     @cached_property
     def _references(self) -> "References":
-        from zluda_trace.replay.compare.references import References
+        from zluda_trace.replay.diff.references import References
 
         return References(self._trace)
 

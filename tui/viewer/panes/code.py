@@ -14,12 +14,12 @@ from zluda_trace.tui.models.code import Listing, changed_lines, why_no_ptx
 from zluda_trace.tui.models.entries import Browser
 from zluda_trace.tui.models.rows import Row
 from zluda_trace.tui.viewer.background import Latest
-from zluda_trace.tui.viewer.dialogs import Prompt
-from zluda_trace.tui.viewer.explanation import explanation_text
-from zluda_trace.tui.viewer.listing_view import ListingView
 from zluda_trace.tui.viewer.pane import Pane
-from zluda_trace.tui.viewer.paragraphs import Paragraphs
 from zluda_trace.tui.viewer.stages import STAGES, compile_stages
+from zluda_trace.tui.viewer.widgets.dialogs import Prompt
+from zluda_trace.tui.viewer.widgets.explanation import explanation_text
+from zluda_trace.tui.viewer.widgets.listing_view import ListingView
+from zluda_trace.tui.viewer.widgets.paragraphs import Paragraphs
 
 _AMD = re.compile(r"gfx[0-9a-f]{3,4}")
 _DEFAULT_ARCH = "gfx1100"

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zluda_trace.replay.compare.box import Box
-from zluda_trace.replay.compare.events import Event
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Pages
-from zluda_trace.replay.compare.live import LiveAllocations
 from zluda_trace.replay.compare.outputs import pointers_in
 from zluda_trace.replay.compare.results import ResultWriter
+from zluda_trace.replay.diff.events import Event
+from zluda_trace.replay.diff.live import LiveAllocations
 from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.memory import RecordedMemory

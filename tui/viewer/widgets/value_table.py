@@ -7,11 +7,11 @@ import numpy as np
 from textual.content import Content
 from textual.message import Message
 
-from zluda_trace.replay.compare import elements
+from zluda_trace.replay.analysis import elements
 from zluda_trace.tui.models.comparison import NOT_FINITE, Comparison, Values, bins
 from zluda_trace.tui.viewer.background import Latest
-from zluda_trace.tui.viewer.line_view import LineView
 from zluda_trace.tui.viewer.theme import DIM, heat_look, joined, styled
+from zluda_trace.tui.viewer.widgets.line_view import LineView
 
 _AROUND = 512
 """Elements fetched on each side of those in sight."""

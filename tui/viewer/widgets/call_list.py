@@ -13,9 +13,9 @@ from zluda_trace.tui.models.entries import Browser
 from zluda_trace.tui.models.filters import CallFilter
 from zluda_trace.tui.models.rows import Row, window
 from zluda_trace.tui.viewer.background import Latest
-from zluda_trace.tui.viewer.call_lines import Line, LineMaker
-from zluda_trace.tui.viewer.line_view import LineView
 from zluda_trace.tui.viewer.theme import ACCENT, joined, spread, styled
+from zluda_trace.tui.viewer.widgets.call_lines import Line, LineMaker
+from zluda_trace.tui.viewer.widgets.line_view import LineView
 
 _REACH = 150
 """Calls fetched on each side of the cursor."""

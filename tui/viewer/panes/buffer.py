@@ -9,7 +9,7 @@ from textual.containers import Container, Vertical
 from textual.content import Content
 from textual.widgets import Static
 
-from zluda_trace.replay.compare.elements import DTYPES
+from zluda_trace.replay.analysis.elements import DTYPES
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.format.records import Step
 from zluda_trace.tui.models import Progress
@@ -19,13 +19,13 @@ from zluda_trace.tui.models.entries import Browser
 from zluda_trace.tui.models.rows import Row
 from zluda_trace.tui.models.wording import size_text
 from zluda_trace.tui.viewer.background import Latest
-from zluda_trace.tui.viewer.dialogs import Choice, Prompt
-from zluda_trace.tui.viewer.heat_map import HeatMap
-from zluda_trace.tui.viewer.histogram import Histogram
 from zluda_trace.tui.viewer.messages import GoTo
 from zluda_trace.tui.viewer.pane import Pane
 from zluda_trace.tui.viewer.theme import BAD, DIM, NAME, POINTER, joined, lines, plain, styled
-from zluda_trace.tui.viewer.value_table import Sight, ValueTable
+from zluda_trace.tui.viewer.widgets.dialogs import Choice, Prompt
+from zluda_trace.tui.viewer.widgets.heat_map import HeatMap
+from zluda_trace.tui.viewer.widgets.histogram import Histogram
+from zluda_trace.tui.viewer.widgets.value_table import Sight, ValueTable
 
 _ROLE_LOOKS = {"differs": ("≠", BAD), "written": ("*", NAME), "unchanged": ("·", DIM)}
 _ROOM_FOR_BOTH = 32

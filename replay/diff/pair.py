@@ -8,10 +8,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from zluda_trace.replay.compare.outputs import Criteria
-from zluda_trace.replay.compare.recordings import compare_recordings
-from zluda_trace.replay.compare.rejudge import rejudge
 from zluda_trace.replay.compare.report import report
 from zluda_trace.replay.compare.results import ResultWriter, default_path
+from zluda_trace.replay.diff.recordings import compare_recordings
+from zluda_trace.replay.diff.rejudge import rejudge
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.errors import TraceError
 from zluda_trace.tracer.format import records as r

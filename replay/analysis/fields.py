@@ -9,8 +9,8 @@ from math import inf, lcm
 import numpy as np
 from numpy.typing import NDArray
 
-from zluda_trace.replay.compare.elements import DTYPES, FLOATS
-from zluda_trace.replay.compare.traits import Store, dtype_of
+from zluda_trace.replay.analysis.elements import DTYPES, FLOATS
+from zluda_trace.replay.analysis.traits import Store, dtype_of
 
 MOST_STRIDE = 4096
 MOST_HEAD = 1 << 16

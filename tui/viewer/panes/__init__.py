@@ -1,0 +1,1 @@
+"""The panes beside the call list."""

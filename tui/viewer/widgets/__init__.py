@@ -1,0 +1,1 @@
+"""The parts that the app and its panes are drawn with."""
