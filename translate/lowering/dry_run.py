@@ -3,11 +3,12 @@
 from collections.abc import Hashable, Sequence
 
 from zluda_trace.common import ptx
+from zluda_trace.common.ptx.effects import Effect, has
 from zluda_trace.common.ptx.errors import Blocker
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.flow import Flow
+from zluda_trace.translate.lowering.function import storage
 from zluda_trace.translate.lowering.ir import Value
-from zluda_trace.translate.lowering.op import storage
 from zluda_trace.translate.lowering.rules import Unsupported
 from zluda_trace.translate.lowering.target import WIDE_SPECIALS, Barrier, Target
 from zluda_trace.translate.passes.blocks import Block, Routine
@@ -19,6 +20,8 @@ _MAX_PASSED = 1 << 16
 
 
 class DryRunTarget(Target):
+    flow: Flow
+
     def blockers(self) -> list[Blocker]:
         found = []
         for routine in self.plan.routines.values():
@@ -33,6 +36,7 @@ class DryRunTarget(Target):
         form = (instruction.opcode, instruction.modifiers, *map(_form, instruction.operands))
         if form in _PASSED:
             return ""
+        self._instruction = instruction
         try:
             self.flow.lower(instruction)
         except Unsupported as error:
@@ -45,6 +49,11 @@ class DryRunTarget(Target):
 
     def _some(self, type: str) -> Value:
         return Value(self.b, type, "undef")
+
+    def _expect(self, effects: Effect) -> None:
+        """Passes trust the table of effects, so a rule that does more than it says would be miscompiled."""
+        if not has(self._instruction, effects):
+            raise Unsupported(f"{self._instruction.name} needs {effects} in common/ptx/effects.py")
 
     def make_flow(self, routine: Routine) -> Flow:
         return _NoFlow(self, routine)
@@ -68,30 +77,35 @@ class DryRunTarget(Target):
         return self._some("i1")
 
     def load(self, access: Access) -> list[Value]:
+        self._expect(Effect.LOAD | Effect.IMAGE | Effect.CONTROL)
         return [self._some(access.type)] * access.count
 
     def store(self, access: Access, values: Sequence[Value]) -> None:
-        pass
+        self._expect(Effect.STORE | Effect.CONTROL)
 
     def atomic(self, access: Access, update: Update) -> Value:
+        self._expect(Effect.ATOMIC)
         return update.combine(self._some(access.type), *update.operands)
 
     def fence(self, order: str, scope: str) -> None:
-        pass
+        self._expect(Effect.FENCE)
 
     def barrier(self, barrier: Barrier) -> Value | None:
+        self._expect(Effect.BARRIER)
         return self._some("i32")
 
     def sync_warp(self, members: Value) -> None:
-        pass
+        self._expect(Effect.MEET)
 
     def active(self) -> Value:
         return self._some("i32")
 
     def ballot(self, predicate: Value, members: Value) -> Value:
+        self._expect(Effect.MEET)
         return self._some("i32")
 
     def shuffle(self, value: Value, lane: Value, members: Value | None = None) -> Value:
+        self._expect(Effect.MEET)
         return value
 
     def trap(self) -> None:

@@ -13,7 +13,7 @@ integers with `llvm.fptosi.sat`.
 import operator
 import struct
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from typing import TypeAlias
@@ -46,6 +46,10 @@ def bits(type: str) -> int:
 
 def spell(type: str, lanes: int) -> str:
     return type if lanes == 1 else f"<{lanes} x {type}>"
+
+
+def structure_of(types: Iterable[str]) -> str:
+    return "{" + ", ".join(types) + "}"
 
 
 def _operator(integer: str, real: str = "", swapped: bool = False) -> Callable[["Value", Like], "Value"]:
@@ -139,6 +143,13 @@ class Value:
         """The bits in integers of `width`, lowest first."""
         whole = self.as_int()
         return [(whole >> low if low else whole).resize(width) for low in range(0, self.bits, width)]
+
+
+def regroup(values: Sequence[Value], width: int) -> list[Value]:
+    """The same bits in integers of `width`, with nothing wider in between."""
+    each = max(width // values[0].bits, 1)
+    groups = (values[0].b.join(values[first : first + each]) for first in range(0, len(values), each))
+    return [part for group in groups for part in group.split(width)]
 
 
 _LONG_FUNCTION, _MOST_INLINED = 200, 4
@@ -310,6 +321,19 @@ class Builder:
         for part in parts[1:]:
             whole |= part.resize(width) << low
             low += part.bits
+        return whole
+
+    def pack(self, type: str, lanes: int, elements: Iterable[Value]) -> Value:
+        """A vector of scalars."""
+        whole = Value(self, type, "poison", lanes)
+        for n, element in enumerate(elements):
+            whole = self.emit(type, lanes, f"insertelement {whole}, {element}, i32 {n}")
+        return whole
+
+    def structure(self, members: Sequence[Value]) -> Value:
+        whole = Value(self, structure_of(member.llvm_type for member in members), "poison")
+        for n, member in enumerate(members):
+            whole = self.emit(whole.type, 1, f"insertvalue {whole}, {member}, {n}")
         return whole
 
     def intrinsic(self, name: str, *operands: Like, result: str | None = None, extra: str = "") -> Value:

@@ -19,7 +19,7 @@ def prepare(module: ptx.Module, kernel: str) -> Plan:
     problems = [*plan.problems, *DryRunTarget(plan).blockers()]
     if problems:
         raise Untranslated(*sorted(dict.fromkeys(problems), key=lambda blocker: blocker.line or 0))
-    plan.symbols.clear()  # The rehearsal asks for some, and which depends on what it has met before.
+    plan.symbols.clear()  # The dry run asks for some, and which depends on what it has met before.
     return plan
 
 

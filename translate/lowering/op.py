@@ -5,32 +5,23 @@ as `i1`, and every other type, `bf16` and the packed ones included, as an intege
 """
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.constants import bits_of
-from zluda_trace.translate.lowering.ir import Value, bits
+from zluda_trace.common.ptx.effects import order_of, space_of
+from zluda_trace.translate.lowering.access import SCOPES, Access
+from zluda_trace.translate.lowering.function import LLVM_TYPES, storage
+from zluda_trace.translate.lowering.ir import Builder, Value, bits
 from zluda_trace.translate.lowering.rules import Unsupported, find
-
-if TYPE_CHECKING:
-    from zluda_trace.translate.lowering.ir import Builder
-    from zluda_trace.translate.lowering.target import Target
-
-CARRY = ptx.Register("carry", "pred", "carry flag")
-LLVM_TYPES = {name: f"i{width}" for name, width in ptx.TYPE_BITS.items()}
-LLVM_TYPES |= {"f16": "half", "f32": "float", "f64": "double"}
+from zluda_trace.translate.lowering.target import Target
+from zluda_trace.translate.passes.liveness import CARRY
 
 Source = ptx.Operand | Value
 
 
 class Op:
     def __init__(
-        self,
-        target: "Target",
-        b: "Builder",
-        opcode: str,
-        modifiers: tuple[str, ...],
-        operands: Sequence[Source],
+        self, target: Target, b: Builder, opcode: str, modifiers: tuple[str, ...], operands: Sequence[Source]
     ) -> None:
         self.target = target
         self.b = b
@@ -86,6 +77,26 @@ class Op:
             raise Unsupported(f"operand {index + 1} must be an integer constant")
         return operand.value
 
+    def access(self, index: int, type: str, count: int = 1, space: str | None = None) -> Access:
+        """The access to an `[address]` operand, in the space, order and scope that the instruction names."""
+        operand, space = self.operand(index), space or space_of(self.modifiers)
+        if not isinstance(operand, ptx.Address) or operand.more:
+            raise Unsupported("expected an address")
+        base: Value | ptx.Variable
+        if isinstance(operand.base, ptx.Variable):
+            base = operand.base
+            if space not in ("generic", base.space):
+                raise Unsupported(f"{base.name} is not in the .{space} space")
+            space = self.target.plan.space_of(base)
+        elif operand.base is None:
+            base = self.b.const("i64", 0)
+        elif ptx.TYPE_BITS[operand.base.type] in (32, 64):
+            base = self.target.flow.address(operand.base)
+        else:
+            raise Unsupported("an address must have 32 or 64 bits")
+        order, scope = order_of(self.modifiers), self.choice(SCOPES, "gpu")
+        return Access(space, base, operand.offset, type, count, order, scope, self.has("nc"))
+
     def read(self, operand: Source, type: str) -> Value:
         """A wider register is cut. `!p` is negated; a video instruction's sign and selector are the
         rule's."""
@@ -99,10 +110,10 @@ class Op:
             raw = operand.kind == "f32" and bits(wanted) == 64
             return self.b.from_bits(wanted, operand.value if raw else bits_of(operand, type))
         else:
-            value = self._unusual(operand, bits(wanted))
+            value = self._read_other(operand, bits(wanted))
         return convert(value, wanted)
 
-    def _unusual(self, operand: Source, width: int) -> Value:
+    def _read_other(self, operand: Source, width: int) -> Value:
         if isinstance(operand, Value):
             return operand
         if isinstance(operand, ptx.Special):
@@ -159,11 +170,6 @@ class Op:
         result = find(self.opcode, self.modifiers).meaning(self)
         if result is not None:
             self.write(self.operand(0), result, bool(self.types) and self.types[0][0] == "s")
-
-
-def storage(register: ptx.Register) -> str:
-    """The LLVM type that a register is kept in."""
-    return "i16" if register.type == "f16" else LLVM_TYPES[register.type]
 
 
 def convert(value: Value, type: str, signed: bool = False) -> Value:

@@ -9,8 +9,8 @@ accepts it. An instruction with a modifier that no pattern accepts is refused, s
 accident.
 
 Every module in `instructions/` (what a thread computes) and `system/` (memory, calls and synchronisation) is
-loaded, so a new rule needs no other change, unless it does more than compute: then it has a row in
-`ptx/effects.py` too.
+loaded, so a new rule needs no other change. What an instruction reads, writes and waits on is a fact of PTX,
+kept in `common/ptx/effects.py` also for instructions that have no rule yet.
 """
 
 import pkgutil
@@ -18,15 +18,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib import import_module
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any, TypeVar
 
 from zluda_trace.common.ptx import TYPE_BITS
+from zluda_trace.translate.lowering.ir import Value
 
-if TYPE_CHECKING:
-    from zluda_trace.translate.lowering.ir import Value
-    from zluda_trace.translate.lowering.op import Op
-
-Meaning = Callable[["Op"], "Value | None"]
+Meaning = Callable[[Any], Value | None]
+"""It takes an `Op`, which stands above this table because it runs rules."""
 _M = TypeVar("_M", bound=Meaning)
 
 

@@ -11,15 +11,16 @@ from typing import NamedTuple
 
 from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.access import Access, Update
-from zluda_trace.translate.lowering.flow import Flow
+from zluda_trace.translate.lowering.function import FunctionState
 from zluda_trace.translate.lowering.ir import WARP, Builder, Unit, Value
-from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.lowering.rules import Unsupported
 from zluda_trace.translate.passes.blocks import Routine
 from zluda_trace.translate.passes.plan import RESERVED_SHARED, Plan
 from zluda_trace.translate.symbols import GRID_WORKSPACE
 
 WIDE_SPECIALS = ("clock64", "globaltimer")
+IDENTITIES = {"and": -1, "umin": -1, "smin": 0x7FFFFFFF, "smax": 0x80000000}
+"""Of the reductions whose identity is not 0."""
 _HARDWARE = re.compile(r"n?(tid|ctaid)\.[xyz]|laneid|dynamic_smem_size|clock64|globaltimer")
 _SPECIAL_ALIASES = {f"{n}clusterid.{axis}": f"{n}ctaid.{axis}" for n in ("", "n") for axis in "xyz"}
 _SPECIAL_CONSTANTS = {
@@ -57,6 +58,11 @@ _DERIVED: dict[str, Callable[["Target"], Value]] = {
 }
 
 
+def combine(name: str, a: Value, b: Value) -> Value:
+    """One step of `Target.fold`."""
+    return a.b.intrinsic(name, a, b) if name.endswith(("min", "max")) else a.b.binary(name, a, b)
+
+
 class Barrier(NamedTuple):
     number: Value
     """0 to 15."""
@@ -69,9 +75,7 @@ class Barrier(NamedTuple):
 
 
 class Target(ABC):
-    plan: Plan
-    flow: Flow
-    """The function that is being lowered."""
+    flow: FunctionState
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -82,7 +86,7 @@ class Target(ABC):
         return self.flow.b
 
     @abstractmethod
-    def make_flow(self, routine: Routine) -> Flow: ...
+    def make_flow(self, routine: Routine) -> FunctionState: ...
 
     def finish(self) -> str:
         """The whole module, when all functions are lowered."""
@@ -151,6 +155,18 @@ class Target(ABC):
     @abstractmethod
     def store(self, access: Access, values: Sequence[Value]) -> None: ...
 
+    def load_params(self, variables: Iterable[ptx.Variable]) -> list[Value]:
+        """Arguments or results as the `i32`s that cross a call: see `passes.calls`."""
+        return [self.load(access)[0] for access in self._param_words(variables)]
+
+    def store_params(self, variables: Iterable[ptx.Variable], words: Sequence[Value]) -> None:
+        for access, word in zip(self._param_words(variables), words, strict=True):
+            self.store(access, [word])
+
+    def _param_words(self, variables: Iterable[ptx.Variable]) -> list[Access]:
+        space_of = self.plan.space_of
+        return [Access(space_of(v), v, offset, "i32") for v in variables for offset in range(0, v.size, 4)]
+
     @abstractmethod
     def atomic(self, access: Access, update: Update) -> Value:
         """Returns the old value."""
@@ -206,12 +222,12 @@ class Target(ABC):
         """The members' `i32` values combined by `add`, `and`, `or`, `xor`, `smin`, `smax`, `umin` or
         `umax`."""
         b, present = self.b, self.ballot(self.b.const("i1", 1), members)
-        identity = {"and": -1, "umin": -1, "smin": 0x7FFFFFFF, "smax": 0x80000000}.get(name, 0)
+        identity = IDENTITIES.get(name, 0)
         total = b.const("i32", identity)
         for lane in range(WARP):
             other = self.shuffle(value, b.const("i32", lane), members)
             other = (present & 1 << lane).ne(0).select(other, identity)
-            total = b.intrinsic(name, total, other) if "m" in name else b.binary(name, total, other)
+            total = combine(name, total, other)
         return total
 
     def match(self, value: Value, members: Value) -> Value:
@@ -237,10 +253,6 @@ class Target(ABC):
     def each(self, body: Callable[..., Value], rows: Sequence[Sequence[Value]]) -> list[Value]:
         """`body(*row)` for each row. It is long, and has no effects, so a target may make a loop of it."""
         return [body(*row) for row in rows]
-
-    def perform(self, op: Op) -> None:
-        """Run an instruction's rule. A target may make a function of a long one."""
-        op.run()
 
     def cut_block(self, results: Iterable[Value]) -> None:  # noqa: B027
         """A stretch of code with no branch has grown long. A target whose compiler minds may end it here."""

@@ -4,7 +4,7 @@ The forms with tensor maps or multicast are left as they are, and have no rule.
 """
 
 from zluda_trace.common import ptx
-from zluda_trace.translate.passes.rewrite import Names, Statement, derived, negated
+from zluda_trace.translate.passes.rewrite import Names, Statement, branch, derived, skip_unless_guard
 
 _SIGNAL = "mbarrier::complete_tx::bytes"
 _SPACES = ("global", "shared::cta", "shared::cluster")
@@ -33,14 +33,12 @@ def _loop(copy: ptx.Instruction, names: Names) -> list[Statement] | None:
         return None
     if len(copy.operands) < 3 + (_SIGNAL in modifiers):
         return None
-    code: list[Statement] = []
-
-    def emit(name: str, *operands: ptx.Operand, guard: ptx.Register | None = None) -> None:
-        code.append(derived(copy, name, *operands, guard=guard))
-
     again, done, after = names.label(), names.label(), names.label()
-    if copy.guard:
-        emit("bra", ptx.LabelRef(after.name), guard=negated(copy.guard))
+    code = skip_unless_guard(copy, after)
+
+    def emit(name: str, *operands: ptx.Operand) -> None:
+        code.append(derived(copy, name, *operands))
+
     pointers = []
     for address in copy.operands[:2]:
         if not isinstance(address, ptx.Address) or address.base is None:
@@ -54,7 +52,7 @@ def _loop(copy: ptx.Instruction, names: Names) -> list[Statement] | None:
     emit("mov.u32", left, copy.operands[2])
     code.append(again)
     emit("setp.le.s32", finished, left, ptx.Immediate(0))
-    emit("bra", ptx.LabelRef(done.name), guard=finished)
+    code.append(branch(copy, done, finished))
     width = ptx.TYPE_BITS[copy.types[-1]] if reduction else 128
     if reduction:
         value = names.register(f"b{width}")
@@ -68,8 +66,7 @@ def _loop(copy: ptx.Instruction, names: Names) -> list[Statement] | None:
         assert isinstance(address.base, ptx.Register)
         emit("add.u64", address.base, address.base, ptx.Immediate(width // 8))
     emit("sub.s32", left, left, ptx.Immediate(width // 8))
-    emit("bra", ptx.LabelRef(again.name))
-    code.append(done)
+    code += [branch(copy, again), done]
     if _SIGNAL in modifiers:
         emit("mbarrier.complete_tx.shared.b64", copy.operands[3], copy.operands[2])
     return [*code, after]

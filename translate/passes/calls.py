@@ -4,17 +4,12 @@ Every argument and result is a `.param` variable in the thread's local memory, a
 words. This pass gives such a variable to whatever PTX passes in a register or as a constant.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from zluda_trace.common import ptx
-from zluda_trace.translate.lowering.access import Access
-from zluda_trace.translate.lowering.ir import Value
+from zluda_trace.common.ptx.effects import callee_of
 from zluda_trace.translate.passes.rewrite import Names, Statement, derived
-
-if TYPE_CHECKING:
-    from zluda_trace.translate.lowering.target import Target
 
 SERVICES = {"vprintf": 2, "malloc": 1, "free": 1, "__assertfail": 5}
 """The functions that a driver supplies, and how many arguments each takes."""
@@ -49,10 +44,10 @@ def pass_in_memory(function: ptx.Function, statements: list[Statement], names: N
 
 
 def _call(module: ptx.Module, call: ptx.Instruction, names: Names) -> list[ptx.Instruction]:
-    callee = next((o for o in call.operands if isinstance(o, ptx.FunctionRef)), None)
-    if callee is None or module.functions[callee.name].body.problems:
+    callee = module.functions.get(callee_of(call))
+    if callee is None or callee.body.problems:
         return [call]
-    signature = module.functions[callee.name].signature
+    signature = callee.signature
     before, after, operands = [], [], list(call.operands)
     for position, group in enumerate(call.operands):
         if not isinstance(group, ptx.Group):
@@ -90,20 +85,3 @@ def _move(
 
 def word_count(variables: Iterable[ptx.Variable]) -> int:
     return sum((variable.size + 3) // 4 for variable in variables)
-
-
-def _words(target: "Target", variables: Iterable[ptx.Variable]) -> list[Access]:
-    return [
-        Access(target.plan.space_of(variable), variable, offset, "i32")
-        for variable in variables
-        for offset in range(0, variable.size, 4)
-    ]
-
-
-def load_words(target: "Target", variables: Iterable[ptx.Variable]) -> list[Value]:
-    return [target.load(access)[0] for access in _words(target, variables)]
-
-
-def store_words(target: "Target", variables: Iterable[ptx.Variable], words: Sequence[Value]) -> None:
-    for access, word in zip(_words(target, variables), words, strict=True):
-        target.store(access, [word])

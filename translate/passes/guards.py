@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.effects import is_pure, writes
-from zluda_trace.translate.passes.rewrite import Names, Statement, derived, negated
+from zluda_trace.translate.passes.rewrite import Names, Statement, skip_unless_guard
 
 
 def expand_guards(statements: list[Statement], names: Names) -> list[Statement]:
@@ -22,7 +22,7 @@ def expand_guards(statements: list[Statement], names: Names) -> list[Statement]:
             after = result.pop()
         else:
             after = names.label()
-            result.append(derived(statement, "bra", ptx.LabelRef(after.name), guard=negated(statement.guard)))
+            result += skip_unless_guard(statement, after)
         result += [replace(statement, guard=None), after]
         overwritten = any(register.key == statement.guard.key for register in writes(statement))
         open_guard = None if overwritten else statement.guard

@@ -6,7 +6,7 @@ loader likes, such as the one it had when the program was recorded.
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.effects import has_destination
-from zluda_trace.translate.passes.rewrite import Names, Statement, derived, negated
+from zluda_trace.translate.passes.rewrite import Names, Statement, branch, derived, skip_unless_guard
 
 
 def resolve_indirect(function: ptx.Function, reach: ptx.Reach, names: Names) -> list[Statement]:
@@ -23,9 +23,7 @@ def resolve_indirect(function: ptx.Function, reach: ptx.Reach, names: Names) -> 
         if choices is None:
             result.append(statement)
             continue
-        if statement.guard:
-            result.append(derived(statement, "bra", ptx.LabelRef(after.name), guard=negated(statement.guard)))
-        result += [*choices, derived(statement, "trap"), after]
+        result += [*skip_unless_guard(statement, after), *choices, derived(statement, "trap"), after]
     return result
 
 
@@ -42,23 +40,23 @@ def _calls(
         other, following, name = names.register("pred"), names.label(), ptx.FunctionRef(callee.name)
         chain += [
             derived(call, "setp.ne.u64", other, pointer, name),
-            derived(call, "bra", ptx.LabelRef(following.name), guard=other),
+            branch(call, following, other),
             derived(call, "call", *results, name, *arguments),
-            derived(call, "bra", ptx.LabelRef(after.name)),
+            branch(call, after),
             following,
         ]
     return chain
 
 
-def _branches(branch: ptx.Instruction, body: ptx.Body, names: Names) -> list[Statement] | None:
-    table = branch.operands[1] if len(branch.operands) == 2 else None
+def _branches(brx: ptx.Instruction, body: ptx.Body, names: Names) -> list[Statement] | None:
+    table = brx.operands[1] if len(brx.operands) == 2 else None
     if not isinstance(table, ptx.LabelRef) or table.name not in body.targets:
         return None
     chain: list[Statement] = []
     for number, label in enumerate(body.targets[table.name]):
         taken = names.register("pred")
         chain += [
-            derived(branch, "setp.eq.u32", taken, branch.operands[0], ptx.Immediate(number)),
-            derived(branch, "bra", label, guard=taken),
+            derived(brx, "setp.eq.u32", taken, brx.operands[0], ptx.Immediate(number)),
+            derived(brx, "bra", label, guard=taken),
         ]
     return chain

@@ -2,8 +2,9 @@
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.effects import Effect, has
-from zluda_trace.translate.lowering.op import CARRY
 from zluda_trace.translate.passes.blocks import Routine
+
+CARRY = ptx.Register("carry", "pred", "carry flag")
 
 
 def uses(instruction: ptx.Instruction) -> list[ptx.Register]:

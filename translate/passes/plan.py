@@ -6,7 +6,7 @@ from functools import cached_property, reduce
 from operator import or_
 
 from zluda_trace.common import ptx
-from zluda_trace.common.ptx.effects import Effect, callee_of, effects_of, has, spaces_of
+from zluda_trace.common.ptx.effects import Effect, callee_of, effects_of, has, space_of, spaces_of
 from zluda_trace.common.ptx.errors import Blocker
 from zluda_trace.translate.passes.blocks import Routine, build_blocks
 from zluda_trace.translate.passes.bulk import expand_bulk_copies
@@ -40,6 +40,7 @@ class Plan:
     """What the code needs from `SymbolTable.packed`. It grows during lowering, so keep it with the compiled
     code."""
     problems: list[Blocker] = field(default_factory=list)
+    _called_effects: dict[str, Effect] = field(default_factory=lambda: {"": Effect.NONE})
 
     def symbol_index(self, name: str) -> int:
         if name not in self.symbols:
@@ -84,10 +85,6 @@ class Plan:
         return self._called_effects[name]
 
     @cached_property
-    def _called_effects(self) -> dict[str, Effect]:
-        return {"": Effect.NONE}
-
-    @cached_property
     def sees_clusters(self) -> bool:
         """Whether it matters that blocks run in the clusters that were asked for."""
         return any(
@@ -99,11 +96,18 @@ class Plan:
     @cached_property
     def generic_spaces(self) -> set[str]:
         """Those that the kernel ever makes a generic address of."""
-        found: set[str] = set()
+        found = set()
         for instruction in self.reach.instructions:
             if instruction.opcode == "cvta" and "to" not in instruction.modifiers:
-                found.update(modifier.partition("::")[0] for modifier in instruction.modifiers)
-        return found | {"local"} if "param" in found else found  # A device function's are on the stack.
+                named = [o.variable for o in instruction.operands if isinstance(o, ptx.VariableRef)]
+                found.add(self.space_of(named[0]) if named else space_of(instruction.modifiers))
+        return found
+
+    @cached_property
+    def callees(self) -> dict[str, set[str]]:
+        """The routines that each routine calls directly, all by name."""
+        routines = self.routines
+        return {name: set(map(callee_of, routines[name].instructions)) & set(routines) for name in routines}
 
     @cached_property
     def _kernel_params(self) -> set[int]:

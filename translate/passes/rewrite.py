@@ -33,5 +33,11 @@ def derived(
     return ptx.Instruction(opcode, tuple(modifiers), operands, guard, *place)
 
 
-def negated(predicate: ptx.Register) -> ptx.Register:
-    return predicate._replace(negated=not predicate.negated)
+def branch(origin: ptx.Instruction, label: ptx.Label, guard: ptx.Register | None = None) -> ptx.Instruction:
+    return derived(origin, "bra", ptx.LabelRef(label.name), guard=guard)
+
+
+def skip_unless_guard(origin: ptx.Instruction, label: ptx.Label) -> list[Statement]:
+    """A branch that is taken where the instruction's guard is false. None is needed without a guard."""
+    guard = origin.guard
+    return [branch(origin, label, guard._replace(negated=not guard.negated))] if guard else []

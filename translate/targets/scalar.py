@@ -9,11 +9,12 @@ from itertools import pairwise
 from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.flow import Flow
-from zluda_trace.translate.lowering.ir import Value, bits, spell
-from zluda_trace.translate.lowering.op import storage
+from zluda_trace.translate.lowering.function import storage
+from zluda_trace.translate.lowering.ir import Value, bits, regroup, spell, structure_of
+from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.lowering.target import Target
 from zluda_trace.translate.passes.blocks import Block, Routine
-from zluda_trace.translate.passes.calls import load_words, store_words, word_count
+from zluda_trace.translate.passes.calls import word_count
 
 NATIVE_UPDATES = ("add", "and", "or", "xor", "xchg", "min", "max", "umin", "umax", "uinc_wrap", "udec_wrap")
 _ORDERINGS = {"acquire": "acquire", "release": "release", "acq_rel": "acq_rel", "sc": "seq_cst"}
@@ -49,6 +50,10 @@ class ScalarTarget(Target):
 
     def make_flow(self, routine: Routine) -> Flow:
         return ScalarFlow(self, routine)
+
+    def perform(self, op: Op) -> None:
+        """Run an instruction's rule. A target may make a function of a long one."""
+        op.run()
 
     def each(self, body: Callable[..., Value], rows: Sequence[Sequence[Value]]) -> list[Value]:
         """GPU compilers inline every call, and their time grows faster than the code."""
@@ -101,7 +106,7 @@ class ScalarTarget(Target):
 
         def ordered(pointer: Value) -> list[Value]:
             words = self.load_wide(access, pointer) if access.size > 8 else self.load_words(access, pointer)
-            return _regroup(words, bits(type))
+            return regroup(words, bits(type))
 
         return self._guarded(access, ordered if _is_ordered(access) else plain, access.count)
 
@@ -129,7 +134,7 @@ class ScalarTarget(Target):
     def store_wide(self, access: Access, pointer: Value, values: Sequence[Value]) -> None:
         if access.order == "release":
             self.fence("release", access.scope)
-        self.b.do(f"store volatile {_vector(_regroup(values, 32))}, {pointer}, align {access.size}")
+        self.b.do(f"store volatile {_vector(regroup(values, 32))}, {pointer}, align {access.size}")
 
     def load_words(self, access: Access, pointer: Value) -> list[Value]:
         return [
@@ -138,7 +143,7 @@ class ScalarTarget(Target):
         ]
 
     def store_words(self, access: Access, pointer: Value, values: Sequence[Value]) -> None:
-        parts = _regroup(values, min(access.size * 8, 64))
+        parts = regroup(values, min(access.size * 8, 64))
         for part, (_, at, how) in zip(parts, self._words(access, pointer), strict=True):
             self.b.do(f"store atomic volatile {part}, {at} {how}")
 
@@ -191,13 +196,6 @@ class ScalarTarget(Target):
         return self.b.either(access.where, lambda: self.reach(access, use), lambda: zeros)
 
 
-def _regroup(values: Sequence[Value], width: int) -> list[Value]:
-    """The same bits in integers of `width`, with nothing wider in between."""
-    each = max(width // values[0].bits, 1)
-    groups = (values[0].b.join(values[first : first + each]) for first in range(0, len(values), each))
-    return [part for group in groups for part in group.split(width)]
-
-
 def _elements(vector: Value) -> list[Value]:
     if vector.lanes == 1:
         return [vector]
@@ -205,13 +203,8 @@ def _elements(vector: Value) -> list[Value]:
 
 
 def _vector(values: Sequence[Value]) -> Value:
-    b, type, count = values[0].b, values[0].type, len(values)
-    if count == 1:
-        return values[0]
-    whole = Value(b, type, "poison", count)
-    for n, value in enumerate(values):
-        whole = b.emit(type, count, f"insertelement {whole}, {value}, i32 {n}")
-    return whole
+    first = values[0]
+    return first if len(values) == 1 else first.b.pack(first.type, len(values), values)
 
 
 def _is_ordered(access: Access) -> bool:
@@ -272,6 +265,9 @@ class ScalarFlow(Flow):
         result = b.emit(_returned(callee), 1, text)
         return [b.emit("i32", 1, f"extractvalue {result}, {n}") for n in range(count)]
 
+    def perform(self, op: Op) -> None:
+        self.target.perform(op)
+
     def emit(self) -> None:
         header = self.target.begin_kernel() if self.routine.function.is_kernel else self._begin_function()
         self.emit_blocks()
@@ -303,24 +299,19 @@ class ScalarFlow(Flow):
     def _begin_function(self) -> str:
         target, routine = self.target, self.routine
         words = [Value(self.b, "i32", f"%a{n}") for n in range(word_count(routine.params))]
-        store_words(target, routine.params, words)
+        target.store_params(routine.params, words)
         params = ", ".join([*target.context, *map(str, words)])
         name = f"{_returned(routine)} @{routine.symbol}({params})"
         return f"internal {name} convergent nounwind"
 
     def leave(self, block: Block) -> None:
-        b, routine = self.b, self.routine
+        routine = self.routine
         if block.exits and not routine.function.is_kernel:
             self.target.end_thread()
-        if not word_count(routine.results):
-            b.do("ret void")
-            return
-        result = Value(b, _returned(routine), "poison")
-        for n, word in enumerate(load_words(self.target, routine.results)):
-            result = b.emit(result.type, 1, f"insertvalue {result}, {word}, {n}")
-        b.do(f"ret {result}")
+        words = self.target.load_params(routine.results)
+        self.b.do(f"ret {self.b.structure(words) if words else 'void'}")
 
 
 def _returned(routine: Routine) -> str:
     count = word_count(routine.results)
-    return "{" + ", ".join(["i32"] * count) + "}" if count else "void"
+    return structure_of(["i32"] * count) if count else "void"

@@ -7,8 +7,9 @@ calls run-time functions that no target has.
 from collections.abc import Callable
 from typing import NamedTuple
 
+from zluda_trace.translate.lowering.function import LLVM_TYPES
 from zluda_trace.translate.lowering.ir import Value
-from zluda_trace.translate.lowering.op import LLVM_TYPES, Op
+from zluda_trace.translate.lowering.op import Op
 
 
 class Format(NamedTuple):

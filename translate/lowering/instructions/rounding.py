@@ -8,6 +8,7 @@ The mode `odd` truncates, and sets the last bit if anything was lost. Rounding s
 format with at least two bits fewer, gives what one rounding of the exact value would.
 """
 
+from zluda_trace.translate.lowering.function import LLVM_TYPES
 from zluda_trace.translate.lowering.instructions.bits import leading_zeros
 from zluda_trace.translate.lowering.instructions.formats import (
     FORMATS,
@@ -22,7 +23,6 @@ from zluda_trace.translate.lowering.instructions.formats import (
 )
 from zluda_trace.translate.lowering.instructions.integer import extreme
 from zluda_trace.translate.lowering.ir import Value
-from zluda_trace.translate.lowering.op import LLVM_TYPES
 
 MODES = "rn|rz|rm|rp"
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from zluda_trace.common import ptx
-from zluda_trace.translate.lowering.access import ORDERS, SCOPES, Update, access_to
+from zluda_trace.translate.lowering.access import SCOPES, Update
 from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.lowering.rules import rule
@@ -15,6 +15,7 @@ _COMMON = (
     f"{{relaxed|acquire|release|acq_rel}} {{{SCOPES}}} {{global|shared|shared::cta|shared::cluster}} "
     "{L2::cache_hint}"
 )
+_FENCES = "sc|acq_rel|acquire|release"
 _NAMES = {"inc": "uinc_wrap", "dec": "udec_wrap", "exch": "xchg"}
 _COMBINE: dict[str, Callable[..., Value]] = {
     "add": lambda old, x: old + x,
@@ -43,7 +44,7 @@ def integer(op: Op) -> Value | None:
     name = f"u{name}" if name in ("min", "max") and not op.signed else _NAMES.get(name, name)
     first = int(op.opcode == "atom")
     operands = tuple(op.source(first + 1 + n) for n in range(2 if name == "cas" else 1))
-    access = access_to(op, op.operand(first), operands[0].type)
+    access = op.access(first, operands[0].type)
     old = op.target.atomic(access, Update(name, _COMBINE[name], operands))
     return old if first else None
 
@@ -55,7 +56,7 @@ def integer(op: Op) -> Value | None:
 def floating(op: Op) -> None:
     """Each element of a vector is atomic by itself. `add.f32` flushes subnormals, except in shared memory."""
     first, count, width = int(op.opcode == "atom"), vector_length(op), ptx.TYPE_BITS[op.type]
-    access = access_to(op, op.operand(first), f"i{width}")
+    access = op.access(first, f"i{width}")
     name = op.choice("add|min|max") + (".ftz" if op.type == "f32" and access.space != "shared" else "")
     name = f"{name}.{op.type}"
     combine = partial(_apply, op, name.replace("add", "add.rn"))
@@ -72,9 +73,9 @@ def _apply(op: Op, name: str, old: Value, operand: Value) -> Value:
 
 @rule(
     "membar cta|gl|sys",
-    f"fence {{sc|acq_rel|acquire|release}} {{mbarrier_init|sync_restrict::shared::cta}} {SCOPES}",
+    f"fence {{{_FENCES}}} {{mbarrier_init|sync_restrict::shared::cta}} {SCOPES}",
     "fence|membar proxy alias|async {global|shared::cta|shared::cluster}",
 )
 def fence(op: Op) -> None:
-    order = op.choice(ORDERS, "sc" if op.opcode == "membar" else "acq_rel")
+    order = op.choice(_FENCES, "sc" if op.opcode == "membar" else "acq_rel")
     op.target.fence(order, op.choice(SCOPES, "gpu"))

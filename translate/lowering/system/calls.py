@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.op import Op, Source
 from zluda_trace.translate.lowering.rules import Unsupported, rule
-from zluda_trace.translate.passes.calls import SERVICES, load_words, store_words, word_count
+from zluda_trace.translate.passes.calls import SERVICES, word_count
 
 
 @rule("call {uni}")
@@ -26,13 +26,13 @@ def call(op: Op) -> None:
     if any(target.plan.space_of(variable) != "local" for variable in results):
         raise Unsupported("a call cannot write to the kernel's parameters")
     if callee:
-        words = target.flow.call(callee, load_words(target, arguments))
+        words = target.flow.call(callee, target.load_params(arguments))
     elif all(0 < variable.size <= 8 for variable in (*arguments, *results)) and len(results) < 2:
-        values = [op.b.join(load_words(target, [variable])).resize(64) for variable in arguments]
+        values = [op.b.join(target.load_params([variable])).resize(64) for variable in arguments]
         words = target.service(name.name, values).split(32)[: word_count(results)]
     else:
         raise Unsupported(f"{name.name} is declared with the wrong parameters")
-    store_words(target, results, words)
+    target.store_params(results, words)
 
 
 def _variables(group: Sequence[Source], formals: Sequence[ptx.Variable]) -> list[ptx.Variable]:

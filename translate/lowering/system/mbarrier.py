@@ -3,7 +3,7 @@ updates."""
 
 from dataclasses import replace
 
-from zluda_trace.translate.lowering.access import Access, Update, access_to
+from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.lowering.rules import rule
@@ -16,7 +16,7 @@ _HOW = f"{{release|acquire|relaxed}} {{cta|cluster}} {_WHERE}"
 
 
 def _object(op: Op, index: int, order: str) -> Access:
-    return replace(access_to(op, op.operand(index), "i64"), order=order, scope="cta")
+    return replace(op.access(index, "i64"), order=order, scope="cta")
 
 
 def _advance(old: Value, change: Value) -> Value:

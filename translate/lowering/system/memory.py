@@ -1,12 +1,13 @@
 """Moves, loads, stores and address conversions.
 
-Most cache hints mean nothing here. `ptx/effects.py` has those that make an access coherent.
+Most cache hints mean nothing here. `common/ptx/effects.py` has those that make an access coherent.
 """
 
 from dataclasses import replace
 
 from zluda_trace.common import ptx
-from zluda_trace.translate.lowering.access import SCOPES, SPACES, Access, access_to, space_of
+from zluda_trace.common.ptx.effects import space_of
+from zluda_trace.translate.lowering.access import SCOPES, SPACES, Access
 from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.lowering.rules import Unsupported, rule
@@ -44,7 +45,7 @@ def move(op: Op) -> Value | None:
 
 
 def _access(op: Op, index: int) -> Access:
-    return access_to(op, op.operand(index), f"i{max(ptx.TYPE_BITS[op.type], 8)}", vector_length(op))
+    return op.access(index, f"i{max(ptx.TYPE_BITS[op.type], 8)}", vector_length(op))
 
 
 @rule(
@@ -73,7 +74,7 @@ def store(op: Op) -> None:
 
 @rule(f"cvta {{to}} {SPACES} u32|u64")
 def convert_address(op: Op) -> Value:
-    space, source = space_of(op), op.operand(1)
+    space, source = space_of(op.modifiers), op.operand(1)
     if isinstance(source, ptx.VariableRef):
         if op.has("to") or space not in (source.variable.space, op.target.plan.space_of(source.variable)):
             raise Unsupported(f"{source.variable.name} is not in that space")
@@ -97,7 +98,7 @@ def owning_block(op: Op) -> Value:
 @rule(f"isspacep {SPACES}")
 def is_in_space(op: Op) -> Value:
     """Constant variables are in global memory here, so no address is in `.const`."""
-    space, address = space_of(op), op.source(1, "b64")
+    space, address = space_of(op.modifiers), op.source(1, "b64")
     if space == "global":
         return ~(op.target.in_space("shared", address) | op.target.in_space("local", address))
     return op.target.in_space(space, address) if space in WINDOWS else op.b.const("i1", 0)
@@ -131,7 +132,7 @@ def copy_async(op: Op) -> None:
     size = op.integer(2)
     if size not in (4, 8, 16):
         raise Unsupported("cp.async copies 4, 8 or 16 bytes")
-    source = access_to(op, op.operand(1), "i32", size // 4, "global")
+    source = op.access(1, "i32", size // 4, "global")
     limit = op.operands[3] if len(op.operands) - op.has("L2::cache_hint") > 3 else None
     if limit is None:
         words = op.target.load(source)
@@ -139,7 +140,7 @@ def copy_async(op: Op) -> None:
         words = op.target.load(replace(source, where=~op.read(limit, "pred")))
     else:
         words = _load_first(op, source, op.read(limit, "u32"))
-    op.target.store(access_to(op, op.operand(0), "i32", size // 4, "shared"), words)
+    op.target.store(op.access(0, "i32", size // 4, "shared"), words)
 
 
 def _load_first(op: Op, source: Access, length: Value) -> list[Value]:

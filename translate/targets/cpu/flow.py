@@ -15,11 +15,12 @@ from typing import TYPE_CHECKING
 
 from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.flow import Flow
-from zluda_trace.translate.lowering.ir import UNLIKELY, WARP, Value, spell
-from zluda_trace.translate.lowering.op import Op, storage
+from zluda_trace.translate.lowering.function import storage
+from zluda_trace.translate.lowering.ir import UNLIKELY, WARP, Value, spell, structure_of
+from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.passes.affine import Shape, row_offsets
 from zluda_trace.translate.passes.blocks import Block, Routine, members
-from zluda_trace.translate.passes.calls import load_words, store_words, word_count
+from zluda_trace.translate.passes.calls import word_count
 from zluda_trace.translate.passes.hazards import hazardous_stores
 from zluda_trace.translate.passes.linearisation import earliest
 from zluda_trace.translate.passes.speculation import Guesses
@@ -230,7 +231,7 @@ class WarpFlow(Flow):
             self.mask = Value(b, "i32", "%lanes")
             self._burn(1, "i32 %caller")
         target.frames.enter()
-        store_words(target, routine.params, words)
+        target.store_params(routine.params, words)
         for register in routine.registers_in(self.block.live_in):
             self.write_slot(register.key, b.widen(self.zero(register), self._lanes(register)))
         for index in members(self.linear.waiting[0]):
@@ -252,10 +253,7 @@ class WarpFlow(Flow):
 
     def _return(self) -> None:
         self.mask = Value(self.b, "i32", "%lanes")
-        result = Value(self.b, _returned(self.routine), "poison")
-        for n, word in enumerate(load_words(self.target, self.routine.results)):
-            result = self.b.emit(result.type, 1, f"insertvalue {result}, {word}, {n}")
-        self.b.do(f"ret {result}")
+        self.b.do(f"ret {self.b.structure(self.target.load_params(self.routine.results))}")
 
     def _emit_block(self, block: Block) -> None:
         b = self.b
@@ -296,4 +294,4 @@ class WarpFlow(Flow):
 
 
 def _returned(routine: Routine) -> str:
-    return "{" + ", ".join([spell("i32", WARP)] * word_count(routine.results)) + "}"
+    return structure_of([spell("i32", WARP)] * word_count(routine.results))

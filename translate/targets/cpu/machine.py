@@ -62,11 +62,8 @@ def _permute_avx2(value: Value, lane: Value) -> Value:
 
 
 def _permute_plain(value: Value, lane: Value) -> Value:
-    b, result = value.b, value
-    for n in range(WARP):
-        element = lanes.at_lane(value, lanes.at_lane(lane, b.const("i32", n)) & 31)
-        result = b.emit("i32", WARP, f"insertelement {result}, {element}, i32 {n}")
-    return result
+    sources = (lanes.at_lane(lane, value.b.const("i32", n)) & 31 for n in range(WARP))
+    return value.b.pack("i32", WARP, (lanes.at_lane(value, source) for source in sources))
 
 
 @cache

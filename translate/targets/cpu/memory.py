@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.access import Access, Update
-from zluda_trace.translate.lowering.ir import LIKELY, WARP, Builder, Value, bits
+from zluda_trace.translate.lowering.ir import LIKELY, WARP, Builder, Value, bits, regroup
 from zluda_trace.translate.passes import affine
 from zluda_trace.translate.passes.affine import UNIFORM, Shape
 from zluda_trace.translate.targets.cpu import abi, lanes, patterns
@@ -88,11 +88,11 @@ class Memory:
         values = self._checked(request, parts, fast, slow)
         if access.where is not None:
             values = [access.where.select(value, 0) for value in values]
-        return _regroup(values, bits(access.type))
+        return regroup(values, bits(access.type))
 
     def store(self, access: Access, values: Sequence[Value]) -> None:
         request = self._request(access, writing=True)
-        values = _regroup(values, bits(request.type))
+        values = regroup(values, bits(request.type))
         parts = self._parts(request)
         if not all(self._can_write(request, part.indices) for part in parts):
             parts = []
@@ -116,7 +116,7 @@ class Memory:
 
             word = b.const("i64", 0)
             combine = f"ptr @{b.function(f'update.{update.name}.{access.type}', on_words, [word, word]).text}"
-        self._put_rows(_regroup(update.operands, bits(request.type)))
+        self._put_rows(regroup(update.operands, bits(request.type)))
         self._call("atomic", request, f"i32 {native}", combine)
         return b.join(self._rows(request))
 
@@ -252,7 +252,7 @@ class Memory:
             words = [read(pointer, "i32", WARP) for pointer in self._local_words(request, places[0])]
             if request.size < 4:
                 return [(words[0] >> (places[0] & 3) * 8).resize(request.size * 8)]
-            return _regroup(words, bits(request.type))
+            return regroup(words, bits(request.type))
         if len(parts[0].indices) == 1:
             marks = INVARIANT if request.space == "param" else ""
             return [
@@ -325,7 +325,7 @@ class Memory:
             kept = read(pointers[0], "i32", WARP) & ~((1 << request.size * 8) - 1 << shift)
             values = [kept | values[0].resize(32) << shift]
         alone = not (self.target.flow.others_may_wait or self.target.splits) and request.access.where is None
-        for pointer, word in zip(pointers, _regroup(values, 32), strict=True):
+        for pointer, word in zip(pointers, regroup(values, 32), strict=True):
             write(pointer, b.widen(word, WARP), None if alone else to_lanes(request.mask))
 
     # The runtime's way
@@ -415,11 +415,3 @@ def _most(shape: Shape, part: _Part) -> int:
         if part.offset >= 0 or (shape.exact and shape.top >= -part.offset)
         else 1 << 32
     )
-
-
-def _regroup(values: Sequence[Value], width: int) -> list[Value]:
-    """The same bits in integers of another width."""
-    own = values[0].bits
-    if own >= width:
-        return [part for value in values for part in value.split(width)]
-    return [values[0].b.join(values[n : n + width // own]) for n in range(0, len(values), width // own)]

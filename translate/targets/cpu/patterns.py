@@ -62,8 +62,5 @@ def _pointers(at: Value, size: int, indices: Sequence[int], element: int) -> Val
 
 
 def _collect(at: Value, type: str, indices: Sequence[int]) -> Value:
-    vector = Value(at.b, type, "poison", len(indices))
-    for n, index in enumerate(indices):
-        element = read(advance(at, index * bits(type) // 8), type)
-        vector = at.b.emit(type, len(indices), f"insertelement {vector}, {element}, i32 {n}")
-    return vector
+    elements = (read(advance(at, index * bits(type) // 8), type) for index in indices)
+    return at.b.pack(type, len(indices), elements)

@@ -9,7 +9,7 @@ from zluda_trace.translate.device import Dim3
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.flow import Flow
 from zluda_trace.translate.lowering.ir import UNLIKELY, WARP, Value
-from zluda_trace.translate.lowering.target import WIDE_SPECIALS, Barrier, Target
+from zluda_trace.translate.lowering.target import IDENTITIES, WIDE_SPECIALS, Barrier, Target
 from zluda_trace.translate.passes import affine
 from zluda_trace.translate.passes.affine import Shape
 from zluda_trace.translate.passes.blocks import Block, Routine
@@ -35,7 +35,6 @@ _STACK_FOR_RECURSION = 32 << 20
 _SHORTEST_SLEEP = 100_000
 """Nanoseconds. PTX lets a sleep end at once."""
 _COLD = ("split", "meet", "spin", "fault", "service")
-_IDENTITIES = {"and": -1, "umin": -1, "smin": 0x7FFFFFFF, "smax": 0x80000000}
 
 
 class CpuTarget(Target):
@@ -309,7 +308,7 @@ class CpuTarget(Target):
         if members.lanes > 1:
             return super().fold(name, value, members)
         value, present = self._meet(value, members)
-        return lanes.reduce(name, to_lanes(present & members).select(value, _IDENTITIES.get(name, 0)))
+        return lanes.reduce(name, to_lanes(present & members).select(value, IDENTITIES.get(name, 0)))
 
     def match(self, value: Value, members: Value) -> Value:
         value, present = self._meet(value, members)

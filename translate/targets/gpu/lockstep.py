@@ -15,7 +15,7 @@ from zluda_trace.common.ptx.effects import Effect, has
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.flow import Flow
 from zluda_trace.translate.lowering.ir import WARP, Value
-from zluda_trace.translate.lowering.target import Barrier
+from zluda_trace.translate.lowering.target import IDENTITIES, Barrier, combine
 from zluda_trace.translate.passes.blocks import Routine
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.targets.gpu import abi
@@ -25,7 +25,6 @@ from zluda_trace.translate.targets.gpu.target import GpuTarget
 from zluda_trace.translate.targets.scalar import ScalarFlow
 
 TALLY_BYTES = 16
-IDENTITIES = {"and": -1, "umin": -1, "smin": 0x7FFFFFFF, "smax": 0x80000000}
 
 
 class LockstepTarget(GpuTarget):
@@ -135,10 +134,8 @@ class LockstepTarget(GpuTarget):
         return self.read_lane(value, lane)
 
     def fold(self, name: str, value: Value, members: Value) -> Value:
-        def step(total: Value, other: Value, _: Value) -> Value:
-            return self.b.intrinsic(name, total, other) if "m" in name else self.b.binary(name, total, other)
-
-        return self._over_members(value, members, IDENTITIES.get(name, 0), step)
+        start = IDENTITIES.get(name, 0)
+        return self._over_members(value, members, start, lambda total, other, _: combine(name, total, other))
 
     def match(self, value: Value, members: Value) -> Value:
         return self._over_members(

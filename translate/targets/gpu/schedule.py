@@ -26,7 +26,6 @@ from zluda_trace.translate.lowering.ir import WARP, Value
 from zluda_trace.translate.lowering.rules import Unsupported
 from zluda_trace.translate.lowering.target import Barrier
 from zluda_trace.translate.passes.blocks import Block, Routine
-from zluda_trace.translate.passes.calls import load_words, store_words
 from zluda_trace.translate.targets.gpu import abi
 from zluda_trace.translate.targets.gpu.convergence import BARRIER, meeting_kind
 from zluda_trace.translate.targets.gpu.target import SHARED
@@ -239,10 +238,10 @@ class ScheduledFlow(ScalarFlow):
         if len(self.b.lines) > MAX_LINES:
             raise Unsupported("the kernel is too large when its functions are inlined")
         inner = target.flow = ScheduledFlow(target, callee, self)
-        store_words(target, callee.params, words)
+        target.store_params(callee.params, words)
         inner.emit_blocks()
         self.b.start(f"{inner._prefix}return")
-        results = load_words(target, callee.results)
+        results = target.load_params(callee.results)
         target.flow, self._gathered = self, set()
         return results
 

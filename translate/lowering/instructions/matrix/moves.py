@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from zluda_trace.translate.lowering.access import Access, access_to
+from zluda_trace.translate.lowering.access import Access
 from zluda_trace.translate.lowering.instructions.matrix.fragments import (
     ELEMENT_BITS,
     Shape,
@@ -24,7 +24,7 @@ _WMMA = f"sync {{aligned}} {{global|{SHARED}}}"
 
 def _start(op: Op, index: int) -> tuple[Access, Value]:
     """An access to a word at an address operand, and its base as a number."""
-    access = access_to(op, op.operand(index), "i32")
+    access = op.access(index, "i32")
     base = access.base
     return access, op.target.flow.plain(base) if isinstance(base, Value) else op.target.address_of(base)
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial, reduce
 
+from zluda_trace.translate.lowering.function import LLVM_TYPES
 from zluda_trace.translate.lowering.instructions import floating
 from zluda_trace.translate.lowering.instructions.convert import from_byte_float
 from zluda_trace.translate.lowering.instructions.formats import fma, widen
@@ -20,7 +21,7 @@ from zluda_trace.translate.lowering.instructions.matrix.fragments import (
 from zluda_trace.translate.lowering.instructions.matrix.moves import SQUARES
 from zluda_trace.translate.lowering.instructions.rounding import MODES, narrow
 from zluda_trace.translate.lowering.ir import Value
-from zluda_trace.translate.lowering.op import LLVM_TYPES, Op
+from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.lowering.rules import Unsupported, rule
 
 Line = Sequence[Value]

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
+from zluda_trace.translate.lowering.function import LLVM_TYPES
 from zluda_trace.translate.lowering.instructions.formats import FORMATS, absolute, compare, widen
 from zluda_trace.translate.lowering.instructions.integer import extreme
 from zluda_trace.translate.lowering.instructions.rounding import narrow
 from zluda_trace.translate.lowering.ir import Value
-from zluda_trace.translate.lowering.op import LLVM_TYPES
 
 KEPT_BITS = 25
 LOWEST_EXPONENT = -133
