@@ -11,6 +11,7 @@ import subprocess
 import tempfile
 from functools import cached_property
 from pathlib import Path
+from typing import ClassVar
 
 import llvmlite.binding as llvm
 
@@ -27,7 +28,6 @@ PTX_VERSIONS = {
     **dict.fromkeys(("sm_100", "sm_120"), 87),
     **dict.fromkeys(("sm_103", "sm_121"), 88),
 }
-SCOPES = {"cta": "block", "cluster": "block", "gpu": "device"}
 SPACES = {"shared": SHARED, "local": "ptr addrspace(5)"}
 CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
 FLOAT_ADDS = {"add.ftz.f32": "float", "add.f32": "float", "add.f64": "double"}
@@ -47,6 +47,7 @@ def capability_of(arch: str) -> int:
 class NvptxTarget(GpuTarget):
     triple = "nvptx64-nvidia-cuda"
     arguments_pointer = "ptr"
+    scopes: ClassVar = {"cta": "block", "cluster": "block", "gpu": "device"}
     code_suffix = ".out.ptx"
     max_shared_bytes = 227 << 10
     max_local_bytes = 512 << 10
@@ -72,8 +73,7 @@ class NvptxTarget(GpuTarget):
         return {name: int(found[1]) for name, words in FIGURES.items() if (found := re.search(words, said))}
 
     def begin_kernel(self) -> str:
-        self.unit.add("memory", "@memory = external addrspace(3) global [0 x i8], align 1024")
-        self.b.do(f"%shared = getelementptr i8, {SHARED} @memory, i32 0")
+        self.define_shared(align=1024)
         attributes = []
         directives = self.plan.kernel.signature.directives
         if self.plan.kernel.signature.max_threads:
@@ -132,9 +132,6 @@ class NvptxTarget(GpuTarget):
 
     def reach_generic(self, address: Value, use: Use) -> list[Value]:
         return use(address.cast("inttoptr", "ptr"))
-
-    def sync_scope(self, scope: str) -> str:
-        return f'syncscope("{SCOPES[scope]}")' if scope in SCOPES else ""
 
     def update(self, pointer: Value, access: Access, update: Update) -> Value:
         """LLVM leaves the ordering off most atomic instructions, so fences give it."""

@@ -1,23 +1,21 @@
 """The AMDGPU target."""
 
 from collections.abc import Iterable
-from pathlib import Path
+from typing import ClassVar
 
 import llvmlite.binding as llvm
 
-from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.ir import UNLIKELY, WARP, Value
 from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.targets.amdgpu import arithmetic
-from zluda_trace.translate.targets.amdgpu.fences import fence_doubles
 from zluda_trace.translate.targets.amdgpu.link import link
 from zluda_trace.translate.targets.amdgpu.metadata import read_figures
 from zluda_trace.translate.targets.gpu.abi import ENTRY
 from zluda_trace.translate.targets.gpu.lockstep import LockstepTarget
 from zluda_trace.translate.targets.gpu.schedule import ScheduledFlow
 from zluda_trace.translate.targets.gpu.subroutine import Subroutines
-from zluda_trace.translate.targets.gpu.target import MAX_THREADS, SHARED
+from zluda_trace.translate.targets.gpu.target import MAX_THREADS
 
 WAVE_SIZES = {
     **dict.fromkeys(("gfx900", "gfx906", "gfx908", "gfx90a", "gfx90c", "gfx942", "gfx950"), 64),
@@ -25,19 +23,16 @@ WAVE_SIZES = {
     **dict.fromkeys((f"gfx{n}" for n in (*range(1100, 1104), *range(1150, 1154), 1200, 1201)), 32),
 }
 """LLVM ends the process when it is given a processor that it does not know."""
-SCOPES = {"cta": "workgroup", "cluster": "workgroup", "gpu": "agent", "warp": "wavefront"}
 NANOSECONDS_A_TICK = 10
 CODE_OBJECT_VERSION = 500
-SPARE_SCALARS = '"amdgpu-num-sgpr"="104"'
-"""With VCC. It leaves s102 to s105 unused: AMD's emulator takes two of them for the stack's address."""
 
 
 class AmdgpuTarget(LockstepTarget):
     triple = "amdgcn-amd-amdhsa"
     arguments_pointer = table_pointer = "ptr addrspace(4)"
     stack_space = 5
+    scopes: ClassVar = {"cta": "workgroup", "cluster": "workgroup", "gpu": "agent", "warp": "wavefront"}
     code_suffix, assembly_suffix = ".hsaco", ".s"
-    replacements = Path(__file__).with_name("replacements.ll")
     max_local_bytes = 120 << 10
 
     def __init__(self, plan: Plan, arch: str) -> None:
@@ -57,15 +52,12 @@ class AmdgpuTarget(LockstepTarget):
 
     def finish(self) -> str:
         flag = f'!0 = !{{i32 1, !"amdhsa_code_object_version", i32 {CODE_OBJECT_VERSION}}}'
-        return f"{fence_doubles(super().finish())}\n!llvm.module.flags = !{{!0}}\n{flag}\n"
+        return f"{super().finish()}\n!llvm.module.flags = !{{!0}}\n{flag}\n"
 
     def prologue(self) -> str:
-        self.unit.add("memory", "@memory = external addrspace(3) global [0 x i8], align 16")
-        self.b.do(f"%shared = getelementptr i8, {SHARED} @memory, i32 0")
+        self.define_shared(align=16)
         threads = self.max_threads + -self.max_threads % WARP
         attributes = f'"amdgpu-flat-work-group-size"="1,{threads}" "uniform-work-group-size"="true"'
-        if self.wave == WARP:
-            attributes += f" {SPARE_SCALARS}"
         argument = f"{self.arguments_pointer} byref(%block) align 16 %arguments"
         return f"amdgpu_kernel void @{ENTRY}({argument}) convergent nounwind {attributes}"
 
@@ -101,16 +93,7 @@ class AmdgpuTarget(LockstepTarget):
         self._call(name, "void")
         self.fence("acquire", scope)
 
-    def sync_scope(self, scope: str) -> str:
-        return f'syncscope("{SCOPES[scope]}")' if scope in SCOPES else ""
-
-    def update(self, pointer: Value, access: Access, update: Update) -> Value:
-        old = super().update(pointer, access, update)
-        if pointer.type == SHARED:  # AMD's emulator overwrites v0 in the forms that return nothing.
-            self._keep(old)
-        return old
-
-    def _keep(self, value: Value) -> None:
+    def keep_alive(self, value: Value) -> None:
         """Have it computed by here, and neither dropped nor moved to where it is used."""
         self.unit.add("llvm.fake.use", "declare void @llvm.fake.use(...)")
         self.b.do(f"call void (...) @llvm.fake.use({value})")
@@ -134,7 +117,7 @@ class AmdgpuTarget(LockstepTarget):
         """Several of LLVM's passes take time by the square of a block's length. The branch is never taken."""
         for value in results:
             if value.constant is None and value.type in ("i32", "i64", "float", "double"):
-                self._keep(value)
+                self.keep_alive(value)
         with self.b.when(self.field("threads").eq(MAX_THREADS + len(self.b.lines)), UNLIKELY):
             self._call("s.sleep", "void", "i32 1")
 

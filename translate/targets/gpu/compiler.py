@@ -15,6 +15,7 @@ from zluda_trace.translate.lowering.kernel import lower, prepare
 from zluda_trace.translate.passes.calls import SERVICES
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.targets import amdgpu, nvptx, spirv
+from zluda_trace.translate.targets.amdgpu import emulator
 from zluda_trace.translate.targets.gpu.abi import Kernel
 from zluda_trace.translate.targets.gpu.target import GpuTarget
 
@@ -56,14 +57,16 @@ class Source:
         def build() -> bytes:
             return compile_kernel(self.module, name, arch).to_bytes()
 
-        return Kernel.from_bytes(KernelCache().fetch(cache_key(self._digest, name, arch), build))
+        key = cache_key(self._digest, name, arch, emulator.enabled())
+        return Kernel.from_bytes(KernelCache().fetch(key, build))
 
 
 def make_target(module: ptx.Module, kernel: str, arch: str) -> GpuTarget:
     """Raises `Untranslated`."""
     if arch not in TARGETS:
         raise Untranslated(f"there is no target for {arch}")
-    target = TARGETS[arch](prepare(module, kernel), arch)
+    emulated = arch in amdgpu.WAVE_SIZES and emulator.enabled()
+    target = (emulator.EmulatorTarget if emulated else TARGETS[arch])(prepare(module, kernel), arch)
     if target.plan.sees_clusters and target.plan.kernel.signature.cluster:
         raise Untranslated("clusters of more than one block are not supported")
     target.check_limits()

@@ -5,11 +5,9 @@ program address uses, so a generic access branches on that byte: but only to the
 makes a generic address of. Global addresses go through the device's page table, unless the device maps them.
 """
 
-import re
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import ClassVar
 
 import llvmlite.binding as llvm
@@ -41,6 +39,8 @@ class GpuTarget(ScalarTarget):
     arguments_pointer: ClassVar[str]
     """The LLVM type of `%arguments`. `begin_kernel` defines that, and `%shared`."""
     table_pointer: ClassVar[str] = GLOBAL
+    scopes: ClassVar[dict[str, str]]
+    """LLVM's name for each scope but `sys`."""
     flat: ClassVar[bool] = False
     """See `abi.Kernel`."""
     code_suffix: ClassVar[str]
@@ -48,8 +48,6 @@ class GpuTarget(ScalarTarget):
     optimisation: ClassVar[int] = 2
     passes: ClassVar[list[str] | None] = None
     """llvmlite's names for the passes to run, or None for LLVM's own pipeline."""
-    replacements: ClassVar[Path | None] = None
-    """IR in which a function `@our.NAME` stands in for the intrinsic `@llvm.NAME`."""
     scheduled = False
     """See `schedule.py`."""
     max_shared_bytes: int
@@ -105,11 +103,7 @@ class GpuTarget(ScalarTarget):
 
     def finish(self) -> str:
         size = self._header + abi.HEADER_SIZE + 8 * len(self.plan.symbols)
-        text = super().finish()
-        replacements = self.replacements.read_text() if self.replacements else ""
-        for name in set(re.findall(r"@our\.([\w.]+)\(", replacements)):
-            text = re.sub(rf"(call [^@\n]*)@llvm\.{re.escape(name)}\(", rf"\1@our.{name}(", text)
-        return f'target triple = "{self.triple}"\n%block = type [{size} x i8]\n\n{text}\n{replacements}'
+        return f'target triple = "{self.triple}"\n%block = type [{size} x i8]\n\n{super().finish()}'
 
     # Arguments
 
@@ -126,6 +120,11 @@ class GpuTarget(ScalarTarget):
         return self.b.emit(type, 1, f"load {type}, {pointer}, !invariant.load !{{}}")
 
     # Addresses
+
+    def define_shared(self, align: int) -> None:
+        """Make `%shared` the start of the launch's dynamic shared memory."""
+        self.unit.add("memory", f"@memory = external addrspace(3) global [0 x i8], align {align}")
+        self.b.do(f"%shared = getelementptr i8, {SHARED} @memory, i32 0")
 
     def base(self, space: str) -> Value:
         if space == "param":
@@ -220,6 +219,9 @@ class GpuTarget(ScalarTarget):
         self._writing = True
         return super().atomic(access, update)
 
+    def sync_scope(self, scope: str) -> str:
+        return f'syncscope("{self.scopes[scope]}")' if scope in self.scopes else ""
+
     def exact(self, name: str, *operands: Value) -> Value | None:
         if name in INTRINSICS:
             return operands[0].b.intrinsic(INTRINSICS[name], *operands)
@@ -238,10 +240,8 @@ class GpuTarget(ScalarTarget):
 
     def trap(self) -> None:
         """The machine's own trap would take the process or the context with it."""
-        if self.flow.routine.function.name not in (
-            "__assertfail",
-            "malloc",
-        ):  # Those have given their reason.
+        has_reported = self.flow.routine.function.name in ("__assertfail", "malloc")
+        if not has_reported:
             self.report(abi.TRAPPED, self.b.const("i32", self.flow.line))
         self.halt()
 

@@ -9,7 +9,7 @@ import sys
 
 
 def emit(ir: str, assembly: bool) -> bytes:
-    """Raises `ValueError` with LLVM's last words."""
+    """Raises `ValueError` with the last line of LLVM's output."""
     command = [sys.executable, "-P", __file__, "assembly" if assembly else "object"]
     done = subprocess.run(command, input=ir.encode(), capture_output=True)
     if done.returncode:

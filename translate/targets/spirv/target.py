@@ -8,10 +8,8 @@ A private pointer does not survive being made an integer when a runtime interlea
 locals whose address is taken share one array, and a local address is an offset in it.
 """
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import ClassVar
 
 import llvmlite.binding as llvm
@@ -20,7 +18,7 @@ from zluda_trace.common import ptx
 from zluda_trace.common.ptx.effects import leaves
 from zluda_trace.common.ptx.errors import Blocker, Untranslated
 from zluda_trace.translate.lowering.access import Access, Update
-from zluda_trace.translate.lowering.ir import Value
+from zluda_trace.translate.lowering.ir import Builder, Like, Value
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.targets.gpu.abi import ENTRY, VERSION_COUNT, VERSIONS
 from zluda_trace.translate.targets.gpu.lockstep import LockstepTarget
@@ -29,19 +27,40 @@ from zluda_trace.translate.targets.scalar import NATIVE_UPDATES, Cell
 from zluda_trace.translate.targets.spirv import backend
 
 FLAVOURS = ("spirv",)
-SCOPES = {"cta": "workgroup", "cluster": "workgroup", "gpu": "device", "warp": "subgroup"}
 LOCAL_AND_GLOBAL = "i32 3"
 TICK = 1024
 _ONE_VERSION = 1 << 16
 """Below it, a word of `VERSIONS` counts the stores that are under way."""
-_TRUNCATION = re.compile(r"^  (%[A-Za-z][\w.]*) = (trunc .* to (i\d+))$", re.M)
-_FROZEN = r"  \1.cut = \2\n  \1 = freeze \3 \1.cut"
-"""The back end folds a truncation and an extension into an `and` of operands whose widths differ."""
+
+
+class SpirvBuilder(Builder):
+    def cast(self, opcode: str, value: Value, type: str) -> Value:
+        result = super().cast(opcode, value, type)
+        return _frozen(result) if opcode == "trunc" else result
+
+    def intrinsic(self, name: str, *operands: Like, result: str | None = None, extra: str = "") -> Value:
+        if name == "bitreverse":  # OpenCL's SPIR-V lacks it.
+            return self.outline(name, _reversed, *self.agree(operands))
+        return super().intrinsic(name, *operands, result=result, extra=extra)
+
+
+def _frozen(value: Value) -> Value:
+    """The back end folds a truncation and an extension into an `and` of operands whose widths differ."""
+    return value.b.emit(value.type, 1, f"freeze {value}")
+
+
+def _reversed(word: Value) -> Value:
+    """Swaps the halves, then the halves of each half, and so on."""
+    width = word.bits
+    while width := width // 2:
+        low = (1 << word.bits) // ((1 << width) + 1)
+        word = (word & low) << width | word >> width & low
+    return word
 
 
 def _emit(module: llvm.ModuleRef, assembly: bool) -> bytes:
     try:
-        return backend.emit(_TRUNCATION.sub(_FROZEN, str(module)), assembly)
+        return backend.emit(str(module), assembly)
     except ValueError as error:
         raise Untranslated(f"LLVM cannot turn this kernel into SPIR-V: {error}") from None
 
@@ -60,7 +79,7 @@ class SpirvTarget(LockstepTarget):
     code_suffix, assembly_suffix = ".spv", ".spvasm"
     optimisation = 0
     passes: ClassVar[list[str]] = ["sroa", "sccp", "aggressive_dce", "global_dead_code_eliminate"]
-    replacements = Path(__file__).with_name("replacements.ll")
+    scopes: ClassVar = {"cta": "workgroup", "cluster": "workgroup", "gpu": "device", "warp": "subgroup"}
     native_updates = tuple(name for name in NATIVE_UPDATES if "wrap" not in name)
     has_dynamic_stack = False
     whole_blocks = True
@@ -71,6 +90,7 @@ class SpirvTarget(LockstepTarget):
         super().__init__(plan, arch)
         self.context = [*self.context, "ptr %stack"]
         self.unit.attributes = "noinline"  # The runtime's compiler is slow.
+        self.unit.builder = SpirvBuilder
         self._stack: dict[ptx.Variable, int] = {}
         self._stack_bytes = 8  # The clock comes first.
         for variable in _addressed_locals(plan):
@@ -117,6 +137,11 @@ class SpirvTarget(LockstepTarget):
     def pointer(self, space: str, address: Value) -> Value:
         return self.offset_in(space, address) if space == "local" else super().pointer(space, address)
 
+    def load(self, access: Access) -> list[Value]:
+        """LLVM turns a load from a stack slot that it keeps in a register into a truncation."""
+        values = super().load(access)
+        return list(map(_frozen, values)) if access.space == "local" else values
+
     def atomic(self, access: Access, update: Update) -> Value:
         """OpenCL has none on 16 bits, so those change half of a word."""
         if access.size >= 4:
@@ -130,9 +155,8 @@ class SpirvTarget(LockstepTarget):
             return word & ~(0xFFFF << shift) | half.resize(32) << shift
 
         whole = replace(access, base=address & -4, offset=0, type="i32")
-        return (super().atomic(whole, Update(f"half of a word: {update.name}", combine, ())) >> shift).resize(
-            16
-        )
+        old = super().atomic(whole, Update(f"half of a word: {update.name}", combine, ()))
+        return (old >> shift).resize(16)
 
     def load_wide(self, access: Access, pointer: Value) -> list[Value]:
         """The runtime takes vectors apart, so the words are read again until no store came in between."""
@@ -197,9 +221,6 @@ class SpirvTarget(LockstepTarget):
 
     def block_barrier(self) -> None:
         self._builtin("barrier", "j", "void", LOCAL_AND_GLOBAL)
-
-    def sync_scope(self, scope: str) -> str:
-        return f'syncscope("{SCOPES[scope]}")' if scope in SCOPES else ""
 
     def exact(self, name: str, *operands: Value) -> Value | None:
         """OpenCL promises too little of its own forms."""
