@@ -170,14 +170,19 @@ class Unit:
         self.builder: type[Builder] = Builder
         """A target whose back end needs some operation written in another way puts a subclass here."""
         self._calls: Counter[str] = Counter()
+        self._helpers: dict[str, tuple[Builder, str]] = {}
+
+    def add_helper(self, name: str, body: "Builder", header: str) -> None:
+        """A function that LLVM may inline, unless `count_call` forbids it."""
+        self._helpers[name] = body, header
+        self.add(name, body.define(header))
 
     def count_call(self, name: str) -> None:
         """Inlining a long function at very many calls would take LLVM minutes."""
         self._calls[name] += 1
-        if self._calls[name] != _MOST_INLINED or "noinline" in self.attributes:
-            return
-        if (text := self.items[name]).count("\n") > _LONG_FUNCTION:
-            self.items[name] = text.replace(" nounwind", " nounwind noinline", 1)
+        body, header = self._helpers[name]
+        if self._calls[name] == _MOST_INLINED and self.items[name].count("\n") > _LONG_FUNCTION:
+            self.items[name] = body.define(f"{header} noinline")
 
     def add(self, name: str, text: str) -> None:
         """The first text for a name stands."""
@@ -376,7 +381,7 @@ class Builder:
             header = (
                 f"internal {result.llvm_type} @{name}({', '.join(map(str, params))}) nounwind {attributes}"
             )
-            self.unit.add(name, inner.define(f"{header} {self.unit.attributes}"))
+            self.unit.add_helper(name, inner, f"{header} {self.unit.attributes}")
             self.unit.returns[name] = (result.type, result.lanes)
         type, lanes = self.unit.returns[name]
         return Value(self, type, name, lanes)

@@ -29,7 +29,6 @@ class Setting(NamedTuple):
     specials: Mapping[str, Shape | None]
     rows: int
     """How many a warp holds, where values may have a base for each; else 1."""
-    generic_may_be_local: bool
 
 
 class Shapes:
@@ -136,7 +135,7 @@ class Shapes:
         if isinstance(address, ptx.Address) and isinstance(address.base, ptx.Variable):
             return self.plan.space_of(address.base) == "local"
         space = space_of(load.modifiers)
-        return space == "local" or (space == "generic" and self.setting.generic_may_be_local)
+        return space == "local" or (space == "generic" and "local" in self.plan.generic_spaces)
 
     def _affine(self, instruction: ptx.Instruction) -> Shape | None:
         opcode, modifiers, operands = instruction.opcode, instruction.modifiers, instruction.operands

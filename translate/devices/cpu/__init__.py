@@ -2,7 +2,7 @@
 
 from zluda_trace.translate.device import Device
 from zluda_trace.translate.devices import DeviceChoice
-from zluda_trace.translate.devices.cpu.device import CpuDevice
+from zluda_trace.translate.devices.cpu.module import CpuDevice
 from zluda_trace.translate.errors import DeviceUnavailable
 
 

@@ -1,14 +1,12 @@
-"""The device's side of the interface. `module.py` has the launches."""
+"""This machine as a device: its memory, textures and settings. `module.py` adds the kernels."""
 
 import os
 
 import numpy as np
 
-from zluda_trace.common.ptx.errors import Untranslated
-from zluda_trace.translate.device import Bytes, Device, DeviceInfo, Module, Program, Texture
+from zluda_trace.translate.device import Bytes, Device, DeviceInfo, Texture
 from zluda_trace.translate.devices.cpu import native
 from zluda_trace.translate.devices.cpu.memory import AddressSpace
-from zluda_trace.translate.devices.cpu.module import CpuModule
 from zluda_trace.translate.devices.cpu.services import Heap
 from zluda_trace.translate.errors import DeviceUnavailable
 from zluda_trace.translate.targets.cpu.machine import host, processor
@@ -21,7 +19,7 @@ MAX_SHARED_BYTES = 227 << 10
 """An H100's."""
 
 
-class CpuDevice(Device):
+class HostDevice(Device):
     def __init__(self) -> None:
         self.machine = host()
         self.runtime = native.runtime(self.machine)
@@ -77,11 +75,6 @@ class CpuDevice(Device):
 
     def bind_texture(self, handle: int, texture: Texture | None) -> None:
         self.textures.bind(handle, texture)
-
-    def load(self, program: Program) -> Module:
-        if program.ptx is None:
-            raise Untranslated("the module has no PTX")
-        return CpuModule(self, program, program.ptx)
 
     def close(self) -> None:
         self.memory.clear()

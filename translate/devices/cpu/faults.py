@@ -59,9 +59,9 @@ def _neighbour(memory: AddressSpace, address: int, size: int) -> str:
     if mapping is None:
         return "and nothing is allocated"
     label = f" ({mapping.label})" if mapping.label else ""
-    name = f"the {len(mapping.data)}-byte allocation at {mapping.start:#x}{label}"
-    if address < mapping.start:
-        return f"{mapping.start - address} bytes before {name}"
+    name = f"the {mapping.size}-byte allocation at {mapping.address:#x}{label}"
+    if address < mapping.address:
+        return f"{mapping.address - address} bytes before {name}"
     if address >= mapping.end:
         return f"{address - mapping.end} bytes past the end of {name}"
     return f"{'across the end of' if address + size > mapping.end else 'inside'} {name}"

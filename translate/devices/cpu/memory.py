@@ -2,7 +2,6 @@
 
 import mmap
 import threading
-from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from zluda_trace.common.ranges import RangeMap
 from zluda_trace.translate.errors import DeviceError, OutOfMemory
 from zluda_trace.translate.targets.cpu.abi import PAGE_BITS
 
@@ -24,22 +24,22 @@ _HUGE_PAGES = range(4 << 20, 4 << 30)
 _MAP_NORESERVE = 0x4000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Mapping:
-    start: int
+    address: int
+    size: int
     data: NDArray[np.uint8]
     label: str
 
     @property
     def end(self) -> int:
-        return self.start + len(self.data)
+        return self.address + self.size
 
 
 class AddressSpace:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._starts: list[int] = []
-        self._mappings: list[Mapping] = []
+        self._mappings = RangeMap[Mapping]()
         self._rows: NDArray[np.uint64] = np.zeros((0, 4), np.uint64)
         """The runtime's `Mapping`s. Replaced, never changed, once a launch has seen it."""
         self._pages: int | None = 0
@@ -60,21 +60,15 @@ class AddressSpace:
                 address = self._choose(size)
             elif not 0 <= address <= ADDRESS_LIMIT - size:
                 raise DeviceError(f"cannot map {size} bytes at {address:#x}: addresses end at 2^47")
-            elif other := self._overlap(address, size):
-                raise DeviceError(f"cannot map {size} bytes at {address:#x}: {other.start:#x} is mapped")
-            index = bisect_right(self._starts, address)
-            self._starts.insert(index, address)
-            self._mappings.insert(index, Mapping(address, data, label))
+            elif other := self._mappings.find(address, size):
+                raise DeviceError(f"cannot map {size} bytes at {address:#x}: {other.address:#x} is mapped")
+            index = self._mappings.add(Mapping(address, size, data, label))
             row = np.array([(address, size, data.ctypes.data, 0)], np.uint64)
             self._rows, self._pages = np.concatenate((self._rows[:index], row, self._rows[index:])), None
         return address
 
-    def _overlap(self, address: int, size: int) -> Mapping | None:
-        index = bisect_right(self._starts, address + size - 1) - 1
-        return self._mappings[index] if index >= 0 and self._mappings[index].end > address else None
-
     def _choose(self, size: int) -> int:
-        while other := self._overlap(self._next, size + _GAP):
+        while other := self._mappings.find(self._next, size + _GAP):
             self._next = other.end + -other.end % _GAP + _GAP
         if self._next + size > ADDRESS_LIMIT:
             raise OutOfMemory(f"no room for {size} bytes in the address space")
@@ -84,37 +78,34 @@ class AddressSpace:
 
     def unmap(self, address: int) -> None:
         with self._lock:
-            index = bisect_right(self._starts, address) - 1
-            if index < 0 or self._starts[index] != address:
+            if (mapping := self._mappings.starting_at(address)) is None:
                 raise DeviceError(f"no mapping starts at {address:#x}")
             for held in self._held.values():
-                held.append(self._mappings[index])
-            del self._starts[index], self._mappings[index]
+                held.append(mapping)
+            index = self._mappings.remove(mapping)
             self._rows, self._pages = np.concatenate((self._rows[:index], self._rows[index + 1 :])), None
 
     def clear(self) -> None:
         with self._lock:
             for held in self._held.values():
                 held += self._mappings
-            self._starts, self._mappings, self._rows, self._pages = [], [], self._rows[:0], 0
+            self._mappings, self._rows, self._pages = RangeMap(), self._rows[:0], 0
 
     def pieces(self, address: int, size: int) -> list[NDArray[np.uint8]]:
         """The range, as one array for each mapping that it crosses."""
         found, at, end = [], address, address + size
         with self._lock:
             while at < end:
-                mapping = self._overlap(at, 1)
+                mapping = self._mappings.find(at)
                 if mapping is None:
                     raise DeviceError(f"{size} bytes at {address:#x} are not all mapped: {at:#x} is not")
-                found.append(mapping.data[at - mapping.start : end - mapping.start])
+                found.append(mapping.data[at - mapping.address : end - mapping.address])
                 at = mapping.end
         return found
 
     def nearest(self, address: int) -> Mapping | None:
         with self._lock:
-            index = bisect_right(self._starts, address)
-            around = self._mappings[max(index - 1, 0) : index + 1]
-        return min(around, key=lambda m: max(m.start - address, address - m.end + 1), default=None)
+            return self._mappings.nearest(address)
 
     @contextmanager
     def snapshot(self) -> Iterator[tuple[NDArray[np.uint64], int]]:

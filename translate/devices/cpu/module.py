@@ -1,4 +1,4 @@
-"""A loaded module, and its launches."""
+"""Loading modules, and launching their kernels."""
 
 import ctypes
 import random
@@ -8,21 +8,19 @@ from collections.abc import Sequence
 from functools import lru_cache
 from math import gcd, prod
 from operator import mod
-from typing import TYPE_CHECKING
 
 from zluda_trace.common import ptx
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.cache import digest_of
 from zluda_trace.translate.device import Dim3, Launch, Module, Outcome, Program, Span
 from zluda_trace.translate.devices.cpu import faults, native
+from zluda_trace.translate.devices.cpu.device import HostDevice
 from zluda_trace.translate.devices.cpu.kernels import Kernel, Version
 from zluda_trace.translate.devices.cpu.services import Caller, Refusal
 from zluda_trace.translate.errors import DeviceError
 from zluda_trace.translate.lowering.ir import WARP
 from zluda_trace.translate.symbols import GRID_WORKSPACE, SymbolTable
 from zluda_trace.translate.targets.cpu import abi
-
-if TYPE_CHECKING:
-    from zluda_trace.translate.devices.cpu.device import CpuDevice
 
 _MAX_CLUSTER = 16
 _MAX_GRID = ((1 << 31) - 1, 65535, 65535)
@@ -31,8 +29,15 @@ _Order = ctypes.c_uint8 * WARP
 _IN_ORDER = _Order(*range(WARP))
 
 
+class CpuDevice(HostDevice):
+    def load(self, program: Program) -> Module:
+        if program.ptx is None:
+            raise Untranslated("the module has no PTX")
+        return CpuModule(self, program, program.ptx)
+
+
 class CpuModule(Module):
-    def __init__(self, device: "CpuDevice", program: Program, text: str) -> None:
+    def __init__(self, device: HostDevice, program: Program, text: str) -> None:
         self.device = device
         self.source = ptx.index(text)
         self.symbols = SymbolTable(device, self.source, program, device.textures.address)
@@ -134,7 +139,7 @@ class CpuModule(Module):
 class _Session:
     """Answers the runtime's calls during one launch, from any of its threads."""
 
-    def __init__(self, device: "CpuDevice", version: Version, record: native.Launch) -> None:
+    def __init__(self, device: HostDevice, version: Version, record: native.Launch) -> None:
         self.device = device
         self.version = version
         self.record = record
@@ -144,7 +149,7 @@ class _Session:
         self.error: BaseException | None = None
 
     def serve(self, which: int, warp: int, lane: int, arguments: "ctypes._Pointer[ctypes.c_uint64]") -> int:
-        caller = Caller(self.device, warp, lane, self.printed)
+        caller = Caller(self.device.runtime, self.device.heap, warp, lane, self.printed)
         try:
             if abi.SERVICES[which] == "optimise":
                 self._optimise()

@@ -3,15 +3,11 @@
 import ctypes
 import threading
 from bisect import bisect_left
-from typing import TYPE_CHECKING
 
 from zluda_trace.translate.device import Device, Dim3
 from zluda_trace.translate.errors import FaultKind
 from zluda_trace.translate.printf import format_printf
 from zluda_trace.translate.targets.cpu import abi
-
-if TYPE_CHECKING:
-    from zluda_trace.translate.devices.cpu.device import CpuDevice
 
 HEAP_BYTES = 1 << 30
 """More than CUDA's 8 MiB, which a program may have raised. It costs only what is touched."""
@@ -71,8 +67,9 @@ class Heap:
 class Caller:
     """One thread, during one call."""
 
-    def __init__(self, device: "CpuDevice", warp: int, lane: int, printed: bytearray) -> None:
-        self.device = device
+    def __init__(self, runtime: ctypes.CDLL, heap: Heap, warp: int, lane: int, printed: bytearray) -> None:
+        self.runtime = runtime
+        self.heap = heap
         self.warp = warp
         self.lane = lane
         self.printed = printed
@@ -87,13 +84,13 @@ class Caller:
     def call(self, name: str, arguments: list[int]) -> int:
         """Raises `Refusal`."""
         if name == "malloc":
-            return self.device.heap.allocate(arguments[0])
+            return self.heap.allocate(arguments[0])
         if name == "vprintf":
             return self._printf(*arguments[:2])
         if name == "__assertfail":
             raise Refusal("assert", self._assertion(*arguments[:4]))
         if arguments[0]:
-            self.device.heap.release(arguments[0])
+            self.heap.release(arguments[0])
         return 0
 
     def _printf(self, template: int, arguments: int) -> int:
@@ -114,7 +111,7 @@ class Caller:
 
     def _peek(self, address: int, size: int) -> bytes:
         buffer = ctypes.create_string_buffer(size)
-        found = self.device.runtime.peek(self.warp, self.lane, address, buffer, size)
+        found = self.runtime.peek(self.warp, self.lane, address, buffer, size)
         return buffer.raw[:found]
 
     def _read(self, address: int, size: int) -> bytes:

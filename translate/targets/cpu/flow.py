@@ -11,13 +11,12 @@ Ordinary code pays for this with one test that never succeeds.
 """
 
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from zluda_trace.common import ptx
-from zluda_trace.translate.lowering.flow import Flow
 from zluda_trace.translate.lowering.function import storage
 from zluda_trace.translate.lowering.ir import UNLIKELY, WARP, Value, spell, structure_of
 from zluda_trace.translate.lowering.op import Op
+from zluda_trace.translate.lowering.target import Target
 from zluda_trace.translate.passes.affine import Shape, row_offsets
 from zluda_trace.translate.passes.blocks import Block, Routine, members
 from zluda_trace.translate.passes.calls import word_count
@@ -25,61 +24,35 @@ from zluda_trace.translate.passes.hazards import hazardous_stores
 from zluda_trace.translate.passes.linearisation import earliest
 from zluda_trace.translate.passes.speculation import Guesses
 from zluda_trace.translate.targets.cpu import abi
+from zluda_trace.translate.targets.cpu.analysis import KernelAnalysis
+from zluda_trace.translate.targets.cpu.function import WarpFunction
 from zluda_trace.translate.targets.cpu.lanes import Affine, Guess, first_active, to_lanes, to_mask
 
-if TYPE_CHECKING:
-    from zluda_trace.translate.targets.cpu.target import CpuTarget
 
-
-class WarpFlow(Flow):
-    target: "CpuTarget"
-    mask: Value
-    """The lanes that run the current block, as an `i32`. Never 0."""
+class WarpFlow(WarpFunction):
     block: Block
 
-    def __init__(self, target: "CpuTarget", routine: Routine) -> None:
-        super().__init__(target, routine)
-        self.shapes = target.shapes[routine]
+    def __init__(self, target: Target, routine: Routine, kernel: KernelAnalysis) -> None:
+        super().__init__(target, routine, kernel)
+        self.shapes = self.kernel.shapes[routine]
         self.linear = self.shapes.linear
-        self.is_kernel = routine.function.is_kernel
-        self.frame = self.b.const("i32", 0) if self.is_kernel else Value(self.b, "i32", "%frame")
-        """The local address of this call's variables."""
         self.on_bases = False
         """While set, an affine register reads as its base."""
         self._by_rows = False
         self.site_key = ""
-        self._slots: dict[str, str] = {}
         self._spread: dict[Affine, Value] = {}
         self._guessed: dict[str, Guess] = {}
         self._gathered: set[str] = set()
-        self._hazards = hazardous_stores(routine) if target.has_barriers else set()
+        self._hazards = hazardous_stores(routine) if self.kernel.has_barriers else set()
         self._ever_waited_at = 0
         for waiting in self.linear.waiting:
             self._ever_waited_at |= waiting
 
     # Registers
 
-    def at_entry(self, type: str, text: str) -> Value:
-        """An instruction that the function needs only once."""
-        if text not in self._slots:
-            self._slots[text] = self.b.name()
-            self.b.allocas.append(f"  {self._slots[text]} = {text}")
-        return Value(self.b, type, self._slots[text])
-
-    def slot(self, name: str, type: str) -> str:
-        if name not in self._slots:
-            self._slots[name] = self.b.alloca(type)
-        return f"ptr {self._slots[name]}"
-
-    def read_slot(self, name: str, type: str, lanes: int = 1) -> Value:
-        return self.b.emit(type, lanes, f"load {spell(type, lanes)}, {self.slot(name, spell(type, lanes))}")
-
-    def write_slot(self, name: str, value: Value) -> None:
-        self.b.do(f"store {value}, {self.slot(name, value.llvm_type)}")
-
     def _lanes(self, register: ptx.Register) -> int:
         shape = self.shapes.registers.get(register.key)
-        return WARP if shape is None else self.target.setting.rows if shape.rows else 1
+        return WARP if shape is None else self.kernel.setting.rows if shape.rows else 1
 
     def fetch(self, register: ptx.Register) -> Value:
         shape, lanes = self.shapes.registers.get(register.key), self._lanes(register)
@@ -105,13 +78,13 @@ class WarpFlow(Flow):
     def get(self, register: ptx.Register) -> Value:
         value = super().get(register)
         if self.on_bases and isinstance(value, Affine):
-            return value.by_rows(self.target.setting.rows) if self._by_rows else value.base
+            return value.by_rows(self.kernel.setting.rows) if self._by_rows else value.base
         return self.plain(value)
 
     def address(self, register: ptx.Register) -> Value:
         self.site_key = register.key
         value = super().get(register).as_int()
-        if value.lanes < WARP or isinstance(value, Affine) or self.target.brief:
+        if value.lanes < WARP or isinstance(value, Affine) or self.kernel.brief:
             return value
         likely = self._guesses.addresses.get((self._instruction, register.key))
         if likely is None or likely.rows:
@@ -122,7 +95,7 @@ class WarpFlow(Flow):
 
     @cached_property
     def _guesses(self) -> Guesses:
-        return Guesses(self.target.plan, self.routine, self.target.setting)
+        return Guesses(self.target.plan, self.routine, self.kernel.setting)
 
     def plain(self, base: Value) -> Value:
         if not isinstance(base, Affine):
@@ -134,8 +107,8 @@ class WarpFlow(Flow):
     def lower(self, instruction: ptx.Instruction) -> None:
         self._instruction, self.site_key = instruction, ""
         if instruction in self._hazards:
-            with self.b.when(self.target.state("fresh").ne(0)):
-                self.target.runtime("give_way", "void")
+            with self.b.when(self.state("fresh").ne(0)):
+                self.runtime("give_way", "void")
         shape = self.shapes.results[instruction]
         if shape and instruction in self.shapes.on_bases:
             self._lower_on_bases(instruction, shape)
@@ -157,7 +130,7 @@ class WarpFlow(Flow):
         held = [self.values[o.key] for o in op.operands[1:] if isinstance(o, ptx.Register)]
         operands = [value for value in held if isinstance(value, Affine)]
         if self._by_rows:
-            operands = [v for v in operands if not row_offsets(v.shape, self.target.setting.rows)]
+            operands = [v for v in operands if not row_offsets(v.shape, self.kernel.setting.rows)]
         narrow = next((v.base for v in operands if v.type == "i32" and v.shape.offsets), None)
         inherited = next((value.room for value in operands if value.room is not None), None)
         if inherited is not None:
@@ -176,8 +149,8 @@ class WarpFlow(Flow):
         if not self.others_may_wait or needed.text in self._gathered:
             return
         self._gathered.add(needed.text)
-        with self.b.when((needed & self.target.state("alive") & ~self.mask).ne(0), UNLIKELY):
-            self._skip_if(self.target.runtime("split", "i32", self.mask).eq(0))
+        with self.b.when((needed & self.state("alive") & ~self.mask).ne(0), UNLIKELY):
+            self._skip_if(self.runtime("split", "i32", self.mask).eq(0))
 
     def _skip_if(self, condition: Value, weights: str = UNLIKELY) -> None:
         """Abandon the block: it has no lanes in this copy of the warp."""
@@ -205,19 +178,19 @@ class WarpFlow(Flow):
         self.b.do(f"br label %b{first}")
 
     def _retire(self, block: Block, lanes: Value) -> None:
-        if self.target.waits if self.is_kernel else block.exits:
+        if self.kernel.waits if self.is_kernel else block.exits:
             for name in ("live", "alive"):
-                self.target.set_state(name, self.target.state(name) & ~lanes)
+                self.set_state(name, self.state(name) & ~lanes)
 
     # Functions
 
     def call(self, callee: Routine, words: list[Value]) -> list[Value]:
         b, count = self.b, word_count(callee.results)
-        arguments = [self.mask, self.target.frames.end(), *(b.widen(word, WARP) for word in words)]
+        arguments = [self.mask, self.frame_end(), *(b.widen(word, WARP) for word in words)]
         listed = ", ".join(["ptr %warp", f"i32 {self.line}", *map(str, arguments)])
         result = b.emit(_returned(callee), 1, f"call {_returned(callee)} @{callee.symbol}({listed})")
-        if self.target.loses_lanes:
-            self.mask &= self.target.state("alive")
+        if self.kernel.loses_lanes:
+            self.mask &= self.state("alive")
             self._skip_if(self.mask.eq(0))
         return [b.emit("i32", WARP, f"extractvalue {result}, {n}") for n in range(count)]
 
@@ -226,11 +199,11 @@ class WarpFlow(Flow):
         self.block = routine.blocks[0]
         words = [Value(b, "i32", f"%a{n}", WARP) for n in range(word_count(routine.params))]
         if self.is_kernel:
-            self.mask = b.const("i32", -1) if target.full_warps else target.state("alive")
+            self.mask = b.const("i32", -1) if self.kernel.full_warps else self.state("alive")
         else:
             self.mask = Value(b, "i32", "%lanes")
             self._burn(1, "i32 %caller")
-        target.frames.enter()
+        self.enter_frame()
         target.store_params(routine.params, words)
         for register in routine.registers_in(self.block.live_in):
             self.write_slot(register.key, b.widen(self.zero(register), self._lanes(register)))
@@ -261,8 +234,8 @@ class WarpFlow(Flow):
         self.block, self.line = block, block.line
         self._spread, self._guessed, self._gathered = {}, {}, set()
         self.mask = self.read_slot(f"lanes at {block.index}", "i32")
-        if self.target.loses_lanes and self._ever_waited_at >> block.index & 1:
-            self.mask &= self.target.state("alive")
+        if self.kernel.loses_lanes and self._ever_waited_at >> block.index & 1:
+            self.mask &= self.state("alive")
         if self.linear.uncertain >> block.index & 1:
             self._skip_if(self.mask.eq(0), "")
         if block.latch:
@@ -284,11 +257,11 @@ class WarpFlow(Flow):
 
     def _burn(self, cost: int, line: str) -> None:
         """Loops and calls burn fuel. When it runs out, the runtime looks at the clock and at other warps."""
-        fuel = self.target.state("fuel") - cost
-        self.target.set_state("fuel", fuel)
+        fuel = self.state("fuel") - cost
+        self.set_state("fuel", fuel)
         with self.b.when(fuel.slt(0), UNLIKELY):
             if cost == abi.SPIN_COST:
-                self._skip_if(self.target.runtime("spin", "i32", self.mask).eq(0))
+                self._skip_if(self.runtime("spin", "i32", self.mask).eq(0))
             else:
                 self.b.call("warp_poll", "void", "ptr %warp", line, self.mask, attributes="nounwind cold")
 

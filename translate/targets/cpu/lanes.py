@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from zluda_trace.translate.lowering.ir import WARP, Value, mangle, spell
 from zluda_trace.translate.passes.affine import Offsets, Shape, row_offsets
 
+INVARIANT = ", !invariant.load !{}"
+
 
 class Affine(Value):
     """A register that is kept as its base, or a base for each row. It stands for that base until it is

@@ -11,9 +11,9 @@ Local memory is interleaved by words, as on a GPU, so that one local address is 
 
 from collections.abc import Callable, Sequence
 from ctypes import sizeof
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, reduce
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.access import Access, Update
@@ -21,12 +21,18 @@ from zluda_trace.translate.lowering.ir import LIKELY, WARP, Builder, Value, bits
 from zluda_trace.translate.passes import affine
 from zluda_trace.translate.passes.affine import UNIFORM, Shape
 from zluda_trace.translate.targets.cpu import abi, lanes, patterns
-from zluda_trace.translate.targets.cpu.lanes import Affine, Guess, advance, read, to_lanes, to_mask, write
+from zluda_trace.translate.targets.cpu.flow import WarpFlow
+from zluda_trace.translate.targets.cpu.lanes import (
+    INVARIANT,
+    Affine,
+    Guess,
+    advance,
+    read,
+    to_lanes,
+    to_mask,
+    write,
+)
 
-if TYPE_CHECKING:
-    from zluda_trace.translate.targets.cpu.target import CpuTarget
-
-INVARIANT = ", !invariant.load !{}"
 _LINE = 64
 
 
@@ -63,11 +69,20 @@ class _Part(NamedTuple):
     """As `patterns.py` takes them. A warp that agrees on the address has just one."""
 
 
+@dataclass
+class Tables:
+    """What the functions of one kernel share."""
+
+    sites: dict[tuple[str, str, bool], int] = field(default_factory=dict)
+    detours: dict[object, str] = field(default_factory=dict)
+
+
 class Memory:
-    def __init__(self, target: "CpuTarget") -> None:
-        self.target = target
-        self.sites: dict[tuple[str, str, bool], int] = {}
-        self._detours: dict[object, str] = {}
+    """The accesses of one function."""
+
+    def __init__(self, flow: WarpFlow, tables: Tables) -> None:
+        self.flow, self.b, self.kernel = flow, flow.b, flow.kernel
+        self.sites, self._detours = tables.sites, tables.detours
 
     def load(self, access: Access) -> list[Value]:
         request = self._request(access, writing=False)
@@ -105,7 +120,7 @@ class Memory:
         self._checked(request, parts, lambda at: self._write(request, parts, at, values), slow)
 
     def atomic(self, access: Access, update: Update) -> Value:
-        b, request = self.target.b, self._request(access, writing=True)
+        b, request = self.b, self._request(access, writing=True)
         native = abi.NATIVE_UPDATES.index(update.name) if update.name in abi.NATIVE_UPDATES else 0
         combine = "ptr null"
         if not native:
@@ -121,31 +136,31 @@ class Memory:
         return b.join(self._rows(request))
 
     def _request(self, access: Access, writing: bool) -> _Request:
-        target, base = self.target, access.base
+        base = access.base
         space = "global" if access.space == "const" else access.space
-        key = target.flow.site_key or f"line {target.flow.line}"
+        key = self.flow.site_key or f"line {self.flow.line}"
         if isinstance(base, ptx.Variable):
-            key, base = base.name, target.address_of(base)
+            key, base = base.name, self.flow.target.address_of(base)
         if base.lanes == 1 and not isinstance(base, Affine):
             base = Affine(base, UNIFORM if base.constant is None else affine.known(base.constant, 64))
         element = min(bits(access.type) // 8, 8) if bits(access.type) >= 32 else min(access.size, 4)
         if _is_indivisible(access):
             element = min(access.size, 8)
-        mask = target.flow.mask if access.where is None else target.flow.mask & to_mask(access.where)
+        mask = self.flow.mask if access.where is None else self.flow.mask & to_mask(access.where)
         site = 0
         if space not in abi.WINDOWS:
-            site = self.sites.setdefault((target.flow.routine.symbol, key, writing), len(self.sites))
+            site = self.sites.setdefault((self.flow.routine.symbol, key, writing), len(self.sites))
         return _Request(space, base, f"i{element * 8}", access.size // element, mask, site, writing, access)
 
     def _parts(self, request: _Request) -> list[_Part]:
         """Empty if the runtime must do the access."""
-        base, setting = request.base, self.target.setting
+        base, setting = request.base, self.kernel.setting
         if not isinstance(base, Affine) or (request.space not in abi.WINDOWS and base.type != "i64"):
             return []
-        if _is_indivisible(request.access) or (self.target.brief and request.space not in ("param", "local")):
+        if _is_indivisible(request.access) or (self.kernel.brief and request.space not in ("param", "local")):
             return []
         if base.shape.uniform:
-            is_per_lane = request.space == "generic" and setting.generic_may_be_local
+            is_per_lane = request.space == "generic" and "local" in self.flow.target.plan.generic_spaces
             return [] if is_per_lane else [_Part(0, request.access.offset, [0])]
         if request.space == "local":
             return []
@@ -166,7 +181,7 @@ class Memory:
         if not parts:
             return slow()
         assert isinstance(request.base, Affine)
-        base, shape, b = request.base, request.base.shape, self.target.b
+        base, shape, b = request.base, request.base.shape, self.b
         tests = [base.holds] if isinstance(base, Guess) else []
         locators = []
         for part in parts:
@@ -201,18 +216,18 @@ class Memory:
         self, space: str, address: Value, span: int, most: int, tests: list[Value]
     ) -> Callable[[], Value]:
         """`address` is known to be no more than `most`, which may spare the test."""
-        target = self.target
+        plan = self.flow.target.plan
         sizes = {
-            "shared": target.plan.shared_bytes,
-            "local": target.frames.local_bytes,
-            "param": target.param_bytes,
+            "shared": plan.shared_bytes,
+            "local": self.flow.frames.local_bytes,
+            "param": plan.kernel.signature.param_bytes,
         }
         if most + span > sizes[space]:
-            size = target.fixed("shared_size").resize(64) if space == "shared" else sizes[space]
+            size = self.flow.fixed("shared_size").resize(64) if space == "shared" else sizes[space]
             tests.append((address + span).ule(size))
         if space == "local":
             return lambda: address
-        return lambda: advance(target.pointer("params" if space == "param" else space), address)
+        return lambda: advance(self.flow.pointer("params" if space == "param" else space), address)
 
     def _in_site(
         self, request: _Request, address: Value, span: int, tests: list[Value]
@@ -220,14 +235,14 @@ class Memory:
         site = self._site(request)
         relative, size = address - read(site, "i64"), read(advance(site, abi.Site.size.offset), "i64")
         last = relative + (span - 1)
-        tests.append(self.target.b.intrinsic("umax", relative, last).ult(size))
+        tests.append(self.b.intrinsic("umax", relative, last).ult(size))
 
         def locate() -> Value:
             host = read(advance(site, abi.Site.host.offset), "ptr")
             if request.writing:
                 dirty = read(advance(site, abi.Site.dirty.offset), "ptr")
                 for edge in (relative, last):
-                    write(advance(dirty, edge >> abi.PAGE_BITS), self.target.b.const("i8", 1))
+                    write(advance(dirty, edge >> abi.PAGE_BITS), self.b.const("i8", 1))
             return advance(host, relative)
 
         return locate
@@ -235,7 +250,7 @@ class Memory:
     def _prefetch(self, request: _Request, part: _Part, at: Value) -> None:
         """What the same lanes will want two blocks on. The processor does not see a stream in so short
         runs."""
-        block, size = self.target.block, len(part.indices) * request.size
+        block, size = self.kernel.block, len(part.indices) * request.size
         in_line = part.indices == list(range(0, len(part.indices) * request.count, request.count))
         if block and request.space not in abi.WINDOWS and in_line and request.size < size <= 2 * _LINE:
             for line in range(0, size, _LINE):
@@ -243,7 +258,7 @@ class Memory:
                 at.b.call("llvm.prefetch.p0", "void", ahead, "i32 0", "i32 3", "i32 1")
 
     def _site(self, request: _Request) -> Value:
-        return advance(self.target.pointer("sites"), request.site * sizeof(abi.Site))
+        return advance(self.flow.pointer("sites"), request.site * sizeof(abi.Site))
 
     # The fast way
 
@@ -267,7 +282,7 @@ class Memory:
 
     def _can_mask(self, request: _Request) -> bool:
         """AVX2 has no masked store of bytes or halves."""
-        return self.target.machine.avx512 or request.element >= 4
+        return self.kernel.machine.avx512 or request.element >= 4
 
     def _can_write(self, request: _Request, indices: list[int]) -> bool:
         if len(indices) == 1:
@@ -279,13 +294,13 @@ class Memory:
         if not self._can_mask(request):
             return length == len(indices) * request.count
         return patterns.is_compact(indices, request.count) or (
-            self.target.machine.avx512 and request.element >= 4
+            self.kernel.machine.avx512 and request.element >= 4
         )
 
     def _write(
         self, request: _Request, parts: list[_Part], places: list[Value], values: Sequence[Value]
     ) -> list[Value]:
-        b, width = self.target.b, len(parts[0].indices)
+        b, width = self.b, len(parts[0].indices)
         if request.space == "local":
             self._write_local(request, places[0], values)
         elif width == 1:
@@ -302,7 +317,7 @@ class Memory:
                 return []
 
             dense = all(max(p.indices) + request.count == width * request.count for p in parts)
-            if self._can_mask(request) and dense and not self.target.machine.avx512:
+            if self._can_mask(request) and dense and not self.kernel.machine.avx512:
                 # AMD's processors take some 40 cycles over each masked store of AVX2.
                 b.either(request.mask.eq(-1), lambda: store(False), lambda: store(True), LIKELY)
             else:
@@ -312,26 +327,26 @@ class Memory:
     def _winner(self, mask: Value) -> Value:
         """The lane whose value stays when all write to one place."""
         first, last = (mask.b.intrinsic(name, mask, extra="i1 false") for name in ("cttz", "ctlz"))
-        return self.target.fixed("reversed").ne(0).select(last ^ 31, first) & 31
+        return self.flow.fixed("reversed").ne(0).select(last ^ 31, first) & 31
 
     def _local_words(self, request: _Request, address: Value) -> list[Value]:
-        first = advance(self.target.pointer("local"), (address >> 2) * (4 * WARP))
+        first = advance(self.flow.pointer("local"), (address >> 2) * (4 * WARP))
         return [advance(first, n * 4 * WARP) for n in range((request.size + 3) // 4)]
 
     def _write_local(self, request: _Request, address: Value, values: Sequence[Value]) -> None:
-        b, pointers = self.target.b, self._local_words(request, address)
+        b, pointers = self.b, self._local_words(request, address)
         if request.size < 4:
             shift = (address.resize(32) & 3) * 8
             kept = read(pointers[0], "i32", WARP) & ~((1 << request.size * 8) - 1 << shift)
             values = [kept | values[0].resize(32) << shift]
-        alone = not (self.target.flow.others_may_wait or self.target.splits) and request.access.where is None
+        alone = not (self.flow.others_may_wait or self.kernel.splits) and request.access.where is None
         for pointer, word in zip(pointers, regroup(values, 32), strict=True):
             write(pointer, b.widen(word, WARP), None if alone else to_lanes(request.mask))
 
     # The runtime's way
 
     def _call(self, name: str, request: _Request, *more: str, rare: bool = False) -> None:
-        target, base = self.target, request.base
+        base = request.base
         paired = request.count > 1 and _is_indivisible(request.access)
         unread = request.access.unread * bits(request.access.type) // 8
         how = f"i32 {abi.describe(request.space, request.element, request.count, paired, unread)}"
@@ -342,31 +357,31 @@ class Memory:
             f"i64 {request.access.offset}",
         ]
         width = 32 if request.space in abi.WINDOWS else 64
-        if (rare or (target.brief and not more)) and isinstance(base, Affine) and not isinstance(base, Guess):
+        if (
+            (rare or (self.kernel.brief and not more))
+            and isinstance(base, Affine)
+            and not isinstance(base, Guess)
+        ):
             scalars = [base.base, *([] if base.room is None else [base.room])]
-            listed = ", ".join(map(str, ["ptr %warp", f"i32 {target.flow.line}", *arguments, *scalars]))
-            target.b.do(
+            listed = ", ".join(map(str, ["ptr %warp", f"i32 {self.flow.line}", *arguments, *scalars]))
+            self.b.do(
                 f"call preserve_mostcc void @{self._detour(name, base.shape, scalars, width)}({listed})"
             )
         else:
-            write(target.pointer("scratch"), target.b.widen(target.flow.plain(base).resize(width), WARP))
-            target.runtime(name, "void", *arguments, *more)
+            write(self.flow.pointer("scratch"), self.b.widen(self.flow.plain(base).resize(width), WARP))
+            self.flow.runtime(name, "void", *arguments, *more)
 
     def _detour(self, name: str, shape: Shape, scalars: list[Value], width: int) -> str:
         """A function that spreads an affine address and calls the runtime, so that each use stays small."""
         key = (name, shape.offsets, shape.wrap, shape.rows, width, *(value.llvm_type for value in scalars))
         if key not in self._detours:
-            unit, symbol = self.target.unit, f"detour{len(self._detours)}"
-            b, passed = (
-                Builder(unit),
-                ["ptr %warp", "i32 %line", "i32 %mask", "i32 %how", "ptr %site", "i64 %offset"],
-            )
+            unit, symbol = self.b.unit, f"detour{len(self._detours)}"
+            b = Builder(unit)
+            passed = ["ptr %warp", "i32 %line", "i32 %mask", "i32 %how", "ptr %site", "i64 %offset"]
             params = [Value(b, value.type, f"%a{n}", value.lanes) for n, value in enumerate(scalars)]
             addresses = Affine(params[0], shape, *params[1:]).spread().resize(width)
-            write(
-                read(advance(Value(b, "ptr", "%warp"), abi.Warp.scratch.offset), "ptr"),
-                b.widen(addresses, WARP),
-            )
+            scratch = read(advance(Value(b, "ptr", "%warp"), abi.Warp.scratch.offset), "ptr")
+            write(scratch, b.widen(addresses, WARP))
             b.call(f"warp_{name}", "void", *passed, attributes="nounwind")
             b.do("ret void")
             header = f"internal preserve_mostcc void @{symbol}({', '.join([*passed, *map(str, params)])})"
@@ -375,14 +390,14 @@ class Memory:
         return self._detours[key]
 
     def row(self, number: int = 0, element: int = 4) -> Value:
-        return advance(self.target.pointer("scratch"), abi.Scratch.data.offset + number * WARP * element)
+        return advance(self.flow.pointer("scratch"), abi.Scratch.data.offset + number * WARP * element)
 
     def _rows(self, request: _Request) -> list[Value]:
         return [read(self.row(n, request.element), request.type, WARP) for n in range(request.count)]
 
     def _put_rows(self, values: Sequence[Value]) -> None:
         for n, value in enumerate(values):
-            write(self.row(n, value.bits // 8), self.target.b.widen(value, WARP))
+            write(self.row(n, value.bits // 8), self.b.widen(value, WARP))
 
 
 def _is_indivisible(access: Access) -> bool:

@@ -1,151 +1,86 @@
 """The CPU's answers to what the rules ask of a target."""
 
 from collections.abc import Sequence
-from math import prod
 
 from zluda_trace.common import ptx
-from zluda_trace.common.ptx.effects import Effect, has
 from zluda_trace.translate.device import Dim3
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.flow import Flow
 from zluda_trace.translate.lowering.ir import UNLIKELY, WARP, Value
 from zluda_trace.translate.lowering.target import IDENTITIES, WIDE_SPECIALS, Barrier, Target
-from zluda_trace.translate.passes import affine
-from zluda_trace.translate.passes.affine import Shape
-from zluda_trace.translate.passes.blocks import Block, Routine
-from zluda_trace.translate.passes.calls import SERVICES
+from zluda_trace.translate.passes.blocks import Routine
 from zluda_trace.translate.passes.hazards import stores_can_wait
-from zluda_trace.translate.passes.order import order_blocks
 from zluda_trace.translate.passes.plan import Plan
-from zluda_trace.translate.passes.shapes import Setting, Shapes
 from zluda_trace.translate.targets.cpu import abi, lanes
+from zluda_trace.translate.targets.cpu.analysis import KernelAnalysis
 from zluda_trace.translate.targets.cpu.flow import WarpFlow
-from zluda_trace.translate.targets.cpu.frames import Frames
-from zluda_trace.translate.targets.cpu.lanes import advance, read, to_lanes, to_mask, write
+from zluda_trace.translate.targets.cpu.lanes import INVARIANT, advance, read, to_lanes, to_mask, write
 from zluda_trace.translate.targets.cpu.machine import Machine
-from zluda_trace.translate.targets.cpu.memory import INVARIANT, Memory
+from zluda_trace.translate.targets.cpu.memory import Memory, Tables
 
 _STACK_PER_LINE = 512
 """No line of IR spills more than this, even with no optimisation."""
 _GROWTH, _MAX_GROWTH = 7, 1 << 16
-"""Brief code leaves room on its stacks for the longer code that may replace it: so many times its own lines,
+"""Quick code leaves room on its stacks for the longer code that may replace it: so many times its own lines,
 up to so many lines."""
 _STACK_FOR_RUNTIME = 64 << 10
 _STACK_FOR_RECURSION = 32 << 20
 _SHORTEST_SLEEP = 100_000
 """Nanoseconds. PTX lets a sleep end at once."""
-_COLD = ("split", "meet", "spin", "fault", "service")
 
 
 class CpuTarget(Target):
     flow: WarpFlow
 
     def __init__(self, plan: Plan, machine: Machine, block: Dim3 | None = None, brief: bool = False) -> None:
-        """With a `block` the code is for that shape alone, and much faster.
-
-        `brief` code leaves to the runtime every access that needs a test, and compiles in half the time.
-        """
         super().__init__(plan)
-        self.machine = machine
-        self.block = block
-        self.brief = brief
+        self.kernel = KernelAnalysis(plan, machine, block, brief)
+        self.tables = Tables()
         self.unit.attributes = '"min-legal-vector-width"="2048" "prefer-vector-width"="512"'
         self.unit.has_mask_registers = machine.avx512
-        self.full_warps = block is not None and prod(block) % WARP == 0
-        self.param_bytes = plan.kernel.signature.param_bytes
-        routines = list(plan.routines.values())
-        instructions = [instruction for routine in routines for instruction in routine.instructions]
-        self.size = len(instructions)
-        rows = WARP // block[0] if block and block[0] in (8, 16) and prod(block) > block[0] else 1
-        self.setting = Setting(_special_shapes(block), rows, any(map(self._shows_local, instructions)))
-        for routine in routines:
-            order_blocks(plan, routine)
-        self.shapes = {r: Shapes(plan, r, self.setting) for r in routines}
-        stops = [(routine, block) for routine in routines for block in routine.blocks if _may_stop(block)]
-        self.services = {f.name for f in plan.reach.functions if not f.defined and f.name in SERVICES}
-        self.spins = any(block.spins for _, block in stops)
-        self.splits = any(r is not routines[0] or self.shapes[r].linear.waiting[b.index] for r, b in stops)
-        self.has_barriers = any(has(instruction, Effect.BARRIER) for instruction in instructions)
-        self.waits = self.has_barriers or self.spins or self.splits
-        self.loses_lanes = self.splits or any(b.exits for routine in routines[1:] for b in routine.blocks)
-        """Lanes may leave a copy of the warp while they wait, or during a call."""
-        self.frames = Frames(self)
-        self.memory = Memory(self)
-
-    def _shows_local(self, instruction: ptx.Instruction) -> bool:
-        if instruction.opcode != "cvta" or "to" in instruction.modifiers:
-            return False
-        source = instruction.operands[1]
-        if isinstance(source, ptx.VariableRef):
-            return self.plan.space_of(source.variable) == "local"
-        return "local" in instruction.modifiers
 
     def make_flow(self, routine: Routine) -> Flow:
-        return WarpFlow(self, routine)
+        flow = WarpFlow(self, routine, self.kernel)
+        self.memory = Memory(flow, self.tables)
+        return flow
 
     def needs(self) -> abi.Needs:
         """Once the kernel is lowered."""
+        kernel, frames = self.kernel, self.kernel.frames
         lines = sum(text.count("\n") for text in self.unit.items.values())
-        lines += min(_GROWTH * lines, _MAX_GROWTH) if self.brief else 0
+        lines += min(_GROWTH * lines, _MAX_GROWTH) if kernel.brief else 0
         margin = _STACK_FOR_RUNTIME + _STACK_PER_LINE * lines
-        checks_depth = self.frames.recursive or bool(self.frames.dynamic)
+        checks_depth = frames.recursive or bool(frames.dynamic)
         return abi.Needs(
             symbols=tuple(self.plan.symbols),
-            param_bytes=self.param_bytes,
+            param_bytes=self.plan.kernel.signature.param_bytes,
             shared_bytes=self.plan.shared_bytes,
-            local_bytes=self.frames.local_bytes,
-            stack_bytes=margin + checks_depth * margin + _STACK_FOR_RECURSION * self.frames.recursive,
+            local_bytes=frames.local_bytes,
+            stack_bytes=margin + checks_depth * margin + _STACK_FOR_RECURSION * frames.recursive,
             stack_margin=margin,
-            sites=len(self.memory.sites) + 1,
-            waits=self.waits,
-            spins=self.spins,
-            may_defer=not self.spins and not self.services and stores_can_wait(self.plan),
-            allocates="malloc" in self.services,
+            sites=len(self.tables.sites) + 1,
+            waits=kernel.waits,
+            spins=kernel.spins,
+            may_defer=not kernel.spins and not kernel.services and stores_can_wait(self.plan),
+            allocates="malloc" in kernel.services,
             sees_clusters=self.plan.sees_clusters,
-            instructions=self.size,
+            instructions=kernel.size,
         )
 
-    # The warp's record, and the runtime
-
-    def _field(self, name: str, index: int = 0) -> Value:
-        offset = getattr(abi.Warp, name).offset + 4 * index
-        return self.flow.at_entry("ptr", f"getelementptr i8, ptr %warp, i64 {offset}")
-
-    def fixed(self, name: str, index: int = 0, type: str = "i32") -> Value:
-        """A field that stays the same while the warp runs."""
-        return self.flow.at_entry(type, f"load {type}, {self._field(name, index)}{INVARIANT}")
-
-    def pointer(self, name: str) -> Value:
-        return self.fixed(name, type="ptr")
-
-    def state(self, name: str) -> Value:
-        return read(self._field(name), "i32")
-
-    def set_state(self, name: str, value: Value) -> None:
-        write(self._field(name), value)
-
-    def runtime(self, name: str, type: str, *arguments: Value | str) -> Value:
-        attributes = "nounwind" + " cold" * (name in _COLD)
-        return self.b.call(
-            f"warp_{name}", type, "ptr %warp", f"i32 {self.flow.line}", *arguments, attributes=attributes
-        )
-
-    def fault_if(self, condition: Value, kind: str) -> None:
-        with self.b.when(condition, UNLIKELY):
-            self.runtime("fault", "void", self.flow.mask, f"i32 {abi.FAULTS.index(kind)}")
+    # Calls of the runtime
 
     def pause(self, nanoseconds: Value) -> None:
         time = lanes.first_active(nanoseconds, self.flow.mask)
         with self.b.when(time.uge(_SHORTEST_SLEEP), UNLIKELY):
-            self.runtime("sleep", "void", self.flow.mask, time)
+            self.flow.runtime("sleep", "void", self.flow.mask, time)
 
     def trap(self) -> None:
-        self.fault_if(self.b.const("i1", 1), "trap")
+        self.flow.fault_if(self.b.const("i1", 1), "trap")
 
     def service(self, name: str, arguments: Sequence[Value]) -> Value:
         for n, argument in enumerate(arguments):
             write(self.memory.row(n, 8), self.b.widen(argument, WARP))
-        self.runtime("service", "void", self.flow.mask, f"i32 {abi.SERVICES.index(name)}")
+        self.flow.runtime("service", "void", self.flow.mask, f"i32 {abi.SERVICES.index(name)}")
         return read(self.memory.row(0, 8), "i64", WARP)
 
     def exact(self, name: str, *operands: Value) -> Value | None:
@@ -169,7 +104,7 @@ class CpuTarget(Target):
             operation = "urem" if field == "cluster_ctaid" else "udiv"
             return self.b.binary(operation, blocks, self.special(f"cluster_nctaid.{axis}"))
         if field == "cluster_nctaid":
-            return self.fixed(field, "xyz".index(axis))
+            return self.flow.fixed(field, "xyz".index(axis))
         if "cluster" not in field:
             return super().special(name)
         width, height, depth = (self.special(f"cluster_nctaid.{axis}") for axis in "xyz")
@@ -180,33 +115,33 @@ class CpuTarget(Target):
         return size if field == "cluster_nctarank" else size.ugt(1).resize(32)
 
     def hardware_register(self, name: str) -> Value:
-        b, shape = self.b, self.setting.specials.get(name)
+        b, shape = self.b, self.kernel.setting.specials.get(name)
         field, _, axis = name.partition(".")
         index = "xyz".find(axis)
         if name in WIDE_SPECIALS:
-            return self.runtime("clock", "i64")
+            return self.flow.runtime("clock", "i64")
         if name == "dynamic_smem_size":
-            return self.fixed("shared_size") - self.plan.shared_bytes
+            return self.flow.fixed("shared_size") - self.plan.shared_bytes
         if shape and shape.exact:
             base = b.const("i32", shape.top)
         elif field == "tid":
             base = read(
-                advance(self.pointer("tids"), index * 4 * WARP), "i32", 1 if shape else WARP, INVARIANT
+                advance(self.flow.pointer("tids"), index * 4 * WARP), "i32", 1 if shape else WARP, INVARIANT
             )
         else:
-            base = self.fixed(field, index)
+            base = self.flow.fixed(field, index)
         if shape is None or not shape.offsets or self.flow.on_bases:
             return base
         offsets = b.vector("i32", shape.offsets)
         return offsets if base.constant == 0 else base + offsets
 
     def symbol_at(self, index: int) -> Value:
-        return read(advance(self.pointer("symbols"), 8 * index), "i64", 1, INVARIANT)
+        return read(advance(self.flow.pointer("symbols"), 8 * index), "i64", 1, INVARIANT)
 
     def variable_address(self, variable: ptx.Variable) -> Value:
         space = self.plan.space_of(variable)
         if space == "local":
-            return self.frames.address(variable)
+            return self.flow.local_address(variable)
         return self.b.const("i64", self.plan.shared[variable] if space == "shared" else variable.offset)
 
     def to_generic(self, space: str, address: Value) -> Value:
@@ -235,13 +170,13 @@ class CpuTarget(Target):
         self.b.do(f"fence {narrow}{'seq_cst' if order == 'sc' else 'acq_rel'}")
 
     def allocate(self, size: Value, align: int) -> Value:
-        return self.frames.allocate(size, align)
+        return self.flow.allocate(size, align)
 
     def save_stack(self) -> Value:
-        return self.frames.top()
+        return self.flow.frame_top()
 
     def restore_stack(self, mark: Value) -> None:
-        self.frames.set_top(mark)
+        self.flow.set_frame_top(mark)
 
     # Threads together
 
@@ -250,17 +185,19 @@ class CpuTarget(Target):
         if barrier.wait:
             self.flow.gather(b.const("i32", -1))
         if barrier.wait and barrier.number.constant == 0 and barrier.threads is None and barrier.vote is None:
-            self.runtime("sync", "void", mask)
+            self.flow.runtime("sync", "void", mask)
             return None
         number = lanes.first_active(barrier.number, mask)
         threads = b.const("i32", 0) if barrier.threads is None else lanes.first_active(barrier.threads, mask)
         votes = b.const("i32", 0) if barrier.vote is None else mask & to_mask(barrier.vote)
-        return self.runtime("barrier", "i32", mask, number & 15 | 16 * (not barrier.wait), threads, votes)
+        return self.flow.runtime(
+            "barrier", "i32", mask, number & 15 | 16 * (not barrier.wait), threads, votes
+        )
 
     def cluster_barrier(self, wait: bool) -> None:
         if wait:
             self.flow.gather(self.b.const("i32", -1))
-        self.runtime("wait" if wait else "arrive", "void", self.flow.mask)
+        self.flow.runtime("wait" if wait else "arrive", "void", self.flow.mask)
 
     def in_block(self, address: Value, rank: Value) -> Value:
         tag = rank.eq(self.special("cluster_ctarank")).select(0, self.b.intrinsic("umin", rank, 254) + 1)
@@ -273,7 +210,7 @@ class CpuTarget(Target):
     def _meet(self, value: Value, members: Value | None) -> tuple[Value, Value]:
         """`value` with the lanes of all members in it, and the mask of the lanes that came."""
         b, mask = self.b, self.flow.mask
-        if not self.splits:
+        if not self.kernel.splits:
             return value, mask
         needed = b.const("i32", -1) if members is None else members
         if needed.lanes > 1:
@@ -283,10 +220,10 @@ class CpuTarget(Target):
 
         def through_runtime() -> list[Value]:
             write(self.memory.row(), value.resize(32))
-            present = self.runtime("meet", "i32", mask, needed)
+            present = self.flow.runtime("meet", "i32", mask, needed)
             return [read(self.memory.row(), "i32", WARP).resize(value.bits), present]
 
-        apart = (needed & self.state("live") & ~mask).ne(0)
+        apart = (needed & self.flow.state("live") & ~mask).ne(0)
         merged, present = b.either(apart, through_runtime, lambda: [value, mask], UNLIKELY)
         return merged, present
 
@@ -302,7 +239,7 @@ class CpuTarget(Target):
 
     def shuffle(self, value: Value, lane: Value, members: Value | None = None) -> Value:
         value, _ = self._meet(value, members)
-        return self.machine.permute(value, lane)
+        return self.kernel.machine.permute(value, lane)
 
     def fold(self, name: str, value: Value, members: Value) -> Value:
         if members.lanes > 1:
@@ -320,18 +257,3 @@ class CpuTarget(Target):
             return same
 
         return self.b.outline("match", compare, value) & present & members
-
-
-def _may_stop(block: Block) -> bool:
-    return block.spins or any(has(i, Effect.MEET) for i in block.instructions)
-
-
-def _special_shapes(block: Dim3 | None) -> dict[str, Shape | None]:
-    shapes: dict[str, Shape | None] = {"laneid": affine.of_rows([range(WARP)])}
-    for number, (axis, most) in enumerate(zip("xyz", ((1 << 31) - 1, 65535, 65535), strict=True)):
-        shapes[f"ctaid.{axis}"] = shapes[f"nctaid.{axis}"] = Shape(top=most)
-        if block:
-            tids = [thread // prod(block[:number]) % block[number] for thread in range(prod(block))]
-            shapes[f"tid.{axis}"] = affine.of_rows([tids[n : n + WARP] for n in range(0, len(tids), WARP)])
-            shapes[f"ntid.{axis}"] = affine.known(block[number], 32)
-    return shapes

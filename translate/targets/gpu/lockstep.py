@@ -7,7 +7,6 @@ Most kernels keep their own control flow, and then a warp operation is just the 
 through `schedule.py`, which brings lanes together first.
 """
 
-from abc import abstractmethod
 from collections.abc import Callable
 from typing import ClassVar
 
@@ -21,13 +20,13 @@ from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.targets.gpu import abi
 from zluda_trace.translate.targets.gpu.convergence import Convergence
 from zluda_trace.translate.targets.gpu.schedule import CONTROL_BYTES, ScheduledFlow
-from zluda_trace.translate.targets.gpu.target import GpuTarget
+from zluda_trace.translate.targets.gpu.wave import WaveTarget
 from zluda_trace.translate.targets.scalar import ScalarFlow
 
 TALLY_BYTES = 16
 
 
-class LockstepTarget(GpuTarget):
+class LockstepTarget(WaveTarget):
     flat = True
     whole_blocks: ClassVar[bool] = False
     """See `Convergence`."""
@@ -43,40 +42,6 @@ class LockstepTarget(GpuTarget):
         elif any(has(i, Effect.BARRIER) and has(i, Effect.EXCHANGE) for i in plan.reach.instructions):
             self.own_shared_bytes = TALLY_BYTES
 
-    # What the machine supplies
-
-    @abstractmethod
-    def prologue(self) -> str:
-        """Like `begin_kernel`."""
-
-    @abstractmethod
-    def thread_index(self) -> Value: ...
-
-    @abstractmethod
-    def block_index(self, axis: str) -> Value: ...
-
-    @abstractmethod
-    def clock(self) -> Value:
-        """An `i64` of nanoseconds, which serves as a count of cycles too."""
-
-    @abstractmethod
-    def lanes_where(self, predicate: Value) -> Value:
-        """The mask of this warp's running lanes in which `predicate` holds."""
-
-    @abstractmethod
-    def read_lane(self, value: Value, lane: Value) -> Value:
-        """The `i32` `value` of a running lane of this warp."""
-
-    @abstractmethod
-    def warp_fence(self) -> None:
-        """Let the running lanes see each other's writes."""
-
-    @abstractmethod
-    def block_barrier(self) -> None:
-        """The machine's barrier, with a fence."""
-
-    # What follows from that
-
     def make_flow(self, routine: Routine) -> Flow:
         if self.scheduled and self.convergence.traits[routine.function.name].yields:
             return ScheduledFlow(self, routine)
@@ -90,9 +55,6 @@ class LockstepTarget(GpuTarget):
         b.do("ret void")
         b.start(inside)
         return header
-
-    def exists(self) -> Value:
-        return self.thread_index().ult(self.field("threads"))
 
     def end_thread(self) -> None:
         raise AssertionError("a kernel that exits inside a function is scheduled")

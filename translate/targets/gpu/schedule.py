@@ -19,7 +19,7 @@ move them to the stack and back, which puts the phis in.
 """
 
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.ir import WARP, Value
@@ -29,10 +29,8 @@ from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.targets.gpu import abi
 from zluda_trace.translate.targets.gpu.convergence import BARRIER, meeting_kind
 from zluda_trace.translate.targets.gpu.target import SHARED
+from zluda_trace.translate.targets.gpu.wave import WaveTarget
 from zluda_trace.translate.targets.scalar import ScalarFlow
-
-if TYPE_CHECKING:
-    from zluda_trace.translate.targets.gpu.lockstep import LockstepTarget
 
 RUNNING, DONE, ARRIVING, SYNCING, WAITING, MEETING, SPINNING = range(7)
 """A lane's state. The first five are a warp's too, in `settle.ll`."""
@@ -53,7 +51,7 @@ class Posted(NamedTuple):
 class Scheduler:
     """The loop, and each lane's variables in it."""
 
-    def __init__(self, flow: ScalarFlow, target: "LockstepTarget") -> None:
+    def __init__(self, flow: ScalarFlow, target: WaveTarget) -> None:
         self.flow, self.target, self.b = flow, target, flow.b
         self.state = flow.cell("i32", target.exists().select(RUNNING, DONE, "i32"))
         self.place, self.members, self.tag, self.value, self.lane, self.ballot, self.line = (
@@ -169,12 +167,10 @@ class Scheduler:
 class ScheduledFlow(ScalarFlow):
     """The kernel, or one inlined call of a function."""
 
-    target: "LockstepTarget"
+    target: WaveTarget
     scheduler: Scheduler
 
-    def __init__(
-        self, target: "LockstepTarget", routine: Routine, caller: "ScheduledFlow | None" = None
-    ) -> None:
+    def __init__(self, target: WaveTarget, routine: Routine, caller: "ScheduledFlow | None" = None) -> None:
         super().__init__(target, routine)
         self._prefix = ""
         self._kind = ""

@@ -56,7 +56,7 @@ class Subroutines:
         for number, (_, value) in enumerate(inner.writes):
             whole = flow.b.emit(whole.type, 1, f"insertvalue {whole}, {value}, {number}")
         flow.b.do(f"ret {whole}")
-        target.unit.add(name, flow.b.define(f"internal {whole.type} @{name}({params}) convergent nounwind"))
+        target.unit.add_helper(name, flow.b, f"internal {whole.type} @{name}({params}) convergent nounwind")
         self._results[name] = results
 
 
