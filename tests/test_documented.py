@@ -17,11 +17,12 @@ from zluda_trace.replay import api
 from zluda_trace.tui.cli.main import app
 
 ROOT = TRACES.parent
-PAGES = [ROOT / "README.md", TRACES / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), TRACES / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = [page for page in PAGES if page.name != "CHANGELOG.md"]
 
 
 def test_every_command_and_option_is_documented():
-    text = "".join(page.read_text() for page in PAGES)
+    text = "".join(page.read_text() for page in MANUAL)
     commands = typer.main.get_command(app).commands
     options = [
         param.opts for command in commands.values() for param in command.params if param.opts[0][0] == "-"
@@ -34,6 +35,22 @@ def test_every_command_and_option_is_documented():
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_to_sections_find_their_headings(page):
+    def anchors(path):
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+        return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", page.read_text())
+    assert [link for link in links if link[1] not in anchors(page.parent / (link[0] or page.name))] == []
+
+
+def test_the_example_of_check(cli):
+    example = re.search(r"\$ zluda-trace ([^\n]*)\n(.*?)```", (ROOT / "docs/check.md").read_text(), re.S)
+    done = cli(*example[1].split(), cwd=ROOT)
+    assert (done.returncode, done.stdout) == (3, example[2])
 
 
 def test_the_walk_to_a_bug_report(cli, tmp_path):
