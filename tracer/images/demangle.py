@@ -1,35 +1,18 @@
-"""C++ names as their authors wrote them, by the C++ library's own demangler."""
+"""C++ names as their authors wrote them."""
 
-import ctypes
 from fnmatch import fnmatchcase
-from functools import cache
 
-_LONGEST = 16 << 10  # the demangler recurses, and keeps its tables on the stack
+from pycxxfilt import itanium_demangle
 
-
-@cache
-def _library() -> ctypes.CDLL | None:
-    for name in ("libstdc++.so.6", "libc++abi.so.1"):
-        try:
-            library = ctypes.CDLL(name)
-        except OSError:
-            continue
-        return library
-    return None
+_LONGEST = 16 << 10  # the demangler recurses
 
 
 def demangle(name: str) -> str:
-    """`name` itself if it is not mangled, or if the machine has no C++ library."""
-    if not name.startswith("_Z") or len(name) > _LONGEST or not (library := _library()):
-        return name
-    function = library["__cxa_demangle"]
-    function.restype = ctypes.c_void_p
-    if not (text := function(name.encode(errors="replace"), None, None, None)):
-        return name
+    """`name` itself if it is not mangled."""
     try:
-        return ctypes.string_at(text).decode(errors="replace")
-    finally:
-        library.free(ctypes.c_void_p(text))
+        return (name.startswith("_Z") and len(name) <= _LONGEST and itanium_demangle(name)) or name
+    except ValueError:
+        return name
 
 
 def matches(glob: str, *names: str) -> bool:

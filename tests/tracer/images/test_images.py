@@ -93,6 +93,10 @@ def test_demangling():
     assert [demangle(name) for name in ("f", "_Z", "_Z99x")] == ["f", "_Z", "_Z99x"]
 
 
+def test_a_name_of_over_a_thousand_characters_is_demangled():
+    assert demangle("_Z1f" + "i" * 1100) == f"f({', '.join(['int'] * 1100)})"
+
+
 @pytest.mark.parametrize("build", BUILDS)
 def test_damage_is_an_image_error_or_harmless(images, build):
     chance, refused = random.Random(build), 0
