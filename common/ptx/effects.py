@@ -5,6 +5,7 @@ from enum import Flag, auto
 from functools import lru_cache
 
 from zluda_trace.common.ptx.syntax import (
+    MEMORY_SPACES,
     Address,
     FunctionRef,
     Group,
@@ -20,6 +21,8 @@ class Effect(Flag):
     NONE = 0
     LOAD = auto()
     STORE = auto()
+    STORE_OPERAND = auto()
+    """What it stores at its address is the operand that follows, or is combined with it."""
     ATOMIC = auto()
     """Its load and its store are one step."""
     POLL = auto()
@@ -29,6 +32,8 @@ class Effect(Flag):
     SLEEP = auto()
     IMAGE = auto()
     """It goes through a texture or surface object."""
+    SAMPLE = auto()
+    """It reads a texture at coordinates, which may be filtered."""
     SPREAD = auto()
     """The memory that it reaches is more than one operand's worth at its address."""
     MEET = auto()
@@ -53,9 +58,13 @@ class Effect(Flag):
 _UPDATE = Effect.LOAD | Effect.STORE | Effect.ATOMIC
 _TABLE = {
     "ld|ldu": Effect.LOAD,
-    "st": Effect.STORE,
-    "atom": _UPDATE | Effect.POLL | Effect.TIMING,
-    "red": _UPDATE,
+    "st bulk": Effect.STORE | Effect.SPREAD,
+    "st": Effect.STORE | Effect.STORE_OPERAND,
+    "atom": _UPDATE | Effect.STORE_OPERAND | Effect.POLL | Effect.TIMING,
+    "red": _UPDATE | Effect.STORE_OPERAND,
+    "multimem ld_reduce": Effect.LOAD,
+    "multimem st": Effect.STORE | Effect.STORE_OPERAND,
+    "multimem": _UPDATE | Effect.STORE_OPERAND,
     "cp commit_group|wait_group|wait_all|prefetch": Effect.NO_RESULT,
     "cp mbarrier": _UPDATE | Effect.FENCE,
     "cp reduce": _UPDATE | Effect.SPREAD,
@@ -65,7 +74,13 @@ _TABLE = {
     "stmatrix": Effect.STORE | Effect.SPREAD | Effect.MEET,
     "wmma load": Effect.LOAD | Effect.SPREAD,
     "wmma store": Effect.STORE | Effect.SPREAD,
-    "tex|tld4|suld": Effect.LOAD | Effect.IMAGE,
+    "wgmma mma_async": Effect.LOAD | Effect.SPREAD | Effect.MEET | Effect.EXCHANGE,
+    "wgmma": Effect.MEET | Effect.SYNC | Effect.NO_RESULT,
+    "tcgen05": Effect.LOAD | Effect.STORE | Effect.SPREAD | Effect.MEET | Effect.FENCE,
+    "tensormap": Effect.LOAD | Effect.STORE | Effect.SPREAD | Effect.FENCE,
+    "clusterlaunchcontrol try_cancel": _UPDATE | Effect.SPREAD | Effect.TIMING,
+    "tex|tld4": Effect.LOAD | Effect.IMAGE | Effect.SAMPLE,
+    "suld": Effect.LOAD | Effect.IMAGE,
     "sust": Effect.STORE | Effect.IMAGE,
     "sured": _UPDATE | Effect.IMAGE,
     "txq|suq": Effect.IMAGE,
@@ -95,7 +110,6 @@ _FENCING_ORDERS = ("acquire", "release", "acq_rel", "sc")
 _COHERENT_HINTS = {"cg": "relaxed", "cv": "volatile", "wt": "volatile"}
 """NVIDIA's assembler makes accesses that pass by the first cache into coherent ones, and code from before PTX
 had a memory model talks between blocks with them."""
-_SPACES = ("global", "shared", "local", "const", "param")
 _IMPURE = ~(Effect.CARRY | Effect.NO_RESULT)
 
 
@@ -143,11 +157,16 @@ def order_of(modifiers: tuple[str, ...]) -> str:
 def spaces_of(modifiers: tuple[str, ...]) -> list[str]:
     """Those that are named, or else `generic`. A copy names its destination's, then its source's."""
     named = (modifier.partition("::")[0] for modifier in modifiers)
-    return [name for name in named if name in _SPACES] or ["generic"]
+    return [name for name in named if name in MEMORY_SPACES] or ["generic"]
 
 
 def space_of(modifiers: tuple[str, ...]) -> str:
     return spaces_of(modifiers)[0]
+
+
+def addresses_of(instruction: Instruction) -> list[Address]:
+    """A copy has its destination's, then its source's."""
+    return [operand for operand in instruction.operands if isinstance(operand, Address)]
 
 
 def callee_of(instruction: Instruction) -> str:

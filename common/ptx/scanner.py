@@ -6,6 +6,8 @@ from itertools import islice
 from typing import NamedTuple
 
 IDENTIFIER = r"[A-Za-z_$%][A-Za-z0-9_$]*"
+NAME = re.compile(rf"(?<![\w.]){IDENTIFIER}")
+LINKAGES = ("extern", "visible", "weak", "common")
 MAX_UNREADABLE = 100
 """Scanning stops past this many statements that are not PTX."""
 MAX_STATEMENTS = 500_000
@@ -29,7 +31,7 @@ _FUNCTION = re.compile(
     r"(?P<directives>(?:\.pragma[^;{}]*;|[^;{}])*?)(?P<end>[;{]|(?=\.(?:entry|func|visible|extern|weak)\b)|\Z)"
 )
 _QUALIFIERS = re.compile(r"(?:\.(?:align\s+\w+|attribute\s*\((?:[^()]|\([^()]*\))*+\)|\w+(?:::\w+)?)\s*+)++")
-_LINKAGE = re.compile(r"\.(extern|visible|weak|common)\b")
+_LINKAGE = re.compile(rf"\.({'|'.join(LINKAGES)})\b")
 _DECLARATOR = re.compile(
     rf"(?P<name>{IDENTIFIER})\s*+(?:<[\s0-9]*+>\s*+)?(?:\[[^\[\];]*+\]\s*+)*+"
     r"(?:=\s*+(?P<initializer>\{[^=;]*\}|[^,;]*+))?\s*+(?=[,;]|\Z)"

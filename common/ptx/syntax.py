@@ -35,6 +35,7 @@ TYPE_BITS: Mapping[str, int] = {
     "e5m2x2": 16,
 }
 OPAQUE_TYPES = ("texref", "samplerref", "surfref")
+MEMORY_SPACES = ("global", "const", "shared", "local", "param")
 
 
 class PtxError(Untranslated):
@@ -230,10 +231,7 @@ class Signature:
     def max_threads(self) -> int | None:
         """The most threads that a block may have, if the kernel says."""
         shape = self.directives.get("reqntid") or self.directives.get("maxntid")
-        if not shape:
-            return None
-        x, y, z = (*shape, 1, 1)[:3]
-        return x * y * z
+        return prod(shape[:3]) if shape else None
 
     @property
     def declared_cluster(self) -> tuple[int, int, int] | None:

@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from zluda_trace.common.ptx.constants import bits_of, constant, integer
+from zluda_trace.common.ptx.scanner import LINKAGES
 from zluda_trace.common.ptx.syntax import (
     IDENTIFIER,
     MAX_ALIGNMENT,
     MAX_INITIALIZER_BYTES,
     MAX_NESTING,
     MAX_VARIABLE_BYTES,
+    MEMORY_SPACES,
     OPAQUE_TYPES,
     TYPE_BITS,
     PtxError,
@@ -19,8 +21,7 @@ from zluda_trace.common.ptx.syntax import (
     Variable,
 )
 
-SPACES = ("global", "const", "shared", "local", "param", "reg", "tex")
-LINKAGES = ("extern", "visible", "weak", "common")
+_SPACES = (*MEMORY_SPACES, "reg", "tex")
 
 _QUALIFIER = re.compile(r"\s*\.(?:align\s+(\w+)|attribute\s*\(((?:[^()]|\([^()]*\))*)\)|(\w+)(?:::\w+)?)")
 _DECLARATOR = re.compile(
@@ -92,7 +93,7 @@ def declarations(text: str, line: int) -> Iterator[tuple[Variable, int | None]]:
             managed = "managed" in match[2]
         elif "ptr" not in words:  # After `.ptr`, the alignment is that of what is pointed to.
             align = integer(match[1])
-    space = next((word for word in words if word in SPACES), None)
+    space = next((word for word in words if word in _SPACES), None)
     type = next((word for word in words if word in TYPE_BITS or word in OPAQUE_TYPES), None)
     if space is None or type is None:
         raise PtxError("a declaration needs a state space and a type")

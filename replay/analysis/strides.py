@@ -11,6 +11,7 @@ from math import gcd
 from typing import NamedTuple
 
 from zluda_trace.common import ptx
+from zluda_trace.common.ptx.effects import is_plain_load
 from zluda_trace.common.ptx.syntax import TYPE_BITS
 
 _FOLLOWED = {"mov", "cvta", "cvt", "selp", "add", "sub", "mul", "mad", "shl", "and", "or"}
@@ -78,7 +79,7 @@ class Strides:
 
     def _update(self, instruction: ptx.Instruction) -> bool:
         """Whether that told anything new."""
-        value = _Value(ANY, Strided(0) if instruction.opcode in ("ld", "ldu") else None)
+        value = _Value(ANY, Strided(0) if is_plain_load(instruction) else None)
         if _is_followed(instruction):
             bits = TYPE_BITS[instruction.types[-1]]
             sources = instruction.operands[1 : 3 if instruction.opcode == "selp" else None]

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from zluda_trace.common import ptx
-from zluda_trace.common.ptx.effects import leaves
+from zluda_trace.common.ptx.effects import Effect, addresses_of, has, leaves, spaces_of
 from zluda_trace.common.ptx.syntax import TYPE_BITS
 from zluda_trace.replay.analysis.elements import DTYPES, FLOATS, FROM_PTX
 from zluda_trace.replay.analysis.strides import Strided, Strides
@@ -24,7 +24,6 @@ _OPAQUE = "(no float's arithmetic or constant)"
 _SMALLEST_NORMAL_BITS = 1 << 23
 _MOVES = {"mov", "selp", "slct", "shfl", "prmt", "and", "or", "xor", "lop3", "movmatrix"}
 _ADDRESS_MATH = {"mov", "selp", "cvta", "cvt", "add", "sub", "mad", "and", "or"}
-_IMAGE_READS = {"tex", "tld4", "suld"}
 _ON_CHIP = ("shared", "local", "param")
 _CLOCKS = {"clock", "clock64", "clock_hi", "globaltimer", "globaltimer_lo", "globaltimer_hi"}
 
@@ -70,7 +69,7 @@ class Traits:
         reads_clock = any(isinstance(o, ptx.Special) and o.name in _CLOCKS for o in operands)
         stores, origins = flow.solve()
         only_arguments = all(isinstance(origin, int) for origin in origins) and not any(
-            instruction.opcode in _IMAGE_READS for instruction in reached.instructions
+            has(i, Effect.IMAGE) and has(i, Effect.LOAD) for i in reached.instructions
         )
         return cls(stores, Earned.by(reached.instructions), reads_clock, LOADED in origins, only_arguments)
 
@@ -155,10 +154,10 @@ class _Flow:
         targets = nodes(written)
         sources = nodes(r for r in ptx.reads(instruction) if r.type != "pred")
         dtype = next((FROM_PTX[name] for name in instruction.types if name in FROM_PTX), None)
-        address = next((operand for operand in operands if isinstance(operand, ptx.Address)), None)
+        address = next(iter(addresses_of(instruction)), None)
         if dtype is None:
             return
-        if address and opcode not in ("tex", "tld4"):
+        if address and not has(instruction, Effect.SAMPLE):
             values = nodes(operands[operands.index(address) + 1 :])
             self._add_access(function, instruction, address, dtype, targets, values)
             return
@@ -184,7 +183,7 @@ class _Flow:
         targets: list[Hashable],
         values: list[Hashable],
     ) -> None:
-        space = next((s for s in _ON_CHIP for m in instruction.modifiers if m.startswith(s)), None)
+        space = next((s for s in _ON_CHIP if s in spaces_of(instruction.modifiers)), None)
         base = address.base
         if dtype not in FLOATS and (not space or base in self._params):
             self._types.state(targets, _OPAQUE)
@@ -206,7 +205,7 @@ class _Flow:
         if isinstance(base, ptx.Variable):
             self._origins.state([node], base.name)
         self._accessed.append(node)
-        if values or instruction.opcode in ("st", "atom", "red"):
+        if values or has(instruction, Effect.STORE_OPERAND):
             self._functions[function.name] = function
             self._stores[function.name].append((node, instruction, address))
 
@@ -254,7 +253,7 @@ class _Flow:
         name = next(name for name in instruction.types if name in FROM_PTX)
         dtype, size = FROM_PTX[name], TYPE_BITS[name] // 8
         values = list(instruction.operands[instruction.operands.index(address) + 1 :])
-        if instruction.opcode not in ("st", "atom", "red"):
+        if not has(instruction, Effect.STORE_OPERAND):
             yield Store(origins, dtype, frozenset(facts(values) - {_OPAQUE}), size, 0, size, False)
             return
         vector = values[0] if values else None

@@ -8,7 +8,7 @@ from string import Template
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx import TYPE_BITS, Address, Instruction, Register
-from zluda_trace.common.ptx.effects import Effect, has, space_of
+from zluda_trace.common.ptx.effects import Effect, addresses_of, has, space_of
 from zluda_trace.replay.explain.sites import Probe, Site, Sites, address_of, is_store
 from zluda_trace.replay.sourcecode import KernelSource, only_what_is_reached
 from zluda_trace.translate.device import Dim3
@@ -119,7 +119,7 @@ def with_touches(source: KernelSource, block: Dim3) -> str | None:
 def _global_accesses(edit: _Edit) -> Iterator[tuple[ptx.Function, Instruction, Address]]:
     for function in edit.functions:
         for instruction in function.body.instructions:
-            addresses = [operand for operand in instruction.operands if isinstance(operand, Address)]
+            addresses = addresses_of(instruction)
             if addresses and (
                 "global" in instruction.modifiers or space_of(instruction.modifiers) == "generic"
             ):

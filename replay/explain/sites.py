@@ -13,7 +13,7 @@ from functools import cached_property
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx import Address, Instruction, Label, Register
-from zluda_trace.common.ptx.effects import Effect, has, leaves, space_of
+from zluda_trace.common.ptx.effects import Effect, addresses_of, has, leaves, space_of
 from zluda_trace.replay.analysis.tolerance import looseness
 from zluda_trace.replay.sourcecode import KernelSource
 
@@ -143,8 +143,7 @@ def is_effect(instruction: Instruction) -> bool:
 
 def address_of(instruction: Instruction) -> Address | None:
     """The memory that it reaches, unless that is a texture or a surface."""
-    found = next((operand for operand in instruction.operands if isinstance(operand, Address)), None)
-    return None if has(instruction, Effect.IMAGE) else found
+    return None if has(instruction, Effect.IMAGE) else next(iter(addresses_of(instruction)), None)
 
 
 def find_sites(reference: KernelSource, suspect: KernelSource) -> Sites:

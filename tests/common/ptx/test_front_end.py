@@ -107,7 +107,7 @@ call broken; call broken;
 
 def test_finding_blockers_does_not_load_llvm():
     code = (
-        "import sys; from zluda_trace.translate import ptx;"
+        "import sys; from zluda_trace.common import ptx;"
         "from zluda_trace.translate.lowering import kernel;"
         "assert kernel.blockers(ptx.index(sys.stdin.read()), 'k') == []; assert 'llvmlite' not in sys.modules"
     )
