@@ -1,12 +1,13 @@
 """The PTX behind a trace's kernels, and the patch that may stand in for it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from zluda_trace.common import ptx
+from zluda_trace.common.ptx.editing import edited, only_reached
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.text import printable
 from zluda_trace.replay.analysis.traits import Traits
@@ -17,14 +18,17 @@ from zluda_trace.tracer.format.records import Kernel, Module
 _CACHED_MODULES = 64
 _NEXT_PATCH = "\n// zluda-trace: next patch\n"
 """Between the files of a patch. Each stays a module of its own, with its own names and line numbers."""
-_DEBUG_SECTION = re.compile(r"\.section\s+\.debug_(?!str\b)\w+\s*\{[^{}]*\}")
-_DEBUG_REFERENCE = re.compile(r"(?<=\w),\s*debug\b(?=[ \t]*$)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class KernelSource:
     module: ptx.Module
     function: ptx.Function
+
+    def with_insertions(self, insertions: Iterable[tuple[int, str]]) -> str:
+        """The text that the kernel reaches, with code put in at these offsets."""
+        module = ptx.index(edited(self.module.text, ((at, at, f" {code} ") for at, code in insertions)))
+        return only_reached(module, [module.kernels[self.function.name]])
 
 
 class SourceCode:
@@ -125,17 +129,4 @@ def as_file(text: str) -> str:
 
 
 def only_what_is_reached(*kernels: KernelSource) -> str:
-    """Their module's text without the functions that they cannot reach. Line numbers stay as they are."""
-    module = kernels[0].module
-    roots = [*(kernel.function for kernel in kernels), *module.address_taken]
-    kept = {reached.name for root in roots for reached in ptx.reach(module, root).functions}
-    pieces: list[str] = []
-    position = 0
-    for function in sorted(module.functions.values(), key=lambda function: function.start):
-        if function.name not in kept and function.defined:
-            pieces += module.text[position : function.start], "\n" * function.text.count("\n")
-            position = function.end
-    text = "".join([*pieces, module.text[position:]])
-    # Debug sections name labels in every function, the dropped ones included.
-    text = _DEBUG_SECTION.sub(lambda found: "\n" * found[0].count("\n"), text)
-    return _DEBUG_REFERENCE.sub("", text)
+    return only_reached(kernels[0].module, [kernel.function for kernel in kernels])

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from zluda_trace.common.ptx.constants import constant, integer
+from zluda_trace.common.ptx.scanner import IDENTIFIER
 from zluda_trace.common.ptx.syntax import (
-    IDENTIFIER,
     MAX_NESTING,
     TYPE_BITS,
     Address,
@@ -42,7 +42,10 @@ _INSTRUCTION = re.compile(
     rf"(?:@\s*(!?\s*{IDENTIFIER})\s+)?([a-z][a-z0-9_]*+)((?:\s*+\.[A-Za-z0-9_:]++)*+)(.*);", re.S
 )
 _NAMED = re.compile(rf"([-!]?)\s*({IDENTIFIER})(?:\.(\w+))?\s*(?:([-+].*)|\[(.*)\])?", re.S)
-_PROTOTYPE = re.compile(r"\.callprototype\s*(?:\(([^()]*)\)\s*)?_\s*(?:\(([^()]*)\))?(.*)", re.S)
+_PROTOTYPE = re.compile(
+    r"\.callprototype\s*(?:\((?P<results>[^()]*)\)\s*)?_\s*(?:\((?P<params>[^()]*)\))?(?P<directives>.*)",
+    re.S,
+)
 _SPECIAL = re.compile(
     r"%(?:n?tid|n?ctaid|laneid|n?warpid|n?smid|gridid|lanemask_(?:eq|l[te]|g[te])|clock(?:64|_hi)?"
     r"|globaltimer(?:_lo|_hi)?|n?clusterid|cluster_n?cta(?:id|rank)|is_explicit_cluster|envreg[0-9]+"
@@ -102,7 +105,7 @@ class _Parser:
                 elif not text.endswith(";"):
                     raise PtxError("a statement does not end with a semicolon")
                 elif text[0] == ".":
-                    self._directive(text[:-1], at)
+                    self._directive(text[:-1], at, position + len(text))
                 elif text != ";":
                     self.body.statements.append(self._instruction(text, position, at))
             except PtxError as error:
@@ -146,7 +149,7 @@ class _Parser:
     def _location(self, place: tuple[str, ...], outer: Location | None) -> Location:
         return Location(self.files.get(int(place[0]), ""), int(place[1]), int(place[2]), outer)
 
-    def _directive(self, text: str, line: int) -> None:
+    def _directive(self, text: str, line: int, end: int) -> None:
         if text.startswith(".pragma"):
             return
         if text.startswith((".callprototype", ".branchtargets", ".calltargets")):
@@ -157,7 +160,8 @@ class _Parser:
             name = variable.name
             if variable.space == "reg":
                 # Keys of a range and of a single register must differ too: `%r<9>` and an inner `%r1`.
-                suffix = self._suffix(name.rstrip("0123456789"))
+                suffix = self._suffix(stem := name.rstrip("0123456789"))
+                self.body.declaration_ends.setdefault(stem, end)
                 if count is None:
                     self.scope.names[name] = _register(variable, name, suffix)
                 else:
@@ -175,7 +179,7 @@ class _Parser:
             raise PtxError("this directive needs a label")
         self.body.statements.pop()
         if match := _PROTOTYPE.fullmatch(text):
-            self.body.prototypes[label.name] = parse_signature(match[1] or "", match[2] or "", match[3], line)
+            self.body.prototypes[label.name] = parse_signature(match, line)
         else:
             self.body.targets[label.name] = self._operands(text.partition("targets")[2])
 

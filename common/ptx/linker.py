@@ -10,8 +10,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from zluda_trace.common.ptx.architecture import Architecture
 from zluda_trace.common.ptx.scanner import (
-    IDENTIFIER,
+    NAME,
     Declaration,
     Directive,
     FunctionDeclaration,
@@ -21,7 +22,6 @@ from zluda_trace.common.ptx.scanner import (
     scan,
 )
 
-_NAME = re.compile(rf"(?<![\w.]){IDENTIFIER}")
 _LOCATION = re.compile(r"(?<![\w.])\.loc\s[^\n]*")
 
 
@@ -105,7 +105,7 @@ def link(modules: Sequence[bytes]) -> bytes:
         return max(zip(units, modules, strict=True), key=lambda pair: len(pair[0].declarations))[1]
 
     def renamed(part: str, unit: Unit) -> str:
-        return _NAME.sub(lambda name: unit.meaning(name[0]).replace("#", "$"), part) if unit.renamed else part
+        return NAME.sub(lambda name: unit.meaning(name[0]).replace("#", "$"), part) if unit.renamed else part
 
     prototypes, variables, code = [], [], []
     for each, unit in symbols.values():
@@ -122,13 +122,13 @@ def link(modules: Sequence[bytes]) -> bytes:
 
 def _place(variable: VariableDeclaration) -> tuple[bool, int]:
     """A name must be declared before an initialiser uses it."""
-    return bool(_NAME.search(variable.initializer)), variable.declarator.start()
+    return bool(NAME.search(variable.initializer)), variable.declarator.start()
 
 
 def _header(units: Sequence[Unit], text: str) -> list[str]:
     directives = [directive for unit in units for directive in unit.directives]
     major, minor = max((int(each["major"]), int(each["minor"])) for each in directives if each["major"])
     targets = (each["target"] for each in directives if each["target"])
-    target = max(targets, key=lambda name: (len(re.sub(r"\D", "", name)), name))
+    target = max(targets, key=lambda name: Architecture.named(name).rank())
     pragmas = (text[each.start() : each.end()] + ";" for each in directives if each["pragma"])
     return [f".version {major}.{minor}", f".target {target}", ".address_size 64", *dict.fromkeys(pragmas)]

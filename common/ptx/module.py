@@ -16,7 +16,9 @@ from zluda_trace.common.ptx.body import parse_body
 from zluda_trace.common.ptx.errors import Blocker
 from zluda_trace.common.ptx.linker import Unit, resolve
 from zluda_trace.common.ptx.scanner import (
+    IDENTIFIER,
     MAX_UNREADABLE,
+    NAME,
     FunctionDeclaration,
     Unreadable,
     VariableDeclaration,
@@ -24,7 +26,6 @@ from zluda_trace.common.ptx.scanner import (
     scan,
 )
 from zluda_trace.common.ptx.syntax import (
-    IDENTIFIER,
     MAX_BODY_STATEMENTS,
     MAX_MODULE_CHARACTERS,
     Body,
@@ -55,7 +56,8 @@ class Function:
     unit: Unit = field(repr=False)
     files: dict[int, str] = field(repr=False)
     """Its unit's source files, by number."""
-    header: tuple[str, str, str] = field(repr=False)
+    head: re.Match[str] = field(repr=False)
+    """As in `FunctionDeclaration`."""
 
     @property
     def defined(self) -> bool:
@@ -69,7 +71,7 @@ class Function:
     def signature(self) -> Signature:
         """Raises `PtxError`."""
         try:
-            return parse_signature(*self.header, self.line)
+            return parse_signature(self.head, self.line)
         except PtxError as error:
             raise PtxError(error.blocker.reason, self.line, f"the parameters of {self.name}") from None
 
@@ -109,7 +111,8 @@ class Module:
     """Those at module scope. See `reach` for the ones inside functions."""
     problems: list[Blocker] = field(default_factory=list)
     """Top-level statements that could not be read. They cost only the kernels that need them."""
-    _units: dict[str, Unit] = field(default_factory=dict, repr=False)
+    units: list[Unit] = field(default_factory=list, repr=False)
+    _unit_of: dict[str, Unit] = field(default_factory=dict, repr=False)
     _initial: dict[Variable, Initializer] = field(default_factory=dict, repr=False)
 
     @cached_property
@@ -121,15 +124,15 @@ class Module:
         """The device functions that a `mov` or an initialiser names."""
         names = set(_MOVED_NAME.findall(self.code))
         for variable in self.variables.values():
-            names.update(re.findall(rf"(?<!\w){IDENTIFIER}", variable.initializer))
-        for unit in set(self._units.values()):
+            names.update(NAME.findall(variable.initializer))
+        for unit in self.units:
             names.update([renamed for name, renamed in unit.renamed.items() if name in names])
         return [f for name, f in self.functions.items() if name in names and f.defined and not f.is_kernel]
 
     def initial(self, variable: Variable) -> Initializer:
         """The first contents of `variable`. Raises `PtxError`."""
         if variable not in self._initial:
-            unit = self._units.get(variable.name, Unit())
+            unit = self._unit_of.get(variable.name, Unit())
             try:
                 self._initial[variable] = evaluate(variable, unit.meaning)
             except PtxError as error:
@@ -149,10 +152,10 @@ def _index(text: str) -> Module:
     if len(text) > MAX_MODULE_CHARACTERS:
         raise PtxError(f"the module is longer than {MAX_MODULE_CHARACTERS} characters")
     module = Module(text, blanked(text))
-    units, symbols = resolve(scan(module.code))
-    files = {unit: _read_directives(module, unit) for unit in units}
+    module.units, symbols = resolve(scan(module.code))
+    files = {unit: _read_directives(module, unit) for unit in module.units}
     for name, (declaration, unit) in symbols.items():
-        module._units[name] = unit
+        module._unit_of[name] = unit
         if isinstance(declaration, FunctionDeclaration):
             module.functions[name] = _function(module, name, declaration, unit, files[unit])
         else:
@@ -188,8 +191,7 @@ def _function(
 ) -> Function:
     head = found.head
     extent = head.start(), head.end() if found.defined else 0, found.end
-    header = head["results"] or "", head["params"] or "", head["directives"]
-    return Function(name, found.is_kernel, found.linkage, found.line, *extent, module, unit, files, header)
+    return Function(name, found.is_kernel, found.linkage, found.line, *extent, module, unit, files, head)
 
 
 def _add_variable(module: Module, name: str, found: VariableDeclaration) -> None:

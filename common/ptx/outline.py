@@ -1,14 +1,18 @@
-"""What a PTX module declares: the names and parameter layouts that the recorder needs."""
+"""The names and parameter layouts of a PTX module, for callers that go on whatever else in it is unreadable.
+
+It is cheaper than `index`, since it parses no variable's declaration until it has to.
+"""
 
 import re
+from contextlib import suppress
 from functools import cached_property
 
 from zluda_trace.common.ptx.linker import Symbol, resolve
-from zluda_trace.common.ptx.scanner import IDENTIFIER, FunctionDeclaration, VariableDeclaration, blanked, scan
+from zluda_trace.common.ptx.scanner import NAME, FunctionDeclaration, VariableDeclaration, blanked, scan
+from zluda_trace.common.ptx.syntax import PtxError
+from zluda_trace.common.ptx.variables import declarations, evaluate, parse_signature
 
 _IN_MEMORY = re.compile(r"\.(?:global|const)\b")
-_PARAMETER = re.compile(rf"\.[bsuf](\d+)\b.*?{IDENTIFIER}\s*(?:\[\s*(\d{{1,9}})\s*\])?\s*$", re.DOTALL)
-_ALIGNMENT = re.compile(r"\.align\s+(\d{1,9})")
 
 
 class PtxOutline:
@@ -24,9 +28,8 @@ class PtxOutline:
         return {n: each for n, (each, _) in self._symbols.items() if isinstance(each, FunctionDeclaration)}
 
     @cached_property
-    def kernels(self) -> dict[str, str]:
-        """Each kernel's parameter list."""
-        return {name: each.head["params"] or "" for name, each in self._functions.items() if each.is_kernel}
+    def kernels(self) -> dict[str, FunctionDeclaration]:
+        return {name: each for name, each in self._functions.items() if each.is_kernel}
 
     @cached_property
     def variables(self) -> dict[str, VariableDeclaration]:
@@ -48,25 +51,19 @@ class PtxOutline:
     def function_pointers(self) -> dict[str, dict[int, str]]:
         """For each variable that starts with functions' addresses: the function at each byte offset."""
         tables = {}
-        for name, variable in self.variables.items():
-            meaning = self._symbols[name].unit.meaning
-            items = (meaning(item.strip("{} \t\n")) for item in variable.initializer.split(","))
-            if table := {8 * index: item for index, item in enumerate(items) if item in self._functions}:
-                tables[name] = table
-        return tables
+        for name, each in self.variables.items():
+            if NAME.search(each.initializer):
+                with suppress(PtxError):
+                    variable, _ = next(declarations(each.text, each.line))
+                    found = evaluate(variable, self._symbols[name].unit.meaning).relocations
+                    tables[name] = {
+                        r.offset: r.symbol for r in found if r.size == 8 and r.symbol in self._functions
+                    }
+        return {name: table for name, table in tables.items() if table}
 
     def parameters(self, kernel: str) -> list[tuple[int, int]] | None:
-        """The offset and size of each, or None if there is no such kernel."""
-        if kernel not in self.kernels:
-            return None
-        layout, end = [], 0
-        for declaration in filter(str.strip, self.kernels[kernel].split(",")):
-            if not (found := _PARAMETER.search(declaration)):
-                return None
-            element = int(found[1][:3]) // 8
-            # After `.ptr`, an alignment is that of what the parameter points to.
-            stated = _ALIGNMENT.search(declaration.partition(".ptr")[0])
-            offset = end + -end % max(int(stated[1]) if stated else element, 1)
-            layout.append((offset, element * int(found[2] or 1)))
-            end = sum(layout[-1])
-        return layout
+        """The offset and size of each, or None if there is no such kernel or they cannot be read."""
+        if each := self.kernels.get(kernel):
+            with suppress(PtxError):
+                return [(param.offset, param.size) for param in parse_signature(each.head, each.line).params]
+        return None

@@ -20,7 +20,7 @@ _DIRECTIVE = re.compile(
     r"|\.target\s+(?P<target>\w+)(?P<options>(?:\s*,\s*\w+)*)"
     r"|\.address_size\s+(?P<bits>[0-9]{1,3})"
     r'|\.file\s+(?P<file>[0-9]{1,9})\s+(?P<path>"[^"\n]*"(?:[ \t]+"[^"\n]*")?)(?:\s*,\s*\w+)*'
-    r"|(?P<section>\.section\s+[.\w]+\s*\{)"
+    r"|\.section\s+(?P<section>[.\w]+)\s*\{"
     rf"|\.alias\s+(?P<alias>{IDENTIFIER})\s*,\s*(?P<aliased>{IDENTIFIER})"
     r"|(?P<pragma>\.pragma[^;]*)|\.loc\s[^\n]*|@@DWARF[^\n]*"
 )
@@ -41,7 +41,9 @@ _COMMA = re.compile(r",\s*")
 
 class Directive(NamedTuple):
     match: re.Match[str]
-    """Its groups say which: `major`, `target`, `bits`, `file`, `alias` or `pragma`."""
+    """Its groups say which: `major`, `target`, `bits`, `file`, `section`, `alias` or `pragma`."""
+    end: int
+    """Past a section's closing brace."""
 
 
 class FunctionDeclaration(NamedTuple):
@@ -114,6 +116,12 @@ def scan(code: str) -> Iterator[Statement]:
         yield Unreadable(f"the module has more than {MAX_STATEMENTS:,} top-level statements", 0)
 
 
+def externs(text: str, name: str) -> list[FunctionDeclaration]:
+    """The `.extern` declarations of a function. Text that never names it is not scanned."""
+    functions = (s for s in scan(blanked(text) if name in text else "") if isinstance(s, FunctionDeclaration))
+    return [function for function in functions if (function.name, function.linkage) == (name, "extern")]
+
+
 def _statements(code: str) -> Iterator[Statement]:
     line, position, counted, unreadable = 1, 0, 0, 0
     while (space := _SPACE.match(code, position)) and (position := space.end()) < len(code):
@@ -125,7 +133,7 @@ def _statements(code: str) -> Iterator[Statement]:
                 yield Unreadable("a brace is never closed: the text is cut short", line)
                 return
             if match.re is _DIRECTIVE:
-                yield Directive(match)
+                yield Directive(match, position)
             else:
                 yield FunctionDeclaration(match["name"], match["linkage"] or "", line, match, position)
         elif variables := _variables(code, position, line):

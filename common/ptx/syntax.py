@@ -7,7 +7,6 @@ from math import prod
 from typing import Literal, NamedTuple
 
 from zluda_trace.common.ptx.errors import Blocker, Untranslated
-from zluda_trace.common.ptx.scanner import IDENTIFIER as IDENTIFIER
 
 MAX_MODULE_CHARACTERS = 1 << 30
 MAX_BODY_STATEMENTS = 1_500_000
@@ -251,6 +250,8 @@ class Body:
     statements: list[Instruction | Label] = field(default_factory=list)
     variables: list[Variable] = field(default_factory=list)
     """Declared inside the function, in any scope."""
+    declaration_ends: dict[str, int] = field(default_factory=dict)
+    """Where registers are first declared, by their name less its number: the offset past the statement."""
     prototypes: dict[str, Signature] = field(default_factory=dict)
     """`.callprototype`s by label."""
     targets: dict[str, tuple[Operand, ...]] = field(default_factory=dict)

@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from zluda_trace.common.ptx.constants import bits_of, constant, integer
-from zluda_trace.common.ptx.scanner import LINKAGES
+from zluda_trace.common.ptx.scanner import IDENTIFIER, LINKAGES
 from zluda_trace.common.ptx.syntax import (
-    IDENTIFIER,
     MAX_ALIGNMENT,
     MAX_INITIALIZER_BYTES,
     MAX_NESTING,
@@ -138,13 +137,16 @@ def _is_one_flat_array(text: str) -> bool:
     return brace > 0 and "," not in text[:brace] and text.find("}") == len(text) - 1
 
 
-def parse_signature(results: str, params: str, directives: str, line: int) -> Signature:
+def parse_signature(head: re.Match[str], line: int) -> Signature:
+    """`head` has the groups `results`, `params` and `directives`."""
     numbers = {
         name: tuple(integer(number) for number in split(rest))
-        for name, rest in _DIRECTIVE.findall(directives)
+        for name, rest in _DIRECTIVE.findall(head["directives"])
         if name != "pragma"
     }
-    return Signature(_parameters(params, line), _parameters(results, line), numbers)
+    return Signature(
+        _parameters(head["params"] or "", line), _parameters(head["results"] or "", line), numbers
+    )
 
 
 def _parameters(text: str, line: int) -> tuple[Variable, ...]:

@@ -1,7 +1,6 @@
 """What a kernel is like: its name, parameters and attributes, and how many of its blocks run at once."""
 
-import re
-
+from zluda_trace.common.ptx.architecture import Architecture
 from zluda_trace.executor.model import attributes
 from zluda_trace.executor.model.code import MAX_DYNAMIC_SHARED, REQUIRED_CLUSTER, Function, Kernel
 from zluda_trace.executor.registry import handles
@@ -35,14 +34,13 @@ def _subject(thread: Thread, call: Call) -> Kernel:
 def kernel_attributes(kernel: Kernel) -> dict[int, int]:
     """By `CUfunction_attribute`."""
     index = kernel.library.index
-    target = re.search(r"\d+", index.target)
     return {
         0: kernel.max_threads,
         1: kernel.static_shared,
         2: sum(variable.size for variable in index.variables.values() if variable.space == "const"),
         3: kernel.local_bytes,
         4: REGISTERS,
-        5: int(target[0]) if target else 0,
+        5: Architecture.named(index.target).number,
         6: kernel.library.capability,
         7: 0,
         MAX_DYNAMIC_SHARED: kernel.max_dynamic_shared,

@@ -7,7 +7,7 @@ from zluda_trace.executor.interface import Caller
 from zluda_trace.executor.status import CudaError, Status, require
 from zluda_trace.tracer.images import fatbin
 from zluda_trace.tracer.images.architecture import Targets
-from zluda_trace.tracer.images.code import Code, kind_of
+from zluda_trace.tracer.images.code import Code, is_code, kind_of
 from zluda_trace.tracer.images.errors import ImageError
 
 PAGE = 4096
@@ -79,7 +79,7 @@ def program_path(caller: Caller, path: str) -> Path:
 
 
 def checked(image: bytes) -> bytes:
-    require(kind_of(image) != "ptx" or b".version" in image, Status.INVALID_IMAGE)
+    require(is_code(image), Status.INVALID_IMAGE)
     return image
 
 

@@ -10,7 +10,7 @@ from zluda_trace.common import ptx
 from zluda_trace.common.ptx import TYPE_BITS, Address, Instruction, Register
 from zluda_trace.common.ptx.effects import Effect, addresses_of, has, space_of
 from zluda_trace.replay.explain.sites import Probe, Site, Sites, address_of, is_store
-from zluda_trace.replay.sourcecode import KernelSource, only_what_is_reached
+from zluda_trace.replay.sourcecode import KernelSource
 from zluda_trace.translate.device import Dim3
 
 TABLE = 64 + 8 * 1024
@@ -48,26 +48,18 @@ class _Edit:
             self.insert(function.body_start, _piece("declare", *enter, "locate", *opening))
 
     def insert(self, position: int, *code: str) -> None:
-        self._insertions.append((position, f" {' '.join(code)} "))
+        self._insertions.append((position, " ".join(code)))
 
     def text(self) -> str:
-        original, position = self._source.module.text, 0
-        pieces: list[str] = []
-        for at, code in sorted(self._insertions, key=lambda insertion: insertion[0]):
-            pieces += original[position:at], code
-            position = at
-        module = ptx.index("".join([*pieces, original[position:]]))
-        return only_what_is_reached(KernelSource(module, module.kernels[self._source.function.name]))
+        return self._source.with_insertions(self._insertions)
 
     def _extend_header(self, block: Dim3) -> None:
-        kernel, code = self._source.function, self._source.module.code
-        after_name = re.compile(rf"\.entry\s+{re.escape(kernel.name)}\s*").search(code, kernel.start)
-        assert after_name
-        if code[after_name.end()] == "(":
-            comma = ", " * bool(kernel.signature.params)
-            self.insert(code.index(")", after_name.end()), f"{comma}.param .u64 __zt_control")
+        kernel = self._source.function
+        if kernel.head["params"] is None:
+            self.insert(kernel.head.end("name"), "(.param .u64 __zt_control)")
         else:
-            self.insert(after_name.end(), "(.param .u64 __zt_control)")
+            comma = ", " * bool(kernel.signature.params)
+            self.insert(kernel.head.end("params"), f"{comma}.param .u64 __zt_control")
         if kernel.signature.max_threads is None and "maxnreg" not in kernel.signature.directives:
             # Probes take registers, and the block must still fit.
             self.insert(kernel.body_start - 1, f".maxntid {', '.join(map(str, block))}")

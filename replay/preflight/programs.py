@@ -17,7 +17,7 @@ from zluda_trace.replay.preflight.report import Cause
 from zluda_trace.tracer.api.libraries import LIBRARIES
 from zluda_trace.tracer.images import elf, fatbin
 from zluda_trace.tracer.images.architecture import USUAL_CAPABILITY, Targets, best_capability
-from zluda_trace.tracer.images.code import Code, choose, images_in, kind_of, own_parts, targets_of
+from zluda_trace.tracer.images.code import Code, choose, images_in, is_code, kind_of, own_parts, targets_of
 from zluda_trace.tracer.images.dependencies import Dependency, dependencies
 from zluda_trace.tracer.images.errors import ImageError
 from zluda_trace.tracer.importers.compressed import head_of, unpacked
@@ -154,7 +154,7 @@ def open_program(path: Path, cleanup: ExitStack) -> Program | None:
     head = head_of(path, SNIFFED)
     if (kind := kind_of(head)) == "ptx":
         is_text = bool(head) and b"\0" not in head.rstrip(b"\0")
-        if not is_text or not (".ptx" in path.suffixes[-2:] or (b".version" in head and not is_log(head))):
+        if not is_text or not (".ptx" in path.suffixes[-2:] or (is_code(head) and not is_log(head))):
             return None
     file = CodeFile(path, unpacked(path, expansion.image_limit(kind), cleanup))
     is_packed_ptx = kind == "ptx" and file.contents != path

@@ -1,45 +1,13 @@
-"""NVIDIA's architectures, and which code runs on which GPU."""
+"""Which of a module's architectures runs on a GPU, and which GPU suits a program's modules."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+
+from zluda_trace.common.ptx.architecture import Architecture
 
 USUAL_CAPABILITY = 90
 """An H100's: what a served program is shown, unless its code suits another better."""
 _FIRST_FAMILY = 100
-
-
-class Architecture(NamedTuple):
-    number: int
-    """90 for compute capability 9.0."""
-    suffix: str = ""
-    """`a` for code that runs on this very GPU alone, `f` for code that stays within its family."""
-
-    def __str__(self) -> str:
-        return f"sm_{self.number}{self.suffix}"
-
-    def runs_on(self, capability: int, *, compiled: bool) -> bool:
-        """Machine code is tied to one major version. PTX is compiled for any later GPU."""
-        if self.suffix == "a":
-            return self.number == capability
-        if compiled or self.suffix == "f":
-            return self.number <= capability and self.number // 10 == capability // 10
-        return self.number <= capability
-
-
-_TARGET = re.compile(rb"^[ \t]*\.target\s[^\n]*?\b(?:sm|compute)_(\d{1,4})([af]?)", re.MULTILINE)
-
-
-def ptx_architecture(ptx: bytes) -> Architecture | None:
-    found = _TARGET.search(ptx)
-    return Architecture(int(found[1]), found[2].decode()) if found else None
-
-
-def newest_ptx_architecture(ptx: bytes) -> Architecture | None:
-    """Of modules that are laid end to end."""
-    found = (Architecture(int(number), suffix.decode()) for number, suffix in _TARGET.findall(ptx))
-    return max(found, key=_rank, default=None)
 
 
 def capability_text(capability: int) -> str:
@@ -67,7 +35,9 @@ class Targets:
         """That of the code that NVIDIA's driver runs, or else the nearest."""
         if (cubin := self.cubin_for(capability)) in self.ptx:
             return cubin
-        return _newest(self.ptx, capability, compiled=False) or min(self.ptx, key=_rank, default=None)
+        return _newest(self.ptx, capability, compiled=False) or min(
+            self.ptx, key=Architecture.rank, default=None
+        )
 
     def loads_on(self, capability: int) -> bool:
         """Whether its PTX may run on a device of this capability. Within a family (10.x, 12.x), later PTX may
@@ -87,23 +57,17 @@ class Targets:
         nearer = [
             cubin
             for cubin in self.cubins
-            if _rank(cubin) > _rank(ptx)
+            if cubin.rank() > ptx.rank()
             and (ptx.number < cubin.number <= capability or cubin.runs_on(capability, compiled=True))
         ]
-        if nearer:
-            return (
-                f"{facts}, and this PTX is for {ptx}, in place of machine code for {max(nearer, key=_rank)}"
-            )
+        if newest := max(nearer, key=Architecture.rank, default=None):
+            return f"{facts}, and this PTX is for {ptx}, in place of machine code for {newest}"
         return ""
-
-
-def _rank(architecture: Architecture) -> tuple[int, int]:
-    return architecture.number, ("", "f", "a").index(architecture.suffix)
 
 
 def _newest(among: Iterable[Architecture], capability: int | None, *, compiled: bool) -> Architecture | None:
     usable = (each for each in among if capability is None or each.runs_on(capability, compiled=compiled))
-    return max(usable, key=_rank, default=None)
+    return max(usable, key=Architecture.rank, default=None)
 
 
 def best_capability(modules: Mapping[Targets, int], among: Iterable[int] | None = None) -> int:

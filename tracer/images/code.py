@@ -5,14 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from zluda_trace.common.ptx.architecture import Architecture, newest_ptx_architecture, ptx_architecture
 from zluda_trace.common.ptx.outline import PtxOutline
 from zluda_trace.tracer.images import elf, fatbin
-from zluda_trace.tracer.images.architecture import (
-    Architecture,
-    Targets,
-    newest_ptx_architecture,
-    ptx_architecture,
-)
+from zluda_trace.tracer.images.architecture import Targets
 from zluda_trace.tracer.images.cubin import Cubin
 from zluda_trace.tracer.images.errors import ImageError
 
@@ -44,6 +40,11 @@ def kind_of(image: bytes | memoryview) -> str:
     return "fatbin" if head == fatbin.MAGIC else "cubin" if head == elf.MAGIC else "ptx"
 
 
+def is_code(image: bytes) -> bool:
+    """Whether it has the marks of one of those. PTX has no magic number, but must state its version."""
+    return kind_of(image) != "ptx" or b".version" in image
+
+
 def images_in(path: Path) -> Iterator[bytes | memoryview]:
     """The modules in a file: PTX, a fatbin, a cubin, or a program, library or object file with fatbins."""
     try:
@@ -54,7 +55,7 @@ def images_in(path: Path) -> Iterator[bytes | memoryview]:
                 yield from fatbin.split(host.section(name) or b"")
         elif kind_of(data := path.read_bytes()) == "fatbin":
             yield from fatbin.split(data)
-        elif is_elf or b".version" in data:
+        elif is_code(data):
             yield data
         else:
             raise ImageError("neither PTX, a fatbin, a cubin nor an ELF binary")

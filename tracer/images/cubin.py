@@ -3,7 +3,7 @@
 import struct
 from functools import cached_property
 
-from zluda_trace.tracer.images.architecture import Architecture
+from zluda_trace.common.ptx.architecture import Architecture
 from zluda_trace.tracer.images.elf import FUNCTION, OBJECT, SYMTAB, Elf
 from zluda_trace.tracer.images.errors import ImageError
 

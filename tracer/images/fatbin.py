@@ -8,7 +8,7 @@ import lz4.block
 import zstandard
 
 from zluda_trace.common.expansion import image_limit, statements_refusal
-from zluda_trace.tracer.images.architecture import Architecture
+from zluda_trace.common.ptx.architecture import Architecture
 from zluda_trace.tracer.images.errors import ImageError
 
 MAGIC = (0xBA55ED50).to_bytes(4, "little")

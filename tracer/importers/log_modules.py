@@ -8,12 +8,12 @@ from collections import defaultdict
 from functools import cached_property
 from typing import Any
 
+from zluda_trace.common.ptx.architecture import Architecture, ptx_architecture
 from zluda_trace.common.ptx.outline import PtxOutline
 from zluda_trace.tracer.api.loading import loads_code
 from zluda_trace.tracer.api.model import base_name
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.writer import TraceWriter
-from zluda_trace.tracer.images.architecture import Architecture, ptx_architecture
 from zluda_trace.tracer.images.demangle import demangle
 from zluda_trace.tracer.importers.log_files import MODULE_FILE, Log
 from zluda_trace.tracer.importers.log_lines import LoggedCall

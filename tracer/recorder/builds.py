@@ -5,9 +5,9 @@ from collections import defaultdict
 import xxhash
 import zstandard
 
+from zluda_trace.common.ptx.architecture import ptx_architecture
 from zluda_trace.common.ptx.linker import link
-from zluda_trace.tracer.images.architecture import ptx_architecture
-from zluda_trace.tracer.images.code import choose, kind_of
+from zluda_trace.tracer.images.code import choose, is_code
 from zluda_trace.tracer.images.errors import ImageError
 
 
@@ -19,9 +19,8 @@ class Builds:
         self._built: dict[bytes, list[bytes]] = {}
 
     def add_input(self, job: tuple[int, int], image: bytes) -> None:
-        is_code = kind_of(image) != "ptx" or b".version" in image
         self._inputs[job] += self._built.get(_digest(image)) or (
-            [zstandard.compress(image)] if is_code else []
+            [zstandard.compress(image)] if is_code(image) else []
         )
 
     def add_output(self, job: tuple[int, int], image: bytes) -> None:

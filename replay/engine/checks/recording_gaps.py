@@ -1,6 +1,5 @@
 """No operation is blamed for a difference that may come of what the recorder could not see."""
 
-import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zluda_trace.common.ptx.errors import Untranslated
+from zluda_trace.common.ptx.scanner import externs
 from zluda_trace.replay.compare.judge import Judgement, Pages
 from zluda_trace.replay.compare.outputs import Criteria, pointers_in
 from zluda_trace.replay.engine.checks.cpu import CpuCrossCheck
@@ -25,7 +25,6 @@ _UNKNOWN_INPUT = "it uses memory whose contents at that moment the recorder coul
 _HOST = "the recorder cannot tell whether it or the host wrote this"
 _HEAP = "the device heap is not in the trace"
 _HOST_MEMORY = "it is given ordinary host memory, which is not in the trace"
-_CALLS_MALLOC = re.compile(r"\.extern\s+\.func\s*\([^)]*\)\s*malloc\b")
 _LOWEST_ADDRESS, _HIGHEST_ADDRESS = 1 << 32, 1 << 47
 
 Words = NDArray[np.uint32]
@@ -139,7 +138,7 @@ def _may_differ(runner: OperationRunner, buffer: Buffer) -> bool:
 
 @lru_cache(1)
 def _has_heap(trace: Trace) -> bool:
-    return any(_CALLS_MALLOC.search(trace.ptx(module) or "") for module in trace.scan(r.Module))
+    return any(externs(trace.ptx(module) or "", "malloc") for module in trace.scan(r.Module))
 
 
 def _heap_pointers(runner: OperationRunner, *sides: Words) -> NDArray[np.bool_]:

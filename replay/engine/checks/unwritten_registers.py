@@ -4,12 +4,11 @@ On NVIDIA's GPUs it holds whatever an earlier thread left there, and in our code
 have some path that would read one, so only a result that changes with its first value is evidence.
 """
 
-import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from zluda_trace.common import ptx
-from zluda_trace.replay.sourcecode import KernelSource, only_what_is_reached
+from zluda_trace.replay.sourcecode import KernelSource
 from zluda_trace.translate.passes.plan import make_plan
 
 _OTHER_VALUES = {1: "1", 16: "0x3c01", 32: "0x3f800001", 64: "0x3ff0000000000001"}
@@ -47,23 +46,17 @@ def _suspects(source: KernelSource) -> list[_Suspect]:
         readers = {r.key: i for i in reversed(function.body.instructions) for r in ptx.reads(i)}
         for register in routine.registers_in(routine.blocks[0].live_in):
             plain = register.key == register.name and ptx.TYPE_BITS[register.type] in _OTHER_VALUES
-            if plain and register.key in readers and (end := _declaration_end(function, register.name)):
+            end = function.body.declaration_ends.get(register.name.rstrip("0123456789"))
+            if plain and register.key in readers and end:
                 found.append(_Suspect(register, end, readers[register.key]))
     return found
 
 
-def _declaration_end(function: ptx.Function, name: str) -> int | None:
-    forms = rf"{re.escape(name)}\s*[,;]|{re.escape(name.rstrip('0123456789'))}\s*<"
-    declaration = re.compile(rf"\.reg\b(?=[^;]*[\s,](?:{forms}))[^;]*;")
-    found = declaration.search(function.module.code, function.body_start, function.end)
-    return found.end() if found else None
-
-
 def _starting_otherwise(source: KernelSource, suspects: Sequence[_Suspect]) -> str:
-    text = source.module.text
-    for register, position, _ in sorted(suspects, key=lambda suspect: -suspect.declared):
+    moves = []
+    for register, position, _ in suspects:
         bits = ptx.TYPE_BITS[register.type]
-        move = f" mov.{'pred' if bits == 1 else f'b{bits}'} {register.name}, {_OTHER_VALUES[bits]};"
-        text = text[:position] + move + text[position:]
-    module = ptx.index(text)
-    return only_what_is_reached(KernelSource(module, module.kernels[source.function.name]))
+        moves.append(
+            (position, f"mov.{'pred' if bits == 1 else f'b{bits}'} {register.name}, {_OTHER_VALUES[bits]};")
+        )
+    return source.with_insertions(moves)

@@ -4,10 +4,9 @@ A replay follows the branches that the recording took, and runs each kernel alon
 `cudaGraphSetConditional` faults on NVIDIA's driver, and no other device has it, so it is given an empty body.
 """
 
-import re
+from zluda_trace.common.ptx.editing import with_empty_body
 
 UNJUDGED = "the value that it gives a graph's condition is not compared"
-_DECLARATION = re.compile(r"\.extern(\s+\.func\s+cudaGraphSetConditional\s*\([^)]*\)\s*);")
 _CALL = "cudaGraphSetConditional"
 
 
@@ -16,5 +15,4 @@ def sets_conditions(ptx: str | None) -> bool:
 
 
 def without_conditions(ptx: str) -> str:
-    """Line numbers stay as they are."""
-    return _DECLARATION.sub(r"\1{ ret; }", ptx)
+    return with_empty_body(ptx, _CALL)

@@ -9,10 +9,10 @@ import pytest
 
 from tests.toolkit import toolkit_of
 from zluda_trace.common import ptx
+from zluda_trace.common.ptx.architecture import ptx_architecture
 from zluda_trace.common.ptx.linker import link
 from zluda_trace.common.ptx.outline import PtxOutline
 from zluda_trace.tracer.images import fatbin
-from zluda_trace.tracer.images.architecture import ptx_architecture
 from zluda_trace.tracer.images.code import choose, images_in
 from zluda_trace.tracer.images.demangle import demangle
 from zluda_trace.tracer.images.errors import ImageError
