@@ -17,8 +17,6 @@ from zluda_trace.translate.targets.gpu.target import GpuTarget
 
 _AMD_DRIVER = Path("/dev/kfd")
 _USUAL = {"cpu": "cpu", "hip": "gfx1100", "cuda": "sm_90", "intel": "spirv"}
-_BACKENDS = {"cpu": "cpu", "gfx": "hip", "sm_": "cuda", "spi": "intel"}
-"""By the first letters of an architecture."""
 _INTEL_SHARED_BYTES = 64 << 10
 _AMD_TARGET_ID = re.compile(r"(?:amdgcn-amd-amdhsa--)?(gfx[0-9a-z]+)(?::(?:xnack|sramecc)[+-])*")
 _PATIENCE_SECONDS = 120
@@ -48,7 +46,7 @@ def usual_device(arch: str) -> DeviceInfo:
         shared = _INTEL_SHARED_BYTES
     else:
         shared = empty_target(arch).max_shared_bytes
-    return DeviceInfo(_BACKENDS[arch[:3]], arch, arch, 0, 0, shared)
+    return DeviceInfo(TARGETS[arch].backend if arch in TARGETS else "cpu", arch, arch, 0, 0, shared)
 
 
 def device_for(backend: str, arch: str | None = None) -> DeviceInfo:

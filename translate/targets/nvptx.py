@@ -45,6 +45,8 @@ def capability_of(arch: str) -> int:
 
 
 class NvptxTarget(GpuTarget):
+    architectures = tuple(PTX_VERSIONS)
+    backend = "cuda"
     triple = "nvptx64-nvidia-cuda"
     arguments_pointer = "ptr"
     scopes: ClassVar = {"cta": "block", "cluster": "block", "gpu": "device"}

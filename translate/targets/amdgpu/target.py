@@ -28,6 +28,8 @@ CODE_OBJECT_VERSION = 500
 
 
 class AmdgpuTarget(LockstepTarget):
+    architectures = tuple(WAVE_SIZES)
+    backend = "hip"
     triple = "amdgcn-amd-amdhsa"
     arguments_pointer = table_pointer = "ptr addrspace(4)"
     stack_space = 5

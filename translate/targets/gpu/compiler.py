@@ -4,26 +4,31 @@ import re
 import threading
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 
 import llvmlite.binding as llvm
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.errors import Untranslated
+from zluda_trace.translate import targets
 from zluda_trace.translate.cache import KernelCache, cache_key, digest_of
 from zluda_trace.translate.lowering.kernel import lower, prepare
 from zluda_trace.translate.passes.calls import SERVICES
-from zluda_trace.translate.passes.plan import Plan
-from zluda_trace.translate.targets import amdgpu, nvptx, spirv
 from zluda_trace.translate.targets.amdgpu import emulator
 from zluda_trace.translate.targets.gpu.abi import Kernel
 from zluda_trace.translate.targets.gpu.target import GpuTarget
 
-TARGETS: dict[str, Callable[[Plan, str], GpuTarget]] = {
-    **dict.fromkeys(amdgpu.WAVE_SIZES, amdgpu.AmdgpuTarget),
-    **dict.fromkeys(nvptx.PTX_VERSIONS, nvptx.NvptxTarget),
-    **dict.fromkeys(spirv.FLAVOURS, spirv.SpirvTarget),
-}
+
+def _find_targets() -> dict[str, type[GpuTarget]]:
+    """Each module or package in `targets/` may offer one, so a new target is listed nowhere."""
+    modules = [import_module(f"{targets.__name__}.{each.name}") for each in iter_modules(targets.__path__)]
+    classes = [item for module in modules for item in vars(module).values() if isinstance(item, type)]
+    return {arch: each for each in classes if issubclass(each, GpuTarget) for arch in each.architectures}
+
+
+TARGETS = _find_targets()
 _NEEDS_SERVICES = re.compile(rf"(?<!\w)(?:{'|'.join(SERVICES)})\s*\(")
 _LLVM_LOCK = threading.Lock()
 _SLOW_PASSES = "slsr,nary-reassociate"
@@ -65,7 +70,7 @@ def make_target(module: ptx.Module, kernel: str, arch: str) -> GpuTarget:
     """Raises `Untranslated`."""
     if arch not in TARGETS:
         raise Untranslated(f"there is no target for {arch}")
-    emulated = arch in amdgpu.WAVE_SIZES and emulator.enabled()
+    emulated = arch in emulator.EmulatorTarget.architectures and emulator.enabled()
     target = (emulator.EmulatorTarget if emulated else TARGETS[arch])(prepare(module, kernel), arch)
     if target.plan.sees_clusters and target.plan.kernel.signature.cluster:
         raise Untranslated("clusters of more than one block are not supported")

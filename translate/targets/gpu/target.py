@@ -35,6 +35,10 @@ Use = Callable[[Value], list[Value]]
 
 
 class GpuTarget(ScalarTarget):
+    architectures: ClassVar[tuple[str, ...]] = ()
+    """The values of `--arch` that it compiles for."""
+    backend: ClassVar[str]
+    """The device that runs its code."""
     triple: ClassVar[str]
     arguments_pointer: ClassVar[str]
     """The LLVM type of `%arguments`. `begin_kernel` defines that, and `%shared`."""

@@ -26,7 +26,6 @@ from zluda_trace.translate.targets.gpu.target import GLOBAL, SHARED
 from zluda_trace.translate.targets.scalar import NATIVE_UPDATES, Cell
 from zluda_trace.translate.targets.spirv import backend
 
-FLAVOURS = ("spirv",)
 LOCAL_AND_GLOBAL = "i32 3"
 TICK = 1024
 _ONE_VERSION = 1 << 16
@@ -74,6 +73,8 @@ def _addressed_locals(plan: Plan) -> Iterable[ptx.Variable]:
 
 
 class SpirvTarget(LockstepTarget):
+    architectures = ("spirv",)
+    backend = "intel"
     triple = "spirv64v1.3-unknown-unknown"
     arguments_pointer = GLOBAL
     code_suffix, assembly_suffix = ".spv", ".spvasm"
