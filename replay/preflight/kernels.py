@@ -43,7 +43,7 @@ def examine(module: ptx.Module, kernel: str, arch: str, placed: Collection[str] 
     """`placed` are the variables whose addresses a trace gives."""
     try:
         if arch == "cpu":
-            cpu = CpuTarget(plan := prepare(module, kernel), host(), brief=True)
+            cpu = CpuTarget(plan := prepare(module, kernel), host(), quick=True)
             lower(cpu)
             needs = Needs([], plan.shared_bytes, plan.sees_clusters)
         else:

@@ -97,6 +97,11 @@ class Op:
         order, scope = order_of(self.modifiers), self.choice(SCOPES, "gpu")
         return Access(space, base, operand.offset, type, count, order, scope, self.has("nc"))
 
+    def base_of(self, access: Access) -> Value:
+        """Its base as a number to compute with."""
+        base = access.base
+        return self.target.flow.plain(base) if isinstance(base, Value) else self.target.address_of(base)
+
     def read(self, operand: Source, type: str) -> Value:
         """A wider register is cut. `!p` is negated; a video instruction's sign and selector are the
         rule's."""

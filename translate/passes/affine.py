@@ -22,8 +22,8 @@ Offsets = tuple[int, ...]
 class Wrap(NamedTuple):
     """Widening 32 bits to 64 is not linear where some lanes overflow and others do not.
 
-    So a widened value has a second scalar, its *room*: how far the narrow base was from overflowing. A lane
-    whose narrow offset is more than that is off by `error`.
+    So a widened value has a second scalar, its *headroom*: how far the narrow base was from overflowing. A
+    lane whose narrow offset is more than that is off by `error`.
     """
 
     offsets: Offsets

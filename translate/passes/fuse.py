@@ -32,7 +32,7 @@ _LONGEST_CHAIN = 8
 @dataclass(eq=False)
 class Product:
     instruction: ptx.Instruction
-    travels: bool
+    crosses_blocks: bool
     """It may be fused in other blocks."""
     additions: list[ptx.Instruction] = field(default_factory=list)
     needed: bool = False
@@ -70,7 +70,7 @@ def fuse(routine: Routine, names: Names) -> None:
             else:
                 rewritten.append(instruction)
         block.instructions = rewritten
-    if any(product.travels for product in products.values()):
+    if any(product.crosses_blocks for product in products.values()):
         find_liveness(routine)
 
 
@@ -114,7 +114,7 @@ class _Search:
     def __init__(self, routine: Routine) -> None:
         self.routine = routine
         self.terms: Terms = {}
-        self.travelling: dict[str, Term] = {}
+        self.across_blocks: dict[str, Term] = {}
         writers: defaultdict[str, list[ptx.Instruction]] = defaultdict(list)
         for instruction in routine.instructions:
             for register in definitions(instruction):
@@ -165,23 +165,23 @@ class _Search:
 
     def visit(self, block: Block) -> None:
         local: dict[str, Term] = {}
-        out_of_reach: set[Product] = set()
+        behind_call: set[Product] = set()
         for instruction in self._live_instructions(block):
-            result = self._read(instruction, ChainMap(local, self.travelling), out_of_reach)
+            result = self._read(instruction, ChainMap(local, self.across_blocks), behind_call)
             for register in definitions(instruction):
                 if (old := local.pop(register.key, None)) and instruction.guard:
                     old.product.needed = True
             if result and isinstance(destination := instruction.operands[0], ptx.Register):
-                travels = result.product.travels and destination.key in self.sole_writers
-                (self.travelling if travels else local)[destination.key] = result
+                crosses_blocks = result.product.crosses_blocks and destination.key in self.sole_writers
+                (self.across_blocks if crosses_blocks else local)[destination.key] = result
             if _hides_call(instruction):
-                out_of_reach.update(term.product for term in local.values() if not term.product.travels)
+                behind_call.update(term.product for term in local.values() if not term.product.crosses_blocks)
         for key, term in local.items():
             if key in self.routine.numbers and block.live_out >> self.routine.numbers[key] & 1:
                 term.product.needed = True
 
     def _read(
-        self, instruction: ptx.Instruction, held: Mapping[str, Term], out_of_reach: set[Product]
+        self, instruction: ptx.Instruction, held: Mapping[str, Term], behind_call: set[Product]
     ) -> Term | None:
         """Note what `instruction` does with the products in its sources. Returns the product in its
         result."""
@@ -189,18 +189,18 @@ class _Search:
         read = [held[register.key].product for register in uses(instruction) if register.key in held]
         if instruction.opcode in ("add", "sub") and len(sources) == 2 and _plain(instruction, "sat"):
             self.terms[instruction] = sources
-            fusable = [p for p in read if _agree(p.instruction, instruction) and p not in out_of_reach]
+            fusable = [p for p in read if _agree(p.instruction, instruction) and p not in behind_call]
             for product in fusable:
                 product.additions.append(instruction)
             read = [product for product in read if product not in fusable or read.count(product) > 1]
-        elif len(sources) == 1 and (term := sources[0]) and (result := _passed_on(instruction, term)):
+        elif len(sources) == 1 and (term := sources[0]) and (result := _forwarded(instruction, term)):
             return result
         for product in read:
             product.needed = True
         return Term(self._product(instruction)) if _multiplies(instruction) else None
 
 
-def _passed_on(instruction: ptx.Instruction, term: Term) -> Term | None:
+def _forwarded(instruction: ptx.Instruction, term: Term) -> Term | None:
     if instruction.guard or not isinstance(instruction.operands[0], ptx.Register):
         return None
     if instruction.opcode == "neg" and _plain(instruction) and _agree(instruction, term.product.instruction):

@@ -1,8 +1,8 @@
 """Find the stores that may overwrite what another warp has yet to load, just after a barrier.
 
 That is a race, but real programs are full of it, because a GPU always wins it: warps leave a barrier
-together, so all their loads are issued before the first store that follows a load. Warps that take turns
-would lose it every time. So the CPU lets every warp get as far as such a store before any goes on.
+together, so all their loads are issued before the first store that follows a load. Warps that run one
+after another would lose it every time. So the CPU lets every warp reach such a store before any goes on.
 """
 
 from zluda_trace.common import ptx
@@ -41,7 +41,7 @@ def hazardous_stores(routine: Routine) -> set[ptx.Instruction]:
     return found
 
 
-def stores_can_wait(plan: Plan) -> bool:
+def can_defer_stores(plan: Plan) -> bool:
     """Whether it loads from and stores to global memory, and nothing orders that between blocks.
 
     Blocks run the same race as warps do, and `devices/cpu/runtime/deferred.c` lets them win it.

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Set
 from zluda_trace.translate.passes.blocks import Block, Routine, members
 
 
-class Linear:
+class Linearisation:
     def __init__(self, routine: Routine, divergent: Set[Block]) -> None:
         """`routine` has been through `order_blocks`."""
         self.blocks = routine.blocks
@@ -26,14 +26,14 @@ class Linear:
         while unsettled:
             index = earliest(unsettled)
             unsettled &= unsettled - 1
-            for candidates, certain in self._ways_on(self.blocks[index]):
+            for candidates, certain in self._outcomes(self.blocks[index]):
                 first, rest = earliest(candidates), candidates & candidates - 1
                 self.uncertain |= 1 << first & ~certain
                 if rest & ~self.waiting[first]:
                     self.waiting[first] |= rest
                     unsettled |= 1 << first
 
-    def _ways_on(self, block: Block) -> Iterator[tuple[int, int]]:
+    def _outcomes(self, block: Block) -> Iterator[tuple[int, int]]:
         """Where lanes may wait after `block`, and where some surely do, for each way that it can end."""
         waiting = self.waiting[block.index]
         targets = [1 << successor.index for successor in block.successors if not successor.only_leaves]
@@ -44,7 +44,7 @@ class Linear:
         elif targets:
             yield waiting | targets[0] | targets[-1], 0
 
-    def held(self, block: Block) -> int:
+    def live_in_waiting(self, block: Block) -> int:
         """The registers that waiting lanes still need, and that `block` must leave alone in those lanes."""
         waiting = self.waiting[block.index]
         if waiting not in self._live:

@@ -1,7 +1,8 @@
-"""Find which values are uniform or affine across a warp, and which branches may part its lanes.
+"""Find which values are uniform or affine across a warp, and which branches may diverge.
 
 The two depend on each other. A register cannot be one scalar if it is written while other lanes wait with
-their own value in it, and where lanes wait follows from the branches. Both start hopeful and settle together.
+their own value in it, and where lanes wait follows from the branches. Both start optimistic and are
+iterated to a fixed point.
 """
 
 from collections.abc import Mapping
@@ -12,7 +13,7 @@ from zluda_trace.common.ptx.effects import Effect, has, is_plain_load, is_pure, 
 from zluda_trace.translate.passes import affine
 from zluda_trace.translate.passes.affine import UNIFORM, Shape
 from zluda_trace.translate.passes.blocks import Block, Routine
-from zluda_trace.translate.passes.linearisation import Linear
+from zluda_trace.translate.passes.linearisation import Linearisation
 from zluda_trace.translate.passes.liveness import definitions, uses
 from zluda_trace.translate.passes.plan import Plan
 
@@ -25,17 +26,17 @@ _MEMBERS_LAST = ("vote", "redux")
 State = dict[str, Shape | None]
 
 
-class Setting(NamedTuple):
+class WarpLayout(NamedTuple):
     specials: Mapping[str, Shape | None]
     rows: int
     """How many a warp holds, where values may have a base for each; else 1."""
 
 
 class Shapes:
-    def __init__(self, plan: Plan, routine: Routine, setting: Setting) -> None:
+    def __init__(self, plan: Plan, routine: Routine, layout: WarpLayout) -> None:
         self.plan = plan
         self.routine = routine
-        self.setting = setting
+        self.layout = layout
         self.registers: State = {r.key: UNIFORM for r in routine.registers_in(routine.blocks[0].live_in)}
         """Of those that cross blocks. None is a value that varies freely."""
         self.results: dict[ptx.Instruction, Shape | None] = {}
@@ -45,9 +46,9 @@ class Shapes:
         """Instructions that are to be applied to their operands' bases."""
         self.by_rows: set[ptx.Instruction] = set()
         """Those of them whose operands go through `affine.by_rows` first."""
-        self.linear = self._settle()
+        self.linear = self._solve()
 
-    def _settle(self) -> Linear:
+    def _solve(self) -> Linearisation:
         routine = self.routine
         divergent: set[Block] = set()
         written = dict.fromkeys(routine.blocks, 0)
@@ -58,15 +59,15 @@ class Shapes:
                 if block not in read or any(self.registers.get(k) != s for k, s in read[block].items()):
                     read[block] = {}
                     written[block] = self._scan(block, read[block], divergent)
-            linear = Linear(routine, divergent)
+            linear = Linearisation(routine, divergent)
             for block in routine.blocks:
-                for register in routine.registers_in(written[block] & self._held(linear, block)):
+                for register in routine.registers_in(written[block] & self._live_in_waiting(linear, block)):
                     self.registers[register.key] = None
             if (self.registers, len(divergent)) == before:
                 return linear
 
-    def _held(self, linear: Linear, block: Block) -> int:
-        return linear.held(block)
+    def _live_in_waiting(self, linear: Linearisation, block: Block) -> int:
+        return linear.live_in_waiting(block)
 
     def _scan(self, block: Block, read: State, divergent: set[Block]) -> int:
         """Returns the set of registers that the block writes for later blocks, and fills `read`."""
@@ -98,7 +99,7 @@ class Shapes:
         if isinstance(operand, ptx.Immediate):
             return affine.known(operand.value, width) if operand.kind == "int" else UNIFORM
         if isinstance(operand, ptx.Special):
-            return self.setting.specials.get(
+            return self.layout.specials.get(
                 operand.name, None if operand.name.startswith(_PER_LANE) else UNIFORM
             )
         if isinstance(operand, ptx.VariableRef) and operand.variable.space == "shared":
@@ -161,8 +162,8 @@ class Shapes:
                 return None
             shapes.append(shape)
         shape = _transfer(instruction, shapes, width, result, signed)
-        if not shape and self.setting.rows > 1 and not any(isinstance(o, ptx.Special) for o in operands):
-            shapes = [affine.by_rows(shape, self.setting.rows) for shape in shapes]
+        if not shape and self.layout.rows > 1 and not any(isinstance(o, ptx.Special) for o in operands):
+            shapes = [affine.by_rows(shape, self.layout.rows) for shape in shapes]
             if shape := _transfer(instruction, shapes, width, result, signed):
                 self.by_rows.add(instruction)
         return shape._replace(rows=True, exact=False) if shape and any(s.rows for s in shapes) else shape

@@ -1,23 +1,23 @@
-"""Guess the offsets of addresses that `shapes.py` cannot prove affine. The code tests a guess before using
-it.
+"""Guess the offsets of addresses that `shapes.py` cannot prove affine. The code tests each guess first.
 
 Most such addresses are affine on nearly every run. A loop counter varies only in that lanes *could* leave the
-loop at different turns, and `index / width` is the same in all lanes except where a warp straddles two rows.
+loop in different iterations, and `index / width` is the same in all lanes except where a warp straddles two
+rows.
 """
 
 from zluda_trace.common import ptx
 from zluda_trace.translate.passes.affine import UNIFORM, Shape
 from zluda_trace.translate.passes.blocks import Block
-from zluda_trace.translate.passes.linearisation import Linear
+from zluda_trace.translate.passes.linearisation import Linearisation
 from zluda_trace.translate.passes.shapes import Shapes
 
 _KEEP_OFFSETS = ("rem", "min", "max", "selp")
 
 
-class Guesses(Shapes):
+class Speculation(Shapes):
     """The same analysis, supposing that lanes stay together, nothing overflows and bases are aligned."""
 
-    def _held(self, linear: Linear, block: Block) -> int:
+    def _live_in_waiting(self, linear: Linearisation, block: Block) -> int:
         return 0
 
     def _of_register(self, register: ptx.Register) -> Shape | None:

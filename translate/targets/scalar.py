@@ -57,9 +57,9 @@ class ScalarTarget(Target):
 
     def each(self, body: Callable[..., Value], rows: Sequence[Sequence[Value]]) -> list[Value]:
         """GPU compilers inline every call, and their time grows faster than the code."""
-        turn = self.flow.cell("i32", 0)
+        counter = self.flow.cell("i32", 0)
         with self.flow.repeat() as again_if:
-            now = turn.get()
+            now = counter.get()
             chosen = list(rows[0])
             for number, (before, row) in enumerate(pairwise(rows), 1):
                 reached = now.uge(number)
@@ -71,7 +71,7 @@ class ScalarTarget(Target):
             results = [Cell(result.type, self.flow.slot(result.type)) for _ in rows]
             for number, cell in enumerate(results):
                 cell.set(now.ule(number).select(result, cell.get()))
-            turn.set(now + 1)
+            counter.set(now + 1)
             again_if(now.ult(len(rows) - 1))
         return [cell.get() for cell in results]
 
@@ -231,7 +231,7 @@ class ScalarFlow(Flow):
 
     @contextmanager
     def repeat(self) -> Iterator[Callable[[Value], None]]:
-        """A loop. Its body ends by giving the function that this yields the condition for another turn."""
+        """A loop. Its body ends by calling what this yields with the condition for another iteration."""
         b, top, after = self.b, self.b.name("again"), self.b.name("done")
         b.do(f"br label %{top}")
         b.start(top)

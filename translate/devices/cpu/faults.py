@@ -9,12 +9,16 @@ from zluda_trace.translate.devices.cpu.memory import AddressSpace
 from zluda_trace.translate.errors import FaultKind, KernelFault
 from zluda_trace.translate.targets.cpu import abi
 
-Refusals = dict[tuple[Dim3, Dim3], str]
+ServiceMessages = dict[tuple[Dim3, Dim3], str]
 """What a service said, by block and thread."""
 
 
 def describe(
-    record: native.Launch, kernel: ptx.Function, launch: Launch, memory: AddressSpace, refusals: Refusals
+    record: native.Launch,
+    kernel: ptx.Function,
+    launch: Launch,
+    memory: AddressSpace,
+    messages: ServiceMessages,
 ) -> KernelFault:
     fault = record.fault
     kind = cast(FaultKind, abi.FAULTS[fault.kind])
@@ -25,15 +29,15 @@ def describe(
         return KernelFault(kind, f"{kernel.name}: the host has no memory left for the launch")
     if kind in ("deadlock", "timeout"):
         what = "no warp can go on" if kind == "deadlock" else f"still running after {launch.timeout:g} s"
-        if not fault.stand_count:
+        if not fault.position_count:
             return KernelFault(kind, f"{kernel.name}: {what}, with blocks yet to start")
-        line = fault.line or fault.stands[0].line
+        line = fault.line or fault.positions[0].line
         where = f", at line {line}{_source(kernel, line)}" if kind == "timeout" else ""
         return KernelFault(
-            kind, f"{kernel.name}: {what}{where}; in block {block}: {_stands(fault)}", line, block
+            kind, f"{kernel.name}: {what}{where}; in block {block}: {_positions(fault)}", line, block
         )
     where = f"{kernel.name}, line {fault.line}{_source(kernel, fault.line)}, block {block}, thread {thread}"
-    if said := refusals.get((block, thread)):
+    if said := messages.get((block, thread)):
         return KernelFault(kind, said if kind == "assert" else f"{where}: {said}", fault.line, block, thread)
     if kind in ("trap", "stack"):
         what = "trap" if kind == "trap" else "the thread's stack overflowed"
@@ -67,14 +71,14 @@ def _neighbour(memory: AddressSpace, address: int, size: int) -> str:
     return f"{'across the end of' if address + size > mapping.end else 'inside'} {name}"
 
 
-def _stands(fault: native.Fault) -> str:
-    """Warps that stand at the same place are named together."""
+def _positions(fault: native.Fault) -> str:
+    """Warps at the same place are named together."""
     places: dict[str, list[str]] = {}
-    for stand in sorted(fault.stands[: fault.stand_count], key=lambda stand: (stand.warp, stand.lanes)):
-        doing = {"at a barrier": f"at barrier {stand.barrier}", "at a meeting": "waiting for other lanes"}
-        place = f"{doing.get(native.STATES[stand.state], 'running')}, line {stand.line}"
-        lanes = "" if stand.lanes == 0xFFFFFFFF else f" (lanes {stand.lanes:#010x})"
-        places.setdefault(place if stand.line else "not started", []).append(f"{stand.warp}{lanes}")
+    for at in sorted(fault.positions[: fault.position_count], key=lambda at: (at.warp, at.lanes)):
+        doing = {"at a barrier": f"at barrier {at.barrier}", "at an exchange": "waiting for other lanes"}
+        place = f"{doing.get(native.STATES[at.state], 'running')}, line {at.line}"
+        lanes = "" if at.lanes == 0xFFFFFFFF else f" (lanes {at.lanes:#010x})"
+        places.setdefault(place if at.line else "not started", []).append(f"{at.warp}{lanes}")
     return "; ".join(
         f"warp{'s' * (len(warps) > 1)} {', '.join(warps)} {place}" for place, warps in places.items()
     )

@@ -63,7 +63,7 @@ class Kernel:
 
 
 class Version:
-    needs: abi.Needs
+    needs: abi.Requirements
 
     def __init__(self, kernel: Kernel, block: Dim3 | None) -> None:
         self.kernel = kernel
@@ -81,7 +81,7 @@ class Version:
         return self._codes[-1].entry
 
     @property
-    def patience(self) -> float:
+    def optimise_after(self) -> float:
         """How much longer the quick code may run; 0 if there is nothing better."""
         fixed, each = _SECONDS_TO_OPTIMISE
         return 0 if self.final else max(fixed + each * self.needs.instructions - self.seconds, 1e-9)
@@ -101,11 +101,11 @@ class Version:
 
     def _build(self, optimised: bool) -> bytes:
         self.kernel.plan.symbols.clear()
-        target = CpuTarget(self.kernel.plan, self.kernel.machine, self.block, brief=not optimised)
+        target = CpuTarget(self.kernel.plan, self.kernel.machine, self.block, quick=not optimised)
         code = codegen.compile_object(lower(target), self.kernel.machine, optimised)
         return json.dumps(asdict(target.needs())).encode() + b"\n" + code
 
     def _install(self, stored: bytes) -> None:
         header, _, code = stored.partition(b"\n")
-        self.needs = abi.Needs(**json.loads(header))
+        self.needs = abi.Requirements(**json.loads(header))
         self._codes.append(Code(code, self.kernel.machine))

@@ -16,7 +16,7 @@ from zluda_trace.translate.device import Dim3, Launch, Module, Outcome, Program,
 from zluda_trace.translate.devices.cpu import faults, native
 from zluda_trace.translate.devices.cpu.device import HostDevice
 from zluda_trace.translate.devices.cpu.kernels import Kernel, Version
-from zluda_trace.translate.devices.cpu.services import Caller, Refusal
+from zluda_trace.translate.devices.cpu.services import Caller, ServiceFault
 from zluda_trace.translate.errors import DeviceError
 from zluda_trace.translate.lowering.ir import WARP
 from zluda_trace.translate.symbols import GRID_WORKSPACE, SymbolTable
@@ -66,30 +66,30 @@ class CpuModule(Module):
         _check_shape(launch, device.info.max_threads_per_block)
         version = self._kernel(kernel).version((launch.block[0], launch.block[1], launch.block[2]))
         record = self._record(kernel, launch, version)
-        session = _Session(device, version, record)
-        record.service = native.Service(session.serve)
+        services = _LaunchServices(device, version, record)
+        record.service = native.Service(services.serve)
         with device.memory.snapshot() as (table, record.pages):
             record.mappings, record.mapping_count = table.ctypes.data, len(table)
             started = time.perf_counter()
             device.runtime.launch_kernel(ctypes.byref(record))
-            seconds = time.perf_counter() - started - session.compiling
+            seconds = time.perf_counter() - started - services.compiling
         record.service = native.Service()
         version.seconds += seconds
         numbers = record.written[: 2 * record.written_count]
         device.runtime.free_written(ctypes.byref(record))
-        if session.error:
-            raise session.error
+        if services.error:
+            raise services.error
         if record.fault.kind:
             fault = faults.describe(
-                record, self.source.kernels[kernel], launch, device.memory, session.refusals
+                record, self.source.kernels[kernel], launch, device.memory, services.messages
             )
-            fault.printed = bytes(session.printed)
+            fault.printed = bytes(services.printed)
             raise fault
         own = self.symbols.addresses.get(GRID_WORKSPACE)
         written = [
             Span(start, size) for start, size in zip(numbers[::2], numbers[1::2], strict=True) if start != own
         ]
-        return Outcome(bytes(session.printed), written, seconds)
+        return Outcome(bytes(services.printed), written, seconds)
 
     def _record(self, kernel: str, launch: Launch, version: Version) -> native.Launch:
         needs, device = version.needs, self.device
@@ -115,7 +115,7 @@ class CpuModule(Module):
             stack_bytes=needs.stack_bytes,
             stack_margin=needs.stack_margin,
             timeout=0 if launch.timeout is None else max(launch.timeout, 1e-9),
-            optimise_after=version.patience,
+            optimise_after=version.optimise_after,
             grid=tuple(launch.grid),
             block=tuple(launch.block),
             cluster=tuple(cluster),
@@ -136,7 +136,7 @@ class CpuModule(Module):
         return record
 
 
-class _Session:
+class _LaunchServices:
     """Answers the runtime's calls during one launch, from any of its threads."""
 
     def __init__(self, device: HostDevice, version: Version, record: native.Launch) -> None:
@@ -144,7 +144,7 @@ class _Session:
         self.version = version
         self.record = record
         self.printed = bytearray()
-        self.refusals: faults.Refusals = {}
+        self.messages: faults.ServiceMessages = {}
         self.compiling = 0.0
         self.error: BaseException | None = None
 
@@ -155,9 +155,9 @@ class _Session:
                 self._optimise()
             else:
                 arguments[0] = caller.call(abi.SERVICES[which], arguments[:8])
-        except Refusal as refusal:
-            self.refusals[caller.place] = str(refusal)
-            return abi.FAULTS.index(refusal.kind)
+        except ServiceFault as fault:
+            self.messages[caller.place] = str(fault)
+            return abi.FAULTS.index(fault.kind)
         except BaseException as error:  # It cannot pass through C: `launch` raises it.
             self.error = error
             return abi.FAULTS.index("crash")

@@ -18,7 +18,7 @@ from zluda_trace.translate.targets.cpu import abi
 from zluda_trace.translate.targets.cpu.machine import Machine
 
 SOURCES = Path(__file__).with_name("runtime")
-STATES = ("runnable", "at a barrier", "at a meeting", "done")
+STATES = ("runnable", "at a barrier", "at an exchange", "done")
 
 Service = CFUNCTYPE(c_uint32, c_uint32, c_void_p, c_uint32, POINTER(c_uint64))
 
@@ -27,7 +27,7 @@ def _fields(type: Any, names: str) -> list[tuple[str, Any]]:
     return [(name, type) for name in names.split()]
 
 
-class Stand(Structure):
+class WarpPosition(Structure):
     _fields_ = _fields(c_uint32, "warp lanes state line barrier")
 
 
@@ -36,8 +36,8 @@ class Fault(Structure):
         ("address", c_uint64),
         *_fields(c_uint32, "kind line"),
         ("block", c_uint32 * 3),
-        *_fields(c_uint32, "thread space size writing stand_count"),
-        ("stands", Stand * 64),
+        *_fields(c_uint32, "thread space size writing position_count"),
+        ("positions", WarpPosition * 64),
     )
 
 

@@ -16,7 +16,7 @@ _MAX_STRING = 1 << 16
 _ALIGN = 16
 
 
-class Refusal(Exception):
+class ServiceFault(Exception):
     def __init__(self, kind: FaultKind, message: str) -> None:
         super().__init__(message)
         self.kind = kind
@@ -51,7 +51,7 @@ class Heap:
     def release(self, start: int) -> None:
         with self._lock:
             if start not in self._used:
-                raise Refusal(
+                raise ServiceFault(
                     "out-of-bounds", f"free({start:#x}), which malloc did not return or is free already"
                 )
             end = self._used.pop(start)
@@ -82,13 +82,13 @@ class Caller:
         return tuple(warp.ctaid), (tids[self.lane], tids[32 + self.lane], tids[64 + self.lane])
 
     def call(self, name: str, arguments: list[int]) -> int:
-        """Raises `Refusal`."""
+        """Raises `ServiceFault`."""
         if name == "malloc":
             return self.heap.allocate(arguments[0])
         if name == "vprintf":
             return self._printf(*arguments[:2])
         if name == "__assertfail":
-            raise Refusal("assert", self._assertion(*arguments[:4]))
+            raise ServiceFault("assert", self._assertion(*arguments[:4]))
         if arguments[0]:
             self.heap.release(arguments[0])
         return 0
@@ -117,7 +117,9 @@ class Caller:
     def _read(self, address: int, size: int) -> bytes:
         data = self._peek(address, size)
         if len(data) < size:
-            raise Refusal("out-of-bounds", f"printf reads an argument at {address:#x}, which is not mapped")
+            raise ServiceFault(
+                "out-of-bounds", f"printf reads an argument at {address:#x}, which is not mapped"
+            )
         return data
 
     def _string(self, address: int) -> bytes:
@@ -126,5 +128,5 @@ class Caller:
             if end:
                 break
             if len(text) < size:
-                raise Refusal("out-of-bounds", f"the string at {address:#x} runs out of mapped memory")
+                raise ServiceFault("out-of-bounds", f"the string at {address:#x} runs out of mapped memory")
         return text

@@ -22,7 +22,7 @@ from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.lowering.rules import rule
 
-SMALLEST_NORMAL, LIFT = 2.0**-126, 2.0**24
+SMALLEST_NORMAL, SCALE = 2.0**-126, 2.0**24
 
 
 def basic(op: Op, name: str, x: Value) -> Value:
@@ -45,12 +45,12 @@ def flushing(op: Op) -> Value:
 
 
 @rule("sqrt|rsqrt|lg2 approx f32")
-def lifted(op: Op) -> Value:
+def scaled(op: Op) -> Value:
     (x,) = op.sources(1)
     tiny = _subnormal(x)
-    y = basic(op, op.opcode, tiny.select(x * LIFT, x))
+    y = basic(op, op.opcode, tiny.select(x * SCALE, x))
     return tiny.select(
-        y - 24.0 if op.opcode == "lg2" else y * LIFT ** (-0.5 if op.opcode == "sqrt" else 0.5), y
+        y - 24.0 if op.opcode == "lg2" else y * SCALE ** (-0.5 if op.opcode == "sqrt" else 0.5), y
     )
 
 
@@ -71,7 +71,7 @@ def _factors(op: Op) -> tuple[Value, Value]:
     if op.has("ftz"):
         scale = _huge(b).select(0.25, 1.0, "float") if op.has("full") else None
     else:
-        scale = _subnormal(b).select(LIFT, 1.0, "float")
+        scale = _subnormal(b).select(SCALE, 1.0, "float")
         scale = _huge(b).select(0.25, scale) if op.has("full") or op.opcode.startswith("rcp") else scale
     if scale is not None:
         a, b = _multiply(op, a, scale), _multiply(op, b, scale)

@@ -18,6 +18,11 @@ def clamp(value: Value, width: int, signed: bool) -> Value:
     return extreme("min", True, extreme("max", True, value, low), low + (1 << width) - 1)
 
 
+def clamp_index(index: Value, last: Value) -> Value:
+    """A signed value, held between 0 and `last`."""
+    return extreme("max", True, extreme("min", True, index, last), 0)
+
+
 def high_product(a: Value, b: Value, signed: bool) -> Value:
     if a.bits < 64:
         return (a.resize(2 * a.bits, signed) * b.resize(2 * a.bits, signed)).split(a.bits)[1]

@@ -45,7 +45,7 @@ def sum_error(a: Value, b: Value, nearest: Value) -> Value:
     return ordered.select(a, b) - nearest + ordered.select(b, a)
 
 
-def _lift(x: Value) -> tuple[Value, float]:
+def _underflow_scale(x: Value) -> tuple[Value, float]:
     """Whether an error term beside `x` could underflow, and a factor whose square prevents that."""
     form = format_of(x)
     lowest = form.bias + form.fraction - 1
@@ -53,20 +53,20 @@ def _lift(x: Value) -> tuple[Value, float]:
 
 
 def product_error(a: Value, b: Value, nearest: Value) -> Value:
-    small, factor = _lift(nearest)
+    small, factor = _underflow_scale(nearest)
     scale = small.select(factor, 1.0, a.type)
     return fma(a * scale, b * scale, -(nearest * scale * scale))
 
 
 def quotient_error(a: Value, b: Value, nearest: Value) -> Value:
-    small, factor = _lift(a)
+    small, factor = _underflow_scale(a)
     scale = small.select(factor, 1.0, a.type)
     remainder = fma(-(nearest * scale), b, a * scale)
     return compare("olt", b, 0.0).select(-remainder, remainder)
 
 
 def root_error(a: Value, nearest: Value) -> Value:
-    small, factor = _lift(a)
+    small, factor = _underflow_scale(a)
     scale = small.select(factor, 1.0, a.type)
     return fma(-(nearest * scale), nearest * scale, a * scale * scale)
 

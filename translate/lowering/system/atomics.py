@@ -33,6 +33,12 @@ _COMBINE: dict[str, Callable[..., Value]] = {
 }
 
 
+def integer_update(op: Op, *operands: Value) -> Update:
+    name = op.choice("add|min|max|and|or|xor|inc|dec|exch|cas")
+    name = f"u{name}" if name in ("min", "max") and not op.signed else _NAMES.get(name, name)
+    return Update(name, _COMBINE[name], operands)
+
+
 @rule(
     f"atom|red {_COMMON} add|min|max u32|s32|u64|s64",
     f"atom|red {_COMMON} and|or|xor b32|b64|u32|s32|u64|s64",
@@ -40,12 +46,9 @@ _COMBINE: dict[str, Callable[..., Value]] = {
     f"atom {_COMMON} exch|cas b16|b32|b64|b128|u32|s32|u64|s64",
 )
 def integer(op: Op) -> Value | None:
-    name = op.choice("add|min|max|and|or|xor|inc|dec|exch|cas")
-    name = f"u{name}" if name in ("min", "max") and not op.signed else _NAMES.get(name, name)
     first = int(op.opcode == "atom")
-    operands = tuple(op.source(first + 1 + n) for n in range(2 if name == "cas" else 1))
-    access = op.access(first, operands[0].type)
-    old = op.target.atomic(access, Update(name, _COMBINE[name], operands))
+    operands = tuple(op.source(first + 1 + n) for n in range(2 if op.has("cas") else 1))
+    old = op.target.atomic(op.access(first, operands[0].type), integer_update(op, *operands))
     return old if first else None
 
 

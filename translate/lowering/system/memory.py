@@ -145,8 +145,7 @@ def copy_async(op: Op) -> None:
 
 def _load_first(op: Op, source: Access, length: Value) -> list[Value]:
     """All of `source`, or else the binary digits of `length`, one load each."""
-    address = source.base if isinstance(source.base, Value) else op.target.address_of(source.base)
-    address = op.target.flow.plain(address).resize(64)
+    address = op.base_of(source).resize(64)
     words = op.target.load(replace(source, where=length.uge(source.size)))
     for size in (size for size in (8, 4, 2, 1) if size < source.size):
         start, wanted = length & -2 * size, (length & size).ne(0) & length.ult(source.size)

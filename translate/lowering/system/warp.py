@@ -34,10 +34,10 @@ def vote(op: Op) -> Value:
     predicate, lanes = op.source(1, "pred"), members(op, 2)
     if op.has("all"):
         return op.target.ballot(~predicate, lanes).eq(0)
-    ayes = op.target.ballot(predicate, lanes)
+    votes = op.target.ballot(predicate, lanes)
     if op.has("uni"):
-        return ayes.eq(0) | op.target.ballot(~predicate, lanes).eq(0)
-    return ayes.ne(0) if op.has("any") else ayes
+        return votes.eq(0) | op.target.ballot(~predicate, lanes).eq(0)
+    return votes.ne(0) if op.has("any") else votes
 
 
 @rule("activemask b32")

@@ -15,16 +15,16 @@ RANK_SHIFT = 24
 PAGE_BITS = 12
 """Writes are noted by pages of this size, counted from the start of their mapping."""
 SPIN_COST = 256
-"""The fuel that one turn of a waiting loop takes. Any other turn takes 1."""
+"""The fuel that one iteration of a waiting loop takes. Any other takes 1."""
 FUNCTIONS = (
     "load",
     "store",
     "atomic",
     "barrier",
     "sync",
-    "give_way",
+    "delay_store",
     "split",
-    "meet",
+    "exchange",
     "poll",
     "spin",
     "fault",
@@ -57,7 +57,7 @@ class Warp(Structure):
         ("reversed", c_uint32),
         ("live", c_uint32),
         ("alive", c_uint32),
-        ("fresh", c_uint32),
+        ("after_barrier", c_uint32),
         ("fuel", c_int32),
     )
 
@@ -80,7 +80,7 @@ def describe(space: str, element: int, count: int, paired: bool, unread_bytes: i
 
 
 @dataclass(frozen=True)
-class Needs:
+class Requirements:
     """What a compiled kernel asks of a launch."""
 
     symbols: tuple[str, ...]
@@ -100,7 +100,7 @@ class Needs:
     sees_clusters: bool
     instructions: int
 
-    def fits_in(self, other: "Needs") -> bool:
+    def fits_in(self, other: "Requirements") -> bool:
         """Whether this code can take over a launch that was set up for the other."""
         same = (tuple(self.symbols), self.sites) == (tuple(other.symbols), other.sites)
         return same and self.stack_margin <= other.stack_margin

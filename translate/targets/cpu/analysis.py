@@ -11,29 +11,29 @@ from zluda_trace.translate.passes.blocks import Block
 from zluda_trace.translate.passes.calls import SERVICES
 from zluda_trace.translate.passes.order import order_blocks
 from zluda_trace.translate.passes.plan import Plan
-from zluda_trace.translate.passes.shapes import Setting, Shapes
+from zluda_trace.translate.passes.shapes import Shapes, WarpLayout
 from zluda_trace.translate.targets.cpu.frames import FrameLayout
 from zluda_trace.translate.targets.cpu.machine import Machine
 
 
 class KernelAnalysis:
-    def __init__(self, plan: Plan, machine: Machine, block: Dim3 | None, brief: bool) -> None:
+    def __init__(self, plan: Plan, machine: Machine, block: Dim3 | None, quick: bool) -> None:
         """With a `block` the code is for that shape alone, and much faster.
 
-        `brief` code leaves to the runtime every access that needs a test, and compiles in half the time.
+        `quick` code leaves to the runtime every access that needs a test, and compiles in half the time.
         """
         self.machine = machine
         self.block = block
-        self.brief = brief
+        self.quick = quick
         self.full_warps = block is not None and prod(block) % WARP == 0
         routines = list(plan.routines.values())
         instructions = [instruction for routine in routines for instruction in routine.instructions]
         self.size = len(instructions)
         rows = WARP // block[0] if block and block[0] in (8, 16) and prod(block) > block[0] else 1
-        self.setting = Setting(_special_shapes(block), rows)
+        self.layout = WarpLayout(_special_shapes(block), rows)
         for routine in routines:
             order_blocks(plan, routine)
-        self.shapes = {r: Shapes(plan, r, self.setting) for r in routines}
+        self.shapes = {r: Shapes(plan, r, self.layout) for r in routines}
         stops = [(routine, block) for routine in routines for block in routine.blocks if _may_stop(block)]
         self.services = {f.name for f in plan.reach.functions if not f.defined and f.name in SERVICES}
         self.spins = any(block.spins for _, block in stops)

@@ -6,8 +6,8 @@ Each block runs under a mask of lanes, and each block that lanes may wait at has
 That fixed order can be wrong. The running lanes may need the waiting ones: at a barrier or a shuffle that
 both sides of a branch lead to, or spinning on a lock that a waiting lane holds. Then the runtime *splits* the
 warp as `fork` splits a process. One copy of the stack goes on with the running lanes and the other with the
-rest, each dropping the lanes that are not `alive` in it, and from then on they meet through the runtime.
-Ordinary code pays for this with one test that never succeeds.
+rest, each dropping the lanes that are not `alive` in it, and from then on they synchronise through the
+runtime. Ordinary code pays for this with one test that never succeeds.
 """
 
 from functools import cached_property
@@ -22,11 +22,11 @@ from zluda_trace.translate.passes.blocks import Block, Routine, members
 from zluda_trace.translate.passes.calls import word_count
 from zluda_trace.translate.passes.hazards import hazardous_stores
 from zluda_trace.translate.passes.linearisation import earliest
-from zluda_trace.translate.passes.speculation import Guesses
+from zluda_trace.translate.passes.speculation import Speculation
 from zluda_trace.translate.targets.cpu import abi
 from zluda_trace.translate.targets.cpu.analysis import KernelAnalysis
 from zluda_trace.translate.targets.cpu.function import WarpFunction
-from zluda_trace.translate.targets.cpu.lanes import Affine, Guess, first_active, to_lanes, to_mask
+from zluda_trace.translate.targets.cpu.lanes import Affine, SpeculatedAddress, first_active, to_lanes, to_mask
 
 
 class WarpFlow(WarpFunction):
@@ -40,9 +40,9 @@ class WarpFlow(WarpFunction):
         """While set, an affine register reads as its base."""
         self._by_rows = False
         self.site_key = ""
-        self._spread: dict[Affine, Value] = {}
-        self._guessed: dict[str, Guess] = {}
-        self._gathered: set[str] = set()
+        self._expanded: dict[Affine, Value] = {}
+        self._speculated: dict[str, SpeculatedAddress] = {}
+        self._reconverged: set[str] = set()
         self._hazards = hazardous_stores(routine) if self.kernel.has_barriers else set()
         self._ever_waited_at = 0
         for waiting in self.linear.waiting:
@@ -52,7 +52,7 @@ class WarpFlow(WarpFunction):
 
     def _lanes(self, register: ptx.Register) -> int:
         shape = self.shapes.registers.get(register.key)
-        return WARP if shape is None else self.kernel.setting.rows if shape.rows else 1
+        return WARP if shape is None else self.kernel.layout.rows if shape.rows else 1
 
     def fetch(self, register: ptx.Register) -> Value:
         shape, lanes = self.shapes.registers.get(register.key), self._lanes(register)
@@ -60,55 +60,55 @@ class WarpFlow(WarpFunction):
         if shape is None or value.type[0] != "i":
             return value
         return Affine(
-            value, shape, self.read_slot(f"{register.key} room", "i32", lanes) if shape.wrap else None
+            value, shape, self.read_slot(f"{register.key} headroom", "i32", lanes) if shape.wrap else None
         )
 
     def keep(self, block: Block, register: ptx.Register, value: Value) -> None:
         shape, lanes = self.shapes.registers.get(register.key), self._lanes(register)
         if shape is None:
             value = self.plain(value)
-            if self.routine.bit(register) & self.linear.held(block):
+            if self.routine.bit(register) & self.linear.live_in_waiting(block):
                 value = to_lanes(self.mask).select(value, self.fetch(register))
         elif shape.wrap:
-            room = value.room if isinstance(value, Affine) else None
-            room = self.b.const("i32", -1) if room is None else room
-            self.write_slot(f"{register.key} room", self.b.widen(room, lanes))
+            headroom = value.headroom if isinstance(value, Affine) else None
+            headroom = self.b.const("i32", -1) if headroom is None else headroom
+            self.write_slot(f"{register.key} headroom", self.b.widen(headroom, lanes))
         self.write_slot(register.key, self.b.widen(value, lanes))
 
     def get(self, register: ptx.Register) -> Value:
         value = super().get(register)
         if self.on_bases and isinstance(value, Affine):
-            return value.by_rows(self.kernel.setting.rows) if self._by_rows else value.base
+            return value.by_rows(self.kernel.layout.rows) if self._by_rows else value.base
         return self.plain(value)
 
     def address(self, register: ptx.Register) -> Value:
         self.site_key = register.key
         value = super().get(register).as_int()
-        if value.lanes < WARP or isinstance(value, Affine) or self.kernel.brief:
+        if value.lanes < WARP or isinstance(value, Affine) or self.kernel.quick:
             return value
-        likely = self._guesses.addresses.get((self._instruction, register.key))
+        likely = self._speculation.addresses.get((self._instruction, register.key))
         if likely is None or likely.rows:
             return value
-        if value.text not in self._guessed:
-            self._guessed[value.text] = Guess(value, likely.offsets, self.mask)
-        return self._guessed[value.text]
+        if value.text not in self._speculated:
+            self._speculated[value.text] = SpeculatedAddress(value, likely.offsets, self.mask)
+        return self._speculated[value.text]
 
     @cached_property
-    def _guesses(self) -> Guesses:
-        return Guesses(self.target.plan, self.routine, self.kernel.setting)
+    def _speculation(self) -> Speculation:
+        return Speculation(self.target.plan, self.routine, self.kernel.layout)
 
     def plain(self, base: Value) -> Value:
         if not isinstance(base, Affine):
             return base
-        if base not in self._spread:
-            self._spread[base] = base.spread()
-        return self._spread[base]
+        if base not in self._expanded:
+            self._expanded[base] = base.expand()
+        return self._expanded[base]
 
     def lower(self, instruction: ptx.Instruction) -> None:
         self._instruction, self.site_key = instruction, ""
         if instruction in self._hazards:
-            with self.b.when(self.state("fresh").ne(0)):
-                self.runtime("give_way", "void")
+            with self.b.when(self.state("after_barrier").ne(0)):
+                self.runtime("delay_store", "void")
         shape = self.shapes.results[instruction]
         if shape and instruction in self.shapes.on_bases:
             self._lower_on_bases(instruction, shape)
@@ -123,16 +123,16 @@ class WarpFlow(WarpFunction):
         op.run()
         self.on_bases = False
         register, base = op.writes[0]
-        self.put(register, Affine(base, shape, self._room(op) if shape.wrap else None))
+        self.put(register, Affine(base, shape, self._headroom(op) if shape.wrap else None))
 
-    def _room(self, op: Op) -> Value:
-        """An operand's room; or else this instruction widens an operand, and the room is that one's."""
+    def _headroom(self, op: Op) -> Value:
+        """An operand's, or else that of the operand which this instruction widens."""
         held = [self.values[o.key] for o in op.operands[1:] if isinstance(o, ptx.Register)]
         operands = [value for value in held if isinstance(value, Affine)]
         if self._by_rows:
-            operands = [v for v in operands if not row_offsets(v.shape, self.kernel.setting.rows)]
+            operands = [v for v in operands if not row_offsets(v.shape, self.kernel.layout.rows)]
         narrow = next((v.base for v in operands if v.type == "i32" and v.shape.offsets), None)
-        inherited = next((value.room for value in operands if value.room is not None), None)
+        inherited = next((value.headroom for value in operands if value.headroom is not None), None)
         if inherited is not None:
             return inherited
         assert narrow is not None, "special registers are too small to overflow"
@@ -144,26 +144,26 @@ class WarpFlow(WarpFunction):
     def others_may_wait(self) -> bool:
         return not self.is_kernel or self.linear.waiting[self.block.index] != 0
 
-    def gather(self, needed: Value) -> None:
+    def reconverge(self, needed: Value) -> None:
         """Let any `needed` lanes that wait behind the running ones go ahead, by splitting the warp."""
-        if not self.others_may_wait or needed.text in self._gathered:
+        if not self.others_may_wait or needed.text in self._reconverged:
             return
-        self._gathered.add(needed.text)
+        self._reconverged.add(needed.text)
         with self.b.when((needed & self.state("alive") & ~self.mask).ne(0), UNLIKELY):
             self._skip_if(self.runtime("split", "i32", self.mask).eq(0))
 
     def _skip_if(self, condition: Value, weights: str = UNLIKELY) -> None:
         """Abandon the block: it has no lanes in this copy of the warp."""
         with self.b.when(condition, weights):
-            self._go_on({})
+            self._jump({})
             self.b.start(self.b.name("unreachable"))
 
-    def _go_on(self, edges: dict[Block, Value]) -> None:
+    def _jump(self, edges: dict[Block, Value]) -> None:
         """Send lanes to blocks, and jump to the earliest block at which any may wait."""
         candidates = waiting = self.linear.waiting[self.block.index]
         for successor, lanes in edges.items():
             if successor.only_leaves:
-                self._retire(successor, lanes)
+                self._exit_lanes(successor, lanes)
                 continue
             if waiting >> successor.index & 1:
                 lanes |= self.read_slot(f"lanes at {successor.index}", "i32")
@@ -177,7 +177,7 @@ class WarpFlow(WarpFunction):
             self.write_slot(f"lanes at {index}", self.b.const("i32", 0))
         self.b.do(f"br label %b{first}")
 
-    def _retire(self, block: Block, lanes: Value) -> None:
+    def _exit_lanes(self, block: Block, lanes: Value) -> None:
         if self.kernel.waits if self.is_kernel else block.exits:
             for name in ("live", "alive"):
                 self.set_state(name, self.state(name) & ~lanes)
@@ -202,7 +202,7 @@ class WarpFlow(WarpFunction):
             self.mask = b.const("i32", -1) if self.kernel.full_warps else self.state("alive")
         else:
             self.mask = Value(b, "i32", "%lanes")
-            self._burn(1, "i32 %caller")
+            self._consume_fuel(1, "i32 %caller")
         self.enter_frame()
         target.store_params(routine.params, words)
         for register in routine.registers_in(self.block.live_in):
@@ -232,31 +232,31 @@ class WarpFlow(WarpFunction):
         b = self.b
         b.start(f"b{block.index}")
         self.block, self.line = block, block.line
-        self._spread, self._guessed, self._gathered = {}, {}, set()
+        self._expanded, self._speculated, self._reconverged = {}, {}, set()
         self.mask = self.read_slot(f"lanes at {block.index}", "i32")
         if self.kernel.loses_lanes and self._ever_waited_at >> block.index & 1:
             self.mask &= self.state("alive")
         if self.linear.uncertain >> block.index & 1:
             self._skip_if(self.mask.eq(0), "")
         if block.latch:
-            self._burn(abi.SPIN_COST if block.spins else 1, f"i32 {block.line}")
+            self._consume_fuel(abi.SPIN_COST if block.spins else 1, f"i32 {block.line}")
         self.lower_block(block)
         if block.condition is None:
             if not block.successors:
-                self._retire(block, self.mask)
-            self._go_on(dict.fromkeys(block.successors, self.mask))
+                self._exit_lanes(block, self.mask)
+            self._jump(dict.fromkeys(block.successors, self.mask))
         elif block in self.linear.divergent:
             taken = self.mask & to_mask(self.condition(block.condition))
-            self._go_on(dict(zip(block.successors, (taken, self.mask ^ taken), strict=True)))
+            self._jump(dict(zip(block.successors, (taken, self.mask ^ taken), strict=True)))
         else:
             sides = b.name("taken"), b.name("passed")
             b.branch(self.condition(block.condition), *sides)
             for side, successor in zip(sides, block.successors, strict=True):
                 b.start(side)
-                self._go_on({successor: self.mask})
+                self._jump({successor: self.mask})
 
-    def _burn(self, cost: int, line: str) -> None:
-        """Loops and calls burn fuel. When it runs out, the runtime looks at the clock and at other warps."""
+    def _consume_fuel(self, cost: int, line: str) -> None:
+        """Loops and calls consume fuel. When it runs out, the runtime checks the clock and other warps."""
         fuel = self.state("fuel") - cost
         self.set_state("fuel", fuel)
         with self.b.when(fuel.slt(0), UNLIKELY):

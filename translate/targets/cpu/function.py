@@ -9,7 +9,7 @@ from zluda_trace.translate.targets.cpu import abi
 from zluda_trace.translate.targets.cpu.analysis import KernelAnalysis
 from zluda_trace.translate.targets.cpu.lanes import INVARIANT, read, reduce, to_lanes, write
 
-_COLD = ("split", "meet", "spin", "fault", "service")
+_COLD = ("split", "exchange", "spin", "fault", "service")
 _TOP = "top of the frame"
 
 

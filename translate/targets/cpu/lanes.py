@@ -9,26 +9,26 @@ INVARIANT = ", !invariant.load !{}"
 
 
 class Affine(Value):
-    """A register that is kept as its base, or a base for each row. It stands for that base until it is
-    `spread`."""
+    """A register that is kept as its base, or a base for each row. It stands for that base until `expand`
+    gives each lane its value."""
 
-    __slots__ = ("base", "room", "shape")
+    __slots__ = ("base", "headroom", "shape")
 
-    def __init__(self, base: Value, shape: Shape, room: Value | None = None) -> None:
+    def __init__(self, base: Value, shape: Shape, headroom: Value | None = None) -> None:
         super().__init__(base.b, base.type, base.text, base.lanes)
         self.base = base
         self.shape = shape
-        self.room = room
+        self.headroom = headroom
 
-    def spread(self) -> Value:
+    def expand(self) -> Value:
         """Each lane's own value."""
         value, wrap = self.base, self.shape.wrap
         if self.shape.rows:
             value = self.b.widen(value, WARP)
         if self.shape.offsets:
             value += self.b.vector(self.type, self.shape.offsets)
-        if wrap and self.room is not None:
-            value += self.b.vector("i32", wrap.offsets).ugt(self.room).select(wrap.error, 0, self.type)
+        if wrap and self.headroom is not None:
+            value += self.b.vector("i32", wrap.offsets).ugt(self.headroom).select(wrap.error, 0, self.type)
         return value
 
     def by_rows(self, rows: int) -> Value:
@@ -36,7 +36,7 @@ class Affine(Value):
         return self.base + self.b.vector(self.type, offsets) if offsets else self.base
 
 
-class Guess(Affine):
+class SpeculatedAddress(Affine):
     """An address that is affine in the active lanes if `holds`."""
 
     __slots__ = ("actual", "holds")
@@ -47,7 +47,7 @@ class Guess(Affine):
         self.actual = actual
         self.holds = (to_mask(bases.ne(self.base)) & mask).eq(0)
 
-    def spread(self) -> Value:
+    def expand(self) -> Value:
         return self.actual
 
 

@@ -3,8 +3,8 @@
 Where the address is affine (`passes/affine.py`), one scalar test shows that all 32 lanes fall inside one
 mapping and are aligned, and the access is a plain vector load or store. For global memory the test is against
 the access's *site*, which remembers the last mapping that it used. Other addresses are tested against a guess
-(`passes/guesses.py`). Everything else goes to the runtime: a wrong guess, a site that misses, a warp at the
-edge of its buffer, and so every fault.
+(`passes/speculation.py`). Everything else goes to the runtime: a wrong guess, a site that misses, a warp at
+the edge of its buffer, and so every fault.
 
 Local memory is interleaved by words, as on a GPU, so that one local address is one vector.
 """
@@ -25,7 +25,7 @@ from zluda_trace.translate.targets.cpu.flow import WarpFlow
 from zluda_trace.translate.targets.cpu.lanes import (
     INVARIANT,
     Affine,
-    Guess,
+    SpeculatedAddress,
     advance,
     read,
     to_lanes,
@@ -74,7 +74,7 @@ class Tables:
     """What the functions of one kernel share."""
 
     sites: dict[tuple[str, str, bool], int] = field(default_factory=dict)
-    detours: dict[object, str] = field(default_factory=dict)
+    slow_paths: dict[object, str] = field(default_factory=dict)
 
 
 class Memory:
@@ -82,13 +82,13 @@ class Memory:
 
     def __init__(self, flow: WarpFlow, tables: Tables) -> None:
         self.flow, self.b, self.kernel = flow, flow.b, flow.kernel
-        self.sites, self._detours = tables.sites, tables.detours
+        self.sites, self._slow_paths = tables.sites, tables.slow_paths
 
     def load(self, access: Access) -> list[Value]:
         request = self._request(access, writing=False)
         parts = self._parts(request)
 
-        proven = not isinstance(request.base, Guess)
+        proven = not isinstance(request.base, SpeculatedAddress)
         width = 1 if parts and len(parts[0].indices) == 1 and proven and request.space != "local" else WARP
 
         def fast(places: list[Value]) -> list[Value]:
@@ -154,18 +154,18 @@ class Memory:
 
     def _parts(self, request: _Request) -> list[_Part]:
         """Empty if the runtime must do the access."""
-        base, setting = request.base, self.kernel.setting
+        base, layout = request.base, self.kernel.layout
         if not isinstance(base, Affine) or (request.space not in abi.WINDOWS and base.type != "i64"):
             return []
-        if _is_indivisible(request.access) or (self.kernel.brief and request.space not in ("param", "local")):
+        if _is_indivisible(request.access) or (self.kernel.quick and request.space not in ("param", "local")):
             return []
         if base.shape.uniform:
             is_per_lane = request.space == "generic" and "local" in self.flow.target.plan.generic_spaces
             return [] if is_per_lane else [_Part(0, request.access.offset, [0])]
         if request.space == "local":
             return []
-        widths = (WARP // setting.rows,) if base.shape.rows else (WARP, 16, 8)
-        parts = _cut(base.shape.offsets or (0,) * WARP, request.element, request.count, widths)
+        widths = (WARP // layout.rows,) if base.shape.rows else (WARP, 16, 8)
+        parts = _split_warp(base.shape.offsets or (0,) * WARP, request.element, request.count, widths)
         return [part._replace(offset=part.offset + request.access.offset) for part in parts]
 
     # The test
@@ -182,21 +182,23 @@ class Memory:
             return slow()
         assert isinstance(request.base, Affine)
         base, shape, b = request.base, request.base.shape, self.b
-        tests = [base.holds] if isinstance(base, Guess) else []
+        tests = [base.holds] if isinstance(base, SpeculatedAddress) else []
         locators = []
         for part in parts:
             own = lanes.at_lane(base.base, b.const("i32", part.first * base.lanes // WARP))
             span = max(part.indices) * request.element + request.size
             if request.space in abi.WINDOWS:
                 address = (own.resize(32) + part.offset).resize(64)
-                locators.append(self._in_window(request.space, address, span, _most(shape, part), tests))
+                locators.append(
+                    self._in_window(request.space, address, span, _upper_bound(shape, part), tests)
+                )
             else:
                 address = own + part.offset
                 locators.append(self._in_site(request, address, span, tests))
             if (1 << shape.zeros | part.offset) & request.size - 1:
                 tests.append((address & request.size - 1).eq(0))
-        if shape.wrap and base.room is not None and request.space not in abi.WINDOWS:
-            tests.append(~b.any(base.room.ult(max(shape.wrap.offsets))))
+        if shape.wrap and base.headroom is not None and request.space not in abi.WINDOWS:
+            tests.append(~b.any(base.headroom.ult(max(shape.wrap.offsets))))
         if request.writing and request.access.where is not None:
             tests.append(request.mask.ne(0))
         if request.writing and not shape.uniform and not self._can_mask(request):
@@ -260,7 +262,7 @@ class Memory:
     def _site(self, request: _Request) -> Value:
         return advance(self.flow.pointer("sites"), request.site * sizeof(abi.Site))
 
-    # The fast way
+    # The fast path
 
     def _read(self, request: _Request, parts: list[_Part], places: list[Value]) -> list[Value]:
         if request.space == "local":
@@ -304,9 +306,11 @@ class Memory:
         if request.space == "local":
             self._write_local(request, places[0], values)
         elif width == 1:
-            winner = self._winner(request.mask) if any(value.lanes > 1 for value in values) else request.mask
+            lane = (
+                self._storing_lane(request.mask) if any(value.lanes > 1 for value in values) else request.mask
+            )
             for n, value in enumerate(values):
-                write(advance(places[0], n * request.element), lanes.at_lane(value, winner))
+                write(advance(places[0], n * request.element), lanes.at_lane(value, lane))
         else:
             pieces = [lanes.pieces(b.widen(value, WARP), width) for value in values]
 
@@ -324,7 +328,7 @@ class Memory:
                 store(self._can_mask(request))
         return []
 
-    def _winner(self, mask: Value) -> Value:
+    def _storing_lane(self, mask: Value) -> Value:
         """The lane whose value stays when all write to one place."""
         first, last = (mask.b.intrinsic(name, mask, extra="i1 false") for name in ("cttz", "ctlz"))
         return self.flow.fixed("reversed").ne(0).select(last ^ 31, first) & 31
@@ -343,7 +347,7 @@ class Memory:
         for pointer, word in zip(pointers, regroup(values, 32), strict=True):
             write(pointer, b.widen(word, WARP), None if alone else to_lanes(request.mask))
 
-    # The runtime's way
+    # The slow path, through the runtime
 
     def _call(self, name: str, request: _Request, *more: str, rare: bool = False) -> None:
         base = request.base
@@ -358,36 +362,36 @@ class Memory:
         ]
         width = 32 if request.space in abi.WINDOWS else 64
         if (
-            (rare or (self.kernel.brief and not more))
+            (rare or (self.kernel.quick and not more))
             and isinstance(base, Affine)
-            and not isinstance(base, Guess)
+            and not isinstance(base, SpeculatedAddress)
         ):
-            scalars = [base.base, *([] if base.room is None else [base.room])]
+            scalars = [base.base, *([] if base.headroom is None else [base.headroom])]
             listed = ", ".join(map(str, ["ptr %warp", f"i32 {self.flow.line}", *arguments, *scalars]))
             self.b.do(
-                f"call preserve_mostcc void @{self._detour(name, base.shape, scalars, width)}({listed})"
+                f"call preserve_mostcc void @{self._slow_path(name, base.shape, scalars, width)}({listed})"
             )
         else:
             write(self.flow.pointer("scratch"), self.b.widen(self.flow.plain(base).resize(width), WARP))
             self.flow.runtime(name, "void", *arguments, *more)
 
-    def _detour(self, name: str, shape: Shape, scalars: list[Value], width: int) -> str:
-        """A function that spreads an affine address and calls the runtime, so that each use stays small."""
+    def _slow_path(self, name: str, shape: Shape, scalars: list[Value], width: int) -> str:
+        """A function that expands an affine address and calls the runtime, so that each use stays small."""
         key = (name, shape.offsets, shape.wrap, shape.rows, width, *(value.llvm_type for value in scalars))
-        if key not in self._detours:
-            unit, symbol = self.b.unit, f"detour{len(self._detours)}"
+        if key not in self._slow_paths:
+            unit, symbol = self.b.unit, f"slow_path{len(self._slow_paths)}"
             b = Builder(unit)
             passed = ["ptr %warp", "i32 %line", "i32 %mask", "i32 %how", "ptr %site", "i64 %offset"]
             params = [Value(b, value.type, f"%a{n}", value.lanes) for n, value in enumerate(scalars)]
-            addresses = Affine(params[0], shape, *params[1:]).spread().resize(width)
+            addresses = Affine(params[0], shape, *params[1:]).expand().resize(width)
             scratch = read(advance(Value(b, "ptr", "%warp"), abi.Warp.scratch.offset), "ptr")
             write(scratch, b.widen(addresses, WARP))
             b.call(f"warp_{name}", "void", *passed, attributes="nounwind")
             b.do("ret void")
             header = f"internal preserve_mostcc void @{symbol}({', '.join([*passed, *map(str, params)])})"
             unit.add(symbol, b.define(f"{header} nounwind noinline cold {unit.attributes}"))
-            self._detours[key] = symbol
-        return self._detours[key]
+            self._slow_paths[key] = symbol
+        return self._slow_paths[key]
 
     def row(self, number: int = 0, element: int = 4) -> Value:
         return advance(self.flow.pointer("scratch"), abi.Scratch.data.offset + number * WARP * element)
@@ -407,7 +411,7 @@ def _is_indivisible(access: Access) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _cut(offsets: tuple[int, ...], element: int, count: int, widths: tuple[int, ...]) -> list[_Part]:
+def _split_warp(offsets: tuple[int, ...], element: int, count: int, widths: tuple[int, ...]) -> list[_Part]:
     """Into parts of the first width at which each is compact, or else of the first."""
     if (
         any((offset - offsets[0]) % (element * count) for offset in offsets)
@@ -423,7 +427,7 @@ def _cut(offsets: tuple[int, ...], element: int, count: int, widths: tuple[int, 
     return next((c for c in choices if all(patterns.is_compact(p.indices, count) for p in c)), choices[0])
 
 
-def _most(shape: Shape, part: _Part) -> int:
+def _upper_bound(shape: Shape, part: _Part) -> int:
     """A bound on a part's address in a window."""
     return (
         shape.top + part.offset

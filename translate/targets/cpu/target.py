@@ -9,7 +9,7 @@ from zluda_trace.translate.lowering.flow import Flow
 from zluda_trace.translate.lowering.ir import UNLIKELY, WARP, Value
 from zluda_trace.translate.lowering.target import IDENTITIES, WIDE_SPECIALS, Barrier, Target
 from zluda_trace.translate.passes.blocks import Routine
-from zluda_trace.translate.passes.hazards import stores_can_wait
+from zluda_trace.translate.passes.hazards import can_defer_stores
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.targets.cpu import abi, lanes
 from zluda_trace.translate.targets.cpu.analysis import KernelAnalysis
@@ -32,9 +32,9 @@ _SHORTEST_SLEEP = 100_000
 class CpuTarget(Target):
     flow: WarpFlow
 
-    def __init__(self, plan: Plan, machine: Machine, block: Dim3 | None = None, brief: bool = False) -> None:
+    def __init__(self, plan: Plan, machine: Machine, block: Dim3 | None = None, quick: bool = False) -> None:
         super().__init__(plan)
-        self.kernel = KernelAnalysis(plan, machine, block, brief)
+        self.kernel = KernelAnalysis(plan, machine, block, quick)
         self.tables = Tables()
         self.unit.attributes = '"min-legal-vector-width"="2048" "prefer-vector-width"="512"'
         self.unit.has_mask_registers = machine.avx512
@@ -44,14 +44,14 @@ class CpuTarget(Target):
         self.memory = Memory(flow, self.tables)
         return flow
 
-    def needs(self) -> abi.Needs:
+    def needs(self) -> abi.Requirements:
         """Once the kernel is lowered."""
         kernel, frames = self.kernel, self.kernel.frames
         lines = sum(text.count("\n") for text in self.unit.items.values())
-        lines += min(_GROWTH * lines, _MAX_GROWTH) if kernel.brief else 0
+        lines += min(_GROWTH * lines, _MAX_GROWTH) if kernel.quick else 0
         margin = _STACK_FOR_RUNTIME + _STACK_PER_LINE * lines
         checks_depth = frames.recursive or bool(frames.dynamic)
-        return abi.Needs(
+        return abi.Requirements(
             symbols=tuple(self.plan.symbols),
             param_bytes=self.plan.kernel.signature.param_bytes,
             shared_bytes=self.plan.shared_bytes,
@@ -61,7 +61,7 @@ class CpuTarget(Target):
             sites=len(self.tables.sites) + 1,
             waits=kernel.waits,
             spins=kernel.spins,
-            may_defer=not kernel.spins and not kernel.services and stores_can_wait(self.plan),
+            may_defer=not kernel.spins and not kernel.services and can_defer_stores(self.plan),
             allocates="malloc" in kernel.services,
             sees_clusters=self.plan.sees_clusters,
             instructions=kernel.size,
@@ -115,7 +115,7 @@ class CpuTarget(Target):
         return size if field == "cluster_nctarank" else size.ugt(1).resize(32)
 
     def hardware_register(self, name: str) -> Value:
-        b, shape = self.b, self.kernel.setting.specials.get(name)
+        b, shape = self.b, self.kernel.layout.specials.get(name)
         field, _, axis = name.partition(".")
         index = "xyz".find(axis)
         if name in WIDE_SPECIALS:
@@ -183,7 +183,7 @@ class CpuTarget(Target):
     def barrier(self, barrier: Barrier) -> Value | None:
         b, mask = self.b, self.flow.mask
         if barrier.wait:
-            self.flow.gather(b.const("i32", -1))
+            self.flow.reconverge(b.const("i32", -1))
         if barrier.wait and barrier.number.constant == 0 and barrier.threads is None and barrier.vote is None:
             self.flow.runtime("sync", "void", mask)
             return None
@@ -196,7 +196,7 @@ class CpuTarget(Target):
 
     def cluster_barrier(self, wait: bool) -> None:
         if wait:
-            self.flow.gather(self.b.const("i32", -1))
+            self.flow.reconverge(self.b.const("i32", -1))
         self.flow.runtime("wait" if wait else "arrive", "void", self.flow.mask)
 
     def in_block(self, address: Value, rank: Value) -> Value:
@@ -207,7 +207,7 @@ class CpuTarget(Target):
         tag = address.resize(32) >> abi.RANK_SHIFT
         return tag.eq(0).select(self.special("cluster_ctarank"), tag - 1)
 
-    def _meet(self, value: Value, members: Value | None) -> tuple[Value, Value]:
+    def _exchange(self, value: Value, members: Value | None) -> tuple[Value, Value]:
         """`value` with the lanes of all members in it, and the mask of the lanes that came."""
         b, mask = self.b, self.flow.mask
         if not self.kernel.splits:
@@ -215,12 +215,12 @@ class CpuTarget(Target):
         needed = b.const("i32", -1) if members is None else members
         if needed.lanes > 1:
             needed = lanes.reduce("or", to_lanes(mask).select(needed, 0))
-        self.flow.gather(needed)
+        self.flow.reconverge(needed)
         value = b.widen(value, WARP)
 
         def through_runtime() -> list[Value]:
             write(self.memory.row(), value.resize(32))
-            present = self.flow.runtime("meet", "i32", mask, needed)
+            present = self.flow.runtime("exchange", "i32", mask, needed)
             return [read(self.memory.row(), "i32", WARP).resize(value.bits), present]
 
         apart = (needed & self.flow.state("live") & ~mask).ne(0)
@@ -228,27 +228,27 @@ class CpuTarget(Target):
         return merged, present
 
     def sync_warp(self, members: Value) -> None:
-        self._meet(self.b.const("i32", 0), members)
+        self._exchange(self.b.const("i32", 0), members)
 
     def active(self) -> Value:
         return self.flow.mask
 
     def ballot(self, predicate: Value, members: Value) -> Value:
-        predicate, present = self._meet(predicate, members)
+        predicate, present = self._exchange(predicate, members)
         return to_mask(predicate) & present & members
 
     def shuffle(self, value: Value, lane: Value, members: Value | None = None) -> Value:
-        value, _ = self._meet(value, members)
+        value, _ = self._exchange(value, members)
         return self.kernel.machine.permute(value, lane)
 
     def fold(self, name: str, value: Value, members: Value) -> Value:
         if members.lanes > 1:
             return super().fold(name, value, members)
-        value, present = self._meet(value, members)
+        value, present = self._exchange(value, members)
         return lanes.reduce(name, to_lanes(present & members).select(value, IDENTITIES.get(name, 0)))
 
     def match(self, value: Value, members: Value) -> Value:
-        value, present = self._meet(value, members)
+        value, present = self._exchange(value, members)
 
         def compare(own: Value) -> Value:
             same = own.b.const("i32", 0)

@@ -8,7 +8,7 @@
 #include <time.h>
 
 enum {
-    PATIENCE = 256,          /* Rounds in which all resident blocks only spin, before another may start. */
+    SPIN_ROUNDS = 256,       /* Rounds in which all resident blocks only spin, before another may start. */
     SPINS_BEFORE_SPLIT = 16, /* Yields with the same lanes at the same place. */
     MAX_RESIDENT_WARPS = 1 << 14, /* For one worker, unless the launch is cooperative. */
     LONGEST_SLEEP = 1000000,      /* Nanoseconds, as in PTX. */
@@ -42,7 +42,7 @@ u32 thread_count(const Launch *launch) {
 static void begin_warp(Warp *warp, const Launch *launch, u32 index) {
     u32 left = thread_count(launch) - index * LANES;
     warp->index = index;
-    warp->fresh = warp->at_cluster_barrier = 0;
+    warp->after_barrier = warp->at_cluster_barrier = 0;
     warp->tids = launch->tids[index];
     warp->live = warp->alive = left >= LANES ? ~0u : (1u << left) - 1;
 }
@@ -54,12 +54,12 @@ static void begin_warp(Warp *warp, const Launch *launch, u32 index) {
 void report(Worker *worker, Block *block, Fault *fault) {
     Run *run = worker->run;
     u64 number = block && fault->kind != TIMEOUT ? block->number : 0;
-    for (u32 n = 0; block && n < block->fiber_count && fault->stand_count < MAX_STANDS; n++) {
+    for (u32 n = 0; block && n < block->fiber_count && fault->position_count < MAX_POSITIONS; n++) {
         Fiber *fiber = &block->fibers[n];
         u32 lanes = fiber->lanes & fiber->warp->live;
         if (fiber->state != DONE)
-            fault->stands[fault->stand_count++] =
-                (Stand){fiber->warp->index, lanes, fiber->state, fiber->line, fiber->barrier};
+            fault->positions[fault->position_count++] =
+                (WarpPosition){fiber->warp->index, lanes, fiber->state, fiber->line, fiber->barrier};
     }
     if (block) memcpy(fault->block, block->warps[0].ctaid, sizeof fault->block);
     pthread_mutex_lock(&run->fault_lock);
@@ -75,7 +75,7 @@ _Noreturn void fail(Warp *warp, u32 line, u32 lane, Fault fault) {
     worker->current->line = fault.line = line;
     fault.thread = warp->index * LANES + lane;
     report(worker, warp->block, &fault);
-    for (;;) ask(worker, STOP);
+    for (;;) switch_to_worker(worker, STOP);
 }
 
 EXPORT void warp_fault(Warp *warp, u32 line, u32 mask, u32 kind) {
@@ -88,7 +88,7 @@ static bool out_of_time(Run *run) {
 
 /* Fibers */
 
-void ask(Worker *worker, enum Request request) {
+void switch_to_worker(Worker *worker, enum Request request) {
     worker->request = request;
     switch_stack(&worker->current->sp, worker->sp);
 }
@@ -103,7 +103,7 @@ static void run_all_warps(Warp *warp) {
         entry(warp);
     }
     block->unfinished = 0;
-    ask(block->worker, NEXT);
+    switch_to_worker(block->worker, NEXT);
 }
 
 static void run_one_warp(Warp *warp) {
@@ -114,7 +114,7 @@ static void run_one_warp(Warp *warp) {
     block->unfinished--;
     warp->live &= ~fiber->lanes;
     if (!warp->live) block->live_warps &= ~(1u << warp->index);
-    if (block->open_barriers || block->meeting) settle(block);
+    if (block->open_barriers || block->exchanging) release_completed(block);
     park(warp);
 }
 
@@ -147,13 +147,13 @@ void park(Warp *warp) {
     Fiber *fiber = worker->current, *next = next_runnable(warp->block);
     if (next == fiber) return;
     if (next && next->warp->resident == next) switch_stack(&fiber->sp, enter(worker, next));
-    else ask(worker, NEXT);
+    else switch_to_worker(worker, NEXT);
 }
 
 static bool save_stack(Fiber *to, const Fiber *from) {
     size_t size = from->warp->stack_top - (u8 *)from->sp;
-    void *copy = realloc(to->parting->stack, size);
-    if (copy) to->parting->stack = memcpy(copy, from->sp, size);
+    void *copy = realloc(to->split->stack, size);
+    if (copy) to->split->stack = memcpy(copy, from->sp, size);
     return copy;
 }
 
@@ -161,7 +161,7 @@ static bool make_resident(Fiber *fiber) {
     Warp *warp = fiber->warp;
     if (warp->resident == fiber) return true;
     if (warp->resident->state != DONE && !save_stack(warp->resident, warp->resident)) return false;
-    memcpy(fiber->sp, fiber->parting->stack, warp->stack_top - (u8 *)fiber->sp);
+    memcpy(fiber->sp, fiber->split->stack, warp->stack_top - (u8 *)fiber->sp);
     warp->resident = fiber;
     return true;
 }
@@ -172,9 +172,9 @@ static bool fork_fiber(Block *block, Fiber *parent, u32 lanes) {
     child->position = block->fiber_count++;
     block->unfinished++;
     parent->lanes = lanes;
-    child->parting = calloc(1, sizeof(Parting));
-    if (!parent->parting) parent->parting = calloc(1, sizeof(Parting));
-    return child->parting && parent->parting && save_stack(child, parent);
+    child->split = calloc(1, sizeof(SplitState));
+    if (!parent->split) parent->split = calloc(1, sizeof(SplitState));
+    return child->split && parent->split && save_stack(child, parent);
 }
 
 /* Returns twice if the fiber has other lanes: nonzero with `mask` alive, and 0 with the others. */
@@ -182,7 +182,7 @@ EXPORT u32 warp_split(Warp *warp, u32 line, u32 mask) {
     Worker *worker = warp->block->worker;
     worker->current->line = line;
     worker->request_lanes = mask;
-    if (warp->alive & ~mask) ask(worker, FORK);
+    if (warp->alive & ~mask) switch_to_worker(worker, FORK);
     return warp->alive & mask;
 }
 
@@ -192,14 +192,14 @@ EXPORT void warp_poll(Warp *warp, u32 line, u32 mask) {
     warp->fuel = FUEL;
     worker->current->line = line;
     if (worker->launch->may_defer) poll_deferring(worker);
-    if (block->number >= worker->run->stop_from) ask(worker, STOP);
+    if (block->number >= worker->run->stop_from) switch_to_worker(worker, STOP);
     if (out_of_time(worker->run)) fail(warp, line, __builtin_ctz(mask), (Fault){.kind = TIMEOUT});
 }
 
 void warp_yield(Warp *warp, u32 line, u32 mask) {
     Worker *worker = warp->block->worker;
     warp_poll(warp, line, mask);
-    ask(worker, worker->launch->fault.kind ? STOP : YIELD);
+    switch_to_worker(worker, worker->launch->fault.kind ? STOP : YIELD);
 }
 
 /* Splitting is for ever, so first the other warps get many chances to end the wait. */
@@ -207,13 +207,13 @@ EXPORT u32 warp_spin(Warp *warp, u32 line, u32 mask) {
     Worker *worker = warp->block->worker;
     Fiber *fiber = worker->current;
     warp_poll(warp, line, mask);
-    if (worker->launch->fault.kind) ask(worker, STOP);
+    if (worker->launch->fault.kind) switch_to_worker(worker, STOP);
     bool stuck = fiber->spin_lanes == mask && (fiber->spin_line == line || fiber->spin_count);
     fiber->spin_count = stuck ? fiber->spin_count + 1 : 0;
     fiber->spin_line = line;
     fiber->spin_lanes = mask;
     if (fiber->spin_count >= SPINS_BEFORE_SPLIT && !warp_split(warp, line, mask)) return 0;
-    ask(worker, YIELD);
+    switch_to_worker(worker, YIELD);
     return 1;
 }
 
@@ -230,7 +230,7 @@ EXPORT void warp_service(Warp *warp, u32 line, u32 mask, u32 which) {
     warp_poll(warp, line, mask);
     worker->request_lanes = mask;
     worker->request_service = which;
-    ask(worker, SERVE);
+    switch_to_worker(worker, SERVE);
 }
 
 /* Python is called on the thread's own stack, once for each lane. */
@@ -279,7 +279,7 @@ static Block *make_block(Worker *worker) {
     memset(block->barriers, 0, sizeof block->barriers);
     block->worker = worker;
     block->warp_count = warps;
-    block->open_barriers = block->partly_arrived = block->meeting = 0;
+    block->open_barriers = block->partly_arrived = block->exchanging = 0;
     for (u32 n = 0; n < stacks; n++) {
         Warp *warp = &block->warps[n];
         *warp = (Warp){launch->params,
@@ -303,8 +303,8 @@ static Block *make_block(Worker *worker) {
 
 static void forget_fibers(Block *block) {
     for (u32 n = 0; block->fiber_count > block->warp_count && n < block->fiber_count; n++) {
-        if (block->fibers[n].parting) free(block->fibers[n].parting->stack);
-        free(block->fibers[n].parting);
+        if (block->fibers[n].split) free(block->fibers[n].split->stack);
+        free(block->fibers[n].split);
     }
     block->fiber_count = 0;
 }
@@ -362,7 +362,7 @@ static enum Progress run_block(Worker *worker, Block *block) {
     Fiber *fiber = NULL;
     for (u32 yields = 0; block->unfinished;) {
         if (!fiber && !(fiber = next_runnable(block))) {
-            settle(block);
+            release_completed(block);
             if (!(fiber = next_runnable(block))) return stop(worker, block, DEADLOCK);
         }
         if (!make_resident(fiber)) return stop(worker, block, CRASH);
@@ -376,7 +376,7 @@ static enum Progress run_block(Worker *worker, Block *block) {
             if (!serve(worker, fiber->warp)) return STOPPED;
             break;
         case YIELD:
-            settle(block);
+            release_completed(block);
             if (++yields > block->unfinished) return SPINNING;
             /* fall through */
         case NEXT: fiber = NULL; break;
@@ -441,10 +441,10 @@ void work(Worker *worker, bool leader) {
     Share share = {0};
     u32 warps = 0, stalls = 0, size = cluster_size(launch);
     for (bool more = true, stopped = false; !stopped && (more || resident);) {
-        bool crowded = warps >= MAX_RESIDENT_WARPS || stalls < PATIENCE;
+        bool crowded = warps >= MAX_RESIDENT_WARPS || stalls < SPIN_ROUNDS;
         bool admit = more && (!resident || launch->cooperative || !crowded);
         if (admit && (more = take(worker, &share, leader))) {
-            stalls = resident ? PATIENCE - 2 : 0;
+            stalls = resident ? SPIN_ROUNDS - 2 : 0;
             if (!begin_cluster(worker, share.next++, &idle, &resident)) {
                 stop(worker, NULL, CRASH);
                 break;

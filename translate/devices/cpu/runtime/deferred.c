@@ -1,9 +1,9 @@
 /* Deferred stores, for launches that overwrite what their other threads read.
  *
- * That is a race, but a GPU mostly wins it: the warps of a grid that fits on it run together, so all have loaded
- * before the first stores. Warps that take turns would lose it every time. So their stores to global memory
- * wait in a log until the launch ends. PTX allows that in a kernel with no fence or atomic, as long as a warp
- * sees its own stores, and its block's after a barrier: a load that would miss one ends the deferring.
+ * That is a race, but a GPU mostly wins it: the warps of a grid that fits on it run together, so all have
+ * loaded before the first stores. Warps that run one after another would lose it every time. So their global
+ * stores wait in a log until the launch ends. PTX allows that in a kernel with no fence or atomic, as long as
+ * a warp sees its own stores, and its block's after a barrier: a load that would miss one ends the deferring.
  *
  * Ordinary launches must not pay for this. Each worker samples where its first two blocks load and store, and
  * unless the grid's loads and stores may overlap, it applies its log and leaves the rest to compiled code.

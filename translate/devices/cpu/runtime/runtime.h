@@ -2,7 +2,7 @@
  *
  * A worker thread takes blocks from the grid. Each warp of a block runs on a stack of its own, as a fiber,
  * and a barrier is a switch to the next fiber. A warp whose lanes must wait for one another is split into
- * several fibers (see targets/cpu/flow.py), which take turns on the warp's one stack.
+ * several fibers (see targets/cpu/flow.py), which share the warp's one stack, one at a time.
  *
  * The first fields of Warp, and Site and Scratch, are mirrored in targets/cpu/abi.py; Launch and what it
  * holds in devices/cpu/native.py.
@@ -25,13 +25,13 @@ typedef uint64_t u64;
 #define EACH_LANE(lane, mask)                                                                                \
     for (u32 rest_ = (mask), lane; rest_ && (lane = __builtin_ctz(rest_), 1); rest_ &= rest_ - 1)
 
-enum { LANES = 32, MAX_WARPS = 32, BARRIERS = 16, PAGE_BITS = 12, FUEL = 2048, MAX_STANDS = 64 };
+enum { LANES = 32, MAX_WARPS = 32, BARRIERS = 16, PAGE_BITS = 12, FUEL = 2048, MAX_POSITIONS = 64 };
 enum { MAX_CLUSTER = 16, RANK_SHIFT = 24 };
 enum Space { GENERIC, GLOBAL, SHARED, LOCAL, PARAM };
 enum Native { COMBINE, ADD, EXCHANGE, COMPARE };
 enum FaultKind { NO_FAULT, OUT_OF_BOUNDS, MISALIGNED, TRAP, ASSERT, STACK, DEADLOCK, TIMEOUT, CRASH };
 enum Service { OPTIMISE };
-enum State { RUNNABLE, AT_BARRIER, AT_MEETING, DONE };
+enum State { RUNNABLE, AT_BARRIER, AT_EXCHANGE, DONE };
 
 typedef struct Warp Warp;
 typedef struct Block Block;
@@ -93,12 +93,12 @@ typedef struct {
 
 typedef struct {
     u32 warp, lanes, state, line, barrier;
-} Stand;
+} WarpPosition;
 
 typedef struct {
     u64 address;
-    u32 kind, line, block[3], thread, space, size, writing, stand_count;
-    Stand stands[MAX_STANDS];
+    u32 kind, line, block[3], thread, space, size, writing, position_count;
+    WarpPosition positions[MAX_POSITIONS];
 } Fault;
 
 typedef struct {
@@ -124,15 +124,15 @@ typedef struct Fiber {
     Warp *warp;
     u32 state, lanes, line, position;
     u32 barrier, result;
-    u32 offered, needed; /* At a meeting: its own lanes, and those that it waits for. */
+    u32 offered, needed; /* At an exchange: its own lanes, and those that it waits for. */
     u32 spin_line, spin_lanes, spin_count;
-    struct Parting *parting; /* Only in a warp that has split. */
+    struct SplitState *split; /* Only in a warp that has split. */
 } Fiber;
 
-typedef struct Parting {
+typedef struct SplitState {
     u32 values[LANES];
     void *stack; /* The fiber's stack, while another has the warp's. */
-} Parting;
+} SplitState;
 
 struct Warp {
     const u8 *params;
@@ -146,7 +146,7 @@ struct Warp {
     u32 shared_size, reversed;
     u32 live;  /* The lanes that have not exited. */
     u32 alive; /* Those of them that belong to the running fiber. */
-    u32 fresh; /* It has left a barrier and not given way since: see passes/hazards.py. */
+    u32 after_barrier; /* It has not delayed a store since its last barrier: see passes/hazards.py. */
     int32_t fuel;
 
     Block *block;
@@ -168,7 +168,7 @@ struct Block {
     u64 number;
     u32 warp_count, live_warps, fiber_count, unfinished, turn;
     u32 open_barriers, partly_arrived; /* Sets of barriers: in use, and ever reached by part of a warp. */
-    u32 meeting;                       /* How many fibers are at a meeting. */
+    u32 exchanging;                    /* How many fibers are at an exchange. */
     u32 phase;                         /* Counts the barriers that have been released. */
     Barrier barriers[BARRIERS];
     Warp warps[MAX_WARPS];
@@ -233,9 +233,9 @@ void release_block(Block *);
 
 /* Let the block's other fibers run, and return when this one is runnable and has its turn. */
 void park(Warp *);
-void ask(Worker *, enum Request);
+void switch_to_worker(Worker *, enum Request);
 /* Release whatever has become complete because lanes or warps exited. */
-void settle(Block *);
+void release_completed(Block *);
 
 void report(Worker *, Block *, Fault *);
 _Noreturn void fail(Warp *, u32 line, u32 lane, Fault);

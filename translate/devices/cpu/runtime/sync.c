@@ -1,4 +1,4 @@
-/* Barriers, and the meetings at which the fibers of a split warp exchange values. */
+/* Barriers, and the exchange of values between the fibers of a split warp. */
 #include "runtime.h"
 
 #include <string.h>
@@ -55,7 +55,7 @@ EXPORT u32 warp_barrier(Warp *warp, u32 line, u32 mask, u32 which, u32 threads, 
     if (count_if_whole(warp, number)) try_release(block, number);
     else block->partly_arrived |= 1u << number;
     if (fiber->state != RUNNABLE) park(warp);
-    warp->fresh = !block->worker->launch->stride; /* Other schedules are there to show races. */
+    warp->after_barrier = !block->worker->launch->stride; /* Other schedules are there to show races. */
     return fiber->result;
 }
 
@@ -75,68 +75,68 @@ EXPORT void warp_sync(Warp *warp, u32 line, u32 mask) {
     block->open_barriers |= 1;
     barrier->warps = warps, barrier->count++;
     fiber->state = AT_BARRIER, fiber->barrier = fiber->spin_count = 0, fiber->line = line;
-    warp->fresh = !worker->launch->stride;
+    warp->after_barrier = !worker->launch->stride;
     worker->current = next;
     block->turn = next->position;
     switch_stack(&fiber->sp, next->sp);
 }
 
-EXPORT void warp_give_way(Warp *warp, u32 line) {
+EXPORT void warp_delay_store(Warp *warp, u32 line) {
     warp->block->worker->current->line = line;
-    warp->fresh = false;
+    warp->after_barrier = false;
     park(warp);
 }
 
-/* The meeting takes in every fiber that a member needs, and ends when none of their lanes is missing. */
-static void try_meet(Block *block, Fiber *first) {
+/* The exchange takes in every fiber that a member needs, and ends when none of their lanes is missing. */
+static void try_exchange(Block *block, Fiber *first) {
     Warp *warp = first->warp;
     Fiber *end = block->fibers + block->fiber_count;
     u32 present = first->offered, needed = first->needed, before;
     do {
         before = present;
         for (Fiber *fiber = block->fibers; fiber < end; fiber++)
-            if (fiber->warp == warp && fiber->state == AT_MEETING && fiber->offered & needed)
+            if (fiber->warp == warp && fiber->state == AT_EXCHANGE && fiber->offered & needed)
                 present |= fiber->offered, needed |= fiber->needed;
     } while (present != before);
     if (needed & warp->live & ~present) return;
 
     u32 values[LANES] = {0};
     for (Fiber *fiber = block->fibers; fiber < end; fiber++)
-        if (fiber->warp == warp && fiber->state == AT_MEETING && fiber->offered & present)
-            EACH_LANE(lane, fiber->offered) values[lane] = fiber->parting->values[lane];
+        if (fiber->warp == warp && fiber->state == AT_EXCHANGE && fiber->offered & present)
+            EACH_LANE(lane, fiber->offered) values[lane] = fiber->split->values[lane];
     for (Fiber *fiber = block->fibers; fiber < end; fiber++) {
-        if (fiber->warp == warp && fiber->state == AT_MEETING && fiber->offered & present) {
-            EACH_LANE(lane, present) fiber->parting->values[lane] = values[lane];
+        if (fiber->warp == warp && fiber->state == AT_EXCHANGE && fiber->offered & present) {
+            EACH_LANE(lane, present) fiber->split->values[lane] = values[lane];
             fiber->state = RUNNABLE;
             fiber->result = present;
-            block->meeting--;
+            block->exchanging--;
         }
     }
 }
 
 /* Only a warp that has split gets here. The values go in and out by the scratch's first row. */
-EXPORT u32 warp_meet(Warp *warp, u32 line, u32 mask, u32 needed) {
+EXPORT u32 warp_exchange(Warp *warp, u32 line, u32 mask, u32 needed) {
     Block *block = warp->block;
     Fiber *fiber = block->worker->current;
-    if (!fiber->parting) return mask;
-    memcpy(fiber->parting->values, warp->scratch->data, sizeof fiber->parting->values);
-    fiber->state = AT_MEETING;
+    if (!fiber->split) return mask;
+    memcpy(fiber->split->values, warp->scratch->data, sizeof fiber->split->values);
+    fiber->state = AT_EXCHANGE;
     fiber->line = line;
     fiber->offered = mask;
     fiber->needed = needed;
-    block->meeting++;
-    try_meet(block, fiber);
+    block->exchanging++;
+    try_exchange(block, fiber);
     if (fiber->state != RUNNABLE) park(warp);
-    memcpy(warp->scratch->data, fiber->parting->values, sizeof fiber->parting->values);
+    memcpy(warp->scratch->data, fiber->split->values, sizeof fiber->split->values);
     return fiber->result;
 }
 
-void settle(Block *block) {
+void release_completed(Block *block) {
     EACH_LANE(number, block->open_barriers) {
         for (u32 n = 0; block->partly_arrived >> number & 1 && n < block->warp_count; n++)
             if (block->warps[n].arrived[number]) count_if_whole(&block->warps[n], number);
         try_release(block, number);
     }
-    for (u32 n = 0; block->meeting && n < block->fiber_count; n++)
-        if (block->fibers[n].state == AT_MEETING) try_meet(block, &block->fibers[n]);
+    for (u32 n = 0; block->exchanging && n < block->fiber_count; n++)
+        if (block->fibers[n].state == AT_EXCHANGE) try_exchange(block, &block->fibers[n]);
 }

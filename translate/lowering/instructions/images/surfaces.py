@@ -5,12 +5,12 @@ from functools import reduce
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.effects import order_of
-from zluda_trace.translate.lowering.access import Access, Update
+from zluda_trace.translate.lowering.access import Access
 from zluda_trace.translate.lowering.instructions.images.descriptor import Image, trap_if
-from zluda_trace.translate.lowering.instructions.integer import extreme
-from zluda_trace.translate.lowering.ir import Value
+from zluda_trace.translate.lowering.instructions.integer import clamp_index, extreme
 from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.lowering.rules import rule
+from zluda_trace.translate.lowering.system.atomics import integer_update
 from zluda_trace.translate.lowering.system.memory import vector_length
 
 _COMMON = "b 1d|2d|3d|a1d|a2d {trap|clamp|zero}"
@@ -28,9 +28,7 @@ def _access(op: Op, index: int) -> Access:
     inside = ~reduce(operator.or_, outside, layer.uge(image["layers"]))
     if not op.has("clamp", "zero"):
         trap_if(op, ~inside)
-    x, y, z = (
-        extreme("max", True, extreme("min", True, x, last), 0) for x, last in zip(point, lasts, strict=True)
-    )
+    x, y, z = (clamp_index(x, last) for x, last in zip(point, lasts, strict=True))
     start, pitch = image.rows(op.b.const("i32", 0), extreme("min", False, layer, image["layers"] - 1) + z)
     address = start + y.resize(64) * pitch + x.resize(64)
     where = inside if op.has("zero") else None
@@ -52,10 +50,4 @@ def store(op: Op) -> None:
 
 @rule(f"sured {_COMMON} add|min|max u32|s32|u64|s64", f"sured {_COMMON} and|or b32")
 def update(op: Op) -> None:
-    name = op.choice("add|min|max|and|or")
-
-    def combine(old: Value, operand: Value) -> Value:
-        return op.apply(f"{name}.{op.type}", old, operand)
-
-    atomic = f"u{name}" if name in ("min", "max") and not op.signed else name
-    op.target.atomic(_access(op, 0), Update(atomic, combine, (op.read(op.items(1, 1)[0], op.type),)))
+    op.target.atomic(_access(op, 0), integer_update(op, op.read(op.items(1, 1)[0], op.type)))

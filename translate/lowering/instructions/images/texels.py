@@ -10,7 +10,7 @@ from functools import cache, reduce
 from pathlib import Path
 
 from zluda_trace.translate.lowering.instructions.formats import absolute, compare, flush, is_nan, with_sign
-from zluda_trace.translate.lowering.instructions.integer import extreme
+from zluda_trace.translate.lowering.instructions.integer import clamp_index, extreme
 from zluda_trace.translate.lowering.instructions.tables import look_up
 from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.textures import AS_INTEGER, BORDER, FLOAT, MIRROR, NORMALIZED, SIGNED, SRGB, WRAP
@@ -49,7 +49,7 @@ def fold(index: Value, size: Value, mode: Value) -> Value:
     period = extreme("max", True, mode.eq(MIRROR).select(size * 2, size), 1)
     wrapped = index.b.binary("urem", index + period * 16, period)
     wrapped = wrapped.ult(size).select(wrapped, period - 1 - wrapped)
-    clamped = extreme("max", True, extreme("min", True, index, size - 1), 0)
+    clamped = clamp_index(index, size - 1)
     clamped = (mode.eq(BORDER) & clamped.ne(index)).select(-1, clamped)
     return (mode.eq(WRAP) | mode.eq(MIRROR)).select(wrapped, clamped)
 

@@ -17,7 +17,7 @@ from zluda_trace.translate.lowering.instructions.images.descriptor import (
     repeat,
 )
 from zluda_trace.translate.lowering.instructions.images.texels import ONE
-from zluda_trace.translate.lowering.instructions.integer import extreme
+from zluda_trace.translate.lowering.instructions.integer import clamp_index, extreme
 from zluda_trace.translate.lowering.instructions.rounding import narrow
 from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.lowering.op import Op
@@ -86,7 +86,7 @@ class Sampler:
         elif op.has("grad"):
             wanted = self._level_of_gradients()
         level = extreme("max", True, _fixed(wanted) + _fixed(image["mip_bias"]), _fixed(image["mip_min"]))
-        level = extreme("max", True, extreme("min", True, level, _fixed(image["mip_max"])), 0)
+        level = clamp_index(level, _fixed(image["mip_max"]))
         level = image["mip_linear"].eq(0).select(level + ONE // 2 & -ONE, level)
         return extreme("min", False, level, (image["levels"] - 1) * ONE)
 
@@ -155,7 +155,7 @@ class Sampler:
         point = []
         for axis, (x, offset) in enumerate(zip(self.point, self.offsets, strict=True)):
             last = self.image.size(axis, level >> 8) - 1
-            point.append(extreme("max", True, extreme("min", True, x + offset, last), 0))
+            point.append(clamp_index(x + offset, last))
             inside &= point[-1].eq(x + offset)
         inside |= self.op.has("level")
         x, y, z = [*point, *[self.b.const("i32", 0)] * 2][:3]

@@ -22,13 +22,6 @@ SQUARES = "m16n16k16|m8n32k16|m32n8k16"
 _WMMA = f"sync {{aligned}} {{global|{SHARED}}}"
 
 
-def _start(op: Op, index: int) -> tuple[Access, Value]:
-    """An access to a word at an address operand, and its base as a number."""
-    access = op.access(index, "i32")
-    base = access.base
-    return access, op.target.flow.plain(base) if isinstance(base, Value) else op.target.address_of(base)
-
-
 def _transpose(op: Op, word: Value) -> Value:
     group, member = place(op)
     rows = (op.target.shuffle(word, (2 * member + n) * 4 + (group >> 1)) for n in range(2))
@@ -44,7 +37,8 @@ def transpose(op: Op) -> Value:
 def move_rows(op: Op) -> None:
     """Eight lanes give the addresses of the rows of each matrix."""
     loads = op.opcode == "ldmatrix"
-    (access, base), (group, member) = _start(op, int(loads)), place(op)
+    access = op.access(int(loads), "i32")
+    base, (group, member) = op.base_of(access), place(op)
     if access.space == "generic":  # PTX allows no other space behind it.
         access, base = replace(access, space="shared"), op.target.from_generic("shared", base.resize(64))
     base = base.resize(32) if access.space == "shared" else base
@@ -65,7 +59,8 @@ class Matrix:
         self.width = ELEMENT_BITS[element_types(op)[-1]]
         self.tight = op.has("row") == lines_are_rows
         """The elements of a line are next to each other."""
-        self.access, self.base = _start(op, index)
+        self.access = op.access(index, "i32")
+        self.base = op.base_of(self.access)
         default = op.b.const("i32", length if self.tight else lines)
         stride = op.source(2, "s32") if len(op.operands) > 2 else default
         self.stride = stride.resize(self.base.bits, signed=True)

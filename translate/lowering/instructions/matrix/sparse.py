@@ -7,7 +7,7 @@ for the rest. A nibble holds the numbers of the two.
 from collections.abc import Sequence
 
 from zluda_trace.translate.lowering.instructions.matrix.fragments import ELEMENT_BITS, place
-from zluda_trace.translate.lowering.ir import Value
+from zluda_trace.translate.lowering.ir import Value, regroup
 from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.lowering.rules import Unsupported
 
@@ -30,11 +30,11 @@ def nibbles(op: Op, type: str, depth: int) -> list[list[Value]]:
 
 def compress(type: str, column: Sequence[Value], choices: Sequence[Value]) -> list[Value]:
     """The words of a column of B, with only the units that a row's nibbles pick."""
-    b, width = column[0].b, unit_bits(type)
-    groups = column if width == 8 else [b.join(column[at : at + 2]) for at in range(0, len(column), 2)]
+    width = unit_bits(type)
+    groups = column if width == 8 else regroup(column, 64)
     units = [
         (group >> (nibble >> at & 3) * width).resize(width)
         for group, nibble in zip(groups, choices, strict=True)
         for at in (0, 2)
     ]
-    return [b.join(units[at : at + 32 // width]) for at in range(0, len(units), 32 // width)]
+    return regroup(units, 32)
