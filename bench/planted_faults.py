@@ -26,7 +26,7 @@ from zluda_trace.replay.compare.report import DIVERGENT
 from zluda_trace.replay.engine.messages import DifferingPages, Reached
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.engine.session import Plan, replay_process
-from zluda_trace.replay.explain.search import inquire
+from zluda_trace.replay.explain.search import search_launch
 from zluda_trace.replay.sourcecode import SourceCode, only_what_is_reached
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.records import Verdict
@@ -139,7 +139,7 @@ def try_fault(fault: Fault) -> Outcome:
         return Outcome(
             fault, True, reason=str([v.verdict for v, _ in found.values() if v.name == fault.kernel])
         )
-    explanation = inquire(fault.trace, blamed[0].id, options, ["cpu"])
+    explanation = search_launch(fault.trace, blamed[0].id, options, ["cpu"])
     return Outcome(fault, True, True, explanation.line, explanation.reason)
 
 

@@ -1,5 +1,5 @@
 """From a launch that differs to the instruction that is to blame.
 
-`sites` decides what to watch, `instrument` writes that into the PTX, `inquiry` runs it on both devices, and
+`sites` decides what to watch, `instrument` writes that into the PTX, `search` runs it on both devices, and
 `blame` reads the two logs.
 """

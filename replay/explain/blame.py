@@ -22,7 +22,7 @@ _ABSOLUTE_NEAR_ZERO = {"sin", "cos", "lg2", "tex", "tld4"}
 
 
 @dataclass(frozen=True)
-class Culprit:
+class Blame:
     execution: Execution
     why: str
     certain: bool = True
@@ -31,31 +31,31 @@ class Culprit:
     """A global address that it read: another block may have put the wrong value there."""
 
 
-def find_culprit(logs: Logs, watched: int | None, *, faulted: bool) -> Culprit | None:
+def find_blame(logs: Logs, watched: int | None, *, faulted: bool) -> Blame | None:
     """`watched` is the address of a wrong output. `faulted` says that the suspect's logs are cut short."""
-    search = _Search(logs)
-    roots = search.confirmed or (search.roots if faulted else [])
+    found = _Roots(logs)
+    roots = found.confirmed or (found.roots if faulted else [])
     if own := [root for root in roots if not root.site.is_exchange]:
-        return Culprit(search.lowest(min(own, key=logs.time_of)), "its inputs agree and its result does not")
+        return Blame(found.lowest(min(own, key=logs.time_of)), "its inputs agree and its result does not")
     if roots:
-        return _through_memory(logs, search.lowest(min(roots, key=logs.time_of)))
+        return _through_memory(logs, found.lowest(min(roots, key=logs.time_of)))
     stores = _stores_to(logs, watched, 1, "global") if watched is not None else []
     if changed := [store for store in stores if store.site.changed]:
-        return Culprit(changed[0], "its operands agree, and what it leaves in memory does not", False)
-    if search.rounded:
+        return Blame(changed[0], "its operands agree, and what it leaves in memory does not", False)
+    if found.rounded:
         first = min(
-            search.rounded, key=lambda execution: (not execution.site.changed, logs.time_of(execution))
+            found.rounded, key=lambda execution: (not execution.site.changed, logs.time_of(execution))
         )
         why = "its result is within its bounds, but it is where the two first part, and nothing else differs"
-        return Culprit(search.lowest(first, search.rounded), why, False)
+        return Blame(found.lowest(first, found.rounded), why, False)
     if stores:
-        return Culprit(
+        return Blame(
             stores[-1], "all values agree up to this store, and what it leaves in memory does not", False
         )
     return None
 
 
-class _Search:
+class _Roots:
     def __init__(self, logs: Logs) -> None:
         self.logs = logs
         self.roots: list[Execution] = []
@@ -63,10 +63,10 @@ class _Search:
         self.rounded: list[Execution] = []
         """The first of each thread's loose results that differ within their bounds."""
         self._budget = _MOST_EXECUTIONS
-        self._excuse_rounding()
+        self._ignore_rounding()
         for thread, unequal in enumerate(logs.unequal):
             found = self._walk(thread, int(unequal.argmax())) if unequal.any() else None
-            if not found and logs.parted(thread):
+            if not found and logs.diverged(thread):
                 self.roots.append(found := logs.execution_at(thread, int(logs.length[thread]) - 1))
             if found:
                 self.confirmed.append(found)
@@ -110,12 +110,12 @@ class _Search:
             tainted |= {result.key: cause or execution for result in site.reference.results}
         return None
 
-    def _excuse_rounding(self) -> None:
+    def _ignore_rounding(self) -> None:
         logs = self.logs
         firsts: dict[tuple[int, int], Execution] = {}
         for slot in np.unique(logs.reference.slot[logs.unequal]).tolist():
             site = logs.sites.by_slot[slot]
-            if not site or not site.loose or site.slots[slot - site.first_slot][0] != "result":
+            if not site or not site.loose or site.kind_of(slot) != "result":
                 continue
             kind, dtype = site.loose
             threads, indices = np.nonzero(logs.unequal & (logs.reference.slot == slot))
@@ -146,14 +146,14 @@ class _Search:
         return float(np.median(values)) if len(values) else 0.0
 
 
-def _through_memory(logs: Logs, load: Execution) -> Culprit:
+def _through_memory(logs: Logs, load: Execution) -> Blame:
     """Every value that any thread made is right, and this one still got a wrong one."""
     site, instruction = load.site, load.site.instruction
     loads = is_load(instruction) and ("address", 0) in site.slots and instruction.opcode != "wmma"
     if loads and logs.unequal[load.place("address")]:
-        return Culprit(load, "its operands agree, and the address that it reads does not")
+        return Blame(load, "its operands agree, and the address that it reads does not")
     if not loads or site.changed:
-        return Culprit(load, "its operands agree in every thread, and its result does not")
+        return Blame(load, "its operands agree in every thread, and its result does not")
     address, space = int(logs.reference.value[load.place("address")]), space_of(instruction.modifiers)
     stores = _stores_to(logs, address, _size(load), space)
     stores = [
@@ -162,16 +162,14 @@ def _through_memory(logs: Logs, load: Execution) -> Culprit:
         if logs.time_of(s) <= logs.time_of(load) and (space != "local" or s.thread == load.thread)
     ]
     if changed := [store for store in stores if store.site.changed]:
-        return Culprit(
-            changed[0], f"its operands agree, and line {instruction.line} reads something else back"
-        )
+        return Blame(changed[0], f"its operands agree, and line {instruction.line} reads something else back")
     if not stores:
         why = "it gets another value from the same address, which this block has not written"
-        return Culprit(load, why, True, address if space in ("global", "generic") else None)
+        return Blame(load, why, True, address if space in ("global", "generic") else None)
     last = stores[-1]
     if last.site.instruction.opcode != "st":
-        return Culprit(last, f"its operands agree, and line {instruction.line} reads something else back")
-    return Culprit(
+        return Blame(last, f"its operands agree, and line {instruction.line} reads something else back")
+    return Blame(
         load, f"it does not get the value that line {last.site.near.line} stored there on both sides"
     )
 

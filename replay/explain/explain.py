@@ -1,4 +1,4 @@
-"""`explain`, from the outside: choosing the launch, and keeping the inquiry in a worker."""
+"""`explain`, from the outside: choosing the launch, and keeping the search in a worker."""
 
 import tempfile
 from dataclasses import replace
@@ -12,7 +12,7 @@ from zluda_trace.replay.engine.stored_options import UNNAMED_DRIVER
 from zluda_trace.replay.engine.supervisor import Progress, replay, run_supervised
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.explain.explanation import Explanation
-from zluda_trace.replay.explain.search import inquire
+from zluda_trace.replay.explain.search import search_launch
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 
@@ -65,7 +65,9 @@ def _explain_step(trace: Trace, step: r.Step, options: Options, reference: str |
     if (step.detail or {}).get("overlapped"):
         return replace(unexplained, reason="the launch overlapped others, so its own outputs are not known")
     try:
-        return run_supervised(inquire, trace.file, step.id, options, [reference] if reference else REFERENCES)
+        return run_supervised(
+            search_launch, trace.file, step.id, options, [reference] if reference else REFERENCES
+        )
     except WorkerLost as loss:
         return replace(unexplained, reason=f"running the launch ended its process: {loss}")
 

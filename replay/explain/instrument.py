@@ -9,7 +9,7 @@ from string import Template
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx import TYPE_BITS, Address, Instruction, Register
 from zluda_trace.common.ptx.effects import Effect, addresses_of, has, space_of
-from zluda_trace.replay.explain.sites import Probe, Site, Sites, address_of, is_store
+from zluda_trace.replay.explain.sites import Side, Site, Sites, address_of, is_store
 from zluda_trace.replay.sourcecode import KernelSource
 from zluda_trace.translate.device import Dim3
 
@@ -19,14 +19,14 @@ RECORD_BYTES = 16
 
 
 @cache
-def _pieces() -> dict[str, Template]:
+def _snippets() -> dict[str, Template]:
     parts = re.split(r"^//: (\w+)$", files(__package__).joinpath("probes.ptx").read_text(), flags=re.M)
     lines = (" ".join(re.sub(r"//.*", "", text).split()) for text in parts[2::2])
     return dict(zip(parts[1::2], map(Template, lines), strict=True))
 
 
-def _piece(*names: str, **values: int) -> str:
-    return " ".join(_pieces()[name].substitute(values, table=TABLE, flag=TABLE + 4) for name in names)
+def _snippet(*names: str, **values: int) -> str:
+    return " ".join(_snippets()[name].substitute(values, table=TABLE, flag=TABLE + 4) for name in names)
 
 
 class _Edit:
@@ -38,14 +38,14 @@ class _Edit:
         self.functions = [f for f in ptx.reach(source.module, source.function).functions if f.defined]
         self._extend_header(block)
         if len(self.functions) > 1:
-            self.insert(min(f.start for f in source.module.functions.values()), _piece("variable"))
+            self.insert(min(f.start for f in source.module.functions.values()), _snippet("variable"))
         for function in self.functions:
             enter = (
                 ["enter_kernel", *["publish"] * (len(self.functions) > 1)]
                 if function.is_kernel
                 else ["enter_function"]
             )
-            self.insert(function.body_start, _piece("declare", *enter, "locate", *opening))
+            self.insert(function.body_start, _snippet("declare", *enter, "locate", *opening))
 
     def insert(self, position: int, *code: str) -> None:
         self._insertions.append((position, " ".join(code)))
@@ -71,31 +71,33 @@ def with_logs(sites: Sites, block: Dim3, *, reference: bool) -> str:
     edit = _Edit(sites.reference if reference else sites.suspect, block, "open_log", "resume")
     calls = [i for function in edit.functions for i in function.body.instructions if i.opcode == "call"]
     for call in calls:
-        edit.insert(call.end, _piece("resume"))
+        edit.insert(call.end, _snippet("resume"))
     for site in sites.sites:
         _log(edit, site, site.reference if reference else site.suspect, reference)
     for call in calls:
-        edit.insert(call.start, _piece("suspend"))
+        edit.insert(call.start, _snippet("suspend"))
     for function in edit.functions[1:]:
         returns = [i.start for i in function.body.instructions if i.opcode == "ret"]
         for position in (*returns, function.end - 1):
-            edit.insert(position, _piece("suspend"))
+            edit.insert(position, _snippet("suspend"))
     return edit.text()
 
 
-def with_survey(source: KernelSource, block: Dim3) -> str:
+def with_checksums(source: KernelSource, block: Dim3) -> str:
     """Sums up, for each block, what it stores to global memory."""
-    edit = _Edit(source, block, "open_survey")
+    edit = _Edit(source, block, "open_checksums")
     for function, instruction, address in _global_accesses(edit):
         if is_store(instruction) and instruction.opcode != "cp":
-            stored = Probe(function, instruction, 0).stored
+            stored = Side(function, instruction, 0).stored
             size = TYPE_BITS[(instruction.types or ("b8",))[-1]] // 8 * max(1, len(stored))
-            sums = [code for register in stored for code in (_widen(register), _piece("checksum"))]
-            edit.insert(instruction.start, *_reach(instruction, address), _piece("watch", size=size), *sums)
+            sums = [code for register in stored for code in (_widen(register), _snippet("checksum"))]
+            edit.insert(
+                instruction.start, *_locate_access(instruction, address), _snippet("watch", size=size), *sums
+            )
     return edit.text()
 
 
-def with_touches(source: KernelSource, block: Dim3) -> str | None:
+def with_page_marks(source: KernelSource, block: Dim3) -> str | None:
     """Marks the pages that it reads or writes. None if it reaches memory in ways that this cannot follow."""
     edit = _Edit(source, block)
     reached = ptx.reach(source.module, source.function)
@@ -104,7 +106,7 @@ def with_touches(source: KernelSource, block: Dim3) -> str | None:
     for _, instruction, address in _global_accesses(edit):
         if has(instruction, Effect.SPREAD | Effect.IMAGE) or address.more:
             return None
-        edit.insert(instruction.start, *_reach(instruction, address), _piece("touch"))
+        edit.insert(instruction.start, *_locate_access(instruction, address), _snippet("mark_page"))
     return edit.text()
 
 
@@ -118,32 +120,32 @@ def _global_accesses(edit: _Edit) -> Iterator[tuple[ptx.Function, Instruction, A
                 yield function, instruction, addresses[-1]
 
 
-def _reach(instruction: Instruction, address: Address) -> list[str]:
+def _locate_access(instruction: Instruction, address: Address) -> list[str]:
     generic = space_of(instruction.modifiers) == "generic"
-    return [_guard(instruction), _address(address), *[_piece("only_global")] * generic]
+    return [_guard(instruction), _address(address), *[_snippet("only_global")] * generic]
 
 
-def _log(edit: _Edit, site: Site, probe: Probe, follows: bool) -> None:
-    instruction = probe.instruction if probe.guarded else None
-    absent = probe.guarded and instruction is None
+def _log(edit: _Edit, site: Site, side: Side, follows: bool) -> None:
+    instruction = side.instruction if side.guarded else None
+    absent = side.guarded and instruction is None
     before = ["setp.ne.u32 %zt_do, 0, 0;" if absent else _guard(instruction)]
     after: list[str] = []
     for slot, (kind, number) in enumerate(site.slots, site.first_slot):
-        record = _piece("record", executed=2 * slot + 1, skipped=2 * slot)
+        record = _snippet("record", executed=2 * slot + 1, skipped=2 * slot)
         if kind == "result":
-            after += _widen(probe.results[number]), record
-            if follows and (site.is_free or site.loose):
-                after += _piece("follow", executed=2 * slot + 1), _narrow(probe.results[number])
+            after += _widen(side.results[number]), record
+            if follows and (site.is_nondeterministic or site.loose):
+                after += _snippet("follow", executed=2 * slot + 1), _narrow(side.results[number])
         elif kind == "mark" or not instruction:
             before += "mov.u64 %zt_v, 0;", record
         elif kind == "stored":
-            before += _widen(probe.stored[number]), record
+            before += _widen(side.stored[number]), record
         else:
             address = address_of(instruction)
             assert address
             before += _address(address), "mov.u64 %zt_v, %zt_a;", record
-    edit.insert(instruction.start if instruction else probe.position, *before)
-    edit.insert(probe.position, *after)
+    edit.insert(instruction.start if instruction else side.position, *before)
+    edit.insert(side.position, *after)
 
 
 def _guard(instruction: Instruction | None) -> str:

@@ -17,7 +17,7 @@ _LINEAR = {"add", "sub", "mad", "mov", "cvt", "selp"}
 
 @dataclass(frozen=True)
 class Execution:
-    """One thread's passing of one site."""
+    """One execution of a site by one thread."""
 
     site: Site
     thread: int
@@ -53,7 +53,7 @@ class Logs:
         slots = [(site, kind) for site in sites.sites for kind, _ in site.slots]
         self._slot_is = {
             name: np.array([False, *(bool(test(*slot)) for slot in slots)])
-            for name, test in _QUALITIES.items()
+            for name, test in _SLOT_TESTS.items()
         }
         together = (reference.slot == suspect.slot) & (reference.slot != 0)
         self.length: NDArray[np.intp] = np.where(
@@ -61,13 +61,15 @@ class Logs:
         )
         """For each thread: how many records the two have in common."""
         common = np.arange(together.shape[1]) < self.length[:, None]
-        self.unequal = common & (reference.value != suspect.value) & ~self._slot_is["free"][reference.slot]
-        self._excuse_addresses()
-        self._excuse_nans()
+        self.unequal = (
+            common & (reference.value != suspect.value) & ~self._slot_is["nondeterministic"][reference.slot]
+        )
+        self._ignore_addresses()
+        self._ignore_nans()
         self.unequal |= common & (reference.executed != suspect.executed)
 
     def executions(self, thread: int, start: int) -> Iterator[Execution]:
-        """From the one that holds record `start`, to where the logs part."""
+        """From the one that holds record `start`, to where the logs diverge."""
         slots, length = self.reference.slot[thread], int(self.length[thread])
         execution = self.execution_at(thread, start)
         while execution.index + len(execution.site.slots) <= length:
@@ -84,10 +86,10 @@ class Logs:
         return Execution(site, thread, max(0, index - (slot - site.first_slot)))
 
     def differ(self, execution: Execution) -> bool:
-        """Whether any bit differs, excused or not."""
+        """Whether any bit differs, ignored or not."""
         return bool((self.reference.value[execution.records] != self.suspect.value[execution.records]).any())
 
-    def parted(self, thread: int) -> bool:
+    def diverged(self, thread: int) -> bool:
         """Whether the thread went on in both, but along different paths."""
         at = int(self.length[thread])
         sides = self.reference.slot[thread, at : at + 1], self.suspect.slot[thread, at : at + 1]
@@ -118,25 +120,25 @@ class Logs:
         followed = self._slot_is["followed"][self.reference.slot[execution.thread, found[-1]]]
         return int((self.suspect if followed else self.reference).value[execution.thread, found[-1]])
 
-    def _excuse_addresses(self) -> None:
+    def _ignore_addresses(self) -> None:
         """Shared, local and function addresses differ between devices, by amounts that the logs show."""
         places = np.nonzero(self.unequal)
         slots = self.reference.slot[places]
         gaps = self.suspect.value[places] - self.reference.value[places]
-        born = self._slot_is["takes_address"][slots]
-        if len(known := np.unique(gaps[born])):
+        created = self._slot_is["takes_address"][slots]
+        if len(known := np.unique(gaps[created])):
             low = np.uint64(0xFFFF_FFFF)
             carried = self._slot_is["address_like"][slots] & np.isin(gaps & low, known & low)
             far = known[np.minimum(known, -known) > low]
-            self.unequal[places] = ~(born | carried | np.isin(gaps, far) | self._slot_is["scrambles"][slots])
+            self.unequal[places] = ~(
+                created | carried | np.isin(gaps, far) | self._slot_is["nonlinear_address"][slots]
+            )
 
-    def _excuse_nans(self) -> None:
+    def _ignore_nans(self) -> None:
         for slot in np.unique(self.reference.slot[self.unequal]).tolist():
             site = self.sites.by_slot[slot]
             assert site
-            if (dtype := result_type(site.instruction)) in FLOATS and site.slots[slot - site.first_slot][
-                0
-            ] != "address":
+            if (dtype := result_type(site.instruction)) in FLOATS and site.kind_of(slot) != "address":
                 places = np.nonzero(self.unequal & (self.reference.slot == slot))
                 ours, theirs = (unpack(log.value[places], dtype) for log in (self.reference, self.suspect))
                 both_nan = np.isnan(elements.as_float64(ours)) & np.isnan(elements.as_float64(theirs))
@@ -145,13 +147,13 @@ class Logs:
                 )
 
 
-_QUALITIES: dict[str, Callable[[Site, str], object]] = {
-    "free": lambda site, kind: kind == "result" and site.is_free,
-    "followed": lambda site, kind: kind == "result" and (site.is_free or site.loose),
+_SLOT_TESTS: dict[str, Callable[[Site, str], object]] = {
+    "nondeterministic": lambda site, kind: kind == "result" and site.is_nondeterministic,
+    "followed": lambda site, kind: kind == "result" and (site.is_nondeterministic or site.loose),
     "barrier": lambda site, kind: has(site.instruction, Effect.BARRIER),
     "takes_address": lambda site, kind: not site.changed and _is_placed_by_device(site, kind),
     "address_like": lambda site, kind: site.address_like and not (site.is_exchange and kind == "result"),
-    "scrambles": lambda site, kind: (
+    "nonlinear_address": lambda site, kind: (
         kind == "result"
         and site.address_like
         and not site.is_exchange

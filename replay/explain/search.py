@@ -1,5 +1,6 @@
 """The worker's side of `explain`: the runs that lead from one launch to one instruction."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
@@ -20,7 +21,7 @@ from zluda_trace.replay.engine.device.runner import OperationRunner
 from zluda_trace.replay.engine.operations import Operation
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.explain import instrument
-from zluda_trace.replay.explain.blame import Culprit, find_culprit
+from zluda_trace.replay.explain.blame import Blame, find_blame
 from zluda_trace.replay.explain.explanation import Explanation, Operand, Result, source_of
 from zluda_trace.replay.explain.logs import Log, Logs, result_type, shown
 from zluda_trace.replay.explain.probing import Probed, probe
@@ -35,20 +36,21 @@ from zluda_trace.translate.errors import DeviceUnavailable, KernelFault
 MOST_BLOCKS = 8
 """Tried one after another, until one shows the fault."""
 LOG_BYTES = (4 << 20, 48 << 20, 384 << 20)
-_MOST_SURVEYED = 1 << 22
+_MOST_CHECKSUMS = 1 << 22
 _CONTEXT_LINES = 3
+_MATCHING = ("identical", "close")
 
 
-class _DeadEnd(Exception):
+class _Unexplained(Exception):
     """No instruction can be named. The message says why."""
 
 
-def inquire(path: Path, step: int, options: Options, references: Sequence[str]) -> Explanation:
+def search_launch(path: Path, step: int, options: Options, references: Sequence[str]) -> Explanation:
     with Trace(path) as trace:
-        return Inquiry(trace, trace.get(r.Step, step), options).run(references)
+        return BlameSearch(trace, trace.get(r.Step, step), options).run(references)
 
 
-class Inquiry:
+class BlameSearch:
     def __init__(self, trace: Trace, step: r.Step, options: Options) -> None:
         self.trace, self.step, self.options = trace, step, options
         self.kernel = trace.kernel_of(step)
@@ -62,11 +64,11 @@ class Inquiry:
         try:
             self.source.recorded(self.kernel)
             symptom = self._symptom()
-            if isinstance(symptom, KernelFault) and self._is_the_programs_own(symptom):
+            if isinstance(symptom, KernelFault) and self._blame_fault(symptom):
                 return self.found
             self._choose_reference(references)
             self._search(symptom)
-        except (_DeadEnd, Untranslated) as error:
+        except (_Unexplained, Untranslated) as error:
             self.found.reason = str(error)
         except KernelFault as fault:
             self.found.reason = f"the device did not survive the kernel, so its log is lost: {fault}"
@@ -81,7 +83,7 @@ class Inquiry:
 
     def _symptom(self) -> Judgement | KernelFault:
         if not (self.step.captured or self.step.status) or not self.suspect.inputs_known:
-            raise _DeadEnd(
+            raise _Unexplained(
                 "the trace lacks this launch's inputs: record it with --capture full, --kernel or --window"
             )
         relocation = RelocationCheck(self.suspect.replay_device, self.options.criteria)
@@ -105,15 +107,15 @@ class Inquiry:
         self.found.verdict, self.found.symptom = judgement.verdict, judgement.reason
         if judgement.verdict != "different":
             advice = ": --exact looks for where the rounding first differs" * (judgement.verdict == "close")
-            raise _DeadEnd(f"the launch is {judgement.verdict} on {self.found.backend}{advice}")
+            raise _Unexplained(f"the launch is {judgement.verdict} on {self.found.backend}{advice}")
         return judgement
 
     def _stop_if_unchecked(self, judgement: Judgement | None) -> None:
         if judgement and judgement.verdict == "unchecked":
             self.found.verdict, self.found.symptom = judgement.verdict, judgement.reason
-            raise _DeadEnd(f"the launch is unchecked on {self.found.backend}: {judgement.reason}")
+            raise _Unexplained(f"the launch is unchecked on {self.found.backend}: {judgement.reason}")
 
-    def _is_the_programs_own(self, fault: KernelFault) -> bool:
+    def _blame_fault(self, fault: KernelFault) -> bool:
         """A fault of the recorded kernel on the CPU needs no comparing: the CPU names the instruction."""
         if self.source.is_patched(self.kernel) or not fault.line:
             return False
@@ -121,7 +123,7 @@ class Inquiry:
         instructions = ptx.reach(source.module, source.function).instructions
         if not (instruction := next((i for i in instructions if i.line == fault.line), None)):
             return False
-        self._name(instruction, "the launch faults here")
+        self._name_instruction(instruction, "the launch faults here")
         self.found.block, self.found.thread = fault.block, fault.thread
         return True
 
@@ -140,13 +142,13 @@ class Inquiry:
                 continue
             except (Untranslated, KernelFault) as error:
                 judgement = Judgement("unable to run it", str(error))
-            if judgement.verdict in ("identical", "close"):
+            if judgement.verdict in _MATCHING:
                 self.found.reference = backend
                 if judgement.verdict == "close":
                     self.found.notes.append(f"the reference is close to the recording: {judgement.reason}")
                 return
             failures.append(f"{backend} is {judgement.verdict} ({judgement.reason})")
-        raise _DeadEnd(
+        raise _Unexplained(
             f"no reference reproduces the recording, so none can be trusted: {'; '.join(failures)}"
         )
 
@@ -158,34 +160,32 @@ class Inquiry:
         watched = None
         if isinstance(symptom, Judgement) and (outputs := symptom.detail.get("outputs")):
             watched = outputs[0]["address"] + outputs[0]["first_index"] * DTYPES[outputs[0]["dtype"]].itemsize
-        blocks = self._survey(watched)
+        blocks = self._rank_blocks(watched)
         if isinstance(symptom, KernelFault) and symptom.block:
             x, y, z = symptom.block
             blocks.insert(0, x + self.launch.grid_x * (y + self.launch.grid_y * z))
         tried: list[int] = []
-        while (block := next((b for b in blocks if b not in tried), None)) is not None and len(
-            tried
-        ) < MOST_BLOCKS:
-            tried.append(block)
-            logs, culprit = self._examine(block, watched)
-            if culprit:
-                self._describe(logs, culprit, block)
-                if culprit.elsewhere is None:
+        while len(tried) < MOST_BLOCKS and (untried := [b for b in blocks if b not in tried]):
+            tried.append(block := untried[0])
+            logs, blame = self._examine(block, watched)
+            if blame:
+                self._describe(logs, blame, block)
+                if blame.elsewhere is None:
                     return
-                watched = culprit.elsewhere
-                blocks = self._survey(watched, writers_only=True)
+                watched = blame.elsewhere
+                blocks = self._rank_blocks(watched, writers_only=True)
         if self.found.line is None:
-            raise _DeadEnd(f"every logged value agrees in the {len(tried)} most likely blocks")
+            raise _Unexplained(f"every logged value agrees in the {len(tried)} most likely blocks")
 
-    def _survey(self, watched: int | None, *, writers_only: bool = False) -> list[int]:
+    def _rank_blocks(self, watched: int | None, *, writers_only: bool = False) -> list[int]:
         """The blocks to look at, the likeliest first."""
         count = prod(self.launch.grid)
         if count == 1:
             return [0]
-        entries = min(_MOST_SURVEYED, 1 << (count - 1).bit_length())
+        entries = min(_MOST_CHECKSUMS, 1 << (count - 1).bit_length())
         tables = []
         for runner, source in ((self.reference, self.sites.reference), (self.suspect, self.sites.suspect)):
-            text = instrument.with_survey(source, self.launch.block)
+            text = instrument.with_checksums(source, self.launch.block)
             tables.append(
                 np.frombuffer(probe(runner, text, watched or 0, entries - 1, 8 * entries).table, np.uint32)
             )
@@ -194,7 +194,7 @@ class Inquiry:
         blocks = [block for rank in ranks for block in np.flatnonzero(rank)[:MOST_BLOCKS].tolist()]
         return blocks if writers_only else [*blocks, 0]
 
-    def _examine(self, block: int, watched: int | None) -> tuple[Logs, Culprit | None]:
+    def _examine(self, block: int, watched: int | None) -> tuple[Logs, Blame | None]:
         threads = prod(self.launch.block)
         for total in LOG_BYTES:
             each = total // threads // instrument.RECORD_BYTES * instrument.RECORD_BYTES
@@ -203,41 +203,33 @@ class Inquiry:
             reference = probe(self.reference, self.texts[0], block, each, each * threads, suspect.table)
             sides = [Log(side.table, threads, len(self.sites.by_slot)) for side in (reference, suspect)]
             logs = Logs(self.sites, *sides)
-            culprit = find_culprit(logs, watched, faulted=suspect.fault is not None)
-            if (culprit and culprit.certain) or not (sides[0].full and sides[1].full):
-                return logs, culprit
+            blame = find_blame(logs, watched, faulted=suspect.fault is not None)
+            if (blame and blame.certain) or not (sides[0].full and sides[1].full):
+                return logs, blame
         self.found.notes.append(
             f"only the first {each // instrument.RECORD_BYTES} values of each thread were compared"
         )
-        return logs, culprit
+        return logs, blame
 
     def _check_still_wrong(self, probed: Probed) -> None:
-        if probed.run and self.suspect.judge(probed.run, self.options.criteria).verdict in (
-            "identical",
-            "close",
-        ):
-            raise _DeadEnd(
+        if probed.run and self.suspect.judge(probed.run, self.options.criteria).verdict in _MATCHING:
+            raise _Unexplained(
                 "instrumenting the kernel makes the fault vanish, which points to the optimiser, "
                 "register allocation or a race rather than to the meaning of one instruction"
             )
 
-    def _name(self, instruction: ptx.Instruction, why: str) -> None:
+    def _name_instruction(self, instruction: ptx.Instruction, why: str) -> None:
         found, line = self.found, instruction.line
         found.reason, found.line, found.instruction = why, line, instruction.text
         found.source = source_of(instruction.location)
-        lines = (
-            self.source.recorded(self.kernel)
-            .module.text.replace("\r\n", "\n")
-            .replace("\r", "\n")
-            .split("\n")
-        )
+        lines = re.split(r"\r\n?|\n", self.source.recorded(self.kernel).module.text)
         numbers = range(max(1, line - _CONTEXT_LINES), min(len(lines), line + _CONTEXT_LINES) + 1)
         found.context = [(number, " ".join(lines[number - 1].split())) for number in numbers]
 
-    def _describe(self, logs: Logs, culprit: Culprit, block: int) -> None:
-        found, execution = self.found, culprit.execution
+    def _describe(self, logs: Logs, blame: Blame, block: int) -> None:
+        found, execution = self.found, blame.execution
         site, instruction = execution.site, execution.site.instruction
-        self._name(site.near, culprit.why)
+        self._name_instruction(site.near, blame.why)
         found.block, found.thread = (
             _unravel(block, self.launch.grid),
             _unravel(execution.thread, self.launch.block),
@@ -261,10 +253,10 @@ class Inquiry:
                 else shown(bits, register, None if register == base else operand_type)
             )
             found.operands.append(Operand(register.name, register.type, bits, value))
-        found.results = [self._result(logs, culprit, *slot) for slot in site.slots]
+        found.results = [self._result(logs, blame, *slot) for slot in site.slots]
 
-    def _result(self, logs: Logs, culprit: Culprit, kind: str, number: int) -> Result:
-        site, place = culprit.execution.site, culprit.execution.place(kind, number)
+    def _result(self, logs: Logs, blame: Blame, kind: str, number: int) -> Result:
+        site, place = blame.execution.site, blame.execution.place(kind, number)
         side = site.reference if site.reference.instruction or kind == "result" else site.suspect
         register = {"result": side.results, "stored": side.stored}.get(kind, ())[number : number + 1]
         bits = [

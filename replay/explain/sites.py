@@ -19,12 +19,14 @@ from zluda_trace.replay.sourcecode import KernelSource
 
 Statement = Instruction | Label
 
-_FREE_SPECIALS = re.compile(r"clock.*|globaltimer.*|n?smid|n?warpid|gridid|pm\d.*|envreg\d+|.*smem_size")
+_NONDETERMINISTIC_SPECIALS = re.compile(
+    r"clock.*|globaltimer.*|n?smid|n?warpid|gridid|pm\d.*|envreg\d+|.*smem_size"
+)
 _REGISTER = re.compile(r"[%$][A-Za-z_]*\d[\w$]*")
 
 
 @dataclass(frozen=True)
-class Probe:
+class Side:
     """One side of a site."""
 
     function: ptx.Function
@@ -53,8 +55,8 @@ class Probe:
 
 @dataclass(eq=False)
 class Site:
-    reference: Probe
-    suspect: Probe
+    reference: Side
+    suspect: Side
     near: Instruction
     """The recorded instruction, or the one before the place where the patch inserts one."""
     first_slot: int = 0
@@ -76,14 +78,17 @@ class Site:
     @cached_property
     def slots(self) -> list[tuple[str, int]]:
         """What it logs, in order: `address`, `stored` values, a bare `mark`, and `result`s."""
-        sides = [probe for probe in (self.reference, self.suspect) if probe.instruction]
-        slots = [("address", 0)] if all(probe.address for probe in sides) else []
-        slots += [("stored", n) for n in range(min(len(probe.stored) for probe in sides))]
+        sides = [side for side in (self.reference, self.suspect) if side.instruction]
+        slots = [("address", 0)] if all(side.address for side in sides) else []
+        slots += [("stored", n) for n in range(min(len(side.stored) for side in sides))]
         if self.is_effect and not slots:
             slots.append(("mark", 0))
         return slots + [
             ("result", n) for n in range(min(len(self.reference.results), len(self.suspect.results)))
         ]
+
+    def kind_of(self, slot: int) -> str:
+        return self.slots[slot - self.first_slot][0]
 
     @cached_property
     def is_effect(self) -> bool:
@@ -97,21 +102,23 @@ class Site:
         return loads or has(instruction, Effect.EXCHANGE)
 
     @cached_property
-    def is_free(self) -> bool:
+    def is_nondeterministic(self) -> bool:
         """Any result is right: it tells of timing, or of the order of threads."""
         instruction = self.instruction
         if has(instruction, Effect.TIMING):
             return True
         specials = (o.name for o in instruction.operands if isinstance(o, ptx.Special))
         polls = has(instruction, Effect.POLL) and space_of(instruction.modifiers) not in ("shared", "local")
-        return polls or any(map(_FREE_SPECIALS.fullmatch, specials))
+        return polls or any(map(_NONDETERMINISTIC_SPECIALS.fullmatch, specials))
 
     @cached_property
     def loose(self) -> tuple[str, str] | None:
         """As `looseness`, for an instruction whose result may be a little off."""
         found = looseness(self.instruction)
         return (
-            None if self.is_free or (found and found[0] == "fusable" and not self.fed_by_product) else found
+            None
+            if self.is_nondeterministic or (found and found[0] == "fusable" and not self.fed_by_product)
+            else found
         )
 
     @cached_property
@@ -272,10 +279,8 @@ class _Pairing:
         return names[0] == names[1]
 
     def _site(self, ours: Instruction, theirs: Instruction) -> Site:
-        probes = (
-            Probe(f, i, i.end, _results(i)) for f, i in zip(self.functions, (ours, theirs), strict=True)
-        )
-        return Site(next(probes), next(probes), ours)
+        sides = (Side(f, i, i.end, _results(i)) for f, i in zip(self.functions, (ours, theirs), strict=True))
+        return Site(next(sides), next(sides), ours)
 
     def _rewritten(
         self, ours: list[Instruction], theirs: list[Instruction], ranges: Sequence[range]
@@ -289,8 +294,8 @@ class _Pairing:
         for side in (0, 1):
             for effect in effects[side][len(effects[1 - side]) :]:
                 lone = [
-                    Probe(self.functions[side], effect, effect.end),
-                    Probe(self.functions[1 - side], None, ends[1 - side]),
+                    Side(self.functions[side], effect, effect.end),
+                    Side(self.functions[1 - side], None, ends[1 - side]),
                 ]
                 yield Site(lone[side], lone[1 - side], near if side else effect)
         writers = [
@@ -298,8 +303,8 @@ class _Pairing:
         ]
         for key in () if self.renamed else writers[0] | writers[1]:
             if all(key in known for known in self.registers):
-                probes = [
-                    Probe(
+                sides = [
+                    Side(
                         self.functions[side],
                         writers[side].get(key),
                         ends[side],
@@ -308,7 +313,7 @@ class _Pairing:
                     )
                     for side in (0, 1)
                 ]
-                yield Site(probes[0], probes[1], writers[0].get(key, near))
+                yield Site(sides[0], sides[1], writers[0].get(key, near))
 
     def _last_before(self, side: int, index: int) -> Instruction | None:
         return next((s for s in reversed(self.statements[side][:index]) if isinstance(s, Instruction)), None)

@@ -17,7 +17,7 @@ from zluda_trace.replay.engine.device.runner import OperationRunner
 from zluda_trace.replay.engine.operations import Operation
 from zluda_trace.replay.engine.options import DEFAULT_TIMEOUT
 from zluda_trace.replay.engine.supervisor import run_supervised
-from zluda_trace.replay.explain.instrument import with_touches
+from zluda_trace.replay.explain.instrument import with_page_marks
 from zluda_trace.replay.explain.probing import probe
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.api.description import find
@@ -167,7 +167,7 @@ def _touched(path: Path, step: r.Step, patches: Sequence[str]) -> dict[int, Page
         marks = np.zeros(_TABLE_BYTES, np.bool_)
         block = trace.get(r.Launch, step.launch).block
         for version in (source.recorded(kernel), *(each.current(kernel) for each in patched)):
-            text = with_touches(version, block)
+            text = with_page_marks(version, block)
             if text is None or not runner.inputs_known:
                 return {}
             probed = probe(runner, text, 0, _TABLE_BYTES - 1, _TABLE_BYTES)

@@ -7,13 +7,13 @@ from tests.replay.recorded import GALLERY, HAZARDS, altered, patch_file, planted
 from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.explain import instrument
-from zluda_trace.replay.explain.search import inquire
+from zluda_trace.replay.explain.search import search_launch
 from zluda_trace.translate.devices import DeviceChoice
 
 
 def explained(kernel, patch=None, *, trace=GALLERY, exact=False, backend="cpu"):
     options = Options(DeviceChoice(backend), Criteria(exact), patch=patch, timeout=30)
-    return inquire(trace, step_of(trace, kernel).id, options, ["cpu"])
+    return search_launch(trace, step_of(trace, kernel).id, options, ["cpu"])
 
 
 def test_the_command_finds_the_launch_and_shows_the_values(cli, tmp_path):
