@@ -425,3 +425,56 @@ void send_printed(void);
 void release_printed(void);
 extern int window_ranges_open;
 extern bool program_has_threads;
+
+typedef struct {
+    Allocation *allocation;
+    uint32_t level;
+} Level;
+
+typedef struct {
+    uint64_t id, handle, address;
+    const Context *context;
+    bool surface;
+    bool is_unknown; /* the trace does not say what it reads. It has no id if it is not in the trace at all */
+} Texture;
+
+typedef struct {
+    uint64_t row, rows, slices, offset;
+} Extent;
+
+typedef struct {
+    Handle handle;
+    bool is_library, owned;
+    uint64_t call;
+    const void *data, *wrapper;
+    size_t size;
+    char *origin;
+    VECTOR(Module *) modules;
+    Words functions, aliases; /* the handles that lead here */
+} Image;
+
+typedef struct {
+    Image *image;
+    char *name;
+    bool is_kernel; /* a CUkernel, which is good in any context */
+    VECTOR(Kernel *) kernels;
+} Function;
+
+typedef VECTOR(Context *) Contexts;
+typedef VECTOR(Texture) Textures;
+enum { MOST_IMAGE_BYTES = 1 << 30 };
+
+extern Contexts contexts;
+extern Textures textures;
+extern Map levels, images;
+
+uint64_t element_bytes(const Shape *shape);
+Extent extent_of(const Shape *shape, uint32_t level);
+void add_level(Handle handle, Level level);
+void tell(enum Question kind, uint64_t job, const void *data, size_t size);
+void send_built(uint64_t job, const void *image);
+Function *add_function(Handle handle, Image *image, const char *name, bool is_kernel);
+Image *image_of(Handle handle);
+Function *function_of(Handle handle);
+Module *module_of(const Call *call, Image *image, Context *context);
+void remove_image(const Call *call, Image *image);

@@ -4,7 +4,7 @@
 #include "agent.h"
 
 #define BATCH (STAGING_BYTES / PAGE)
-enum { LONGEST_RUN = 1 << 16, REMEMBERED = 1 << 20 };
+enum { LONGEST_RUN = 1 << 16, REMEMBERED = 1 << 20, COPY_BLOCK = 256 };
 
 uint64_t era = 1;
 
@@ -82,6 +82,13 @@ static void spend(size_t bytes, const Finding *finding) {
     if (left <= 0 && left + (int64_t)bytes > 0)
         note("the budget was spent at call %lu: from there on, outputs have hashes and no contents",
              finding->call);
+}
+
+/* The driver refuses to copy a graph's memory once it has been told of the node that frees it. */
+int copy_by_kernel(const Context *context, void *into, uint64_t from, uint64_t size) {
+    void *parameters[] = {&into, &from, &size};
+    return CU(cuLaunchKernel, context->copy_kernel, (size + COPY_BLOCK - 1) / COPY_BLOCK, 1, 1, COPY_BLOCK, 1,
+              1, 0, context->stream, parameters, NULL);
 }
 
 static int read_pages(Pages pages, uint8_t *into) {

@@ -276,31 +276,4 @@ void turns_after_fork(void) {
     turn_holder = NULL;
 }
 
-static void synchronize(Call *call) {
-    proceed(call);
-    settle(false);
-    release_printed();
-}
-
-static void poll(Call *call) {
-    if (!proceed(call)) settle(false);
-}
-
 void expect_host_work(void) { host_works = true; }
-
-static void enqueue_host_work(Call *call) {
-    host_works = true;
-    proceed(call);
-}
-
-const Handler turn_handlers[] = {
-    {"cuCtxSynchronize*", synchronize},
-    {"cuStreamSynchronize", synchronize},
-    {"cuEventSynchronize", synchronize},
-    {"cuStreamQuery", poll},
-    {"cuEventQuery", poll},
-    {"cuLaunchHostFunc*", enqueue_host_work},
-    {"cuStreamAddCallback", enqueue_host_work},
-    {"cuStreamWaitValue*", enqueue_host_work},
-    {0},
-};

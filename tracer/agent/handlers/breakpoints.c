@@ -10,7 +10,7 @@
  */
 #include "graphs.h"
 
-enum { PORTABLE_AND_MAPPED = 3, COPY_BLOCK = 256 };
+enum { PORTABLE_AND_MAPPED = 3 };
 /* Nanoseconds. It ends a deadlock, should the driver make our work wait for the graph. */
 #define LONGEST_STOP 60000000000ul
 
@@ -90,13 +90,6 @@ bool remove_breakpoints(Words *added) {
 
 bool is_breakpoint(Handle node) { return map_get(&left_in_graphs, node); }
 void forget_breakpoint(Handle node) { map_take(&left_in_graphs, node); }
-
-/* The driver refuses to copy a graph's memory once it has been told of the node that frees it. */
-int copy_by_kernel(const Context *context, void *into, uint64_t from, uint64_t size) {
-    void *parameters[] = {&into, &from, &size};
-    return CU(cuLaunchKernel, context->copy_kernel, (size + COPY_BLOCK - 1) / COPY_BLOCK, 1, 1, COPY_BLOCK, 1,
-              1, 0, context->stream, parameters, NULL);
-}
 
 static void list_nodes(Call *call) {
     Handle *into = pointer(call, 1);

@@ -9,25 +9,6 @@
 
 #include "agent.h"
 
-static void tell(enum Question kind, uint64_t job, const void *data, size_t size) {
-    if (size < 1 << 30) free(ask(kind, WORDS(job), data, size, NULL, 0).block);
-}
-
-static void send_built(uint64_t job, const void *image) { tell(ASK_BUILT, job, image, image_size(image)); }
-
-/* A program linked from relocatable device code lists the fatbins that it was linked from. */
-void send_linked_sources(const void *wrapper) {
-    const struct {
-        uint32_t magic, version;
-        const void *linked, *const *parts;
-    } *header = wrapper;
-    if (header->version != 2 || !header->parts) return;
-    for (const void *const *part = header->parts; *part; part++)
-        tell(ASK_SOURCE, (uint64_t)wrapper, unwrapped(*part), image_size(unwrapped(*part)));
-    send_built((uint64_t)wrapper, header->linked);
-    tell(ASK_FORGET, (uint64_t)wrapper, NULL, 0);
-}
-
 #define CALL(function, ...) call_sibling(call, function, (uint64_t[11]){__VA_ARGS__})
 
 /* nvJitLink's exports may carry a release, as in __nvJitLinkCreate_12_4, which the sibling then shares. */

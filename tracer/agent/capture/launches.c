@@ -1,0 +1,53 @@
+/* A kernel launch, with the memory that it can write examined before and after. */
+#include "agent.h"
+
+bool is_watched(const Kernel *kernel, uint64_t launch) {
+    return in_window(launch) && (kernel->selected || (thread.library && thread.library->selected));
+}
+
+void emit_launch(const Work *work, uint64_t step, const Launch *launch) {
+    const uint32_t *grid = launch->grid, *block = launch->block, *cluster = launch->cluster;
+    next_id(SESSION_LAUNCHES);
+    emit(EVENT_LAUNCH,
+         WORDS(step, work->call->id, work->node, work->watched, launch->kernel->id, grid[0], grid[1], grid[2],
+               block[0], block[1], block[2], launch->shared, launch->cooperative, cluster[0], cluster[1],
+               cluster[2]),
+         launch->parameters, launch->size);
+}
+
+enum Keep output_policy(void) { return session[SESSION_LEVEL] == LEVEL_FULL ? KEEP_IN_BUDGET : KEEP_NOTHING; }
+
+int run_launch(Work work, const Launch *launch, Issue *issue, void *argument) {
+    const Module *module = launch->kernel->module;
+    work.context = launch->context;
+    work.watched = is_watched(launch->kernel, session[SESSION_LAUNCHES] + 1);
+    work.computes = true;
+    /* Text comes out when a stream is waited for, and a graph's cannot be until its last node. */
+    work.prints = module->prints && !work.mailbox;
+    if (module->prints && work.mailbox) work.doubts |= OUTCOME_UNPRINTED;
+    work.keep = output_policy();
+    release_printed();
+    begin_work(&work);
+    PageList reach = {0};
+    Finding before = {work.call->id, .keep = KEEP_IN_BUDGET, .is_input = true};
+    bool all = work.watched && find_reach(launch->parameters, launch->size, module, false,
+                                          work.alone ? &before : NULL, &reach);
+    if (work.watched) {
+        work.sweep = plan_sweep(!launch->kernel->was_swept, work.alone ? &before : NULL);
+        launch->kernel->was_swept |= work.sweep.private;
+        if (has_unknown_textures()) work.doubts |= OUTCOME_TEXTURE;
+        EACH(item, reach)
+            if (!work.alone && !item->allocation->shared && !item->allocation->watched &&
+                is_stale(item->allocation))
+                work.doubts |= OUTCOME_STALE;
+    }
+    watch(&work, &reach, all);
+    free(reach.items);
+
+    int status = issue(argument);
+    lock();
+    uint64_t step = status ? 0 : new_step();
+    if (step) emit_launch(&work, step, launch);
+    end_work(&work, step);
+    return status;
+}
