@@ -1,6 +1,8 @@
 """The part of the recorder that lives in the program: C, with a few lines of JavaScript for Frida.
 
-agent.h says which file does what, and protocol.h what passes between the agent and the recorder.
+Its folders are layers, channel < tables < capture < handlers < hooks, and none calls or includes a higher
+one. The header of a folder's name states its interface. The files beside this one lie under them all:
+protocol.h says what passes between the agent and the recorder.
 """
 
 from pathlib import Path
@@ -9,7 +11,6 @@ from zluda_trace.common.native import build_library
 
 FOLDER = Path(__file__).parent
 LIBRARY_NAME = "libzluda-trace-agent.so"
-HASH_KERNEL = FOLDER / "capture" / "hash_pages.ptx"
 
 
 def build_agent() -> Path:

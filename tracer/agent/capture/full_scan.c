@@ -8,7 +8,7 @@
  *
  * Nor is a change to unreached memory that the host can write, which may be another thread's.
  */
-#include "agent.h"
+#include "internal.h"
 
 #define MiB (1ul << 20)
 
@@ -72,12 +72,12 @@ Sweep plan_sweep(bool is_new_kernel, Finding *before) {
     if (!sweep.private) {
         /* What a library finds between its launches would pass for its own writes. */
         Credit *credit = session[SESSION_NATIVE] ? &on_a_gpu : &on_the_cpu;
-        sweep.private = thread.library ? thread.library->sweeps
+        sweep.private = library_call ? library_call->sweeps
                                        : pay(credit, cost_of(is_unreached_private),
                                              is_new_kernel || has_stray_writes);
         if (sweep.private) examine_unreached(is_unreached_stale, before);
     }
-    uint64_t cost = thread.library ? 0 : cost_of(is_unreached_shared);
+    uint64_t cost = library_call ? 0 : cost_of(is_unreached_shared);
     if ((sweep.shared = cost && pay(&in_host_memory, cost, false)))
         examine_unreached(is_unreached_shared, before);
     return sweep;
@@ -95,11 +95,11 @@ void sweep_shared(uint64_t call) {
 }
 
 /* The lock is held. */
-void sweep_before_freeing(const Call *call, uint64_t address) {
+void sweep_before_freeing(uint64_t call, uint64_t address) {
     Allocation *allocation = allocation_at(address);
     if (!allocation || !may_have_strays(allocation) || !is_idle()) return;
     Pages pages = whole(allocation);
-    examine(&pages, 1, &(Finding){call->id, .keep = output_policy(), .is_input = true});
+    examine(&pages, 1, &(Finding){call, .keep = output_policy(), .is_input = true});
 }
 
 static void sweep_at_exit(void) {

@@ -4,7 +4,7 @@
  * copy. A large one keeps its hashes on the GPU, where the kernel compares them, and only those near a change
  * come back: otherwise comparing would take the host half as long as hashing takes the GPU.
  */
-#include "agent.h"
+#include "internal.h"
 
 enum {
     GROUP = 64,   /* pages to a mark */
@@ -39,7 +39,7 @@ typedef struct Hasher {
     Words unused; /* freeing waits for the device, so it is left until we know that to be idle */
 } Hasher;
 
-extern const char hash_pages_ptx[];
+EMBED_PTX(hash_pages);
 
 bool has_own_hashes(const Allocation *allocation) { return PAGES_IN(allocation->size) >= LARGE; }
 
@@ -101,9 +101,7 @@ static void fetch_changed(Context *context, Pages pages, const Span *span, const
         Pages part = {pages.allocation, pages.first + first * GROUP,
                       MIN(end * GROUP, pages.count) - first * GROUP};
         uint64_t *fetched = hasher->host->fetched;
-        finding->status = CU(cuMemcpyDtoHAsync_v2, fetched, span->hashes + 8 * first * GROUP, 8 * part.count,
-                             context->stream);
-        if (!finding->status) finding->status = CU(cuStreamSynchronize, context->stream);
+        finding->status = read_back(context, fetched, span->hashes + 8 * first * GROUP, 8 * part.count);
         if (!finding->status) compare_marked(hasher, part, fetched, marks + first, finding);
     }
 }
@@ -125,10 +123,7 @@ static int run_kernel(Context *context) {
     if (!status)
         status = CU(cuLaunchKernel, hasher->kernel, blocks, 1, 1, BLOCK, 1, 1, 0, context->stream, parameters,
                     NULL);
-    if (!status)
-        status = CU(cuMemcpyDtoHAsync_v2, hasher->host->results, hasher->device_results, 8 * hasher->words,
-                    context->stream);
-    return status ? status : CU(cuStreamSynchronize, context->stream);
+    return status ? status : read_back(context, hasher->host->results, hasher->device_results, 8 * hasher->words);
 }
 
 static void flush(Context *context, Finding *finding) {

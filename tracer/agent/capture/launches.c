@@ -1,15 +1,15 @@
 /* A kernel launch, with the memory that it can write examined before and after. */
-#include "agent.h"
+#include "internal.h"
 
 bool is_watched(const Kernel *kernel, uint64_t launch) {
-    return in_window(launch) && (kernel->selected || (thread.library && thread.library->selected));
+    return in_window(launch) && (kernel->selected || (library_call && library_call->selected));
 }
 
 void emit_launch(const Work *work, uint64_t step, const Launch *launch) {
     const uint32_t *grid = launch->grid, *block = launch->block, *cluster = launch->cluster;
     next_id(SESSION_LAUNCHES);
     emit(EVENT_LAUNCH,
-         WORDS(step, work->call->id, work->node, work->watched, launch->kernel->id, grid[0], grid[1], grid[2],
+         WORDS(step, work->call, work->node, work->watched, launch->kernel->id, grid[0], grid[1], grid[2],
                block[0], block[1], block[2], launch->shared, launch->cooperative, cluster[0], cluster[1],
                cluster[2]),
          launch->parameters, launch->size);
@@ -29,13 +29,14 @@ int run_launch(Work work, const Launch *launch, Issue *issue, void *argument) {
     release_printed();
     begin_work(&work);
     PageList reach = {0};
-    Finding before = {work.call->id, .keep = KEEP_IN_BUDGET, .is_input = true};
+    Finding before = {work.call, .keep = KEEP_IN_BUDGET, .is_input = true};
     bool all = work.watched && find_reach(launch->parameters, launch->size, module, false,
                                           work.alone ? &before : NULL, &reach);
     if (work.watched) {
         work.sweep = plan_sweep(!launch->kernel->was_swept, work.alone ? &before : NULL);
         launch->kernel->was_swept |= work.sweep.private;
-        if (has_unknown_textures()) work.doubts |= OUTCOME_TEXTURE;
+        EACH(texture, textures)
+            if (texture->is_unknown) work.doubts |= OUTCOME_TEXTURE;
         EACH(item, reach)
             if (!work.alone && !item->allocation->shared && !item->allocation->watched &&
                 is_stale(item->allocation))

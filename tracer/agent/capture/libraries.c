@@ -4,7 +4,7 @@
  * NVIDIA's libraries launch kernels, which have steps of their own. A served library does its work out of our
  * sight, so its writes are looked for when it returns.
  */
-#include "agent.h"
+#include "internal.h"
 
 void emit_with_reach(enum Event kind, const uint64_t *words, size_t word_count, const PageList *reach,
                      bool all) {
@@ -38,12 +38,12 @@ void begin_library_call(LibraryCall *library) {
         }
         unlock();
     }
-    thread.library = library;
+    library_call = library, thread.first_step = 0;
 }
 
 /* `is_unseen` says that it has done work with no steps, which ended with `status`. */
 void end_library_call(LibraryCall *library, uint32_t node, bool is_unseen, int status) {
-    thread.library = NULL;
+    library_call = NULL;
     lock();
     if (library->has_work || is_unseen) {
         PageList reach = {0}; /* allocations may have come and gone */
@@ -52,9 +52,8 @@ void end_library_call(LibraryCall *library, uint32_t node, bool is_unseen, int s
         if (is_unseen && library->watched) examine(reach.items, reach.count, &after);
         bool captured = library->watched && !after.status;
         if (is_unseen && !captured) era++;
-        uint64_t first = library->first_step ? library->first_step : after.step;
         emit_with_reach(EVENT_LIBRARY,
-                        WORDS(after.step, library->call, node, library->arguments->call, first, captured),
+                        WORDS(after.step, library->call, node, library->arguments->call, thread.first_step, captured),
                         &reach, all);
         free(reach.items);
     }

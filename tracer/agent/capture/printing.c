@@ -5,7 +5,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
-#include "agent.h"
+#include "internal.h"
 
 static FILE *ours, *real;
 static VECTOR(char) text;

@@ -5,7 +5,7 @@
  * page is searched for pointers as it is examined. Memory that the host can write is only ever taken in that
  * way, or another thread's stores to it would be put down to the kernel. sweep.c sees to the rest.
  */
-#include "agent.h"
+#include "internal.h"
 
 enum {
     CHEAP_ON_A_GPU = 128 << 20,
@@ -89,7 +89,7 @@ bool find_reach(const void *words, size_t size, const Module *module, bool every
         EACH(each, allocations)
             if ((everything && (shared_too || !(*each)->shared)) || (module && (*each)->module == module))
                 take(*each);
-    each_textured(take_at);
+    EACH(texture, textures) take_at(texture->address);
     for (size_t at = 0; at + 8 <= size; at += 4) { /* a pointer may be split over two 32-bit fields */
         uint64_t word;
         memcpy(&word, (const uint8_t *)words + at, 8);

@@ -1,7 +1,7 @@
 /* Finding the pages that differ from what the trace has, and sending their hashes and contents. */
 #include <sys/mman.h>
 
-#include "agent.h"
+#include "internal.h"
 
 #define BATCH (STAGING_BYTES / PAGE)
 enum { LONGEST_RUN = 1 << 16, REMEMBERED = 1 << 20, COPY_BLOCK = 256 };
@@ -84,13 +84,6 @@ static void spend(size_t bytes, const Finding *finding) {
              finding->call);
 }
 
-/* The driver refuses to copy a graph's memory once it has been told of the node that frees it. */
-int copy_by_kernel(const Context *context, void *into, uint64_t from, uint64_t size) {
-    void *parameters[] = {&into, &from, &size};
-    return CU(cuLaunchKernel, context->copy_kernel, (size + COPY_BLOCK - 1) / COPY_BLOCK, 1, 1, COPY_BLOCK, 1,
-              1, 0, context->stream, parameters, NULL);
-}
-
 static int read_pages(Pages pages, uint8_t *into) {
     const Allocation *allocation = pages.allocation;
     uint64_t address = allocation->address + pages.first * PAGE;
@@ -103,9 +96,11 @@ static int read_pages(Pages pages, uint8_t *into) {
         return 0;
     }
     const Context *context = allocation->context;
-    int status = allocation->of_graph && context->copy_kernel
-                     ? copy_by_kernel(context, into, address, size)
-                     : CU(cuMemcpyDtoHAsync_v2, into, address, size, context->stream);
+    if (!allocation->of_graph || !context->copy_kernel) return read_back(context, into, address, size);
+    /* The driver refuses to copy a graph's memory once it has been told of the node that frees it. */
+    void *parameters[] = {&into, &address, &size};
+    int status = CU(cuLaunchKernel, context->copy_kernel, (size + COPY_BLOCK - 1) / COPY_BLOCK, 1, 1,
+                    COPY_BLOCK, 1, 1, 0, context->stream, parameters, NULL);
     return status ? status : CU(cuStreamSynchronize, context->stream);
 }
 
@@ -214,16 +209,14 @@ void examine(const Pages *list, size_t count, Finding *finding) {
         EACH(context, involved) listed |= *context == allocation->context;
         if (!listed) PUSH(involved, allocation->context);
     }
-    int mode = RELAXED; /* or our calls would spoil a capture on another stream */
-    bool relax = graph_captures;
-    if (relax) CU(cuThreadExchangeStreamCaptureMode, &mode);
+    int mode = relax_capture_mode(graph_captures);
     set_pointer_windows();
     EACH(context, involved) {
         if (*context != current) CU(cuCtxPushCurrent_v2, (*context)->handle);
         examine_in(*context, list, count, finding);
         if (*context != current) CU(cuCtxPopCurrent_v2, &(Handle){0});
     }
-    if (relax) CU(cuThreadExchangeStreamCaptureMode, &mode);
+    restore_capture_mode(mode);
     free(involved.items);
     end_run(finding);
     if (finding->status) {

@@ -5,7 +5,7 @@
  * than the session's patience: after that, work is let overlap, and what overlaps is examined as one group
  * when all of it is over. Work that we did not see to its end is followed by an event, its *marker*.
  */
-#include "agent.h"
+#include "internal.h"
 
 enum {
     LONGEST_HOST_WORK = 2000000000
@@ -35,11 +35,8 @@ static VECTOR(Marker) markers;
 static bool impatient;  /* a wait has run out, and nothing has been quiet since */
 static bool host_works; /* streams may hold host functions, whose stores are a kernel's inputs */
 const Thread *turn_holder;
-
-bool is_selective(void) {
-    return session[SESSION_BY_KERNEL] || *window_range || session[SESSION_FIRST_LAUNCH] > 1 ||
-           session[SESSION_LAST_LAUNCH] < INT64_MAX;
-}
+__thread LibraryCall *library_call;
+int window_ranges_open;
 
 bool in_window(uint64_t launch) {
     if (session[SESSION_LEVEL] == LEVEL_CALLS) return false;
@@ -48,19 +45,10 @@ bool in_window(uint64_t launch) {
            (int64_t)launch <= session[SESSION_LAST_LAUNCH];
 }
 
-uint64_t new_step(void) {
-    uint64_t step = next_id(SESSION_STEPS);
-    if (thread.library && !thread.library->first_step) thread.library->first_step = step;
-    return step;
-}
-
-/* A query that would otherwise spoil a capture on another stream. */
 static int query(int function, Handle handle) {
-    int mode = RELAXED;
-    bool relax = graph_captures;
-    if (relax) CU(cuThreadExchangeStreamCaptureMode, &mode);
+    int mode = relax_capture_mode(graph_captures);
     int status = call_driver(function, (uint64_t[11]){handle});
-    if (relax) CU(cuThreadExchangeStreamCaptureMode, &mode);
+    restore_capture_mode(mode);
     return status;
 }
 
@@ -203,7 +191,7 @@ void settle(bool wait) {
 void begin_work(Work *work) {
     lock();
     if (!work->watched && group.open && !take_turn()) work->watched = true; /* its writes fall to the group */
-    if (thread.library) thread.library->has_work = true;
+    if (library_call) library_call->has_work = true;
     if (!work->watched) return;
     work->alone = take_turn();
     if (!work->alone) note("work did not finish alone in time (see --timeout), so some was let overlap");
@@ -241,11 +229,14 @@ void watch(const Work *work, const PageList *list, bool all) {
     unlock();
 }
 
-void unwatch(Allocation *allocation) {
+static void forget_allocation(Allocation *allocation) {
     for (size_t i = 0; allocation->watched && i < group.watched.count; i++)
         if (group.watched.items[i].allocation == allocation)
             REMOVE(group.watched, i), allocation->watched = false;
+    release_hashes(allocation);
 }
+
+void start_capture(void) { before_removal = forget_allocation; }
 
 /* The lock is held, and is let go. */
 void end_work(Work *work, uint64_t step) {
@@ -256,7 +247,7 @@ void end_work(Work *work, uint64_t step) {
         return unlock();
     }
     if (step) {
-        group.call = work->call->id, group.last_step = step;
+        group.call = work->call, group.last_step = step;
         unlock();
         int status = wait_for_work(work);
         if (!status && work->prints) query(AT_cuStreamSynchronize, work->stream); /* brings out the text */
@@ -270,10 +261,10 @@ void end_work(Work *work, uint64_t step) {
     unlock();
 }
 
-void turns_after_fork(void) {
+void capture_after_fork(void) {
     memset(&group, 0, sizeof group);
     markers.count = 0;
-    turn_holder = NULL;
+    turn_holder = NULL, library_call = NULL;
 }
 
 void expect_host_work(void) { host_works = true; }

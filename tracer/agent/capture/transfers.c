@@ -1,7 +1,7 @@
 /* Copies and fills. Each is brought to one form: rows and slices, between two pitched places. One that ends
  * in memory that kernels cannot reach changes nothing that we keep, and has no step.
  */
-#include "agent.h"
+#include "internal.h"
 
 static uint64_t span_of(const Place *place, const uint64_t extent[3]) {
     return (extent[2] - 1) * place->slice + (extent[1] - 1) * place->pitch + extent[0];
@@ -9,9 +9,8 @@ static uint64_t span_of(const Place *place, const uint64_t extent[3]) {
 
 static bool is_tracked(const Transfer *transfer) {
     const uint64_t *extent = transfer->extent;
-    size_t index = allocation_index(transfer->to.address);
-    return extent[0] && extent[1] && extent[2] && transfer->to.address && index < allocations.count &&
-           allocations.items[index]->address < transfer->to.address + span_of(&transfer->to, extent);
+    return extent[0] && extent[1] && extent[2] && transfer->to.address &&
+           first_within(transfer->to.address, span_of(&transfer->to, extent));
 }
 
 static enum StepKind kind_of(const Transfer *transfer) {
@@ -60,7 +59,7 @@ uint64_t emit_transfer(const Work *work, const Transfer *transfer) {
     const uint64_t *extent = transfer->extent;
     const Place *to = &transfer->to, *from = &transfer->from;
     emit(EVENT_TRANSFER,
-         WORDS(step, work->call->id, work->node, work->watched, kind_of(transfer), extent[0], extent[1],
+         WORDS(step, work->call, work->node, work->watched, kind_of(transfer), extent[0], extent[1],
                extent[2], to->address, to->pitch, to->slice, from->address, from->pitch, from->slice),
          &transfer->pattern, transfer->pattern_bytes);
     return step;
@@ -79,11 +78,11 @@ int run_transfers(Work work, const Transfer *transfers, size_t count, Issue *iss
     unlock();
     if (!tracked) return issue(argument);
     work.watched = in_window(session[SESSION_LAUNCHES] + 1) &&
-                   (!session[SESSION_BY_KERNEL] || (thread.library && thread.library->selected));
+                   (!session[SESSION_BY_KERNEL] || (library_call && library_call->selected));
     work.writes_arrays = true;
     begin_work(&work);
     PageList written = {0};
-    Finding before = {work.call->id, .keep = KEEP_IN_BUDGET, .is_input = true};
+    Finding before = {work.call, .keep = KEEP_IN_BUDGET, .is_input = true};
     for (const Transfer *each = transfers; work.watched && each < transfers + count; each++) {
         if (!is_tracked(each)) continue;
         if (work.alone) examine_inputs(each, &before);

@@ -9,7 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "agent.h"
+#include "channel.h"
 
 volatile int64_t *session;
 bool recording = true;

@@ -1,5 +1,5 @@
 /* The calls that make, share and free memory. */
-#include "agent.h"
+#include "internal.h"
 
 static void share(Allocation *allocation) {
     if (!allocation || allocation->exported) return;
@@ -10,7 +10,7 @@ static void share(Allocation *allocation) {
 static void add(const Call *call, Allocation allocation) {
     lock();
     if (!allocation.context) allocation.context = current_context();
-    add_allocation(call, 0, allocation, NULL);
+    add_allocation(call->id, 0, allocation, NULL);
     unlock();
 }
 
@@ -62,7 +62,7 @@ static void unmap_resources(Call *call) {
     for (uint32_t n = 0; n < arg32(call, 0); n++)
         for (size_t i = allocations.count; i--;)
             if (allocations.items[i]->resource == resources[n])
-                remove_allocation(plain_step(call, STEP_FREE), allocations.items[i]);
+                remove_allocation(call->id, 0, allocations.items[i]);
     unlock();
 }
 
@@ -78,10 +78,10 @@ static void release(Call *call) {
     if (call->variant && is_capturing(stream_arg(call, call->variant))) return (void)proceed(call);
     settle(!call->variant);
     lock();
-    sweep_before_freeing(call, arg(call, 0));
+    sweep_before_freeing(call->id, arg(call, 0));
     Allocation *found = allocation_at(arg(call, 0)), was = found ? *found : (Allocation){0};
     bool ends = found && found->address == arg(call, 0) && !found->module && !found->mapped;
-    if (ends) remove_allocation(plain_step(call, STEP_FREE), found);
+    if (ends) remove_allocation(call->id, 0, found);
     unlock();
     if (proceed(call) && ends)
         add(call, (Allocation){.address = was.address,
@@ -158,7 +158,7 @@ static void take_waiting(const Call *call, bool granted) {
                            .physical = mapping.physical,
                            .exported = mapping.is_shared,
                            .outlives_context = true};
-        if (granted) add_allocation(call, 0, made, NULL);
+        if (granted) add_allocation(call->id, 0, made, NULL);
     }
 }
 
@@ -175,11 +175,11 @@ static void set_access(Call *call) {
 static void unmap(Call *call) {
     settle(true);
     lock();
-    sweep_before_freeing(call, arg(call, 0));
+    sweep_before_freeing(call->id, arg(call, 0));
     const Allocation *first = allocation_at(arg(call, 0));
     take_waiting(call, false);
     if (first && first->mapped && first->address == arg(call, 0))
-        remove_range(call, arg(call, 0), arg(call, 1));
+        remove_range(call->id, arg(call, 0), arg(call, 1));
     unlock();
     proceed(call);
 }

@@ -1,5 +1,5 @@
 /* The calls that make and destroy arrays, and texture and surface objects. */
-#include "agent.h"
+#include "internal.h"
 
 #define FIRST_ARRAY_ADDRESS 0x200000000000ul
 
@@ -32,7 +32,7 @@ static void create_array(Call *call) {
                         .array = pointee(call, 0),
                         .shape = shape};
     next_address += (PAGES_IN(size) + 1) * PAGE;
-    add_level(array.array, (Level){add_allocation(call, 0, array, NULL), 0});
+    add_level(array.array, (Level){add_allocation(call->id, 0, array, NULL), 0});
     unlock();
 }
 
@@ -49,7 +49,7 @@ static void destroy_array(Call *call) {
     lock();
     const Level *level = map_get(&levels, arg(call, 0));
     if (level && level->allocation->array == arg(call, 0))
-        remove_allocation(plain_step(call, STEP_FREE), level->allocation);
+        remove_allocation(call->id, 0, level->allocation);
     unlock();
     proceed(call);
 }
@@ -95,7 +95,7 @@ static void create_texture(Call *call) {
         PUSH(textures, texture);
         count_surface(&texture, 1);
         emit(EVENT_TEXTURE,
-             WORDS(plain_step(call, STEP_ALLOCATE), texture.id, texture.handle, resource->type, place.address,
+             WORDS(plain_step(call->id, STEP_ALLOCATE), texture.id, texture.handle, resource->type, place.address,
                    place.pitch, surface, shape.width, shape.height, shape.depth, shape.format, shape.channels,
                    shape.flags, shape.levels),
              pointer(call, 2), surface ? 0 : TEXTURE_DESCRIPTOR_BYTES);
@@ -105,7 +105,7 @@ static void create_texture(Call *call) {
 
 static void remove_texture(const Call *call, size_t index) {
     if (textures.items[index].id)
-        emit(EVENT_UNTEXTURE, WORDS(plain_step(call, STEP_FREE), textures.items[index].id), NULL, 0);
+        emit(EVENT_UNTEXTURE, WORDS(plain_step(call->id, STEP_FREE), textures.items[index].id), NULL, 0);
     count_surface(&textures.items[index], -1);
     REMOVE(textures, index);
 }

@@ -14,7 +14,7 @@ enum { PORTABLE_AND_MAPPED = 3 };
 /* Nanoseconds. It ends a deadlock, should the driver make our work wait for the graph. */
 #define LONGEST_STOP 60000000000ul
 
-extern const char graph_kernels_ptx[];
+EMBED_PTX(graph_kernels);
 
 static Mailbox served_mailbox;
 static Map left_in_graphs;
@@ -69,10 +69,9 @@ static bool add_all(Graph *graph, const Context *context, Words *added) {
 
 /* To the graph that `graph` was just copied from. The lock is held. */
 bool add_breakpoints(Graph *graph, Context *context, Words *added) {
-    int mode = RELAXED;
-    CU(cuThreadExchangeStreamCaptureMode, &mode);
+    int mode = relax_capture_mode(true);
     bool prepared = context && prepare(context);
-    CU(cuThreadExchangeStreamCaptureMode, &mode);
+    restore_capture_mode(mode);
     if (prepared && add_all(graph, context, added)) graph->stops_in = context;
     else remove_breakpoints(added);
     return graph->stops_in;

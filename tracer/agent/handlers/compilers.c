@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "agent.h"
+#include "internal.h"
 
 #define CALL(function, ...) call_sibling(call, function, (uint64_t[11]){__VA_ARGS__})
 

@@ -1,5 +1,5 @@
 /* The calls that end a context. */
-#include "agent.h"
+#include "internal.h"
 
 enum { MOST_DEVICES = 64 };
 
@@ -18,7 +18,7 @@ static void forget_context(const Call *call, Handle handle) {
             if (allocation->context != context) continue;
             allocation->device_hashes = 0;
             if (allocation->outlives_context) allocation->context = NULL;
-            else remove_allocation(step = step ? step : plain_step(call, STEP_FREE), allocation);
+            else step = remove_allocation(call->id, step, allocation);
         }
         forget_modules(context);
         forget_markers(context);

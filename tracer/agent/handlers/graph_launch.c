@@ -93,8 +93,8 @@ static void follow(const Run *run, const Node *node) {
                        .of_graph = true};
     switch (node->type) {
     case NODE_HOST: expect_host_work(); break;
-    case NODE_ALLOCATE: add_allocation(run->call, 0, made, NULL); break;
-    case NODE_FREE: remove_range(run->call, made.address, 1); break;
+    case NODE_ALLOCATE: add_allocation(run->call->id, 0, made, NULL); break;
+    case NODE_FREE: remove_range(run->call->id, made.address, 1); break;
     case NODE_VALUES: era++; break;
     case NODE_UNKNOWN:
         if (node->library && !session[SESSION_NATIVE]) break;
@@ -106,7 +106,7 @@ static void follow(const Run *run, const Node *node) {
 /* A call is judged as one only if all of its nodes run together, as they were captured. */
 static bool starts_library_call(const Run *run, size_t index) {
     const CapturedCall *library = run->entries.items[index].node->library;
-    if (!library || thread.library || index + library->node_count > run->entries.count) return false;
+    if (!library || library_call || index + library->node_count > run->entries.count) return false;
     for (size_t i = index; i < index + library->node_count; i++) {
         const Node *node = run->entries.items[i].node;
         if (node->library != library || !has_work(node)) return false;
@@ -137,7 +137,7 @@ static int run_node(Run *run, size_t index, Issue *issue, void *argument) {
     run->work.node++;
     lock();
     Transfer transfer = is_transfer(node) ? transfer_of(node) : (Transfer){0};
-    if (node->type == NODE_FREE) sweep_before_freeing(run->call, node->memory.address);
+    if (node->type == NODE_FREE) sweep_before_freeing(run->call->id, node->memory.address);
     follow(run, node);
     unlock();
     int status = node->type == NODE_KERNEL ? run_launch(run->work, &node->launch, issue, argument)
@@ -161,7 +161,7 @@ static int issue_nothing(void *argument) { return (void)argument, 0; }
 
 /* The nodes from `first` on get unwatched steps. */
 static void run_unwatched(Run *run, size_t first, Issue *issue) {
-    Work work = {run->call, run->work.context, run->work.stream, .is_opaque = true};
+    Work work = {run->call->id, run->work.context, run->work.stream, .is_opaque = true};
     begin_work(&work);
     watch(&work, &(PageList){0}, false);
     int status = issue(run->call);
@@ -172,7 +172,7 @@ static void run_unwatched(Run *run, size_t first, Issue *issue) {
         if (run->entries.items[i].is_conditional)
             note_gap("the conditional nodes of a graph ran unwatched, so their work has no steps");
         if (!has_work(node) || run->entries.items[i].is_conditional) continue;
-        Work part = {run->call, .node = ++run->work.node};
+        Work part = {run->call->id, .node = ++run->work.node};
         follow(run, node);
         if (node->type == NODE_KERNEL) emit_launch(&part, last = new_step(), &node->launch);
         if (is_transfer(node)) {
@@ -182,7 +182,7 @@ static void run_unwatched(Run *run, size_t first, Issue *issue) {
         }
     }
     era++;
-    end_work(&work, status ? 0 : last ? last : plain_step(run->call, STEP_FOUND));
+    end_work(&work, status ? 0 : last ? last : plain_step(run->call->id, STEP_FOUND));
 }
 
 static int resume(void *mailbox) { return ((Mailbox *)mailbox)->arrived = 0; }
@@ -241,7 +241,7 @@ static bool has_watched_work(const Run *run) {
 }
 
 static void launch(Call *call) {
-    Run run = {call, {call, .stream = stream_arg(call, 1)}};
+    Run run = {call, {call->id, .stream = stream_arg(call, 1)}};
     if (is_capturing(run.work.stream)) return (void)proceed(call);
     lock();
     const Graph *graph = executable_graph(arg(call, 0));

@@ -1,12 +1,12 @@
 /* Our copy of an executable graph.
  *
  *   graphs.c         copies a graph when it is instantiated, and follows its updates
- *   captures.c       what a node does not say of itself: its library call, its conditional bodies
+ *   stream_capture.c       what a node does not say of itself: its library call, its conditional bodies
  *   graph_launch.c   runs the nodes one at a time
  *   breakpoints.c    stops a running graph before each node
  */
 #pragma once
-#include "agent.h"
+#include "internal.h"
 
 typedef struct Graph Graph;
 
@@ -47,7 +47,7 @@ struct Graph {
 const Graph *executable_graph(Handle handle);
 bool is_separable(const Graph *graph, const Context *context);
 
-/* ---- captures.c ---- */
+/* ---- stream_capture.c ---- */
 
 Words nodes_of(Handle graph); /* the caller frees them */
 const CapturedCall *library_call_of(Handle node);

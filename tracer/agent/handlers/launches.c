@@ -1,5 +1,5 @@
 /* Kernel launches, by whichever call they come. */
-#include "agent.h"
+#include "internal.h"
 
 enum { MOST_PARAMETER_BYTES = 1 << 15, MOST_EXTRAS = 16 };
 
@@ -37,7 +37,8 @@ static void find_cluster(Launch *launch) {
     uint32_t *cluster = launch->cluster, fixed[3] = {0};
     Handle function;
     if (!clusters_fixed || cluster[0] * cluster[1] * cluster[2] > 1) return;
-    if (!is_library_kernel(launch->function) || CU(cuKernelGetFunction, &function, launch->function))
+    const Function *known = function_of(launch->function);
+    if (!known || !known->is_kernel || CU(cuKernelGetFunction, &function, launch->function))
         function = launch->function;
     for (int i = 0; i < 3; i++) CU(cuFuncGetAttribute, &fixed[i], REQUIRED_CLUSTER + i, function);
     if (*fixed) memcpy(cluster, fixed, sizeof fixed);
@@ -45,7 +46,7 @@ static void find_cluster(Launch *launch) {
 
 /* Fills in the kernel and its parameters, which the caller frees. The lock is held. */
 bool describe_launch(const Call *call, Launch *launch, void **parameters, void **extra) {
-    Kernel *kernel = launch->kernel = kernel_of(call, launch->function, launch->context);
+    Kernel *kernel = launch->kernel = kernel_of(call->id, launch->function, launch->context);
     if (!kernel) return false;
     find_cluster(launch);
     launch->parameters = zeroed(launch->size = kernel->parameter_bytes);
@@ -55,8 +56,6 @@ bool describe_launch(const Call *call, Launch *launch, void **parameters, void *
                     kernel->parameters[i].size);
     return true;
 }
-
-int issue_call(void *call) { return proceed(call); }
 
 static void launch_unseen(Call *call) {
     if (proceed(call) || !recording) return;
@@ -74,7 +73,7 @@ static void handle(Call *call, Launch launch, Handle stream, void **parameters, 
     if (!launch.context && !CU(cuStreamGetCtx, stream, &owner)) launch.context = context_of(owner);
     bool known = describe_launch(call, &launch, parameters, extra);
     unlock();
-    if (known) run_launch((Work){call, .stream = stream}, &launch, issue_call, call);
+    if (known) run_launch((Work){call->id, .stream = stream}, &launch, issue_call, call);
     else launch_unseen(call);
     free(launch.parameters);
 }

@@ -1,5 +1,5 @@
 /* A math-library call that computes. */
-#include "agent.h"
+#include "internal.h"
 
 void handle_library_call(Call *call) {
     LibraryArguments arguments = {call->id, call->hook->traits & TRAITS_SELECTED};

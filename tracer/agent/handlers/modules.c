@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "agent.h"
+#include "internal.h"
 
 static void add_image(const Call *call, Image image) {
     image.handle = pointee(call, 0), image.is_library = call->variant, image.call = call->id;
@@ -78,10 +78,10 @@ static void get_variable(Call *call) {
     if (proceed(call)) return;
     lock();
     Context *context = current_context();
-    Module *module = context ? module_of(call, image_of(arg(call, 2)), context) : NULL;
+    Module *module = context ? module_of(call->id, image_of(arg(call, 2)), context) : NULL;
     if (module && arg(call, 0) && arg(call, 1) &&
         !allocation_at(pointee(call, 0))) /* its image did not list it */
-        add_allocation(call, 0,
+        add_allocation(call->id, 0,
                        (Allocation){.address = pointee(call, 0),
                                     .size = pointee(call, 1),
                                     .kind = MEMORY_GLOBAL,
@@ -96,7 +96,7 @@ static void unload(Call *call) {
     settle(true);
     lock();
     Image *image = map_get(&images, arg(call, 0));
-    if (image && image->handle == arg(call, 0)) remove_image(call, map_take(&images, image->handle));
+    if (image && image->handle == arg(call, 0)) remove_image(call->id, map_take(&images, image->handle));
     unlock();
     proceed(call);
 }

@@ -10,8 +10,6 @@ typedef struct {
     Words labelled;
 } Capture;
 
-int graph_captures;
-
 static VECTOR(Capture) captures;
 static Map library_calls, bodies; /* by node. A CapturedCall is never freed: an executable may point to it */
 

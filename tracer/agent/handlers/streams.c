@@ -1,5 +1,5 @@
 /* The calls that wait for work, and those that make a stream wait for the host. */
-#include "agent.h"
+#include "internal.h"
 
 static void synchronize(Call *call) {
     proceed(call);
@@ -16,7 +16,7 @@ static void enqueue_host_work(Call *call) {
     proceed(call);
 }
 
-const Handler turn_handlers[] = {
+const Handler stream_handlers[] = {
     {"cuCtxSynchronize*", synchronize},
     {"cuStreamSynchronize", synchronize},
     {"cuEventSynchronize", synchronize},

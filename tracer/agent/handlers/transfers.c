@@ -1,5 +1,5 @@
 /* The calls that copy and fill memory, each brought to a Transfer. */
-#include "agent.h"
+#include "internal.h"
 
 static Place place_of(const Place3D *given, uint64_t width, uint64_t height) {
     Place place;
@@ -35,11 +35,14 @@ static Transfer linear(uint64_t to, uint64_t from, uint64_t size) {
 #define VARIANT(stream, detail) ((stream) | (detail) << 4)
 static int detail_of(const Call *call) { return call->variant >> 4; }
 
+static void run_in(Call *call, Handle stream, const Transfer *transfers, size_t count) {
+    if (is_capturing(stream)) proceed(call);
+    else run_transfers((Work){call->id, .stream = stream}, transfers, count, issue_call, call);
+}
+
 static void run(Call *call, const Transfer *transfers, size_t count) {
     int index = call->variant & 15;
-    Handle stream = stream_arg(call, index ? index : -1);
-    if (is_capturing(stream)) proceed(call);
-    else run_transfers((Work){call, .stream = stream}, transfers, count, issue_call, call);
+    run_in(call, stream_arg(call, index ? index : -1), transfers, count);
     if (!index) settle(false), release_printed();
 }
 
@@ -106,6 +109,11 @@ static Place3D batch_place(const BatchOperand *operand, uint64_t element) {
     return (Place3D){.type = IN_DEVICE, .device = operand->base, .pitch = at[0] * element, .height = at[1]};
 }
 
+static uint64_t texel_bytes_of(Handle array) {
+    const Level *level = map_get(&levels, array);
+    return level ? element_bytes(&level->allocation->shape) : 0;
+}
+
 static void run_batch(Call *call, const BatchCopy *copies, size_t count) {
     if (!copies) count = 0;
     Transfer *transfers = zeroed(count * sizeof *transfers);
@@ -139,18 +147,13 @@ static void fill_2d(Call *call) {
                                             arg(call, 3), arg(call, 4)}));
 }
 
-static void run_writes(Call *call, const Transfer *transfers, size_t count) {
-    if (is_capturing(stream_arg(call, 0))) proceed(call);
-    else run_transfers((Work){call, .stream = stream_arg(call, 0)}, transfers, count, issue_call, call);
-}
-
 static Transfer one_value(uint64_t address, uint64_t value, uint64_t size) {
     return (Transfer){{address, size, size}, .extent = {size, 1, 1}, value, size};
 }
 
 static void write_value(Call *call) {
     Transfer transfer = one_value(arg(call, 1), arg(call, 2), call->variant);
-    run_writes(call, &transfer, 1);
+    run_in(call, stream_arg(call, 0), &transfer, 1);
 }
 
 static void write_values(Call *call) {
@@ -161,7 +164,7 @@ static void write_values(Call *call) {
         if (size) PUSH(writes, one_value(operations[i].address, operations[i].value, size));
         else expect_host_work();
     }
-    run_writes(call, writes.items, writes.count);
+    run_in(call, stream_arg(call, 0), writes.items, writes.count);
     free(writes.items);
 }
 

@@ -2,57 +2,33 @@
  * the call in flight however the process ends. A function's description is fetched at its first call: of the
  * thousands that are hooked, a program calls a few dozen.
  */
-#include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "agent.h"
+#include "handlers/handlers.h"
 #include "hooks.h"
-
-_Static_assert(offsetof(Registers, frame.stack) == AT_STACK, "hooks.h");
-_Static_assert(offsetof(Registers, result) == AT_RESULT && sizeof(Registers) == REGISTERS_BYTES, "hooks.h");
 
 enum { BLOB_BYTES = 64 << 10, UNKNOWN_STACK_WORDS = 24 };
 
-typedef struct File {
-    uint64_t id;
-    Hook *hooks;
-    size_t count;
-    void *names;
-    bool versioned, unloaded;
-} File;
-
 extern const char thunks[];
-void invoke(void *original, Registers *registers, size_t stack_words);
-
-__thread Thread thread;
 
 static Hook hooks[MOST_HOOKS];
 static size_t hook_count;
+static const File *driver;
 static Map stream_ids;
-static pthread_mutex_t tables = PTHREAD_MUTEX_INITIALIZER, naming = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t naming = PTHREAD_MUTEX_INITIALIZER;
 static pthread_key_t blob_key;
-
-static const Handler *const HANDLERS[] = {
-    context_handlers, allocation_handlers, array_handlers, module_handlers,  compiler_handlers,
-    launch_handlers,  transfer_handlers,   graph_handlers, capture_handlers, graph_launch_handlers,
-    turn_handlers,    breakpoint_handlers};
-
-void lock(void) { pthread_mutex_lock(&tables); }
-bool try_lock(void) { return !pthread_mutex_trylock(&tables); }
-void unlock(void) { pthread_mutex_unlock(&tables); }
 
 /* The child is a process of its own in the trace. CUDA's objects are of no use to it. */
 static void after_fork(void) {
-    tables = naming = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    naming = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     stream_ids = (Map){0};
-    allocations = (Allocations){0};
-    thread = (Thread){.blob = thread.blob};
     channel_after_fork();
-    turns_after_fork();
+    tables_after_fork();
+    capture_after_fork();
 }
 
 static void end_thread(void *blob) {
@@ -74,6 +50,7 @@ static uintptr_t heap_start(void) {
 static void prepare(void) {
     api_heap_start = heap_start();
     pthread_key_create(&blob_key, end_thread);
+    start_capture();
     pthread_atfork(NULL, NULL, after_fork);
 }
 
@@ -143,24 +120,16 @@ EXPORTED int zluda_trace_cover(void *base, size_t size) {
 EXPORTED void zluda_trace_uncover(Hook *first, void *base, size_t size) {
     munmap(base, size);
     first->file->unloaded = true;
-    forget_driver(first);
+    if (first->file == driver) driver = NULL, memset(driver_functions, 0, sizeof driver_functions);
 }
 
-void *sibling(const Hook *hook, const char *name) {
-    for (size_t i = 0; i < hook->file->count; i++)
-        if (!strcmp(hook->file->hooks[i].name, name)) return hook->file->hooks[i].original;
-    return NULL;
-}
+#define AS_NAME(name) #name,
+static const char *const NAMES[] = {DRIVER_FUNCTIONS(AS_NAME)};
 
-/* A handler's name that ends in * stands for all that start so. */
-static const Handler *handler_of(const char *name, size_t length) {
-    for (size_t i = 0; i < COUNT(HANDLERS); i++)
-        for (const Handler *handler = HANDLERS[i]; handler->name; handler++) {
-            size_t stem = strcspn(handler->name, "*");
-            if ((stem == length || handler->name[stem]) && !strncmp(handler->name, name, stem))
-                return handler;
-        }
-    return NULL;
+static void use_driver(const Hook *hook) {
+    if (hook->file == driver || !hook->handler || !sibling(hook, "cuInit")) return;
+    driver = hook->file;
+    for (size_t i = 0; i < COUNT(NAMES); i++) driver_functions[i] = sibling(hook, NAMES[i]);
 }
 
 static bool describe(Hook *hook) {
@@ -231,16 +200,6 @@ static void send_version(const Hook *hook) {
     if (asked) emit(EVENT_VERSION, WORDS(hook->file->id, parts[0], parts[1], parts[2]), asked, strlen(asked));
 }
 
-static __thread int program_errno;
-static __thread bool muted;
-
-int proceed(Call *call) {
-    errno = program_errno;
-    invoke(call->hook->original, call->registers, call->hook->stack_words);
-    program_errno = errno;
-    return call->registers->result[0];
-}
-
 static inline void run(Call *call) {
     const Hook *hook = call->hook;
     if (hook->handler && !thread.in_handler) {
@@ -248,7 +207,7 @@ static inline void run(Call *call) {
         thread.in_handler = true;
         hook->handler->handle(call);
         thread.in_handler = false;
-    } else if (hook->traits & TRAITS_COMPUTES && !thread.library) {
+    } else if (hook->traits & TRAITS_COMPUTES && !library_call) {
         handle_library_call(call);
     } else {
         proceed(call);
@@ -292,15 +251,4 @@ void dispatch(uint32_t index, Registers *registers) {
         muted = false;
     }
     errno = program_errno;
-}
-
-/* Our own calls to the driver are no part of the trace, nor is whatever they call in turn. */
-int call_muted(void *function, const uint64_t a[11]) {
-    typedef uint64_t W;
-    bool before = muted;
-    muted = true;
-    int status = ((int (*)(W, W, W, W, W, W, W, W, W, W, W))function)(a[0], a[1], a[2], a[3], a[4], a[5],
-                                                                      a[6], a[7], a[8], a[9], a[10]);
-    muted = before;
-    return status;
 }

@@ -1,8 +1,11 @@
-/* What thunks.S and the C code must agree on. */
+/* The top layer: every way in which the program enters the agent. No code of ours calls it.
+ *
+ *   thunks.S, hooks.c   a hooked function; hooks.js installs the hooks, through the zluda_trace_* functions
+ *   nvtx.c              NVTX's injection interface
+ *   threads.c           pthread_create
+ */
 #pragma once
 
+#define EXPORTED __attribute__((visibility("default")))
 #define MOST_HOOKS 32768
 #define THUNK_BYTES 16
-#define AT_STACK 112
-#define AT_RESULT 144
-#define REGISTERS_BYTES 168

@@ -5,7 +5,8 @@
 #include <stdio.h>
 #include <wchar.h>
 
-#include "agent.h"
+#include "handlers/handlers.h"
+#include "hooks.h"
 
 enum { CALLBACKS_TABLE = 1, CORE = 1, DOMAINS = 5 };
 enum { ASCII = 1, WIDE, REGISTERED };
@@ -20,8 +21,6 @@ typedef struct {
     uint64_t id;
     bool is_window;
 } Range;
-
-int window_ranges_open;
 
 static __thread VECTOR(Range) open_ranges;
 

@@ -2,9 +2,8 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
-#include "agent.h"
-
-bool program_has_threads;
+#include "handlers/handlers.h"
+#include "hooks.h"
 
 EXPORTED int pthread_create(pthread_t *made, const pthread_attr_t *attributes, void *(*run)(void *),
                             void *argument) {

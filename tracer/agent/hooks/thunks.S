@@ -1,5 +1,5 @@
-/* One thunk for each hook, and the way back into the original. `Registers` in agent.h has these offsets. */
-
+/* One thunk for each hook. */
+#include "handlers/registers.h"
 #include "hooks.h"
 
     .text
@@ -48,60 +48,5 @@ enter:
     .cfi_def_cfa %rsp, 8
     ret
     .cfi_endproc
-
-/* void invoke(void *original, Registers *registers, size_t stack_words) */
-    .globl invoke
-    .hidden invoke
-invoke:
-    .cfi_startproc
-    push %rbp
-    .cfi_def_cfa_offset 16
-    .cfi_offset %rbp, -16
-    mov %rsp, %rbp
-    .cfi_def_cfa_register %rbp
-    push %rsi
-    mov %rdi, %r11
-    mov %rsi, %r10
-    lea (, %rdx, 8), %rax
-    sub %rax, %rsp
-    and $-16, %rsp
-    mov AT_STACK(%r10), %rsi
-1:  sub $1, %rdx
-    jb 2f
-    mov (%rsi, %rdx, 8), %rax
-    mov %rax, (%rsp, %rdx, 8)
-    jmp 1b
-2:  .set at, 0
-    .irp register, rdi, rsi, rdx, rcx, r8, r9
-    mov at(%r10), %\register
-    .set at, at + 8
-    .endr
-    .irp number, 0, 1, 2, 3, 4, 5, 6, 7
-    movq at(%r10), %xmm\number
-    .set at, at + 8
-    .endr
-    mov $8, %eax /* for a variadic function: any vector register may hold an argument */
-    call *%r11
-    mov -8(%rbp), %r10
-    mov %rax, AT_RESULT(%r10)
-    mov %rdx, AT_RESULT + 8(%r10)
-    movq %xmm0, AT_RESULT + 16(%r10)
-    leave
-    .cfi_def_cfa %rsp, 8
-    ret
-    .cfi_endproc
-
-    .section .rodata
-    .globl hash_pages_ptx
-    .hidden hash_pages_ptx
-hash_pages_ptx:
-    .incbin "hash_pages.ptx"
-    .byte 0
-
-    .globl graph_kernels_ptx
-    .hidden graph_kernels_ptx
-graph_kernels_ptx:
-    .incbin "graph_kernels.ptx"
-    .byte 0
 
     .section .note.GNU-stack, "", @progbits

@@ -1,9 +1,10 @@
 /* The live allocations, and the calls that make and end them. Their contents are examined when work first
  * needs them, so memory that is overwritten whole never has its old contents stored.
  */
-#include "agent.h"
+#include "tables.h"
 
 Allocations allocations;
+void (*before_removal)(Allocation *allocation);
 
 size_t allocation_index(uint64_t address) {
     size_t low = 0, high = allocations.count;
@@ -16,50 +17,39 @@ size_t allocation_index(uint64_t address) {
     return low;
 }
 
-Allocation *allocation_at(uint64_t address) {
-    size_t index = allocation_index(address);
-    return index < allocations.count && allocations.items[index]->address <= address
-               ? allocations.items[index]
-               : NULL;
-}
-
-uint64_t plain_step(const Call *call, enum StepKind kind) {
-    uint64_t step = new_step();
-    emit(EVENT_STEP, WORDS(step, call->id, kind), NULL, 0);
-    return step;
-}
-
-static Allocation *first_within(uint64_t address, uint64_t size) {
+Allocation *first_within(uint64_t address, uint64_t size) {
     size_t index = allocation_index(address);
     return index < allocations.count && allocations.items[index]->address < address + size
                ? allocations.items[index]
                : NULL;
 }
 
-void remove_allocation(uint64_t step, Allocation *allocation) {
+Allocation *allocation_at(uint64_t address) { return first_within(address, 1); }
+
+uint64_t remove_allocation(uint64_t call, uint64_t step, Allocation *allocation) {
+    if (!step) step = plain_step(call, STEP_FREE);
     size_t index = allocation_index(allocation->address);
     emit(EVENT_FREE, WORDS(step, allocation->id), NULL, 0);
-    unwatch(allocation);
-    release_hashes(allocation);
+    before_removal(allocation);
     if (allocation->kind == MEMORY_ARRAY) forget_array(allocation);
     REMOVE(allocations, index);
     free(allocation->hashes);
     free(allocation->links.items);
     free(allocation);
+    return step;
 }
 
-void remove_range(const Call *call, uint64_t address, uint64_t size) {
+void remove_range(uint64_t call, uint64_t address, uint64_t size) {
     uint64_t step = 0;
     for (Allocation *allocation; (allocation = first_within(address, size));)
-        remove_allocation(step = step ? step : plain_step(call, STEP_FREE), allocation);
+        step = remove_allocation(call, step, allocation);
 }
 
-/* `step` may be 0, for a step of its own. */
-Allocation *add_allocation(const Call *call, uint64_t step, Allocation wanted, const char *name) {
+Allocation *add_allocation(uint64_t call, uint64_t step, Allocation wanted, const char *name) {
     if (!wanted.size || !wanted.address) return NULL;
     /* Whatever was here has ended in some way that we did not see. */
     if (!step) remove_range(call, wanted.address, wanted.size), step = plain_step(call, STEP_ALLOCATE);
-    for (Allocation *old; (old = first_within(wanted.address, wanted.size));) remove_allocation(step, old);
+    for (Allocation *old; (old = first_within(wanted.address, wanted.size));) remove_allocation(call, step, old);
     Allocation *made = copy_of(&wanted, sizeof wanted);
     made->id = next_id(SESSION_ALLOCATIONS);
     if (made->module) made->module->has_variables = true;

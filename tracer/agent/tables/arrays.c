@@ -1,9 +1,9 @@
 /* Arrays, and texture and surface objects. An array has no address, so it is given one that programs do not
  * use, with its texels tightly packed: rows, slices, then mip levels.
  */
-#include "agent.h"
+#include "tables.h"
 
-Map levels; /* by the handle of an array, a mipmapped array or one of its levels */
+Map levels;
 Textures textures;
 
 static bool is_compressed(const Shape *shape) { return shape->format >= 0x91 && shape->format <= 0x9E; }
@@ -53,11 +53,6 @@ bool place_in_array(Handle array, uint64_t x, uint64_t y, uint64_t z, Place *pla
     return true;
 }
 
-uint64_t texel_bytes_of(Handle array) {
-    const Level *level = map_get(&levels, array);
-    return level ? element_bytes(&level->allocation->shape) : 0;
-}
-
 int read_array(const Allocation *array, uint8_t *into) {
     int status = 0;
     for (uint32_t level = 0; !status && level < MAX(array->shape.levels, 1); level++) {
@@ -90,14 +85,4 @@ void forget_array(const Allocation *array) {
 void add_level(Handle handle, Level level) {
     free(map_take(&levels, handle));
     map_set(&levels, handle, copy_of(&level, sizeof level));
-}
-
-bool has_unknown_textures(void) {
-    EACH(texture, textures)
-        if (texture->is_unknown) return true;
-    return false;
-}
-
-void each_textured(void (*visit)(uint64_t address)) {
-    EACH(texture, textures) visit(texture->address);
 }

@@ -1,31 +1,40 @@
 /* The driver as the agent uses it: its functions, and what we keep for each context. */
-#include "agent.h"
+#include "tables.h"
 
 enum { NOT_SUPPORTED = 801, PORTABLE = 1 };
 /* A served device's capability follows the program's code until someone asks for it. This attribute of the
  * served driver's gives it without that effect. */
 enum { CAPABILITY_SO_FAR = 0x5A4C };
 
-#define AS_NAME(name) #name,
-static const char *const NAMES[] = {DRIVER_FUNCTIONS(AS_NAME)};
-static void *functions[DRIVER_FUNCTION_COUNT];
-static const struct File *driver;
+void *driver_functions[DRIVER_FUNCTION_COUNT];
+__thread bool muted;
+int graph_captures;
 Contexts contexts;
 
-void use_driver(const Hook *hook) {
-    if (hook->file == driver || !hook->handler || !sibling(hook, "cuInit")) return;
-    driver = hook->file;
-    for (size_t i = 0; i < COUNT(NAMES); i++) functions[i] = sibling(hook, NAMES[i]);
-}
-
-void forget_driver(const Hook *hook) {
-    if (hook->file != driver) return;
-    driver = NULL;
-    memset(functions, 0, sizeof functions);
+/* Our own calls to the driver are no part of the trace, nor is whatever they call in turn. */
+int call_muted(void *function, const uint64_t a[11]) {
+    typedef uint64_t W;
+    bool before = muted;
+    muted = true;
+    int status = ((int (*)(W, W, W, W, W, W, W, W, W, W, W))function)(a[0], a[1], a[2], a[3], a[4], a[5],
+                                                                      a[6], a[7], a[8], a[9], a[10]);
+    muted = before;
+    return status;
 }
 
 int call_driver(int function, const uint64_t *arguments) {
-    return functions[function] ? call_muted(functions[function], arguments) : NOT_SUPPORTED;
+    return driver_functions[function] ? call_muted(driver_functions[function], arguments) : NOT_SUPPORTED;
+}
+
+/* Our calls would otherwise spoil a capture on another stream. Gives the mode to restore, or -1. */
+int relax_capture_mode(bool needed) {
+    int mode = needed ? RELAXED : -1;
+    if (needed) CU(cuThreadExchangeStreamCaptureMode, &mode);
+    return mode;
+}
+
+void restore_capture_mode(int mode) {
+    if (mode >= 0) CU(cuThreadExchangeStreamCaptureMode, &mode);
 }
 
 void describe_device(Context *context) {
@@ -72,4 +81,9 @@ bool equip(Context *context) {
             context->staging = zeroed(STAGING_BYTES);
     }
     return true;
+}
+
+int read_back(const Context *context, void *into, uint64_t from, size_t size) {
+    int status = CU(cuMemcpyDtoHAsync_v2, into, from, size, context->stream);
+    return status ? status : CU(cuStreamSynchronize, context->stream);
 }

@@ -1,7 +1,7 @@
 /* Code images in the program's memory: their sizes, and what they were built from. */
 #include <elf.h>
 
-#include "agent.h"
+#include "tables.h"
 
 #define FATBIN_MAGIC 0xBA55ED50u
 #define WRAPPER_MAGIC 0x466243B1u
@@ -31,7 +31,7 @@ size_t image_size(const void *image) {
 }
 
 void tell(enum Question kind, uint64_t job, const void *data, size_t size) {
-    if (size < 1 << 30) free(ask(kind, WORDS(job), data, size, NULL, 0).block);
+    if (size < MOST_IMAGE_BYTES) free(ask(kind, WORDS(job), data, size, NULL, 0).block);
 }
 
 void send_built(uint64_t job, const void *image) { tell(ASK_BUILT, job, image, image_size(image)); }

@@ -4,7 +4,7 @@
  * the recorder when a kernel of it is first launched or a variable of it is first asked for, once for each
  * context.
  */
-#include "agent.h"
+#include "tables.h"
 
 enum { MOST_PARAMETERS = 32768, LARGEST_TABLE = 1 << 16 };
 
@@ -12,7 +12,7 @@ Map images;
 static Map functions;
 static Image unseen; /* stands for whatever was loaded in a way that we cannot see */
 
-static void add_variable(const Call *call, const Image *image, Module *module, const char *tagged,
+static void add_variable(uint64_t call, const Image *image, Module *module, const char *tagged,
                          uint64_t *step) {
     const char *name = tagged + 1;
     Allocation variable = {.kind = MEMORY_GLOBAL, .context = module->context, .module = module};
@@ -27,14 +27,12 @@ static void add_variable(const Call *call, const Image *image, Module *module, c
     if (*tagged != 'T' || variable.size > LARGEST_TABLE || !equip(module->context)) return;
     size_t length = strlen(name);
     char *message = memcpy(zeroed(length + variable.size), name, length);
-    if (!CU(cuMemcpyDtoHAsync_v2, message + length, variable.address, variable.size,
-            module->context->stream) &&
-        !CU(cuStreamSynchronize, module->context->stream))
+    if (!read_back(module->context, message + length, variable.address, variable.size))
         emit(EVENT_VARIABLE, WORDS(module->id, length), message, length + variable.size);
     free(message);
 }
 
-Module *module_of(const Call *call, Image *image, Context *context) {
+Module *module_of(uint64_t call, Image *image, Context *context) {
     EACH(known, image->modules)
         if ((*known)->context == context) return *known;
     const char *origin = image->origin ? image->origin : "", *forced = getenv("CUDA_FORCE_PTX_JIT");
@@ -48,11 +46,10 @@ Module *module_of(const Call *call, Image *image, Context *context) {
     Module *module = copy_of(&(Module){found.words[0], context, found.words[1]}, sizeof *module);
     PUSH(image->modules, module);
     uint64_t step = 0;
-    int mode = RELAXED;
-    if (found.size) CU(cuThreadExchangeStreamCaptureMode, &mode);
+    int mode = relax_capture_mode(found.size);
     for (const char *name = found.bytes; name < found.bytes + found.size; name += strlen(name) + 1)
         add_variable(call, image, module, name, &step);
-    if (found.size) CU(cuThreadExchangeStreamCaptureMode, &mode);
+    restore_capture_mode(mode);
     free(found.block);
     return module;
 }
@@ -124,7 +121,7 @@ static Kernel *describe_kernel(Handle handle, const Function *function, Module *
     return copy_of(&kernel, sizeof kernel);
 }
 
-Kernel *kernel_of(const Call *call, Handle handle, Context *context) {
+Kernel *kernel_of(uint64_t call, Handle handle, Context *context) {
     Function *function = context ? function_of(handle) : NULL;
     if (!function) return NULL;
     EACH(known, function->kernels)
@@ -135,17 +132,12 @@ Kernel *kernel_of(const Call *call, Handle handle, Context *context) {
     return kernel;
 }
 
-bool is_library_kernel(Handle handle) {
-    const Function *function = function_of(handle);
-    return function && function->is_kernel;
-}
-
-void remove_image(const Call *call, Image *image) {
+void remove_image(uint64_t call, Image *image) {
     uint64_t step = 0;
     EACH(module, image->modules)
         for (size_t i = allocations.count; i--;)
             if (allocations.items[i]->module == *module)
-                remove_allocation(step = step ? step : plain_step(call, STEP_FREE), allocations.items[i]);
+                step = remove_allocation(call, step, allocations.items[i]);
     EACH(handle, image->functions) {
         const Function *function = map_get(&functions, *handle);
         if (function && function->image == image) remove_function(*handle);

@@ -1,0 +1,48 @@
+"""No layer of the agent includes or calls a higher one."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+from zluda_trace.tracer import agent
+
+LAYERS = ["agent", "channel", "tables", "capture", "handlers", "hooks"]
+
+
+def rank(file):
+    return LAYERS.index(file.parent.name)
+
+
+def symbols(path, *which):
+    return subprocess.check_output(["nm", "--format=just-symbols", *which, path], text=True).split()
+
+
+def violations(folder, scratch):
+    sources = sorted(folder.rglob("*.[cS]"))
+    flags = ["-c", "-MMD", "-D_GNU_SOURCE", f"-I{folder}", f"-I{agent.FOLDER.parent / 'api'}"]
+    objects = {source: scratch / f"{source.parent.name}-{source.stem}.o" for source in sources}
+    for source, built in objects.items():  # in its own folder, where its PTX is
+        subprocess.run(["cc", *flags, source, "-o", built], cwd=source.parent, check=True)
+    homes = {name: source for source in sources for name in symbols(objects[source], "-g", "--defined-only")}
+    for source, built in objects.items():
+        for word in built.with_suffix(".d").read_text().split()[1:]:
+            header = (source.parent / word).resolve()
+            if header.is_relative_to(folder) and header.suffix == ".h" and header.parent != source.parent:
+                is_public = header.parent == folder or header.stem in (header.parent.name, "registers")
+                if rank(header) > rank(source) or not is_public:
+                    yield f"{source.name} includes {header.relative_to(folder)}"
+        for name in symbols(built, "--undefined-only"):
+            if name in homes and rank(homes[name]) > rank(source):
+                yield f"{source.name} uses {name}"
+
+
+def test_only_the_planted_violations_are_found(tmp_path):
+    folder = Path(shutil.copytree(agent.FOLDER, tmp_path.resolve() / "agent"))
+    (folder / "channel" / "planted.c").write_text('#include "hooks/hooks.h"\n')
+    (folder / "tables" / "planted.c").write_text("void dispatch(void); void up(void) { dispatch(); }\n")
+    (folder / "hooks" / "planted.c").write_text('#include "capture/internal.h"\n')
+    assert sorted(violations(folder, tmp_path)) == [
+        "planted.c includes capture/internal.h",
+        "planted.c includes hooks/hooks.h",
+        "planted.c uses dispatch",
+    ]

@@ -1,0 +1,76 @@
+/* What each CUDA call means for the tables and for capture. Most calls mean nothing, and have no handler.
+ * Each file here ends with a table of the calls that it handles.
+ */
+#pragma once
+#include <errno.h>
+
+#include "capture/capture.h"
+#include "marshal.h"
+#include "registers.h"
+
+typedef struct Call Call;
+
+typedef struct {
+    const char *name;       /* the export, less _ptds or _ptsz */
+    void (*handle)(Call *); /* must call proceed() or answer() once */
+    int variant;
+} Handler;
+
+typedef struct Hook {
+    void *target, *thunk, *original; /* hooks.js knows these first four */
+    struct Hook *next;
+    size_t size; /* of its code */
+    const char *name;
+    struct File *file;
+    uint32_t function; /* 0 until the first call, when the rest is filled in */
+    uint32_t stack_words, traits;
+    int stream; /* the parameter that is one, or -1 */
+    bool per_thread;
+    const ApiPlan *plan;
+    const Handler *handler;
+} Hook;
+
+typedef struct {
+    union {
+        ApiFrame frame;
+        uint64_t room[18];
+    };
+    uint64_t result[3];
+} Registers;
+
+struct Call {
+    const Hook *hook;
+    Registers *registers;
+    uint64_t id;
+    int variant;
+};
+
+typedef struct File {
+    uint64_t id;
+    Hook *hooks;
+    size_t count;
+    void *names;
+    bool versioned, unloaded;
+} File;
+
+_Static_assert(offsetof(Registers, frame.stack) == AT_STACK, "registers.h");
+_Static_assert(offsetof(Registers, result) == AT_RESULT && sizeof(Registers) == REGISTERS_BYTES, "registers.h");
+
+extern __thread int program_errno;
+
+const Handler *handler_of(const char *name, size_t length);
+void handle_library_call(Call *call);
+void *sibling(const Hook *hook, const char *name); /* the original of a function in the same file, or NULL */
+void invoke(void *original, Registers *registers, size_t stack_words);
+
+/* Runs the original, and gives its status. */
+static inline int proceed(Call *call) {
+    errno = program_errno;
+    invoke(call->hook->original, call->registers, call->hook->stack_words);
+    program_errno = errno;
+    return call->registers->result[0];
+}
+
+static inline Handle explicit_stream(const Hook *hook, Handle stream) {
+    return !stream && hook->per_thread ? PER_THREAD_STREAM : stream;
+}
