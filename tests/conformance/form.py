@@ -24,6 +24,15 @@ class Form:
     """For an approximate form: says which cases pass, given inputs, results and the hardware's results."""
     approximate_everywhere: bool = False
     """The bound holds on every device. Otherwise only on those that use another maker's function units."""
+    reference: Callable | None = None
+    """The manual's meaning in NumPy, from the inputs' bits to a list of the results' bits. It stands in until
+    the form is recorded on hardware."""
+
+    @property
+    def instructions(self):
+        """Their names, but for branches, which have no rule."""
+        words = self.code.replace(";", " ").split()
+        return {word for word in words if word[0].islower()} - {"bra", "bra.uni"}
 
 
 def form(name, results, inputs, code=None, **options):

@@ -1,5 +1,7 @@
 """Writes docs/instructions.md from the table of rules and from what the targets make of `examples.ptx`.
 
+A rule that has no example there is shown by its first conformance form, so a new rule needs none.
+
 python -m tests.conformance.page > docs/instructions.md
 """
 
@@ -10,6 +12,7 @@ from functools import cache
 from pathlib import Path
 from string import Template
 
+from tests.conformance import forms, kernels
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.lowering.kernel import lower, prepare
@@ -54,12 +57,29 @@ def rules_of(example):
     return {find(i.opcode, i.modifiers).meaning for i in plan.routines["example"].instructions}
 
 
-def status(example, arch):
+@cache
+def rules_with_examples():
+    return {rule for examples in sections().values() for example in examples for rule in rules_of(example)}
+
+
+def forms_as_examples():
+    """For each rule that `examples.ptx` does not show, the first form that uses it."""
+    missing = {rule.meaning for _, rule in all_rules()} - rules_with_examples()
+    found = {}
+    for form in forms.every_form() if missing else ():
+        for opcode, *modifiers in (name.split(".") for name in sorted(form.instructions)):
+            if (rule := find(opcode, tuple(modifiers)).meaning) in missing:
+                found.setdefault(rule, form)
+    return found
+
+
+def status(source, arch):
+    (kernel,) = source.kernels
     try:
         if arch == "cpu":
-            lower(CpuTarget(prepare(module(example), "example"), host()))
+            lower(CpuTarget(prepare(source, kernel), host()))
         else:
-            lower(make_target(module(example), "example", arch))
+            lower(make_target(source, kernel, arch))
     except Untranslated:
         return "no"
     return "yes"
@@ -76,7 +96,7 @@ def _mnemonics(text):
 
 
 def amd_instructions(example):
-    if status(example, TARGETS["RDNA"]) == "no":
+    if status(module(example), TARGETS["RDNA"]) == "no":
         return ""
     added = _mnemonics(module(example).text) - _mnemonics(module(example, with_code=False).text)
     if len(added) <= MOST_NAMES:
@@ -89,14 +109,21 @@ def _code(text):
     return "`" + text.replace("%", "").replace("|", "\\|") + "`"
 
 
+def _table(title, rows):
+    """Each row is a text, the module that holds it, and what it becomes on RDNA."""
+    yield from ("", f"### {title}", "", f"| Example | {' | '.join(TARGETS)} | On {TARGETS['RDNA']} |")
+    yield "|---" * (len(TARGETS) + 2) + "|"
+    for text, source, on_amd in rows:
+        cells = [_code(text.rstrip(";")), *(status(source, arch) for arch in TARGETS.values()), on_amd]
+        yield f"| {' | '.join(cells)} |"
+
+
 def page():
     lines = [(HERE / "page.md").read_text().rstrip()]
     for title, examples in sections().items():
-        lines += ["", f"### {title}", "", f"| Example | {' | '.join(TARGETS)} | On {TARGETS['RDNA']} |"]
-        lines.append("|---" * (len(TARGETS) + 2) + "|")
-        for example in examples:
-            cells = [_code(example.rstrip(";")), *(status(example, arch) for arch in TARGETS.values())]
-            lines.append(f"| {' | '.join(cells)} | {amd_instructions(example)} |")
+        lines += _table(title, [(each, module(each), amd_instructions(each)) for each in examples])
+    if others := forms_as_examples().values():
+        lines += _table("Others", [(form.name, ptx.index(kernels.source([form])), "") for form in others])
     patterns = defaultdict(dict)
     for opcode, rule in all_rules():
         if "#" not in opcode:

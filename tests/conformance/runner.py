@@ -74,10 +74,16 @@ def _show(columns, case):
     return " ".join(f"{column[case]:0{2 * column.itemsize}x}" for column in columns)
 
 
+def _expected(form, entries):
+    if form.name in entries or form.reference is None:
+        return entries.get(form.name)
+    return recording.entry(form, form.reference(*values.inputs(form.inputs)), values.CASES)
+
+
 def check(device, forms, entries, cases=values.CASES):
     bench = kernels.Bench(device, cases)
     try:
         for form, results in execute(bench, forms):
-            yield judge(form, results, entries.get(form.name), device.info.backend in EXACT_BACKENDS)
+            yield judge(form, results, _expected(form, entries), device.info.backend in EXACT_BACKENDS)
     finally:
         bench.close()

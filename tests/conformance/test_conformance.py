@@ -87,12 +87,10 @@ def test_the_recording_is_from_nvidia_hardware_and_small():
 
 
 def test_every_rule_for_what_a_thread_computes_has_a_form():
-    names = set()
-    for form in forms.every_form():
-        names.update(word for word in form.code.replace(";", " ").split() if word[0].islower())
+    names = {name for form in forms.every_form() for name in form.instructions}
     fused = kernels.source(named("fusion", "f32: mul, add", "f32: div.full, add"))
     names.update(i.name for i in prepare(ptx.index(fused), "forms").routines["forms"].instructions)
-    spelled = [name.split(".") for name in names if name not in ("bra", "bra.uni")]
+    spelled = [name.split(".") for name in names]
     used = {find(opcode, tuple(modifiers)).meaning for opcode, *modifiers in spelled}
     defined = {rule.meaning for _, rule in all_rules() if ".instructions." in rule.meaning.__module__}
     assert defined
@@ -144,6 +142,14 @@ def test_nan_payloads_do_not_count(run):
 def test_a_changed_form_is_unrecorded(run):
     form, results, entry = run
     assert runner.judge(replace(form, code=form.code + " "), [results], entry).verdict == "unrecorded"
+
+
+@pytest.mark.parametrize(("meaning", "verdict"), [(np.subtract, "match"), (np.add, "mismatch")])
+def test_a_reference_stands_in_only_until_the_form_is_recorded(cpu, meaning, verdict):
+    (form,) = named("integer", "sub.u32")
+    form = replace(form, reference=lambda a, b: [meaning(a, b)])
+    assert [judgement.verdict for judgement in runner.check(cpu, [form], {})] == [verdict]
+    assert failures(cpu, "integer", [form]) == []
 
 
 def test_an_unknown_instruction_costs_only_its_own_form(cpu):

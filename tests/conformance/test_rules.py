@@ -182,7 +182,7 @@ def test_a_texture_that_cannot_be_sampled_is_refused(bench, change, reason):
 
 
 def test_the_page_has_an_example_of_every_rule():
-    shown = {rule for examples in page.sections().values() for e in examples for rule in page.rules_of(e)}
+    shown = page.rules_with_examples() | set(page.forms_as_examples())
     assert {rule.pattern for _, rule in all_rules() if rule.meaning not in shown} == set()
 
 

@@ -130,11 +130,14 @@ class Target(ABC):
             raise Unsupported("texture and surface references are not supported, only objects")
         if variable.space in ("global", "const"):
             return self.symbol(self.plan.symbol_name(variable))
-        return self.variable_address(variable)
+        space = self.plan.space_of(variable)
+        if space == "local":
+            return self.variable_address(variable)
+        return self.b.const("i64", self.plan.shared[variable] if space == "shared" else variable.offset)
 
     @abstractmethod
     def variable_address(self, variable: ptx.Variable) -> Value:
-        """`address_of` where `plan.space_of(variable)` is `shared`, `local` or `param`."""
+        """`address_of` where `plan.space_of(variable)` is `local`."""
 
     @abstractmethod
     def to_generic(self, space: str, address: Value) -> Value:

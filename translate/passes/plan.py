@@ -6,7 +6,15 @@ from functools import cached_property, reduce
 from operator import or_
 
 from zluda_trace.common import ptx
-from zluda_trace.common.ptx.effects import Effect, callee_of, effects_of, has, space_of, spaces_of
+from zluda_trace.common.ptx.effects import (
+    Effect,
+    addresses_of,
+    callee_of,
+    effects_of,
+    has,
+    space_of,
+    spaces_of,
+)
 from zluda_trace.common.ptx.errors import Blocker
 from zluda_trace.translate.passes.blocks import Routine, build_blocks
 from zluda_trace.translate.passes.bulk import expand_bulk_copies
@@ -71,7 +79,7 @@ class Plan:
             return {space}
         if has(instruction, Effect.IMAGE):
             return {"global"}
-        bases = [operand.base for operand in instruction.operands if isinstance(operand, ptx.Address)]
+        bases = [address.base for address in addresses_of(instruction)]
         named = {self.space_of(base) for base in bases if isinstance(base, ptx.Variable)}
         return named or {"global", *self.generic_spaces}
 

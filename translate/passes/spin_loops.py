@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from zluda_trace.common import ptx
-from zluda_trace.common.ptx.effects import Effect, callee_of, has, leaves
+from zluda_trace.common.ptx.effects import Effect, addresses_of, callee_of, has, leaves
 from zluda_trace.translate.passes.blocks import Block
 from zluda_trace.translate.passes.liveness import definitions
 from zluda_trace.translate.passes.plan import Plan
@@ -54,7 +54,7 @@ def _polls(plan: Plan, instructions: list[ptx.Instruction]) -> Iterator[ptx.Inst
         if has(instruction, Effect.POLL) or (fenced and callee_of(instruction)):
             yield instruction
         elif plan.spaces_read(instruction) & _SHARED_WITH_OTHERS and "nc" not in instruction.modifiers:
-            addresses = [operand for operand in instruction.operands if isinstance(operand, ptx.Address)]
+            addresses = addresses_of(instruction)
             moves = any(isinstance(r, ptx.Register) and r.key in changing for r in leaves(addresses[-1:]))
             if fenced or (idle and not moves):
                 yield instruction

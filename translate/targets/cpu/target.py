@@ -139,10 +139,7 @@ class CpuTarget(Target):
         return read(advance(self.flow.pointer("symbols"), 8 * index), "i64", 1, INVARIANT)
 
     def variable_address(self, variable: ptx.Variable) -> Value:
-        space = self.plan.space_of(variable)
-        if space == "local":
-            return self.flow.local_address(variable)
-        return self.b.const("i64", self.plan.shared[variable] if space == "shared" else variable.offset)
+        return self.flow.local_address(variable)
 
     def to_generic(self, space: str, address: Value) -> Value:
         return address + abi.WINDOWS[space]

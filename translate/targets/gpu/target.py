@@ -151,10 +151,7 @@ class GpuTarget(ScalarTarget):
         )
 
     def variable_address(self, variable: ptx.Variable) -> Value:
-        space = self.plan.space_of(variable)
-        if space == "local":
-            return self.local_address(self.local_pointer(variable))
-        return self.b.const("i64", self.plan.shared[variable] if space == "shared" else variable.offset)
+        return self.local_address(self.local_pointer(variable))
 
     def to_generic(self, space: str, address: Value) -> Value:
         return address + (TAGS[space] << TAG_SHIFT)
