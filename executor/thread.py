@@ -11,8 +11,8 @@ import threading
 from collections import deque
 from typing import Any, TypeVar
 
+from zluda_trace.common.gaps import round_up
 from zluda_trace.executor.interface import Caller, LibraryResult, LibraryWork, Unresolved, Unsupported
-from zluda_trace.executor.model.addresses import round_up
 from zluda_trace.executor.model.capability import Capability
 from zluda_trace.executor.model.context import Context
 from zluda_trace.executor.model.graphs import GLOBAL, RELAXED, Capture

@@ -1,6 +1,7 @@
 """Allocating and freeing device, managed, pinned and registered memory."""
 
-from zluda_trace.executor.model.addresses import ALIGNMENT, round_up
+from zluda_trace.common.gaps import round_up
+from zluda_trace.executor.model.addresses import ALIGNMENT
 from zluda_trace.executor.model.memory import HOST_KINDS, Allocation, Kind
 from zluda_trace.executor.model.operations import Free
 from zluda_trace.executor.registry import handles

@@ -4,20 +4,16 @@ An H100's driver packs allocations of up to 1 MiB into blocks of 2 MiB, with sep
 A larger one has whole blocks to itself, and one above 16 MiB starts at a multiple of 32 MiB.
 """
 
-from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Callable
 
+from zluda_trace.common.gaps import Gaps, round_up
 from zluda_trace.executor.status import CudaError, Status
 
 ALIGNMENT = 512
 BLOCK = 2 << 20
 MOST_ALIGNMENT = 32 << 20
 ARENA_BYTES = 64 << 30
-
-
-def round_up(value: int, unit: int) -> int:
-    return -(-value // unit) * unit
 
 
 def padded_size(size: int) -> int:
@@ -28,55 +24,6 @@ def alignment_for(size: int) -> int:
     """What each of a series of allocations of this size gets on an H100."""
     padded = padded_size(size)
     return MOST_ALIGNMENT if padded > MOST_ALIGNMENT // 2 else padded & -padded
-
-
-class Gaps:
-    """Free ranges. The smallest that fits is used, so an address comes back after a free, as on a GPU."""
-
-    def __init__(self) -> None:
-        self._by_size: list[tuple[int, int]] = []
-        self._ends: dict[int, int] = {}
-        self._starts: dict[int, int] = {}
-
-    def take(self, size: int, alignment: int) -> int | None:
-        for index in range(bisect_left(self._by_size, (size, 0)), len(self._by_size)):
-            length, start = self._by_size[index]
-            if (address := round_up(start, alignment)) + size <= start + length:
-                return self._cut(start, address, size)
-        return None
-
-    def take_at(self, address: int, size: int) -> int | None:
-        holders = [start for start, end in self._ends.items() if start <= address <= end - size]
-        return self._cut(holders[0], address, size) if holders else None
-
-    def give(self, start: int, end: int, boundary: int = 1 << 64) -> None:
-        """It is joined to its neighbours, except at a multiple of `boundary`."""
-        if start % boundary and start in self._starts:
-            start = self._starts[start]
-            self._remove(start)
-        if end % boundary and end in self._ends:
-            end = self._remove(end)
-        self._add(start, end)
-
-    def take_whole(self, start: int, end: int) -> bool:
-        """Only if that is one gap."""
-        return self._ends.get(start) == end and bool(self._remove(start))
-
-    def _cut(self, start: int, address: int, size: int) -> int:
-        end = self._remove(start)
-        self._add(start, address)
-        self._add(address + size, end)
-        return address
-
-    def _add(self, start: int, end: int) -> None:
-        if start < end:
-            self._ends[start], self._starts[end] = end, start
-            insort(self._by_size, (end - start, start))
-
-    def _remove(self, start: int) -> int:
-        end = self._ends.pop(start)
-        del self._starts[end], self._by_size[bisect_left(self._by_size, (end - start, start))]
-        return end
 
 
 class Addresses:

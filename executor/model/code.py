@@ -10,9 +10,9 @@ from math import prod
 from typing import TYPE_CHECKING, ClassVar
 
 from zluda_trace.common import ptx
+from zluda_trace.common.gaps import round_up
 from zluda_trace.common.ptx.errors import TranslateError
 from zluda_trace.executor.model import attributes
-from zluda_trace.executor.model.addresses import round_up
 from zluda_trace.executor.model.context import Context
 from zluda_trace.executor.model.memory import Allocation
 from zluda_trace.executor.model.streams import Engine, Operation

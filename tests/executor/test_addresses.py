@@ -6,7 +6,8 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from zluda_trace.executor.model.addresses import ARENA_BYTES, BLOCK, Addresses, round_up
+from zluda_trace.common.gaps import round_up
+from zluda_trace.executor.model.addresses import ARENA_BYTES, BLOCK, Addresses
 
 MEASURED = Path(__file__).with_name("programs") / "alignments.tsv"
 FIRST_LINE = [8, 21, 21, 9, 21, 21, 21, 21]

@@ -2,8 +2,8 @@
 
 import ctypes
 import threading
-from bisect import bisect_left
 
+from zluda_trace.common.gaps import Gaps, round_up
 from zluda_trace.translate.device import Device, Dim3
 from zluda_trace.translate.errors import FaultKind
 from zluda_trace.translate.printf import format_printf
@@ -23,30 +23,28 @@ class ServiceFault(Exception):
 
 
 class Heap:
-    """First fit, over one mapping."""
+    """What `malloc` hands out, all in one mapping."""
 
     def __init__(self, device: Device) -> None:
         self._device = device
         self._lock = threading.Lock()
         self._mapped = False
-        self._free: list[tuple[int, int]] = []
+        self._free = Gaps()
         self._used: dict[int, int] = {}
 
     def prepare(self) -> None:
         with self._lock:
             if not self._mapped:
                 start = self._device.map(HEAP_BYTES, label="the device heap")
-                self._free, self._mapped = [(start, start + HEAP_BYTES)], True
+                self._free.give(start, start + HEAP_BYTES)
+                self._mapped = True
 
     def allocate(self, size: int) -> int:
-        size = max(size + -size % _ALIGN, _ALIGN)
+        size = round_up(max(size, 1), _ALIGN)
         with self._lock:
-            for index, (start, end) in enumerate(self._free):
-                if start + size <= end:
-                    self._free[index : index + 1] = [(start + size, end)] if start + size < end else []
-                    self._used[start] = start + size
-                    return start
-        return 0
+            if start := self._free.take(size, _ALIGN):
+                self._used[start] = start + size
+        return start or 0
 
     def release(self, start: int) -> None:
         with self._lock:
@@ -54,14 +52,7 @@ class Heap:
                 raise ServiceFault(
                     "out-of-bounds", f"free({start:#x}), which malloc did not return or is free already"
                 )
-            end = self._used.pop(start)
-            index = bisect_left(self._free, (start, end))
-            if index < len(self._free) and self._free[index][0] == end:
-                end = self._free.pop(index)[1]
-            if index and self._free[index - 1][1] == start:
-                index -= 1
-                start = self._free.pop(index)[0]
-            self._free.insert(index, (start, end))
+            self._free.give(start, self._used.pop(start))
 
 
 class Caller:
