@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.translate.cpu.harness import HEADER, kernel, line_of
+from tests.translate.devices.cpu.harness import HEADER, kernel, line_of
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.constants import constant
 from zluda_trace.common.ptx.effects import effects_of

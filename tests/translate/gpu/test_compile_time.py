@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.translate.cpu.harness import kernel
+from tests.translate.devices.cpu.harness import kernel
 from zluda_trace.translate.targets.amdgpu import target
 from zluda_trace.translate.targets.gpu.compiler import Source, compile_kernel
 

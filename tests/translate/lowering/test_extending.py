@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.translate.cpu.harness import kernel, run
+from tests.translate.devices.cpu.harness import kernel, run
 from zluda_trace.common import ptx
 from zluda_trace.translate import targets
 from zluda_trace.translate.devices import DeviceChoice, open_device

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.translate.cpu.harness import Loaded, line_of
+from tests.translate.devices.cpu.harness import Loaded, line_of
 from zluda_trace.translate.errors import KernelFault
 
 SOURCE = Path(__file__).with_name("programs.cu")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.translate.cpu.harness import Loaded, kernel, run
+from tests.translate.devices.cpu.harness import Loaded, kernel, run
 from zluda_trace.common import ptx
 from zluda_trace.translate.cache import FOLDER_VARIABLE
 from zluda_trace.translate.device import Launch, Program, Span
@@ -31,7 +31,7 @@ def launch(module, address, threads=32, grid=1, **options):
 
 
 def test_what_other_compilers_write_runs(device):
-    text = (Path(__file__).parents[2] / "common/ptx/dialects.ptx").read_text()
+    text = (Path(__file__).parents[3] / "common/ptx/dialects.ptx").read_text()
     assert run(device, text, shared_bytes=128).tolist() == np.where(T % 2, 0, 3 * T + 115)[:32].tolist()
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.translate.cpu.harness import dim3, kernel, run
+from tests.translate.devices.cpu.harness import dim3, kernel, run
 from zluda_trace.translate.device import Launch, Program
 
 WIDTH = 576

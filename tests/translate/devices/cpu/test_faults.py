@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.translate.cpu.harness import Loaded, kernel, line_of, run
+from tests.translate.devices.cpu.harness import Loaded, kernel, line_of, run
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.device import Launch, Program
 from zluda_trace.translate.errors import DeviceError, KernelFault

@@ -8,7 +8,7 @@ lanes reach by different ways. Each thread folds all that it computes into one w
 import operator
 import random
 
-from tests.translate.cpu.harness import HEADER
+from tests.translate.devices.cpu.harness import HEADER
 
 TABLE_WORDS = 512
 SHAPES = [

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.translate.cpu.harness import Loaded, kernel, line_of
+from tests.translate.devices.cpu.harness import Loaded, kernel, line_of
 from zluda_trace.common import ptx
 from zluda_trace.translate.errors import KernelFault
 from zluda_trace.translate.lowering.kernel import prepare

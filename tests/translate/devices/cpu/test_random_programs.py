@@ -3,8 +3,8 @@ import os
 import numpy as np
 import pytest
 
-from tests.translate.cpu.harness import Loaded
-from tests.translate.cpu.random_programs import TABLE_WORDS, Program
+from tests.translate.devices.cpu.harness import Loaded
+from tests.translate.devices.cpu.random_programs import TABLE_WORDS, Program
 
 SEEDS = range(*map(int, os.environ.get("RANDOM_PROGRAMS", "0:40").split(":")))
 
