@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import median
 
 from zluda_trace.common import ptx
-from zluda_trace.translate.cache import FOLDER_VARIABLE
+from zluda_trace.common.cache import FOLDER_VARIABLE
 from zluda_trace.translate.devices.cpu.kernels import Kernel
 from zluda_trace.translate.targets.cpu.machine import host
 

@@ -7,3 +7,7 @@ class UserError(Exception):
 
 class OutputError(UserError):
     """An output cannot be written. The message names the file and the cause."""
+
+
+class BuildError(UserError):
+    """Our C code cannot be built here."""

@@ -1,49 +1,48 @@
 """Our C sources, built on first use into the user's cache.
 
-A build is named after all that goes into it, so an upgrade never meets a stale one. It is made under a lock
-and renamed into place, so processes that race for it wait for one compiler and never see half a file.
-One that no longer matches its checksum is built again.
+A build is named after all that goes into it, so an upgrade never meets a stale one. It is made under a lock,
+so processes that race for it wait for one compiler.
 """
 
+import ctypes
 import hashlib
 import os
 import platform
 import shlex
 import shutil
 import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import platformdirs
-import xxhash
+from zluda_trace.common.cache import FOLDER_VARIABLE, native_folder, read_entry, write_entry
+from zluda_trace.common.errors import BuildError
+from zluda_trace.common.system import host
+from zluda_trace.common.system.files import locked
+from zluda_trace.common.system.libraries import BUILD_FLAGS, load_from_memory
 
-from zluda_trace.tracer.errors import TracerError
-
-_FLAGS = ("-O2", "-std=gnu11", "-D_GNU_SOURCE", "-fPIC", "-shared", "-pthread")
-
-
-class BuildError(TracerError):
-    """Native code cannot be built here."""
+Generated = Mapping[str, str | bytes]
 
 
-def require_linux() -> None:
-    if sys.platform != "linux" or platform.machine() != "x86_64":
-        raise TracerError("recording and running programs needs Linux on x86-64")
+def require_supported_system() -> None:
+    if not host.is_supported():
+        raise BuildError(f"recording and running programs needs {host.SUPPORTED}")
 
 
-def cache_folder() -> Path:
-    root = os.environ.get("ZLUDA_TRACE_CACHE") or platformdirs.user_cache_path("zluda-trace")
-    return Path(root).absolute() / "native"
+def find_compiler() -> list[str]:
+    """The command, with the program's full path. Raises `BuildError` if there is none."""
+    named = shlex.split(os.environ.get("CC", ""))
+    names = named[:1] or ["cc", "gcc", "clang"]
+    if found := next(filter(None, map(shutil.which, names)), None):
+        return [str(Path(found).absolute()), *named[1:]]
+    raise BuildError(
+        f"this needs a C compiler, and there is none (tried {', '.join(names)}). "
+        "Install gcc or clang, or set CC"
+    )
 
 
 def build_library(
-    name: str,
-    sources: Sequence[Path],
-    *,
-    flags: Sequence[str] = (),
-    generated: Mapping[str, str | bytes] | None = None,
+    name: str, sources: Sequence[Path], *, flags: Sequence[str] = (), generated: Generated | None = None
 ) -> Path:
     """The path of a shared library whose file name is `name`.
 
@@ -51,84 +50,71 @@ def build_library(
     write into the folder where the compiler runs: those ending in `.c` or `.S` are compiled too, and the
     others may be included or named in `flags`.
     """
-    require_linux()
-    import fcntl  # elsewhere, `require_linux` must be able to speak
-
-    files = {
-        file: text.encode() if isinstance(text, str) else text for file, text in (generated or {}).items()
-    }
-    folders = sorted({source.parent for source in sources})
-    headers = [header for folder in folders for header in sorted(folder.glob("*.h"))]
-    inputs = [
-        name,
-        _FLAGS,
-        flags,
-        platform.libc_ver(),
-        files,
-        [file.read_bytes() for file in (*sources, *headers)],
-    ]
-    target = _writable_cache() / hashlib.sha256(repr(inputs).encode()).hexdigest()[:24] / name
-    if _is_whole(target):
-        return target
-    target.parent.mkdir(exist_ok=True)
-    with (target.parent / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not _is_whole(target):
-            compiled = [*map(str, sources), *(file for file in files if file.endswith((".c", ".S")))]
-            includes = [f"-I{folder}" for folder in (".", *folders)]
-            _compile(target, [*_FLAGS, *includes, *compiled, *flags], files)
-            target.with_name("checksum").write_bytes(_checksum(target))
-    return target
-
-
-def _checksum(library: Path) -> bytes:
-    return xxhash.xxh3_128_digest(library.read_bytes())
-
-
-def _is_whole(library: Path) -> bool:
+    build = _Build(name, sources, flags, generated or {})
     try:
-        return library.with_name("checksum").read_bytes() == _checksum(library)
-    except OSError:
-        return False
-
-
-def _writable_cache() -> Path:
-    folder = cache_folder()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
+        build.cached()
     except OSError as error:
         raise BuildError(
-            f"cannot create {folder}: {error.strerror}. Set ZLUDA_TRACE_CACHE to a folder that you can write"
+            f"cannot create {build.path}: {error.strerror}. "
+            f"Set {FOLDER_VARIABLE} to a folder that you can write"
         ) from error
-    return folder
+    return build.path
 
 
-def _compiler() -> list[str]:
-    choices = (
-        [shlex.split(os.environ["CC"])] if os.environ.get("CC", "").strip() else [["cc"], ["gcc"], ["clang"]]
-    )
-    for choice in choices:
-        if shutil.which(choice[0]):
-            return choice
-    tried = ", ".join(choice[0] for choice in choices)
-    raise BuildError(
-        f"this needs a C compiler, and there is none (tried {tried}). Install gcc or clang, or set CC"
-    )
+def load_library(
+    name: str, sources: Sequence[Path], *, flags: Sequence[str] = (), generated: Generated | None = None
+) -> ctypes.CDLL:
+    """As `build_library`, for this process. It needs no cache that can be written, or executed from."""
+    build = _Build(name, sources, flags, generated or {})
+    try:
+        code = build.cached()
+    except OSError:
+        code = build.compile()
+    return load_from_memory(name, code)
 
 
-def _compile(target: Path, arguments: Sequence[str], files: Mapping[str, bytes]) -> None:
-    compiler = _compiler()
-    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-        for file, data in files.items():
-            Path(scratch, file).write_bytes(data)
-        done = subprocess.run(
-            [*compiler, "-o", target.name, *arguments],
-            cwd=scratch,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
-        if done.returncode:
-            raise BuildError(f"{compiler[0]} could not build {target.name}:\n{done.stderr.strip()[-4000:]}")
-        Path(scratch, target.name).replace(target)
+class _Build:
+    def __init__(
+        self, name: str, sources: Sequence[Path], flags: Sequence[str], generated: Generated
+    ) -> None:
+        require_supported_system()
+        self._files = {
+            file: text.encode() if isinstance(text, str) else text for file, text in generated.items()
+        }
+        folders = sorted({source.parent for source in sources})
+        headers = [header for folder in folders for header in sorted(folder.glob("*.h"))]
+        compiled = [*map(str, sources), *(file for file in generated if file.endswith((".c", ".S")))]
+        includes = [f"-I{folder}" for folder in (".", *folders)]
+        self._arguments = ["-o", name, *BUILD_FLAGS, *includes, *compiled, *flags]
+        digest = hashlib.sha256(repr([name, BUILD_FLAGS, flags, platform.libc_ver(), *generated]).encode())
+        for data in (*self._files.values(), *(file.read_bytes() for file in (*sources, *headers))):
+            digest.update(len(data).to_bytes(8) + data)
+        self.path = native_folder() / digest.hexdigest()[:24] / name
+
+    def cached(self) -> bytes:
+        if code := read_entry(self.path):
+            return code
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with locked(self.path.with_name("lock")):
+            if not (code := read_entry(self.path)):
+                code = self.compile()
+                write_entry(self.path, code, 0o755)  # A program's descendant may become another user.
+        return code
+
+    def compile(self) -> bytes:
+        compiler = find_compiler()
+        with tempfile.TemporaryDirectory() as scratch:
+            for file, data in self._files.items():
+                Path(scratch, file).write_bytes(data)
+            done = subprocess.run(
+                [*compiler, *self._arguments],
+                cwd=scratch,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+            )
+            if done.returncode:
+                said = done.stderr.strip()[-4000:]
+                raise BuildError(f"{compiler[0]} could not build {self.path.name}:\n{said}")
+            return Path(scratch, self.path.name).read_bytes()

@@ -5,26 +5,24 @@ The work is a generator function. What it yields comes back in order, and what i
 
 import os
 import pickle
-import select
 import shutil
-import signal
-import subprocess
-import sys
 import tempfile
 import threading
+import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from functools import partial
+from multiprocessing.connection import wait
 from typing import Any, Generic, Self, TypeVar
 
+from zluda_trace.common.system.children import CLOSED, Child, Link, kill_self
+
+Item = TypeVar("Item")
 Message = TypeVar("Message")
 
-_LENGTH_BYTES = 8
-_READ_BYTES = 1 << 16
-_LAST_WORDS = 4096
-_ORPHAN_CHECK_SECONDS = 1.0
-_START = "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from {} import _serve; _serve()"
+_LOG_TAIL_BYTES = 4096
+_LONGEST_WAIT = 2e6
+"""In seconds. The system takes no longer timeout."""
 
 _listeners: list[Callable[[Any], None]] = []
 
@@ -38,86 +36,105 @@ class WorkerLost(Exception):
 
 
 class Worker(Generic[Message]):
-    """Use it in a `with` block: leaving the block ends the process."""
+    """An iterator over the messages. Use it in a `with` block: leaving the block ends the process."""
 
-    def __init__(self, work: Callable[..., Iterator[Message]], *arguments: Any) -> None:
-        self.patience: float | None = None
-        """Seconds to wait for the next message. It may be changed between messages."""
-        self._received = bytearray()
+    def __init__(
+        self, work: Callable[..., Iterator[Message]], *arguments: Any, timeout: float | None = None
+    ) -> None:
+        self.timeout = timeout
+        """The seconds allowed from one message to the next. It may be changed between messages."""
         with ExitStack() as cleanup:
-            # Its own temporary folder and process group, so that a compiler that it started ends with it.
+            # A temporary folder of its own, so that nothing is left when it is killed.
             scratch = cleanup.enter_context(
                 tempfile.TemporaryDirectory(prefix="zluda-trace-", ignore_cleanup_errors=True)
             )
-            self._errors = cleanup.enter_context(tempfile.TemporaryFile())
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _START.format(__name__), str(os.getpid()), scratch],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._errors,
-                env=os.environ | {"TMPDIR": scratch},
-                process_group=0,
-            )
-            cleanup.callback(self._end)
-            assert self._process.stdin and self._process.stdout
-            self._pipe = cleanup.enter_context(self._process.stdout)
-            self._readable = select.poll()
-            self._readable.register(self._pipe, select.POLLIN)
-            with suppress(BrokenPipeError), self._process.stdin as pipe:
-                pickle.dump(sys.path, pipe)
-                pickle.dump((work, arguments), pipe)
-            self._cleanup = cleanup.pop_all()
+            self._log = cleanup.enter_context(tempfile.TemporaryFile())
+            self._child = Child(__name__, scratch, environment={"TMPDIR": scratch}, log=self._log)
+            self._link = cleanup.enter_context(self._child.link)
+            cleanup.callback(self._child.kill)
+            self._child.send((work, arguments))
+            self._heard = time.monotonic()
+            self.close = cleanup.pop_all().close
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._cleanup.close()
+        self.close()
 
-    def _end(self) -> None:
-        if self._process.returncode is None:  # Once it has been waited for, its number may be another's.
-            os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
+    def __iter__(self) -> Self:
+        return self
 
-    def __iter__(self) -> Iterator[Message]:
-        while True:
-            kind, value = pickle.loads(self._take(int.from_bytes(self._take(_LENGTH_BYTES))))
-            if kind == "done":
-                return
-            if kind == "error":
-                raise value
-            yield value
+    def __next__(self) -> Message:
+        if self.timeout is not None and not self._link.poll(self._seconds_left()):
+            raise WorkerLost(f"no answer within {self.timeout:g} s", hung=True)
+        try:
+            data = self._link.recv_bytes()
+        except CLOSED:
+            raise WorkerLost(self._cause_of_death()) from None
+        self._heard = time.monotonic()
+        message: Message
+        message, error = pickle.loads(data)
+        if error is not None:
+            raise error
+        return message
 
-    def _take(self, size: int) -> bytearray:
-        while len(self._received) < size:
-            patience = self.patience
-            if not self._readable.poll(None if patience is None else min(patience * 1000, 2**31 - 1)):
-                raise WorkerLost(f"no answer within {patience:g} s", hung=True)
-            if not (more := os.read(self._pipe.fileno(), _READ_BYTES)):
-                raise WorkerLost(self._cause_of_death())
-            self._received += more
-        taken = self._received[:size]
-        del self._received[:size]
-        return taken
+    def _seconds_left(self) -> float:
+        left = _LONGEST_WAIT if self.timeout is None else self._heard + self.timeout - time.monotonic()
+        return max(0, min(left, _LONGEST_WAIT))
 
     def _cause_of_death(self) -> str:
-        os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOWAIT)
-        self._end()
-        status = self._process.returncode
-        how = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
-        self._errors.seek(max(0, self._errors.seek(0, os.SEEK_END) - _LAST_WORDS))
-        lines = self._errors.read().decode(errors="replace").strip().splitlines()
-        return f"the worker {how}" + (f": {lines[-1]}" if lines else "")
+        ending = self._child.ending()
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        return f"the worker {ending}" + (f": {lines[-1]}" if lines else "")
+
+
+def map_in_workers(
+    function: Callable[[Item], Message],
+    items: Sequence[Item],
+    count: int,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+    timeout: float | None = None,
+) -> list[Message | WorkerLost]:
+    """`function` of each item, by `count` workers. A worker's end costs only the item that it was at."""
+    results: dict[int, Message | WorkerLost] = {}
+    shares: dict[Worker[Message], range] = {}
+    with ExitStack() as cleanup:
+
+        def start(share: range) -> None:
+            if share:
+                worker = Worker[Message](map, function, [items[n] for n in share], timeout=timeout)
+                shares[cleanup.enter_context(worker)] = share
+
+        for first in range(count):
+            start(range(first, len(items), count))
+        while busy := [worker for worker, share in shares.items() if share]:
+            worker = _first_ready(busy)
+            current, shares[worker] = shares[worker][0], shares[worker][1:]
+            try:
+                results[current] = next(worker)
+            except WorkerLost as loss:
+                results[current] = loss
+                worker.close()
+                start(shares.pop(worker))
+            progress(len(results), len(items))
+    return [results[n] for n in range(len(items))]
+
+
+def _first_ready(workers: Sequence[Worker[Message]]) -> Worker[Message]:
+    """Waits for one that has a message, has died or has run out of time."""
+    by_urgency = sorted(workers, key=Worker._seconds_left)
+    ready = wait([worker._link for worker in by_urgency], by_urgency[0]._seconds_left())
+    return next((worker for worker in by_urgency if worker._link in ready), by_urgency[0])
 
 
 def call_in_worker(
     function: Callable[..., Message], *arguments: Any, timeout: float | None = None
 ) -> Message:
     """`function(*arguments)`, in a fresh worker. Raises `WorkerLost`."""
-    with Worker(once, function, *arguments) as worker:
-        worker.patience = timeout
-        result: Message = next(iter(worker))
-        return result
+    with Worker[Message](once, function, *arguments, timeout=timeout) as worker:
+        return next(worker)
 
 
 def once(function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
@@ -143,25 +160,24 @@ def run_here(work: Callable[..., Iterator[Message]], *arguments: Any) -> list[Me
     return messages
 
 
-def _serve() -> None:
-    pipe = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # drivers print
+def main(link: Link, scratch: str) -> None:
+    """The worker's side. It sends pairs of a message and an exception, of which one is None."""
 
-    def send(kind: str, value: Any) -> None:
-        data = pickle.dumps((kind, value), pickle.HIGHEST_PROTOCOL)
-        pipe.write(len(data).to_bytes(_LENGTH_BYTES) + data)
-        pipe.flush()
+    def send(message: Any, error: Exception | None = None) -> None:
+        link.send_bytes(pickle.dumps((message, error), pickle.HIGHEST_PROTOCOL))
 
-    _listeners.append(partial(send, "message"))
-    threading.Thread(target=_die_with, args=(int(sys.argv[1]), sys.argv[2]), daemon=True).start()
+    _listeners.append(send)
     try:
-        work, arguments = pickle.load(sys.stdin.buffer)
+        work, arguments = link.recv()
+        threading.Thread(target=_die_with_parent, args=(link, scratch), daemon=True).start()
         for message in work(*arguments):
             tell(message)
-        send("done", None)
+        send(None, StopIteration())
     except Exception as error:
-        send("error", _portable(error))
-    os._exit(0)  # a driver in a bad state may hang in its exit handlers
+        try:
+            send(None, _portable(error))
+        except ConnectionError:
+            _die_with_parent(link, scratch)
 
 
 def _portable(error: Exception) -> Exception:
@@ -174,9 +190,8 @@ def _portable(error: Exception) -> Exception:
     return error
 
 
-def _die_with(parent: int, scratch: str) -> None:
-    pause = threading.Event()
-    while os.getppid() == parent:
-        pause.wait(_ORPHAN_CHECK_SECONDS)
+def _die_with_parent(link: Link, scratch: str) -> None:
+    with suppress(*CLOSED):
+        link.recv_bytes()  # It sends nothing more.
     shutil.rmtree(scratch, ignore_errors=True)
-    os.killpg(0, signal.SIGKILL)
+    kill_self()

@@ -1,16 +1,14 @@
 """Compiled kernels, kept on disk between runs.
 
 An entry is one file, named after a hash of all that affects the code: the caller's parts, this package's own
-source and LLVM's version. It is written under another name and renamed, so processes need no lock, and it
-starts with a checksum, so a damaged one is just a miss. Reading an entry renews its time stamp; when the
-folder outgrows its limit, the stalest entries go. A cache that cannot be written costs time and nothing else.
+source and LLVM's version. Reading an entry renews its time stamp; when the folder outgrows its limit, the
+stalest entries go. A cache that cannot be written costs time and nothing else.
 """
 
 import hashlib
 import os
 import random
 import re
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,15 +16,13 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-import platformdirs
 import xxhash
 
 from zluda_trace import common
+from zluda_trace.common.cache import CHECKSUM_SIZE, kernel_folder, read_entry, write_entry
 
-FOLDER_VARIABLE = "ZLUDA_TRACE_CACHE"
 LIMIT_VARIABLE = "ZLUDA_TRACE_CACHE_MIB"
 DEFAULT_LIMIT = 1 << 30
-CHECKSUM_SIZE = 16
 OURS = re.compile(r"[0-9a-f]{64}\.kernel(\..+)?")
 """Entries and their half-written forms. Nothing else in the folder is ever counted or removed."""
 _COMPILER = Path(__file__).parent, Path(common.__file__).parent
@@ -66,34 +62,24 @@ class CacheUsage:
 
 class KernelCache:
     def __init__(self, folder: Path | None = None, limit: int | None = None) -> None:
-        default = platformdirs.user_cache_path("zluda-trace") / "kernels"
-        self.folder = folder or Path(os.environ.get(FOLDER_VARIABLE) or default)
+        self.folder = folder or kernel_folder()
         mebibytes = os.environ.get(LIMIT_VARIABLE, "")
         configured = int(mebibytes) << 20 if mebibytes.isdecimal() else DEFAULT_LIMIT
         self.limit = configured if limit is None else limit
 
     def get(self, key: str) -> bytes | None:
         path = self._path(key)
-        try:
-            stored = path.read_bytes()
-        except OSError:
-            return None
-        data = stored[CHECKSUM_SIZE:]
-        if stored[:CHECKSUM_SIZE] != _checksum(key, data):
-            return None
-        with suppress(OSError):
-            os.utime(path)
+        if (data := read_entry(path)) is not None:
+            with suppress(OSError):
+                os.utime(path)
         return data
 
     def put(self, key: str, data: bytes) -> None:
         if len(data) + CHECKSUM_SIZE > self.limit:
             return
-        path = self._path(key)
         with suppress(OSError):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=self.folder, prefix=f"{path.name}.", delete=False) as file:
-                file.write(_checksum(key, data) + data)
-            Path(file.name).replace(path)
+            write_entry(self._path(key), data)
             # Listing the folder is slow: do it about once for each hundredth of the limit that is written.
             if random.SystemRandom().random() * self.limit < len(data) * 100:
                 self.trim(self.limit)
@@ -134,9 +120,3 @@ class KernelCache:
                     stat = path.stat()
                     files.append((stat.st_mtime_ns, stat.st_size, path))
         return files
-
-
-def _checksum(key: str, data: bytes) -> bytes:
-    digest = xxhash.xxh3_128(key.encode())
-    digest.update(data)
-    return digest.digest()

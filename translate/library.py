@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
+from zluda_trace.common.system.libraries import real_path
 from zluda_trace.translate.errors import DeviceError, OutOfMemory
 
 ARGUMENT_TYPES: dict[str, Any] = {
@@ -55,10 +56,7 @@ class Library:
         return f"status {status}"
 
     def real_path(self, function: str) -> str:
-        """The file that the loader took `function` from."""
-        info = (ctypes.c_char_p * 4)()
-        found = ctypes.CDLL(None).dladdr(self.library[function], info)
-        return str(Path(path.decode()).resolve()) if found and (path := info[0]) else self.library._name
+        return real_path(self.library, function)
 
     def _bind(self, name: str) -> Callable[..., int]:
         try:

@@ -1,12 +1,10 @@
 """Catches what a driver prints for a kernel: `printf` on standard output, `assert` on standard error."""
 
-import ctypes
 import os
 import threading
 
+from zluda_trace.common.system.libc import libc
 from zluda_trace.common.system.memory import create_memory_file
-
-LIBC = ctypes.CDLL(None)
 
 
 class Console:
@@ -22,7 +20,7 @@ class Console:
         with self._lock:
             self._inside += 1
             if self._inside == 1:
-                LIBC.fflush(None)
+                libc().fflush(None)
                 for descriptor, file in self._files.items():
                     self._saved[descriptor] = os.dup(descriptor)
                     os.dup2(file, descriptor)
@@ -30,7 +28,7 @@ class Console:
     def leave(self) -> tuple[bytes, bytes]:
         """Returns what was written to each since the last call."""
         with self._lock:
-            LIBC.fflush(None)
+            libc().fflush(None)
             self._inside -= 1
             while not self._inside and self._saved:
                 descriptor, saved = self._saved.popitem()

@@ -1,18 +1,26 @@
-"""Signals reach the program once, as they would without us in between.
-
-The terminal sends Ctrl-C and its kin to the whole foreground group, so the program has had those already. Any
-other was meant for the program and came to us instead.
-"""
+"""Signals: those that end this process, and those that are meant for a program that it runs."""
 
 import os
 import signal
 import subprocess
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-_FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
-_FORWARDED = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+INTERRUPT = signal.SIGINT if os.name == "posix" else signal.SIGTERM
+"""Asks another process to stop, as Ctrl-C would."""
+
+
+def signal_name(number: int) -> str | None:
+    return signal.Signals(number).name if number in set(signal.Signals) else None
+
+
+def exit_on_termination() -> None:
+    """Has a request to end unwind the stack, as Ctrl-C does."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # nohup has SIGHUP ignored
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
 
 
 def _in_foreground() -> bool:
@@ -23,16 +31,22 @@ def _in_foreground() -> bool:
 
 @contextmanager
 def forwarding(process: subprocess.Popen[bytes]) -> Iterator[threading.Event]:
-    """The event is set by a signal that comes when the program has ended."""
+    """Signals reach `process` once, as they would without us in between.
+
+    The terminal sends Ctrl-C and Ctrl-\\ to the whole foreground group, so it has had those already.
+    The event is set by a signal that comes when it has ended.
+    """
+    from_keyboard = (signal.SIGINT, signal.SIGQUIT)
+    forwarded = (*from_keyboard, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
     late = threading.Event()
 
     def forward(number: int, _: object) -> None:
         if process.returncode is not None:
             late.set()
-        elif not (number in _FROM_KEYBOARD and _in_foreground()):
+        elif not (number in from_keyboard and _in_foreground()):
             process.send_signal(number)
 
-    before = {number: signal.signal(number, forward) for number in _FORWARDED}
+    before = {number: signal.signal(number, forward) for number in forwarded}
     try:
         yield late
     finally:

@@ -4,10 +4,10 @@ Where kernels work on the host's memory, physical memory is a block of ours that
 On other devices it lives in its one mapping, and is kept on the host while it has none.
 """
 
-import mmap
 from dataclasses import dataclass, field
 from typing import Any
 
+from zluda_trace.common.system.memory import zero_pages
 from zluda_trace.executor.driver.pools import DEVICE_LOCATION
 from zluda_trace.executor.interface import Unresolved, Unsupported
 from zluda_trace.executor.model.addresses import BLOCK
@@ -122,7 +122,7 @@ def map_memory(thread: Thread, call: Call) -> None:
     require(call["offset"] == 0 and size == physical.size, Status.NOT_SUPPORTED)
     try:
         if shares_memory(device.info):
-            physical.contents = physical.contents or memoryview(mmap.mmap(-1, size, mmap.MAP_PRIVATE))
+            physical.contents = physical.contents or zero_pages(size)
             device.map(size, address, host=memoryview(physical.contents), label="mapped memory")
         elif physical.mappings:
             raise Unsupported(

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from zluda_trace.common.system.processes import mapped_files
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.model import images
 from zluda_trace.executor.registry import handles
@@ -17,7 +18,6 @@ from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import library
 from zluda_trace.tracer.images.code import Code
-from zluda_trace.tracer.launcher import mapped_files
 
 MISSING_ARCH, INVALID_INPUT, NULL_INPUT = 2, 3, 10
 LTO_IR, OBJECT, LIBRARY = 3, 5, 6

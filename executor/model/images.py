@@ -3,6 +3,7 @@
 import struct
 from pathlib import Path
 
+from zluda_trace.common.system.processes import path_in
 from zluda_trace.executor.interface import Caller
 from zluda_trace.executor.status import CudaError, Status, require
 from zluda_trace.tracer.images import fatbin
@@ -75,7 +76,7 @@ def image_in_file(caller: Caller, path: str | None) -> bytes:
 
 
 def program_path(caller: Caller, path: str) -> Path:
-    return Path(f"/proc/{caller.pid}/cwd", path)
+    return path_in(caller.pid, path)
 
 
 def checked(image: bytes) -> bytes:

@@ -1,13 +1,11 @@
 """The live program, as the executor sees it."""
 
-import ctypes
-import errno
-import os
 import queue
 import struct
 import threading
 from collections.abc import Callable, Sequence
 
+from zluda_trace.common.system.processes import ProcessMemory
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.serve.build import driver_stub_offsets
 from zluda_trace.executor.serve.protocol import MOST_PAYLOAD, Channel, Facts, Message, Operation
@@ -16,13 +14,6 @@ from zluda_trace.tracer.api.abi import FIRST_STACK
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.layout import Layout
 from zluda_trace.tracer.format.arguments import Arguments
-
-_MOST_AT_ONCE = 1 << 30
-_Vector = ctypes.c_uint64 * 2
-_libc = ctypes.CDLL(None, use_errno=True)
-for _transfer in (_libc.process_vm_readv, _libc.process_vm_writev):
-    _transfer.restype = ctypes.c_ssize_t
-    _transfer.argtypes = (ctypes.c_int, _Vector, ctypes.c_ulong, _Vector, ctypes.c_ulong, ctypes.c_ulong)
 
 
 class Serving(threading.local):
@@ -35,7 +26,7 @@ class Serving(threading.local):
 
 
 class LiveProgram:
-    """The `Caller` of seams.py."""
+    """The `Caller` of interface.py."""
 
     def __init__(self, pid: int, control: Channel, hello: Message) -> None:
         self.serving = Serving()
@@ -44,24 +35,19 @@ class LiveProgram:
         self.idle_callback_threads: queue.SimpleQueue[Channel] = queue.SimpleQueue()
         self.pid, self._first_stub, self._recorded = pid, hello.b, bool(hello.c & Facts.RECORDED)
         self._control_channel, self._control_lock = control, threading.Lock()
-        self._direct = True
-        """The kernel lets us into the program's memory. If not, the program copies for us."""
+        self._memory = ProcessMemory(pid)
+        """Where the system denies access to it, the program copies for us."""
 
     def read(self, address: int, size: int) -> bytes:
         buffer = bytearray(size)
-        if not size or self._transfer(_libc.process_vm_readv, _address_of(buffer), address, size):
+        if self._memory.read_into(address, buffer):
             return bytes(buffer)
         starts = range(0, size, MOST_PAYLOAD)
         parts = (self._control(Operation.READ, address + n, min(MOST_PAYLOAD, size - n)) for n in starts)
         return b"".join(part.payload for part in parts)
 
     def write(self, address: int, data: bytes | memoryview) -> None:
-        view = memoryview(data)
-        if not view.nbytes:
-            return
-        if view.readonly or not view.c_contiguous:
-            data = bytes(data)
-        if not self._transfer(_libc.process_vm_writev, _address_of(data), address, view.nbytes):
+        if not self._memory.write(address, data):
             data = bytes(data)
             for start in range(0, len(data), MOST_PAYLOAD):
                 self._control(Operation.WRITE, address + start, 0, data[start : start + MOST_PAYLOAD])
@@ -100,19 +86,6 @@ class LiveProgram:
             text += self.read(address + len(text), 256 - (address + len(text)) % 256)
         return text.partition(b"\0")[0]
 
-    def _transfer(self, function: Callable[..., int], ours: int, theirs: int, size: int) -> bool:
-        done = 0
-        while self._direct and done < size:
-            part = min(size - done, _MOST_AT_ONCE)
-            moved = function(self.pid, _Vector(ours + done, part), 1, _Vector(theirs + done, part), 1, 0)
-            if moved < 0 and ctypes.get_errno() in (errno.EPERM, errno.ENOSYS):
-                self._direct = False
-            elif moved != part:
-                raise OSError(errno.EFAULT, os.strerror(errno.EFAULT))
-            else:
-                done += part
-        return done == size
-
     def _invoke(self, function: int, locations: Sequence[int], image: bytes = b"") -> Message:
         packed = struct.pack(f"<{len(locations)}Q", *(value % 2**64 for value in locations))
         return self._command(Operation.INVOKE, function, len(locations), packed + image)
@@ -135,9 +108,3 @@ class LiveProgram:
             return channel.command(operation, a, b, payload)
         finally:
             self.idle_callback_threads.put(channel)
-
-
-def _address_of(data: bytes | bytearray | memoryview) -> int:
-    if isinstance(data, bytes):
-        return ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
-    return ctypes.addressof(ctypes.c_char.from_buffer(data))

@@ -6,6 +6,8 @@ import struct
 from enum import IntEnum, IntFlag, auto
 from typing import NamedTuple
 
+from zluda_trace.common.system.sockets import receive_exactly
+
 MOST_PAYLOAD = 16 << 20
 
 HEADER = struct.Struct("<IIQQQ")
@@ -55,17 +57,12 @@ class Channel:
         self.socket.sendall(HEADER.pack(operation, len(payload), a, b, c) + payload)
 
     def receive(self) -> Message:
-        data = self._complete(self.socket.recv(_USUAL_MESSAGE), HEADER.size)
+        data = receive_exactly(self.socket, HEADER.size, self.socket.recv(_USUAL_MESSAGE))
         operation, size, a, b, c = HEADER.unpack_from(data)
-        return Message(operation, a, b, c, self._complete(data, HEADER.size + size)[HEADER.size :])
+        return Message(
+            operation, a, b, c, receive_exactly(self.socket, HEADER.size + size, data)[HEADER.size :]
+        )
 
     def command(self, operation: int, a: int = 0, b: int = 0, payload: bytes = b"") -> Message:
         self.send(operation, a, b, 0, payload)
         return self.receive().checked()
-
-    def _complete(self, data: bytes, size: int) -> bytes:
-        while len(data) < size:
-            if not (more := self.socket.recv(size - len(data), socket.MSG_WAITALL)):
-                raise ConnectionError("the program has gone")
-            data += more
-        return data

@@ -5,6 +5,7 @@ import traceback
 from contextlib import suppress
 from functools import cache, partial
 
+from zluda_trace.common.system.processes import mapped_files
 from zluda_trace.executor.executor import Executor
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.serve.caller import LiveProgram
@@ -17,7 +18,6 @@ from zluda_trace.tracer.api.libraries import library_of
 from zluda_trace.tracer.api.model import RETURN, Function, Type
 from zluda_trace.tracer.api.plan import plan
 from zluda_trace.tracer.format.arguments import Arguments
-from zluda_trace.tracer.launcher import mapped_files
 from zluda_trace.translate.device import Device
 
 PRIVATE_INTERFACE = (
@@ -39,7 +39,7 @@ class Session:
         self._thread_numbers = itertools.count(1)
         self._place = cache(self.executor.process.place)
 
-    def attend(self, channel: Channel) -> None:
+    def serve(self, channel: Channel) -> None:
         """Serve a new channel until its thread ends."""
         with suppress(ConnectionError):
             hello = channel.receive()

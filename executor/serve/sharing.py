@@ -6,28 +6,19 @@ share a page agree without any bookkeeping. Memory that the program already has 
 The program's threads are stopped for that moment (stubs/pause.c), so that no store is lost.
 """
 
-import ctypes
 import mmap
 import os
 import threading
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from pathlib import Path
 
-from zluda_trace.common.system.memory import create_memory_file
+from zluda_trace.common.system.memory import create_memory_file, discard, map_shared
+from zluda_trace.common.system.processes import regions
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.serve.protocol import SPAN, Message, Operation
 
 _FILE_NAME = "zluda-trace-shared"
 _ADDRESS_SPACE = 1 << 47
-_PUNCH_HOLE = 3
-
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.restype = ctypes.c_ssize_t
-_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
-_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
-_libc.fallocate.argtypes = [ctypes.c_int, ctypes.c_int, ctypes.c_long, ctypes.c_long]
 
 
 class SharedMemory:
@@ -49,26 +40,27 @@ class SharedMemory:
                 pages = self._made[address] = _pages(address, size)
             else:
                 pages = self._adopt(address, size)
-        return address, self._view(pages)[address - pages.start :][:size]
+        return address, map_shared(self.file, len(pages), pages.start)[address - pages.start :][:size]
 
     def unshare(self, address: int) -> None:
         with self._lock:
             if pages := self._made.pop(address, None):
                 self._command(Operation.RELEASE, pages.start, len(pages))
-                self._discard(pages)
+                discard(self.file, len(pages), pages.start)
                 return
             for pages in self._unshared(self._adopted.pop(address)):
                 with suppress(OSError):  # the program may have unmapped some, or not let itself be paused
                     self._command(Operation.RESTORE, pages.start, len(pages))
-                if any(_FILE_NAME in mapping for mapping in self._mappings(pages)):
+                if any(_FILE_NAME in region.name for region in regions(self._pid, pages.start, pages.stop)):
                     self._kept.append(pages)
                 else:
-                    self._discard(pages)
+                    discard(self.file, len(pages), pages.start)
             self._announce()
 
     def _adopt(self, address: int, size: int) -> range:
         whole = _pages(address, size)
-        if any(" rw-s " in mapping and _FILE_NAME not in mapping for mapping in self._mappings(whole)):
+        mapped = regions(self._pid, whole.start, whole.stop)
+        if any(region.shared and _FILE_NAME not in region.name for region in mapped):
             raise Unsupported("memory that is mapped with MAP_SHARED cannot be registered")
         try:
             for pages in self._unshared(whole):
@@ -93,31 +85,11 @@ class SharedMemory:
         if start < pages.stop:
             yield range(start, pages.stop)
 
-    def _mappings(self, pages: range) -> Iterator[str]:
-        """The lines of the program's memory map that overlap `pages`."""
-        for line in Path(f"/proc/{self._pid}/maps").read_text(errors="replace").splitlines():
-            start, stop = (int(end, 16) for end in line.split()[0].split("-"))
-            if start < pages.stop and stop > pages.start:
-                yield line
-
     def _announce(self) -> None:
         spans = b"".join(
             SPAN.pack(pages.start, len(pages)) for pages in (*self._adopted.values(), *self._kept)
         )
         self._command(Operation.ADOPTED, 0, 0, spans)
-
-    def _discard(self, pages: range) -> None:
-        _libc.fallocate(self.file, _PUNCH_HOLE, pages.start, len(pages))
-
-    def _view(self, pages: range) -> memoryview:
-        # Python's own mmap would keep a descriptor open for each.
-        access = mmap.PROT_READ | mmap.PROT_WRITE
-        start = _libc.mmap(None, len(pages), access, mmap.MAP_SHARED, self.file, pages.start)
-        if start == -1:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        array = (ctypes.c_char * len(pages)).from_address(start)
-        weakref.finalize(array, _libc.munmap, start, len(pages))
-        return memoryview(array).cast("B")
 
 
 def _pages(address: int, size: int) -> range:

@@ -64,7 +64,7 @@ def run_supervised(function: Callable[..., Found], *arguments: object) -> Found:
         with Worker[Found | Attempt](once, function, *arguments) as worker:
             messages = iter(worker)
             while isinstance(message := next(messages), Attempt):
-                worker.patience = message.seconds
+                worker.timeout = message.seconds
             return message
 
     return _retrying(listen)
@@ -121,7 +121,7 @@ class _Supervisor:
                 self._receive(message, plan)
                 if plan.options.until_divergence and self._diverged:
                     return
-                worker.patience = self._attempt.seconds if self._attempt else None
+                worker.timeout = self._attempt.seconds if self._attempt else None
 
     def _store(self, row: r.Verdict | r.Divergence) -> None:
         self._diverged |= isinstance(row, r.Verdict) and row.verdict in DIVERGENT

@@ -1,16 +1,16 @@
 """Checking a program, a library, a fatbin or PTX: its kernels, and the CUDA functions that it imports."""
 
-import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from itertools import cycle, islice
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from zluda_trace.common.ptx.errors import Untranslated
-from zluda_trace.common.worker import Worker, WorkerLost
+from zluda_trace.common.system.host import core_count
+from zluda_trace.common.worker import WorkerLost, map_in_workers
 from zluda_trace.executor.registry import supported
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.preflight.kernels import Needs, causes_of, examine, index_for, unreadable
+from zluda_trace.replay.preflight.pool import Progress
 from zluda_trace.replay.preflight.programs import CodeFile, Program, Unit
 from zluda_trace.replay.preflight.report import Cause, Report
 from zluda_trace.tracer.api.description import find
@@ -32,7 +32,7 @@ Place = tuple[CodeFile, int]
 """A module's file, and its number there."""
 
 
-def check_program(program: Program, device: DeviceInfo, progress: Callable[[int, int], None]) -> Report:
+def check_program(program: Program, device: DeviceInfo, progress: Progress) -> Report:
     report = Report("code", device.backend, device.arch)
     places = [(file, number) for file in program.files for number in range(len(file.modules))]
     imports = _cuda_imports(program.files)
@@ -43,10 +43,8 @@ def check_program(program: Program, device: DeviceInfo, progress: Callable[[int,
             f"{program.files[0].path} holds no device code, and imports no CUDA function{libraries}. "
             "If it opens a library as it runs, check that library or a trace"
         )
-    with ExitStack() as cleanup:
-        for done, findings in enumerate(_examine_all(places, device, cleanup), 1):
-            progress(done, len(places))
-            add_findings(report, findings)
+    for findings in _examine_all(places, device, progress):
+        add_findings(report, findings)
     for cause in program.missing + ([] if device.runs_binaries else program.unserved):
         report.blame(cause)
     if not device.runs_binaries:
@@ -86,23 +84,24 @@ def examine_unit(unit: Unit, device: DeviceInfo, leave_out: Sequence[str] = ()) 
     return [*findings, (None, unreadable(module))]
 
 
-def _examine_all(places: Sequence[Place], device: DeviceInfo, cleanup: ExitStack) -> Iterator[Findings]:
+def _examine_all(places: Sequence[Place], device: DeviceInfo, progress: Progress) -> Iterator[Findings]:
     """A library may hold hundreds of megabytes of PTX, so its modules are dealt out to workers."""
     size = sum(len(image) for file, number in places for image in file.modules[number])
-    count = min(os.cpu_count() or 1, len(places), size // _BYTES_FOR_A_WORKER)
+    count = min(core_count(), len(places), size // _BYTES_FOR_A_WORKER)
     if count < 2:
-        yield from _share(places, device)
+        for done, place in enumerate(places, 1):
+            yield _examine_place(device, place)
+            progress(done, len(places))
         return
-    shares = [iter(cleanup.enter_context(Worker(_share, places[n::count], device))) for n in range(count)]
-    try:
-        yield from map(next, islice(cycle(shares), len(places)))
-    except WorkerLost as error:
-        raise ReplayError(f"{places[0][0].path}: while reading its PTX, {error}") from None
+    for findings in map_in_workers(partial(_examine_place, device), places, count, progress):
+        if isinstance(findings, WorkerLost):
+            raise ReplayError(f"{places[0][0].path}: while reading its PTX, {findings}")
+        yield findings
 
 
-def _share(places: Sequence[Place], device: DeviceInfo) -> Iterator[Findings]:
-    for file, number in places:
-        yield examine_unit(file.unit(number), device)
+def _examine_place(device: DeviceInfo, place: Place) -> Findings:
+    file, number = place
+    return examine_unit(file.unit(number), device)
 
 
 def _cuda_imports(files: Sequence[CodeFile]) -> dict[CodeFile, set[str]]:

@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
+from zluda_trace.common.system.host import AMD_DRIVER
 from zluda_trace.common.worker import WorkerLost, call_in_worker
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.translate.device import DeviceInfo
@@ -15,7 +15,6 @@ from zluda_trace.translate.errors import DeviceUnavailable
 from zluda_trace.translate.targets.gpu.compiler import TARGETS, Source, make_target
 from zluda_trace.translate.targets.gpu.target import GpuTarget
 
-_AMD_DRIVER = Path("/dev/kfd")
 _USUAL = {"cpu": "cpu", "hip": "gfx1100", "cuda": "sm_90", "intel": "spirv"}
 _INTEL_SHARED_BYTES = 64 << 10
 _AMD_TARGET_ID = re.compile(r"(?:amdgcn-amd-amdhsa--)?(gfx[0-9a-z]+)(?::(?:xnack|sramecc)[+-])*")
@@ -57,7 +56,7 @@ def device_for(backend: str, arch: str | None = None) -> DeviceInfo:
         if backend not in ("auto", device.backend):
             raise ReplayError(f"{device.arch} belongs to the back end {device.backend}, not to {backend}")
         return device
-    if backend == "intel" or (backend in ("auto", "hip") and _AMD_DRIVER.exists()):
+    if backend == "intel" or (backend in ("auto", "hip") and AMD_DRIVER.exists()):
         try:
             return device_here(backend)
         except DeviceUnavailable:

@@ -3,13 +3,14 @@
 import os
 import platform
 import re
-import shlex
-import shutil
 import sysconfig
 from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
+from zluda_trace.common.errors import BuildError
+from zluda_trace.common.native import find_compiler
+from zluda_trace.common.system import host
 from zluda_trace.common.system.libraries import library_path, system_folders
 from zluda_trace.replay.preflight.finding import Finding
 from zluda_trace.tracer.api.libraries import LIBRARIES
@@ -30,7 +31,7 @@ _ROCM_ADVICE = {
 
 def tools() -> list[Finding]:
     system = f"{platform.platform()}, Python {platform.python_version()}"
-    if (platform.system(), platform.machine()) == ("Linux", "x86_64"):
+    if host.is_supported():
         found = [Finding("system", "ok", system)]
     else:
         found = [Finding("system", "absent", system, "only info, dump, diff and view work on this system")]
@@ -41,10 +42,9 @@ def tools() -> list[Finding]:
             found.append(
                 Finding(name, "absent", "not installed", f"pip install {name}" + (use and f": {use}"))
             )
-    names = shlex.split(os.environ.get("CC", ""))[:1] or ["cc", "gcc", "clang"]
-    if compiler := next(filter(None, map(shutil.which, names)), None):
-        found.append(Finding("C compiler", "ok", compiler))
-    else:
+    try:
+        found.append(Finding("C compiler", "ok", find_compiler()[0]))
+    except BuildError:
         found.append(Finding("C compiler", "absent", "not found", "record, run and cpu need gcc or clang"))
     recording = _recording(found)
     if recording.state == "broken" and recording.text.startswith("Frida"):
@@ -62,7 +62,7 @@ def _recording(tools: list[Finding]) -> Finding:
     return Finding("record", "broken", problem)
 
 
-def gpus(devices: Path = Path("/sys/bus/pci/devices")) -> list[Finding]:
+def gpus(devices: Path = host.PCI_DEVICES) -> list[Finding]:
     found = []
     for folder in sorted(devices.glob("*")):
         vendor = _VENDORS.get(_text(folder / "vendor"))
@@ -77,7 +77,7 @@ def gpus(devices: Path = Path("/sys/bus/pci/devices")) -> list[Finding]:
         text += (
             f", kernel driver {(folder / 'driver').resolve().name} {_text(folder / 'driver/module/version')}"
         )
-        if vendor == "AMD" and not os.access("/dev/kfd", os.R_OK | os.W_OK):
+        if vendor == "AMD" and not os.access(host.AMD_DRIVER, os.R_OK | os.W_OK):
             advice = (
                 "HIP cannot open /dev/kfd: join the group render, or give the container /dev/kfd and /dev/dri"
             )

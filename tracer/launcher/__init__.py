@@ -4,7 +4,3 @@ Frida's own `spawn` gives no exit status, and its child gating hangs under `vfor
 in the ordinary way with `gate.c` preloaded, which stops each new process until Frida has attached. Scripts
 are made eternal and Frida is detached at once, so that nothing in the program depends on our staying alive.
 """
-
-from zluda_trace.tracer.launcher.program import Injection, LaunchError, Program, mapped_files
-
-__all__ = ["Injection", "LaunchError", "Program", "mapped_files"]

@@ -2,19 +2,19 @@
 
 import errno
 import os
-import secrets
 import shutil
 import socket
-import struct
 import subprocess
-import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Protocol, Self
 
+from zluda_trace.common.cache import FOLDER_VARIABLE
 from zluda_trace.common.native import build_library
+from zluda_trace.common.system.libraries import preloading
 from zluda_trace.common.system.signals import forwarding
+from zluda_trace.common.system.sockets import Listener, wait_for_hangup
 from zluda_trace.tracer.errors import TracerError
 from zluda_trace.tracer.launcher.injector import Injector
 
@@ -42,33 +42,11 @@ class Injection(Protocol):
         """
 
 
-def mapped_files(pid: int) -> list[Path]:
-    """The files that a process has loaded code from."""
-    rows = (line.split(maxsplit=5) for line in Path(f"/proc/{pid}/maps").read_bytes().splitlines())
-    names = (row[5] for row in rows if len(row) == 6 and b"x" in row[1] and row[5].startswith(b"/"))
-    return [Path(os.fsdecode(name)) for name in dict.fromkeys(names)]
-
-
 def check_runnable(name: str) -> None:
     """For a caller that is about to do what cannot be undone, such as replacing a file."""
     if not shutil.which(name):
         reason = errno.EACCES if os.sep in name and Path(name).exists() else errno.ENOENT
         raise LaunchError(f"cannot run {name}: {os.strerror(reason)}")
-
-
-def listen(purpose: str) -> tuple[socket.socket, str]:
-    """A socket for the program's processes to call, and its name in the abstract namespace."""
-    name = f"zluda-trace-{purpose}-{secrets.token_hex(12)}"
-    listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
-    listener.bind(f"\0{name}")
-    listener.listen(socket.SOMAXCONN)
-    return listener, name
-
-
-def peer(channel: socket.socket) -> int | None:
-    """The process at the other end; None if it is another user's, which we do not serve."""
-    pid, uid, _ = struct.unpack("iII", channel.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    return int(pid) if os.geteuid() in (0, uid) else None
 
 
 class Program:
@@ -83,7 +61,6 @@ class Program:
         """What went wrong in descendants, which then went on without us."""
         self._failure: LaunchError | None = None
         self._has_worked = False
-        self._admitting: set[threading.Thread] = set()
 
     def __enter__(self) -> Self:
         gate = build_library(
@@ -91,9 +68,8 @@ class Program:
         )
         with ExitStack() as cleanup:
             self._injector = cleanup.enter_context(closing(Injector()))
-            self._listener, name = listen("gate")
-            cleanup.enter_context(self._listener)
-            environment = self._environment(gate) | {"ZLUDA_TRACE_GATE": name}
+            listener = cleanup.enter_context(closing(Listener("gate")))
+            environment = self._environment(gate) | {"ZLUDA_TRACE_GATE": listener.name}
             try:
                 # Descriptors that we inherited are the program's. Our own are closed on exec.
                 self._process = subprocess.Popen(self.command, env=environment, close_fds=False)
@@ -101,9 +77,7 @@ class Program:
                 raise LaunchError(f"cannot run {self.command[0]}: {error.strerror}") from error
             self.pid = self._process.pid
             self._late_signal = cleanup.enter_context(forwarding(self._process))
-            keeper = threading.Thread(target=self._keep_gate, daemon=True)
-            keeper.start()
-            cleanup.callback(self._close_gate, keeper)
+            cleanup.enter_context(listener.serving(self._admit, grace=5))
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -139,34 +113,14 @@ class Program:
         for injection in self.injections:
             environment |= injection.environment
             libraries += injection.preload
-        if unusable := [path for path in libraries if {" ", ":"} & set(str(path))]:
-            raise LaunchError(
-                f"{unusable[0]} cannot be preloaded, as its path has a space or a colon. "
-                "Set ZLUDA_TRACE_CACHE to a folder whose path has none"
-            )
-        # AddressSanitizer works beside our libraries, but would refuse to start after any.
-        environment["ASAN_OPTIONS"] = f"verify_asan_link_order=0:{environment.get('ASAN_OPTIONS', '')}"
-        environment["LD_PRELOAD"] = ":".join(
-            [*filter(None, [environment.get("LD_PRELOAD")]), *map(str, libraries)]
-        )
-        return environment
+        try:
+            return environment | preloading(libraries, environment)
+        except ValueError as error:
+            raise LaunchError(f"{error}. Set {FOLDER_VARIABLE} to a folder whose path has none") from None
 
-    def _keep_gate(self) -> None:
-        with suppress(OSError):
-            while True:
-                thread = threading.Thread(target=self._admit, args=self._listener.accept()[:1], daemon=True)
-                self._admitting = {thread, *filter(threading.Thread.is_alive, self._admitting)}
-                thread.start()
-
-    def _close_gate(self, keeper: threading.Thread) -> None:
-        self._listener.shutdown(socket.SHUT_RDWR)
-        keeper.join(1)
-        for thread in filter(threading.Thread.is_alive, self._admitting):
-            thread.join(5)
-
-    def _admit(self, channel: socket.socket) -> None:
+    def _admit(self, channel: socket.socket, pid: int) -> None:
         with channel, suppress(OSError):
-            if (pid := peer(channel)) is None or not (occasion := channel.recv(1)):
+            if not (occasion := channel.recv(1)):
                 return
             self.gated = True
             if not (scripts := self._scripts(pid, late=occasion != _STARTING)):
@@ -174,7 +128,7 @@ class Program:
             elif not (problem := self._injector.inject(pid, scripts)):
                 self._has_worked = True
                 channel.sendall(_GO)
-            elif _has_hung_up(channel):
+            elif wait_for_hangup(channel, 0.2):
                 pass  # it was killed meanwhile
             elif pid == self.pid or not self._has_worked:
                 self._failure = LaunchError(problem)
@@ -189,10 +143,3 @@ class Program:
             # Frida attaches once, so this is also the last chance for those who would rather wait.
             return self._scripts(pid, late=True)
         return [script for script in scripts if script]
-
-
-def _has_hung_up(channel: socket.socket) -> bool:
-    channel.settimeout(0.2)
-    with suppress(TimeoutError):
-        return not channel.recv(1)
-    return False

@@ -1,12 +1,11 @@
 """The machine report: what a program ran on. It holds no host name and no user name."""
 
 import os
-import platform
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from fnmatch import fnmatchcase
 
+from zluda_trace.common.system import host
 from zluda_trace.tracer.format.records import Json
 from zluda_trace.tracer.recorder.hooking import HookedFile
 
@@ -52,7 +51,7 @@ class Machine:
             "gpus": [self._gpus[ordinal] for ordinal in sorted(self._gpus)],
             "driver": ", ".join(filter(None, driver)) or None,
             "toolkit": version_of("runtime", "static"),
-            "os": _system(),
+            "os": host.description(),
             "libraries": libraries,
             "environment": {
                 name: value
@@ -65,10 +64,3 @@ class Machine:
 def _version(file: HookedFile) -> str | None:
     in_name = re.search(r"\.so\.(\d+\.[\d.]+)$", file.path.name)
     return in_name[1] if in_name and file.library else file.version
-
-
-def _system() -> str:
-    name = "Linux"
-    with suppress(OSError):
-        name = platform.freedesktop_os_release()["PRETTY_NAME"]
-    return f"{name}, kernel {platform.release()}, {' '.join(platform.libc_ver())}, {platform.machine()}"

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from zluda_trace.common.outputs import check_output, writing
+from zluda_trace.common.system.files import STANDARD_INPUT
 from zluda_trace.tracer.format.writer import journal_of
 
 
 def inputs_of(command: Sequence[str]) -> list[Path]:
     """The program, and the files that its arguments name, alone or as in `--option=FILE` and `@FILE`."""
-    names = [shutil.which(command[0]) or command[0], "/dev/stdin"]
+    names = [shutil.which(command[0]) or command[0], STANDARD_INPUT]
     for word in command[1:]:
         names += [word, word.partition("=")[2], word.removeprefix("@")]
     return [Path(name) for name in names if os.path.isfile(name)]  # noqa: PTH113 (a word may be too long)

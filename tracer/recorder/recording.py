@@ -12,13 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
+from zluda_trace.common.system.processes import ancestors, command_line, path_in, start_time
 from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.api.libraries import library_of
 from zluda_trace.tracer.api.plan import plan
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.writer import TraceWriter
 from zluda_trace.tracer.images.elf import Elf
-from zluda_trace.tracer.recorder.descendants import ancestors, status_of
 from zluda_trace.tracer.recorder.hooking import HookedFile, examine_file
 from zluda_trace.tracer.recorder.machine import Machine
 from zluda_trace.tracer.recorder.modules import Modules
@@ -41,12 +41,10 @@ class Process:
         self.ring = Ring(writer.path.parent if capture == Capture.CALLS else None)
         self.steps = Steps(writer, id)
         self.handlers: list[Callable[..., None]] = []
-        self._started = status_of(pid)[19:20]
+        self._started = start_time(pid)
 
     def is_alive(self) -> bool:
-        status = status_of(self.pid)
-        # A process whose first thread has ended is a zombie too, while the others run on.
-        return bool(status) and status[19:20] == self._started and (status[0] != b"Z" or int(status[17]) > 1)
+        return self._started is not None and start_time(self.pid) == self._started
 
 
 class Recording:
@@ -99,7 +97,7 @@ class Recording:
     def add_process(self, pid: int) -> Process:
         command = []
         with suppress(OSError):
-            command = [text_of(word) for word in Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[:-1]]
+            command = command_line(pid)
         before = self.processes.get(pid)  # as it was before an exec
         parent = before or next((self.processes[up] for up in ancestors(pid) if up in self.processes), None)
         if before:
@@ -220,7 +218,7 @@ class Recording:
         return Answer()
 
     def ask_plan(self, pid: int, name: bytes, base: int) -> Answer:
-        path = Path(f"/proc/{pid}/cwd", os.fsdecode(name))  # it may be relative
+        path = path_in(pid, os.fsdecode(name))
         if (id := self.file_id(path)) is None:
             return Answer([0, 0])
         functions = self._files[id].functions

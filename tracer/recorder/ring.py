@@ -5,8 +5,6 @@ may be emptied into an overflow file as it is, to be stored later. When that is 
 """
 
 import ctypes
-import mmap
-import os
 import struct
 import tempfile
 from collections import deque
@@ -19,8 +17,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from zluda_trace.common.native import build_library
-from zluda_trace.common.system.memory import create_memory_file
+from zluda_trace.common.native import load_library
+from zluda_trace.common.system.files import read_at, write_at
+from zluda_trace.common.system.memory import create_memory_file, map_shared
 from zluda_trace.tracer.agent import FOLDER
 from zluda_trace.tracer.errors import TracerError
 from zluda_trace.tracer.recorder.protocol import HEADER, LIMIT
@@ -47,10 +46,9 @@ class Batch(NamedTuple):
 class _Drain:
     def __init__(self) -> None:
         header = {"protocol.h": (FOLDER / "protocol.h").read_bytes()}
-        path = build_library(
+        self.library = load_library(
             "libzluda-trace-drain.so", [Path(__file__).with_name("drain.c")], generated=header
         )
-        self.library = ctypes.CDLL(str(path))
         layout = (ctypes.c_size_t * 6).in_dll(self.library, "batch_layout")
         size, self.calls, self.blob_ends, self.others, self.blobs, self.read_position = layout
         self.batch = np.zeros(size, np.uint8)
@@ -69,21 +67,15 @@ def prepare() -> None:
     _drain()
 
 
-def shared_memory(name: str, size: int) -> tuple[int, mmap.mmap]:
-    """A descriptor to pass on, and our mapping. It has no name in any folder, so nothing is left behind."""
-    descriptor = create_memory_file(f"zluda-trace-{name}")
-    os.ftruncate(descriptor, size)
-    return descriptor, mmap.mmap(descriptor, size)
-
-
 class Ring:
     def __init__(self, overflow_folder: Path | None = None) -> None:
-        self.descriptor, memory = shared_memory("ring", LIMIT["ring_header"] + _SIZE)
+        self.descriptor = create_memory_file("zluda-trace-ring", LIMIT["ring_header"] + _SIZE)
+        memory = map_shared(self.descriptor, LIMIT["ring_header"] + _SIZE)
         self.stored = 0
         """How many bytes of events are done with."""
-        self._positions = memoryview(memory)[: LIMIT["ring_header"]].cast("Q")
+        self._positions = memory[: LIMIT["ring_header"]].cast("Q")
         self._read = _drain().read_position // 8
-        self._data = memoryview(memory)[LIMIT["ring_header"] :]
+        self._data = memory[LIMIT["ring_header"] :]
         self._overflow = _Overflow(overflow_folder) if overflow_folder else None
 
     @property
@@ -141,7 +133,7 @@ class _Overflow:
         """False if there is no room."""
         size = len(stretch)
         try:
-            if self._end + size > _MOST_OVERFLOW or os.pwrite(self._file.fileno(), stretch, self._end) < size:
+            if self._end + size > _MOST_OVERFLOW or write_at(self._file.fileno(), self._end, stretch) < size:
                 return False
         except OSError:
             return False
@@ -153,8 +145,8 @@ class _Overflow:
     def oldest(self) -> tuple[memoryview, int]:
         """The start of the first stretch, with at least one whole event, and the size of all of it."""
         file, start, size = self._file.fileno(), self._end - self.waiting, self._sizes[0]
-        first = HEADER.unpack(os.pread(file, HEADER.size, start))[0]
-        return memoryview(os.pread(file, min(size, _FETCHED + (first & ~7)), start)), size
+        first = HEADER.unpack(read_at(file, start, HEADER.size))[0]
+        return memoryview(read_at(file, start, min(size, _FETCHED + (first & ~7)))), size
 
     def drop(self, size: int) -> None:
         self.waiting -= size

@@ -5,27 +5,21 @@ If it fails, the socket is closed, which tells each agent to stop recording, and
 """
 
 import os
-import select
 import socket
 import struct
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from zluda_trace.common.system.memory import create_memory_file, map_shared
+from zluda_trace.common.system.processes import mapped_files
+from zluda_trace.common.system.sockets import Listener, receive_exactly, send_with_handles
 from zluda_trace.tracer import agent
 from zluda_trace.tracer.format.writer import TraceWriter
-from zluda_trace.tracer.launcher.program import (
-    Injection,
-    LaunchError,
-    Program,
-    check_runnable,
-    listen,
-    mapped_files,
-    peer,
-)
+from zluda_trace.tracer.launcher.program import Injection, LaunchError, Program, check_runnable
 from zluda_trace.tracer.recorder import ring
 from zluda_trace.tracer.recorder.descendants import Descendants
 from zluda_trace.tracer.recorder.hooking import examine_file
@@ -74,8 +68,7 @@ def _record(
     ring.prepare()
     settings = {"budget": options.budget, "kernel": options.kernel, "window": options.window}
     with ExitStack() as cleanup:
-        listener, name = listen("recorder")
-        cleanup.enter_context(listener)
+        listener = cleanup.enter_context(closing(Listener("recorder")))
         writer = TraceWriter(
             path,
             command=list(command),
@@ -89,7 +82,8 @@ def _record(
         try:
             recording = Recording(writer, options)
             server = cleanup.enter_context(_Server(listener, recording, Window.parse(options.window)))
-            program = cleanup.enter_context(Program(command, [*serving, _Agent(library, name, options)]))
+            injections = [*serving, _Agent(library, listener.name, options)]
+            program = cleanup.enter_context(Program(command, injections))
         except BaseException:
             writer.discard()
             raise
@@ -142,12 +136,12 @@ def _has_cuda(path: Path) -> bool:
 
 
 class _Server:
-    def __init__(self, listener: socket.socket, recording: Recording, window: Window) -> None:
+    def __init__(self, listener: Listener, recording: Recording, window: Window) -> None:
         self._listener = listener
         self._recording = recording
         self._window = window
         options = recording.options
-        self._session, memory = ring.shared_memory("session", 8 * SESSION["size"])
+        self._session = create_memory_file("zluda-trace-session", 8 * SESSION["size"])
         settings = {
             "level": LEVEL[options.capture],
             "scope": SCOPE[options.examine],
@@ -159,7 +153,7 @@ class _Server:
             "epoch": time.monotonic_ns(),
             "budget": min(options.budget, ALWAYS),
         }
-        with memory:
+        with map_shared(self._session, 8 * SESSION["size"]) as memory:
             for name, value in settings.items():
                 struct.pack_into("<q", memory, 8 * SESSION[name], value)
 
@@ -174,8 +168,8 @@ class _Server:
         recording, committed, ended, busy = self._recording, time.monotonic(), 0.0, False
         descendants = Descendants(program.pid)
         while True:
-            if select.select([self._listener], [], [], 0 if busy else _POLL_SECONDS)[0]:
-                self._answer(self._listener.accept()[0])
+            if accepted := self._listener.accept(0 if busy else _POLL_SECONDS):
+                self._answer(*accepted)
                 if time.monotonic() - committed < COMMIT_SECONDS / 2:
                     continue  # questions come in bursts, and the program is waiting
             for process in recording.processes.values():
@@ -204,30 +198,18 @@ class _Server:
                 pids = ", ".join(map(str, recording.processes))
                 tell(f"the program has ended; waiting for what it started (process {pids}). Ctrl-C stops")
 
-    def _answer(self, channel: socket.socket) -> None:
+    def _answer(self, channel: socket.socket, pid: int) -> None:
         with channel, suppress(ConnectionError, TimeoutError):  # the process may be killed at any moment
             channel.settimeout(_QUESTION_SECONDS)
-            if (pid := peer(channel)) is None:
-                return
-            size, kind, count = HEADER.unpack(_receive(channel, HEADER.size))
-            words = struct.unpack(f"<{count}Q", _receive(channel, 8 * count))
-            data = _receive(channel, size - HEADER.size - 8 * count)
+            size, kind, count = HEADER.unpack(receive_exactly(channel, HEADER.size))
+            words = struct.unpack(f"<{count}Q", receive_exactly(channel, 8 * count))
+            data = receive_exactly(channel, size - HEADER.size - 8 * count)
             if QUESTIONS[kind] == "hello":
                 descriptor = self._recording.add_process(pid).ring.descriptor
                 try:
                     answer = Answer(data=self._window.range.encode())
-                    socket.send_fds(channel, [answer.pack()], [self._session, descriptor])
+                    send_with_handles(channel, answer.pack(), [self._session, descriptor])
                 finally:
                     os.close(descriptor)
             elif QUESTIONS[kind] == "plan" or pid in self._recording.processes:
                 channel.sendall(getattr(self._recording, f"ask_{QUESTIONS[kind]}")(pid, data, *words).pack())
-
-
-def _receive(channel: socket.socket, size: int) -> bytes:
-    data = bytearray(size)
-    view = memoryview(data)
-    while view:
-        if not (got := channel.recv_into(view)):
-            raise ConnectionResetError
-        view = view[got:]
-    return bytes(data)

@@ -1,12 +1,12 @@
 """What to tell the user when the program has ended."""
 
 import re
-import signal
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from zluda_trace.tracer.launcher import Program
+from zluda_trace.common.system.signals import signal_name
+from zluda_trace.tracer.launcher.program import Program
 from zluda_trace.tracer.recorder.options import Capture
 from zluda_trace.tracer.recorder.recording import Recording
 
@@ -38,7 +38,8 @@ def closing_notes(recording: Recording, program: Program) -> Iterator[str]:
         inside = ", ".join(
             f"call {call.id} ({recording.function_names[call.function]})" for call in innermost
         )
-        ending = f"was ended by {_signal_name(program.signal)}" if program.signal else "ended"
+        number = program.signal
+        ending = f"was ended by {signal_name(number) or f'signal {number}'}" if number else "ended"
         yield f"the program {ending}" + (f" inside {inside}" if inside else "")
     if options.kernel and not recording.modules.selected:
         yield f"--kernel {options.kernel} matched no kernel, so no output was captured"
@@ -59,7 +60,3 @@ def closing_notes(recording: Recording, program: Program) -> Iterator[str]:
 def _lacked_a_driver(recording: Recording) -> bool:
     names = recording.function_names.values()
     return any(name.startswith("cuda") for name in names) and not any(re.match("cu[A-Z]", n) for n in names)
-
-
-def _signal_name(number: int) -> str:
-    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"

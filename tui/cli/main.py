@@ -5,7 +5,6 @@ a command with subcommands, and `SETTINGS`, the context settings of its command.
 """
 
 import os
-import signal
 import sys
 import traceback
 from collections import Counter
@@ -17,6 +16,7 @@ import typer
 from typer.core import TyperCommand, TyperOption
 
 from zluda_trace.common.errors import UserError
+from zluda_trace.common.system.signals import exit_on_termination
 from zluda_trace.tui.cli.output import BAD_INPUT, OUR_BUG, complain
 
 COMMANDS = (
@@ -70,15 +70,8 @@ for _name in COMMANDS:
         app.command(_name, cls=_Command, context_settings=_settings)(getattr(_module, _name))
 
 
-def _stop(number: int, _: object) -> None:
-    """Unwinds as Ctrl-C does, so that drafts are removed and workers are ended."""
-    sys.exit(128 + number)
-
-
 def main() -> None:
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:  # nohup has SIGHUP ignored
-            signal.signal(number, _stop)
+    exit_on_termination()  # so that drafts are removed and workers are ended
     try:
         app(prog_name="zluda-trace")
     except UserError as error:

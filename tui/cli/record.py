@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from zluda_trace.common.errors import OutputError
-from zluda_trace.common.native import require_linux
+from zluda_trace.common.errors import BuildError, OutputError
+from zluda_trace.common.native import require_supported_system
 from zluda_trace.tracer.errors import TracerError
 from zluda_trace.tracer.recorder.options import Capture, Examine, Options, Window
 from zluda_trace.tui.cli.output import ForceFlag, complain, parse_size
@@ -60,7 +60,7 @@ def record(
     if capability and not backend:
         raise typer.BadParameter("it needs --backend: a real GPU has its own", param_hint="--capability")
     size = parse_size(budget)
-    require_linux()
+    require_supported_system()
     from zluda_trace.tracer.recorder import session
 
     try:
@@ -73,7 +73,7 @@ def record(
                 backend = serving[0].backend
             options = Options(capture, size, kernel, window, examine, timeout, backend)
             summary = session.record(command, output, options, force=force, serving=serving, tell=complain)
-    except (TracerError, OutputError) as error:
+    except (TracerError, BuildError, OutputError) as error:
         complain(str(error))
         raise typer.Exit(OUR_FAILURE) from error
     for sentence in summary.notes:

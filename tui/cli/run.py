@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from zluda_trace.common.errors import BuildError
 from zluda_trace.tracer.errors import TracerError
 from zluda_trace.tui.cli.output import BackendOption, complain
 
@@ -38,7 +39,7 @@ def run(
 
     try:
         status = run_program(command, backend, complain, capability)
-    except TracerError as error:
+    except (TracerError, BuildError) as error:
         complain(str(error))
         status = OUR_FAILURE
     raise typer.Exit(status)

@@ -9,12 +9,12 @@ import json
 import os
 import re
 import shlex
-import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from zluda_trace.common.system.signals import INTERRUPT
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tui.cli.output import BAD_INPUT, PROGRESS_VARIABLE
 from zluda_trace.tui.models import Progress
@@ -74,7 +74,7 @@ async def _end(process: asyncio.subprocess.Process) -> None:
     """First as Ctrl-C would, so that it removes what it had half written."""
     if process.returncode is None:
         with suppress(ProcessLookupError):
-            process.send_signal(signal.SIGINT if os.name == "posix" else signal.SIGTERM)
+            process.send_signal(INTERRUPT)
             try:
                 await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
             except TimeoutError:

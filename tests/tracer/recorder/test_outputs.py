@@ -96,6 +96,7 @@ def test_fridas_failure_is_named_and_ptrace_is_not(
     folder = tmp_path_factory.mktemp("frida")
     (folder / "frida.py").write_text(source)
     monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+    monkeypatch.syspath_prepend(folder)
     done = cli("record", "--force", client, "init", "say=ran")
     assert (done.returncode, done.stdout, old.read_text()) == (125, "", "precious")
     assert cause in done.stderr

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from zluda_trace.common.native import BuildError, build_library
+from zluda_trace.common.errors import BuildError
+from zluda_trace.common.native import build_library
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 

@@ -4,12 +4,13 @@ import os
 
 import numpy as np
 
+from zluda_trace.common.system.host import core_count, memory_bytes, processor
 from zluda_trace.translate.device import Bytes, Device, DeviceInfo, Texture
 from zluda_trace.translate.devices.cpu import native
 from zluda_trace.translate.devices.cpu.memory import AddressSpace
 from zluda_trace.translate.devices.cpu.services import Heap
 from zluda_trace.translate.errors import DeviceUnavailable
-from zluda_trace.translate.targets.cpu.machine import host, processor
+from zluda_trace.translate.targets.cpu.machine import host
 from zluda_trace.translate.textures import TextureTable
 
 TIER_VARIABLE = "ZLUDA_TRACE_CPU_TIER"
@@ -32,9 +33,9 @@ class HostDevice(Device):
             raise DeviceUnavailable(f"{TIER_VARIABLE} is {self.tier!r}, and must be quick or optimised")
         self.info = DeviceInfo(
             backend="cpu",
-            name=processor().get("model name", "x86-64"),
+            name=processor().name,
             arch="cpu",
-            memory_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+            memory_bytes=memory_bytes(),
             multiprocessors=self.workers,
             max_shared_bytes=MAX_SHARED_BYTES,
             details={"instructions": self.machine.level, "threads": str(self.workers)},
@@ -83,7 +84,7 @@ class HostDevice(Device):
 def _worker_count() -> int:
     text = os.environ.get(THREADS_VARIABLE)
     if not text:
-        return len(os.sched_getaffinity(0))
+        return core_count()
     if not (text.isdecimal() and 1 <= int(text) <= _MAX_THREADS):
         raise DeviceUnavailable(
             f"{THREADS_VARIABLE} is {text!r}, and must be a number from 1 to {_MAX_THREADS}"

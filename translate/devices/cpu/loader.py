@@ -2,12 +2,12 @@
 
 import ctypes
 import threading
-from contextlib import suppress
 from functools import cache
 from itertools import count
 
 import llvmlite.binding as llvm
 
+from zluda_trace.common.system.libraries import load_compiler_runtime
 from zluda_trace.translate.devices.cpu import native
 from zluda_trace.translate.targets.cpu import abi, codegen
 from zluda_trace.translate.targets.cpu.machine import Machine
@@ -31,10 +31,7 @@ class Code:
 
 @cache
 def _linker(machine: Machine) -> llvm.LLJIT:
-    # LLVM calls these for what the processor lacks, such as `fma` or conversions of halves.
-    for name in ("libm.so.6", "libgcc_s.so.1"):
-        with suppress(OSError):
-            ctypes.CDLL(name, ctypes.RTLD_GLOBAL)
+    load_compiler_runtime()
     # JITLink keeps an object's sections together. The older linker may put them out of each other's reach.
     backend = codegen.target_machine(machine, optimised=False)
     return llvm.create_lljit_compiler(backend, use_jit_link=True, suppress_errors=True)

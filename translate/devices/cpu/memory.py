@@ -1,15 +1,15 @@
 """The device's address space. A program address is only a key: its bytes are wherever the host put them."""
 
-import mmap
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from zluda_trace.common.ranges import RangeMap
+from zluda_trace.common.system.memory import zero_pages
 from zluda_trace.translate.errors import DeviceError, OutOfMemory
 from zluda_trace.translate.targets.cpu.abi import PAGE_BITS
 
@@ -20,8 +20,6 @@ _GAP = 1 << 12
 """Between those, so that running off the end of one is a fault."""
 _LINE = 64
 _SMALL = 1 << 16
-_HUGE_PAGES = range(4 << 20, 4 << 30)
-_MAP_NORESERVE = 0x4000
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,10 +129,7 @@ def _allocate(size: int, address: int) -> NDArray[np.uint8]:
         if size < _SMALL:
             block = np.zeros(size + _LINE, np.uint8)
         else:
-            pages = mmap.mmap(-1, size + _LINE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
-            with suppress(OSError):
-                pages.madvise(mmap.MADV_HUGEPAGE if size in _HUGE_PAGES else mmap.MADV_NOHUGEPAGE)
-            block = np.frombuffer(pages, np.uint8)
+            block = np.frombuffer(zero_pages(size + _LINE), np.uint8)
     except (OSError, MemoryError) as error:
         raise OutOfMemory(f"cannot map {size} bytes: {error}") from None
     skip = (address - block.ctypes.data) % _LINE

@@ -1,23 +1,26 @@
-"""The C runtime in `runtime/`: built on first use, and kept in the kernel cache."""
+"""The C runtime in `runtime/`: built on first use."""
 
 import ctypes
-import hashlib
-import os
-import shlex
-import subprocess
-import tempfile
 from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_double, c_uint8, c_uint32, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from zluda_trace.common.system.memory import create_memory_file
-from zluda_trace.translate.cache import KernelCache
+from zluda_trace.common.errors import BuildError
+from zluda_trace.common.native import load_library
 from zluda_trace.translate.errors import DeviceUnavailable
 from zluda_trace.translate.targets.cpu import abi
 from zluda_trace.translate.targets.cpu.machine import Machine
 
 SOURCES = Path(__file__).with_name("runtime")
+_FLAGS = (
+    "-ftree-vectorize",
+    "-fvisibility=hidden",
+    "-fno-strict-aliasing",
+    "-fno-semantic-interposition",
+    "-fno-stack-protector",
+    "-fcf-protection=none",
+)
 STATES = ("runnable", "at a barrier", "at an exchange", "done")
 
 Service = CFUNCTYPE(c_uint32, c_uint32, c_void_p, c_uint32, POINTER(c_uint64))
@@ -64,27 +67,11 @@ class Launch(Structure):
 @cache
 def runtime(machine: Machine) -> ctypes.CDLL:
     """Raises `DeviceUnavailable` if there is no C compiler."""
-    flags = [
-        "-O2",
-        "-ftree-vectorize",
-        "-std=gnu11",
-        "-shared",
-        "-fPIC",
-        "-pthread",
-        "-fvisibility=hidden",
-        "-fno-strict-aliasing",
-    ]
-    flags += [
-        "-fno-semantic-interposition",
-        "-fno-stack-protector",
-        "-fcf-protection=none",
-        *machine.compiler_flags,
-    ]
-    sources = [path.read_bytes() for path in sorted(SOURCES.glob("*.[ch]"))]
-    key = hashlib.sha256(repr((flags, sources)).encode()).hexdigest()
-    descriptor = create_memory_file("cpu-runtime")  # Stays open: the loader tells libraries apart by path.
-    os.write(descriptor, KernelCache().fetch(key, lambda: _build(flags)))
-    library = ctypes.CDLL(f"/proc/self/fd/{descriptor}")
+    flags = [*_FLAGS, *machine.compiler_flags]
+    try:
+        library = load_library("libzluda-trace-cpu.so", sorted(SOURCES.glob("*.c")), flags=flags)
+    except BuildError as error:
+        raise DeviceUnavailable(f"the cpu back end cannot build its runtime: {error}") from None
     library.launch_kernel.restype = library.free_written.restype = None
     library.peek.argtypes = (c_void_p, c_uint32, c_uint64, c_void_p, c_uint64)
     library.peek.restype = c_uint64
@@ -95,19 +82,3 @@ def runtime(machine: Machine) -> ctypes.CDLL:
         Launch.fault.offset,
     ]
     return library
-
-
-def _build(flags: list[str]) -> bytes:
-    compiler = shlex.split(os.environ.get("CC") or "cc")
-    with tempfile.TemporaryDirectory() as folder:
-        output = Path(folder, "runtime.so")
-        command = [*compiler, *flags, "-o", str(output), *map(str, sorted(SOURCES.glob("*.c")))]
-        try:
-            subprocess.run(command, check=True, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-        except OSError as error:
-            raise DeviceUnavailable(f"the cpu back end needs a C compiler, once: {error}") from None
-        except subprocess.CalledProcessError as error:
-            raise DeviceUnavailable(
-                f"{compiler[0]} cannot build the cpu runtime: {error.stderr.strip()}"
-            ) from None
-        return output.read_bytes()

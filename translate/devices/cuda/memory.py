@@ -11,13 +11,14 @@ its mappings are plain allocations, and pointers to them are rewritten in launch
 """
 
 import ctypes
+import os
 import struct
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
-from pathlib import Path
 
+from zluda_trace.common.system.processes import regions
 from zluda_trace.translate.device import Span
 from zluda_trace.translate.devices import DeviceChoice
 from zluda_trace.translate.devices.cuda.driver import Driver
@@ -110,9 +111,7 @@ class VirtualPages(Pages):
 
 
 def occupied(span: Span) -> bool:
-    with Path("/proc/self/maps").open() as maps:
-        ranges = [[int(bound, 16) for bound in line.split()[0].split("-")] for line in maps]
-    return any(start < span.address + span.size and span.address < end for start, end in ranges)
+    return any(regions(os.getpid(), span.address, span.address + span.size))
 
 
 class CudaDevice(GpuDevice):

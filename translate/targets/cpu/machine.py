@@ -1,12 +1,9 @@
 """The processor that code is for."""
 
 import os
-import platform
-import re
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 
+from zluda_trace.common.system.host import SUPPORTED, is_supported, processor
 from zluda_trace.translate.errors import DeviceUnavailable
 from zluda_trace.translate.lowering.ir import WARP, Value
 from zluda_trace.translate.targets.cpu import lanes
@@ -66,20 +63,13 @@ def _permute_plain(value: Value, lane: Value) -> Value:
     return value.b.pack("i32", WARP, (lanes.at_lane(value, source) for source in sources))
 
 
-@cache
-def processor() -> dict[str, str]:
-    """The first entry of /proc/cpuinfo."""
-    if platform.system() != "Linux" or platform.machine() != "x86_64":
-        raise DeviceUnavailable("the cpu back end runs on Linux on x86-64 only")
-    with Path("/proc/cpuinfo").open() as file:
-        return dict(re.findall(r"(?m)^(.+?)\s*: (.*)$", file.read(1 << 14).partition("\n\n")[0]))
-
-
 def host() -> Machine:
     """The best level that this processor has, unless the environment names a lower one."""
-    flags, usable = set(processor().get("flags", "").split()), []
+    if not is_supported():
+        raise DeviceUnavailable(f"the cpu back end runs on {SUPPORTED} only")
+    usable = []
     for level, needed in _LEVELS.items():
-        if not flags.issuperset(needed.split()):
+        if not processor().features.issuperset(needed.split()):
             break
         usable.append(level)
     wanted = os.environ.get(LEVEL_VARIABLE) or usable[-1]

@@ -20,11 +20,11 @@ from zluda_trace.common.ptx.errors import Blocker, Untranslated
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.ir import Builder, Like, Value
 from zluda_trace.translate.passes.plan import Plan
+from zluda_trace.translate.targets import spirv_backend
 from zluda_trace.translate.targets.gpu.abi import ENTRY, VERSION_COUNT, VERSIONS
 from zluda_trace.translate.targets.gpu.lockstep import LockstepTarget
 from zluda_trace.translate.targets.gpu.target import GLOBAL, SHARED
 from zluda_trace.translate.targets.scalar import NATIVE_UPDATES, Cell
-from zluda_trace.translate.targets.spirv import backend
 
 LOCAL_AND_GLOBAL = "i32 3"
 TICK = 1024
@@ -59,7 +59,7 @@ def _reversed(word: Value) -> Value:
 
 def _emit(module: llvm.ModuleRef, assembly: bool) -> bytes:
     try:
-        return backend.emit(str(module), assembly)
+        return spirv_backend.emit(str(module), assembly)
     except ValueError as error:
         raise Untranslated(f"LLVM cannot turn this kernel into SPIR-V: {error}") from None
 

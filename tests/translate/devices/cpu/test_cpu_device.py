@@ -9,7 +9,7 @@ import pytest
 
 from tests.translate.devices.cpu.harness import Loaded, kernel, run
 from zluda_trace.common import ptx
-from zluda_trace.translate.cache import FOLDER_VARIABLE
+from zluda_trace.common.cache import FOLDER_VARIABLE
 from zluda_trace.translate.device import Launch, Program, Span
 from zluda_trace.translate.devices import DeviceChoice, open_device
 from zluda_trace.translate.devices.cpu import kernels

@@ -8,7 +8,6 @@
  * holds in devices/cpu/native.py.
  */
 #pragma once
-#define _GNU_SOURCE
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>

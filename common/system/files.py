@@ -1,0 +1,33 @@
+"""What `pathlib` and `os` do not do alike on every system."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+STANDARD_INPUT = "/dev/stdin"
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Waits until no other process or thread holds the lock. One that dies lets go of it."""
+    import fcntl
+
+    with path.open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def read_at(handle: int, offset: int, size: int) -> bytes:
+    return os.pread(handle, size, offset)
+
+
+def write_at(handle: int, offset: int, data: bytes | memoryview) -> int:
+    return os.pwrite(handle, data, offset)
+
+
+def raise_open_file_limit() -> None:
+    import resource
+
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
