@@ -9,16 +9,16 @@ import pkgutil
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.model import base_name
+from zluda_trace.tracer.api.overlay import expand
 
-if TYPE_CHECKING:
-    from zluda_trace.executor.thread import Thread
-    from zluda_trace.tracer.api.call import Call
-
-Handler = Callable[["Thread", "Call"], int | None]
-"""Returns None or a status, or raises `CudaError`, `Unsupported` or `Unresolved`."""
+Handler = Callable[[Any, Call], int | None]
+"""Takes the calling `Thread`; one that no replay calls may ask for a `LiveThread`. Returns None or a status,
+or raises `CudaError`, `Unsupported` or `Unresolved`."""
+H = TypeVar("H", bound=Handler)
 
 _OWN_LIBRARIES = ("driver", "runtime", "nvml")
 _ANSWERED_BY_STUBS = frozenset(
@@ -33,25 +33,39 @@ _ANSWERED_BY_STUBS = frozenset(
 
 
 class Entry(NamedTuple):
-    handler: Handler
-    live_only: bool
+    serve: Handler
+    replay: Handler | None
     refuses: bool
 
 
 _entries: dict[str, Entry] = {}
 
 
-def handles(*names: str, live_only: bool = False, refuses: bool = False) -> Callable[[Handler], Handler]:
-    """`live_only`: the answer depends on the machine or on what no trace holds, so a replay does not ask.
+def handles(*patterns: str, live_only: bool = False, refuses: bool = False) -> Callable[[H], H]:
+    """A pattern is a name, with any `{a,b}` choices.
+
+    `live_only`: the answer depends on the machine or on what no trace holds, so a replay does not ask.
 
     `refuses`: we lack the function, and the handler only notes what follows from that.
     """
 
-    def register(handler: Handler) -> Handler:
-        for name in names:
+    def register(handler: H) -> H:
+        for name in (name for pattern in patterns for name in expand(pattern)):
             if name in _entries:
                 raise ValueError(f"{name} has two handlers")
-            _entries[name] = Entry(handler, live_only, refuses)
+            _entries[name] = Entry(handler, None if live_only else handler, refuses)
+        return handler
+
+    return register
+
+
+def replays(served: Handler) -> Callable[[H], H]:
+    """A replay calls this handler in place of `served`: for the few calls where the two share little."""
+
+    def register(handler: H) -> H:
+        _entries.update(
+            {name: e._replace(replay=handler) for name, e in _entries.items() if e.serve is served}
+        )
         return handler
 
     return register
@@ -79,7 +93,7 @@ def _import_handlers(library: str) -> None:
     if not library.isidentifier():
         return
     parent = "zluda_trace.executor" + ("" if library in _OWN_LIBRARIES else ".libraries")
-    if find_spec(parent) and find_spec(f"{parent}.{library}"):
+    if find_spec(f"{parent}.{library}"):
         package = import_module(f"{parent}.{library}")
         for module in pkgutil.iter_modules(getattr(package, "__path__", [])):
             import_module(f"{package.__name__}.{module.name}")

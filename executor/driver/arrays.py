@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from zluda_trace.executor.interface import Unresolved, Unsupported
+from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.model import arrays, attributes
 from zluda_trace.executor.model.arrays import CUBEMAP, FORMATS, GATHER, LAYERED, Array, Mipmap
 from zluda_trace.executor.model.context import Context
@@ -20,9 +20,7 @@ RESOURCE_ARRAY, RESOURCE_MIPMAP, RESOURCE_LINEAR, RESOURCE_PITCHED = range(4)
 
 def _check_format(thread: Thread, format_: int, channels: int) -> None:
     if format_ > max(FORMATS):
-        raise (Unsupported if thread.live else Unresolved)(
-            f"the array format {format_:#x} is not implemented"
-        )
+        raise thread.unsupported(f"the array format {format_:#x} is not implemented")
     require(format_ in FORMATS and channels in (1, 2, 4))
 
 
@@ -30,9 +28,7 @@ def _shape(thread: Thread, fields: Mapping[str, Any]) -> ArrayShape:
     width, height, depth, flags = (fields.get(name, 0) for name in ("Width", "Height", "Depth", "Flags"))
     _check_format(thread, fields["Format"], fields["NumChannels"])
     if flags & ~(LAYERED | arrays.SURFACE_LOAD_STORE | CUBEMAP | GATHER):
-        raise (Unsupported if thread.live else Unresolved)(
-            "sparse, deferred and graphics arrays are not implemented"
-        )
+        raise thread.unsupported("sparse, deferred and graphics arrays are not implemented")
     if flags & CUBEMAP:
         thread.expect(width == height and depth and (depth % 6 == 0 if flags & LAYERED else depth == 6))
         kind, sizes = "CUBEMAP", [width]
@@ -49,11 +45,7 @@ def _shape(thread: Thread, fields: Mapping[str, Any]) -> ArrayShape:
 def _make_array(thread: Thread, shape: ArrayShape) -> Array:
     context = thread.context()
     thread.forbid_unsafe_call()
-    if not thread.live:
-        return Array(shape)
-    size = arrays.level_offset(shape, shape.levels or 1)
-    allocation = thread.process.memory.allocate("array", size, context, shape=shape)
-    return Array(shape, allocation.address, allocation)
+    return thread.allocate_array(shape, context)
 
 
 def _name(thread: Thread, call: Call, parameter: str, thing: Array | Mipmap) -> int:
@@ -69,7 +61,7 @@ def _release(thread: Thread, array: Array, *named: Array | Mipmap) -> None:
         if forget := context.owned.pop(thing, None):
             forget()
     if array.allocation:
-        thread.process.memory.free(array.allocation)
+        array.allocation.free()
 
 
 @handles("cuArrayCreate", "cuArray3DCreate")

@@ -2,8 +2,8 @@
 
 from zluda_trace.executor.interface import Unresolved
 from zluda_trace.executor.model import attributes
-from zluda_trace.executor.model.context import Context
-from zluda_trace.executor.model.streams import NOTHING, Event
+from zluda_trace.executor.model.context import NOTHING, Context
+from zluda_trace.executor.model.operations import Event
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, require
 from zluda_trace.executor.thread import Thread
@@ -15,16 +15,8 @@ SYNC_DEPTH = 3
 """A `CUlimit` that an H100 does not have."""
 
 
-def named_context(thread: Thread, handle: int) -> Context:
-    thread.initialized()
-    if handle and not thread.live and not thread.find(Context, handle):
-        thread.in_doubt = True
-        thread.adopt(handle, Context(thread.process))
-    return thread.get(Context, handle, Status.INVALID_CONTEXT)
-
-
 def _named_or_current(thread: Thread, call: Call, name: str = "ctx") -> Context:
-    return named_context(thread, call[name]) if call.get(name, 0) else thread.current()
+    return thread.named_context(call[name]) if call.get(name, 0) else thread.current()
 
 
 def _primary(thread: Thread, call: Call) -> Context:
@@ -37,8 +29,7 @@ def _primary(thread: Thread, call: Call) -> Context:
 @handles("cuDevicePrimaryCtxRetain")
 def retain(thread: Thread, call: Call) -> None:
     context = _primary(thread, call)
-    if not thread.live:
-        context.handle = thread.adopt(thread.recorded_output(call, "pctx"), context)
+    context.handle = thread.adopt(thread.choose(call, "pctx", context.handle), context)
     thread.answer(call, context.handle)
     context.retained += 1
     context.active = True
@@ -86,7 +77,7 @@ def create(thread: Thread, call: Call) -> None:
 @handles("cuCtxDestroy", "cuCtxDetach")
 def destroy(thread: Thread, call: Call) -> None:
     require(call["ctx"])
-    context = named_context(thread, call["ctx"])
+    context = thread.named_context(call["ctx"])
     thread.expect(not context.primary, Status.INVALID_CONTEXT)
     context.end()
     del thread.process.objects[call["ctx"]]
@@ -98,7 +89,7 @@ def destroy(thread: Thread, call: Call) -> None:
 @handles("cuCtxPushCurrent")
 def push(thread: Thread, call: Call) -> None:
     require(call["ctx"])
-    thread.contexts.append(named_context(thread, call["ctx"]))
+    thread.contexts.append(thread.named_context(call["ctx"]))
 
 
 @handles("cuCtxPopCurrent")
@@ -112,7 +103,7 @@ def pop(thread: Thread, call: Call) -> None:
 @handles("cuCtxSetCurrent")
 def set_current(thread: Thread, call: Call) -> None:
     thread.initialized()
-    thread.contexts[-1:] = [named_context(thread, call["ctx"])] if call["ctx"] else []
+    thread.contexts[-1:] = [thread.named_context(call["ctx"])] if call["ctx"] else []
 
 
 @handles("cuCtxGetCurrent")
@@ -203,7 +194,7 @@ def priority_range(thread: Thread, call: Call) -> None:
 @handles("cuCtxEnablePeerAccess", live_only=True)
 def enable_peer(thread: Thread, call: Call) -> int:
     thread.context()
-    named_context(thread, call["peerContext"])
+    thread.named_context(call["peerContext"])
     return Status.PEER_ACCESS_UNSUPPORTED
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.model.arrays import Array, texel_bytes
+from zluda_trace.executor.model.context import NOTHING, Operation
 from zluda_trace.executor.model.memory import Allocation
-from zluda_trace.executor.model.streams import NOTHING, Operation
 from zluda_trace.executor.model.transfers import ARRAY, DEVICE, HOST, UNIFIED, Copy, Extent, Fill, Side
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import require
@@ -46,10 +46,11 @@ def resolve(thread: Thread, side: Side, extent: Extent) -> Side:
     found = thread.allocation(address) if side.type == DEVICE else memory.find(address)
     if found is None:
         require(not memory.in_arena(address))
-        thread.in_doubt = True
+        thread.doubt()
     elif _covers(thread, found, address + side.span(extent)):
         side.allocation = found
-        thread.in_doubt |= found.kind not in _EXACT_KINDS
+        if found.kind not in _EXACT_KINDS:
+            thread.doubt()
     elif found.kind != "registered":
         require(found.kind not in _EXACT_KINDS)
         thread.expect(False)
@@ -111,7 +112,8 @@ def issue(thread: Thread, call: Call, operation: Operation) -> None:
     if operation is NOTHING:
         return
     blocking, wait = call.function.stream is None, False
-    if isinstance(operation, Copy) and thread.live and not stream.capture:
+    captured = thread.process.capture_of(stream)
+    if isinstance(operation, Copy) and not captured:
         to, source = operation.to, operation.source
         wait = to.pageable or (blocking and (to.on_host or source.on_host))
         if source.pageable and not wait:
@@ -120,7 +122,7 @@ def issue(thread: Thread, call: Call, operation: Operation) -> None:
             if not wait:
                 operation.staged = bytes(source.read(thread.process, operation.extent))
     elif isinstance(operation, Fill):
-        wait = blocking and operation.to.on_host and not stream.capture
+        wait = blocking and operation.to.on_host and not captured
     thread.enqueue(stream, operation, wait=wait)
 
 
@@ -155,7 +157,7 @@ def copy_box(thread: Thread, call: Call) -> None:
 
 @handles("cuMemcpyBatchAsync", live_only=True)
 def copy_batch(thread: Thread, call: Call) -> None:
-    if thread.stream_of(call).capture:
+    if thread.process.capture_of(thread.stream_of(call)):
         raise Unsupported("cuMemcpyBatchAsync cannot be captured")
     columns = [thread.pointee(call, name) for name in ("dsts", "srcs", "sizes")]
     copies = [

@@ -170,10 +170,7 @@ def upload(thread: Thread, call: Call) -> None:
 
 @handles("cuGraphLaunch", live_only=True)
 def launch(thread: Thread, call: Call) -> None:
-    executable, stream = executable_at(thread, call["hGraphExec"]), thread.stream_of(call)
-    thread.forbid_implicit_capture(stream)
-    thread.forbid_capture(stream.capture)
-    executable.start(stream)
+    executable_at(thread, call["hGraphExec"]).start(thread.uncaptured_stream(call))
 
 
 def _difference(old: Graph, new: Graph) -> tuple[int, Node | None]:

@@ -8,9 +8,9 @@ from zluda_trace.executor.driver.functions import function_of
 from zluda_trace.executor.interface import Caller
 from zluda_trace.executor.model import attributes
 from zluda_trace.executor.model.code import Kernel, KernelLaunch
+from zluda_trace.executor.model.context import Operation
 from zluda_trace.executor.model.images import read_words
-from zluda_trace.executor.model.operations import RecordEvent
-from zluda_trace.executor.model.streams import NOTHING, Event, Operation
+from zluda_trace.executor.model.operations import Event, RecordEvent
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, require
 from zluda_trace.executor.thread import Thread
@@ -82,26 +82,27 @@ def make_launch(
 ) -> Operation:
     require(handle, Status.INVALID_HANDLE)
     require(shape.is_possible())
-    if not thread.live:
-        thread.in_doubt = True
-        return NOTHING
-    function = function_of(thread, handle)
-    kernel, threads = function.kernel, prod(shape.block)
-    directives = kernel.signature.directives
-    require(threads <= kernel.max_threads)
-    require(not shape.shared_bytes or shape.shared_bytes <= kernel.max_dynamic_shared)
-    if (required := directives.get("reqntid")) and "blocksareclusters" not in directives:
-        require(shape.block == (*required, 1, 1)[:3])
-    if cluster := kernel.cluster_for(cluster):
-        require(not any(map(mod, shape.grid, cluster)), Status.INVALID_CLUSTER_SIZE)
-    if cooperative:
-        resident = kernel.resident_blocks(threads, shape.shared_bytes) * kernel.info.multiprocessors
-        require(prod(shape.grid) <= resident, Status.COOPERATIVE_LAUNCH_TOO_LARGE)
-    params = _parameters(thread.process.caller, kernel, pointers, extra)
-    function.prepare()
-    return KernelLaunch(
-        function, Launch(shape.grid, shape.block, params, shape.shared_bytes, cooperative, cluster)
-    )
+
+    def make() -> KernelLaunch:
+        function = function_of(thread, handle)
+        kernel, threads = function.kernel, prod(shape.block)
+        directives = kernel.signature.directives
+        require(threads <= kernel.max_threads)
+        require(not shape.shared_bytes or shape.shared_bytes <= kernel.max_dynamic_shared)
+        if (required := directives.get("reqntid")) and "blocksareclusters" not in directives:
+            require(shape.block == (*required, 1, 1)[:3])
+        if chosen := kernel.cluster_for(cluster):
+            require(not any(map(mod, shape.grid, chosen)), Status.INVALID_CLUSTER_SIZE)
+        if cooperative:
+            resident = kernel.resident_blocks(threads, shape.shared_bytes) * kernel.info.multiprocessors
+            require(prod(shape.grid) <= resident, Status.COOPERATIVE_LAUNCH_TOO_LARGE)
+        params = _parameters(thread.process.caller, kernel, pointers, extra)
+        function.prepare()
+        return KernelLaunch(
+            function, Launch(shape.grid, shape.block, params, shape.shared_bytes, cooperative, chosen)
+        )
+
+    return thread.make_operation(make)
 
 
 @handles("cuLaunchKernel", "cuLaunchCooperativeKernel")
@@ -138,8 +139,8 @@ def launch_with_attributes(thread: Thread, call: Call) -> None:
     )
     for attribute in given.keys() & {PROGRAMMATIC_EVENT, COMPLETION_EVENT}:
         event = thread.get(Event, given[attribute].programmaticEvent.event)
-        if stream.capture:
-            event.capture, event.frontier = stream.capture, list(stream.frontier)
+        if capture := thread.process.capture_of(stream):
+            event.capture, event.frontier = capture, capture.frontiers[stream]
         else:
             thread.enqueue(stream, RecordEvent(event))
 

@@ -2,9 +2,10 @@
 
 from zluda_trace.common.gaps import round_up
 from zluda_trace.executor.model.addresses import ALIGNMENT
+from zluda_trace.executor.model.context import Context
 from zluda_trace.executor.model.memory import HOST_KINDS, Allocation, Kind
 from zluda_trace.executor.model.operations import Free
-from zluda_trace.executor.registry import handles
+from zluda_trace.executor.registry import handles, replays
 from zluda_trace.executor.status import Status, require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
@@ -15,17 +16,9 @@ DEVICE_MAP = 2
 
 def allocate(thread: Thread, call: Call, name: str, kind: Kind, size: int, flags: int = 0) -> Allocation:
     """Make an allocation, or take over the recorded one, whose address is in the out-parameter `name`."""
-    memory = thread.process.memory
     context = None if kind in ("pool", "graph") else thread.context()
     require(call.word(name))
-    if not thread.live:
-        return memory.add(Allocation(kind, thread.recorded_output(call, name), size, context, flags))
-    if kind in ("managed", "pinned"):
-        allocation = memory.share(kind, size, context, flags)
-    else:
-        allocation = memory.allocate(kind, size, context)
-    call.set(name, allocation.address)
-    return allocation
+    return thread.allocate(call, name, kind, size, context, flags)
 
 
 def allocation_to_free(thread: Thread, address: int, *kinds: Kind) -> Allocation:
@@ -60,9 +53,7 @@ def allocate_pitched(thread: Thread, call: Call) -> None:
     thread.forbid_unsafe_call()
     require(call["WidthInBytes"] and call["Height"] and call.word("pPitch"))
     thread.expect(call["ElementSizeBytes"] in (4, 8, 16))
-    pitch = (
-        round_up(call["WidthInBytes"], ALIGNMENT) if thread.live else thread.recorded_output(call, "pPitch")
-    )
+    pitch = thread.choose(call, "pPitch", round_up(call["WidthInBytes"], ALIGNMENT))
     allocate(thread, call, "dptr", "device", pitch * call["Height"])
     call.set("pPitch", pitch)
 
@@ -101,20 +92,27 @@ def free_pinned(thread: Thread, call: Call) -> None:
         _free(thread, allocation_to_free(thread, call.word("p"), "pinned"))
 
 
-@handles("cuMemHostRegister")
-def register(thread: Thread, call: Call) -> None:
-    context, memory = thread.context(), thread.process.memory
-    address, size, flags = call.word("p"), call["bytesize"], call["Flags"]
+def _to_register(thread: Thread, call: Call) -> tuple[int, int, Context, int]:
+    context, address, size, flags = thread.context(), call.word("p"), call["bytesize"], call["Flags"]
     require(address and size and flags < 16)
-    taken = {allocation.kind for allocation in memory.within(address, size)}
+    taken = {allocation.kind for allocation in thread.process.memory.within(address, size)}
     thread.expect("registered" not in taken, Status.HOST_MEMORY_ALREADY_REGISTERED)
     thread.expect(not taken)
-    if thread.live:
-        memory.share("registered", size, context, flags, address)
-    elif thread.recorded:
-        thread.in_doubt = True
-    else:
-        memory.add(Allocation("registered", address, size, context, flags))
+    return address, size, context, flags
+
+
+@handles("cuMemHostRegister")
+def register(thread: Thread, call: Call) -> None:
+    address, size, context, flags = _to_register(thread, call)
+    thread.process.memory.share("registered", size, context, flags, address)
+
+
+@replays(register)
+def replay_register(thread: Thread, call: Call) -> None:
+    allocation = Allocation("registered", *_to_register(thread, call))
+    thread.doubt()
+    if not thread.recorded:
+        thread.process.memory.add(allocation)
 
 
 @handles("cuMemHostUnregister")

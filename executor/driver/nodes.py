@@ -14,9 +14,9 @@ from zluda_trace.executor.driver.graphs import executable_at, graph_at, handle_o
 from zluda_trace.executor.driver.memory import allocation_to_free
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.model.code import KernelLaunch
+from zluda_trace.executor.model.context import NOTHING, Operation
 from zluda_trace.executor.model.graphs import ChildGraph, Graph, Node
-from zluda_trace.executor.model.operations import Allocate, Free, HostFunction, RecordEvent, WaitEvent
-from zluda_trace.executor.model.streams import NOTHING, Event, Operation
+from zluda_trace.executor.model.operations import Allocate, Event, Free, HostFunction, RecordEvent, WaitEvent
 from zluda_trace.executor.model.transfers import Fill
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, require

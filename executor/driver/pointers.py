@@ -2,8 +2,8 @@
 
 import struct
 
+from zluda_trace.executor.model.context import NOTHING
 from zluda_trace.executor.model.memory import HOST_KINDS, Allocation
-from zluda_trace.executor.model.streams import NOTHING
 from zluda_trace.executor.model.transfers import DEVICE, HOST
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, require

@@ -8,7 +8,7 @@ from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.model.graphs import Graph, Shared
 from zluda_trace.executor.model.memory import Allocation
 from zluda_trace.executor.model.operations import Allocate, Free, Retire
-from zluda_trace.executor.registry import handles
+from zluda_trace.executor.registry import handles, replays
 from zluda_trace.executor.status import require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
@@ -56,16 +56,24 @@ def keep_in_graph(thread: Thread, graph: Graph, allocation: Allocation) -> Alloc
 @handles("cuMemAllocAsync", "cuMemAllocFromPoolAsync")
 def allocate_in_order(thread: Thread, call: Call) -> None:
     stream, size = thread.stream_of(call), call["bytesize"]
-    named = "pool" in call and thread.live
-    pool = thread.get(Pool, call["pool"]) if named else thread.process.state(Pools).current
+    pool = thread.get(Pool, call["pool"]) if "pool" in call else thread.process.state(Pools).current
     if not size:
         thread.answer(call, 0)
-    elif stream.capture and thread.live:
+    elif capture := thread.process.capture_of(stream):
         allocation = allocate(thread, call, "dptr", "graph", size)
-        thread.enqueue(stream, keep_in_graph(thread, stream.capture.graph, allocation))
+        thread.enqueue(stream, keep_in_graph(thread, capture.graph, allocation))
     else:
         allocate(thread, call, "dptr", "pool", size).owner = pool
         pool.count(size)
+
+
+@replays(allocate_in_order)
+def replay_allocate(thread: Thread, call: Call) -> None:
+    """A replay follows neither pools nor graphs."""
+    thread.stream_of(call)
+    require(call.word("dptr"))
+    if call["bytesize"]:
+        allocate(thread, call, "dptr", "pool", call["bytesize"])
 
 
 @handles("cuMemFreeAsync")
@@ -74,14 +82,18 @@ def free_in_order(thread: Thread, call: Call) -> None:
     if not call["dptr"]:
         return
     allocation = allocation_to_free(thread, call["dptr"], "pool", "graph", "device")
-    if not thread.live:
-        thread.process.memory.free(allocation)
-        return
-    require(allocation.kind == "graph" or not (stream.capture or allocation.freeing))
+    require(allocation.kind == "graph" or not (thread.process.capture_of(stream) or allocation.freeing))
     if isinstance(allocation.owner, Pool):
         allocation.owner.count(-allocation.size)
     allocation.freeing, allocation.owner = True, None
     thread.enqueue(stream, Free(allocation))
+
+
+@replays(free_in_order)
+def replay_free(thread: Thread, call: Call) -> None:
+    thread.stream_of(call)
+    if call["dptr"]:
+        allocation_to_free(thread, call["dptr"], "pool", "device").free()
 
 
 @handles(

@@ -2,7 +2,9 @@
 
 from zluda_trace.executor.driver.copies import resolve
 from zluda_trace.executor.model import attributes
+from zluda_trace.executor.model.context import NON_BLOCKING, Operation, Stream
 from zluda_trace.executor.model.operations import (
+    Event,
     HostFunction,
     RecordEvent,
     StreamCallback,
@@ -11,7 +13,6 @@ from zluda_trace.executor.model.operations import (
     WaitValue,
     WriteValue,
 )
-from zluda_trace.executor.model.streams import NON_BLOCKING, Event, Operation, Stream
 from zluda_trace.executor.model.transfers import DEVICE, Side
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, require
@@ -40,23 +41,16 @@ def destroy_stream(thread: Thread, call: Call) -> None:
     stream.context.owned.pop(stream, None)
 
 
-def _outside_capture(thread: Thread, call: Call) -> Stream:
-    stream = thread.stream_of(call)
-    thread.forbid_implicit_capture(stream)
-    thread.forbid_capture(stream.capture)
-    return stream
-
-
 @handles("cuStreamSynchronize")
 def synchronize_stream(thread: Thread, call: Call) -> None:
-    stream = _outside_capture(thread, call)
+    stream = thread.uncaptured_stream(call)
     stream.drain()
     thread.waited(stream.context)
 
 
 @handles("cuStreamQuery", live_only=True)
 def query_stream(thread: Thread, call: Call) -> None:
-    stream = _outside_capture(thread, call)
+    stream = thread.uncaptured_stream(call)
     with stream.context.order:
         require(not (stream.ahead() if stream.legacy else stream.unfinished()), Status.NOT_READY)
     thread.waited(stream.context)
@@ -114,9 +108,9 @@ def destroy_event(thread: Thread, call: Call) -> None:
 @handles("cuEventRecord", "cuEventRecordWithFlags")
 def record(thread: Thread, call: Call) -> None:
     stream, event = thread.stream_of(call), thread.get(Event, call["hEvent"])
-    if stream.capture and not call.get("flags", 0) & EXTERNAL:
-        thread.expect(not stream.capture.invalidated, Status.CAPTURE_INVALIDATED)
-        event.capture, event.frontier = stream.capture, list(stream.frontier)
+    if (capture := thread.process.capture_of(stream)) and not call.get("flags", 0) & EXTERNAL:
+        thread.expect(not capture.invalidated, Status.CAPTURE_INVALIDATED)
+        event.capture, event.frontier = capture, capture.frontiers[stream]
     else:
         event.capture = None
         thread.enqueue(stream, RecordEvent(event))
@@ -125,20 +119,17 @@ def record(thread: Thread, call: Call) -> None:
 @handles("cuStreamWaitEvent")
 def wait_for_event(thread: Thread, call: Call) -> None:
     stream, event = thread.stream_of(call), thread.get(Event, call["hEvent"])
-    capture = event.capture
+    capture, own = event.capture, thread.process.capture_of(stream)
     if capture and not capture.ended:
         if stream.legacy:
             thread.forbid_capture(capture, Status.CAPTURE_IMPLICIT)
             return
-        if stream.capture is None:
-            stream.capture, stream.frontier = capture, []
-            capture.streams.append(stream)
-        thread.forbid_capture(None if stream.capture is capture else stream.capture, Status.CAPTURE_MERGE)
-        stream.frontier = list(dict.fromkeys(stream.frontier + event.frontier))
-    elif not stream.capture or call["Flags"] & EXTERNAL:
+        thread.forbid_capture(None if own is capture else own, Status.CAPTURE_MERGE)
+        (own or capture).join(stream, event.frontier)
+    elif not own or call["Flags"] & EXTERNAL:
         thread.enqueue(stream, WaitEvent(event))
     elif event.task:
-        thread.forbid_capture(stream.capture, Status.CAPTURE_ISOLATION)
+        thread.forbid_capture(own, Status.CAPTURE_ISOLATION)
 
 
 def _uncaptured_event(thread: Thread, handle: int) -> Event:
@@ -183,7 +174,7 @@ def launch_host_function(thread: Thread, call: Call) -> None:
 def add_callback(thread: Thread, call: Call) -> None:
     require(call.word("callback") and not call["flags"])
     callback = StreamCallback(call.word("callback"), call["hStream"], call.word("userData"))
-    thread.enqueue(_outside_capture(thread, call), callback)
+    thread.enqueue(thread.uncaptured_stream(call), callback)
 
 
 def _value_step(thread: Thread, address: int, size: int, value: int, condition: int | None) -> Operation:

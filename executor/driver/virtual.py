@@ -13,7 +13,7 @@ from zluda_trace.executor.interface import Unresolved, Unsupported
 from zluda_trace.executor.model.addresses import BLOCK
 from zluda_trace.executor.model.attributes import shares_memory
 from zluda_trace.executor.model.memory import Allocation
-from zluda_trace.executor.registry import handles
+from zluda_trace.executor.registry import handles, replays
 from zluda_trace.executor.status import CudaError, Status, require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
@@ -111,11 +111,6 @@ def properties_of(thread: Thread, call: Call) -> None:
 def map_memory(thread: Thread, call: Call) -> None:
     address, size, memory = call["ptr"], call["size"], thread.process.memory
     require(address and size)
-    if not thread.live:
-        if thread.recorded:
-            raise Unresolved("the trace does not say what was reserved")
-        memory.add(Allocation("mapped", address, size))
-        return
     physical, device = thread.get(Physical, call["handle"], Status.INVALID_VALUE), thread.process.device
     require(address % GRANULARITY == 0 and size % GRANULARITY == 0)
     require(thread.process.state(Reservations).hold(address, size) and not memory.within(address, size))
@@ -136,6 +131,14 @@ def map_memory(thread: Thread, call: Call) -> None:
         raise CudaError(Status.OUT_OF_MEMORY) from None
     physical.mappings += 1
     memory.add(Allocation("mapped", address, size, owner=physical))
+
+
+@replays(map_memory)
+def replay_map(thread: Thread, call: Call) -> None:
+    require(call["ptr"] and call["size"])
+    if thread.recorded:
+        raise Unresolved("the trace does not say what was reserved")
+    thread.process.memory.add(Allocation("mapped", call["ptr"], call["size"]))
 
 
 def _mappings(thread: Thread, call: Call) -> list[Allocation]:

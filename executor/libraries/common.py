@@ -1,17 +1,16 @@
 """What the libraries share: handles, settings, scalars, types, versions and the names of statuses."""
 
-from collections.abc import Callable, Container
+from collections.abc import Container
 from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-from zluda_trace.executor.interface import Unresolved, Unsupported
+from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import CudaError, require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import LIBRARIES, constant, library
-from zluda_trace.tracer.api.overlay import expand
 from zluda_trace.translate.mathlib.dtypes import CUDA_TYPES, DType
 from zluda_trace.translate.mathlib.operands import Array, HostValue, Operand, turn
 
@@ -25,12 +24,6 @@ class Session:
     stream: int = 0
     pointer_mode: int = 0
     """1 if scalars are in device memory."""
-
-
-def serves(*patterns: str, live_only: bool = False, refuses: bool = False) -> Callable[[Any], Any]:
-    """`handles`, for names with `{a,b}` choices."""
-    names = (name for pattern in patterns for name in expand(pattern))
-    return handles(*names, live_only=live_only, refuses=refuses)
 
 
 def invalid(call: Call) -> int:
@@ -145,9 +138,7 @@ def scalar(
     size = prod(shape) * dtype.itemsize
     data = call.arguments.inputs.get(name, b"")
     if len(data) < size:
-        if not thread.live:
-            raise Unresolved(f"the trace does not hold {name}")
-        data = thread.process.caller.read(address, size)
+        data = thread.read(call, name, size)
     return HostValue(dtype, data, shape)
 
 

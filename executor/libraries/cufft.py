@@ -6,9 +6,10 @@ from functools import partial
 from itertools import count
 from math import prod
 
-from zluda_trace.executor.interface import Unresolved, Unsupported
-from zluda_trace.executor.libraries.common import about, answer, data_type, first_word, serves
+from zluda_trace.executor.interface import Unsupported
+from zluda_trace.executor.libraries.common import about, answer, data_type, first_word
 from zluda_trace.executor.libraries.work import submit
+from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
@@ -76,16 +77,12 @@ class Plans(dict[int, Plan]):
     def __init__(self) -> None:
         self.numbers = count(1)
 
-    def __bool__(self) -> bool:
-        return True
-
 
 def _plan(thread: Thread, call: Call) -> Plan:
     plan = thread.process.state(Plans).get(first_word(call))
-    if plan is None and not thread.live and thread.recorded != INVALID_PLAN:
-        raise Unresolved("the trace does not hold the call that made the plan")
-    require(plan, INVALID_PLAN)
-    assert plan
+    if plan is None:
+        require(thread.recorded != INVALID_PLAN, INVALID_PLAN)
+        raise thread.missing(INVALID_PLAN, "the call that made the plan")
     return plan
 
 
@@ -116,17 +113,17 @@ def _layout(call: Call) -> Layout:
 about("cufft", (12, 0, 0), 12000)
 
 
-@serves("cufftCreate", "cufftPlan{1d,2d,3d,Many}")
+@handles("cufftCreate", "cufftPlan{1d,2d,3d,Many}")
 def create(thread: Thread, call: Call) -> None:
     require(first_word(call), INVALID_VALUE)
     plan, plans = Plan(_layout(call) if "type" in call else None), thread.process.state(Plans)
     name = call.function.params[0].name
-    number = next(plans.numbers) if thread.live else thread.recorded_output(call, name)
+    number = thread.choose(call, name, next(plans.numbers))
     plans[number] = plan
     call.set(name, number)
 
 
-@serves("cufftMakePlan{1d,2d,3d,Many,Many64}", "cufftXtMakePlanMany")
+@handles("cufftMakePlan{1d,2d,3d,Many,Many64}", "cufftXtMakePlanMany")
 def make(thread: Thread, call: Call) -> None:
     plan = _plan(thread, call)
     try:
@@ -134,30 +131,29 @@ def make(thread: Thread, call: Call) -> None:
     except Unsupported as error:
         plan.lacking = str(error)
         raise
-    if thread.live:
-        call.set("workSize", WORK_BYTES)
+    call.set("workSize", WORK_BYTES)
 
 
-@serves("cufftGetSize{,1d,2d,3d,Many,Many64}", "cufftEstimate{1d,2d,3d,Many}", live_only=True)
+@handles("cufftGetSize{,1d,2d,3d,Many,Many64}", "cufftEstimate{1d,2d,3d,Many}", live_only=True)
 def size(thread: Thread, call: Call) -> None:
     if "type" in call:
         _layout(call)
     answer(call, WORK_BYTES)
 
 
-@serves("cufftSet{Stream,WorkArea,AutoAllocation}")
+@handles("cufftSet{Stream,WorkArea,AutoAllocation}")
 def configure(thread: Thread, call: Call) -> None:
     plan = _plan(thread, call)
     plan.stream = call.get("stream", plan.stream)
 
 
-@serves("cufftDestroy")
+@handles("cufftDestroy")
 def destroy(thread: Thread, call: Call) -> None:
     _plan(thread, call)
     del thread.process.state(Plans)[first_word(call)]
 
 
-@serves("cufftXtSet{Callback,JITCallback,GPUs}", "__cufftXtSetJITCallback_12_7", refuses=True)
+@handles("cufftXtSet{Callback,JITCallback,GPUs}", "__cufftXtSetJITCallback_12_7", refuses=True)
 def refuse(thread: Thread, call: Call) -> None:
     """These change what the plan computes, so a replay must not run it as if they had not been called."""
     plan = _plan(thread, call)
@@ -165,7 +161,7 @@ def refuse(thread: Thread, call: Call) -> None:
     raise Unsupported(plan.lacking)
 
 
-@serves("cufftExec{C2C,R2C,C2R,Z2Z,D2Z,Z2D}", "cufftXtExec")
+@handles("cufftExec{C2C,R2C,C2R,Z2Z,D2Z,Z2D}", "cufftXtExec")
 def execute(thread: Thread, call: Call) -> None:
     plan = _plan(thread, call)
     if plan.lacking:

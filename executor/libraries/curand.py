@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 
 from zluda_trace.executor.interface import Unresolved, Unsupported
-from zluda_trace.executor.libraries.common import about, ending, first_word, made, serves
+from zluda_trace.executor.libraries.common import about, ending, first_word, made
 from zluda_trace.executor.libraries.work import submit
+from zluda_trace.executor.registry import handles, replays
 from zluda_trace.executor.status import require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
@@ -64,7 +65,7 @@ about("curand", (10, 4, 0), 10400)
 ending(Source, "curandDestroyGenerator", NOT_INITIALIZED)
 
 
-@serves("curandCreateGenerator{,Host}")
+@handles("curandCreateGenerator{,Host}")
 def create(thread: Thread, call: Call) -> None:
     kind = call["rng_type"]
     require(name := _name("curandRngType_t", kind), TYPE_ERROR)
@@ -73,12 +74,12 @@ def create(thread: Thread, call: Call) -> None:
     made(thread, call, Source(_KINDS[kind], call.function.name.endswith("Host")))
 
 
-@serves("curandSetStream")
+@handles("curandSetStream")
 def set_stream(thread: Thread, call: Call) -> None:
     _source(thread, call).stream = call["stream"]
 
 
-@serves("curandSet{PseudoRandomGeneratorSeed,GeneratorOffset,GeneratorOrdering}")
+@handles("curandSet{PseudoRandomGeneratorSeed,GeneratorOffset,GeneratorOrdering}")
 def configure(thread: Thread, call: Call) -> None:
     source, setting = _source(thread, call), call.function.params[1].name
     if setting == "order":
@@ -91,13 +92,13 @@ def configure(thread: Thread, call: Call) -> None:
         source.lacking = ""
 
 
-@serves("curandSetQuasiRandomGeneratorDimensions", "curandGenerateLongLong")
+@handles("curandSetQuasiRandomGeneratorDimensions", "curandGenerateLongLong")
 def refuse_for_this_kind(thread: Thread, call: Call) -> int:
     _source(thread, call)
     return TYPE_ERROR
 
 
-@serves("curandGenerateSeeds")
+@handles("curandGenerateSeeds")
 def start(thread: Thread, call: Call) -> None:
     source = _source(thread, call)
     source.rewind()
@@ -106,12 +107,17 @@ def start(thread: Thread, call: Call) -> None:
         submit(thread, call, source.stream, lambda space: None)
 
 
-@serves("curandGeneratePoisson{,Method}", refuses=True)
+@handles("curandGeneratePoisson{,Method}", refuses=True)
 def refuse(thread: Thread, call: Call) -> None:
-    reason = f"{call.function.name} is not implemented"
-    if not (thread.live or thread.recorded):
-        _source(thread, call).lacking = f"it follows a call that is not translated: {reason}"
-    raise Unsupported(reason)
+    raise Unsupported(f"{call.function.name} is not implemented")
+
+
+@replays(refuse)
+def replay_refused(thread: Thread, call: Call) -> None:
+    if not thread.recorded:
+        reason = f"it follows a call that is not translated: {call.function.name} is not implemented"
+        _source(thread, call).lacking = reason
+    refuse(thread, call)
 
 
 @dataclass(frozen=True)
@@ -146,23 +152,20 @@ def _wanted(call: Call, source: Source) -> _Wanted:
     return _Wanted(dtype, count, partial(shape, mean=call["mean"], deviation=call["stddev"]), per_item)
 
 
-@serves("curandGenerate{,Uniform,Normal,LogNormal}", "curandGenerate{Uniform,Normal,LogNormal}Double")
+def _is_captured(thread: Thread, source: Source) -> bool:
+    return bool(thread.process.captures and thread.process.capture_of(thread.stream(source.stream)))
+
+
+@handles("curandGenerate{,Uniform,Normal,LogNormal}", "curandGenerate{Uniform,Normal,LogNormal}Double")
 def generate(thread: Thread, call: Call) -> None:
     source, address = _source(thread, call), call.word("outputPtr")
     wanted, generator = _wanted(call, source), source.started()
     if source.on_host:
-        if thread.live:
-            thread.process.caller.write(
-                address, narrow(wanted.take(generator)().values, wanted.dtype).tobytes()
-            )
+        thread.process.caller.write(address, narrow(wanted.take(generator)().values, wanted.dtype).tobytes())
         return
     target = Array(address, wanted.dtype, (wanted.count,), (1,))
-    captured = thread.process.captures and thread.stream(source.stream).capture
-    # Each launch of a graph draws new numbers. A replay does not follow those.
-    taken = None if captured else wanted.take(generator)
-    if captured and not thread.live:
-        source.lacking = "it follows a call that was captured in a graph"
-        raise Unresolved("a cuRAND call in a graph draws new numbers at each launch")
+    # Each launch of a graph draws new numbers.
+    taken = None if _is_captured(thread, source) else wanted.take(generator)
 
     def fill(space: Workspace) -> None:
         if wanted.count:  # An absurd count faults before it fills the host's memory.
@@ -173,3 +176,16 @@ def generate(thread: Thread, call: Call) -> None:
             space.store(target, found)
 
     submit(thread, call, source.stream, fill)
+
+
+@replays(generate)
+def replay_generate(thread: Thread, call: Call) -> None:
+    source = _source(thread, call)
+    _wanted(call, source)
+    source.started()
+    if source.on_host:
+        return
+    if _is_captured(thread, source):
+        source.lacking = "it follows a call that was captured in a graph"
+        raise Unresolved("a cuRAND call in a graph draws new numbers at each launch")
+    generate(thread, call)

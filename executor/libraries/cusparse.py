@@ -16,10 +16,10 @@ from zluda_trace.executor.libraries.common import (
     made,
     operation,
     scalar,
-    serves,
     setting,
 )
 from zluda_trace.executor.libraries.work import Routine, submit
+from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
@@ -117,13 +117,13 @@ for _kind, _name in ((Dense, "DnVec"), (Dense, "DnMat"), (Compressed, "SpMat")):
     setting(_kind, "values", f"cusparse{_name}{{}}Values", INVALID_VALUE)
 
 
-@serves("cusparseCreate{,Const}DnVec")
+@handles("cusparseCreate{,Const}DnVec")
 def create_vector(thread: Thread, call: Call) -> None:
     require(call["size"] >= 0, INVALID_VALUE)
     made(thread, call, Dense(call["size"], 1, call["size"], call.word("values"), call["valueType"]))
 
 
-@serves("cusparseCreate{,Const}DnMat")
+@handles("cusparseCreate{,Const}DnMat")
 def create_dense(thread: Thread, call: Call) -> None:
     rows, columns, leading, order = (call[name] for name in ("rows", "cols", "ld", "order"))
     require(min(rows, columns) >= 0 and order in (COLUMN_MAJOR, ROW_MAJOR), INVALID_VALUE)
@@ -131,7 +131,7 @@ def create_dense(thread: Thread, call: Call) -> None:
     made(thread, call, Dense(rows, columns, leading, call.word("values"), call["valueType"], order))
 
 
-@serves("cusparseCreate{,Const}{Csr,Csc,Coo}")
+@handles("cusparseCreate{,Const}{Csr,Csc,Coo}")
 def create_sparse(thread: Thread, call: Call) -> None:
     rows, columns, count = call["rows"], call["cols"], call["nnz"]
     major, minor, values, *types, base, dtype = call.arguments.words[4:]
@@ -144,13 +144,13 @@ def create_sparse(thread: Thread, call: Call) -> None:
     )
 
 
-@serves("cusparse{Csr,Csc,Coo}SetPointers")
+@handles("cusparse{Csr,Csc,Coo}SetPointers")
 def set_pointers(thread: Thread, call: Call) -> None:
     matrix = thread.get(Compressed, first_word(call), INVALID_VALUE)
     matrix.major, matrix.minor, matrix.values = call.arguments.words[1:]
 
 
-@serves("cusparse{Csr,Coo}SetStridedBatch")
+@handles("cusparse{Csr,Coo}SetStridedBatch")
 def set_sparse_batch(thread: Thread, call: Call) -> None:
     matrix = thread.get(Compressed, first_word(call), INVALID_VALUE)
     require(call["batchCount"] > 0, INVALID_VALUE)
@@ -158,14 +158,14 @@ def set_sparse_batch(thread: Thread, call: Call) -> None:
     matrix.batch_strides = strides[0], strides[-1]
 
 
-@serves("cusparseDnMatSetStridedBatch")
+@handles("cusparseDnMatSetStridedBatch")
 def set_dense_batch(thread: Thread, call: Call) -> None:
     matrix = thread.get(Dense, first_word(call), INVALID_VALUE)
     require(call["batchCount"] > 0, INVALID_VALUE)
     matrix.batches, matrix.batch_stride = call["batchCount"], call["batchStride"]
 
 
-@serves("cusparseDnVecGet", "cusparseDnMatGet{,StridedBatch}")
+@handles("cusparseDnVecGet", "cusparseDnMatGet{,StridedBatch}")
 def describe_dense(thread: Thread, call: Call) -> None:
     d = thread.get(Dense, first_word(call), INVALID_VALUE)
     answers = {
@@ -175,7 +175,7 @@ def describe_dense(thread: Thread, call: Call) -> None:
     answer(call, *answers.get(call.function.name, (d.batches, d.batch_stride)))
 
 
-@serves("cusparseSpMatGet{Size,Format,IndexBase,StridedBatch}")
+@handles("cusparseSpMatGet{Size,Format,IndexBase,StridedBatch}")
 def describe_sparse(thread: Thread, call: Call) -> None:
     m = thread.get(Compressed, first_word(call), INVALID_VALUE)
     answers = {"Size": (*m.shape, m.count), "Format": (_FORMATS[m.format][1],), "IndexBase": (m.base,)}
@@ -198,11 +198,11 @@ def _product(thread: Thread, call: Call, handle: Sparse) -> Routine:
     return partial(sparse_product, alpha=alpha, a=a, turned=turns, b=b, beta=beta, c=c, precision=precision)
 
 
-@serves("cusparseSp{MV,MM}{,_preprocess,_bufferSize}")
+@handles("cusparseSp{MV,MM}{,_preprocess,_bufferSize}")
 def product(thread: Thread, call: Call) -> None:
     handle = thread.get(Sparse, call.word("handle"), NOT_INITIALIZED)
     work = _product(thread, call, handle)
     if "bufferSize" not in call:
         submit(thread, call, handle.stream, (lambda space: None) if "_" in call.function.name else work)
-    elif thread.live:
+    else:
         call.set("bufferSize", BUFFER_BYTES)

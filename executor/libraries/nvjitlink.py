@@ -11,10 +11,10 @@ from pathlib import Path
 
 from zluda_trace.common.system.processes import mapped_files
 from zluda_trace.executor.interface import Unsupported
+from zluda_trace.executor.live import LiveThread
 from zluda_trace.executor.model import images
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import CudaError, require
-from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import library
 from zluda_trace.tracer.images.code import Code
@@ -34,18 +34,18 @@ class Link:
     errors: bytes = b""
 
 
-def _link(thread: Thread, call: Call) -> Link:
+def _link(thread: LiveThread, call: Call) -> Link:
     return thread.get(Link, call.word("handle"), NULL_INPUT)
 
 
 @handles("nvJitLinkVersion", live_only=True)
-def version(thread: Thread, call: Call) -> None:
+def version(thread: LiveThread, call: Call) -> None:
     for name, number in zip(("major", "minor"), VERSION, strict=True):
         call.set(name, number)
 
 
 @handles("nvJitLinkCreate", live_only=True)
-def create(thread: Thread, call: Call) -> None:
+def create(thread: LiveThread, call: Call) -> None:
     require(call.word("handle"), NULL_INPUT)
     options = list(call.input("options") or ())
     require(any(option.startswith("-arch=") for option in options), MISSING_ARCH)
@@ -53,13 +53,13 @@ def create(thread: Thread, call: Call) -> None:
 
 
 @handles("nvJitLinkDestroy", live_only=True)
-def destroy(thread: Thread, call: Call) -> None:
+def destroy(thread: LiveThread, call: Call) -> None:
     thread.destroy(Link, call.input("handle") or 0, NULL_INPUT)
     call.set("handle", 0)
 
 
 @handles("nvJitLinkAddData", "nvJitLinkAddFile", live_only=True)
-def add(thread: Thread, call: Call) -> None:
+def add(thread: LiveThread, call: Call) -> None:
     link, caller, kind = _link(thread, call), thread.process.caller, call["inputType"]
     if "libcudadevrt" in (call.get("fileName") or call.get("name") or ""):
         return  # The compiler has the device runtime's functions itself, or names those that it lacks.
@@ -71,7 +71,7 @@ def add(thread: Thread, call: Call) -> None:
 
 
 @handles("nvJitLinkComplete", live_only=True)
-def complete(thread: Thread, call: Call) -> None:
+def complete(thread: LiveThread, call: Call) -> None:
     link = _link(thread, call)
     found = [(entry, _ptx_in(thread, link.options, *entry)) for entry in link.inputs]
     parts = [ptx for _, ptx in found if ptx]
@@ -85,7 +85,7 @@ def complete(thread: Thread, call: Call) -> None:
 @handles(
     *(f"nvJitLinkGetLinked{kind}{size}" for kind in ("Cubin", "Ptx") for size in ("", "Size")), live_only=True
 )
-def result(thread: Thread, call: Call) -> None:
+def result(thread: LiveThread, call: Call) -> None:
     require(ptx := _link(thread, call).ptx, INVALID_INPUT)
     _give(thread, call, ptx)
 
@@ -93,12 +93,12 @@ def result(thread: Thread, call: Call) -> None:
 @handles(
     *(f"nvJitLinkGet{kind}Log{size}" for kind in ("Error", "Info") for size in ("", "Size")), live_only=True
 )
-def log(thread: Thread, call: Call) -> None:
+def log(thread: LiveThread, call: Call) -> None:
     errors = _link(thread, call).errors if "Error" in call.function.name else b""
     _give(thread, call, errors + b"\0")
 
 
-def _give(thread: Thread, call: Call, data: bytes) -> None:
+def _give(thread: LiveThread, call: Call, data: bytes) -> None:
     require(address := call.arguments.words[1], NULL_INPUT)
     if "size" in call:
         call.set("size", len(data))
@@ -106,7 +106,7 @@ def _give(thread: Thread, call: Call, data: bytes) -> None:
         thread.process.caller.write(address, data)
 
 
-def _ptx_in(thread: Thread, options: list[str], kind: int, data: bytes) -> bytes | None:
+def _ptx_in(thread: LiveThread, options: list[str], kind: int, data: bytes) -> bytes | None:
     if kind in (LTO_IR, OBJECT, LIBRARY):
         return None
     with suppress(CudaError):
@@ -117,7 +117,7 @@ def _ptx_in(thread: Thread, options: list[str], kind: int, data: bytes) -> bytes
     return None
 
 
-def _candidates(thread: Thread) -> Iterator[str]:
+def _candidates(thread: LiveThread) -> Iterator[str]:
     soname = library("nvjitlink").sonames[thread.cuda]
     for path in mapped_files(thread.process.caller.pid):
         if path.name.startswith(("libnvrtc", "libnvvm")):
@@ -126,7 +126,7 @@ def _candidates(thread: Thread) -> Iterator[str]:
     yield soname
 
 
-def _nvidias(thread: Thread) -> ctypes.CDLL:
+def _nvidias(thread: LiveThread) -> ctypes.CDLL:
     for candidate in _candidates(thread):
         with suppress(OSError):
             return ctypes.CDLL(candidate)

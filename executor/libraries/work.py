@@ -1,4 +1,4 @@
-"""A library call with its arguments resolved: `seams.LibraryWork`."""
+"""A library call with its arguments resolved: a `Computation`."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -23,18 +23,23 @@ Routine = Callable[[Workspace], None]
 class Work:
     routine: Routine
     call: Call
-    live: bool
     answers: Mapping[str, HostValue] = field(default_factory=dict)
     """Results that go to host memory, by parameter."""
 
+    def compute(self, device: Device) -> None:
+        self.run(Workspace(device, judged=False))
+        self.call.arguments.outputs.update(self._host_results())
+
+    def check_recorded(self) -> None:
+        for name, answer in self.answers.items():
+            if len(self.call.arguments.outputs.get(name, b"")) < answer.values.nbytes:
+                raise Unresolved(f"the trace does not hold {name}")
+
     def __call__(self, device: Device) -> LibraryResult:
-        space = self.run(Workspace(device, judged=not self.live))
-        found = {name: answer.values.tobytes() for name, answer in self.answers.items()}
-        if not self.live:
-            return self.result(space, found)
-        for name, data in found.items():
-            self.call.arguments.outputs[name] = data
-        return LibraryResult(space.implementation, ())
+        return self.result(self.run(Workspace(device, judged=True)), self._host_results())
+
+    def _host_results(self) -> dict[str, bytes]:
+        return {name: answer.values.tobytes() for name, answer in self.answers.items()}
 
     def run(self, space: Workspace) -> Workspace:
         try:
@@ -64,12 +69,8 @@ def submit(
     """Put the routine in stream order. A call with `answers` waits for it."""
     if thread.recorded not in (0, constant(LIBRARIES[call.function.library].invalid)):
         raise Unresolved("what the library supports depends on the card and on its version")
-    work = Work(routine, call, thread.live, answers or {})
-    for name, answer in () if thread.live or thread.recorded else work.answers.items():
-        if len(call.arguments.outputs.get(name, b"")) < answer.values.nbytes:
-            raise Unresolved(f"the trace does not hold {name}")
     try:
-        thread.submit(stream, work, wait=bool(answers))
+        thread.submit(stream, Work(routine, call, answers or {}), wait=bool(answers))
     except CudaError:
         raise CudaError(constant(LIBRARIES[call.function.library].broken)) from None
 

@@ -7,9 +7,9 @@ asks. Until then it may change as code arrives, but never so that a loaded modul
 
 import threading
 from collections import Counter
-from typing import TYPE_CHECKING
 
 from zluda_trace.executor.model import images
+from zluda_trace.executor.model.base import ProcessBase
 from zluda_trace.executor.status import CudaError, Status
 from zluda_trace.tracer.images.architecture import (
     Targets,
@@ -20,14 +20,11 @@ from zluda_trace.tracer.images.architecture import (
 from zluda_trace.tracer.images.code import Code, choose, kind_of, own_parts, targets_of
 from zluda_trace.tracer.images.errors import ImageError
 
-if TYPE_CHECKING:
-    from zluda_trace.executor.thread import Process
-
 Parts = list[tuple[bytes, Targets]]
 
 
 class Capability:
-    def __init__(self, process: "Process", fixed: int | None) -> None:
+    def __init__(self, process: ProcessBase, fixed: int | None) -> None:
         self._process = process
         self._fixed = fixed
         self._lock = threading.RLock()

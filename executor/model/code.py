@@ -7,28 +7,26 @@ addresses, so that no pointer that a kernel hands to the host can be taken for a
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from zluda_trace.common import ptx
 from zluda_trace.common.gaps import round_up
 from zluda_trace.common.ptx.errors import TranslateError
 from zluda_trace.executor.model import attributes
-from zluda_trace.executor.model.context import Context
+from zluda_trace.executor.model.context import Context, Operation
 from zluda_trace.executor.model.memory import Allocation
-from zluda_trace.executor.model.streams import Engine, Operation
+from zluda_trace.executor.model.process import Process
+from zluda_trace.executor.model.scheduler import Engine
 from zluda_trace.executor.status import CudaError, Status, require
 from zluda_trace.tracer.images.code import Code
 from zluda_trace.tracer.images.demangle import demangle
 from zluda_trace.translate import device
 
-if TYPE_CHECKING:
-    from zluda_trace.executor.thread import Process
-
 FUNCTION_SPACING = 16
 
 
 class Library:
-    def __init__(self, process: "Process", code: Code) -> None:
+    def __init__(self, process: Process, code: Code) -> None:
         self.process = process
         self.code = code
         self.capability = process.capability.so_far()
@@ -71,7 +69,7 @@ class Library:
         for module in list(self.modules.values()):
             module.unload()
         for allocation in self.managed.values():
-            self.process.memory.free(allocation)
+            allocation.free()
         for handle in (self.handle, *(kernel.handle for kernel in self.kernels.values())):
             self.process.objects.pop(handle, None)
 
@@ -197,7 +195,7 @@ class Module:
     def _free_variables(self) -> None:
         for allocation in self.variables.values():
             if allocation.kind == "global":
-                self.process.memory.free(allocation)
+                allocation.free()
         self.process.memory.return_addresses(self._function_base, self._function_bytes or 1)
 
     def function(self, name: str) -> "Function":

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from zluda_trace.executor.model.streams import Operation, Stream
+from zluda_trace.executor.model.context import Operation, Stream
 from zluda_trace.executor.status import require
 
 GLOBAL, THREAD_LOCAL, RELAXED = range(3)
@@ -123,7 +123,12 @@ class Capture:
     origin: Stream
     mode: int
     thread: int
-    streams: list[Stream]
+    frontiers: dict[Stream, list[Node]]
+    """Each stream that takes part, with the nodes that its next one will follow."""
     id: int = field(default_factory=lambda: next(_serials))
     invalidated: bool = False
     ended: bool = False
+
+    def join(self, stream: Stream, nodes: list[Node]) -> None:
+        """The stream takes part, and its next node will follow `nodes` too."""
+        self.frontiers[stream] = list(dict.fromkeys(self.frontiers.get(stream, []) + nodes))

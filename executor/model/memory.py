@@ -1,18 +1,18 @@
 """The program's unified address space: which addresses are CUDA's, and of what kind."""
 
 import threading
-from bisect import bisect_left, bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from functools import partial
+from typing import Literal
 
+from zluda_trace.common.ranges import RangeMap
 from zluda_trace.executor.model.addresses import BLOCK, Addresses, alignment_for, padded_size
+from zluda_trace.executor.model.base import ProcessBase
+from zluda_trace.executor.model.context import Context
 from zluda_trace.executor.status import CudaError, Status, require
 from zluda_trace.translate.device import ArrayShape
 from zluda_trace.translate.errors import OutOfMemory
-
-if TYPE_CHECKING:
-    from zluda_trace.executor.model.context import Context
-    from zluda_trace.executor.thread import Process
 
 Kind = Literal["device", "pool", "graph", "mapped", "global", "array", "managed", "pinned", "registered"]
 HOST_KINDS = ("pinned", "registered")
@@ -23,7 +23,7 @@ class Allocation:
     kind: Kind
     address: int
     size: int
-    context: "Context | None" = None
+    context: Context | None = None
     flags: int = 0
     owner: object = None
     """The pool that it came from, or the physical memory that is mapped here."""
@@ -34,6 +34,8 @@ class Allocation:
     """It has been freed in stream order; or, for a graph's, its last use was a free."""
     advice: dict[int, int] = field(default_factory=dict)
     """For managed memory, by `CUmem_range_attribute`."""
+    free: Callable[[], None] = field(init=False, repr=False)
+    """Undoes what `Memory` did to make it."""
 
     @property
     def end(self) -> int:
@@ -46,51 +48,44 @@ class Allocation:
 
 
 class Memory:
-    def __init__(self, process: "Process") -> None:
+    def __init__(self, process: ProcessBase) -> None:
         self._process = process
         self._lock = threading.RLock()
-        self._starts: list[int] = []
-        self._allocations: list[Allocation] = []
+        self._allocations: RangeMap[Allocation] = RangeMap()
         self._addresses = Addresses(lambda size, alignment: process.caller.reserve(size, alignment))
         self._count = 0
         self.used = 0
 
     def find(self, address: int) -> Allocation | None:
         with self._lock:
-            index = bisect_right(self._starts, address) - 1
-            found = self._allocations[index] if index >= 0 else None
-        return found if found and address < found.end else None
+            return self._allocations.find(address)
 
     def within(self, address: int, size: int) -> list[Allocation]:
         """The allocations that overlap a range."""
         with self._lock:
-            first = max(bisect_right(self._starts, address) - 1, 0)
-            near = self._allocations[first : bisect_left(self._starts, address + size)]
-        return [allocation for allocation in near if allocation.end > address]
+            return self._allocations.overlapping(address, size)
 
     def in_arena(self, address: int) -> bool:
         return self._addresses.in_arena(address)
 
-    def add(self, allocation: Allocation) -> Allocation:
+    def add(self, allocation: Allocation, release: Callable[[], None] | None = None) -> Allocation:
         """Whatever it overlaps is forgotten: in a replay, that was freed by a call that we did not see."""
+        allocation.free = partial(self._free, allocation, release)
         with self._lock:
             for stale in self.within(allocation.address, allocation.size):
                 self.forget(stale)
-            index = bisect_left(self._starts, allocation.address)
-            self._starts.insert(index, allocation.address)
-            self._allocations.insert(index, allocation)
+            self._allocations.add(allocation)
             self._count += 1
             allocation.id = self._count
         if allocation.context:
-            allocation.context.owned[allocation] = lambda: self.free(allocation)
+            allocation.context.owned[allocation] = allocation.free
         return allocation
 
     def forget(self, allocation: Allocation) -> bool:
         with self._lock:
-            index = bisect_left(self._starts, allocation.address)
-            if self._allocations[index : index + 1] != [allocation]:
+            if self._allocations.starting_at(allocation.address) is not allocation:
                 return False
-            del self._starts[index], self._allocations[index]
+            self._allocations.remove(allocation)
         if allocation.context:
             allocation.context.owned.pop(allocation, None)
         return True
@@ -118,7 +113,7 @@ class Memory:
         self,
         kind: Kind,
         size: int,
-        context: "Context | None",
+        context: Context | None,
         label: str = "",
         shape: ArrayShape | None = None,
     ) -> Allocation:
@@ -137,10 +132,16 @@ class Memory:
             if address:
                 self.return_addresses(address, padded)
             raise CudaError(Status.OUT_OF_MEMORY) from None
-        return self.add(Allocation(kind, address, size, context))
+
+        def release() -> None:
+            device.unmap(address)
+            self.charge(-padded)
+            self.return_addresses(address, padded)
+
+        return self.add(Allocation(kind, address, size, context), release)
 
     def share(
-        self, kind: Kind, size: int, context: "Context | None", flags: int = 0, address: int | None = None
+        self, kind: Kind, size: int, context: Context | None, flags: int = 0, address: int | None = None
     ) -> Allocation:
         """Memory that the program and its kernels reach at one address: new, or its own at `address`."""
         caller = self._process.caller
@@ -155,14 +156,13 @@ class Memory:
         except OutOfMemory:
             caller.unshare(start)
             raise CudaError(Status.OUT_OF_MEMORY) from None
-        return self.add(Allocation(kind, start, size, context, flags))
 
-    def free(self, allocation: Allocation) -> None:
-        if not self.forget(allocation) or not self._process.live:
-            return
-        self._process.device.unmap(allocation.address)
-        if allocation.shared:
-            self._process.caller.unshare(allocation.address)
-        else:
-            self.charge(-padded_size(allocation.size))
-            self.return_addresses(allocation.address, allocation.size)
+        def release() -> None:
+            self._process.device.unmap(start)
+            caller.unshare(start)
+
+        return self.add(Allocation(kind, start, size, context, flags), release)
+
+    def _free(self, allocation: Allocation, release: Callable[[], None] | None) -> None:
+        if self.forget(allocation) and release:
+            release()

@@ -1,12 +1,26 @@
-"""The operations that are neither launches nor transfers."""
+"""Events, and the operations that are neither launches nor transfers."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import ClassVar
 
-from zluda_trace.executor.interface import LibraryResult, LibraryWork
-from zluda_trace.executor.model.context import Context
+from zluda_trace.executor.model.context import NOTHING, Context, Operation, Stream
+from zluda_trace.executor.model.graphs import Capture, Node
 from zluda_trace.executor.model.memory import Allocation
-from zluda_trace.executor.model.streams import NOTHING, Engine, Event, Operation, Stream
+from zluda_trace.executor.model.scheduler import Engine, Task
+from zluda_trace.translate.device import Device
+
+
+@dataclass(eq=False)
+class Event:
+    context: Context
+    flags: int
+    handle: int = 0
+    task: Task | None = None
+    """None until it is recorded."""
+    capture: Capture | None = None
+    """If it was last recorded while capturing, it stands for `frontier` in that capture."""
+    frontier: list[Node] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +123,7 @@ class Free(Operation):
     def run(self, context: Context) -> None:
         self.allocation.freeing = True
         if self.allocation.kind != "graph":
-            context.process.memory.free(self.allocation)
+            self.allocation.free()
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +135,7 @@ class Retire(Operation):
     def run(self, context: Context) -> None:
         self.allocation.kind = "pool"
         if self.allocation.freeing:
-            context.process.memory.free(self.allocation)
+            self.allocation.free()
 
 
 @dataclass(eq=False)
@@ -131,11 +145,10 @@ class LibraryCall(Operation):
     node_type: ClassVar[int] = 0
     engine: ClassVar[Engine] = "compute"
     name: str
-    work: LibraryWork
-    result: LibraryResult | None = None
+    compute: Callable[[Device], None]
 
     def run(self, context: Context) -> None:
-        self.result = self.work(context.process.device)
+        self.compute(context.process.device)
 
     def describe(self) -> str:
         return self.name

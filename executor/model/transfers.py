@@ -2,19 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from zluda_trace.executor.model.arrays import Array
-from zluda_trace.executor.model.context import Context
+from zluda_trace.executor.model.base import ProcessBase
+from zluda_trace.executor.model.context import Context, Operation
 from zluda_trace.executor.model.memory import Allocation
-from zluda_trace.executor.model.streams import Operation
 from zluda_trace.translate.device import Bytes
-
-if TYPE_CHECKING:
-    from zluda_trace.executor.thread import Process
 
 HOST, DEVICE, ARRAY, UNIFIED = 1, 2, 3, 4
 """`CUmemorytype`."""
@@ -69,16 +66,16 @@ class Side:
         strides = (self.pitch * self.height, self.pitch, 1)
         return as_strided(np.frombuffer(memory, np.uint8), extent[::-1], strides)
 
-    def view(self, process: "Process", size: int) -> memoryview | None:
+    def view(self, process: ProcessBase, size: int) -> memoryview | None:
         return None if self.pageable else process.device.view(self.address, size)
 
-    def read(self, process: "Process", extent: Extent) -> Bytes:
+    def read(self, process: ProcessBase, extent: Extent) -> Bytes:
         """The box, packed. It may be the memory itself."""
         span, source = self.span(extent), process.caller if self.pageable else process.device
         data = self.view(process, span) or source.read(self.address, span)
         return data if self.is_packed(extent) else self.box(data, extent).tobytes()
 
-    def write(self, process: "Process", extent: Extent, data: Bytes) -> None:
+    def write(self, process: ProcessBase, extent: Extent, data: Bytes) -> None:
         target = process.caller if self.pageable else process.device
         if self.is_packed(extent):
             target.write(self.address, memoryview(data))

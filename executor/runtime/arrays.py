@@ -4,11 +4,11 @@ from typing import Any
 
 from zluda_trace.executor.driver.arrays import RESOURCE_ARRAY, RESOURCE_LINEAR, RESOURCE_MIPMAP
 from zluda_trace.executor.interface import Unsupported
+from zluda_trace.executor.live import LiveThread
 from zluda_trace.executor.model.arrays import FLOAT, FORMATS, Array, Mipmap
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.runtime.forwarding import call_like, forward
 from zluda_trace.executor.status import Status, require
-from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
 READ_AS_INTEGER = 1
@@ -52,12 +52,12 @@ def _channels(format_: int, count: int) -> tuple[int, ...]:
 
 
 @handles("cudaCreateChannelDesc")
-def describe_channels(thread: Thread, call: Call) -> None:
+def describe_channels(thread: LiveThread, call: Call) -> None:
     call.set("return", call.values())
 
 
 @handles("cudaMallocArray", "cudaMalloc3DArray", "cudaMallocMipmappedArray")
-def allocate(thread: Thread, call: Call) -> None:
+def allocate(thread: LiveThread, call: Call) -> None:
     require(call.arguments.words[0])
     extent = call["extent"].values() if "extent" in call else (call["width"], call["height"], 0)
     description = (*extent, *_format(thread.pointee(call, "desc")), call["flags"])
@@ -70,14 +70,14 @@ def allocate(thread: Thread, call: Call) -> None:
 
 
 @handles("cudaFreeArray", "cudaFreeMipmappedArray")
-def free(thread: Thread, call: Call) -> None:
+def free(thread: LiveThread, call: Call) -> None:
     thread.activate()
     if call.arguments.words[0]:
         forward(thread, call, "cuArrayDestroy" if "array" in call else "cuMipmappedArrayDestroy")
 
 
 @handles("cudaArrayGetInfo", "cudaGetChannelDesc")
-def describe_array(thread: Thread, call: Call) -> None:
+def describe_array(thread: LiveThread, call: Call) -> None:
     shape = thread.get(Array, call["array"]).shape
     call.set("desc", _channels(shape.format, shape.channels))
     if "extent" in call:
@@ -85,7 +85,7 @@ def describe_array(thread: Thread, call: Call) -> None:
         call.set("flags", shape.flags)
 
 
-def _resource(thread: Thread, resource: Any) -> tuple[dict[str, Any], int]:
+def _resource(thread: LiveThread, resource: Any) -> tuple[dict[str, Any], int]:
     """The driver's description, and the format of the texels."""
     kind = resource.resType
     if kind in (RESOURCE_ARRAY, RESOURCE_MIPMAP):
@@ -100,7 +100,7 @@ def _resource(thread: Thread, resource: Any) -> tuple[dict[str, Any], int]:
 
 
 @handles("cudaCreateTextureObject")
-def create_texture(thread: Thread, call: Call) -> None:
+def create_texture(thread: LiveThread, call: Call) -> None:
     require(call.word("pTexObject"))
     resource, format_ = _resource(thread, thread.pointee(call, "pResDesc"))
     sampling, (kind, size) = thread.pointee(call, "pTexDesc"), FORMATS[format_]
@@ -120,7 +120,7 @@ def create_texture(thread: Thread, call: Call) -> None:
 
 
 @handles("cudaCreateSurfaceObject")
-def create_surface(thread: Thread, call: Call) -> None:
+def create_surface(thread: LiveThread, call: Call) -> None:
     require(call.word("pSurfObject"))
     resource, _ = _resource(thread, thread.pointee(call, "pResDesc"))
     thread.answer(
@@ -129,7 +129,7 @@ def create_surface(thread: Thread, call: Call) -> None:
 
 
 @handles("cudaGetTextureObjectResourceDesc", "cudaGetSurfaceObjectResourceDesc")
-def get_resource(thread: Thread, call: Call) -> None:
+def get_resource(thread: LiveThread, call: Call) -> None:
     name = call.function.params[1].name
     base = "cuTexObjectGetResourceDesc" if name == "texObject" else "cuSurfObjectGetResourceDesc"
     resource = call_like(thread, call, base, **{name: call[name]}).output("pResDesc")
@@ -144,7 +144,7 @@ def get_resource(thread: Thread, call: Call) -> None:
 
 
 @handles("cudaGetTextureObjectTextureDesc")
-def get_sampling(thread: Thread, call: Call) -> None:
+def get_sampling(thread: LiveThread, call: Call) -> None:
     sampling = call_like(thread, call, "cuTexObjectGetTextureDesc", texObject=call["texObject"]).output(
         "pTexDesc"
     )

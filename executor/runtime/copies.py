@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from zluda_trace.executor.live import LiveThread
 from zluda_trace.executor.model.arrays import Array, texel_bytes
 from zluda_trace.executor.model.transfers import ARRAY, DEVICE, HOST, UNIFIED
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.runtime.memory import call_in_stream
 from zluda_trace.executor.runtime.registration import variable
 from zluda_trace.executor.status import Status, require
-from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
 HOST_TO_HOST, HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE, DEFAULT = range(5)
@@ -51,7 +51,7 @@ def _array_end(end: str, kind: int, array: int, x: int, y: int) -> Fields:
     return {f"{end}MemoryType": ARRAY, f"{end}Array": array, f"{end}XInBytes": x, f"{end}Y": y}
 
 
-def linear_ends(thread: Thread, call: Call) -> tuple[int, int, int]:
+def linear_ends(thread: LiveThread, call: Call) -> tuple[int, int, int]:
     """The destination, the source and the kind of a copy that may name a symbol."""
     kind = call.get("kind", DEVICE_TO_DEVICE)
     if "symbol" not in call:
@@ -70,7 +70,7 @@ def linear_ends(thread: Thread, call: Call) -> tuple[int, int, int]:
         for suffix in ("", "Async")
     )
 )
-def copy_linear(thread: Thread, call: Call) -> None:
+def copy_linear(thread: LiveThread, call: Call) -> None:
     require(not (call.get("dstDevice") or call.get("srcDevice")), Status.INVALID_DEVICE)
     to, source, kind = linear_ends(thread, call)
     require(kind in _LINEAR, Status.INVALID_MEMCPY_DIRECTION)
@@ -78,7 +78,7 @@ def copy_linear(thread: Thread, call: Call) -> None:
     call_in_stream(thread, call, base, ByteCount=call["count"], **{to_name: to, source_name: source})
 
 
-def _copy_rows(thread: Thread, call: Call, fields: Fields) -> None:
+def _copy_rows(thread: LiveThread, call: Call, fields: Fields) -> None:
     call_in_stream(thread, call, "cuMemcpy2D" if "stream" in call else "cuMemcpy2DUnaligned", pCopy=fields)
 
 
@@ -86,7 +86,7 @@ def _copy_rows(thread: Thread, call: Call, fields: Fields) -> None:
     "cudaMemcpy2DArrayToArray",
     *(f"cudaMemcpy2D{form}{suffix}" for form in ("", "ToArray", "FromArray") for suffix in ("", "Async")),
 )
-def copy_rows(thread: Thread, call: Call) -> None:
+def copy_rows(thread: LiveThread, call: Call) -> None:
     fields = {"WidthInBytes": call["width"], "Height": call["height"]}
     for end in ("dst", "src"):
         if (pitch := call.get(f"{end[0]}pitch")) is not None:
@@ -101,7 +101,7 @@ def copy_rows(thread: Thread, call: Call) -> None:
 
 
 @handles(*(f"cudaMemcpy{form}Array{suffix}" for form in ("To", "From") for suffix in ("", "Async")))
-def copy_run(thread: Thread, call: Call) -> None:
+def copy_run(thread: LiveThread, call: Call) -> None:
     """A run of bytes that wraps at the array's edge: part of a row, whole rows, then part of a row."""
     inside, outside = ("dst", "src") if "ToArray" in call.function.name else ("src", "dst")
     row = thread.get(Array, call[inside]).extent[0]
@@ -117,14 +117,14 @@ def copy_run(thread: Thread, call: Call) -> None:
         x, y, address, left = 0, y + rows, address + width * rows, left - width * rows
 
 
-def _texel(thread: Thread, *handles: int) -> int:
+def _texel(thread: LiveThread, *handles: int) -> int:
     """The unit of widths: an array's texel if there is one, else a byte."""
     sizes = {texel_bytes(thread.get(Array, handle).shape) for handle in handles if handle}
     require(len(sizes) <= 1)
     return max(sizes, default=1)
 
 
-def box_fields(thread: Thread, params: Any) -> Fields:
+def box_fields(thread: LiveThread, params: Any) -> Fields:
     """A `cudaMemcpy3DParms` as a `CUDA_MEMCPY3D`."""
     unit, kind = _texel(thread, params.srcArray, params.dstArray), params.get("kind", DEVICE_TO_DEVICE)
     width, height, depth = params.extent.values()
@@ -142,7 +142,7 @@ def box_fields(thread: Thread, params: Any) -> Fields:
     return fields
 
 
-def box_params(thread: Thread, fields: Any) -> dict[str, Any]:
+def box_params(thread: LiveThread, fields: Any) -> dict[str, Any]:
     """A `CUDA_MEMCPY3D` as a `cudaMemcpy3DParms`."""
     unit = _texel(thread, fields.srcArray, fields.dstArray)
     types = {end: DEVICE if fields[f"{end}Array"] else fields[f"{end}MemoryType"] for end in ("src", "dst")}
@@ -168,7 +168,7 @@ def box_params(thread: Thread, fields: Any) -> dict[str, Any]:
 
 
 @handles("cudaMemcpy3D", "cudaMemcpy3DAsync", "cudaMemcpy3DPeer", "cudaMemcpy3DPeerAsync")
-def copy_box(thread: Thread, call: Call) -> None:
+def copy_box(thread: LiveThread, call: Call) -> None:
     params = thread.pointee(call, "p")
     require(not (params.get("srcDevice") or params.get("dstDevice")), Status.INVALID_DEVICE)
     call_in_stream(thread, call, "cuMemcpy3D", pCopy=box_fields(thread, params))

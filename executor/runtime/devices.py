@@ -4,10 +4,10 @@ from typing import Any
 
 from zluda_trace.executor.driver.contexts import FLAG_BITS, MAP_HOST
 from zluda_trace.executor.errors import error_name, error_text
+from zluda_trace.executor.live import LiveThread
 from zluda_trace.executor.model import attributes
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, require
-from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
 RUNTIME_VERSIONS = {12: 12090, 13: 13000}
@@ -59,7 +59,7 @@ _PROPERTIES = {
 
 
 @handles("cudaGetDeviceProperties")
-def get_properties(thread: Thread, call: Call) -> None:
+def get_properties(thread: LiveThread, call: Call) -> None:
     thread.initialize()
     thread.check_device(call["device"])
     info, fields = thread.process.device.info, call.function.slot["prop"].type.fields
@@ -82,7 +82,7 @@ def get_properties(thread: Thread, call: Call) -> None:
 
 
 @handles("cudaSetDevice")
-def set_device(thread: Thread, call: Call) -> None:
+def set_device(thread: LiveThread, call: Call) -> None:
     thread.initialize()
     thread.check_device(call["device"])
     primary = thread.retain_primary()
@@ -91,60 +91,60 @@ def set_device(thread: Thread, call: Call) -> None:
 
 
 @handles("cudaInitDevice")
-def initialize_device(thread: Thread, call: Call) -> None:
+def initialize_device(thread: LiveThread, call: Call) -> None:
     thread.initialize()
     thread.check_device(call["device"])
     thread.retain_primary()
 
 
 @handles("cudaGetDevice", "cudaChooseDevice")
-def get_device(thread: Thread, call: Call) -> None:
+def get_device(thread: LiveThread, call: Call) -> None:
     thread.initialize()
     thread.answer(call, 0)
 
 
 @handles("cudaSetValidDevices")
-def set_valid_devices(thread: Thread, call: Call) -> None:
+def set_valid_devices(thread: LiveThread, call: Call) -> None:
     require(not any(call["device_arr"] or ()), Status.INVALID_DEVICE)
 
 
 @handles("cudaSetDeviceFlags")
-def set_flags(thread: Thread, call: Call) -> None:
+def set_flags(thread: LiveThread, call: Call) -> None:
     require(not call["flags"] & ~FLAG_BITS)
     thread.initialize()
     thread.driver("cuDevicePrimaryCtxSetFlags_v2", flags=call["flags"] & ~MAP_HOST)
 
 
 @handles("cudaGetDeviceFlags")
-def get_flags(thread: Thread, call: Call) -> None:
+def get_flags(thread: LiveThread, call: Call) -> None:
     thread.answer(call, (thread.contexts or [thread.process.primary])[-1].flags | MAP_HOST)
 
 
 @handles("cudaDeviceReset", "cudaThreadExit")
-def reset(thread: Thread, call: Call) -> None:
+def reset(thread: LiveThread, call: Call) -> None:
     if thread.process.primary.active:
         thread.driver("cuDevicePrimaryCtxReset_v2")
 
 
 @handles("cudaDeviceEnablePeerAccess", "cudaDeviceDisablePeerAccess")
-def peer_access(thread: Thread, call: Call) -> int:
+def peer_access(thread: LiveThread, call: Call) -> int:
     require(call["peerDevice"] == 0, Status.INVALID_DEVICE)
     return Status.PEER_ACCESS_UNSUPPORTED if "flags" in call else Status.PEER_ACCESS_NOT_ENABLED
 
 
 @handles("cudaDeviceGetTexture1DLinearMaxWidth")
-def linear_texture_width(thread: Thread, call: Call) -> None:
+def linear_texture_width(thread: LiveThread, call: Call) -> None:
     require(call["device"] == 0, Status.INVALID_DEVICE)
     thread.answer(call, attributes.EXTENTS["TEXTURE1D_LINEAR"]["WIDTH"])
 
 
 @handles("cudaRuntimeGetVersion")
-def version(thread: Thread, call: Call) -> None:
+def version(thread: LiveThread, call: Call) -> None:
     thread.answer(call, RUNTIME_VERSIONS[thread.cuda])
 
 
 @handles("cudaGetLastError", "cudaPeekAtLastError")
-def last_error(thread: Thread, call: Call) -> int:
+def last_error(thread: LiveThread, call: Call) -> int:
     error = thread.last_error
     if call.function.name == "cudaGetLastError":
         thread.last_error = 0
@@ -152,6 +152,6 @@ def last_error(thread: Thread, call: Call) -> int:
 
 
 @handles("cudaGetErrorName", "cudaGetErrorString")
-def describe_error(thread: Thread, call: Call) -> None:
+def describe_error(thread: LiveThread, call: Call) -> None:
     describe = error_name if call.function.name == "cudaGetErrorName" else error_text
     call.set("return", describe("runtime", call["error"]) or "unrecognized error code")

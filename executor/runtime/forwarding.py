@@ -8,9 +8,9 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from zluda_trace.executor.live import LiveThread
 from zluda_trace.executor.model.attributes import DRIVER_VERSION
 from zluda_trace.executor.registry import handles
-from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import library
 from zluda_trace.tracer.api.model import Function, base_name
@@ -110,7 +110,7 @@ def counterpart(outer: Function, base: str, more: int = 0) -> Function:
     )
 
 
-def call_like(thread: Thread, call: Call, base: str, /, **values: Any) -> Call:
+def call_like(thread: LiveThread, call: Call, base: str, /, **values: Any) -> Call:
     """Call the driver with the same meaning of stream 0 as `call` has."""
     thread.activate()
     return thread.call_driver(Call.build(driver_function(base, call.function.per_thread), **values))
@@ -123,7 +123,7 @@ def _slot_pairs(outer: Function, inner: Function) -> list[tuple[str, str]]:
     return [(ours, theirs) for ours, theirs in pairs if ours in outer.slot and theirs in inner.slot]
 
 
-def forward(thread: Thread, call: Call, base: str, more: Sequence[int] = (), /, **changes: Any) -> None:
+def forward(thread: LiveThread, call: Call, base: str, more: Sequence[int] = (), /, **changes: Any) -> None:
     """Pass the call's own arguments on, with `more` words after them and `changes` by the driver's names."""
     outer, given = call.function, call.arguments
     words = [*given.words, *more]
@@ -140,13 +140,13 @@ def forward(thread: Thread, call: Call, base: str, more: Sequence[int] = (), /, 
 
 
 @handles(*TARGETS)
-def with_context(thread: Thread, call: Call) -> None:
+def with_context(thread: LiveThread, call: Call) -> None:
     thread.activate()
     forward(thread, call, TARGETS[call.function.base])
 
 
 @handles(*WITHOUT_CONTEXT)
-def without_context(thread: Thread, call: Call) -> None:
+def without_context(thread: LiveThread, call: Call) -> None:
     thread.initialize()
     forward(thread, call, WITHOUT_CONTEXT[call.function.base])
 
@@ -159,6 +159,6 @@ _WITH_NO_FLAGS = {
 
 
 @handles(*_WITH_NO_FLAGS)
-def with_no_flags(thread: Thread, call: Call) -> None:
+def with_no_flags(thread: LiveThread, call: Call) -> None:
     thread.activate()
     forward(thread, call, _WITH_NO_FLAGS[call.function.base], [0])

@@ -4,13 +4,13 @@ from typing import Any
 
 from zluda_trace.executor.driver.launches import Shape
 from zluda_trace.executor.driver.nodes import KINDS
+from zluda_trace.executor.live import LiveThread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.runtime import copies
 from zluda_trace.executor.runtime.forwarding import call_like, driver_function, forward
 from zluda_trace.executor.runtime.launches import dim3, shape_fields
 from zluda_trace.executor.runtime.registration import host_function, kernel_handle
 from zluda_trace.executor.status import require
-from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
 _COPY_FORMS = ("", "1D", "ToSymbol", "FromSymbol")
@@ -21,7 +21,7 @@ def _names(kind: str, forms: tuple[str, ...] = ("",)) -> list[str]:
     return [pattern.format(kind, form) for pattern in patterns for form in forms]
 
 
-def _pass_on(thread: Thread, call: Call, params: object, form: str = "") -> None:
+def _pass_on(thread: LiveThread, call: Call, params: object, form: str = "") -> None:
     """The driver's function has the same parameters up to the node's own, and may take a context after
     those."""
     function = driver_function("cu" + call.function.base.removeprefix("cuda").removesuffix(form))
@@ -33,11 +33,11 @@ def _pass_on(thread: Thread, call: Call, params: object, form: str = "") -> None
         thread.answer(call, made.output("phGraphNode"))
 
 
-def _last(thread: Thread, call: Call) -> Any:
+def _last(thread: LiveThread, call: Call) -> Any:
     return thread.pointee(call, call.function.params[-1].name)
 
 
-def _kernel_fields(thread: Thread, params: Any) -> dict[str, int]:
+def _kernel_fields(thread: LiveThread, params: Any) -> dict[str, int]:
     shape = Shape(dim3(params.gridDim), dim3(params.blockDim), params.sharedMemBytes)
     kernel = kernel_handle(thread, params.func)
     return shape_fields(thread, shape) | {
@@ -48,12 +48,12 @@ def _kernel_fields(thread: Thread, params: Any) -> dict[str, int]:
 
 
 @handles(*_names("Kernel"))
-def set_kernel(thread: Thread, call: Call) -> None:
+def set_kernel(thread: LiveThread, call: Call) -> None:
     _pass_on(thread, call, _kernel_fields(thread, _last(thread, call)))
 
 
 @handles("cudaGraphKernelNodeGetParams")
-def get_kernel(thread: Thread, call: Call) -> None:
+def get_kernel(thread: LiveThread, call: Call) -> None:
     params = call_like(thread, call, "cuGraphKernelNodeGetParams", hNode=call["node"]).output("nodeParams")
     thread.answer(
         call, (host_function(thread, params.kern), *Shape.of(params), params.kernelParams), "pNodeParams"
@@ -61,7 +61,7 @@ def get_kernel(thread: Thread, call: Call) -> None:
 
 
 @handles(*_names("Memcpy", _COPY_FORMS))
-def set_copy(thread: Thread, call: Call) -> None:
+def set_copy(thread: LiveThread, call: Call) -> None:
     form = next(form for form in reversed(_COPY_FORMS) if call.function.base.endswith(form))
     if form:
         to, source, kind = copies.linear_ends(thread, call)
@@ -74,18 +74,18 @@ def set_copy(thread: Thread, call: Call) -> None:
 
 
 @handles("cudaGraphMemcpyNodeGetParams")
-def get_copy(thread: Thread, call: Call) -> None:
+def get_copy(thread: LiveThread, call: Call) -> None:
     fields = call_like(thread, call, "cuGraphMemcpyNodeGetParams", hNode=call["node"]).output("nodeParams")
     thread.answer(call, copies.box_params(thread, fields), "pNodeParams")
 
 
 @handles("cudaGraphAddMemsetNode", "cudaGraphExecMemsetNodeSetParams")
-def set_fill(thread: Thread, call: Call) -> None:
+def set_fill(thread: LiveThread, call: Call) -> None:
     _pass_on(thread, call, bytes(_last(thread, call)))
 
 
 @handles("cudaGraphAddNode", "cudaGraphNodeSetParams", "cudaGraphExecNodeSetParams")
-def set_any(thread: Thread, call: Call) -> None:
+def set_any(thread: LiveThread, call: Call) -> None:
     """Every other kind of node is laid out as the driver's is."""
     context, params = thread.activate(), _last(thread, call)
     given = call.arguments.inputs["nodeParams"]

@@ -7,11 +7,11 @@ import threading
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from zluda_trace.executor.live import LiveThread
 from zluda_trace.executor.model.code import Function, Kernel
 from zluda_trace.executor.model.images import read_text
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, require
-from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.device import Span
 
@@ -41,14 +41,14 @@ class Registered:
     """The `CUkernel` of each function that has been used."""
 
 
-def _library(thread: Thread, fatbin: Fatbin) -> int:
+def _library(thread: LiveThread, fatbin: Fatbin) -> int:
     with fatbin.loading:
         if not fatbin.library:
             fatbin.library = thread.driver("cuLibraryLoadData", code=fatbin.address).output("library")
         return fatbin.library
 
 
-def kernel_handle(thread: Thread, function: int, status: int = Status.INVALID_DEVICE_FUNCTION) -> int:
+def kernel_handle(thread: LiveThread, function: int, status: int = Status.INVALID_DEVICE_FUNCTION) -> int:
     """The driver's handle for a host function. The runtime takes the driver's own handles in its place,
     too."""
     registered = thread.process.state(Registered)
@@ -65,36 +65,36 @@ def kernel_handle(thread: Thread, function: int, status: int = Status.INVALID_DE
     return registered.kernels.setdefault(function, found.output("pKernel"))
 
 
-def host_function(thread: Thread, kernel: int) -> int:
+def host_function(thread: LiveThread, kernel: int) -> int:
     kernels = thread.process.state(Registered).kernels
     return next((host for host, handle in kernels.items() if handle == kernel), kernel)
 
 
-def _variable(thread: Thread, symbol: Symbol, export: str = "cuLibraryGetGlobal") -> Span:
+def _variable(thread: LiveThread, symbol: Symbol, export: str = "cuLibraryGetGlobal") -> Span:
     thread.activate()
     name = read_text(thread.process.caller, symbol.name_address)
     found = thread.driver(export, library=_library(thread, symbol.fatbin), name=name)
     return Span(found.output("dptr"), found.output("bytes"))
 
 
-def variable(thread: Thread, host: int) -> Span:
+def variable(thread: LiveThread, host: int) -> Span:
     variables = thread.process.state(Registered).variables
     require(host in variables, Status.INVALID_SYMBOL)
     return _variable(thread, variables[host])
 
 
 @handles("__cudaRegisterFatBinary")
-def register_fatbin(thread: Thread, call: Call) -> None:
+def register_fatbin(thread: LiveThread, call: Call) -> None:
     call.set("return", thread.process.name(Fatbin(call.word("fatCubin"))))
 
 
 @handles("__cudaRegisterFatBinaryEnd", "__cudaRegisterHostVar")
-def nothing_to_keep(thread: Thread, call: Call) -> None:
+def nothing_to_keep(thread: LiveThread, call: Call) -> None:
     thread.get(Fatbin, call.word("fatCubinHandle"))
 
 
 @handles("__cudaRegisterFunction", "__cudaRegisterVar")
-def register_symbol(thread: Thread, call: Call) -> None:
+def register_symbol(thread: LiveThread, call: Call) -> None:
     handle, host, _, name, *_ = call.arguments.words
     fatbin, registered = thread.get(Fatbin, handle), thread.process.state(Registered)
     table = registered.functions if "hostFun" in call else registered.variables
@@ -105,13 +105,13 @@ def register_symbol(thread: Thread, call: Call) -> None:
 
 
 @handles("__cudaRegisterManagedVar")
-def register_managed(thread: Thread, call: Call) -> None:
+def register_managed(thread: LiveThread, call: Call) -> None:
     handle, pointer, _, name, *_ = call.arguments.words
     thread.get(Fatbin, handle).managed[pointer] = name
 
 
 @handles("__cudaInitModule")
-def initialize_managed(thread: Thread, call: Call) -> None:
+def initialize_managed(thread: LiveThread, call: Call) -> None:
     """The host is about to use a managed variable for the first time."""
     call.set("return", 0)
     fatbin = thread.get(Fatbin, call.word("fatCubinHandle"))
@@ -123,7 +123,7 @@ def initialize_managed(thread: Thread, call: Call) -> None:
 
 
 @handles("__cudaUnregisterFatBinary")
-def unregister(thread: Thread, call: Call) -> None:
+def unregister(thread: LiveThread, call: Call) -> None:
     """The code stays loaded: unloading would wait for the device, and a program that exits does not."""
     fatbin, registered = thread.destroy(Fatbin, call.word("fatCubinHandle")), thread.process.state(Registered)
     for table in (registered.functions, registered.variables):
@@ -136,6 +136,6 @@ def unregister(thread: Thread, call: Call) -> None:
 
 
 @handles("cudaGetSymbolAddress", "cudaGetSymbolSize")
-def describe_symbol(thread: Thread, call: Call) -> None:
+def describe_symbol(thread: LiveThread, call: Call) -> None:
     address, size = variable(thread, call.word("symbol"))
     thread.answer(call, size if "size" in call else address)

@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import cache, partial
 
 from zluda_trace.common.system.processes import mapped_files
-from zluda_trace.executor.executor import Executor
 from zluda_trace.executor.interface import Unsupported
+from zluda_trace.executor.live import Executor
 from zluda_trace.executor.serve.caller import LiveProgram
 from zluda_trace.executor.serve.entry_points import ENTRY_POINT_CALLS, get_entry_point
 from zluda_trace.executor.serve.protocol import SPAN, Channel, Facts, Message, Operation, Purpose

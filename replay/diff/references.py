@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from zluda_trace.common.ptx.errors import Untranslated
-from zluda_trace.executor.executor import Replay
 from zluda_trace.executor.interface import Output
 from zluda_trace.executor.libraries.work import Work, is_close, outputs_of
+from zluda_trace.executor.replayed import Replay
 from zluda_trace.replay.compare.judge import Judgement
 from zluda_trace.replay.compare.outputs import AddressBook, Criteria
 from zluda_trace.replay.engine.calls.call_replay import CallReplay

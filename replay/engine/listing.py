@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from zluda_trace.executor.executor import Replay
+from zluda_trace.executor.replayed import Replay
 from zluda_trace.replay.engine.calls.call_replay import CallReplay
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.tracer.format import records as r

@@ -7,8 +7,8 @@ from time import monotonic
 
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.worker import tell
-from zluda_trace.executor.executor import Replay
 from zluda_trace.executor.interface import LibraryWork
+from zluda_trace.executor.replayed import Replay
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Judgement
 from zluda_trace.replay.compare.operations import blank_verdict, names_of
 from zluda_trace.replay.engine.calls.call_replay import CallReplay

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from zluda_trace.common.ptx.errors import Untranslated
-from zluda_trace.executor.executor import Replay
 from zluda_trace.executor.interface import Answer, Unsupported
 from zluda_trace.executor.registry import supported
+from zluda_trace.executor.replayed import Replay
 from zluda_trace.replay.engine.calls.call_replay import CallReplay
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.errors import ReplayError

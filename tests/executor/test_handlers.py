@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from zluda_trace.executor.executor import Executor
+from zluda_trace.executor.live import Executor
 from zluda_trace.executor.model.addresses import ARENA_BYTES
 from zluda_trace.executor.registry import lookup, registered, supported
 from zluda_trace.executor.runtime import forwarding

@@ -2,8 +2,8 @@
 
 import pytest
 
-from zluda_trace.executor.executor import Replay
 from zluda_trace.executor.interface import Unresolved, Unsupported
+from zluda_trace.executor.replayed import Replay
 from zluda_trace.tracer.api.call import Call
 
 BUFFER, HOST, CONTEXT, STREAM, FUNCTION = 0x7F00_0000_0000, 0x5500_0000, 0xC000, 0x5000, 0xF000

@@ -1,17 +1,19 @@
 """The handle and its settings, and the helpers that copy vectors and matrices."""
 
-from zluda_trace.executor.libraries.common import about, lifetime, serves, setting
+from zluda_trace.executor.libraries.common import about, lifetime, setting
 from zluda_trace.executor.libraries.cublas.request import (
     INVALID_VALUE,
     MAPPING_ERROR,
     NOT_INITIALIZED,
     Blas,
 )
+from zluda_trace.executor.live import LiveThread
+from zluda_trace.executor.model.memory import HOST_KINDS
+from zluda_trace.executor.model.transfers import DEVICE, HOST
+from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import CudaError, require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
-
-_HOST, _DEVICE = 1, 2
 
 about("cublas", (13, 0, 0), 130000, "GetStatusName", "GetStatusString")
 lifetime(Blas, "cublasCreate", "cublasDestroy", NOT_INITIALIZED)
@@ -23,15 +25,15 @@ setting(Blas, "sm_count", "cublas{}SmCountTarget", NOT_INITIALIZED, range(1 << 3
 setting(Blas, "emulation", "cublas{}EmulationStrategy", NOT_INITIALIZED, range(3))
 
 
-@serves("cublasSetWorkspace")
+@handles("cublasSetWorkspace")
 def set_workspace(thread: Thread, call: Call) -> None:
     thread.get(Blas, call.word("handle"), NOT_INITIALIZED)
 
 
-@serves("cublas{Set,Get}{Vector,Matrix}{,Async}", live_only=True)
-def transfer(thread: Thread, call: Call) -> None:
+@handles("cublas{Set,Get}{Vector,Matrix}{,Async}", live_only=True)
+def transfer(thread: LiveThread, call: Call) -> None:
     """A driver copy. A replay has no use for it, since the copy is a step of the trace."""
-    values = [call[param.name] for param in call.function.params]
+    values = call.values()
     if "Vector" in call.function.base:
         values = [1, *values]
     rows, columns, size, source, source_step, target, target_step, *stream = values
@@ -44,8 +46,9 @@ def transfer(thread: Thread, call: Call) -> None:
     copy = {"WidthInBytes": rows * size, "Height": columns}
     copy |= {"srcPitch": source_step * size, "dstPitch": target_step * size}
     for side, address in (("src", source), ("dst", target)):
-        on_device = thread.process.is_device(address)
-        copy[f"{side}MemoryType"] = _DEVICE if on_device else _HOST
+        found = thread.process.memory.find(address)
+        on_device = found and found.kind not in HOST_KINDS
+        copy[f"{side}MemoryType"] = DEVICE if on_device else HOST
         copy[f"{side}Device" if on_device else f"{side}Host"] = address
     try:
         thread.activate()

@@ -98,8 +98,7 @@ def getrs(r: Request) -> Routine:
     n, trans = r.size("n"), r["trans"]
     require(trans in range(3), INVALID_VALUE)
     a, b, pivots = r.matrix("A", n, n), r.matrix("B", n, r.size("nrhs")), _pivots(r, "devIpiv")
-    if r.thread.live:
-        r.call.set("info", 0)
+    r.call.set("info", 0)
 
     def run(space: Workspace) -> None:
         if b.size:

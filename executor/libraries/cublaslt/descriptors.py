@@ -4,8 +4,9 @@ import struct
 from typing import ClassVar
 
 from zluda_trace.executor.interface import Unresolved, Unsupported
-from zluda_trace.executor.libraries.common import Session, about, ending, first_word, lifetime, made, serves
+from zluda_trace.executor.libraries.common import Session, about, ending, first_word, lifetime, made
 from zluda_trace.executor.libraries.cublas.request import INVALID_VALUE, NOT_INITIALIZED
+from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
@@ -90,7 +91,7 @@ def _register(kind: type[Descriptor]) -> None:
     name = f"cublasLt{kind.__name__}"
     ending(kind, f"{name}Destroy", INVALID_VALUE)
 
-    @serves(f"{name}Create", f"{name}Init_internal")
+    @handles(f"{name}Create", f"{name}Init_internal")
     def _create(thread: Thread, call: Call) -> None:
         descriptor = kind()
         descriptor.values |= {attribute: call[param] for param, attribute in kind.given.items()}
@@ -100,7 +101,7 @@ def _register(kind: type[Descriptor]) -> None:
         thread.adopt(first_word(call), descriptor)  # The program holds the memory; its address is the handle.
         return None
 
-    @serves(f"{name}SetAttribute")
+    @handles(f"{name}SetAttribute")
     def _set(thread: Thread, call: Call) -> None:
         descriptor = thread.get(kind, first_word(call), INVALID_VALUE)
         require(call.word("buf") and call["sizeInBytes"], INVALID_VALUE)
@@ -114,7 +115,7 @@ def _register(kind: type[Descriptor]) -> None:
         require(call["sizeInBytes"] == len(data) == layout.size, INVALID_VALUE)
         (descriptor.values[attribute],) = layout.unpack(data)
 
-    @serves(f"{name}GetAttribute")
+    @handles(f"{name}GetAttribute")
     def _get(thread: Thread, call: Call) -> None:
         descriptor = thread.get(kind, first_word(call), INVALID_VALUE)
         if (attribute := descriptor.name_of(call["attr"])) is None:

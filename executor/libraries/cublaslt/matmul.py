@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal
 
 from zluda_trace.executor.interface import Unsupported
-from zluda_trace.executor.libraries.common import data_type, operation, scalar, serves
+from zluda_trace.executor.libraries.common import data_type, operation, scalar
 from zluda_trace.executor.libraries.cublas.gemm import COMPUTE_TYPES
 from zluda_trace.executor.libraries.cublas.request import INVALID_VALUE, NOT_INITIALIZED, NOT_SUPPORTED
 from zluda_trace.executor.libraries.cublaslt.descriptors import (
@@ -16,6 +16,7 @@ from zluda_trace.executor.libraries.cublaslt.descriptors import (
     MatrixTransformDesc,
 )
 from zluda_trace.executor.libraries.work import submit
+from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
@@ -140,7 +141,7 @@ def _epilogue(descriptor: MatmulDesc, job: FusedProduct) -> FusedProduct:
     return replace(job, activation=_ACTIVATIONS.get(first(_ACTIVATIONS)))
 
 
-@serves("cublasLtMatmul")
+@handles("cublasLtMatmul")
 def matmul(thread: Thread, call: Call) -> None:
     descriptor = thread.get(MatmulDesc, call.word("computeDesc"), INVALID_VALUE)
     a, b, c, d = _operands(thread, call, descriptor)
@@ -157,7 +158,7 @@ def matmul(thread: Thread, call: Call) -> None:
     submit(thread, call, call["stream"], partial(fused_product, job=_epilogue(descriptor, job)))
 
 
-@serves("cublasLtMatmulAlgo{GetHeuristic,Check}", live_only=True)
+@handles("cublasLtMatmulAlgo{GetHeuristic,Check}", live_only=True)
 def heuristic(thread: Thread, call: Call) -> None:
     """We have one algorithm, and it needs no workspace."""
     _operands(thread, call, thread.get(MatmulDesc, call.word("operationDesc"), INVALID_VALUE))
@@ -168,7 +169,7 @@ def heuristic(thread: Thread, call: Call) -> None:
     return call.set("returnAlgoCount", 1)
 
 
-@serves("cublasLtMatrixTransform")
+@handles("cublasLtMatrixTransform")
 def transform(thread: Thread, call: Call) -> None:
     thread.get(LtHandle, call.word("lightHandle"), NOT_INITIALIZED)
     descriptor = thread.get(MatrixTransformDesc, call.word("transformDesc"), INVALID_VALUE)

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import NamedTuple, TypedDict
 
-from zluda_trace.executor.libraries.common import answer, scalar, serves
+from zluda_trace.executor.libraries.common import answer, scalar
 from zluda_trace.executor.libraries.cudnn.descriptors import (
     BAD_PARAM,
     Convolution,
@@ -12,6 +12,7 @@ from zluda_trace.executor.libraries.cudnn.descriptors import (
     element_type,
 )
 from zluda_trace.executor.libraries.work import submit
+from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
@@ -66,7 +67,7 @@ def _stream(thread: Thread, call: Call) -> int:
     return thread.get(Network, call.word("handle"), BAD_PARAM).stream
 
 
-@serves(f"cudnnConvolution{_ANY_PASS}")
+@handles(f"cudnnConvolution{_ANY_PASS}")
 def convolution(thread: Thread, call: Call) -> None:
     which, described = _pass(call), thread.get(Convolution, call.word("convDesc"), BAD_PARAM)
     x, w, y = (_tensor(thread, call, name) for name in which.names)
@@ -83,7 +84,7 @@ def convolution(thread: Thread, call: Call) -> None:
     submit(thread, call, _stream(thread, call), partial(work, transformed=transformed, **factors))
 
 
-@serves("cudnnConvolutionBackwardBias")
+@handles("cudnnConvolutionBackwardBias")
 def backward_bias(thread: Thread, call: Call) -> None:
     dy, db = _tensor(thread, call, "dy"), _tensor(thread, call, "db")
     require(db.shape == (1, dy.shape[1], *(1 for _ in dy.shape[2:])), BAD_PARAM)
@@ -91,7 +92,7 @@ def backward_bias(thread: Thread, call: Call) -> None:
     submit(thread, call, _stream(thread, call), work)
 
 
-@serves("cudnnAddTensor")
+@handles("cudnnAddTensor")
 def add(thread: Thread, call: Call) -> None:
     a, c = _tensor(thread, call, "A"), _tensor(thread, call, "C")
     require(len(a.shape) == len(c.shape), BAD_PARAM)
@@ -101,12 +102,12 @@ def add(thread: Thread, call: Call) -> None:
     )
 
 
-@serves(f"cudnnGetConvolution{_ANY_PASS}AlgorithmMaxCount", live_only=True)
+@handles(f"cudnnGetConvolution{_ANY_PASS}AlgorithmMaxCount", live_only=True)
 def algorithm_count(thread: Thread, call: Call) -> None:
     answer(call, _pass(call).algorithms)
 
 
-@serves(
+@handles(
     f"cudnn{{Get,Find}}Convolution{_ANY_PASS}Algorithm",
     f"cudnnFindConvolution{_ANY_PASS}AlgorithmEx",
     live_only=True,
@@ -118,6 +119,6 @@ def choose_algorithm(thread: Thread, call: Call) -> None:
     call.set("returnedAlgoCount", 1)
 
 
-@serves(f"cudnnGetConvolution{_ANY_PASS}WorkspaceSize", live_only=True)
+@handles(f"cudnnGetConvolution{_ANY_PASS}WorkspaceSize", live_only=True)
 def workspace_size(thread: Thread, call: Call) -> None:
     answer(call, 0)

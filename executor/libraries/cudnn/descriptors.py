@@ -11,9 +11,9 @@ from zluda_trace.executor.libraries.common import (
     answer,
     first_word,
     lifetime,
-    serves,
     setting,
 )
+from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
@@ -102,7 +102,7 @@ def _packed(shape: Sequence[int], layout: int) -> tuple[int, ...]:
     return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-@serves("cudnnSetTensor{4d,Nd}Descriptor{,Ex}", "cudnnSetFilter{4d,Nd}Descriptor")
+@handles("cudnnSetTensor{4d,Nd}Descriptor{,Ex}", "cudnnSetFilter{4d,Nd}Descriptor")
 def set_tensor(thread: Thread, call: Call) -> None:
     tensor = thread.get(Tensor, first_word(call), BAD_PARAM)
     shape = _numbers(call, "dimA" if "tensorDesc" in call else "filterDimA", *"nkchw")
@@ -117,7 +117,7 @@ def set_tensor(thread: Thread, call: Call) -> None:
     tensor.type, tensor.shape, tensor.strides, tensor.format = call["dataType"], shape, strides, layout
 
 
-@serves("cudnnGet{Tensor,Filter}{4d,Nd}Descriptor")
+@handles("cudnnGet{Tensor,Filter}{4d,Nd}Descriptor")
 def get_tensor(thread: Thread, call: Call) -> None:
     tensor = thread.get(Tensor, first_word(call), BAD_PARAM)
     head = (tensor.type, tensor.format) if "format" in call else (tensor.type,)
@@ -129,12 +129,12 @@ def get_tensor(thread: Thread, call: Call) -> None:
         answer(call, *head, *(number for numbers in lists for number in numbers))
 
 
-@serves("cudnnGetTensorSizeInBytes")
+@handles("cudnnGetTensorSizeInBytes")
 def tensor_size(thread: Thread, call: Call) -> None:
     answer(call, thread.get(Tensor, first_word(call), BAD_PARAM).array(0).span()[1])
 
 
-@serves("cudnnSetConvolution{2d,Nd}Descriptor")
+@handles("cudnnSetConvolution{2d,Nd}Descriptor")
 def set_convolution(thread: Thread, call: Call) -> None:
     convolution = thread.get(Convolution, first_word(call), BAD_PARAM)
     padding, stride = _numbers(call, "padA", "pad_h", "pad_w"), _numbers(call, "filterStrideA", "u", "v")
@@ -145,7 +145,7 @@ def set_convolution(thread: Thread, call: Call) -> None:
     convolution.type = call["computeType"]
 
 
-@serves("cudnnGetConvolution{2d,Nd}Descriptor")
+@handles("cudnnGetConvolution{2d,Nd}Descriptor")
 def get_convolution(thread: Thread, call: Call) -> None:
     convolution = thread.get(Convolution, first_word(call), BAD_PARAM)
     window = convolution.shape
@@ -158,7 +158,7 @@ def get_convolution(thread: Thread, call: Call) -> None:
         answer(call, *(number for numbers in lists for number in numbers), *tail)
 
 
-@serves("cudnnGetConvolution{2d,Nd}ForwardOutputDim")
+@handles("cudnnGetConvolution{2d,Nd}ForwardOutputDim")
 def output_shape(thread: Thread, call: Call) -> None:
     image, filters = (thread.get(Tensor, word, BAD_PARAM) for word in call.arguments.words[1:3])
     shape = thread.get(Convolution, first_word(call), BAD_PARAM).output_shape(image, filters)

@@ -6,9 +6,10 @@ import itertools
 import numpy as np
 
 from tests.executor.libraries.bench import Bench, made_handle
-from zluda_trace.executor.executor import Executor, Replay
 from zluda_trace.executor.interface import Unresolved
+from zluda_trace.executor.live import Executor
 from zluda_trace.executor.model.memory import Allocation
+from zluda_trace.executor.replayed import Replay
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.device import Device, DeviceInfo
 from zluda_trace.translate.errors import DeviceError

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from zluda_trace.executor.executor import Replay
 from zluda_trace.executor.interface import Answer, Unresolved, Unsupported
+from zluda_trace.executor.replayed import Replay
 from zluda_trace.replay.engine.calls.forward.driver import DriverCalls
 from zluda_trace.replay.engine.calls.forward.handles import Handles
 from zluda_trace.replay.engine.calls.forward.libraries import LibraryCalls
