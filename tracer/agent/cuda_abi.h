@@ -1,5 +1,5 @@
 /* The little of CUDA's binary interface that the agent takes apart or calls, so that building it needs no
- * headers. tests/tracer/recorder/abi.c holds these against the real ones. Handles and device pointers are integers.
+ * headers. tests/tracer/recorder/abi.c checks it against them. Handles and device pointers are integers.
  */
 #pragma once
 #include <stddef.h>

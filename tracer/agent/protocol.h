@@ -37,12 +37,12 @@ enum Event {
     EVENT_TRANSFER, /* step, call, node, watched, kind, extent, to, from; a fill's pattern */
     EVENT_WRITE,    /* step, allocation, first page, page count; a hash for each, or one for all */
     EVENT_PAGES,    /* page count; their hashes, then their contents */
-    EVENT_STRAY,    /* step, call: this `found` step has writes of launches that were not swept */
-    EVENT_CONTESTED, /* ; the allocations whose changes may not be the watched work's */
+    EVENT_STRAY,    /* step, call: this `found` step has writes of launches that had no full scan */
+    EVENT_HOST_MAY_WRITE, /* ; the allocations whose changes may not be the watched work's */
     EVENT_PRINTED,  /* ; device printf text of the watched work */
-    EVENT_FINISHED, /* status, an Outcome, examined all; the allocations examined: the watched work is over */
-    EVENT_LIBRARY,  /* step, call, node, the library's call, first step, captured, examined all;
-                       the allocations examined */
+    EVENT_FINISHED, /* status, an Outcome, scanned all; the allocations scanned: the watched work is over */
+    EVENT_LIBRARY,  /* step, call, node, the library's call, first step, captured, scanned all;
+                       the allocations scanned */
     EVENT_VARIABLE, /* module, length of the name; the name and first contents of a table of functions */
 };
 
@@ -70,9 +70,9 @@ enum Outcome {
     OUTCOME_CAPTURED = 1,
     OUTCOME_OVERLAPPED = 2,
     OUTCOME_HOST = 4,
-    OUTCOME_UNSWEPT = 8,    /* only what it reaches was examined */
+    OUTCOME_PARTIAL_SCAN = 8,    /* only what is reachable was scanned */
     OUTCOME_UNPRINTED = 16, /* its printf text is not known */
-    OUTCOME_STALE = 32,     /* some of its inputs could not be examined */
+    OUTCOME_STALE = 32,     /* some of its inputs could not be scanned */
     OUTCOME_TEXTURE = 64,   /* it may read a texture that the trace lacks */
 };
 
@@ -84,7 +84,7 @@ enum Session {
     SESSION_BY_KERNEL,
     SESSION_FIRST_LAUNCH, /* the window, counted from 1 */
     SESSION_LAST_LAUNCH,
-    SESSION_PATIENCE, /* nanoseconds that work may take before other work is let overlap it */
+    SESSION_TIMEOUT, /* nanoseconds that work may take before other work is let overlap it */
     SESSION_EPOCH,    /* CLOCK_MONOTONIC when the recording began */
     SESSION_BUDGET,   /* bytes left; negative once it is spent */
     SESSION_LAUNCHES,

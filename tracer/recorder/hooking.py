@@ -33,7 +33,7 @@ class HookedFile:
     version: str | None = None
 
 
-def examine_file(path: Path, *, static: bool = True) -> HookedFile:
+def find_functions(path: Path, *, static: bool = True) -> HookedFile:
     """`static`: look for statically linked libraries too."""
     file = HookedFile(path.resolve())
     named = [found for name in (file.path.name, path.name) if (found := _FILE_NAME.fullmatch(name))]

@@ -57,7 +57,7 @@ class Options:
     """What serves the program, if NVIDIA's driver does not."""
 
     @property
-    def patience(self) -> float:
+    def overlap_timeout(self) -> float:
         return self.timeout if self.timeout is not None else 60.0 if self.backend else 5.0
 
     def selects(self, *names: str) -> bool:

@@ -19,7 +19,7 @@ from zluda_trace.tracer.api.plan import plan
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.writer import TraceWriter
 from zluda_trace.tracer.images.elf import Elf
-from zluda_trace.tracer.recorder.hooking import HookedFile, examine_file
+from zluda_trace.tracer.recorder.hooking import HookedFile, find_functions
 from zluda_trace.tracer.recorder.machine import Machine
 from zluda_trace.tracer.recorder.modules import Modules
 from zluda_trace.tracer.recorder.options import Capture, Options
@@ -88,7 +88,7 @@ class Recording:
         key = (str(path.resolve()), status.st_ino, status.st_mtime_ns)
         if key not in self._file_ids:
             # A served program's static runtime is replaced by the served one, which is hooked.
-            file = examine_file(path, static=self.options.backend is None)
+            file = find_functions(path, static=self.options.backend is None)
             self._file_ids[key] = len(self._files)
             self._files.append(file)
             self._meta_changed |= bool(file.functions)
@@ -107,7 +107,7 @@ class Recording:
         )
         process.handlers = [
             getattr(process.steps, f"on_{event}", None)
-            or partial(getattr(self, f"on_{event}", self._stray), process)
+            or partial(getattr(self, f"on_{event}", self._unexpected), process)
             for event in EVENTS
         ]
         self.writer.put(r.Process(process.id, pid, parent.id if parent else None, command))
@@ -211,7 +211,7 @@ class Recording:
     def on_variable(self, _: Process, data: memoryview, module: int, length: int) -> None:
         self.modules.add_table(module, text_of(data[:length]), bytes(data[length:]))
 
-    def _stray(self, *_: object) -> None:
+    def _unexpected(self, *_: object) -> None:
         raise ValueError("an event that drain.c should have taken")
 
     def ask_alive(self, pid: int, _: bytes) -> Answer:

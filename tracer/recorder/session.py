@@ -22,7 +22,7 @@ from zluda_trace.tracer.format.writer import TraceWriter
 from zluda_trace.tracer.launcher.program import Injection, LaunchError, Program, check_runnable
 from zluda_trace.tracer.recorder import ring
 from zluda_trace.tracer.recorder.descendants import Descendants
-from zluda_trace.tracer.recorder.hooking import examine_file
+from zluda_trace.tracer.recorder.hooking import find_functions
 from zluda_trace.tracer.recorder.options import ALWAYS, Examine, Options, Window
 from zluda_trace.tracer.recorder.output import trace_file
 from zluda_trace.tracer.recorder.protocol import HEADER, LEVEL, LIMIT, QUESTIONS, SCOPE, SESSION, Answer
@@ -132,7 +132,7 @@ class _Agent:
 
 @lru_cache(1024)
 def _has_cuda(path: Path) -> bool:
-    return bool(examine_file(path).functions)
+    return bool(find_functions(path).functions)
 
 
 class _Server:
@@ -149,7 +149,7 @@ class _Server:
             "by_kernel": options.kernel is not None,
             "first_launch": window.first,
             "last_launch": window.last,
-            "patience": int(min(options.patience, 1e9) * 1e9),
+            "timeout": int(min(options.overlap_timeout, 1e9) * 1e9),
             "epoch": time.monotonic_ns(),
             "budget": min(options.budget, ALWAYS),
         }

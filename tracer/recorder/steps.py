@@ -13,8 +13,8 @@ _SHAPE = ("width", "height", "depth", "format", "channels", "flags", "levels")
 _RESOURCES = ("array", "array", "linear", "pitch2d")
 _SAMPLING = struct.Struct("<7I7f")
 _REMEMBERED_WORK = 1 << 16
-_DOUBTS: dict[int, Json] = {
-    OUTCOME["unswept"]: {"examined": "reach"},
+_CAVEATS: dict[int, Json] = {
+    OUTCOME["partial_scan"]: {"examined": "reach"},
     OUTCOME["stale"]: {"lacks": "other work was running, so the recorder could not read its inputs"},
     OUTCOME["texture"]: {"lacks": "it may use a texture view, or an array, that the recorder cannot read"},
 }
@@ -31,7 +31,7 @@ class Steps:
         self._stored = 0
         """How many of those the writer has, as not captured."""
         self._printed: bytes | None = None
-        self._contested: list[int] = []
+        self._host_may_write: list[int] = []
         self._recent: deque[Step] = deque(maxlen=_REMEMBERED_WORK)
         """Watched work that is over, for the library call around it."""
         self._last_unwatched = 0
@@ -119,23 +119,25 @@ class Steps:
     def on_stray(self, _: memoryview, step: int, call: int) -> None:
         self._writer.put(Step(step, call, self._process, "found", detail={"writer": "unknown"}))
 
-    def on_contested(self, allocations: memoryview) -> None:
-        self._contested = sorted(allocations.cast("Q"))
+    def on_host_may_write(self, allocations: memoryview) -> None:
+        self._host_may_write = sorted(allocations.cast("Q"))
 
     def on_printed(self, text: memoryview) -> None:
         self._printed = bytes(text) if self._running else None
 
-    def on_finished(self, examined: memoryview, status: int, outcome: int, all_examined: int) -> None:
+    def on_finished(self, scanned: memoryview, status: int, outcome: int, all_scanned: int) -> None:
         steps, printed = self._running, self._printed
         self._running, self._stored, self._printed = [], 0, None
         captured = bool(outcome & OUTCOME["captured"])
-        reach = None if all_examined else sorted(examined.cast("Q"))
+        reach = None if all_scanned else sorted(scanned.cast("Q"))
         together = len(steps) > 1 or outcome & (OUTCOME["overlapped"] | OUTCOME["host"])
         # Launches alone cannot make these writes again if the host or a transfer had a part in them.
         repeatable = not outcome & OUTCOME["host"] and all(step.kind == "launch" for step in steps)
-        doubts = {key: value for bit, said in _DOUBTS.items() if outcome & bit for key, value in said.items()}
-        if self._contested:
-            doubts["host_may_write"], self._contested = self._contested, []
+        caveats = {
+            key: value for bit, said in _CAVEATS.items() if outcome & bit for key, value in said.items()
+        }
+        if self._host_may_write:
+            caveats["host_may_write"], self._host_may_write = self._host_may_write, []
         for step in steps:
             is_last = step is steps[-1]
             step = step._replace(captured=captured, reach=reach, status=status if is_last else 0)
@@ -143,7 +145,7 @@ class Steps:
                 self.captured += captured
                 has_text = captured and is_last and not outcome & OUTCOME["unprinted"]
                 text = (printed or b"") if has_text else None
-                step = step._replace(captured=captured and repeatable, printed=text, detail=doubts or None)
+                step = step._replace(captured=captured and repeatable, printed=text, detail=caveats or None)
             if together:
                 detail = {"overlapped": steps[0].id} | ({"host": True} if outcome & OUTCOME["host"] else {})
                 step = step._replace(
@@ -152,18 +154,18 @@ class Steps:
             self._recent.append(step)
             self._writer.put(step)
 
-    def on_library(self, examined: memoryview, step: int, call: int, node: int, *more: int) -> None:
-        issued_by, first, watched, all_examined = more
+    def on_library(self, scanned: memoryview, step: int, call: int, node: int, *more: int) -> None:
+        issued_by, first, watched, all_scanned = more
         inner = []
         while self._recent and self._recent[-1].id >= first:
             inner.append(self._recent.pop())
         captured = bool(watched) and not self._running and self._last_unwatched < first
         captured = captured and all(work.captured for work in inner)
         reach = None
-        if not all_examined and all(work.reach is not None for work in inner):
-            reach = sorted({*examined.cast("Q"), *(id for work in inner for id in work.reach or ())})
+        if not all_scanned and all(work.reach is not None for work in inner):
+            reach = sorted({*scanned.cast("Q"), *(id for work in inner for id in work.reach or ())})
         self.captured += captured and not inner
-        detail = _doubts_of(inner) | ({"captured_call": issued_by} if node else {})
+        detail = _caveats_of(inner) | ({"captured_call": issued_by} if node else {})
         ending = Step(step, call, self._process, "library", node or None, first=first, captured=captured)
         self._writer.put(ending._replace(reach=reach, detail=detail or None))
 
@@ -175,10 +177,10 @@ class Steps:
             self._writer.put(step)
 
 
-def _doubts_of(steps: list[Step]) -> Json:
+def _caveats_of(steps: list[Step]) -> Json:
     """Those of a library call's launches are the call's too."""
     details = [step.detail for step in steps if step.kind == "launch" and step.detail]
-    doubts: Json = {key: detail[key] for detail in details for key in ("examined", "lacks") if key in detail}
-    if contested := {id for detail in details for id in detail.get("host_may_write", ())}:
-        doubts["host_may_write"] = sorted(contested)
-    return doubts
+    caveats: Json = {key: detail[key] for detail in details for key in ("examined", "lacks") if key in detail}
+    if written := {id for detail in details for id in detail.get("host_may_write", ())}:
+        caveats["host_may_write"] = sorted(written)
+    return caveats

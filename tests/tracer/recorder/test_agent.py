@@ -14,7 +14,7 @@ from zluda_trace.tracer import agent
 from zluda_trace.tracer.api.description import library
 from zluda_trace.tracer.api.libraries import LIBRARIES
 from zluda_trace.tracer.format.pages import hash_pages, page_count
-from zluda_trace.tracer.recorder.hooking import examine_file
+from zluda_trace.tracer.recorder.hooking import find_functions
 from zluda_trace.translate.device import Launch, Program
 from zluda_trace.translate.devices import DeviceChoice, open_device
 
@@ -58,7 +58,7 @@ def test_every_export_of_the_real_library_is_hooked(name, cuda_headers, record, 
             )
         }
     assert len(exported) > 30
-    assert exported == {symbol.offset for symbol in examine_file(path).functions.values()}
+    assert exported == {symbol.offset for symbol in find_functions(path).functions.values()}
     monkeypatch.setenv("DRIVER", str(path))
     trace = record("load")
     assert trace.meta["exit_status"] == 0

@@ -1,6 +1,7 @@
 /* Running the program's GPU work one piece at a time, and recording the pages that each piece changes.
  *
- * The caller describes the work, and gives a function that issues it. Nothing here knows which CUDA call it is.
+ * The caller describes the work, and gives a function that issues it. Nothing here knows which CUDA call it
+ * is.
  */
 #pragma once
 #include "tables/tables.h"
@@ -15,8 +16,8 @@ typedef VECTOR(Pages) PageList;
 enum Keep { KEEP_NOTHING, KEEP_IN_BUDGET, KEEP_ALWAYS };
 
 typedef struct {
-    bool private, shared; /* which of the unreached allocations are examined */
-} Sweep;
+    bool private, shared; /* which of the unreachable allocations are scanned */
+} FullScan;
 
 typedef struct {
     uint64_t call;
@@ -24,14 +25,14 @@ typedef struct {
     Handle stream;
     uint32_t node;
     bool watched;       /* its writes are looked for */
-    bool alone;         /* nothing else is running, so its inputs can be examined */
+    bool alone;         /* nothing else is running, so its inputs can be scanned */
     bool writes_arrays; /* other than through surfaces */
     bool prints;
     bool computes;  /* it is a launch */
     bool is_opaque; /* its writes cannot be put down to steps */
     enum Keep keep;
-    Sweep sweep;
-    int doubts;       /* an Outcome */
+    FullScan full_scan;
+    int caveats;      /* an Outcome */
     Mailbox *mailbox; /* for a node of a graph that stops at breakpoints */
 } Work;
 
@@ -63,12 +64,12 @@ typedef struct {
 typedef struct {
     uint64_t call; /* that runs it: its own, or a graph's launch */
     const LibraryArguments *arguments;
-    bool selected, has_work, watched, has_turn, sweeps;
+    bool selected, has_work, watched, is_exclusive, scans_fully;
     const Thread *earlier_holder;
 } LibraryCall;
 
-extern uint64_t era; /* ends whenever work runs unwatched */
-extern const Thread *turn_holder; /* has the turn for a whole library call or graph */
+extern uint64_t generation;            /* advances whenever work runs unwatched */
+extern const Thread *exclusive_thread; /* keeps other threads' work out for a whole library call or graph */
 extern __thread LibraryCall *library_call; /* that the thread is in */
 extern int window_ranges_open;
 
@@ -93,8 +94,8 @@ uint64_t emit_transfer(const Work *work, const Transfer *transfer);
 void end_work(Work *work, uint64_t step); /* 0 if it could not be issued */
 
 int wait_for_work(const Work *work);
-bool take_turn(void);
-void settle(bool wait);
+bool wait_until_idle(void);
+void finish_group(bool wait);
 void expect_host_work(void);
-void sweep_before_freeing(uint64_t call, uint64_t address);
+void scan_before_freeing(uint64_t call, uint64_t address);
 void release_printed(void);

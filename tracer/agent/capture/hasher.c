@@ -79,21 +79,20 @@ static Hasher *make_hasher(void) {
 static size_t groups_in(uint64_t pages) { return (pages + GROUP - 1) / GROUP; }
 
 static void compare_marked(const Hasher *hasher, Pages pages, const uint64_t *hashes, const Mark *marks,
-                           Finding *finding) {
+                           Scan *scan) {
     static bool pointers[FETCH];
     for (size_t at = 0; at < pages.count; at += FETCH) {
         Pages part = {pages.allocation, pages.first + at, MIN(FETCH, pages.count - at)};
         for (size_t group = 0; group < groups_in(part.count); group++)
             memset(pointers + group * GROUP, marks[at / GROUP + group].pointers == hasher->stamp, GROUP);
-        compare(part, hashes + at, pointers, finding);
+        compare(part, hashes + at, pointers, scan);
     }
 }
 
-static void fetch_changed(Context *context, Pages pages, const Span *span, const Mark *marks,
-                          Finding *finding) {
+static void fetch_changed(Context *context, Pages pages, const Span *span, const Mark *marks, Scan *scan) {
     const Hasher *hasher = context->hasher;
     size_t groups = groups_in(pages.count);
-    for (size_t first = 0, end; first < groups && !finding->status; first = end) {
+    for (size_t first = 0, end; first < groups && !scan->status; first = end) {
         end = first + 1;
         if (marks[first].changed != hasher->stamp) continue;
         for (size_t next = end; next < MIN(groups, MIN(end + GAP, first + FETCH / GROUP)); next++)
@@ -101,8 +100,8 @@ static void fetch_changed(Context *context, Pages pages, const Span *span, const
         Pages part = {pages.allocation, pages.first + first * GROUP,
                       MIN(end * GROUP, pages.count) - first * GROUP};
         uint64_t *fetched = hasher->host->fetched;
-        finding->status = read_back(context, fetched, span->hashes + 8 * first * GROUP, 8 * part.count);
-        if (!finding->status) compare_marked(hasher, part, fetched, marks + first, finding);
+        scan->status = read_back(context, fetched, span->hashes + 8 * first * GROUP, 8 * part.count);
+        if (!scan->status) compare_marked(hasher, part, fetched, marks + first, scan);
     }
 }
 
@@ -123,30 +122,30 @@ static int run_kernel(Context *context) {
     if (!status)
         status = CU(cuLaunchKernel, hasher->kernel, blocks, 1, 1, BLOCK, 1, 1, 0, context->stream, parameters,
                     NULL);
-    return status ? status : read_back(context, hasher->host->results, hasher->device_results, 8 * hasher->words);
+    return status ? status
+                  : read_back(context, hasher->host->results, hasher->device_results, 8 * hasher->words);
 }
 
-static void flush(Context *context, Finding *finding) {
+static void flush(Context *context, Scan *scan) {
     Hasher *hasher = context->hasher;
-    if (hasher->count && !finding->status) finding->status = run_kernel(context);
-    for (size_t i = 0; i < hasher->count && !finding->status; i++) {
+    if (hasher->count && !scan->status) scan->status = run_kernel(context);
+    for (size_t i = 0; i < hasher->count && !scan->status; i++) {
         const Span *span = &hasher->host->spans[i];
         Pages pages = hasher->pages[i];
         const uint64_t *results = hasher->host->results + (span->marks - hasher->device_results) / 8;
-        if (pages.allocation->device_hashes)
-            fetch_changed(context, pages, span, (const Mark *)results, finding);
-        else compare_marked(hasher, pages, results + groups_in(pages.count), (const Mark *)results, finding);
+        if (pages.allocation->device_hashes) fetch_changed(context, pages, span, (const Mark *)results, scan);
+        else compare_marked(hasher, pages, results + groups_in(pages.count), (const Mark *)results, scan);
     }
     hasher->count = hasher->words = hasher->page_count = 0;
 }
 
-static void add_span(Context *context, Pages pages, Finding *finding) {
+static void add_span(Context *context, Pages pages, Scan *scan) {
     Hasher *hasher = context->hasher;
     const Allocation *allocation = pages.allocation;
     size_t groups = groups_in(pages.count), words = groups + (allocation->device_hashes ? 0 : pages.count);
     if (hasher->count == MOST_SPANS || hasher->words + words > RESULT_WORDS ||
         hasher->page_count + pages.count > MOST_PAGES)
-        flush(context, finding);
+        flush(context, scan);
     uint64_t offset = pages.first * PAGE, marks = hasher->device_results + 8 * hasher->words;
     Span span = {allocation->address + offset, MIN(pages.count * PAGE, allocation->size - offset),
                  allocation->device_hashes ? allocation->device_hashes + 8 * pages.first : marks + 8 * groups,
@@ -163,7 +162,7 @@ void prepare_hasher(Context *context) {
 }
 
 /* False if the kernel cannot run here. */
-bool hash_on_device(Context *context, const Pages *list, size_t count, Finding *finding) {
+bool hash_on_device(Context *context, const Pages *list, size_t count, Scan *scan) {
     prepare_hasher(context);
     Hasher *hasher = context->hasher;
     if (!hasher->kernel) return false;
@@ -179,8 +178,8 @@ bool hash_on_device(Context *context, const Pages *list, size_t count, Finding *
         }
         size_t most = allocation->device_hashes ? MOST_PAGES : RESULT_WORDS / 2;
         for (size_t at = 0; at < item->count; at += most)
-            add_span(context, (Pages){allocation, item->first + at, MIN(most, item->count - at)}, finding);
+            add_span(context, (Pages){allocation, item->first + at, MIN(most, item->count - at)}, scan);
     }
-    flush(context, finding);
+    flush(context, scan);
     return true;
 }

@@ -8,54 +8,55 @@ typedef struct {
     enum Keep keep;
     int status;
     bool is_input;
-    bool is_unreached; /* no pointer leads to what is being examined */
-    bool is_stray;     /* an unswept launch made some of the changes */
-    bool host_changed; /* shared memory was among the changes */
-} Finding;
+    bool is_unreachable; /* no pointer leads to what is being scanned */
+    bool is_stray;       /* a launch with a partial scan made some of the changes */
+    bool host_changed;   /* shared memory was among the changes */
+} Scan;
 
 typedef struct {
     uint32_t low, range;
 } Window;
 
-enum { COST_OF_AN_ALLOCATION = 128 << 10 }; /* examining one takes as long as this many more bytes do */
+enum { COST_OF_AN_ALLOCATION = 128 << 10 }; /* scanning one takes as long as this many more bytes do */
 
-extern uint64_t unswept_launches;
+extern uint64_t partial_scans;
 extern bool has_stray_writes;
 extern Window pointer_windows[2];
 
 static inline Pages whole(Allocation *allocation) {
     return (Pages){allocation, 0, PAGES_IN(allocation->size)};
 }
-/* Whether nothing but an unswept launch can have changed it, and one can. */
+/* Whether nothing but a launch with a partial scan can have changed it, and one can. */
 static inline bool may_have_strays(const Allocation *it) {
-    return !it->shared && it->seen == era && it->seen_after != unswept_launches && it->kind != MEMORY_ARRAY;
+    return !it->shared && it->scanned_in == generation && it->scanned_after != partial_scans &&
+           it->kind != MEMORY_ARRAY;
 }
 static inline bool is_stale(const Allocation *allocation) {
-    return allocation->shared || allocation->seen != era || may_have_strays(allocation);
+    return allocation->shared || allocation->scanned_in != generation || may_have_strays(allocation);
 }
 void forget_contents(Allocation *allocation);
-void examine(const Pages *list, size_t count, Finding *finding);
-void compare(Pages pages, const uint64_t *hashes, const bool *pointers, Finding *finding);
+void scan_pages(const Pages *list, size_t count, Scan *scan);
+void compare(Pages pages, const uint64_t *hashes, const bool *pointers, Scan *scan);
 
 bool has_own_hashes(const Allocation *allocation);
-bool hash_on_device(Context *context, const Pages *list, size_t count, Finding *finding);
+bool hash_on_device(Context *context, const Pages *list, size_t count, Scan *scan);
 void release_hashes(Allocation *allocation);
 
-bool find_reach(const void *words, size_t size, const Module *module, bool everything, Finding *before,
-                PageList *reach);
-void find_links(Allocation *allocation, const uint8_t *bytes, size_t size);
+bool find_reachable(const void *words, size_t size, const Module *module, bool everything, Scan *before,
+                    PageList *reachable);
+void find_pointers(Allocation *allocation, const uint8_t *bytes, size_t size);
 void set_pointer_windows(void);
-bool is_cheap_to_take_all(void);
-bool is_reached(const Allocation *allocation); /* by the last find_reach() */
+bool is_cheap_to_scan_all(void);
+bool is_reachable(const Allocation *allocation); /* by the last find_reachable() */
 
-Sweep plan_sweep(bool is_new_kernel, Finding *before);
-void sweep_private(Finding *after, PageList *watched);
-void sweep_shared(uint64_t call);
-void skip_sweep(uint64_t call);
+FullScan plan_full_scan(bool is_new_kernel, Scan *before);
+void scan_other_private(Scan *after, PageList *watched);
+void scan_other_shared(uint64_t call);
+void skip_full_scan(uint64_t call);
 
 bool is_idle(void);
 enum Keep output_policy(void);
-void emit_with_reach(enum Event kind, const uint64_t *words, size_t word_count, const PageList *reach,
-                     bool all);
-void catch_printing(void);
+void emit_with_allocations(enum Event kind, const uint64_t *words, size_t word_count,
+                           const PageList *reachable, bool all);
+void redirect_stdout(void);
 void send_printed(void);

@@ -1,4 +1,4 @@
-/* A kernel launch, with the memory that it can write examined before and after. */
+/* A kernel launch, with the memory that it can write scanned before and after. */
 #include "internal.h"
 
 bool is_watched(const Kernel *kernel, uint64_t launch) {
@@ -24,26 +24,26 @@ int run_launch(Work work, const Launch *launch, Issue *issue, void *argument) {
     work.computes = true;
     /* Text comes out when a stream is waited for, and a graph's cannot be until its last node. */
     work.prints = module->prints && !work.mailbox;
-    if (module->prints && work.mailbox) work.doubts |= OUTCOME_UNPRINTED;
+    if (module->prints && work.mailbox) work.caveats |= OUTCOME_UNPRINTED;
     work.keep = output_policy();
     release_printed();
     begin_work(&work);
-    PageList reach = {0};
-    Finding before = {work.call, .keep = KEEP_IN_BUDGET, .is_input = true};
-    bool all = work.watched && find_reach(launch->parameters, launch->size, module, false,
-                                          work.alone ? &before : NULL, &reach);
+    PageList reachable = {0};
+    Scan before = {work.call, .keep = KEEP_IN_BUDGET, .is_input = true};
+    bool all = work.watched && find_reachable(launch->parameters, launch->size, module, false,
+                                              work.alone ? &before : NULL, &reachable);
     if (work.watched) {
-        work.sweep = plan_sweep(!launch->kernel->was_swept, work.alone ? &before : NULL);
-        launch->kernel->was_swept |= work.sweep.private;
+        work.full_scan = plan_full_scan(!launch->kernel->had_full_scan, work.alone ? &before : NULL);
+        launch->kernel->had_full_scan |= work.full_scan.private;
         EACH(texture, textures)
-            if (texture->is_unknown) work.doubts |= OUTCOME_TEXTURE;
-        EACH(item, reach)
+            if (texture->is_unknown) work.caveats |= OUTCOME_TEXTURE;
+        EACH(item, reachable)
             if (!work.alone && !item->allocation->shared && !item->allocation->watched &&
                 is_stale(item->allocation))
-                work.doubts |= OUTCOME_STALE;
+                work.caveats |= OUTCOME_STALE;
     }
-    watch(&work, &reach, all);
-    free(reach.items);
+    watch(&work, &reachable, all);
+    free(reachable.items);
 
     int status = issue(argument);
     lock();

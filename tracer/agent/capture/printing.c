@@ -12,7 +12,7 @@ static VECTOR(char) text;
 static size_t announced; /* how much of the text the recorder has */
 static pthread_mutex_t holding = PTHREAD_MUTEX_INITIALIZER;
 
-static ssize_t caught(void *cookie, const char *data, size_t size) {
+static ssize_t write_redirected(void *cookie, const char *data, size_t size) {
     (void)cookie;
     if (!thread.depth) return fwrite(data, 1, size, real); /* the program's own words */
     pthread_mutex_lock(&holding);
@@ -21,9 +21,9 @@ static ssize_t caught(void *cookie, const char *data, size_t size) {
     return size;
 }
 
-void catch_printing(void) {
+void redirect_stdout(void) {
     if (!ours) {
-        if (!(ours = fopencookie(NULL, "w", (cookie_io_functions_t){.write = caught}))) return;
+        if (!(ours = fopencookie(NULL, "w", (cookie_io_functions_t){.write = write_redirected}))) return;
         setvbuf(ours, NULL, _IONBF, 0);
         atexit(release_printed);
     }

@@ -1,21 +1,17 @@
-/* Which allocations to examine around a kernel.
+/* Which allocations to scan around a kernel.
  *
  * While there is little device memory, all of it is. Beyond that, we take what the parameters point into, the
  * module's variables and what textures stand on, and then whatever those hold pointers into: each changed
- * page is searched for pointers as it is examined. Memory that the host can write is only ever taken in that
- * way, or another thread's stores to it would be put down to the kernel. sweep.c sees to the rest.
+ * page is searched for pointers as it is scanned. Memory that the host can write is only ever taken in that
+ * way, or another thread's stores to it would be put down to the kernel. full_scan.c sees to the rest.
  */
 #include "internal.h"
 
-enum {
-    CHEAP_ON_A_GPU = 128 << 20,
-    CHEAP_ON_THE_CPU = 16 << 20,
-    LOW_ADDRESSES = 1 << 8
-};
+enum { CHEAP_ON_A_GPU = 128 << 20, CHEAP_ON_THE_CPU = 16 << 20, LOW_ADDRESSES = 1 << 8 };
 
 Window pointer_windows[2];
 
-static PageList *reached;
+static PageList *worklist;
 static uint64_t visit;
 
 static Window window_over(size_t first, size_t end) {
@@ -33,19 +29,19 @@ void set_pointer_windows(void) {
     pointer_windows[1] = window_over(high, allocations.count);
 }
 
-static void add_link(Allocation *allocation, const Allocation *target, uint64_t address) {
-    Words *links = &allocation->links;
-    size_t low = 0, high = links->count;
+static void add_pointee(Allocation *allocation, const Allocation *target, uint64_t address) {
+    Words *pointees = &allocation->pointees;
+    size_t low = 0, high = pointees->count;
     while (low < high) {
         size_t middle = (low + high) / 2;
-        if (links->items[middle] < target->address) low = middle + 1;
+        if (pointees->items[middle] < target->address) low = middle + 1;
         else high = middle;
     }
-    if (low == links->count || links->items[low] - target->address >= target->size)
-        INSERT(*links, low, address);
+    if (low == pointees->count || pointees->items[low] - target->address >= target->size)
+        INSERT(*pointees, low, address);
 }
 
-void find_links(Allocation *allocation, const uint8_t *bytes, size_t size) {
+void find_pointers(Allocation *allocation, const uint8_t *bytes, size_t size) {
     const Allocation *last = allocation;
     Window first = pointer_windows[0], second = pointer_windows[1];
     for (size_t at = -allocation->address % 8; at + 8 <= size; at += 8) {
@@ -54,21 +50,21 @@ void find_links(Allocation *allocation, const uint8_t *bytes, size_t size) {
         uint32_t high = word >> 32;
         if ((high - first.low > first.range && high - second.low > second.range) || !word) continue;
         const Allocation *target = word - last->address < last->size ? NULL : allocation_at(word);
-        if (target && target != allocation) add_link(allocation, last = target, word);
+        if (target && target != allocation) add_pointee(allocation, last = target, word);
     }
 }
 
-bool is_reached(const Allocation *allocation) { return allocation->visit == visit; }
+bool is_reachable(const Allocation *allocation) { return allocation->visit == visit; }
 
 static void take(Allocation *allocation) {
     if (!allocation || allocation->visit == visit) return;
     allocation->visit = visit;
-    PUSH(*reached, whole(allocation));
+    PUSH(*worklist, whole(allocation));
 }
 
 static void take_at(uint64_t address) { take(allocation_at(address)); }
 
-bool is_cheap_to_take_all(void) {
+bool is_cheap_to_scan_all(void) {
     if (session[SESSION_SCOPE] != SCOPE_AUTO) return session[SESSION_SCOPE] == SCOPE_ALL;
     uint64_t cost = 0, most = session[SESSION_NATIVE] ? CHEAP_ON_A_GPU : CHEAP_ON_THE_CPU;
     EACH(each, allocations)
@@ -76,14 +72,14 @@ bool is_cheap_to_take_all(void) {
     return true;
 }
 
-/* Lists what these words can reach, and says whether that is every allocation. If `before` is given, whatever
- * may differ from the trace is examined on the way.
+/* Lists what is reachable from these words, and says whether that is every allocation. If `before` is given,
+ * whatever may differ from the trace is scanned on the way.
  */
-bool find_reach(const void *words, size_t size, const Module *module, bool everything, Finding *before,
-                PageList *reach) {
+bool find_reachable(const void *words, size_t size, const Module *module, bool everything, Scan *before,
+                    PageList *reachable) {
     static PageList stale;
-    reached = reach, visit++;
-    everything = everything || is_cheap_to_take_all();
+    worklist = reachable, visit++;
+    everything = everything || is_cheap_to_scan_all();
     bool shared_too = session[SESSION_SCOPE] == SCOPE_ALL;
     if (everything || (module && module->has_variables))
         EACH(each, allocations)
@@ -96,20 +92,21 @@ bool find_reach(const void *words, size_t size, const Module *module, bool every
         Allocation *inside = allocation_at(word);
         take(inside ? inside : allocation_at(word - 1));
     }
-    for (size_t done = 0; done < reach->count;) {
-        size_t end = reach->count;
+    for (size_t done = 0; done < reachable->count;) {
+        size_t end = reachable->count;
         stale.count = 0;
         for (size_t i = done; before && i < end; i++) {
-            if (reach->items[i].allocation->lacks_contents) forget_contents(reach->items[i].allocation);
-            if (is_stale(reach->items[i].allocation)) PUSH(stale, reach->items[i]);
+            if (reachable->items[i].allocation->lacks_contents)
+                forget_contents(reachable->items[i].allocation);
+            if (is_stale(reachable->items[i].allocation)) PUSH(stale, reachable->items[i]);
         }
-        if (before) examine(stale.items, stale.count, before);
+        if (before) scan_pages(stale.items, stale.count, before);
         for (; done < end; done++) {
-            const Allocation *allocation = reach->items[done].allocation;
-            EACH(link, allocation->links) take_at(*link);
+            const Allocation *allocation = reachable->items[done].allocation;
+            EACH(pointee, allocation->pointees) take_at(*pointee);
             if (allocation->mapped)
                 take_at(allocation->address - 1), take_at(allocation->address + allocation->size);
         }
     }
-    return reach->count == allocations.count;
+    return reachable->count == allocations.count;
 }

@@ -6,10 +6,10 @@
 #define BATCH (STAGING_BYTES / PAGE)
 enum { LONGEST_RUN = 1 << 16, REMEMBERED = 1 << 20, COPY_BLOCK = 256 };
 
-uint64_t era = 1;
+uint64_t generation = 1;
 
 /* How many more bytes to store of memory that no pointer has led to. It is seldom read, and can be large. */
-static int64_t unreached_allowance = 256 << 20;
+static int64_t unreachable_budget = 256 << 20;
 
 static uint64_t *sent; /* the hashes whose contents the recorder has, as far as we remember */
 static uint8_t *outgoing;
@@ -39,49 +39,48 @@ static size_t bytes_in(Pages pages) {
     return MIN(pages.count * PAGE, pages.allocation->size - pages.first * PAGE);
 }
 
-static void end_run(const Finding *finding) {
+static void end_run(const Scan *scan) {
     if (!run.count) return;
     const uint64_t *hashes = run.allocation->hashes + run.first;
     bool alike = !memcmp(hashes, hashes + 1, 8 * (run.count - 1));
-    emit(EVENT_WRITE, WORDS(finding->step, run.allocation->id, run.first, run.count), hashes,
+    emit(EVENT_WRITE, WORDS(scan->step, run.allocation->id, run.first, run.count), hashes,
          alike ? 8 : 8 * run.count);
     run.count = 0;
 }
 
-static void record_change(Allocation *allocation, uint64_t page, uint64_t hash, Finding *finding) {
-    if (!finding->step)
-        emit(EVENT_STEP, WORDS(finding->step = new_step(), finding->call, STEP_FOUND), NULL, 0);
+static void record_change(Allocation *allocation, uint64_t page, uint64_t hash, Scan *scan) {
+    if (!scan->step) emit(EVENT_STEP, WORDS(scan->step = new_step(), scan->call, STEP_FOUND), NULL, 0);
     if (run.allocation != allocation || run.first + run.count != page || run.count == LONGEST_RUN)
-        end_run(finding);
+        end_run(scan);
     if (!run.count++) run.allocation = allocation, run.first = page;
     allocation->hashes[page] = hash;
-    allocation->changed_at = finding->step;
-    finding->host_changed |= allocation->shared;
-    if (finding->is_input && may_have_strays(allocation) && !finding->is_stray) {
-        finding->is_stray = has_stray_writes = true;
-        emit(EVENT_STRAY, WORDS(finding->step, finding->call), NULL, 0);
+    allocation->changed_at = scan->step;
+    scan->host_changed |= allocation->shared;
+    if (scan->is_input && may_have_strays(allocation) && !scan->is_stray) {
+        scan->is_stray = has_stray_writes = true;
+        emit(EVENT_STRAY, WORDS(scan->step, scan->call), NULL, 0);
     }
 }
 
-/* So that the next examination sends all of it. */
+/* So that the next scan sends all of it. */
 void forget_contents(Allocation *allocation) {
     memset(allocation->hashes, 0, 8 * PAGES_IN(allocation->size));
     release_hashes(allocation);
-    allocation->seen = allocation->lacks_contents = 0;
+    allocation->scanned_in = allocation->lacks_contents = 0;
 }
 
-static bool is_kept(Allocation *allocation, const Finding *finding) {
-    if (finding->is_unreached && unreached_allowance <= 0) return !(allocation->lacks_contents = true);
-    bool from_host = finding->is_input && (allocation->shared || allocation->kind == MEMORY_GLOBAL);
-    return from_host || finding->keep == KEEP_ALWAYS ||
-           (finding->keep == KEEP_IN_BUDGET && session[SESSION_BUDGET] > 0);
+static bool is_kept(Allocation *allocation, const Scan *scan) {
+    if (scan->is_unreachable && unreachable_budget <= 0) return !(allocation->lacks_contents = true);
+    bool from_host = scan->is_input && (allocation->shared || allocation->kind == MEMORY_GLOBAL);
+    return from_host || scan->keep == KEEP_ALWAYS ||
+           (scan->keep == KEEP_IN_BUDGET && session[SESSION_BUDGET] > 0);
 }
 
-static void spend(size_t bytes, const Finding *finding) {
+static void spend(size_t bytes, const Scan *scan) {
     int64_t left = __atomic_sub_fetch(&session[SESSION_BUDGET], bytes, __ATOMIC_RELAXED);
     if (left <= 0 && left + (int64_t)bytes > 0)
         note("the budget was spent at call %lu: from there on, outputs have hashes and no contents",
-             finding->call);
+             scan->call);
 }
 
 static int read_pages(Pages pages, uint8_t *into) {
@@ -106,11 +105,11 @@ static int read_pages(Pages pages, uint8_t *into) {
 
 /* `contents` are NULL if the pages are still on the device, and `pointers` then says which may hold any. */
 static void compare_batch(Pages pages, const uint64_t *hashes, const uint8_t *contents, const bool *pointers,
-                          Finding *finding) {
+                          Scan *scan) {
     Allocation *allocation = pages.allocation;
     const uint64_t *known = allocation->hashes + pages.first;
     if (!memcmp(known, hashes, 8 * pages.count)) return;
-    bool keep = is_kept(allocation, finding), follow = allocation->kind != MEMORY_ARRAY;
+    bool keep = is_kept(allocation, scan), follow = allocation->kind != MEMORY_ARRAY;
     size_t low = 0, high = pages.count;
     if (!contents) { /* read just the stretch that we need */
         low = high, high = 0;
@@ -119,7 +118,7 @@ static void compare_batch(Pages pages, const uint64_t *hashes, const uint8_t *co
                 low = MIN(low, i), high = i + 1;
         contents = allocation->context->staging;
         Pages needed = {allocation, pages.first + low, high - low};
-        if (low < high && (finding->status = read_pages(needed, (uint8_t *)contents + low * PAGE))) return;
+        if (low < high && (scan->status = read_pages(needed, (uint8_t *)contents + low * PAGE))) return;
     }
     uint64_t fresh[BATCH];
     uint8_t *out = outgoing + 8 * BATCH;
@@ -131,42 +130,42 @@ static void compare_batch(Pages pages, const uint64_t *hashes, const uint8_t *co
             const uint8_t *page = contents + i * PAGE;
             size_t size = bytes_in((Pages){allocation, pages.first + i, 1});
             if (pointers && allocation->shared) hash = hash_page(page, size); /* it may have changed since */
-            if (follow && (!pointers || pointers[i])) find_links(allocation, page, size);
+            if (follow && (!pointers || pointers[i])) find_pointers(allocation, page, size);
             if (keep && sent[hash % REMEMBERED] != hash) {
                 fresh[count++] = sent[hash % REMEMBERED] = hash;
                 memcpy(out + bytes, page, size);
                 bytes += size;
             }
         }
-        record_change(allocation, pages.first + i, hash, finding);
+        record_change(allocation, pages.first + i, hash, scan);
     }
     if (!count) return;
     emit(EVENT_PAGES, WORDS(count), memcpy(out - 8 * count, fresh, 8 * count), 8 * count + bytes);
-    if (finding->is_unreached) unreached_allowance -= bytes;
-    if (finding->keep == KEEP_IN_BUDGET && !(finding->is_input && allocation->shared)) spend(bytes, finding);
+    if (scan->is_unreachable) unreachable_budget -= bytes;
+    if (scan->keep == KEEP_IN_BUDGET && !(scan->is_input && allocation->shared)) spend(bytes, scan);
 }
 
-void compare(Pages pages, const uint64_t *hashes, const bool *pointers, Finding *finding) {
-    for (size_t at = 0; at < pages.count && !finding->status; at += BATCH) {
+void compare(Pages pages, const uint64_t *hashes, const bool *pointers, Scan *scan) {
+    for (size_t at = 0; at < pages.count && !scan->status; at += BATCH) {
         Pages batch = {pages.allocation, pages.first + at, MIN(BATCH, pages.count - at)};
-        compare_batch(batch, hashes + at, NULL, pointers + at, finding);
+        compare_batch(batch, hashes + at, NULL, pointers + at, scan);
     }
 }
 
-static void examine_on_host(Pages pages, uint8_t *staging, Finding *finding) {
+static void scan_on_host(Pages pages, uint8_t *staging, Scan *scan) {
     Allocation *allocation = pages.allocation;
     uint8_t *array = allocation->kind == MEMORY_ARRAY ? zeroed(allocation->size) : NULL;
-    if (array) finding->status = read_array(allocation, array);
+    if (array) scan->status = read_array(allocation, array);
     size_t most =
         allocation->kind == MEMORY_PINNED ? 64 : BATCH; /* to hash the copy while it is in the cache */
-    for (size_t at = 0; at < pages.count && !finding->status; at += most) {
+    for (size_t at = 0; at < pages.count && !scan->status; at += most) {
         Pages batch = {allocation, pages.first + at, MIN(most, pages.count - at)};
         uint8_t *contents = array ? array + batch.first * PAGE : staging;
-        if (!array && (finding->status = read_pages(batch, contents))) break;
+        if (!array && (scan->status = read_pages(batch, contents))) break;
         uint64_t hashes[BATCH];
         for (size_t i = 0; i < batch.count; i++)
             hashes[i] = hash_page(contents + i * PAGE, bytes_in((Pages){allocation, batch.first + i, 1}));
-        compare_batch(batch, hashes, contents, NULL, finding);
+        compare_batch(batch, hashes, contents, NULL, scan);
     }
     free(array);
 }
@@ -181,23 +180,23 @@ static bool is_worth_a_kernel(const PageList *list) {
     return pages > (session[SESSION_NATIVE] ? 64 : 2048);
 }
 
-static void examine_in(Context *context, const Pages *list, size_t count, Finding *finding) {
+static void scan_in(Context *context, const Pages *list, size_t count, Scan *scan) {
     static PageList on_device;
     on_device.count = 0;
-    if (!equip(context)) finding->status = 1;
-    for (const Pages *item = list; item < list + count && !finding->status; item++) {
+    if (!prepare_staging(context)) scan->status = 1;
+    for (const Pages *item = list; item < list + count && !scan->status; item++) {
         enum MemoryKind kind = item->allocation->kind;
         if (item->allocation->context != context) continue;
-        if (kind == MEMORY_PINNED || kind == MEMORY_ARRAY) examine_on_host(*item, context->staging, finding);
+        if (kind == MEMORY_PINNED || kind == MEMORY_ARRAY) scan_on_host(*item, context->staging, scan);
         else PUSH(on_device, *item);
     }
-    if (is_worth_a_kernel(&on_device) && hash_on_device(context, on_device.items, on_device.count, finding))
+    if (is_worth_a_kernel(&on_device) && hash_on_device(context, on_device.items, on_device.count, scan))
         return;
-    EACH(item, on_device) examine_on_host(*item, context->staging, finding);
+    EACH(item, on_device) scan_on_host(*item, context->staging, scan);
 }
 
-void examine(const Pages *list, size_t count, Finding *finding) {
-    if (!count || finding->status) return;
+void scan_pages(const Pages *list, size_t count, Scan *scan) {
+    if (!count || scan->status) return;
     if (!sent) sent = zeroed(8 * REMEMBERED), outgoing = zeroed(8 * BATCH + STAGING_BYTES);
     Context *current = current_context();
     VECTOR(Context *) involved = {0};
@@ -213,18 +212,18 @@ void examine(const Pages *list, size_t count, Finding *finding) {
     set_pointer_windows();
     EACH(context, involved) {
         if (*context != current) CU(cuCtxPushCurrent_v2, (*context)->handle);
-        examine_in(*context, list, count, finding);
+        scan_in(*context, list, count, scan);
         if (*context != current) CU(cuCtxPopCurrent_v2, &(Handle){0});
     }
     restore_capture_mode(mode);
     free(involved.items);
-    end_run(finding);
-    if (finding->status) {
-        era++;
+    end_run(scan);
+    if (scan->status) {
+        generation++;
         for (const Pages *item = list; item < list + count; item++) release_hashes(item->allocation);
-        return note("memory could not be read at call %lu (CUDA error %d)", finding->call, finding->status);
+        return note("memory could not be read at call %lu (CUDA error %d)", scan->call, scan->status);
     }
     for (const Pages *item = list; item < list + count; item++)
         if (item->count == PAGES_IN(item->allocation->size))
-            item->allocation->seen = era, item->allocation->seen_after = unswept_launches;
+            item->allocation->scanned_in = generation, item->allocation->scanned_after = partial_scans;
 }

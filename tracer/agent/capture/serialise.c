@@ -1,8 +1,8 @@
-/* Taking turns, so that each write has one author.
+/* Work is serialised, so that each write can be attributed to one piece of it.
  *
- * Work begins when all earlier work is over; its inputs are examined, it is issued, we wait for it, and its
- * outputs are examined. But work may be waiting for other work, or for the host. So no wait of ours is longer
- * than the session's patience: after that, work is let overlap, and what overlaps is examined as one group
+ * Work begins when all earlier work is over; its inputs are scanned, it is issued, we wait for it, and its
+ * outputs are scanned. But work may be waiting for other work, or for the host. So no wait of ours is longer
+ * than the session's timeout: after that, work is let overlap, and what overlaps is scanned as one group
  * when all of it is over. Work that we did not see to its end is followed by an event, its *marker*.
  */
 #include "internal.h"
@@ -24,17 +24,17 @@ static struct {
     PageList watched;
     bool open, all, overlapped, late, prints, writes_arrays, computes;
     bool is_opaque; /* work with no steps of its own had a part in it */
-    Sweep sweep;
-    uint64_t era;
-    int doubts; /* an Outcome */
+    FullScan full_scan;
+    uint64_t generation;
+    int caveats; /* an Outcome */
     enum Keep keep;
     int status;
 } group;
 
 static VECTOR(Marker) markers;
-static bool impatient;  /* a wait has run out, and nothing has been quiet since */
+static bool timed_out;  /* a wait has run out, and the device has not been idle since */
 static bool host_works; /* streams may hold host functions, whose stores are a kernel's inputs */
-const Thread *turn_holder;
+const Thread *exclusive_thread;
 __thread LibraryCall *library_call;
 int window_ranges_open;
 
@@ -75,7 +75,7 @@ void forget_markers(const Context *context) {
         if (markers.items[i].context == context) REMOVE(markers, i);
 }
 
-static bool is_quiet(void) {
+static bool is_all_finished(void) {
     if (group.issuing) return false;
     EACH(marker, markers) {
         int status = marker->armed ? query(AT_cuEventQuery, marker->event) : 0;
@@ -86,12 +86,12 @@ static bool is_quiet(void) {
     return true;
 }
 
-/* Lets a little time pass. False once our patience is at an end. */
-static bool wait_a_while(uint64_t since, uint64_t most) {
+/* Lets a little time pass. False once the timeout has run out. */
+static bool back_off(uint64_t since, uint64_t most) {
     uint64_t waited = now() - since;
-    if (impatient || !recording || waited > MIN(most, (uint64_t)session[SESSION_PATIENCE])) return false;
+    if (timed_out || !recording || waited > MIN(most, (uint64_t)session[SESSION_TIMEOUT])) return false;
     /* A served driver needs the cores that spinning would take. */
-    if (!session[SESSION_NATIVE] || waited > 5000000) nap(MIN(waited / 16 + 20000, 5000000));
+    if (!session[SESSION_NATIVE] || waited > 5000000) sleep_for(MIN(waited / 16 + 20000, 5000000));
     return true;
 }
 
@@ -101,7 +101,7 @@ static int wait_for_stream(const Work *work, uint64_t most) {
     for (uint64_t since = now();;) {
         if (mailbox && mailbox->armed && mailbox->arrived) return 0;
         int status = query(AT_cuStreamQuery, work->stream);
-        if (status != NOT_READY || !wait_a_while(since, most)) return status;
+        if (status != NOT_READY || !back_off(since, most)) return status;
     }
 }
 
@@ -113,7 +113,7 @@ int wait_for_work(const Work *work) {
 }
 
 /* The shared allocations that changed, if something other than the work may have done that. */
-static void send_contested(void) {
+static void send_host_may_write(void) {
     static Words ids;
     ids.count = 0;
     EACH(item, group.watched) {
@@ -121,67 +121,69 @@ static void send_contested(void) {
         if (it->shared && it->changed_at == group.last_step && (it->exported || program_has_threads))
             PUSH(ids, it->id);
     }
-    if (ids.count) emit(EVENT_CONTESTED, NULL, 0, ids.items, 8 * ids.count);
+    if (ids.count) emit(EVENT_HOST_MAY_WRITE, NULL, 0, ids.items, 8 * ids.count);
 }
 
-static void examine_outputs(void) {
+static void scan_outputs(void) {
     static PageList writable;
-    Finding after = {group.call, group.last_step, group.keep, .status = group.status};
-    bool is_swept = group.sweep.private && group.era == era;
-    if (group.computes && !is_swept) skip_sweep(group.call), group.doubts |= OUTCOME_UNSWEPT;
+    Scan after = {group.call, group.last_step, group.keep, .status = group.status};
+    bool is_full_scan = group.full_scan.private && group.generation == generation;
+    if (group.computes && !is_full_scan) skip_full_scan(group.call), group.caveats |= OUTCOME_PARTIAL_SCAN;
     writable.count = 0;
     EACH(item, group.watched)
         if (item->allocation->kind != MEMORY_ARRAY || item->allocation->surfaces || group.writes_arrays)
             PUSH(writable, *item);
-    examine(writable.items, writable.count, &after);
-    if (is_swept) sweep_private(&after, &group.watched);
-    if (group.computes) send_contested();
+    scan_pages(writable.items, writable.count, &after);
+    if (is_full_scan) scan_other_private(&after, &group.watched);
+    if (group.computes) send_host_may_write();
     bool captured = !after.status && !group.is_opaque, with_host = group.late && after.host_changed;
-    if (!captured) era++;
+    if (!captured) generation++;
     int outcome = (captured ? OUTCOME_CAPTURED : 0) | (group.overlapped ? OUTCOME_OVERLAPPED : 0) |
-                  (with_host ? OUTCOME_HOST : 0) | group.doubts;
-    emit_with_reach(EVENT_FINISHED, WORDS(group.status, outcome), &group.watched, group.all);
-    if (group.sweep.shared && captured) sweep_shared(group.call);
+                  (with_host ? OUTCOME_HOST : 0) | group.caveats;
+    emit_with_allocations(EVENT_FINISHED, WORDS(group.status, outcome), &group.watched, group.all);
+    if (group.full_scan.shared && captured) scan_other_shared(group.call);
 }
 
 static void close_group(void) {
     if (group.prints) send_printed();
-    if (group.last_step) examine_outputs();
+    if (group.last_step) scan_outputs();
     EACH(item, group.watched) item->allocation->watched = false;
     PageList emptied = {group.watched.items, 0, group.watched.capacity};
     memset(&group, 0, sizeof group);
     group.watched = emptied;
 }
 
-/* Whether memory can be examined with no waiting. The lock is held. */
-bool is_idle(void) { return !group.open && (!turn_holder || turn_holder == &thread) && is_quiet(); }
+/* Whether memory can be scanned with no waiting. The lock is held. */
+bool is_idle(void) {
+    return !group.open && (!exclusive_thread || exclusive_thread == &thread) && is_all_finished();
+}
 
-static bool close_if_quiet(void) {
-    if (!is_quiet()) return false;
+static bool close_if_finished(void) {
+    if (!is_all_finished()) return false;
     if (group.open) close_group();
-    impatient = false;
+    timed_out = false;
     return true;
 }
 
 /* Waits until nothing is running. The lock is held, but let go meanwhile. */
-bool take_turn(void) {
-    for (uint64_t since = 0; (turn_holder && turn_holder != &thread) || !close_if_quiet();) {
+bool wait_until_idle(void) {
+    for (uint64_t since = 0; (exclusive_thread && exclusive_thread != &thread) || !close_if_finished();) {
         if (!since) since = now();
         unlock();
-        bool patient = wait_a_while(since, UINT64_MAX);
-        nap(10000);
+        bool in_time = back_off(since, UINT64_MAX);
+        sleep_for(10000);
         lock();
-        if (!patient) return !(impatient = true);
+        if (!in_time) return !(timed_out = true);
     }
     return true;
 }
 
 /* Ends the open group if its work is over; with `wait`, gives it time to be. */
-void settle(bool wait) {
+void finish_group(bool wait) {
     if (__atomic_load_n(&group.open, __ATOMIC_RELAXED)) {
         lock();
-        if (wait) take_turn();
-        else close_if_quiet();
+        if (wait) wait_until_idle();
+        else close_if_finished();
         unlock();
     }
     if (wait) release_printed();
@@ -190,10 +192,11 @@ void settle(bool wait) {
 /* Takes the lock. */
 void begin_work(Work *work) {
     lock();
-    if (!work->watched && group.open && !take_turn()) work->watched = true; /* its writes fall to the group */
+    if (!work->watched && group.open && !wait_until_idle())
+        work->watched = true; /* its writes fall to the group */
     if (library_call) library_call->has_work = true;
     if (!work->watched) return;
-    work->alone = take_turn();
+    work->alone = wait_until_idle();
     if (!work->alone) note("work did not finish alone in time (see --timeout), so some was let overlap");
     group.overlapped |= !work->alone;
     group.open = true;
@@ -203,7 +206,7 @@ void begin_work(Work *work) {
     unlock();
     bool blocked = wait_for_stream(work, LONGEST_HOST_WORK) == NOT_READY;
     lock();
-    if (blocked) impatient = group.late = true;
+    if (blocked) timed_out = group.late = true;
     work->alone = group.issuing == 1 && !group.overlapped;
 }
 
@@ -219,12 +222,13 @@ void watch(const Work *work, const PageList *list, bool all) {
             allocation->watched = true;
         }
         group.all = all && work->alone;
-        if (work->computes && !group.computes) group.sweep = work->sweep, group.era = era;
+        if (work->computes && !group.computes)
+            group.full_scan = work->full_scan, group.generation = generation;
         group.computes |= work->computes;
         group.is_opaque |= work->is_opaque;
-        group.doubts |= work->doubts;
+        group.caveats |= work->caveats;
         group.writes_arrays |= work->writes_arrays;
-        if (work->prints && !group.prints) catch_printing(), group.prints = true;
+        if (work->prints && !group.prints) redirect_stdout(), group.prints = true;
     }
     unlock();
 }
@@ -241,8 +245,8 @@ void start_capture(void) { before_removal = forget_allocation; }
 /* The lock is held, and is let go. */
 void end_work(Work *work, uint64_t step) {
     if (!work->watched) {
-        era++;
-        /* A marker would come after the whole graph, and the next node's turn comes at its breakpoint. */
+        generation++;
+        /* A marker would come after the whole graph, and the next node waits at its breakpoint. */
         if (step && session[SESSION_LEVEL] != LEVEL_CALLS && !work->mailbox) mark(work);
         return unlock();
     }
@@ -252,19 +256,19 @@ void end_work(Work *work, uint64_t step) {
         int status = wait_for_work(work);
         if (!status && work->prints) query(AT_cuStreamSynchronize, work->stream); /* brings out the text */
         lock();
-        if (status == NOT_READY) mark(work), impatient = group.late = true;
+        if (status == NOT_READY) mark(work), timed_out = group.late = true;
         else if (status) group.status = status;
         group.is_opaque |= work->mailbox && !work->mailbox->armed;
     }
     group.issuing--;
-    close_if_quiet();
+    close_if_finished();
     unlock();
 }
 
 void capture_after_fork(void) {
     memset(&group, 0, sizeof group);
     markers.count = 0;
-    turn_holder = NULL, library_call = NULL;
+    exclusive_thread = NULL, library_call = NULL;
 }
 
 void expect_host_work(void) { host_works = true; }

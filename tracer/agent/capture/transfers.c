@@ -36,7 +36,7 @@ static bool is_page_edge(uint64_t address, const Allocation *allocation) {
 }
 
 /* What the transfer reads, and the pages that it writes only a part of. */
-static void examine_inputs(const Transfer *transfer, Finding *before) {
+static void scan_inputs(const Transfer *transfer, Scan *before) {
     PageList list = {0};
     const uint64_t *extent = transfer->extent;
     uint64_t start = transfer->to.address, size = span_of(&transfer->to, extent), end = start + size;
@@ -48,7 +48,7 @@ static void examine_inputs(const Transfer *transfer, Finding *before) {
         if (!is_page_edge(start, allocation_at(start))) add_pages(&list, start, 1, true);
         if (!is_page_edge(end, allocation_at(end - 1))) add_pages(&list, end - 1, 1, true);
     }
-    examine(list.items, list.count, before);
+    scan_pages(list.items, list.count, before);
     free(list.items);
 }
 
@@ -82,10 +82,10 @@ int run_transfers(Work work, const Transfer *transfers, size_t count, Issue *iss
     work.writes_arrays = true;
     begin_work(&work);
     PageList written = {0};
-    Finding before = {work.call, .keep = KEEP_IN_BUDGET, .is_input = true};
+    Scan before = {work.call, .keep = KEEP_IN_BUDGET, .is_input = true};
     for (const Transfer *each = transfers; work.watched && each < transfers + count; each++) {
         if (!is_tracked(each)) continue;
-        if (work.alone) examine_inputs(each, &before);
+        if (work.alone) scan_inputs(each, &before);
         add_pages(&written, each->to.address, span_of(&each->to, each->extent), false);
     }
     watch(&work, &written, false);

@@ -19,7 +19,7 @@ char window_range[1024];
 static Ring *ring;
 static uint64_t room_until; /* spares us a look at the reader's cache line */
 static uint64_t epoch;
-static char writing, greeting;
+static char writing, connecting;
 static struct sockaddr_un address = {.sun_family = AF_UNIX};
 static socklen_t address_size;
 
@@ -44,7 +44,7 @@ uint64_t now(void) {
     return last = MAX(last, time);
 }
 
-void nap(uint64_t nanoseconds) {
+void sleep_for(uint64_t nanoseconds) {
     int saved = errno;
     nanosleep(&(struct timespec){0, nanoseconds}, NULL);
     errno = saved;
@@ -54,7 +54,7 @@ static void acquire(char *flag) {
     for (unsigned tries = 0; __atomic_test_and_set(flag, __ATOMIC_ACQUIRE); tries++) {
         if (tries < 200) __builtin_ia32_pause();
         else if (tries < 220) sched_yield();
-        else nap(100000);
+        else sleep_for(100000);
     }
 }
 
@@ -79,7 +79,7 @@ static bool receive_all(int channel, void *data, size_t size, int descriptors[2]
     return true;
 }
 
-static int dial(void) {
+static int open_socket(void) {
     const char *name = address_size ? NULL : getenv("ZLUDA_TRACE_RECORDER");
     if (name) {
         size_t length = strnlen(name, sizeof address.sun_path - 1);
@@ -97,7 +97,7 @@ static int dial(void) {
 }
 
 static Answer exchange(Header header, const struct iovec parts[3], int descriptors[2]) {
-    int saved = errno, channel = recording ? dial() : -1;
+    int saved = errno, channel = recording ? open_socket() : -1;
     header.size = sizeof header + parts[0].iov_len + parts[1].iov_len + parts[2].iov_len;
     bool fine = channel >= 0 && send_all(channel, &header, sizeof header);
     for (int i = 0; i < 3; i++) fine = fine && send_all(channel, parts[i].iov_base, parts[i].iov_len);
@@ -130,7 +130,7 @@ static void *map_shared(int descriptor, size_t size) {
 }
 
 bool connect_to_recorder(void) {
-    acquire(&greeting);
+    acquire(&connecting);
     if (!connected && recording) {
         int descriptors[2] = {-1, -1};
         Answer hello = exchange((Header){0, ASK_HELLO, 0}, (struct iovec[3]){0}, descriptors);
@@ -145,22 +145,22 @@ bool connect_to_recorder(void) {
         if (recording) epoch = session[SESSION_EPOCH];
         __atomic_store_n(&connected, recording, __ATOMIC_RELEASE);
     }
-    release(&greeting);
+    release(&connecting);
     return recording;
 }
 
 void channel_after_fork(void) {
     if (ring) munmap(ring, sizeof *ring);
     ring = NULL;
-    room_until = writing = greeting = connected = 0;
+    room_until = writing = connecting = connected = 0;
 }
 
 static bool wait_for_room(uint64_t end) {
-    for (unsigned naps = 1; recording; naps++) {
+    for (unsigned waits = 1; recording; waits++) {
         room_until = __atomic_load_n(&ring->read, __ATOMIC_ACQUIRE) + LIMIT_RING;
         if (end <= room_until) return true;
-        nap(200000);
-        if (naps % 1000 == 0) free(ask(ASK_ALIVE, NULL, 0, NULL, 0, NULL, 0).block);
+        sleep_for(200000);
+        if (waits % 1000 == 0) free(ask(ASK_ALIVE, NULL, 0, NULL, 0, NULL, 0).block);
     }
     return false;
 }
@@ -185,7 +185,7 @@ void emit(enum Event kind, const uint64_t *words, size_t word_count, const void 
     release(&writing);
 }
 
-void say(enum Event kind, const char *format, ...) {
+void emit_text(enum Event kind, const char *format, ...) {
     char text[512];
     va_list arguments;
     va_start(arguments, format);

@@ -23,11 +23,11 @@ extern char window_range[];
 
 bool connect_to_recorder(void);
 uint64_t now(void); /* nanoseconds since the recording began */
-void nap(uint64_t nanoseconds);
+void sleep_for(uint64_t nanoseconds);
 void emit(enum Event kind, const uint64_t *words, size_t word_count, const void *bytes, size_t size);
-void say(enum Event kind, const char *format, ...) __attribute__((format(printf, 2, 3)));
-#define note(...) say(EVENT_NOTE, __VA_ARGS__)
-#define note_gap(...) say(EVENT_GAP, __VA_ARGS__)
+void emit_text(enum Event kind, const char *format, ...) __attribute__((format(printf, 2, 3)));
+#define note(...) emit_text(EVENT_NOTE, __VA_ARGS__)
+#define note_gap(...) emit_text(EVENT_GAP, __VA_ARGS__)
 Answer ask(enum Question kind, const uint64_t *words, size_t word_count, const void *first, size_t first_size,
            const void *second, size_t second_size);
 void channel_after_fork(void);

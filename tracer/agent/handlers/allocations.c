@@ -55,7 +55,7 @@ static void import_mapped(Call *call) {
 }
 
 static void unmap_resources(Call *call) {
-    settle(true);
+    finish_group(true);
     if (proceed(call)) return;
     const Handle *resources = pointer(call, 1);
     lock();
@@ -76,9 +76,9 @@ static void export(Call *call) {
 /* The tables are changed first: once the driver has freed an address, another thread may be given it. */
 static void release(Call *call) {
     if (call->variant && is_capturing(stream_arg(call, call->variant))) return (void)proceed(call);
-    settle(!call->variant);
+    finish_group(!call->variant);
     lock();
-    sweep_before_freeing(call->id, arg(call, 0));
+    scan_before_freeing(call->id, arg(call, 0));
     Allocation *found = allocation_at(arg(call, 0)), was = found ? *found : (Allocation){0};
     bool ends = found && found->address == arg(call, 0) && !found->module && !found->mapped;
     if (ends) remove_allocation(call->id, 0, found);
@@ -173,9 +173,9 @@ static void set_access(Call *call) {
 }
 
 static void unmap(Call *call) {
-    settle(true);
+    finish_group(true);
     lock();
-    sweep_before_freeing(call->id, arg(call, 0));
+    scan_before_freeing(call->id, arg(call, 0));
     const Allocation *first = allocation_at(arg(call, 0));
     take_waiting(call, false);
     if (first && first->mapped && first->address == arg(call, 0))

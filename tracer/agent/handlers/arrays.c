@@ -5,18 +5,19 @@
 
 static uint64_t next_address = FIRST_ARRAY_ADDRESS;
 
-enum { FLAT, SOLID, MIPMAPPED };
+enum { ARRAY_2D, ARRAY_3D, MIPMAPPED };
 
 static void create_array(Call *call) {
     if (proceed(call)) return;
-    const ArrayDescriptor *solid = pointer(call, 1);
+    const ArrayDescriptor *given_3d = pointer(call, 1);
     const struct {
         size_t width, height;
         uint32_t format, channels;
-    } *flat = pointer(call, 1);
-    Shape shape = call->variant == FLAT ? (Shape){flat->width, flat->height, 0, flat->format, flat->channels}
-                                        : (Shape){solid->width,  solid->height,   solid->depth,
-                                                  solid->format, solid->channels, solid->flags};
+    } *given_2d = pointer(call, 1);
+    Shape shape = call->variant == ARRAY_2D
+                      ? (Shape){given_2d->width, given_2d->height, 0, given_2d->format, given_2d->channels}
+                      : (Shape){given_3d->width,  given_3d->height,   given_3d->depth,
+                                given_3d->format, given_3d->channels, given_3d->flags};
     if (call->variant == MIPMAPPED) {
         uint64_t longest = MAX(MAX(shape.width, shape.height),
                                shape.flags & (ARRAY_LAYERED | ARRAY_CUBEMAP) ? 1 : shape.depth);
@@ -45,11 +46,10 @@ static void get_level(Call *call) {
 }
 
 static void destroy_array(Call *call) {
-    settle(true);
+    finish_group(true);
     lock();
     const Level *level = map_get(&levels, arg(call, 0));
-    if (level && level->allocation->array == arg(call, 0))
-        remove_allocation(call->id, 0, level->allocation);
+    if (level && level->allocation->array == arg(call, 0)) remove_allocation(call->id, 0, level->allocation);
     unlock();
     proceed(call);
 }
@@ -95,9 +95,9 @@ static void create_texture(Call *call) {
         PUSH(textures, texture);
         count_surface(&texture, 1);
         emit(EVENT_TEXTURE,
-             WORDS(plain_step(call->id, STEP_ALLOCATE), texture.id, texture.handle, resource->type, place.address,
-                   place.pitch, surface, shape.width, shape.height, shape.depth, shape.format, shape.channels,
-                   shape.flags, shape.levels),
+             WORDS(plain_step(call->id, STEP_ALLOCATE), texture.id, texture.handle, resource->type,
+                   place.address, place.pitch, surface, shape.width, shape.height, shape.depth, shape.format,
+                   shape.channels, shape.flags, shape.levels),
              pointer(call, 2), surface ? 0 : TEXTURE_DESCRIPTOR_BYTES);
     }
     unlock();
@@ -129,8 +129,8 @@ void forget_textures(const Call *call, const Context *context) {
 }
 
 const Handler array_handlers[] = {
-    {"cuArrayCreate_v2", create_array, FLAT},
-    {"cuArray3DCreate_v2", create_array, SOLID},
+    {"cuArrayCreate_v2", create_array, ARRAY_2D},
+    {"cuArray3DCreate_v2", create_array, ARRAY_3D},
     {"cuMipmappedArrayCreate", create_array, MIPMAPPED},
     {"cuMipmappedArrayGetLevel", get_level},
     {"cuArrayDestroy", destroy_array},

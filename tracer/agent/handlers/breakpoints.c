@@ -22,13 +22,13 @@ static Map left_in_graphs;
 static void wait_on_the_host(uint64_t key) {
     if (!served_mailbox.armed) return;
     served_mailbox.arrived = key;
-    while (served_mailbox.armed && served_mailbox.arrived == key) nap(20000);
+    while (served_mailbox.armed && served_mailbox.arrived == key) sleep_for(20000);
 }
 
 /* Nothing may be loaded while a breakpoint waits: loading waits for the device. */
 static bool prepare(Context *context) {
     if (context->mailbox) return true;
-    if (!equip(context)) return false;
+    if (!prepare_staging(context)) return false;
     if (!session[SESSION_NATIVE]) return (context->mailbox = &served_mailbox);
     prepare_hasher(context);
     Handle module;
@@ -46,8 +46,8 @@ static int add_one(Handle *made, Handle graph, const Handle *after, const Contex
         HostNode host = {(uint64_t)wait_on_the_host, key};
         return CU(cuGraphAddHostNode, made, graph, after, after != NULL, &host);
     }
-    uint64_t patience = MAX(LONGEST_STOP, (uint64_t)session[SESSION_PATIENCE]);
-    void *parameters[] = {(void *)&context->mailbox, &key, &patience};
+    uint64_t timeout = MAX(LONGEST_STOP, (uint64_t)session[SESSION_TIMEOUT]);
+    void *parameters[] = {(void *)&context->mailbox, &key, &timeout};
     KernelNode kernel = {context->breakpoint_kernel, {1, 1, 1}, {1, 1, 1}, .parameters = parameters};
     return CU(cuGraphAddKernelNode, made, graph, after, after != NULL, &kernel);
 }

@@ -9,16 +9,17 @@
 
 #include "internal.h"
 
-#define CALL(function, ...) call_sibling(call, function, (uint64_t[11]){__VA_ARGS__})
+#define CALL(function, ...) call_original(call, function, (uint64_t[11]){__VA_ARGS__})
 
-/* nvJitLink's exports may carry a release, as in __nvJitLinkCreate_12_4, which the sibling then shares. */
-static int call_sibling(const Call *call, const char *name, const uint64_t arguments[11]) {
+/* nvJitLink's exports may carry a release, as in __nvJitLinkCreate_12_4, which the other function then
+ * shares. */
+static int call_original(const Call *call, const char *name, const uint64_t arguments[11]) {
     char full[128];
     const char *own = call->hook->name, *release = strchr(own + 2, '_');
     bool versioned = *own == '_' && release;
     snprintf(full, sizeof full, "%s%s%s", versioned ? "__" : "", name, versioned ? release : "");
-    void *function = sibling(call->hook, full);
-    return function ? call_muted(function, arguments) : -1;
+    void *function = find_original(call->hook, full);
+    return function ? call_untraced(function, arguments) : -1;
 }
 
 /* Makes what a pair of functions give for `source` the only input of the call's job, if they give anything.
@@ -28,8 +29,8 @@ static void send_ptx(const Call *call, uint64_t source, const char *measure, con
     if (CALL(measure, source, (uint64_t)&size) || size < 2) return;
     char *ptx = zeroed(size);
     if (!CALL(get, source, (uint64_t)ptx)) {
-        tell(ASK_FORGET, arg(call, 0), NULL, 0);
-        tell(ASK_SOURCE, arg(call, 0), ptx, strlen(ptx));
+        send_job(ASK_FORGET, arg(call, 0), NULL, 0);
+        send_job(ASK_SOURCE, arg(call, 0), ptx, strlen(ptx));
     }
     free(ptx);
 }
@@ -39,18 +40,18 @@ static void get_compiled(Call *call) {
     if (proceed(call) || CALL("nvrtcGetCUBINSize", arg(call, 0), (uint64_t)&size) || !size) return;
     send_ptx(call, arg(call, 0), "nvrtcGetPTXSize", "nvrtcGetPTX");
     send_built(arg(call, 0), pointer(call, 1));
-    tell(ASK_FORGET, arg(call, 0), NULL, 0);
+    send_job(ASK_FORGET, arg(call, 0), NULL, 0);
 }
 
-/* Link-time optimisation starts from no PTX. So a twin of such a job is given the same inputs, to make some.
+/* Link-time optimisation starts from no PTX. So a second job is given the same inputs, to make some.
  */
-static Map twins;
+static Map ptx_jobs;
 
-static uint64_t twin_of(uint64_t job, bool take) {
+static uint64_t ptx_job_of(uint64_t job, bool take) {
     lock();
-    void *twin = take ? map_take(&twins, job) : map_get(&twins, job);
+    void *ptx_job = take ? map_take(&ptx_jobs, job) : map_get(&ptx_jobs, job);
     unlock();
-    return (uint64_t)twin;
+    return (uint64_t)ptx_job;
 }
 
 static void create_link(Call *call) {
@@ -61,38 +62,38 @@ static void create_link(Call *call) {
     for (size_t i = 0; i < count; i++)
         optimises |= !strcmp(options[i] = ((const char **)arg(call, 2))[i], "-lto");
     options[count] = "-ptx";
-    void *twin = NULL;
-    if (optimises && !CALL("nvJitLinkCreate", (uint64_t)&twin, count + 1, (uint64_t)options)) {
+    void *ptx_job = NULL;
+    if (optimises && !CALL("nvJitLinkCreate", (uint64_t)&ptx_job, count + 1, (uint64_t)options)) {
         lock();
-        map_set(&twins, pointee(call, 0), twin);
+        map_set(&ptx_jobs, pointee(call, 0), ptx_job);
         unlock();
     }
     free(options);
 }
 
-/* An input that the twin refuses leaves it nothing true to make. */
-static bool add_to_job_and_twin(Call *call) {
+/* An input that the second job refuses leaves it nothing true to make. */
+static bool add_to_both_jobs(Call *call) {
     if (proceed(call)) return false;
-    uint64_t twin = twin_of(arg(call, 0), false);
-    if (twin && call_muted(call->hook->original,
-                           (uint64_t[11]){twin, arg(call, 1), arg(call, 2), arg(call, 3), arg(call, 4)}))
-        twin_of(arg(call, 0), true), CALL("nvJitLinkDestroy", (uint64_t)&twin);
+    uint64_t ptx_job = ptx_job_of(arg(call, 0), false);
+    if (ptx_job && call_untraced(call->hook->original, (uint64_t[11]){ptx_job, arg(call, 1), arg(call, 2),
+                                                                      arg(call, 3), arg(call, 4)}))
+        ptx_job_of(arg(call, 0), true), CALL("nvJitLinkDestroy", (uint64_t)&ptx_job);
     return true;
 }
 
 static void add_data(Call *call) {
-    if (add_to_job_and_twin(call)) tell(ASK_SOURCE, arg(call, 0), pointer(call, 2), arg(call, 3));
+    if (add_to_both_jobs(call)) send_job(ASK_SOURCE, arg(call, 0), pointer(call, 2), arg(call, 3));
 }
 
 static void add_file(Call *call) {
     struct stat status;
-    int file = add_to_job_and_twin(call) ? open(pointer(call, 2), O_RDONLY | O_CLOEXEC) : -1;
+    int file = add_to_both_jobs(call) ? open(pointer(call, 2), O_RDONLY | O_CLOEXEC) : -1;
     if (file < 0) return;
     void *data =
         fstat(file, &status) ? MAP_FAILED : mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
     close(file);
     if (data == MAP_FAILED) return;
-    tell(ASK_SOURCE, arg(call, 0), data, status.st_size);
+    send_job(ASK_SOURCE, arg(call, 0), data, status.st_size);
     munmap(data, status.st_size);
 }
 
@@ -102,18 +103,19 @@ static void complete_link(Call *call) {
 
 static void get_linked(Call *call) {
     if (proceed(call)) return;
-    uint64_t twin = twin_of(arg(call, 0), true);
-    if (twin && !CALL("nvJitLinkComplete", twin))
-        send_ptx(call, twin, "nvJitLinkGetLinkedPtxSize", "nvJitLinkGetLinkedPtx");
-    if (twin) CALL("nvJitLinkDestroy", (uint64_t)&twin);
+    uint64_t ptx_job = ptx_job_of(arg(call, 0), true);
+    if (ptx_job && !CALL("nvJitLinkComplete", ptx_job))
+        send_ptx(call, ptx_job, "nvJitLinkGetLinkedPtxSize", "nvJitLinkGetLinkedPtx");
+    if (ptx_job) CALL("nvJitLinkDestroy", (uint64_t)&ptx_job);
     send_built(arg(call, 0), pointer(call, 1));
 }
 
 /* The variant is true if the job is given by a pointer to it. */
 static void destroy(Call *call) {
-    uint64_t job = call->variant && arg(call, 0) ? pointee(call, 0) : arg(call, 0), twin = twin_of(job, true);
-    if (twin) CALL("nvJitLinkDestroy", (uint64_t)&twin);
-    tell(ASK_FORGET, job, NULL, 0);
+    uint64_t job = call->variant && arg(call, 0) ? pointee(call, 0) : arg(call, 0),
+             ptx_job = ptx_job_of(job, true);
+    if (ptx_job) CALL("nvJitLinkDestroy", (uint64_t)&ptx_job);
+    send_job(ASK_FORGET, job, NULL, 0);
     proceed(call);
 }
 

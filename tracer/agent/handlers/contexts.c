@@ -31,7 +31,7 @@ static void forget_context(const Call *call, Handle handle) {
 }
 
 static void destroy(Call *call) {
-    settle(true);
+    finish_group(true);
     if (!proceed(call)) forget_context(call, arg(call, 0));
 }
 
@@ -41,7 +41,7 @@ static void retain_primary(Call *call) {
 
 static void release_primary(Call *call) {
     uint32_t device = arg32(call, 0), flags, active = 0;
-    settle(call->variant);
+    finish_group(call->variant);
     if (proceed(call) || device >= MOST_DEVICES) return;
     if (!call->variant) CU(cuDevicePrimaryCtxGetState, device, &flags, &active);
     if (!active) forget_context(call, primary[device]);

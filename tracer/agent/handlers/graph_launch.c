@@ -95,10 +95,10 @@ static void follow(const Run *run, const Node *node) {
     case NODE_HOST: expect_host_work(); break;
     case NODE_ALLOCATE: add_allocation(run->call->id, 0, made, NULL); break;
     case NODE_FREE: remove_range(run->call->id, made.address, 1); break;
-    case NODE_VALUES: era++; break;
+    case NODE_VALUES: generation++; break;
     case NODE_UNKNOWN:
         if (node->library && !session[SESSION_NATIVE]) break;
-        era++;
+        generation++;
         note_gap("the driver would not describe a node of a graph, so its work has no step");
     }
 }
@@ -132,12 +132,12 @@ static int run_node(Run *run, size_t index, Issue *issue, void *argument) {
         begin_library_call(&run->library);
     } else if (node->type == NODE_UNKNOWN && node->library && !run->library_nodes_left) {
         note_gap("a library call in a graph was changed, so its work has no step");
-        era++;
+        generation++;
     }
     run->work.node++;
     lock();
     Transfer transfer = is_transfer(node) ? transfer_of(node) : (Transfer){0};
-    if (node->type == NODE_FREE) sweep_before_freeing(run->call->id, node->memory.address);
+    if (node->type == NODE_FREE) scan_before_freeing(run->call->id, node->memory.address);
     follow(run, node);
     unlock();
     int status = node->type == NODE_KERNEL ? run_launch(run->work, &node->launch, issue, argument)
@@ -181,13 +181,13 @@ static void run_unwatched(Run *run, size_t first, Issue *issue) {
             if (step) last = step;
         }
     }
-    era++;
+    generation++;
     end_work(&work, status ? 0 : last ? last : plain_step(run->call->id, STEP_FOUND));
 }
 
 static int resume(void *mailbox) { return ((Mailbox *)mailbox)->arrived = 0; }
 
-/* Gives the first entry that did not get its turn. All is over unless the mailbox is no longer armed. */
+/* Gives the first entry that was not run by itself. All is over unless the mailbox is no longer armed. */
 static size_t follow_breakpoints(Run *run) {
     Mailbox *mailbox = run->work.mailbox;
     Map places = {0};
@@ -207,11 +207,11 @@ static size_t follow_breakpoints(Run *run) {
 /* False if the graph was not launched, since other work would not end. */
 static bool run_to_breakpoints(Run *run, Mailbox *mailbox) {
     lock();
-    const Thread *owner = turn_holder;
-    bool has_turn = mailbox && take_turn();
-    if (has_turn) turn_holder = &thread;
+    const Thread *owner = exclusive_thread;
+    bool is_exclusive = mailbox && wait_until_idle();
+    if (is_exclusive) exclusive_thread = &thread;
     unlock();
-    if (!has_turn) return false;
+    if (!is_exclusive) return false;
     *mailbox = (Mailbox){.armed = true};
     run->work.mailbox = mailbox;
     if (!proceed(run->call)) {
@@ -223,7 +223,7 @@ static bool run_to_breakpoints(Run *run, Mailbox *mailbox) {
     }
     mailbox->armed = false;
     lock();
-    turn_holder = owner;
+    exclusive_thread = owner;
     unlock();
     return true;
 }

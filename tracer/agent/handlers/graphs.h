@@ -1,9 +1,9 @@
 /* Our copy of an executable graph.
  *
- *   graphs.c         copies a graph when it is instantiated, and follows its updates
- *   stream_capture.c       what a node does not say of itself: its library call, its conditional bodies
- *   graph_launch.c   runs the nodes one at a time
- *   breakpoints.c    stops a running graph before each node
+ *   graphs.c           copies a graph when it is instantiated, and follows its updates
+ *   stream_capture.c   what a node does not say of itself: its library call, its conditional bodies
+ *   graph_launch.c     runs the nodes one at a time
+ *   breakpoints.c      stops a running graph before each node
  */
 #pragma once
 #include "internal.h"

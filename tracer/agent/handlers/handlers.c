@@ -3,16 +3,16 @@
 
 extern const Handler context_handlers[], allocation_handlers[], array_handlers[], module_handlers[],
     compiler_handlers[], launch_handlers[], transfer_handlers[], graph_handlers[], stream_handlers[],
-    capture_handlers[], graph_launch_handlers[], breakpoint_handlers[];
+    stream_capture_handlers[], graph_launch_handlers[], breakpoint_handlers[];
 
-static const Handler *const HANDLERS[] = {
-    context_handlers, allocation_handlers, array_handlers, module_handlers,  compiler_handlers,
-    launch_handlers,  transfer_handlers,   graph_handlers, capture_handlers, graph_launch_handlers,
-    stream_handlers,    breakpoint_handlers};
+static const Handler *const HANDLERS[] = {context_handlers,      allocation_handlers, array_handlers,
+                                          module_handlers,       compiler_handlers,   launch_handlers,
+                                          transfer_handlers,     graph_handlers,      stream_capture_handlers,
+                                          graph_launch_handlers, stream_handlers,     breakpoint_handlers};
 
 __thread int program_errno;
 
-void *sibling(const Hook *hook, const char *name) {
+void *find_original(const Hook *hook, const char *name) {
     for (size_t i = 0; i < hook->file->count; i++)
         if (!strcmp(hook->file->hooks[i].name, name)) return hook->file->hooks[i].original;
     return NULL;

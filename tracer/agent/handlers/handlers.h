@@ -54,13 +54,15 @@ typedef struct File {
 } File;
 
 _Static_assert(offsetof(Registers, frame.stack) == AT_STACK, "registers.h");
-_Static_assert(offsetof(Registers, result) == AT_RESULT && sizeof(Registers) == REGISTERS_BYTES, "registers.h");
+_Static_assert(offsetof(Registers, result) == AT_RESULT && sizeof(Registers) == REGISTERS_BYTES,
+               "registers.h");
 
 extern __thread int program_errno;
 
 const Handler *handler_of(const char *name, size_t length);
 void handle_library_call(Call *call);
-void *sibling(const Hook *hook, const char *name); /* the original of a function in the same file, or NULL */
+void *find_original(const Hook *hook,
+                    const char *name); /* the original of a function in the same file, or NULL */
 void invoke(void *original, Registers *registers, size_t stack_words);
 
 /* Runs the original, and gives its status. */

@@ -60,7 +60,7 @@ bool describe_launch(const Call *call, Launch *launch, void **parameters, void *
 static void launch_unseen(Call *call) {
     if (proceed(call) || !recording) return;
     lock();
-    era++;
+    generation++;
     unlock();
     note_gap("work that %s started has no step", call->hook->name);
 }

@@ -93,7 +93,7 @@ static void get_variable(Call *call) {
 }
 
 static void unload(Call *call) {
-    settle(true);
+    finish_group(true);
     lock();
     Image *image = map_get(&images, arg(call, 0));
     if (image && image->handle == arg(call, 0)) remove_image(call->id, map_take(&images, image->handle));

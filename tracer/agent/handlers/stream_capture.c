@@ -184,7 +184,7 @@ static void change_node(Call *call) {
     unlock();
 }
 
-const Handler capture_handlers[] = {
+const Handler stream_capture_handlers[] = {
     {"cuStreamBeginCapture*", begin_capture},
     {"cuStreamEndCapture", end_capture},
     {"cuGraphClone", clone_graph},

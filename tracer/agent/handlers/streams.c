@@ -3,12 +3,12 @@
 
 static void synchronize(Call *call) {
     proceed(call);
-    settle(false);
+    finish_group(false);
     release_printed();
 }
 
 static void poll(Call *call) {
-    if (!proceed(call)) settle(false);
+    if (!proceed(call)) finish_group(false);
 }
 
 static void enqueue_host_work(Call *call) {

@@ -43,7 +43,7 @@ static void run_in(Call *call, Handle stream, const Transfer *transfers, size_t 
 static void run(Call *call, const Transfer *transfers, size_t count) {
     int index = call->variant & 15;
     run_in(call, stream_arg(call, index ? index : -1), transfers, count);
-    if (!index) settle(false), release_printed();
+    if (!index) finish_group(false), release_printed();
 }
 
 static void run_one(Call *call, Transfer transfer) { run(call, &transfer, 1); }
@@ -76,7 +76,7 @@ static void run_copy(Call *call, const Copy3D *copy) {
     run_one(call, transfer);
 }
 
-static Place3D deepen(Place2D place) {
+static Place3D place_3d(Place2D place) {
     return (Place3D){place.x,      place.y,     0, 0,           place.type, place.host,
                      place.device, place.array, 0, place.pitch, 0};
 }
@@ -84,7 +84,7 @@ static Place3D deepen(Place2D place) {
 static void copy_2d(Call *call) {
     Copy2D copy = {0};
     api_read(&call->registers->frame, &copy, arg(call, 0), sizeof copy);
-    run_copy(call, &(Copy3D){deepen(copy.from), deepen(copy.to), copy.width, copy.height, 1});
+    run_copy(call, &(Copy3D){place_3d(copy.from), place_3d(copy.to), copy.width, copy.height, 1});
 }
 
 static void copy_3d(Call *call) {

@@ -91,17 +91,17 @@ EXPORTED Hook *zluda_trace_plan(const char *path, uint64_t base) {
 
 /* The first offset past 0 that the function may jump to. Any bytes that look like a jump are taken for one.
  */
-EXPORTED unsigned zluda_trace_first_landing(const Hook *hook) {
+EXPORTED unsigned zluda_trace_first_jump_target(const Hook *hook) {
     const uint8_t *code = hook->target;
     int64_t first = INT32_MAX;
     for (int64_t at = 0; at + 2 <= (int64_t)hook->size; at++) {
-        int64_t landing = 0;
+        int64_t jump_target = 0;
         int32_t far;
-        if (code[at] == 0xEB || code[at] >> 4 == 7) landing = at + 2 + (int8_t)code[at + 1];
+        if (code[at] == 0xEB || code[at] >> 4 == 7) jump_target = at + 2 + (int8_t)code[at + 1];
         if (at + 5 <= (int64_t)hook->size &&
             (code[at] == 0xE9 || (at && code[at - 1] == 0x0F && code[at] >> 4 == 8)))
-            memcpy(&far, code + at + 1, sizeof far), landing = at + 5 + far;
-        if (landing > 0) first = MIN(first, landing);
+            memcpy(&far, code + at + 1, sizeof far), jump_target = at + 5 + far;
+        if (jump_target > 0) first = MIN(first, jump_target);
     }
     return first;
 }
@@ -110,14 +110,14 @@ EXPORTED void zluda_trace_refused(Hook *hook) {
     if (connect_to_recorder()) emit(EVENT_UNHOOKED, NULL, 0, hook->name, strlen(hook->name));
 }
 
-EXPORTED int zluda_trace_cover(void *base, size_t size) {
+EXPORTED int zluda_trace_map_placeholder(void *base, size_t size) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE;
-    void *cover = mmap(base, size, PROT_READ | PROT_WRITE, flags, -1, 0);
-    if (cover != base && cover != MAP_FAILED) munmap(cover, size);
-    return cover == base;
+    void *placeholder = mmap(base, size, PROT_READ | PROT_WRITE, flags, -1, 0);
+    if (placeholder != base && placeholder != MAP_FAILED) munmap(placeholder, size);
+    return placeholder == base;
 }
 
-EXPORTED void zluda_trace_uncover(Hook *first, void *base, size_t size) {
+EXPORTED void zluda_trace_unloaded(Hook *first, void *base, size_t size) {
     munmap(base, size);
     first->file->unloaded = true;
     if (first->file == driver) driver = NULL, memset(driver_functions, 0, sizeof driver_functions);
@@ -127,9 +127,9 @@ EXPORTED void zluda_trace_uncover(Hook *first, void *base, size_t size) {
 static const char *const NAMES[] = {DRIVER_FUNCTIONS(AS_NAME)};
 
 static void use_driver(const Hook *hook) {
-    if (hook->file == driver || !hook->handler || !sibling(hook, "cuInit")) return;
+    if (hook->file == driver || !hook->handler || !find_original(hook, "cuInit")) return;
     driver = hook->file;
-    for (size_t i = 0; i < COUNT(NAMES); i++) driver_functions[i] = sibling(hook, NAMES[i]);
+    for (size_t i = 0; i < COUNT(NAMES); i++) driver_functions[i] = find_original(hook, NAMES[i]);
 }
 
 static bool describe(Hook *hook) {
@@ -188,14 +188,14 @@ static void send_version(const Hook *hook) {
     int parts[3] = {0}, (*function)(uint64_t, int *);
     const char *asked = NULL;
     hook->file->versioned = true;
-    if ((function = sibling(hook, "cudaRuntimeGetVersion")) && !function((uint64_t)parts, NULL)) {
+    if ((function = find_original(hook, "cudaRuntimeGetVersion")) && !function((uint64_t)parts, NULL)) {
         asked = "cudaRuntimeGetVersion";
         parts[1] = parts[0] % 1000 / 10, parts[0] /= 1000;
-    } else if ((function = sibling(hook, "nvrtcVersion")) && !function((uint64_t)parts, parts + 1)) {
+    } else if ((function = find_original(hook, "nvrtcVersion")) && !function((uint64_t)parts, parts + 1)) {
         asked = "nvrtcVersion";
     }
     for (size_t i = 0; i < COUNT(BY_PART) && !asked; i++)
-        if ((function = sibling(hook, BY_PART[i])) && !function(0, parts) && !function(1, parts + 1))
+        if ((function = find_original(hook, BY_PART[i])) && !function(0, parts) && !function(1, parts + 1))
             asked = BY_PART[i], function(2, parts + 2);
     if (asked) emit(EVENT_VERSION, WORDS(hook->file->id, parts[0], parts[1], parts[2]), asked, strlen(asked));
 }
@@ -217,7 +217,8 @@ static inline void run(Call *call) {
 void dispatch(uint32_t index, Registers *registers) {
     Hook *hook = &hooks[index];
     program_errno = errno;
-    if (!recording || muted || (!__atomic_load_n(&connected, __ATOMIC_ACQUIRE) && !connect_to_recorder()) ||
+    if (!recording || untraced ||
+        (!__atomic_load_n(&connected, __ATOMIC_ACQUIRE) && !connect_to_recorder()) ||
         (!__atomic_load_n(&hook->function, __ATOMIC_ACQUIRE) && !describe(hook))) {
         invoke(hook->original, registers, hook->function ? hook->stack_words : UNKNOWN_STACK_WORDS);
         return;
@@ -246,9 +247,9 @@ void dispatch(uint32_t index, Registers *registers) {
     size = plan ? api_exit(plan, frame, result, thread.blob, BLOB_BYTES) : 0;
     emit(EVENT_LEAVE, WORDS(call.id, duration, status), thread.blob, size);
     if (!hook->file->versioned && !parent && !status && !(hook->traits & TRAITS_NOISE)) {
-        muted = true;
+        untraced = true;
         send_version(hook);
-        muted = false;
+        untraced = false;
     }
     errno = program_errno;
 }

@@ -9,21 +9,21 @@ function native(name, returns, ...parameters) {
 
 const plan = native("zluda_trace_plan", "pointer", "pointer", "pointer");
 const refused = native("zluda_trace_refused", "void", "pointer");
-const cover = native("zluda_trace_cover", "int", "pointer", "size_t");
-const uncover = native("zluda_trace_uncover", "void", "pointer", "pointer", "size_t");
-const firstLanding = native("zluda_trace_first_landing", "uint", "pointer");
+const mapPlaceholder = native("zluda_trace_map_placeholder", "int", "pointer", "size_t");
+const unloaded = native("zluda_trace_unloaded", "void", "pointer", "pointer", "size_t");
+const firstJumpTarget = native("zluda_trace_first_jump_target", "uint", "pointer");
 
 // The start of `struct Hook`.
 const TARGET = 0, THUNK = 8, ORIGINAL = 16, NEXT = 24;
 
-const FAR_JUMP = 16, NEAR_JUMP = 5, REACH = 0x7ff00000, SLOT = 128;
+const FAR_JUMP = 16, NEAR_JUMP = 5, JUMP_RANGE = 0x7ff00000, SLOT = 128;
 const pages = [];
 
 function slotNear(target) {
   let page = pages.at(-1);
   const distance = (other) => (other.compare(target) > 0 ? other.sub(target) : target.sub(other));
-  if (!page || page.used === Process.pageSize || distance(page.start).compare(REACH) > 0) {
-    page = { start: Memory.alloc(Process.pageSize, { near: target, maxDistance: REACH }), used: 0 };
+  if (!page || page.used === Process.pageSize || distance(page.start).compare(JUMP_RANGE) > 0) {
+    page = { start: Memory.alloc(Process.pageSize, { near: target, maxDistance: JUMP_RANGE }), used: 0 };
     Memory.protect(page.start, Process.pageSize, "r-x");
     pages.push(page);
   }
@@ -74,10 +74,10 @@ function replaceShort(target, thunk) {
   return original;
 }
 
-function replace(target, thunk, landing) {
-  if (landing < NEAR_JUMP && hasBranchWithin(target, NEAR_JUMP)) throw new Error("it jumps into its start");
+function replace(target, thunk, firstJump) {
+  if (firstJump < NEAR_JUMP && hasBranchWithin(target, NEAR_JUMP)) throw new Error("it jumps into its start");
   try {
-    if (landing >= FAR_JUMP && !startsWithJump(target)) return Interceptor.replaceFast(target, thunk);
+    if (firstJump >= FAR_JUMP && !startsWithJump(target)) return Interceptor.replaceFast(target, thunk);
   } catch {}
   return replaceShort(target, thunk);
 }
@@ -85,7 +85,7 @@ function replace(target, thunk, landing) {
 function install(hook) {
   try {
     const [target, thunk] = [TARGET, THUNK].map((field) => hook.add(field).readPointer());
-    hook.add(ORIGINAL).writePointer(replace(target, thunk, firstLanding(hook)));
+    hook.add(ORIGINAL).writePointer(replace(target, thunk, firstJumpTarget(hook)));
   } catch {
     refused(hook);
   }
@@ -110,9 +110,9 @@ Process.attachModuleObserver({
   // to them, and the code is gone by now, so blank pages stand in for it meanwhile.
   onRemoved(module) {
     const first = hooksAt.get(module.base.toString());
-    if (!hooksAt.delete(module.base.toString()) || !cover(module.base, module.size)) return;
+    if (!hooksAt.delete(module.base.toString()) || !mapPlaceholder(module.base, module.size)) return;
     for (const hook of listFrom(first)) Interceptor.revert(hook.add(TARGET).readPointer());
     Interceptor.flush();
-    uncover(first, module.base, module.size);
+    unloaded(first, module.base, module.size);
   },
 });

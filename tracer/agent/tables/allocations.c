@@ -1,4 +1,4 @@
-/* The live allocations, and the calls that make and end them. Their contents are examined when work first
+/* The live allocations, and the calls that make and end them. Their contents are scanned when work first
  * needs them, so memory that is overwritten whole never has its old contents stored.
  */
 #include "tables.h"
@@ -34,7 +34,7 @@ uint64_t remove_allocation(uint64_t call, uint64_t step, Allocation *allocation)
     if (allocation->kind == MEMORY_ARRAY) forget_array(allocation);
     REMOVE(allocations, index);
     free(allocation->hashes);
-    free(allocation->links.items);
+    free(allocation->pointees.items);
     free(allocation);
     return step;
 }
@@ -49,7 +49,8 @@ Allocation *add_allocation(uint64_t call, uint64_t step, Allocation wanted, cons
     if (!wanted.size || !wanted.address) return NULL;
     /* Whatever was here has ended in some way that we did not see. */
     if (!step) remove_range(call, wanted.address, wanted.size), step = plain_step(call, STEP_ALLOCATE);
-    for (Allocation *old; (old = first_within(wanted.address, wanted.size));) remove_allocation(call, step, old);
+    for (Allocation *old; (old = first_within(wanted.address, wanted.size));)
+        remove_allocation(call, step, old);
     Allocation *made = copy_of(&wanted, sizeof wanted);
     made->id = next_id(SESSION_ALLOCATIONS);
     if (made->module) made->module->has_variables = true;

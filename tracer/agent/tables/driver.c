@@ -7,23 +7,23 @@ enum { NOT_SUPPORTED = 801, PORTABLE = 1 };
 enum { CAPABILITY_SO_FAR = 0x5A4C };
 
 void *driver_functions[DRIVER_FUNCTION_COUNT];
-__thread bool muted;
+__thread bool untraced;
 int graph_captures;
 Contexts contexts;
 
 /* Our own calls to the driver are no part of the trace, nor is whatever they call in turn. */
-int call_muted(void *function, const uint64_t a[11]) {
+int call_untraced(void *function, const uint64_t a[11]) {
     typedef uint64_t W;
-    bool before = muted;
-    muted = true;
+    bool before = untraced;
+    untraced = true;
     int status = ((int (*)(W, W, W, W, W, W, W, W, W, W, W))function)(a[0], a[1], a[2], a[3], a[4], a[5],
                                                                       a[6], a[7], a[8], a[9], a[10]);
-    muted = before;
+    untraced = before;
     return status;
 }
 
 int call_driver(int function, const uint64_t *arguments) {
-    return driver_functions[function] ? call_muted(driver_functions[function], arguments) : NOT_SUPPORTED;
+    return driver_functions[function] ? call_untraced(driver_functions[function], arguments) : NOT_SUPPORTED;
 }
 
 /* Our calls would otherwise spoil a capture on another stream. Gives the mode to restore, or -1. */
@@ -73,7 +73,7 @@ Context *current_context(void) {
     return context_of(handle);
 }
 
-bool equip(Context *context) {
+bool prepare_staging(Context *context) {
     if (!context->stream && CU(cuStreamCreate, &context->stream, NON_BLOCKING)) return false;
     if (!context->staging) {
         /* Pinning only pays where copies cross a bus. */

@@ -30,11 +30,11 @@ size_t image_size(const void *image) {
     return size;
 }
 
-void tell(enum Question kind, uint64_t job, const void *data, size_t size) {
+void send_job(enum Question kind, uint64_t job, const void *data, size_t size) {
     if (size < MOST_IMAGE_BYTES) free(ask(kind, WORDS(job), data, size, NULL, 0).block);
 }
 
-void send_built(uint64_t job, const void *image) { tell(ASK_BUILT, job, image, image_size(image)); }
+void send_built(uint64_t job, const void *image) { send_job(ASK_BUILT, job, image, image_size(image)); }
 
 /* A program linked from relocatable device code lists the fatbins that it was linked from. */
 void send_linked_sources(const void *wrapper) {
@@ -44,7 +44,7 @@ void send_linked_sources(const void *wrapper) {
     } *header = wrapper;
     if (header->version != 2 || !header->parts) return;
     for (const void *const *part = header->parts; *part; part++)
-        tell(ASK_SOURCE, (uint64_t)wrapper, unwrapped(*part), image_size(unwrapped(*part)));
+        send_job(ASK_SOURCE, (uint64_t)wrapper, unwrapped(*part), image_size(unwrapped(*part)));
     send_built((uint64_t)wrapper, header->linked);
-    tell(ASK_FORGET, (uint64_t)wrapper, NULL, 0);
+    send_job(ASK_FORGET, (uint64_t)wrapper, NULL, 0);
 }

@@ -24,7 +24,7 @@ static void add_variable(uint64_t call, const Image *image, Module *module, cons
     if (!variable.address || !variable.size || (variable.shared && allocation_at(variable.address))) return;
     add_allocation(call, *step = *step ? *step : plain_step(call, STEP_ALLOCATE), variable, name);
 
-    if (*tagged != 'T' || variable.size > LARGEST_TABLE || !equip(module->context)) return;
+    if (*tagged != 'T' || variable.size > LARGEST_TABLE || !prepare_staging(module->context)) return;
     size_t length = strlen(name);
     char *message = memcpy(zeroed(length + variable.size), name, length);
     if (!read_back(module->context, message + length, variable.address, variable.size))

@@ -1,7 +1,8 @@
 /* What the agent knows of the program: its threads, contexts, allocations, arrays, modules and kernels.
  *
  * One lock guards all the tables. It is never held while a call of the program's runs, nor while we wait for
- * the program's work: either could be waiting for another thread. A `call` is the id of the call that makes a change.
+ * the program's work: either could be waiting for another thread. A `call` is the id of the call that makes a
+ * change.
  */
 #pragma once
 #include "channel/channel.h"
@@ -69,18 +70,18 @@ typedef VECTOR(Context *) Contexts;
 enum { STAGING_BYTES = 4 << 20 };
 
 extern void *driver_functions[DRIVER_FUNCTION_COUNT];
-extern __thread bool muted;
+extern __thread bool untraced;
 extern Contexts contexts;
 extern int graph_captures; /* how many streams are being captured */
 
-int call_muted(void *function, const uint64_t arguments[11]);
+int call_untraced(void *function, const uint64_t arguments[11]);
 int call_driver(int function, const uint64_t *arguments);
 int relax_capture_mode(bool needed);
 void restore_capture_mode(int mode);
 void describe_device(Context *context);
 Context *context_of(Handle handle);
-Context *current_context(void); /* NULL if there is none */
-bool equip(Context *context);   /* with a stream and staging memory; it must be current */
+Context *current_context(void);         /* NULL if there is none */
+bool prepare_staging(Context *context); /* with a stream and staging memory; it must be current */
 int read_back(const Context *context, void *into, uint64_t from, size_t size);
 
 /* ---- allocations.c, arrays.c ---- */
@@ -103,13 +104,13 @@ typedef struct {
     Handle array, physical, resource; /* what the driver calls an array, mapped memory, a graphics buffer */
     Shape shape;
     int surfaces;
-    uint64_t seen;          /* the `era` in which it was last examined whole */
-    uint64_t seen_after;    /* `unswept_launches` at that time */
+    uint64_t scanned_in;    /* the `generation` in which it was last scanned whole */
+    uint64_t scanned_after; /* `partial_scans` at that time */
     uint64_t changed_at;    /* the last step that changed it */
-    bool lacks_contents;    /* the trace has only hashes of some pages, since nothing had reached it */
+    bool lacks_contents;    /* the trace has only hashes of some pages, since it had not been reachable */
     uint64_t *hashes;       /* of each page, as the trace has them; 0 for unknown */
     uint64_t device_hashes; /* a large allocation has a copy of them on the GPU */
-    Words links;            /* sorted: an address in each allocation that it has pointed into */
+    Words pointees;         /* sorted: an address in each allocation that it has pointed into */
     uint64_t visit;
     bool watched;
 } Allocation;
@@ -137,7 +138,7 @@ typedef struct {
 
 typedef VECTOR(Texture) Textures;
 
-extern Allocations allocations; /* by address */
+extern Allocations allocations;                        /* by address */
 extern void (*before_removal)(Allocation *allocation); /* lets the capture layer drop what it holds of one */
 extern Map levels; /* by the handle of an array, a mipmapped array or one of its levels */
 extern Textures textures;
@@ -173,7 +174,7 @@ typedef struct {
     struct {
         uint32_t offset, size;
     } *parameters;
-    bool was_swept;
+    bool had_full_scan;
 } Kernel;
 
 typedef struct {
@@ -208,6 +209,6 @@ Kernel *kernel_of(uint64_t call, Handle function, Context *context); /* NULL if 
 
 size_t image_size(const void *image);
 const void *unwrapped(const void *image);
-void tell(enum Question kind, uint64_t job, const void *data, size_t size);
+void send_job(enum Question kind, uint64_t job, const void *data, size_t size);
 void send_built(uint64_t job, const void *image);
 void send_linked_sources(const void *wrapper);
