@@ -386,12 +386,12 @@ class Builder:
         type, lanes = self.unit.returns[name]
         return Value(self, type, name, lanes)
 
-    def outline(self, name: str, body: Callable[..., Value], *operands: Value) -> Value:
+    def outline(self, name: str, body: Callable[..., Value], *operands: Value, attributes: str = "") -> Value:
         """`body(*operands)` as a call, to keep a long sequence from being compiled at every use.
 
         `name` must tell everything else that `body` depends on. It builds with its operands' `.b`.
         """
-        callee = self.function(name, body, operands)
+        callee = self.function(name, body, operands, attributes)
         self.unit.count_call(callee.text)
         return self.call(callee.text, callee.type, *operands, lanes=callee.lanes)
 

@@ -6,7 +6,6 @@ through the host: HIP does those with kernels of its own, which take the emulato
 
 import os
 import struct
-from collections.abc import Callable
 
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.ir import WARP, Builder, Like, Value
@@ -35,17 +34,13 @@ class EmulatorBuilder(Builder):
         """It ignores the negation and absolute value that `v_cvt_f64_f32` can apply to its operand."""
         if (value.type, type) != ("float", "double") or value.constant is not None:
             return super().cast(opcode, value, type)
-        return self._inlined("widen", _widen, value)
+        return self.outline("widen", _widen, value, attributes="alwaysinline")
 
     def intrinsic(self, name: str, *operands: Like, result: str | None = None, extra: str = "") -> Value:
         """It drops the addend of `v_bcnt_u32_b32`."""
         if name != "ctpop":
             return super().intrinsic(name, *operands, result=result, extra=extra)
-        return self._inlined("count_bits", _count_bits, *self.agree(operands))
-
-    def _inlined(self, name: str, body: Callable[[Value], Value], operand: Value) -> Value:
-        callee = self.function(name, body, [operand], "alwaysinline")
-        return self.call(callee.text, callee.type, operand)
+        return self.outline("count_bits", _count_bits, *self.agree(operands), attributes="alwaysinline")
 
 
 def _opaque(word: Value) -> Value:

@@ -14,7 +14,7 @@ from zluda_trace.translate.targets.amdgpu.metadata import read_figures
 from zluda_trace.translate.targets.gpu.abi import ENTRY
 from zluda_trace.translate.targets.gpu.lockstep import LockstepTarget
 from zluda_trace.translate.targets.gpu.schedule import ScheduledFlow
-from zluda_trace.translate.targets.gpu.subroutine import Subroutines
+from zluda_trace.translate.targets.gpu.subroutine import call_as_function
 from zluda_trace.translate.targets.gpu.target import MAX_THREADS
 
 WAVE_SIZES = {
@@ -41,7 +41,6 @@ class AmdgpuTarget(LockstepTarget):
         super().__init__(plan, arch)
         self.wave = WAVE_SIZES[arch]
         self.max_shared_bytes = 160 << 10 if arch == "gfx950" else 64 << 10
-        self._subroutines = Subroutines(self)
 
     def machine(self) -> tuple[str, str]:
         return self.arch, f"+wavefrontsize{self.wave}"
@@ -113,7 +112,7 @@ class AmdgpuTarget(LockstepTarget):
             return super().perform(op)
         if isinstance(self.flow, ScheduledFlow):
             self.flow.meet(None)
-        return self._subroutines.run(op)
+        return call_as_function(self, op)
 
     def cut_block(self, results: Iterable[Value]) -> None:
         """Several of LLVM's passes take time by the square of a block's length. The branch is never taken."""
