@@ -2,13 +2,13 @@
 
 import threading
 from abc import abstractmethod
-from bisect import bisect_right, insort
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
+from zluda_trace.common.ranges import RangeMap
 from zluda_trace.translate.device import Bytes, Device, Span
 from zluda_trace.translate.devices.gpu.pages import Pages
 from zluda_trace.translate.devices.gpu.runtime import Runtime
@@ -44,9 +44,8 @@ class GpuDevice(Device):
     def __init__(self, runtime: Runtime, pages: Pages) -> None:
         self.runtime = runtime
         self.pages = pages
-        self.mappings: dict[int, Mapping] = {}
+        self.mappings: RangeMap[Mapping] = RangeMap()
         self.lock = threading.RLock()
-        self._starts: list[int] = []
         self._on_host: list[Mapping] = []
 
     @abstractmethod
@@ -76,8 +75,7 @@ class GpuDevice(Device):
             raise DeviceError(f"{size} bytes at {address:#x} overlap the mapping at {other.address:#x}")
 
     def adopt(self, mapping: Mapping, zero: bool) -> int:
-        self.mappings[mapping.address] = mapping
-        insort(self._starts, mapping.address)
+        self.mappings.add(mapping)
         if mapping.host is not None:
             self._on_host.append(mapping)
         if zero:
@@ -87,10 +85,10 @@ class GpuDevice(Device):
 
     def unmap(self, address: int) -> None:
         with self.lock:
-            mapping = self.mappings.pop(address, None)
+            mapping = self.mappings.starting_at(address)
             if mapping is None:
                 raise DeviceError(f"no mapping starts at {address:#x}")
-            del self._starts[bisect_right(self._starts, address) - 1]
+            self.mappings.remove(mapping)
             if mapping.host is not None:
                 self._on_host.remove(mapping)
             if not self.runtime.lost:
@@ -99,9 +97,7 @@ class GpuDevice(Device):
     def overlapping(self, address: int, size: int = 1) -> Mapping | None:
         """The last mapping that has a byte in the range."""
         with self.lock:
-            index = bisect_right(self._starts, address + size - 1)
-            mapping = self.mappings[self._starts[index - 1]] if index else None
-        return mapping if mapping and mapping.end > address else None
+            return self.mappings.find(address, size)
 
     def native_address(self, address: int, size: int = 1) -> int:
         """What the vendor's runtime and libraries call `address`. Use it inside `working()`.
@@ -170,8 +166,8 @@ class GpuDevice(Device):
                     mapping.agreed = now
 
     def close(self) -> None:
-        for address in list(self.mappings):
-            self.unmap(address)
+        for mapping in list(self.mappings):
+            self.unmap(mapping.address)
         if not self.runtime.lost:
             self.pages.close()
 

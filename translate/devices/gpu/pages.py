@@ -6,7 +6,7 @@ So a recorded allocation is nearly always contiguous in native memory too.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -30,6 +30,11 @@ def page_numbers(address: int, size: int) -> range:
     return range(address >> PAGE_BITS, (address + size + PAGE - 1) >> PAGE_BITS)
 
 
+def consecutive_runs(numbers: Iterable[int]) -> list[range]:
+    groups = groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0])
+    return [range(run[0][1], run[-1][1] + 1) for run in (list(group) for _, group in groups)]
+
+
 class Pages(ABC):
     def __init__(self) -> None:
         self.chunks: dict[int, Chunk] = {}
@@ -48,7 +53,7 @@ class Pages(ABC):
         if len(pages) > 1:
             self._evict([chunk for chunk in self._idle if chunk.address >> PAGE_BITS in pages])
         try:
-            for run in [list(run) for held, run in groupby(pages, self.chunks.__contains__) if not held]:
+            for run in consecutive_runs(page for page in pages if page not in self.chunks):
                 start, length = run[0] << PAGE_BITS, len(run) << PAGE_BITS
                 chunk = Chunk(start, length, self.create(start, length))
                 self.chunks.update(dict.fromkeys(run, chunk))

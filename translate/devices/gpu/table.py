@@ -8,11 +8,9 @@ each 2 TiB area of addresses to another place in the table. The slot of an unmap
 access through it faults on the GPU like any wild pointer.
 """
 
-from itertools import groupby
+import struct
 
-import numpy as np
-
-from zluda_trace.translate.devices.gpu.pages import Chunk, Pages, page_numbers
+from zluda_trace.translate.devices.gpu.pages import Chunk, Pages, consecutive_runs, page_numbers
 from zluda_trace.translate.devices.gpu.runtime import Runtime
 from zluda_trace.translate.errors import OutOfMemory
 from zluda_trace.translate.targets.gpu.abi import PAGE_BITS, SLOT_BITS
@@ -79,9 +77,6 @@ class PageTable(Pages):
 
     def _store(self, chunk: Chunk, offset: int) -> list[int]:
         slots = [slot(page, self.salt) for page in page_numbers(chunk.address, chunk.size)]
-        for _, group in groupby(enumerate(slots), lambda pair: pair[1] - pair[0]):
-            run = [number for _, number in group]
-            self.runtime.upload(
-                self.native + run[0] * 8, np.full(len(run), offset % 2**64, np.uint64).tobytes()
-            )
+        for run in consecutive_runs(slots):
+            self.runtime.upload(self.native + run.start * 8, struct.pack("<Q", offset % 2**64) * len(run))
         return slots
