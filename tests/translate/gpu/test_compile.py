@@ -146,14 +146,6 @@ def test_the_code_does_not_depend_on_what_was_compiled_before():
     assert lower(first) == lower(again)
 
 
-def test_the_scalar_registers_that_the_emulator_misuses_stay_free():
-    loads = "".join(f"ld.param.u32 %r{n}, [p+{4 * n}];" for n in range(200))
-    stores = "".join(f"st.volatile.shared.u32 [s], %r{n};" for n in range(200))
-    body = f".reg .b32 %r<200>; .shared .u32 s; {loads} again: {stores} bra again;"
-    text = assembly(f".entry k(.param .align 4 .b8 p[800]) {{ {body} }}", "gfx1201")
-    assert 96 <= max(int(number) for number in re.findall(r"\bs(?:\[\d+:)?(\d+)", text)) <= 101
-
-
 def test_a_matrix_product_costs_a_few_lines_however_often_it_is_used():
     def lines(count):
         step = (

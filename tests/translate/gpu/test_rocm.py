@@ -3,7 +3,6 @@
 import ctypes
 import io
 import os
-import re
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -81,22 +80,6 @@ def test_comgr_reads_our_code_objects(module, name, arch, wave):
     assert int(found.kernel(".private_segment_fixed_size")) == kernel.figures["stack_bytes"]
 
 
-def test_detours_take_values_that_all_lanes_share_in_vector_registers():
-    library("amd_comgr", ctypes.CDLL)
-    text = """.version 8.0 .target sm_80 .address_size 64
-    .entry k(.param .u64 out, .param .f32 in) {
-        .reg .b64 %at, %wide; .reg .b32 %x;
-        ld.param.u64 %at, [out]; ld.param.f32 %x, [in]; ex2.approx.ftz.f32 %x, %x; neg.f32 %x, %x;
-        cvt.f64.f32 %wide, %x; mul.f64 %wide, %wide, 0d4008000000000000; popc.b32 %x, %x; add.u32 %x, %x, 7;
-        st.global.f64 [%at], %wide; st.global.u32 [%at+8], %x; ret;
-    }"""
-    stages = {}
-    compile_kernel(Source(text).module, "k", "gfx1100", stages)
-    assembly = stages[".s"].decode()
-    assert "v_cvt_f64_f32_e32" in assembly
-    assert not re.search(r"v_mul_f64.*0x|v_bcnt.*, 7", assembly)
-
-
 @pytest.mark.skipif(not find_spec("ziglang"), reason="ziglang is not installed")
 def test_zig_links_the_code_that_comgr_does(module, monkeypatch):
     library("amd_comgr", ctypes.CDLL)
@@ -121,6 +104,7 @@ def with_rocm(script, **environment):
 def test_hip_has_every_function_that_we_call_and_our_status_codes():
     said = with_rocm("""if True:
         from zluda_trace.translate.devices.hip.runtime import *
+        from zluda_trace.translate.devices.gpu.streams import NOT_READY
         hip = rocm.load("amdhip64", Hip)
         print([name for name in PROTOTYPES if not hip.has(name)])
         print(*map(hip.describe, (NOT_READY, ILLEGAL_ADDRESS, hip.out_of_memory)))

@@ -1,12 +1,7 @@
-"""A CUDA driver: NVIDIA's, or anybody's `libcuda.so`.
-
-NVIDIA's gets a stream for each thread, so that launches can overlap and a copy can pass a running kernel.
-Another's is there to be judged, so it is asked for as little as possible: plain copies on the null stream.
-"""
+"""A CUDA driver: NVIDIA's, or anybody's `libcuda.so`."""
 
 import ctypes
 import struct
-import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -16,11 +11,11 @@ from math import prod
 from pathlib import Path
 
 from zluda_trace.common.ptx.errors import Untranslated
-from zluda_trace.translate.device import Bytes, DeviceInfo, Launch
+from zluda_trace.translate.device import DeviceInfo, Launch
 from zluda_trace.translate.devices import driver_file
-from zluda_trace.translate.devices.gpu.runtime import CodeRuntime, address_of
-from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, FaultKind, KernelFault
-from zluda_trace.translate.library import Library
+from zluda_trace.translate.devices.gpu.runtime import address_of
+from zluda_trace.translate.devices.gpu.streams import NON_BLOCKING, STACK_LIMIT, StreamCalls, StreamRuntime
+from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, FaultKind
 
 PROTOTYPES = {
     "cuArray3DCreate_v2": "pp",
@@ -85,7 +80,6 @@ PROTOTYPES = {
     "cuTexObjectDestroy": "q",
 }
 
-NOT_READY = 600
 FAULTS: dict[int, FaultKind] = {
     700: "out-of-bounds",
     702: "timeout",
@@ -96,7 +90,6 @@ FAULTS: dict[int, FaultKind] = {
     717: "out-of-bounds",
     719: "trap",
 }
-"""The statuses with which a kernel ends. Any other is a crash."""
 
 MULTIPROCESSORS, CAPABILITY_MAJOR, CAPABILITY_MINOR, SHARED_OPT_IN = 16, 75, 76, 97
 MAX_THREADS, STATIC_SHARED, MAX_DYNAMIC_SHARED, LARGE_CLUSTERS = 0, 1, 8, 14
@@ -105,7 +98,6 @@ PORTABLE_CLUSTER = 8
 JIT_MAX_REGISTERS, JIT_ERROR_LOG, JIT_ERROR_LOG_SIZE = 0, 5, 6
 REGISTERS_A_BLOCK, THREADS_AT_A_TIME = 1 << 16, 128
 """Registers are given out in eights, and to four warps at a time."""
-NON_BLOCKING, STACK_LIMIT = 1, 0
 LAUNCH_CONFIG = struct.Struct("7IQQI4x")
 LAUNCH_ATTRIBUTE = struct.Struct("I4x3I52x")
 COOPERATIVE, CLUSTER_DIMENSION = 2, 4
@@ -125,17 +117,21 @@ class _Kernel:
     """By the most threads that a block of each can have."""
 
 
-class Driver(Library, CodeRuntime):
+class Driver(StreamRuntime):
     prototypes = PROTOTYPES
+    calls = StreamCalls(
+        "cuMemcpyHtoDAsync_v2", "cuMemcpyDtoHAsync_v2", "cuMemcpyDtoDAsync_v2", "cuMemsetD8Async",
+        "cuStreamQuery", "cuStreamSynchronize",
+    )  # fmt: skip
+    faults = FAULTS
+    foreign = False
 
-    def __init__(self, path: Path | None, ordinal: int) -> None:
+    def __init__(self, path: Path | str, ordinal: int) -> None:
         """Loads and initialises the driver, and makes no context yet. Raises `DeviceUnavailable`."""
-        self.foreign = path is not None
         self.context = 0
-        self._thread = threading.local()
         self._kernels: dict[int, _Kernel] = {}
         try:
-            super().__init__(driver_file(path).absolute() if path else "libcuda.so.1")
+            super().__init__(path)
         except OSError as error:
             raise DeviceUnavailable(f"no CUDA driver: {error}") from None
         try:
@@ -157,8 +153,8 @@ class Driver(Library, CodeRuntime):
 
     def make_current(self) -> None:
         """Give the calling thread the context. Call it before using `library` directly."""
-        if self.context and not getattr(self._thread, "current", False):
-            self._thread.current = True
+        if self.context and not getattr(self.thread, "current", False):
+            self.thread.current = True
             if self.has("cuCtxSetCurrent"):
                 self.call("cuCtxSetCurrent", self.context)
 
@@ -197,11 +193,8 @@ class Driver(Library, CodeRuntime):
             },
         )
 
-    @property
-    def stream(self) -> int:
-        if not hasattr(self._thread, "stream"):
-            self._thread.stream = 0 if self.foreign else self.get("cuStreamCreate", NON_BLOCKING)
-        return int(self._thread.stream)
+    def create_stream(self) -> int:
+        return self.get("cuStreamCreate", NON_BLOCKING)
 
     def allocate(self, size: int) -> int:
         return self.get("cuMemAlloc_v2", size)
@@ -209,32 +202,6 @@ class Driver(Library, CodeRuntime):
     def free(self, native: int) -> None:
         if self.has("cuMemFree_v2"):
             self.call("cuMemFree_v2", native)
-
-    def upload(self, native: int, data: Bytes) -> None:
-        if self.foreign:
-            self.call("cuMemcpyHtoD_v2", native, address_of(data), len(data))
-        else:
-            self._on_stream("cuMemcpyHtoDAsync_v2", native, address_of(data), len(data))
-
-    def download(self, native: int, size: int) -> bytes:
-        data = bytes(size) if size > 1 else bytearray(size)  # Python shares its one-byte strings.
-        if self.foreign:
-            self.call("cuMemcpyDtoH_v2", address_of(data), native, size)
-        else:
-            self._on_stream("cuMemcpyDtoHAsync_v2", address_of(data), native, size)
-        return bytes(data)
-
-    def copy(self, destination: int, source: int, size: int) -> None:
-        if self.foreign:
-            super().copy(destination, source, size)
-        else:
-            self._on_stream("cuMemcpyDtoDAsync_v2", destination, source, size)
-
-    def set_bytes(self, native: int, value: int, size: int) -> None:
-        if self.foreign:
-            super().set_bytes(native, value, size)
-        else:
-            self._on_stream("cuMemsetD8Async", native, value, size)
 
     def load_image(self, image: bytes, most_registers: int = 0) -> int:
         """Load a fatbin, a cubin or PTX text. Raises `Untranslated` with the driver's own words."""
@@ -283,11 +250,11 @@ class Driver(Library, CodeRuntime):
         kernel.functions[self.ask(1024, "cuFuncGetAttribute", MAX_THREADS, function)] = function
         return function
 
-    def _fitting(self, handle: int, threads: int) -> int:
+    def _build_for(self, handle: int, threads: int) -> int:
         """Our code may take more registers than the original, and then a large block needs another build."""
         kernel = self._kernels[handle]
-        if roomy := [most for most in kernel.functions if most >= threads]:
-            return kernel.functions[min(roomy)]
+        if large_enough := [most for most in kernel.functions if most >= threads]:
+            return kernel.functions[min(large_enough)]
         return self._assemble(kernel, REGISTERS_A_BLOCK // (threads + -threads % THREADS_AT_A_TIME) & -8)
 
     def unload_kernel(self, kernel: int) -> None:
@@ -295,8 +262,8 @@ class Driver(Library, CodeRuntime):
             self.unload_image(module)
 
     def resident_blocks(self, kernel: int, threads: int, shared_bytes: int) -> int:
-        kernel = self._fitting(kernel, threads)
-        self._allow(kernel, Launch((1, 1, 1), (threads, 1, 1), b"", shared_bytes))
+        kernel = self._build_for(kernel, threads)
+        self._opt_in(kernel, Launch((1, 1, 1), (threads, 1, 1), b"", shared_bytes))
         query = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
         each = self.ask(1, query, kernel, threads, shared_bytes)
         return each * self.ask(1, "cuDeviceGetAttribute", MULTIPROCESSORS, self.device)
@@ -306,57 +273,40 @@ class Driver(Library, CodeRuntime):
             self.call("cuCtxSetLimit", STACK_LIMIT, size)
 
     def run(self, kernel: int, launch: Launch) -> float:
-        return self.launch(self._fitting(kernel, prod(launch.block)), launch, [0, len(launch.params)])
+        return self.launch(self._build_for(kernel, prod(launch.block)), launch, [0, len(launch.params)])
 
     def launch(
         self, function: int, launch: Launch, offsets: Sequence[int] | None, launcher: Launcher | None = None
     ) -> float:
         """Like `run`, for a kernel with the parameters that `parameter_offsets` describes."""
-        self._allow(function, launch)
+        self._opt_in(function, launch)
         start = time.perf_counter()
         if timed := launch.timed and not self.foreign:
-            self._mark(0)
-        self._check_end(self._start(function, launch, offsets, launcher))
+            self._record_event(0)
+        self.check_kernel(self._start(function, launch, offsets, launcher))
         if timed:
-            self._mark(1)
-        if launch.timeout is not None and self.has("cuStreamQuery"):
-            self.wait(lambda: self.status("cuStreamQuery", self.stream) != NOT_READY, launch.timeout)
-        if self.foreign and self.has("cuCtxSynchronize"):
-            status = self.status("cuCtxSynchronize")
-        else:
-            status = self.status("cuStreamSynchronize", self.stream)
-        self._check_end(status)
+            self._record_event(1)
+        self.finish_kernel(launch.timeout)
         if not timed:
             return time.perf_counter() - start
         milliseconds = ctypes.c_float()
-        self.call("cuEventElapsedTime", byref(milliseconds), *self._thread.events)
+        self.call("cuEventElapsedTime", byref(milliseconds), *self.thread.events)
         return milliseconds.value / 1000
 
-    def _check_end(self, status: int) -> None:
-        if status:
-            self.lost = True
-            message = f"the kernel ended with {self.describe(status)}"
-            raise KernelFault(FAULTS.get(status, "crash"), message, device_lost=True)
+    def _record_event(self, event: int) -> None:
+        if not hasattr(self.thread, "events"):
+            self.thread.events = [self.get("cuEventCreate", 0) for _ in range(2)]
+        self.status("cuEventRecord", self.thread.events[event], self.stream)
 
-    def _on_stream(self, name: str, *arguments: object) -> None:
-        stream = self.stream
-        self.call(name, *arguments, stream)
-        self.call("cuStreamSynchronize", stream)
-
-    def _mark(self, event: int) -> None:
-        if not hasattr(self._thread, "events"):
-            self._thread.events = [self.get("cuEventCreate", 0) for _ in range(2)]
-        self.status("cuEventRecord", self._thread.events[event], self.stream)
-
-    def _allow(self, function: int, launch: Launch) -> None:
-        """Ask for what a kernel has to ask for. If the driver refuses, the launch will say so."""
+    def _opt_in(self, function: int, launch: Launch) -> None:
+        """Allow much shared memory and large clusters. If the driver refuses, the launch will say so."""
         if not (launch.shared_bytes or launch.cluster) or not self.has("cuFuncSetAttribute"):
             return
         if launch.shared_bytes:
             static = self.ask(0, "cuFuncGetAttribute", STATIC_SHARED, function)
             if static + launch.shared_bytes > SHARED_WITHOUT_ASKING:
                 self.status("cuFuncSetAttribute", function, MAX_DYNAMIC_SHARED, launch.shared_bytes)
-        if launch.cluster and launch.cluster[0] * launch.cluster[1] * launch.cluster[2] > PORTABLE_CLUSTER:
+        if launch.cluster and prod(launch.cluster) > PORTABLE_CLUSTER:
             self.status("cuFuncSetAttribute", function, LARGE_CLUSTERS, 1)
 
     def _start(
@@ -383,3 +333,23 @@ class Driver(Library, CodeRuntime):
         else:
             self.call("cuLaunchKernel", function, *shape, pointers, extra)
         return 0
+
+
+class ForeignDriver(Driver):
+    """Another vendor's is under test, so it is asked for very little: plain copies on the null stream."""
+
+    calls = Driver.calls._replace(upload="cuMemcpyHtoD_v2", download="cuMemcpyDtoH_v2")
+    foreign = through_host = True
+
+    def create_stream(self) -> int:
+        return 0
+
+    def transfer(self, name: str, *arguments: object) -> None:
+        self.call(name, *arguments)
+
+    def synchronize(self) -> int:
+        return self.status("cuCtxSynchronize") if self.has("cuCtxSynchronize") else super().synchronize()
+
+
+def open_driver(path: Path | None, ordinal: int) -> Driver:
+    return ForeignDriver(driver_file(path).absolute(), ordinal) if path else Driver("libcuda.so.1", ordinal)

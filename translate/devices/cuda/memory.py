@@ -16,14 +16,13 @@ import struct
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from itertools import groupby
 
 from zluda_trace.common.system.processes import regions
 from zluda_trace.translate.device import Span
 from zluda_trace.translate.devices import DeviceChoice
-from zluda_trace.translate.devices.cuda.driver import Driver
+from zluda_trace.translate.devices.cuda.driver import Driver, open_driver
 from zluda_trace.translate.devices.gpu.memory import GpuDevice, Mapping
-from zluda_trace.translate.devices.gpu.pages import Chunk, Pages
+from zluda_trace.translate.devices.gpu.pages import Chunk, Pages, consecutive_runs
 from zluda_trace.translate.devices.gpu.runtime import address_of
 from zluda_trace.translate.errors import DeviceError, OutOfMemory
 
@@ -40,9 +39,7 @@ def granules(address: int, size: int) -> range:
 
 def runs(numbers: Iterable[int]) -> list[Span]:
     """Granule numbers, joined into ranges of addresses."""
-    groups = groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0])
-    joined = [[number for _, number in group] for _, group in groups]
-    return [Span(run[0] * GRANULE, len(run) * GRANULE) for run in joined]
+    return [Span(run.start * GRANULE, len(run) * GRANULE) for run in consecutive_runs(numbers)]
 
 
 def with_words_moved(data: bytes, move: Callable[[int], int]) -> bytes:
@@ -121,14 +118,14 @@ class CudaDevice(GpuDevice):
 
     def __init__(self, choice: DeviceChoice) -> None:
         spans = runs(number for span in choice.reserve for number in granules(*span))
-        self.driver = Driver(choice.driver, choice.ordinal)
+        self.driver = open_driver(choice.driver, choice.ordinal)
         super().__init__(self.driver, VirtualPages(self.driver))
         exact = [self.pages.reserve(*span) for span in spans]
         self.driver.open_context()
         self.info = self.driver.info()
         self.relocated = False
         self._registered: set[Mapping] = set()
-        self._say_addresses(relocated=not all(exact))
+        self._note_addresses(relocated=not all(exact))
 
     def place(self, size: int, address: int | None, host: memoryview | None) -> Mapping:
         if host is not None and address in (None, address_of(host)) and (mapping := self._register(host)):
@@ -142,7 +139,7 @@ class CudaDevice(GpuDevice):
             finally:
                 self.driver.free(native)
         if address is not None:
-            self._say_addresses(relocated=True)
+            self._note_addresses(relocated=True)
         return Mapping(address or native, size, native=native, host=host)
 
     def release(self, mapping: Mapping) -> None:
@@ -182,10 +179,10 @@ class CudaDevice(GpuDevice):
         native = self.driver.get("cuMemHostGetDevicePointer_v2", address, 0)
         mapping = Mapping(address, len(host), native=native)
         self._registered.add(mapping)
-        self._say_addresses(relocated=native != address)
+        self._note_addresses(relocated=native != address)
         return mapping
 
-    def _say_addresses(self, relocated: bool) -> None:
+    def _note_addresses(self, relocated: bool) -> None:
         self.relocated |= relocated
         addresses = "relocated" if self.relocated else "recorded"
         self.info = replace(self.info, details={**self.info.details, "addresses": addresses})

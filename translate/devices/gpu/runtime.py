@@ -4,11 +4,12 @@ import ctypes
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import NoReturn
 
 import numpy as np
 
 from zluda_trace.translate.device import Bytes, Launch
-from zluda_trace.translate.errors import KernelFault
+from zluda_trace.translate.errors import FaultKind, KernelFault
 
 TRANSFER_BYTES = 64 << 20
 SPIN_SECONDS = 0.002
@@ -48,10 +49,14 @@ class Runtime(ABC):
         while not finished():
             waited = time.monotonic() - start
             if waited > timeout:
-                self.lost = True
-                raise KernelFault("timeout", f"still running after {timeout:g} s", device_lost=True)
+                self.fail("timeout", f"still running after {timeout:g} s")
             if waited > SPIN_SECONDS:
                 time.sleep(min(waited / 20, 0.01))
+
+    def fail(self, kind: FaultKind, message: str) -> NoReturn:
+        """Raise a fault that loses the device."""
+        self.lost = True
+        raise KernelFault(kind, message, device_lost=True) from None
 
 
 class CodeRuntime(Runtime):

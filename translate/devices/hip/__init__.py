@@ -10,11 +10,12 @@ def open_device(choice: DeviceChoice) -> Device:
     hip = Hip.open(choice.ordinal)
     # LLVM is loaded only now: `auto` comes here on every machine.
     from zluda_trace.translate.devices.gpu.translated import PagedDevice
-    from zluda_trace.translate.targets.amdgpu import WAVE_SIZES
+    from zluda_trace.translate.targets.amdgpu import WAVE_SIZES, emulator
     from zluda_trace.translate.targets.amdgpu.link import linker
 
     info = hip.info()
     if info.arch not in WAVE_SIZES:
         raise DeviceUnavailable(f"{info.name} is a {info.arch}, for which there is no target")
     linker()
+    hip.through_host = emulator.enabled()
     return PagedDevice(hip, info, info.arch)

@@ -1,21 +1,17 @@
-"""AMD's HIP runtime, version 6 or 7, through ctypes.
-
-Fills and device-to-device copies go through the host. HIP does those with kernels of its own, and then ours
-would not be the only code that runs; on an emulator they are also a hundred times slower than a transfer.
-"""
+"""AMD's HIP runtime, version 6 or 7, through ctypes."""
 
 import ctypes
 import struct
-import threading
 import time
 from ctypes import c_int
+from typing import ClassVar
 
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate import rocm
-from zluda_trace.translate.device import Bytes, DeviceInfo, Launch
-from zluda_trace.translate.devices.gpu.runtime import CodeRuntime, address_of
-from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, KernelFault
-from zluda_trace.translate.library import Library
+from zluda_trace.translate.device import DeviceInfo, Launch
+from zluda_trace.translate.devices.gpu.runtime import address_of
+from zluda_trace.translate.devices.gpu.streams import NON_BLOCKING, STACK_LIMIT, StreamCalls, StreamRuntime
+from zluda_trace.translate.errors import DeviceError, DeviceUnavailable
 
 PROTOTYPES = {
     "hipDeviceGetAttribute": "pii",
@@ -28,8 +24,10 @@ PROTOTYPES = {
     "hipGetErrorName": "i",
     "hipInit": "u",
     "hipMalloc": "pq",
+    "hipMemcpyDtoDAsync": "qqqq",
     "hipMemcpyDtoHAsync": "qqqq",
     "hipMemcpyHtoDAsync": "qqqq",
+    "hipMemsetD8Async": "quqq",
     "hipModuleGetFunction": "pqp",
     "hipModuleLaunchKernel": "quuuuuuuqpp",
     "hipModuleLoadData": "pp",
@@ -41,21 +39,24 @@ PROTOTYPES = {
     "hipStreamQuery": "q",
     "hipStreamSynchronize": "q",
 }
-NOT_READY, ILLEGAL_ADDRESS = 600, 700
+ILLEGAL_ADDRESS = 700
 MULTIPROCESSORS, SHARED_PER_BLOCK = 63, 74
-NON_BLOCKING, STACK_LIMIT = 1, 0
 PROPERTIES_SIZE, ARCH_NAME_OFFSET = 1472, 1160
 """Of `hipDeviceProp_tR0600`, which starts with the device's name."""
 PARAMETER_BUFFER, PARAMETER_SIZE, PARAMETERS_END = 1, 2, 3
 
 
-class Hip(Library, CodeRuntime):
+class Hip(StreamRuntime):
     prototypes = PROTOTYPES
+    calls = StreamCalls(
+        "hipMemcpyHtoDAsync", "hipMemcpyDtoHAsync", "hipMemcpyDtoDAsync", "hipMemsetD8Async",
+        "hipStreamQuery", "hipStreamSynchronize",
+    )  # fmt: skip
+    faults: ClassVar = {ILLEGAL_ADDRESS: "out-of-bounds"}
 
     def __init__(self, path: str) -> None:
         super().__init__(path)
         self.ordinal = 0
-        self._thread = threading.local()
         self._modules: dict[int, tuple[int, bytes]] = {}
 
     @classmethod
@@ -100,13 +101,9 @@ class Hip(Library, CodeRuntime):
             },
         )
 
-    @property
-    def stream(self) -> int:
-        """The calling thread's own. Asking for it also makes the device current there."""
-        if not hasattr(self._thread, "stream"):
-            self.call("hipSetDevice", self.ordinal)
-            self._thread.stream = self.get("hipStreamCreateWithFlags", NON_BLOCKING)
-        return int(self._thread.stream)
+    def create_stream(self) -> int:
+        self.call("hipSetDevice", self.ordinal)
+        return self.get("hipStreamCreateWithFlags", NON_BLOCKING)
 
     def allocate(self, size: int) -> int:
         self.call("hipSetDevice", self.ordinal)
@@ -114,14 +111,6 @@ class Hip(Library, CodeRuntime):
 
     def free(self, native: int) -> None:
         self.call("hipFree", native)
-
-    def upload(self, native: int, data: Bytes) -> None:
-        self._on_stream("hipMemcpyHtoDAsync", native, address_of(data), len(data))
-
-    def download(self, native: int, size: int) -> bytes:
-        data = bytearray(size)
-        self._on_stream("hipMemcpyDtoHAsync", address_of(data), native, size)
-        return bytes(data)
 
     def load_kernel(self, code: bytes, name: str) -> int:
         self.call("hipSetDevice", self.ordinal)
@@ -151,20 +140,8 @@ class Hip(Library, CodeRuntime):
         start = time.perf_counter()
         shape = (*launch.grid, *launch.block, launch.shared_bytes)
         self.call("hipModuleLaunchKernel", kernel, *shape, stream, None, extra)
-        if launch.timeout is not None:
-            self.wait(lambda: self.status("hipStreamQuery", stream) != NOT_READY, launch.timeout)
-        if status := self.status("hipStreamSynchronize", stream):
-            self.lost = True
-            message = f"the kernel ended with {self.describe(status)}"
-            raise KernelFault(
-                "out-of-bounds" if status == ILLEGAL_ADDRESS else "crash", message, device_lost=True
-            )
+        self.finish_kernel(launch.timeout)
         return time.perf_counter() - start
 
     def _attribute(self, number: int) -> int:
         return self.get("hipDeviceGetAttribute", number, self.ordinal, kind=c_int)
-
-    def _on_stream(self, name: str, *arguments: object) -> None:
-        stream = self.stream
-        self.call(name, *arguments, stream)
-        self.call("hipStreamSynchronize", stream)

@@ -15,7 +15,7 @@ import pyopencl as cl
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.device import Bytes, DeviceInfo, Launch
 from zluda_trace.translate.devices.gpu.runtime import CodeRuntime, address_of
-from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, KernelFault, OutOfMemory
+from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, OutOfMemory
 from zluda_trace.translate.targets.spirv.binary import needed_features, uses_sub_groups
 
 EXTENSIONS = ("cl_intel_required_subgroup_size", "cl_khr_subgroup_ballot", "cl_khr_subgroup_shuffle")
@@ -180,6 +180,5 @@ class OpenCl(CodeRuntime):
         try:
             done.wait()
         except cl.Error as error:
-            self.lost = True
-            raise KernelFault("crash", f"the kernel ended with {error}", device_lost=True) from None
+            self.fail("crash", f"the kernel ended with {error}")
         return time.perf_counter() - start
