@@ -75,4 +75,8 @@ def device_here(backend: str) -> DeviceInfo:
 
 def _describe(choice: DeviceChoice) -> DeviceInfo:
     device = open_device(choice)
-    return replace(device.info, arch=device.flavour) if isinstance(device, TranslatingDevice) else device.info
+    return (
+        replace(device.info, arch=device.target_arch)
+        if isinstance(device, TranslatingDevice)
+        else device.info
+    )

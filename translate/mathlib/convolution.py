@@ -1,7 +1,7 @@
 """Grouped, strided and dilated convolution in any number of dimensions, and its two gradients.
 
 Images are (batch, channel, *space) and filters (output channel, input channel of the group, *taps). Each pass
-is one matrix product for each tap of the filter, over the slice of the padded image that the tap meets.
+is one matrix product for each tap of the filter, over the slice of the padded image that the tap reads.
 """
 
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ import numpy as np
 
 from zluda_trace.translate.mathlib.dtypes import Values, working
 from zluda_trace.translate.mathlib.operands import Operand
-from zluda_trace.translate.mathlib.precision import Precision, add_scaled, bilinear, scale
+from zluda_trace.translate.mathlib.precision import Precision, bilinear, store_blended
 from zluda_trace.translate.mathlib.workspace import Estimate, Workspace, largest
 
 Shape = tuple[int, ...]
@@ -45,14 +45,14 @@ class _Passes:
     def forward(self, x: Values, w: Values) -> Values:
         padded = self._pad(x)
         y = self._grouped(np.zeros(self.output, x.dtype))
-        for tap, met in self._taps():
-            y += self._by_group(w[tap]) @ self._grouped(padded[met])
+        for tap, patch in self._taps():
+            y += self._by_group(w[tap]) @ self._grouped(padded[patch])
         return y.reshape(self.output)
 
     def backward_input(self, dy: Values, w: Values) -> Values:
         padded, grouped = self._pad(np.zeros(self.image, dy.dtype)), self._grouped(dy)
-        for tap, met in self._taps():
-            padded[met] += (self._by_group(w[tap]).mT @ grouped).reshape(padded[met].shape)
+        for tap, patch in self._taps():
+            padded[patch] += (self._by_group(w[tap]).mT @ grouped).reshape(padded[patch].shape)
         inside = (
             slice(pad, pad + size) for pad, size in zip(self.window.padding, self.image[2:], strict=True)
         )
@@ -61,17 +61,17 @@ class _Passes:
     def backward_filter(self, x: Values, dy: Values) -> Values:
         padded, grouped = self._pad(x), self._grouped(dy)
         dw = np.empty(self.filters, x.dtype)
-        for tap, met in self._taps():
-            dw[tap] = (grouped @ self._grouped(padded[met]).mT).sum(0).reshape(self.filters[:2])
+        for tap, patch in self._taps():
+            dw[tap] = (grouped @ self._grouped(padded[patch]).mT).sum(0).reshape(self.filters[:2])
         return dw
 
     def _taps(self) -> Iterator[tuple[Any, Any]]:
-        """The index of each tap in the filters, and of the part of the padded image that it meets."""
+        """The index of each tap in the filters, and of the part of the padded image that it reads."""
         window = self.window
         for place in np.ndindex(self.filters[2:]):
             axes = zip(place, window.dilation, window.stride, self.output[2:], strict=True)
-            met = (slice(i * gap, i * gap + (size - 1) * step + 1, step) for i, gap, step, size in axes)
-            yield (..., *(-1 - i if window.flipped else i for i in place)), (..., *met)
+            patch = (slice(i * gap, i * gap + (size - 1) * step + 1, step) for i, gap, step, size in axes)
+            yield (..., *(-1 - i if window.flipped else i for i in place)), (..., *patch)
 
     def _pad(self, image: Values) -> Values:
         return np.pad(image, [(pad, pad) for pad in (0, 0, *self.window.padding)])
@@ -108,7 +108,7 @@ def convolve(
     whole = bilinear(space, function, space.load(first), space.load(second), length, precision)
     if transformed and space.judged:
         whole = Estimate(whole.values, largest(whole.error, tuple(range(2, len(result.shape)))))
-    _blend(space, alpha, whole, beta, result, precision)
+    store_blended(space, alpha, whole, beta, result, precision)
 
 
 def bias_gradient(space: Workspace, alpha: Operand, dy: Operand, beta: Operand, db: Operand) -> None:
@@ -119,16 +119,9 @@ def bias_gradient(space: Workspace, alpha: Operand, dy: Operand, beta: Operand, 
         return np.asarray(one * values.sum(others, keepdims=True))
 
     sums = bilinear(space, total, terms, np.ones(1, terms.dtype), dy.size // dy.shape[1], precision)
-    _blend(space, alpha, sums, beta, db, precision)
+    store_blended(space, alpha, sums, beta, db, precision)
 
 
 def add_tensor(space: Workspace, alpha: Operand, a: Operand, beta: Operand, c: Operand) -> None:
     """`c = alpha * a + beta * c`, with a repeated along its axes of length 1."""
-    _blend(space, alpha, Estimate(space.load(a)), beta, c, Precision(working(c.dtype)))
-
-
-def _blend(
-    space: Workspace, alpha: Operand, term: Estimate, beta: Operand, c: Operand, precision: Precision
-) -> None:
-    scaled = scale(space, space.load(alpha), term, precision)
-    space.store(c, add_scaled(space, scaled, space.load(beta), c, precision))
+    store_blended(space, alpha, Estimate(space.load(a)), beta, c, Precision(working(c.dtype)))

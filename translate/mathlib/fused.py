@@ -114,8 +114,8 @@ def _dgelu(space: Workspace, x: Estimate, saved: Operand | None) -> Estimate:
     values = x.values * 0.5 * (1 + tanh + (1 - tanh * tanh) * steepness)
     if not space.judged:
         return Estimate(values)
-    wobble = _TANH_ERROR * (1 + np.minimum(np.abs(steepness), 8)) + epsilon(F32)
-    return Estimate(values, _STEEPEST_GELU * x.error + wobble * np.abs(x.values))
+    slope_error = _TANH_ERROR * (1 + np.minimum(np.abs(steepness), 8)) + epsilon(F32)
+    return Estimate(values, _STEEPEST_GELU * x.error + slope_error * np.abs(x.values))
 
 
 def _tanh(x: Values) -> Values:

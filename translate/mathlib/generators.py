@@ -102,7 +102,7 @@ def _jump_table(power: int) -> Words:
 
 @lru_cache(maxsize=16)
 def _seeded_streams(seed: int) -> tuple[Words, int]:
-    """Marsaglia's starting state and Weyl count, stirred with the seed as cuRAND does."""
+    """Marsaglia's starting state and Weyl count, mixed with the seed as cuRAND does."""
     low, high = (seed & _WORD ^ 0xAAD26B49) * 1099087573, (seed >> 32 ^ 0xF7DCEFDD) * 2591861531
     first = (123456789 + low, 362436069 ^ low, 521288629 + high, 88675123 ^ high, 5783321 + low)
     states = np.array([[word & _WORD for word in first]], np.uint32)

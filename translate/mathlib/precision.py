@@ -117,6 +117,14 @@ def add_scaled(space: Workspace, term: Estimate, beta: Any, c: Operand, precisio
     return add(space, term, scale(space, beta, Estimate(space.load(c)), precision), precision)
 
 
+def store_blended(
+    space: Workspace, alpha: Operand, term: Estimate, beta: Operand, c: Operand, precision: Precision
+) -> None:
+    """`c = alpha * term + beta * c`."""
+    scaled = scale(space, space.load(alpha), term, precision)
+    space.store(c, add_scaled(space, scaled, space.load(beta), c, precision))
+
+
 def _accumulation(sizes: Values, magnitudes: Values, typical: Values, length: Any, dtype: DType) -> Any:
     """Of sums with these `sizes`, whose terms' magnitudes add up to `magnitudes`."""
     partial_sums, most = (typical, _MOST_HALF_DRIFT) if dtype == F16 else (magnitudes, _MOST_DRIFT)

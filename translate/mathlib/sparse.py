@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from zluda_trace.translate.errors import KernelFault
 from zluda_trace.translate.mathlib.dtypes import Values, working
 from zluda_trace.translate.mathlib.operands import Array, Operand
-from zluda_trace.translate.mathlib.precision import Precision, add_scaled, bilinear, scale
+from zluda_trace.translate.mathlib.precision import Precision, bilinear, store_blended
 from zluda_trace.translate.mathlib.workspace import Estimate, Workspace
 
 
@@ -65,10 +65,7 @@ def sparse_product(
     whole = Estimate(
         np.stack([m.values for m in members]), np.stack([np.atleast_2d(m.error) for m in members])
     )
-    result = add_scaled(
-        space, scale(space, space.load(alpha), whole, precision), space.load(beta), c, precision
-    )
-    space.store(c, result)
+    store_blended(space, alpha, whole, beta, c, precision)
 
 
 def _member(

@@ -1,5 +1,6 @@
 """BLAS's other ways to store a matrix. Each reads as the full matrix, so one product serves them all."""
 
+from abc import abstractmethod
 from typing import Literal
 
 import numpy as np
@@ -21,9 +22,9 @@ class _Compact(Operand):
     def __init__(self, storage: Array, rows: int, columns: int) -> None:
         self.storage, self.dtype, self.shape = storage, storage.dtype, (rows, columns)
 
+    @abstractmethod
     def places(self) -> tuple[Values, Values, Values]:
         """The row, the column and the index in storage of each stored element."""
-        raise NotImplementedError
 
     def read(self, device: Device) -> Values:
         if self.size > MOST_EXPANDED_ELEMENTS:

@@ -48,13 +48,13 @@ def nrm2(space: Workspace, x: Operand, result: Operand) -> None:
 
 
 def asum(space: Workspace, x: Operand, result: Operand) -> None:
-    total = _taxicab(_wide(space, x)).sum()
+    total = _abs1(_wide(space, x)).sum()
     space.store(result, Estimate(total, _tree_error(x) * total))
 
 
 def extreme(space: Workspace, x: Operand, result: Operand, greatest: bool) -> None:
     """The place, from 1, of the first element with the greatest or the least magnitude."""
-    sizes = _taxicab(space.load(x))
+    sizes = _abs1(space.load(x))
     sizes = np.where(np.isnan(sizes), -1 if greatest else np.inf, sizes)
     space.store_exact(result, 1 + (sizes.argmax() if greatest else sizes.argmin()) if sizes.size else 0)
 
@@ -132,7 +132,7 @@ def _wide(space: Workspace, x: Operand) -> Values:
     return space.load(x).astype(C128 if x.dtype.kind == "c" else F64).ravel()
 
 
-def _taxicab(values: Values) -> Values:
+def _abs1(values: Values) -> Values:
     return np.abs(values.real) + np.abs(values.imag) if values.dtype.kind == "c" else np.abs(values)
 
 

@@ -35,8 +35,7 @@ class Alias:
     address: int
     native: int
     size: int
-    agreed: bytes = b""
-    """What the driver's copy holds."""
+    driver_copy: bytes = b""
 
 
 class NativeModule(Module):
@@ -46,7 +45,7 @@ class NativeModule(Module):
         self._program = program
         self.handle = self._load(program)
         self._kernels: dict[str, tuple[int, list[int] | None]] = {}
-        self._silent = not program.binary and not re.search("vprintf|__assert", program.ptx or "")
+        self._never_prints = not program.binary and not re.search("vprintf|__assert", program.ptx or "")
         self._own: dict[str, Span] = {}
         self._aliases = {
             name: Alias(address, *found)
@@ -81,7 +80,7 @@ class NativeModule(Module):
             return Span(alias.address, alias.size)
         if name not in self._own and (found := self._find(name)):
             self._own[name] = found
-            self._device.borrow(found, name)
+            self._device.map_driver_memory(found, name)
         return self._own.get(name)
 
     def function(self, kernel: str) -> int:
@@ -116,24 +115,22 @@ class NativeModule(Module):
         launcher = device.launchers.get(kernel)
         if self._aliases or device.relocated:
             launch = replace(launch, params=self._parameters(launch.params))
-        with device.working(), device.textures.working(), self._variables_lent():
-            if self._silent:
+        with device.working(), device.textures.working(), self._variables_synced():
+            if self._never_prints:
                 return Outcome(seconds=self._driver.launch(function, launch, offsets, launcher))
             device.console.enter()
             try:
                 seconds = self._driver.launch(function, launch, offsets, launcher)
             except KernelFault as fault:
-                fault.printed, complaints = device.console.leave()
-                fault.message = ": ".join(
-                    [fault.message, *complaints.decode(errors="replace").splitlines()[:1]]
-                )
+                fault.printed, errors = device.console.leave()
+                fault.message = ": ".join([fault.message, *errors.decode(errors="replace").splitlines()[:1]])
                 raise
             except BaseException:
                 device.console.leave()
                 raise
-            printed, complaints = device.console.leave()
-        if complaints:
-            os.write(2, complaints)
+            printed, errors = device.console.leave()
+        if errors:
+            os.write(2, errors)
         return Outcome(printed, seconds=seconds)
 
     def unload(self) -> None:
@@ -150,19 +147,19 @@ class NativeModule(Module):
         return bytes(moved)
 
     @contextmanager
-    def _variables_lent(self) -> Iterator[None]:
+    def _variables_synced(self) -> Iterator[None]:
         device = self._device
         for alias in self._aliases.values():
-            if (now := device.read(alias.address, alias.size)) != alias.agreed:
+            if (now := device.read(alias.address, alias.size)) != alias.driver_copy:
                 self._driver.upload(alias.native, now)
-                alias.agreed = now
+                alias.driver_copy = now
         yield
         for alias in self._aliases.values():
-            if (now := self._driver.download(alias.native, alias.size)) != alias.agreed:
+            if (now := self._driver.download(alias.native, alias.size)) != alias.driver_copy:
                 merged = bytearray(device.read(alias.address, alias.size))
-                merge(merged, alias.agreed, now)
+                merge(merged, alias.driver_copy, now)
                 device.write(alias.address, merged)
-                alias.agreed = now
+                alias.driver_copy = now
 
 
 class NativeDevice(CudaDevice):
@@ -173,18 +170,18 @@ class NativeDevice(CudaDevice):
         self.console = Console()
         self.launchers: dict[str, Launcher] = {}
         """By kernel: what starts it, in place of a launch call of our own choosing."""
-        self._borrowed: set[Mapping] = set()
+        self._driver_owned: set[Mapping] = set()
 
     def load(self, program: Program) -> NativeModule:
         return NativeModule(self, program)
 
-    def borrow(self, span: Span, label: str) -> None:
+    def map_driver_memory(self, span: Span, label: str) -> None:
         """Let `read` and `write` reach memory that the driver owns."""
         with self.lock:
             self.check_room(span.size, span.address)
             mapping = Mapping(*span, label, native=span.address)
-            self._borrowed.add(mapping)
-            self.adopt(mapping, zero=False)
+            self._driver_owned.add(mapping)
+            self.add_mapping(mapping, zero=False)
 
     def map_array(self, shape: ArrayShape, size: int, address: int | None = None) -> int:
         with self.lock:
@@ -192,12 +189,12 @@ class NativeDevice(CudaDevice):
             native = self.driver.allocate(size)
             mapping = Mapping(address or native, size, "array", native)
             self.textures.declare(mapping, shape)
-            return self.adopt(mapping, zero=True)
+            return self.add_mapping(mapping, zero=True)
 
     def release(self, mapping: Mapping) -> None:
         self.textures.forget(mapping)
-        if mapping in self._borrowed:
-            self._borrowed.remove(mapping)
+        if mapping in self._driver_owned:
+            self._driver_owned.remove(mapping)
         else:
             super().release(mapping)
 

@@ -24,7 +24,7 @@ class Mapping:
     """An allocation of its own. None where the mapping lies in `Pages`."""
     host: memoryview | None = None
     """Host memory that holds the contents between launches; the device has a copy during one."""
-    agreed: bytes | None = None
+    device_copy: bytes | None = None
     """What the device's copy of `host` was last seen to hold."""
     version: int = 0
     """Counts the writes that the host has made."""
@@ -66,7 +66,7 @@ class GpuDevice(Device):
             self.check_room(size, address)
             mapping = self.place(size, address, None if host is None else host.cast("B")[:size])
             mapping.label = label
-            return self.adopt(mapping, zero=host is None)
+            return self.add_mapping(mapping, zero=host is None)
 
     def check_room(self, size: int, address: int | None) -> None:
         if size > self.info.memory_bytes:
@@ -74,7 +74,7 @@ class GpuDevice(Device):
         if address is not None and (other := self.overlapping(address, size)):
             raise DeviceError(f"{size} bytes at {address:#x} overlap the mapping at {other.address:#x}")
 
-    def adopt(self, mapping: Mapping, zero: bool) -> int:
+    def add_mapping(self, mapping: Mapping, zero: bool) -> int:
         self.mappings.add(mapping)
         if mapping.host is not None:
             self._on_host.append(mapping)
@@ -153,17 +153,17 @@ class GpuDevice(Device):
             raise DeviceError("the device was lost to an earlier fault")
         with self.lock:
             for mapping in self._on_host:
-                if (now := bytes(mapping.host or b"")) != mapping.agreed:
+                if (now := bytes(mapping.host or b"")) != mapping.device_copy:
                     self._upload(mapping, mapping.address, memoryview(now))
-                    mapping.agreed = now
+                    mapping.device_copy = now
         yield
         with self.lock:
             for mapping in self._on_host:
-                if mapping.host is not None and mapping.agreed is not None:
+                if mapping.host is not None and mapping.device_copy is not None:
                     pieces = self._native(mapping, mapping.address, mapping.size)
                     now = b"".join(self.runtime.download(*piece) for piece in pieces)
-                    merge(mapping.host, mapping.agreed, now)
-                    mapping.agreed = now
+                    merge(mapping.host, mapping.device_copy, now)
+                    mapping.device_copy = now
 
     def close(self) -> None:
         for mapping in list(self.mappings):

@@ -67,7 +67,7 @@ class Services:
         self._idle: list[Report] = []
 
     @contextmanager
-    def lent(self, symbols: Sequence[str]) -> Iterator[Report]:
+    def buffers_for(self, symbols: Sequence[str]) -> Iterator[Report]:
         """Buffers for a kernel with these symbols, mapped when first needed."""
         with self._lock:
             report = self._idle.pop() if self._idle else Report(self._device)

@@ -46,7 +46,7 @@ class TranslatedModule(Module):
         with self._lock:
             if name not in self._kernels:
                 try:
-                    kernel = self._source.compiled(name, device.flavour)
+                    kernel = self._source.compiled(name, device.target_arch)
                     self._kernels[name] = kernel, device.runtime.load_kernel(kernel.code, ENTRY)
                 except Untranslated as error:
                     self._kernels[name] = error
@@ -56,10 +56,10 @@ class TranslatedModule(Module):
 
     def launch(self, kernel: str, launch: Launch) -> Outcome:
         device, (code, handle) = self._device, self._loaded(kernel)
-        native = self._shaped(code, handle, launch)
+        native = self._native_launch(code, handle, launch)
         if code.dynamic_stack:
             device.runtime.grow_stack(DYNAMIC_STACK_BYTES)
-        with device.services.lent(code.symbols) as report:
+        with device.services.buffers_for(code.symbols) as report:
             with self._lock:
                 self._symbols.addresses |= report.symbols
                 symbols = self._symbols.packed(code.symbols, launch.cooperative)
@@ -72,7 +72,7 @@ class TranslatedModule(Module):
                 self._symbols.addresses.pop(GRID_WORKSPACE, None)  # It may hold a count of arrivals.
                 raise
 
-    def _shaped(self, code: Kernel, handle: int, launch: Launch) -> Launch:
+    def _native_launch(self, code: Kernel, handle: int, launch: Launch) -> Launch:
         """The launch as the runtime gets it. Raises `Untranslated` if this device cannot run it."""
         info, threads = self._device.info, prod(launch.block)
         shared = code.shared_bytes + launch.shared_bytes
@@ -102,9 +102,9 @@ class TranslatedModule(Module):
 class TranslatingDevice(GpuDevice):
     runtime: CodeRuntime
 
-    def start_translating(self, flavour: str) -> None:
-        """`flavour` is a key of `compiler.TARGETS`."""
-        self.flavour = flavour
+    def start_translating(self, target_arch: str) -> None:
+        """`target_arch` is a key of `compiler.TARGETS`."""
+        self.target_arch = target_arch
         self.services = Services(self)
         self.textures = TextureTable(self)
 
@@ -123,11 +123,11 @@ class PagedDevice(TranslatingDevice):
 
     pages: PageTable
 
-    def __init__(self, runtime: CodeRuntime, info: DeviceInfo, flavour: str) -> None:
+    def __init__(self, runtime: CodeRuntime, info: DeviceInfo, target_arch: str) -> None:
         super().__init__(runtime, PageTable(runtime))
         self.info = info
         self._next_address = OWN_ADDRESSES
-        self.start_translating(flavour)
+        self.start_translating(target_arch)
 
     def place(self, size: int, address: int | None, host: memoryview | None) -> Mapping:
         if address is None:

@@ -5,8 +5,8 @@ import math
 from zluda_trace.translate.lowering.ir import Value
 
 APPROXIMATE = {"ex2": "exp2", "lg2": "log", "rcp": "rcp", "rsqrt": "rsq", "sqrt": "sqrt"}
-"""These flush subnormals and are good to one unit in the last place. The sine and cosine take turns, not
-radians, and converting would use up the manual's bound."""
+"""These flush subnormals and are good to one unit in the last place. The sine and cosine take revolutions,
+not radians, and converting would use up the manual's bound."""
 TANH_IS_ITS_ARGUMENT = 2.0**-7
 WITH_MIXED_DOTS = ("gfx11", "gfx12")
 WITH_DOTS = ("gfx906", "gfx908", "gfx90a", "gfx942", "gfx950", "gfx103", *WITH_MIXED_DOTS)

@@ -111,7 +111,7 @@ class AmdgpuTarget(LockstepTarget):
         if "mma" not in (op.opcode, *op.modifiers[:1]):
             return super().perform(op)
         if isinstance(self.flow, ScheduledFlow):
-            self.flow.meet(None)
+            self.flow.converge(None)
         return call_as_function(self, op)
 
     def cut_block(self, results: Iterable[Value]) -> None:
@@ -126,5 +126,5 @@ class AmdgpuTarget(LockstepTarget):
         self._call("s.sleep", "void", "i32 1")
 
     def halt(self) -> None:
-        if not self.scheduled:  # The scheduler's other waves would wait for this one's word.
+        if not self.scheduled:  # The scheduler's other waves would wait for this one for ever.
             self._call("endpgm", "void")

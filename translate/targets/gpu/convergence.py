@@ -4,7 +4,7 @@ NVIDIA's lanes each have a program counter: one may wait for another that is som
 GPUs a lane that is not on the path being run stands still until the paths join. That makes no difference to
 nearly all kernels. It does when
 
-- lanes part at a branch and then meet at *different* barriers or warp operations,
+- lanes diverge at a branch and then wait for each other at *different* barriers or warp operations,
 - a loop waits for a value that another thread has yet to write,
 - a barrier is for only some of the warps, or a thread exits inside a function.
 
@@ -26,7 +26,7 @@ BARRIER, ALIGNED = "barrier", "aligned"
 SAME_IN_A_BLOCK = ("ntid", "ctaid", "nctaid", "dynamic_smem_size", "envreg", "cluster", "ncluster")
 
 
-def meeting_kind(instruction: ptx.Instruction) -> str | None:
+def sync_kind(instruction: ptx.Instruction) -> str | None:
     """Instructions of one kind can complete each other. `ALIGNED` ones never do from different places."""
     if not has(instruction, Effect.MEET):
         return None
@@ -40,31 +40,20 @@ class Traits:
     """Of a function and all that it calls."""
 
     kinds: set[str] = field(default_factory=set)
-    leaves: bool = False
-    """It may spin, or exit the thread."""
+    spins_or_exits: bool = False
     callees: set[str] = field(default_factory=set)
 
     @property
     def yields(self) -> bool:
-        return bool(self.kinds) or self.leaves
+        return bool(self.kinds) or self.spins_or_exits
 
 
 def recursive_functions(plan: Plan) -> set[str]:
-    return {name for name, callees in called_from(plan).items() if name in callees}
+    return {name for name, callees in all_callees(plan).items() if name in callees}
 
 
-def called_from(plan: Plan) -> dict[str, set[str]]:
-    direct = {
-        name: set(map(callee_of, r.instructions)) & set(plan.routines) for name, r in plan.routines.items()
-    }
-    found = {name: set(callees) for name, callees in direct.items()}
-    for callees in found.values():
-        pending = list(callees)
-        while pending:
-            new = direct[pending.pop()] - callees
-            callees |= new
-            pending += new
-    return found
+def all_callees(plan: Plan) -> dict[str, set[str]]:
+    return {name: closure(direct, plan.callees.__getitem__) for name, direct in plan.callees.items()}
 
 
 class Convergence:
@@ -73,65 +62,65 @@ class Convergence:
         self.reasons: set[str] = set()
         """Why the kernel has to be scheduled."""
         self.ambiguous: set[str] = set()
-        """Kinds of meeting at which lanes may arrive from different places."""
+        """Kinds of synchronisation at which lanes may arrive from different places."""
         self.spinning: set[tuple[Block, Block]] = set()
         """The edges that close a loop which may wait for another thread."""
-        self.crossing: set[tuple[Block, Block]] = set()
-        """The edges that close a loop in which lanes may be parked."""
-        self.traits = {name: Traits(callees=callees) for name, callees in called_from(plan).items()}
+        self.yielding_edges: set[tuple[Block, Block]] = set()
+        """The edges that close a loop in which lanes may yield to the scheduler."""
+        self.traits = {name: Traits(callees=callees) for name, callees in all_callees(plan).items()}
         self._plan, self._whole_blocks = plan, whole_blocks
         graphs = {name: Graph(routine.blocks) for name, routine in plan.routines.items()}
         for name, routine in plan.routines.items():
-            self._survey(routine, self.traits[name])
-        self._inherit()
+            self._find_traits(routine, self.traits[name])
+        self._add_callee_traits()
         for name, graph in graphs.items():
             for loop in graph.loops:
                 if self._spins(loop):
                     self.spinning.add((loop.latch, loop.header))
-                    self.traits[name].leaves = True
+                    self.traits[name].spins_or_exits = True
                     self.reasons.add("a loop may wait for another thread")
-        self._inherit()
+        self._add_callee_traits()
         for name, routine in plan.routines.items():
             if self.traits[name].yields:
-                self._examine(routine, graphs[name])
+                self._check_divergence(routine, graphs[name])
 
-    def _survey(self, routine: Routine, traits: Traits) -> None:
+    def _find_traits(self, routine: Routine, traits: Traits) -> None:
         for instruction in routine.instructions:
-            if kind := meeting_kind(instruction):
+            if kind := sync_kind(instruction):
                 traits.kinds.add(kind)
             if kind == BARRIER and len(instruction.operands) > (3 if "red" in instruction.modifiers else 1):
                 self.reasons.add("a barrier is for some of the warps")
         if not routine.function.is_kernel and any(block.exits for block in routine.blocks):
-            traits.leaves = True
+            traits.spins_or_exits = True
             self.reasons.add("a thread may exit inside a function")
 
-    def _inherit(self) -> None:
+    def _add_callee_traits(self) -> None:
         for traits in self.traits.values():
             for callee in map(self.traits.__getitem__, traits.callees):
                 traits.kinds |= callee.kinds
-                traits.leaves |= callee.leaves
+                traits.spins_or_exits |= callee.spins_or_exits
 
     def _kinds(self, instruction: ptx.Instruction) -> set[str]:
         if callee := self.traits.get(callee_of(instruction)):
             return callee.kinds
-        return {kind} if (kind := meeting_kind(instruction)) else set()
+        return {kind} if (kind := sync_kind(instruction)) else set()
 
     def _spins(self, loop: Loop) -> bool:
-        """What passes through shared memory at a barrier is for `_examine` to judge."""
-        meets = any(BARRIER in self._kinds(i) for block in loop.blocks for i in block.instructions)
-        return may_spin(self._plan, loop.blocks, through=() if meets else ("shared",))
+        """What passes through shared memory at a barrier is for `_check_divergence` to judge."""
+        has_barrier = any(BARRIER in self._kinds(i) for block in loop.blocks for i in block.instructions)
+        return may_spin(self._plan, loop.blocks, through=() if has_barrier else ("shared",))
 
-    def _examine(self, routine: Routine, graph: Graph) -> None:
+    def _check_divergence(self, routine: Routine, graph: Graph) -> None:
         sites = {
             block: [(i, k) for i in block.instructions if (k := self._kinds(i))] for block in routine.blocks
         }
-        parking = {latch for latch, _ in self.spinning} | {block for block in routine.blocks if sites[block]}
+        yielding = {latch for latch, _ in self.spinning} | {block for block in routine.blocks if sites[block]}
         for block in routine.blocks:
             if any(self.traits.get(callee_of(i), Traits()).yields for i in block.instructions):
-                parking.add(block)
+                yielding.add(block)
         for loop in graph.loops:
-            if not parking.isdisjoint(loop.blocks):
-                self.crossing.add((loop.latch, loop.header))
+            if not yielding.isdisjoint(loop.blocks):
+                self.yielding_edges.add((loop.latch, loop.header))
                 if loop.irreducible:
                     self.reasons.add("lanes meet in a loop with two entries")
         kinds = self.traits[routine.function.name].kinds - {ALIGNED}
@@ -139,21 +128,21 @@ class Convergence:
             return
         returns = [] if routine.function.is_kernel else [b for b in routine.blocks if not b.successors]
         waited_for = graph.leading_to([*returns, *filter(sites.get, routine.blocks)])
-        partings = _partings(self._plan, routine, graph, waited_for)
+        divergent = _divergent_branches(self._plan, routine, graph, waited_for)
         for kind in kinds:
-            ahead = _Ahead(graph, sites, kind, returns)
-            for block in partings:
+            ahead = _NextSyncs(graph, sites, kind, returns)
+            for block in divergent:
                 one, other = (ahead.along(block, successor) for successor in block.successors)
                 if one != other and ((one and other) or (kind == BARRIER and self._whole_blocks)):
                     self.ambiguous.add(kind)
                     self.reasons.add(f"threads may reach `{kind}` by different ways")
 
 
-class _Ahead:
-    """For each block, the places at which a lane can next take part in a meeting of one kind.
+class _NextSyncs:
+    """For each block, the places at which a lane can next synchronise, for one kind of instruction.
 
-    A set of places is an integer. Each place has two bits: for this turn of the loops around it, and a later
-    one.
+    A set of places is an integer. Each place has two bits: for this iteration of the loops around it, and
+    a later one.
     """
 
     def __init__(
@@ -163,7 +152,7 @@ class _Ahead:
         kind: str,
         returns: list[Block],
     ) -> None:
-        fixed = dict.fromkeys(returns, 1)  # The caller may meet anywhere.
+        fixed = dict.fromkeys(returns, 1)  # The caller may synchronise anywhere.
         for block, found in sites.items():
             if first := next((kinds for _, kinds in found if kind in kinds or BARRIER in kinds), None):
                 fixed[block] = 4 << 2 * block.index if kind in first else 0
@@ -186,9 +175,9 @@ class _Ahead:
         return places & ~inside | (places & inside) << 1
 
 
-def _partings(plan: Plan, routine: Routine, graph: Graph, waited_for: set[Block]) -> list[Block]:
+def _divergent_branches(plan: Plan, routine: Routine, graph: Graph, waited_for: set[Block]) -> list[Block]:
     """The blocks at whose end the threads of a block may go different ways."""
-    meeting = graph.meeting_points(waited_for)
+    reconverge_at = graph.post_dominators(waited_for)
     taint = Taint(routine.instructions)
     taint.spread(i for i in routine.instructions if _varies(i, plan, routine.function.is_kernel))
     found: dict[Block, None] = {}
@@ -199,7 +188,9 @@ def _partings(plan: Plan, routine: Routine, graph: Graph, waited_for: set[Block]
         for block in new:
             if waited_for.issuperset(block.successors):
                 apart = closure(
-                    block.successors, lambda b: waited_for.intersection(b.successors), meeting.get(block)
+                    block.successors,
+                    lambda b: waited_for.intersection(b.successors),
+                    reconverge_at.get(block),
                 )
                 taint.spread(instruction for inside in apart for instruction in inside.instructions)
     return list(found)
@@ -220,6 +211,6 @@ def _varies(instruction: ptx.Instruction, plan: Plan, in_kernel: bool) -> bool:
         of_the_kernel = in_kernel and "param" in instruction.modifiers
         return has(instruction, Effect.POLL) or (_may_be_private(instruction, plan) and not of_the_kernel)
     if not is_pure(instruction):
-        return meeting_kind(instruction) != BARRIER
+        return sync_kind(instruction) != BARRIER
     specials = (operand for operand in leaves(instruction.operands) if isinstance(operand, ptx.Special))
     return any(not special.name.startswith(SAME_IN_A_BLOCK) for special in specials)

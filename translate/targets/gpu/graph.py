@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 from zluda_trace.translate.passes.blocks import Block
 
-Edges = Callable[[Block], Iterable[Block]]
+Node = TypeVar("Node")
 
 
 @dataclass(frozen=True)
@@ -18,19 +19,21 @@ class Loop:
     irreducible: bool
 
 
-def closure(starts: Iterable[Block], edges: Edges, stop: Block | None = None) -> set[Block]:
+def closure(
+    starts: Iterable[Node], edges: Callable[[Node], Iterable[Node]], stop: Node | None = None
+) -> set[Node]:
     """All that `edges` lead to from `starts` without entering `stop`."""
-    found = {block for block in starts if block is not stop}
+    found = {node for node in starts if node is not stop}
     pending = list(found)
     while pending:
-        for block in edges(pending.pop()):
-            if block not in found and block is not stop:
-                found.add(block)
-                pending.append(block)
+        for node in edges(pending.pop()):
+            if node not in found and node is not stop:
+                found.add(node)
+                pending.append(node)
     return found
 
 
-def postorder(root: Block, edges: Edges) -> Iterator[Block]:
+def postorder(root: Block, edges: Callable[[Block], Iterable[Block]]) -> Iterator[Block]:
     seen, stack = {root}, [(root, iter(edges(root)))]
     while stack:
         following = next((block for block in stack[-1][1] if block not in seen), None)
@@ -59,10 +62,10 @@ class Graph:
     def leading_to(self, blocks: Iterable[Block], stop: Block | None = None) -> set[Block]:
         return closure(blocks, self.predecessors.__getitem__, stop)
 
-    def meeting_points(self, among: set[Block]) -> dict[Block, Block]:
+    def post_dominators(self, among: set[Block]) -> dict[Block, Block]:
         """Each block's immediate post-dominator, when threads that leave `among` are not waited for.
 
-        `among` holds all predecessors of its blocks. Paths that never meet again meet in a block of no
+        `among` holds all predecessors of its blocks. Paths that never reconverge do so in a block of no
         routine.
         """
         end = Block()
@@ -75,15 +78,15 @@ class Graph:
         last = [block for block in self.postorder if end in after.get(block, ())]
         order = list(postorder(end, lambda block: last if block is end else self.predecessors[block]))
         rank = {block: number for number, block in enumerate(order)}
-        meeting, changed = {end: end}, True
+        parent, changed = {end: end}, True
         while changed:
             changed = False
             for block in reversed(order[:-1]):
-                common, *others = (following for following in after[block] if following in meeting)
+                common, *others = (following for following in after[block] if following in parent)
                 for other in others:
                     while common is not other:
                         common, other = sorted((common, other), key=rank.__getitem__)
-                        common = meeting[common]
-                changed |= meeting.get(block) is not common
-                meeting[block] = common
-        return meeting
+                        common = parent[common]
+                changed |= parent.get(block) is not common
+                parent[block] = common
+        return parent

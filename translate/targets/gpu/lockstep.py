@@ -82,17 +82,19 @@ class LockstepTarget(WaveTarget):
 
     def sync_warp(self, members: Value) -> None:
         if isinstance(self.flow, ScheduledFlow):
-            self.flow.meet(members)
+            self.flow.converge(members)
         self.warp_fence()
 
     def ballot(self, predicate: Value, members: Value) -> Value:
-        if isinstance(self.flow, ScheduledFlow) and (posted := self.flow.meet(members, predicate.resize(32))):
-            return posted.ballot & members
+        if isinstance(self.flow, ScheduledFlow) and (
+            exchanged := self.flow.converge(members, predicate.resize(32))
+        ):
+            return exchanged.ballot & members
         return self.lanes_where(predicate) & members
 
     def shuffle(self, value: Value, lane: Value, members: Value | None = None) -> Value:
-        if isinstance(self.flow, ScheduledFlow) and (posted := self.flow.meet(members, value, lane)):
-            return posted.shuffled
+        if isinstance(self.flow, ScheduledFlow) and (exchanged := self.flow.converge(members, value, lane)):
+            return exchanged.shuffled
         return self.read_lane(value, lane)
 
     def fold(self, name: str, value: Value, members: Value) -> Value:

@@ -1,20 +1,20 @@
 """A program counter for each lane, in software, for the kernels that `convergence.py` says need one.
 
 The kernel becomes one loop. A lane runs until it comes to a barrier, a warp operation, the back edge of a
-loop that waits for another thread, or its end. There it *parks*: it notes where to go on, and jumps to the
+loop that waits for another thread, or its end. There it *yields*: it notes where to go on, and jumps to the
 bottom of the loop, where the whole warp is together again.
 
     rounds of the block:
         turns of the warp:
-            lanes that can run do, each from where it parked
+            lanes that can run do, each from where it yielded
             lanes at a warp operation are released if all its members are there, or have exited
         the warp says which barrier it is at; one thread settles the barriers (`settle.ll`)
 
 So the machine's barrier is in one place, which every thread reaches equally often, and no thread ever waits
-for another by spinning: a waiting loop gets one turn in each round. Functions in which lanes park are
+for another by spinning: a waiting loop gets one turn in each round. Functions in which lanes yield are
 inlined.
 
-Values are used across parkings as if nothing had happened, which is not yet valid IR. `compiler.py` has LLVM
+Values are used across yields as if nothing had happened, which is not yet valid IR. `compiler.py` has LLVM
 move them to the stack and back, which puts the phis in.
 """
 
@@ -27,12 +27,12 @@ from zluda_trace.translate.lowering.rules import Unsupported
 from zluda_trace.translate.lowering.target import Barrier
 from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.targets.gpu import abi
-from zluda_trace.translate.targets.gpu.convergence import BARRIER, meeting_kind
+from zluda_trace.translate.targets.gpu.convergence import BARRIER, sync_kind
 from zluda_trace.translate.targets.gpu.target import SHARED
 from zluda_trace.translate.targets.gpu.wave import WaveTarget
 from zluda_trace.translate.targets.scalar import ScalarFlow
 
-RUNNING, DONE, ARRIVING, SYNCING, WAITING, MEETING, SPINNING = range(7)
+RUNNING, DONE, ARRIVING, SYNCING, WAITING, AT_WARP_OP, SPINNING = range(7)
 """A lane's state. The first five are a warp's too, in `settle.ll`."""
 DEADLOCK = 2
 BARRIER_WORDS, VERDICT_WORD = 64, 96
@@ -42,9 +42,9 @@ MAX_LINES = 2_000_000
 WHOLE_WARP = 0xFFFFFFFF
 
 
-class Posted(NamedTuple):
+class Exchanged(NamedTuple):
     ballot: Value
-    """The lanes that posted a value other than 0."""
+    """The lanes that gave a value other than 0."""
     shuffled: Value
 
 
@@ -57,17 +57,17 @@ class Scheduler:
         self.place, self.members, self.tag, self.value, self.lane, self.ballot, self.line = (
             flow.cell("i32", 0) for _ in range(7)
         )
-        """`tag` tells which meetings belong together. At a barrier, `members` is how many threads it waits
-        for, `tag` its number and `value` the vote, and then the count of votes."""
+        """`tag` tells which warp operations belong together. At a barrier, `members` is how many threads it
+        waits for, `tag` its number and `value` the vote, and then the count of votes."""
         self.places = ["start"]
         self.tags: dict[str, int] = {}
 
-    def park(self, state: int, label: str) -> None:
+    def suspend(self, state: int, label: str) -> None:
         """End the current block. The lane goes on at `label`."""
         self.place.set(len(self.places))
         self.places.append(label)
         self.state.set(state)
-        self.b.do("br label %parked")
+        self.b.do("br label %yielded")
 
     def emit(self) -> None:
         b = self.b
@@ -75,14 +75,14 @@ class Scheduler:
         b.do("br label %turn")
         b.start("turn")
         # Asking the whole warp keeps optimisers from jumping straight to a lane's next place.
-        b.branch(self._is_in(self._lanes(RUNNING)), "resume", "parked")
+        b.branch(self._is_in(self._lanes(RUNNING)), "resume", "yielded")
         b.start("resume")
         cases = " ".join(
             f"i32 {number}, label %{label}" for number, label in enumerate(self.places) if number
         )
         b.do(f"switch {self.place.get()}, label %start [{cases}]")
-        b.start("parked")
-        self._release_meetings()
+        b.start("yielded")
+        self._release_warp_ops()
         b.branch(self._lanes(RUNNING).ne(0), "turn", "settle")
         b.start("settle")
         verdict = self._settle_barriers()
@@ -101,30 +101,30 @@ class Scheduler:
     def _first(self, lanes: Value, value: Value) -> Value:
         return self.target.read_lane(value, self.b.intrinsic("cttz", lanes | 1 << WARP - 1, extra="i1 false"))
 
-    def _release_meetings(self) -> None:
+    def _release_warp_ops(self) -> None:
         b, target = self.b, self.target
-        meeting, members, tag, value = (
-            self.state.get().eq(MEETING),
+        at_op, members, tag, value = (
+            self.state.get().eq(AT_WARP_OP),
             self.members.get(),
             self.tag.get(),
             self.value.get(),
         )
-        waiting, gone = target.lanes_where(meeting), self._lanes(DONE)
+        waiting, gone = target.lanes_where(at_op), self._lanes(DONE)
         with b.when(waiting.ne(0)):
             untried, ready = self.flow.cell("i32", waiting), self.flow.cell("i32", 0)
             with self.flow.repeat() as again:
                 wanted, its_tag = self._first(untried.get(), members), self._first(untried.get(), tag)
-                group = target.lanes_where(meeting & members.eq(wanted) & tag.eq(its_tag))
+                group = target.lanes_where(at_op & members.eq(wanted) & tag.eq(its_tag))
                 ready.set(ready.get() | (wanted & ~(group | gone)).eq(0).select(group, 0))
                 untried.set(untried.get() & ~group)
                 again(untried.get().ne(0))
             # Members that will never come are undefined behaviour, which NVIDIA's GPUs often let pass.
             stuck = (ready.get() | self._lanes(RUNNING) | self._lanes(SPINNING)).eq(0)
             ballot, shuffled = (
-                target.lanes_where(meeting & value.ne(0)),
+                target.lanes_where(at_op & value.ne(0)),
                 target.read_lane(value, self.lane.get()),
             )
-            released = meeting & (stuck | self._is_in(ready.get()))
+            released = at_op & (stuck | self._is_in(ready.get()))
             self.ballot.set(ballot)
             self.value.set(released.select(shuffled, value))
             self.state.set(released.select(RUNNING, self.state.get()))
@@ -133,7 +133,7 @@ class Scheduler:
         b, target, state = self.b, self.target, self.state.get()
         thread = target.thread_index()
         alive = target.lanes_where(state.ne(DONE))
-        moving = target.lanes_where(state.eq(SPINNING) | state.eq(MEETING))
+        moving = target.lanes_where(state.eq(SPINNING) | state.eq(AT_WARP_OP))
         status = moving.ne(0).select(RUNNING, self._first(alive, state))
         request = self._first(alive, self.tag.get() << 4 | self.members.get() << 8)
         votes = b.intrinsic("ctpop", target.lanes_where(state.eq(SYNCING) & self.value.get().ne(0)))
@@ -174,8 +174,8 @@ class ScheduledFlow(ScalarFlow):
         super().__init__(target, routine)
         self._prefix = ""
         self._kind = ""
-        self._detours: dict[tuple[Block, Block], str] = {}
-        self._gathered: set[str] = set()
+        self._back_edges: dict[tuple[Block, Block], str] = {}
+        self._converged: set[str] = set()
         """The masks whose lanes are known to be running together here."""
         if caller:
             self.b, self.scheduler, self._prefix = caller.b, caller.scheduler, caller.b.name("call") + "."
@@ -199,30 +199,30 @@ class ScheduledFlow(ScalarFlow):
 
     def emit_blocks(self) -> None:
         super().emit_blocks()
-        for (block, successor), detour in self._detours.items():
-            self.b.start(detour)
-            self._park(SPINNING if (block, successor) in self.target.convergence.spinning else RUNNING)
+        for (block, successor), back_edge in self._back_edges.items():
+            self.b.start(back_edge)
+            self._suspend(SPINNING if (block, successor) in self.target.convergence.spinning else RUNNING)
             self.b.do(f"br label %{self.label(successor)}")
 
     def edge(self, block: Block, successor: Block) -> str:
-        """A loop in which lanes park goes round through the scheduler, or it would have two entries."""
-        if (block, successor) in self.target.convergence.crossing:
-            return self._detours.setdefault((block, successor), self.b.name("detour"))
+        """A loop in which lanes yield goes round through the scheduler, or it would have two entries."""
+        if (block, successor) in self.target.convergence.yielding_edges:
+            return self._back_edges.setdefault((block, successor), self.b.name("back_edge"))
         return self.label(successor)
 
     def leave(self, block: Block) -> None:
         if self.routine.function.is_kernel or block.exits:
             self.scheduler.state.set(DONE)
-            self.b.do("br label %parked")
+            self.b.do("br label %yielded")
         else:
             self.b.do(f"br label %{self._prefix}return")
 
     def lower_block(self, block: Block) -> None:
-        self._gathered = set()
+        self._converged = set()
         super().lower_block(block)
 
     def lower(self, instruction: ptx.Instruction) -> None:
-        self._kind = meeting_kind(instruction) or ""
+        self._kind = sync_kind(instruction) or ""
         super().lower(instruction)
 
     def call(self, callee: Routine, words: list[Value]) -> list[Value]:
@@ -238,18 +238,18 @@ class ScheduledFlow(ScalarFlow):
         inner.emit_blocks()
         self.b.start(f"{inner._prefix}return")
         results = target.load_params(callee.results)
-        target.flow, self._gathered = self, set()
+        target.flow, self._converged = self, set()
         return results
 
-    def meet(
+    def converge(
         self, members: Value | None, value: Value | None = None, lane: Value | None = None
-    ) -> Posted | None:
+    ) -> Exchanged | None:
         """Wait for the members. If they are then running together here, return None.
 
         If they may be in different places, the scheduler makes the exchange, and its results are returned.
         """
         members = self.b.const("i32", WHOLE_WARP) if members is None else members
-        if not self._gathered.isdisjoint((members.text, str(WHOLE_WARP))):
+        if not self._converged.isdisjoint((members.text, str(WHOLE_WARP))):
             return None
         scheduler, anywhere = self.scheduler, self._kind in self.target.convergence.ambiguous
         key = self._kind if anywhere else str(len(scheduler.places))
@@ -258,9 +258,9 @@ class ScheduledFlow(ScalarFlow):
         if anywhere:
             scheduler.value.set(0 if value is None else value)
             scheduler.lane.set(0 if lane is None else lane)
-        self._park(MEETING)
-        self._gathered = set() if anywhere else {members.text}
-        return Posted(scheduler.ballot.get(), scheduler.value.get()) if anywhere else None
+        self._suspend(AT_WARP_OP)
+        self._converged = set() if anywhere else {members.text}
+        return Exchanged(scheduler.ballot.get(), scheduler.value.get()) if anywhere else None
 
     def barrier(self, barrier: Barrier) -> Value:
         scheduler = self.scheduler
@@ -268,11 +268,11 @@ class ScheduledFlow(ScalarFlow):
         scheduler.members.set(0 if barrier.threads is None else barrier.threads)
         scheduler.value.set(0 if barrier.vote is None else barrier.vote.resize(32))
         scheduler.line.set(self.line)
-        self._park(SYNCING if barrier.wait else ARRIVING)
-        self._gathered = set() if BARRIER in self.target.convergence.ambiguous else {str(WHOLE_WARP)}
+        self._suspend(SYNCING if barrier.wait else ARRIVING)
+        self._converged = set() if BARRIER in self.target.convergence.ambiguous else {str(WHOLE_WARP)}
         return scheduler.value.get()
 
-    def _park(self, state: int) -> None:
+    def _suspend(self, state: int) -> None:
         label = self.b.name("resumed")
-        self.scheduler.park(state, label)
+        self.scheduler.suspend(state, label)
         self.b.start(label)
