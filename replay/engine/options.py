@@ -5,7 +5,7 @@ from pathlib import Path
 
 from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.tracer.images.demangle import matches
+from zluda_trace.tracer import kernel_glob
 from zluda_trace.translate.devices import DeviceChoice, driver_file
 
 DEFAULT_TIMEOUT = 120.0
@@ -38,8 +38,8 @@ class Options:
     def covers(self, call: int) -> bool:
         return self.first_call <= call and (self.last_call is None or call <= self.last_call)
 
-    def selects(self, call: int, *names: str) -> bool:
-        return self.covers(call) and (self.kernel is None or matches(self.kernel, *names))
+    def selects(self, call: int, name: str) -> bool:
+        return self.covers(call) and kernel_glob.selects(self.kernel, name)
 
 
 def choose_device(

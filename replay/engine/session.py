@@ -163,7 +163,7 @@ class Session:
         reason = refusal or "this function is not translated"
         matters = self.options.device.driver or self.trace.writes_of(step.id)
         silent = self._last_launch < (step.first or step.id) and matters
-        if silent and self.options.selects(step.call, *names_of(self.trace, step)):
+        if silent and self.options.selects(step.call, names_of(self.trace, step)[0]):
             self._report(Operation((step,), step.id), Judgement("untranslated", reason))
 
     def _pass(self, step: r.Step, last: int | None = None) -> None:
@@ -176,7 +176,7 @@ class Session:
         """False if it is a library call that has to be replayed by its launches after all."""
         end = operation.last
         start = end._replace(id=operation.first)
-        wanted = any(self.options.selects(s.call, *names_of(self.trace, s)) for s in operation.steps)
+        wanted = any(self.options.selects(s.call, names_of(self.trace, s)[0]) for s in operation.steps)
         # With hashes only, what comes later needs this one's outputs, whether or not it is judged.
         if not wanted and not (end.captured and self._lacks_outputs(operation)):
             self._pass(start, end.id)

@@ -15,9 +15,9 @@ from zluda_trace.replay.preflight import jobs
 from zluda_trace.replay.preflight.pool import Progress, Result, Task, run_all
 from zluda_trace.replay.preflight.programs import WANTED, Program, Unit, open_program
 from zluda_trace.replay.preflight.recorded import is_log, placed_variables, recorded_unit
+from zluda_trace.tracer import kernel_glob
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
-from zluda_trace.tracer.images.demangle import demangle, matches
 from zluda_trace.tracer.importers import open_trace
 from zluda_trace.translate.device import Dim3
 from zluda_trace.translate.targets.amdgpu import WAVE_SIZES
@@ -90,7 +90,7 @@ class _Work:
         return tasks
 
     def _chosen(self, names: list[str]) -> list[str]:
-        return [name for name in names if self.pattern == "*" or matches(self.pattern, name, demangle(name))]
+        return [name for name in names if kernel_glob.selects(self.pattern, name)]
 
     def _stem(self, name: str) -> str:
         """A file name that is safe, and no other kernel's."""

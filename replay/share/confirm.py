@@ -34,7 +34,7 @@ Verdicts = dict[int, r.Verdict]
 class _Chosen(Options):
     calls: frozenset[int] = frozenset()
 
-    def selects(self, call: int, *names: str) -> bool:
+    def selects(self, call: int, name: str) -> bool:
         return call in self.calls
 
 

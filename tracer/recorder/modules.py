@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from zluda_trace.common.ptx.outline import PtxOutline
+from zluda_trace.tracer import kernel_glob
 from zluda_trace.tracer.format.records import Kernel, Module
 from zluda_trace.tracer.format.writer import TraceWriter
 from zluda_trace.tracer.images.code import Code, choose, kind_of, own_parts, targets_of
@@ -83,16 +84,16 @@ class Modules:
 
     def add_kernel(self, module: int, name: str, packed_layout: bytes | None) -> Answer:
         """`packed_layout` is what the driver says of the parameters, if it says."""
-        used, demangled = self._used[module], demangle(name)
+        used = self._used[module]
         layout = (
             list(_PAIR.iter_unpack(packed_layout)) if packed_layout is not None else _layout(used.code, name)
         )
         if (module, name) not in self._kernels:
             id = self._kernels[module, name] = self._writer.next_id(Kernel)
-            self._writer.put(Kernel(id, module, name, demangled, [list(pair) for pair in layout]))
+            self._writer.put(Kernel(id, module, name, demangle(name), [list(pair) for pair in layout]))
             if not used.code.ptx:
                 self.without_ptx[used.row.detail.get("origin", "")] += 1
-        selected = self._options.selects(name, demangled)
+        selected = kernel_glob.selects(self._options.kernel, name)
         self.selected |= selected
         return Answer([self._kernels[module, name], selected], b"".join(_PAIR.pack(*pair) for pair in layout))
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from zluda_trace.tracer.errors import TracerError
-from zluda_trace.tracer.images.demangle import matches
 
 _LAUNCH_RANGE = re.compile(r"(\d*):(\d*)")
 ALWAYS = (1 << 63) - 1
@@ -59,6 +58,3 @@ class Options:
     @property
     def overlap_timeout(self) -> float:
         return self.timeout if self.timeout is not None else 60.0 if self.backend else 5.0
-
-    def selects(self, *names: str) -> bool:
-        return self.kernel is None or matches(self.kernel, *names)

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from zluda_trace.common.system.processes import ancestors, command_line, path_in, start_time
+from zluda_trace.tracer import kernel_glob
 from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.api.libraries import library_of
 from zluda_trace.tracer.api.plan import plan
@@ -54,8 +55,8 @@ class Recording:
         self.processes: dict[int, Process] = {}
         """Those that may still send something, by pid."""
         self.modules = Modules(writer, options)
-        self.notes: dict[str, None] = {}
-        self._gaps: dict[str, None] = {}
+        self.notes: list[str] = []
+        self._gaps: list[str] = []
         self.calls = self.launches = self.captured = 0
         self.in_flight: dict[int, r.Call] = {}
         self.function_names: dict[int, str] = {}
@@ -68,15 +69,16 @@ class Recording:
         self._meta_changed = True
 
     def note(self, sentence: str) -> None:
-        if sentence not in self.notes and len(self.notes) < _MOST_NOTES:
-            self.notes[sentence] = None
-            self._meta_changed = True
+        self._add_sentence(self.notes, sentence)
 
     def note_gap(self, sentence: str) -> None:
         """Of GPU work that the trace lacks, so that no replay of it can be called a match."""
         self.note(sentence)
-        if sentence not in self._gaps and len(self._gaps) < _MOST_NOTES:
-            self._gaps[sentence] = None
+        self._add_sentence(self._gaps, sentence)
+
+    def _add_sentence(self, sentences: list[str], sentence: str) -> None:
+        if sentence not in sentences and len(sentences) < _MOST_NOTES:
+            sentences.append(sentence)
             self._meta_changed = True
 
     def file_id(self, path: Path) -> int | None:
@@ -155,20 +157,10 @@ class Recording:
     def _add_calls(self, batch: Batch) -> None:
         self.calls += len(batch.calls)
         for row in np.flatnonzero(batch.calls[:, _DURATION] < 0).tolist():
-            id, parent, depth, thread, function, start, _, _, stream, range_ = batch.calls[row].tolist()
             arguments = batch.blobs[batch.blob_ends[row] : batch.blob_ends[row + 1]]
-            self.in_flight[id] = r.Call(
-                id,
-                parent or None,
-                depth,
-                thread,
-                function,
-                start,
-                None,
-                None,
-                stream or None,
-                range_ or None,
-                arguments,
+            call = r.Call._make((*batch.calls[row].tolist(), arguments))._replace(duration=None, status=None)
+            self.in_flight[call.id] = call._replace(
+                parent=call.parent or None, stream=call.stream or None, range=call.range or None
             )
         self.writer.add_call_table(batch.calls, batch.blob_ends, batch.blobs)
 
@@ -239,7 +231,7 @@ class Recording:
         if not function:
             return Answer([id, 0, 0])
         computes = function.role == "compute"
-        selected = computes and self.options.selects(name, function.base)
+        selected = computes and kernel_glob.selects(self.options.kernel, name)
         self.modules.selected |= selected
         traits = {"computes": computes, "selected": selected, "noise": function.role == "noise"}
         stream = 0 if function.stream is None else function.stream + 1
