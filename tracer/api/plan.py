@@ -8,7 +8,6 @@ from zluda_trace.tracer.api.abi import FIRST_STACK, Placement, place
 from zluda_trace.tracer.api.model import Function, Operand, Slot
 
 MARSHAL_SOURCE = Path(__file__).with_name("marshal.c")
-MARSHAL_HEADER = MARSHAL_SOURCE.with_suffix(".h")
 
 _HEAD = struct.Struct("<BBBB")
 _WORD = struct.Struct("<BBxx")

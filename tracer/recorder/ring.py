@@ -58,13 +58,8 @@ class _Drain:
 
 
 @cache
-def _drain() -> _Drain:
+def load_drain() -> _Drain:
     return _Drain()
-
-
-def prepare() -> None:
-    """Build now what reading needs, so that a failure comes before the program starts."""
-    _drain()
 
 
 class Ring:
@@ -74,7 +69,7 @@ class Ring:
         self.stored = 0
         """How many bytes of events are done with."""
         self._positions = memory[: LIMIT["ring_header"]].cast("Q")
-        self._read = _drain().read_position // 8
+        self._read = load_drain().read_position // 8
         self._data = memory[LIMIT["ring_header"] :]
         self._overflow = _Overflow(overflow_folder) if overflow_folder else None
 
@@ -90,7 +85,7 @@ class Ring:
                 if not self._overflow.put(stretch := self._stretch()):
                     break
                 self._positions[self._read] += len(stretch)
-        overflow, drain = self._overflow if self._overflow and self._overflow.waiting else None, _drain()
+        overflow, drain = self._overflow if self._overflow and self._overflow.waiting else None, load_drain()
         data, size = overflow.oldest() if overflow else (stretch := self._stretch(), len(stretch))
         addresses = (np.frombuffer(data, np.uint8).ctypes.data, len(data), size, drain.batch.ctypes.data)
         drain.library.drain(*map(ctypes.c_void_p, addresses))

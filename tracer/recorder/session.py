@@ -65,7 +65,7 @@ def _record(
     tell: Callable[[str], None],
 ) -> Summary:
     library = agent.build_agent()
-    ring.prepare()
+    ring.load_drain()  # so that a failure to build it comes before the program starts
     settings = {"budget": options.budget, "kernel": options.kernel, "window": options.window}
     with ExitStack() as cleanup:
         listener = cleanup.enter_context(closing(Listener("recorder")))
@@ -81,7 +81,9 @@ def _record(
         cleanup.enter_context(writer)
         try:
             recording = Recording(writer, options)
-            server = cleanup.enter_context(_Server(listener, recording, Window.parse(options.window)))
+            server = cleanup.enter_context(
+                closing(_Server(listener, recording, Window.parse(options.window)))
+            )
             injections = [*serving, _Agent(library, listener.name, options)]
             program = cleanup.enter_context(Program(command, injections))
         except BaseException:
@@ -157,10 +159,7 @@ class _Server:
             for name, value in settings.items():
                 struct.pack_into("<q", memory, 8 * SESSION[name], value)
 
-    def __enter__(self) -> "_Server":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         os.close(self._session)
 
     def serve(self, program: Program, tell: Callable[[str], None]) -> None:

@@ -12,6 +12,7 @@ from zluda_trace.tracer.recorder.protocol import MEMORY_KINDS, OUTCOME, STEP_KIN
 _SHAPE = ("width", "height", "depth", "format", "channels", "flags", "levels")
 _RESOURCES = ("array", "array", "linear", "pitch2d")
 _SAMPLING = struct.Struct("<7I7f")
+_FILTERING = ("filter_mode", "flags", "max_anisotropy", "mip_filter_mode", "mip_bias")
 _REMEMBERED_WORK = 1 << 16
 _CAVEATS: dict[int, Json] = {
     OUTCOME["partial_scan"]: {"examined": "reach"},
@@ -74,13 +75,7 @@ class Steps:
             "pitch": pitch,
             "surface": bool(surface),
             "address_modes": values[:3],
-            **dict(
-                zip(
-                    ("filter_mode", "flags", "max_anisotropy", "mip_filter_mode", "mip_bias"),
-                    values[3:8],
-                    strict=True,
-                )
-            ),
+            **dict(zip(_FILTERING, values[3:8], strict=True)),
             "mip_clamp": values[8:10],
             "border": values[10:],
         }

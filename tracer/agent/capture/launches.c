@@ -1,4 +1,4 @@
-/* A kernel launch, with the memory that it can write scanned before and after. */
+/* A kernel launch: the memory that it can write is scanned before and after. */
 #include "internal.h"
 
 bool is_watched(const Kernel *kernel, uint64_t launch) {

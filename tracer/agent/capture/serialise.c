@@ -7,9 +7,8 @@
  */
 #include "internal.h"
 
-enum {
-    LONGEST_HOST_WORK = 2000000000
-}; /* nanoseconds; a stream that is held up for longer awaits the program */
+/* Nanoseconds. A stream that is held up for longer awaits the program. */
+enum { LONGEST_HOST_WORK = 2000000000 };
 
 typedef struct {
     const Context *context;

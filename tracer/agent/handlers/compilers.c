@@ -1,11 +1,7 @@
 /* NVRTC, nvJitLink and cuLink turn PTX into a cubin that no longer holds it. The recorder is told what went
  * in and what came out, and finds the PTX again when that cubin is loaded.
  */
-#include <fcntl.h>
 #include <stdio.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "internal.h"
 
@@ -86,15 +82,10 @@ static void add_data(Call *call) {
 }
 
 static void add_file(Call *call) {
-    struct stat status;
-    int file = add_to_both_jobs(call) ? open(pointer(call, 2), O_RDONLY | O_CLOEXEC) : -1;
-    if (file < 0) return;
-    void *data =
-        fstat(file, &status) ? MAP_FAILED : mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
-    close(file);
-    if (data == MAP_FAILED) return;
-    send_job(ASK_SOURCE, arg(call, 0), data, status.st_size);
-    munmap(data, status.st_size);
+    size_t size = 0;
+    void *data = add_to_both_jobs(call) ? read_image(pointer(call, 2), &size) : NULL;
+    if (size) send_job(ASK_SOURCE, arg(call, 0), data, size);
+    free(data);
 }
 
 static void complete_link(Call *call) {

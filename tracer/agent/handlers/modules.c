@@ -1,9 +1,5 @@
 /* The calls that load and unload code, and that look up its kernels and variables. */
 #include <dlfcn.h>
-#include <errno.h>
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "internal.h"
 
@@ -31,16 +27,7 @@ static void load_data(Call *call) {
 static void load_file(Call *call) {
     if (proceed(call)) return;
     Image image = {.owned = true, .origin = realpath(pointer(call, 1), NULL)};
-    int file = open(pointer(call, 1), O_RDONLY | O_CLOEXEC);
-    struct stat status;
-    if (file >= 0 && !fstat(file, &status) && status.st_size < MOST_IMAGE_BYTES) {
-        char *data = zeroed(status.st_size);
-        for (ssize_t got;
-             (got = TEMP_FAILURE_RETRY(read(file, data + image.size, status.st_size - image.size))) > 0;)
-            image.size += got;
-        image.data = data;
-    }
-    if (file >= 0) close(file);
+    image.data = read_image(pointer(call, 1), &image.size);
     add_image(call, image);
 }
 

@@ -1,5 +1,9 @@
-/* Code images in the program's memory: their sizes, and what they were built from. */
+/* Code images: reading one, finding its size, and telling the recorder what it was built from. */
 #include <elf.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "tables.h"
 
@@ -28,6 +32,18 @@ size_t image_size(const void *image) {
         if (sections[i].sh_type != SHT_NOBITS && sections[i].sh_type < SHT_LOPROC)
             size = MAX(size, sections[i].sh_offset + sections[i].sh_size);
     return size;
+}
+
+void *read_image(const char *path, size_t *size) {
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0) return NULL;
+    struct stat status;
+    char *data = !fstat(file, &status) && status.st_size < MOST_IMAGE_BYTES ? zeroed(status.st_size) : NULL;
+    ssize_t got;
+    while (data && (got = TEMP_FAILURE_RETRY(read(file, data + *size, status.st_size - *size))) > 0)
+        *size += got;
+    close(file);
+    return data;
 }
 
 void send_job(enum Question kind, uint64_t job, const void *data, size_t size) {

@@ -207,6 +207,7 @@ Function *add_function(Handle handle, Image *image, const char *name, bool is_ke
 Function *function_of(Handle handle);
 Kernel *kernel_of(uint64_t call, Handle function, Context *context); /* NULL if the driver knows none */
 
+void *read_image(const char *path, size_t *size); /* `*size` starts at 0; the caller frees the result */
 size_t image_size(const void *image);
 const void *unwrapped(const void *image);
 void send_job(enum Question kind, uint64_t job, const void *data, size_t size);
