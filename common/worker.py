@@ -66,7 +66,7 @@ class Worker(Generic[Message]):
         return self
 
     def __next__(self) -> Message:
-        if self.timeout is not None and not self._link.poll(self._seconds_left()):
+        if self.timeout is not None and not self._child.poll(self._seconds_left()):
             raise WorkerLost(f"no answer within {self.timeout:g} s", hung=True)
         try:
             data = self._link.recv_bytes()

@@ -1,6 +1,7 @@
 """Starting and ending our worker processes."""
 
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -48,8 +49,14 @@ class Child:
                 pass_fds=[theirs.fileno()],
                 process_group=0,
             )
+        self._readable = select.poll()
+        self._readable.register(self.link, select.POLLIN)
         self.send(sys.path)
         self.send((module, arguments))
+
+    def poll(self, timeout: float) -> bool:
+        """As `link.poll`, which takes 10 µs longer: more than the message does."""
+        return bool(self._readable.poll(timeout * 1000))
 
     def send(self, message: object) -> None:
         """If it has died, that shows when its answer is awaited."""

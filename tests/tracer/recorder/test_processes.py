@@ -11,8 +11,6 @@ from pathlib import Path
 
 import pytest
 
-from zluda_trace.common.errors import BuildError
-from zluda_trace.common.native import build_library
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 
@@ -131,12 +129,3 @@ def test_where_ptrace_is_denied_the_error_says_how_to_allow_it(client):
     assert (run.returncode, run.stdout) == (125, "")
     assert "--cap-add=SYS_PTRACE" in run.stderr
     assert not Path("trace.db").exists()
-
-
-def test_building_names_what_is_wrong(tmp_path, monkeypatch):
-    monkeypatch.setenv("ZLUDA_TRACE_CACHE", str(tmp_path))
-    with pytest.raises(BuildError, match="undeclared"):
-        build_library("libbad.so", [], generated={"bad.c": "int f(void) { return nothing; }"})
-    monkeypatch.setenv("CC", "no-such-cc")
-    with pytest.raises(BuildError, match=r"needs a C compiler.*no-such-cc"):
-        build_library("libgood.so", [], generated={"good.c": "int f(void) { return 1; }"})

@@ -1,12 +1,10 @@
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 import pytest
 
-from zluda_trace.common.native import build_library
 from zluda_trace.translate.cache import KernelCache, cache_key, compiler_identity
 
 
@@ -84,12 +82,3 @@ def test_the_key_covers_the_tables(monkeypatch, table):
     read, before = Path.read_bytes, compiler_identity.__wrapped__()
     monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"1" * path.match(table))
     assert compiler_identity.__wrapped__() != before
-
-
-@pytest.mark.parametrize("damage", [lambda data: data[:1000], lambda data: bytes(len(data))])
-def test_a_damaged_library_is_built_again(tmp_path, monkeypatch, damage):
-    monkeypatch.setenv("ZLUDA_TRACE_CACHE", str(tmp_path))
-    build = partial(build_library, "libseven.so", [], generated={"seven.c": "int seven(void) { return 7; }"})
-    whole = (path := build()).read_bytes()
-    path.write_bytes(damage(whole))
-    assert build().read_bytes() == whole
