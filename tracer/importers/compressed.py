@@ -55,14 +55,14 @@ def _pieces(path: Path, file: IO[bytes]) -> Iterator[Iterator[bytes]]:
     if name is None:
         yield iter(lambda: file.read(_PIECE), b"")
     elif name == _ZSTD:
-        yield _blaming(path, _zstd_pieces(file))
+        yield _reporting_damage(path, _zstd_pieces(file))
     else:
         try:
             module = import_module(name)
         except ImportError:
             raise TraceError(f"{path}: this Python was built without {name}: unpack it yourself") from None
         with module.open(file) as stream:
-            yield _blaming(path, iter(lambda: stream.read(_PIECE), b""))
+            yield _reporting_damage(path, iter(lambda: stream.read(_PIECE), b""))
 
 
 def _zstd_pieces(file: IO[bytes]) -> Iterator[bytes]:
@@ -77,7 +77,7 @@ def _zstd_pieces(file: IO[bytes]) -> Iterator[bytes]:
             data = frame.unused_data or file.read(_ZSTD_PIECE)
 
 
-def _blaming(path: Path, pieces: Iterator[bytes]) -> Iterator[bytes]:
+def _reporting_damage(path: Path, pieces: Iterator[bytes]) -> Iterator[bytes]:
     try:
         yield from pieces
     except Exception as error:  # each decompressor has errors of its own

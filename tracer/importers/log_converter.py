@@ -22,7 +22,7 @@ from zluda_trace.tracer.format.writer import TraceWriter
 from zluda_trace.tracer.importers.log_files import Log
 from zluda_trace.tracer.importers.log_lines import LoggedCall, logged_calls
 from zluda_trace.tracer.importers.log_modules import LogModules
-from zluda_trace.tracer.importers.logged import LOGGED, SOURCE, split_fields, split_items
+from zluda_trace.tracer.importers.logged import LOGGED, SOURCE, split_fields, split_items, struct_fields
 
 UNKNOWN_STATUS = -1
 _CALLS_A_COMMIT = 20_000
@@ -149,7 +149,7 @@ def _value(type_: Type, text: str) -> Any:
         return text[1:-1]
     if type_.is_record:
         value = {}
-        for name, member in split_fields(text.partition("{")[2].rpartition("}")[0]):
+        for name, member in struct_fields(text):
             with suppress(*_BAD_VALUE):
                 value[name] = _value(type_.fields[name].type, member) or 0
         if not value:

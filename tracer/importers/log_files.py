@@ -68,7 +68,7 @@ class Log:
 
     @contextmanager
     def _open(self, name: str) -> Iterator[IO[bytes]]:
-        with _blaming(self.path):
+        with _as_trace_errors(self.path):
             raw = self.files[name]()
             assert raw
             with raw:
@@ -81,7 +81,7 @@ def is_log(head: bytes) -> bool:
 
 def find_log(path: Path, cleanup: ExitStack) -> Log | None:
     """None if `path` is not meant as a log. Raises `TraceError`."""
-    with _blaming(path):
+    with _as_trace_errors(path):
         if path.is_dir():
             found = [*path.glob("*"), *([] if (path / LOG).is_file() else path.glob("*/*"))]
             return _only_run(
@@ -157,7 +157,7 @@ def _opener(file: Path) -> Opener:
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def _as_trace_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -17,7 +17,7 @@ from zluda_trace.tracer.format.writer import TraceWriter
 from zluda_trace.tracer.images.demangle import demangle
 from zluda_trace.tracer.importers.log_files import MODULE_FILE, Log
 from zluda_trace.tracer.importers.log_lines import LoggedCall
-from zluda_trace.tracer.importers.logged import split_fields
+from zluda_trace.tracer.importers.logged import struct_fields
 
 _LOOK_UPS = ("cuModuleGetFunction", "cuLibraryGetKernel")
 _ALIASES = ("cuLibraryGetModule", "cuKernelGetFunction")
@@ -80,7 +80,7 @@ class LogModules:
         return notes
 
     def _launch(self, call: int, fields: dict[str, str], *, cooperative: bool) -> None:
-        fields |= split_fields(fields.get("config", "").partition("{")[2].rpartition("}")[0])
+        fields |= struct_fields(fields.get("config", ""))
         shape: Any = [
             int(text) if re.fullmatch(r"[0-9]{1,10}", text := fields.get(n, "")) else 0 for n in _SHAPE
         ]
@@ -92,7 +92,7 @@ class LogModules:
         )
 
     def _kernel(self, number: int | None, name: str) -> int:
-        module = self._module(self._holders.get(name) if number is None else number)
+        module = self._module(self._module_of_kernel.get(name) if number is None else number)
         if (module, name) not in self._kernels:
             self._kernels[module, name] = self._writer.next_id(r.Kernel)
             self._writer.put(r.Kernel(self._kernels[module, name], module, name, demangle(name), []))
@@ -118,7 +118,7 @@ class LogModules:
         return max(files, key=lambda file: ptx_architecture(file[1]) or Architecture(0), default=None)
 
     @cached_property
-    def _holders(self) -> dict[str, int]:
+    def _module_of_kernel(self) -> dict[str, int]:
         """The module of each kernel, for a look-up whose handle the log does not explain."""
         return {
             kernel: number

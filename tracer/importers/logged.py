@@ -31,6 +31,11 @@ def split_fields(text: str) -> list[tuple[str, str]]:
     return fields
 
 
+def struct_fields(text: str) -> list[tuple[str, str]]:
+    """Those between the outermost braces."""
+    return split_fields(text.partition("{")[2].rpartition("}")[0])
+
+
 def logged_arguments(arguments: Arguments) -> list[tuple[str, str]] | None:
     """None if the call did not come from a log."""
     text = arguments.inputs.get(LOGGED)
