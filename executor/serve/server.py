@@ -87,7 +87,7 @@ class Server:
         if path in self._stubs.runtimes.values():
             return False
         try:
-            return any(function_symbols(path, _REPLACED).values())
+            return any(symbol.offset for symbol in function_symbols(path, _REPLACED).values())
         except (OSError, TracerError):
             return False
 

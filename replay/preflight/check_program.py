@@ -4,37 +4,31 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.system.host import core_count
 from zluda_trace.common.worker import WorkerLost, map_in_workers
-from zluda_trace.executor.registry import supported
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.replay.preflight.kernels import Needs, causes_of, examine, index_for, unreadable
+from zluda_trace.replay.preflight.kernels import examine_module
 from zluda_trace.replay.preflight.pool import Progress
-from zluda_trace.replay.preflight.programs import CodeFile, Program, Unit
-from zluda_trace.replay.preflight.report import Cause, Report
+from zluda_trace.replay.preflight.programs import CodeFile, Program, run_lacks
+from zluda_trace.replay.preflight.report import Cause, KernelCauses, Report
 from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.api.libraries import LIBRARIES, library_of
 from zluda_trace.tracer.api.loading import loads_code
-from zluda_trace.tracer.images.demangle import demangle
 from zluda_trace.tracer.images.symbols import function_symbols
 from zluda_trace.translate.device import DeviceInfo
 
-NEEDS_NO_DEVICE = ("nvtx", "nvrtc", "nvjitlink")
 _REGISTRATION = "__cudaRegisterFatBinary"
 _PREFIXES = [prefix for known in LIBRARIES.values() for prefix in known.prefixes]
 _CUDA_NAME = re.compile(rf"(?:{'|'.join(_PREFIXES)})[A-Z]")
 _BYTES_FOR_A_WORKER = 1 << 18
 
-Findings = list[tuple[str | None, list[Cause]]]
-"""What stops each kernel of a module; under None, what stops the module."""
 Place = tuple[CodeFile, int]
 """A module's file, and its number there."""
 
 
 def check_program(program: Program, device: DeviceInfo, progress: Progress) -> Report:
     report = Report("code", device.backend, device.arch)
-    places = [(file, number) for file in program.files for number in range(len(file.modules))]
+    places = program.modules
     imports = _cuda_imports(program.files)
     report.files = [str(file.path) for file in program.files if file.modules or imports[file]]
     if not report.files and not program.missing:
@@ -44,47 +38,23 @@ def check_program(program: Program, device: DeviceInfo, progress: Progress) -> R
             "If it opens a library as it runs, check that library or a trace"
         )
     for findings in _examine_all(places, device, progress):
-        add_findings(report, findings)
+        report.add_module(findings)
     for cause in program.missing + ([] if device.runs_binaries else program.unserved):
-        report.blame(cause)
+        report.add(cause)
     if not device.runs_binaries:
-        report.notes += program.doubts()
+        report.notes += program.warnings()
         for name in sorted(set[str]().union(*imports.values())):
             _check_import(name, report)
         for file in program.files:
             _check_static_runtime(file, imports[file], report)
-        if openers := [file.path.name for file in program.files if file.host and _opens_libraries(file)]:
+        if openers := [
+            file.path.name for file in program.files if file.host and "dlopen" in file.host.imports()
+        ]:
             report.unseen.append(f"any library that {', '.join(openers)} opens with dlopen")
     return report
 
 
-def add_findings(report: Report, findings: Findings) -> None:
-    for kernel, causes in findings:
-        if kernel is not None:
-            report.count_kernel(bool(causes))
-        for cause in causes:
-            report.blame(cause, kernel and demangle(kernel))
-
-
-def examine_unit(unit: Unit, device: DeviceInfo, leave_out: Sequence[str] = ()) -> Findings:
-    no_ptx = [Cause("no-ptx", unit.problem)] if unit.problem and not device.runs_binaries else []
-    findings: Findings = [(name, no_ptx) for name in unit.without_ptx if name not in leave_out]
-    if not unit.without_ptx:
-        findings.append((None, no_ptx))
-    if not unit.text:
-        return findings
-    try:
-        module = index_for(device.arch, unit.text)
-    except Untranslated as error:
-        return [*findings, (None, causes_of(error))]
-    for name in module.kernels:
-        if name not in leave_out:
-            needs = Needs() if device.runs_binaries else examine(module, name, device.arch)
-            findings.append((name, needs.stopping(device)))
-    return [*findings, (None, unreadable(module))]
-
-
-def _examine_all(places: Sequence[Place], device: DeviceInfo, progress: Progress) -> Iterator[Findings]:
+def _examine_all(places: Sequence[Place], device: DeviceInfo, progress: Progress) -> Iterator[KernelCauses]:
     """A library may hold hundreds of megabytes of PTX, so its modules are dealt out to workers."""
     size = sum(len(image) for file, number in places for image in file.modules[number])
     count = min(core_count(), len(places), size // _BYTES_FOR_A_WORKER)
@@ -99,9 +69,9 @@ def _examine_all(places: Sequence[Place], device: DeviceInfo, progress: Progress
         yield findings
 
 
-def _examine_place(device: DeviceInfo, place: Place) -> Findings:
+def _examine_place(device: DeviceInfo, place: Place) -> KernelCauses:
     file, number = place
-    return examine_unit(file.unit(number), device)
+    return examine_module(file.code(number), device)
 
 
 def _cuda_imports(files: Sequence[CodeFile]) -> dict[CodeFile, set[str]]:
@@ -113,7 +83,9 @@ def _cuda_imports(files: Sequence[CodeFile]) -> dict[CodeFile, set[str]]:
             imports[file] = set(filter(_CUDA_NAME.match, file.host.imports() if file.host else ()))
             own.update(function_symbols(file.contents, _PREFIXES, exported=True) if file.host else ())
     return {
-        file: {name for name in names if find(name) or not (name in own or _is_object(file))}
+        file: {
+            name for name in names if find(name) or not (name in own or (file.host and file.host.is_object))
+        }
         for file, names in imports.items()
     }
 
@@ -121,25 +93,16 @@ def _cuda_imports(files: Sequence[CodeFile]) -> dict[CodeFile, set[str]]:
 def _check_import(name: str, report: Report) -> None:
     if loads_code(name):
         what = f"the code that it loads with {name} as it runs was not checked"
-        report.blame(Cause("unchecked", what, text="check that code's file, or a trace"))
-    library = library_of(name) or "driver"
-    if library not in NEEDS_NO_DEVICE and not supported(library, name):
-        report.blame(Cause("call", f"{name} is not implemented"))
-
-
-def _is_object(file: CodeFile) -> bool:
-    return bool(file.host and file.host.header.e_type == "ET_REL")
-
-
-def _opens_libraries(file: CodeFile) -> bool:
-    return bool(file.host and "dlopen" in file.host.imports())
+        report.add(Cause("unchecked", what, text="check that code's file, or a trace"))
+    if run_lacks(library_of(name) or "driver", name):
+        report.add(Cause("call", f"{name} is not implemented"))
 
 
 def _check_static_runtime(file: CodeFile, imports: set[str], report: Report) -> None:
-    if not file.host or _is_object(file) or _REGISTRATION in imports:
+    if not file.host or file.host.is_object or _REGISTRATION in imports:
         return
     if function_symbols(file.contents, [_REGISTRATION]):
         report.unseen.append(f"which calls {file.path.name} makes of its runtime, which is linked statically")
     elif file.modules:
         what = f"{file.path.name} has a static runtime whose symbols are stripped, which `run` cannot serve"
-        report.blame(Cause("call", what, text="relink with -cudart shared, or record on NVIDIA and replay"))
+        report.add(Cause("call", what, text="relink with -cudart shared, or record on NVIDIA and replay"))

@@ -10,9 +10,9 @@ from zluda_trace.executor.replayed import Replay
 from zluda_trace.replay.engine.calls.call_replay import CallReplay
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.replay.preflight.check_program import NEEDS_NO_DEVICE, add_findings, examine_unit
-from zluda_trace.replay.preflight.kernels import Needs, causes_of, examine, index_for
-from zluda_trace.replay.preflight.recorded import is_log, placed_variables, recorded_unit
+from zluda_trace.replay.preflight.kernels import Needs, causes_of, examine, examine_module, index_for
+from zluda_trace.replay.preflight.programs import NEEDS_NO_DEVICE, run_lacks
+from zluda_trace.replay.preflight.recorded import is_log, placed_variables, recorded_code
 from zluda_trace.replay.preflight.report import Cause, Report
 from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.format import records as r
@@ -28,7 +28,7 @@ Launches = Counter[tuple[int, str]]
 """Of one kernel: how often each was made, by its id and by why we lack the library call around it."""
 
 
-class _Watched(Replay):
+class _UnsupportedCalls(Replay):
     def __init__(self, lacking: Counter[str], declined: set[str]) -> None:
         """`lacking` counts driver calls. `declined` gets the uses that a served library function lacks."""
         super().__init__()
@@ -40,9 +40,9 @@ class _Watched(Replay):
         except Unsupported as error:
             if not status and (function := find(name)):
                 if function.library == "driver":
-                    self._lacking[_naming(name, str(error))] += 1
+                    self._lacking[_with_name(name, str(error))] += 1
                 elif supported(function.library, name):
-                    self._declined.add(_naming(name, str(error)))
+                    self._declined.add(_with_name(name, str(error)))
             raise
 
 
@@ -58,7 +58,7 @@ def check_trace(trace: Trace, device: DeviceInfo, progress: Callable[[int, int],
         if not translated & {call.id for call in around}:
             launch = trace.get(r.Launch, step.launch)
             of_kernel = launches[trace.get(r.Kernel, launch.kernel).module][launch.kernel]
-            of_kernel[launch.id, _lack(trace, around[-1], refusals) if around else ""] += 1
+            of_kernel[launch.id, _why_untranslated(trace, around[-1], refusals) if around else ""] += 1
     modules = sorted({*launches, *(module.id for module in trace.scan(r.Module) if is_log(trace))})
     for done, module in enumerate(modules):
         progress(done, len(modules))
@@ -76,12 +76,12 @@ def _check_recording(trace: Trace, report: Report) -> None:
         what = f"{failure['function']} failed with {failure['status']} when it was recorded"
         if failure in loads:
             text = f"call {failure['call']}: what the program would have done with that code is not here"
-            report.blame(Cause("module", what, text=text), calls=1)
+            report.add(Cause("module", what, text=text), calls=1)
         elif report.launches or report.translated_calls:
             report.notes.append(f"{what}, at call {failure['call']}")
         else:
             text = f"call {failure['call']}: the program launched nothing"
-            report.blame(Cause("unchecked", what, text=text), calls=1)
+            report.add(Cause("unchecked", what, text=text), calls=1)
     if not trace.complete:
         report.unseen.append("the rest of the run, since the trace is cut short")
     if is_log(trace):
@@ -95,14 +95,14 @@ def _follow_calls(trace: Trace, report: Report) -> tuple[set[int], dict[int, str
     lacking: Counter[str] = Counter()
     declined: set[str] = set()
     for process in sorted({thread.process for thread in trace.scan(r.Thread)}):
-        watched = _Watched(lacking, declined)
-        calls = CallReplay(trace, process, watched, Options(), reported=0, fatal=(), risky=False)
+        executor = _UnsupportedCalls(lacking, declined)
+        calls = CallReplay(trace, process, executor, Options(), reported=0, fatal=(), risky=False)
         calls.until(None)
         translated |= calls.work.keys()
         refusals |= calls.refusals
     report.notes += [f"`run` would refuse a call: {reason}" for reason in sorted(declined)]
     for what, count in lacking.items():
-        report.blame(Cause("call", what), calls=count)
+        report.add(Cause("call", what), calls=count)
     # Where no launch was recorded under a library call, nothing else can stand in for it.
     last_launch = 0
     for step in trace.scan(r.Step, table(r.Step).c.kind.in_(r.OPERATIONS)):
@@ -111,7 +111,9 @@ def _follow_calls(trace: Trace, report: Report) -> tuple[set[int], dict[int, str
         elif (
             step.call not in translated and last_launch < (step.first or step.id) and trace.writes_of(step.id)
         ):
-            report.blame(Cause("call", _lack(trace, trace.get(r.Call, step.call), refusals)), calls=1)
+            report.add(
+                Cause("call", _why_untranslated(trace, trace.get(r.Call, step.call), refusals)), calls=1
+            )
     return translated, refusals
 
 
@@ -125,12 +127,12 @@ def _library_calls_around(trace: Trace, number: int) -> list[r.Call]:
     return found
 
 
-def _lack(trace: Trace, call: r.Call, refusals: dict[int, str]) -> str:
+def _why_untranslated(trace: Trace, call: r.Call, refusals: dict[int, str]) -> str:
     name = trace.function_of(call).name
-    return _naming(name, refusals.get(call.id, f"{name} is not implemented"))
+    return _with_name(name, refusals.get(call.id, f"{name} is not implemented"))
 
 
-def _naming(function: str, reason: str) -> str:
+def _with_name(function: str, reason: str) -> str:
     return reason if function in reason else f"{function}: {reason}"
 
 
@@ -141,23 +143,23 @@ def _check_module(
         for number, made in launches.items():
             _check_launches(trace, trace.get(r.Kernel, number), Needs(), made, device, report)
         return
-    unit, placed = recorded_unit(trace, row), placed_variables(trace, row)
-    module = index_for(device.arch, unit.text) if unit.text and launches else None
+    code, placed = recorded_code(trace, row), placed_variables(trace, row)
+    module = index_for(device.arch, code.text) if code.text and launches else None
     kernels = [trace.get(r.Kernel, number) for number in launches]
     for kernel in kernels:
         if module and kernel.name in module.kernels:
-            needs = Needs() if device.runs_binaries else examine(module, kernel.name, device.arch, placed)
+            needs = examine(module, kernel.name, device, placed)
         elif device.runs_binaries and row.binary is not None:
             needs = Needs()
         else:
             needs = Needs(
-                causes_of(Untranslated(unit.problem or "no PTX: the module's PTX lacks this kernel"))
+                causes_of(Untranslated(code.problem or "no PTX: the module's PTX lacks this kernel"))
             )
         _check_launches(trace, kernel, needs, launches[kernel.id], device, report)
-    if is_log(trace) and (unit.text or unit.without_ptx):
-        add_findings(report, examine_unit(unit, device, [kernel.name for kernel in kernels]))
+    if is_log(trace) and (code.text or code.without_ptx):
+        report.add_module(examine_module(code, device, [kernel.name for kernel in kernels]))
     elif is_log(trace) and not kernels:
-        report.blame(Cause("unchecked", "a module was not checked", text=unit.problem), calls=1)
+        report.add(Cause("unchecked", "a module was not checked", text=code.problem), calls=1)
 
 
 def _check_launches(
@@ -169,7 +171,7 @@ def _check_launches(
         if stopping and lack:
             stopping = [Cause("call", lack, text=f"its own kernels cannot stand in: {stopping[0].what}")]
         for cause in stopping:
-            report.blame(cause, kernel.demangled or kernel.name, launches=count)
+            report.add(cause, kernel.demangled or kernel.name, launches=count)
         blocked += count if stopping else 0
     report.count_kernel(bool(blocked), launches.total(), blocked)
 
@@ -185,7 +187,7 @@ def _shape_of(trace: Trace, launch: r.Launch) -> Launch:
 def _note_what_run_lacks(trace: Trace, report: Report) -> None:
     """A replay gets past these by the driver calls that they made. Under `run` there are none."""
     for function in trace.functions.values():
-        if function.library in ("driver", *NEEDS_NO_DEVICE) or supported(function.library, function.name):
+        if function.library == "driver" or not run_lacks(function.library, function.name):
             continue
         calls = table(r.Call).c
         if trace.find(

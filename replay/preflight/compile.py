@@ -1,9 +1,8 @@
-"""The kernels of a file or a trace, as tasks, and the two things that can be done with them."""
+"""Compiling the kernels of a file or a trace with no device: to look at each stage, or to fill the cache."""
 
 import re
 import tempfile
 from collections.abc import Collection
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,12 +12,11 @@ from zluda_trace.common.ptx.errors import Blocker, Untranslated
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.preflight import jobs
 from zluda_trace.replay.preflight.pool import Progress, Result, Task, run_all
-from zluda_trace.replay.preflight.programs import WANTED, Program, Unit, open_program
-from zluda_trace.replay.preflight.recorded import is_log, placed_variables, recorded_unit
+from zluda_trace.replay.preflight.programs import ModuleCode, Program, open_input
+from zluda_trace.replay.preflight.recorded import is_log, placed_variables, recorded_code
 from zluda_trace.tracer import kernel_glob
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
-from zluda_trace.tracer.importers import open_trace
 from zluda_trace.translate.device import Dim3
 from zluda_trace.translate.targets.amdgpu import WAVE_SIZES
 from zluda_trace.translate.targets.amdgpu.link import linker
@@ -65,13 +63,13 @@ class _Work:
     _modules: int = 0
 
     def add(
-        self, unit: Unit, only: Collection[str] | None = None, placed: Collection[str] = ()
+        self, code: ModuleCode, only: Collection[str] | None = None, placed: Collection[str] = ()
     ) -> list[Task]:
         """The kernels that are named, or else all."""
         self._modules += 1
-        source, text, names = self.folder / f"module-{self._modules}.ptx", unit.text, list(only or ())
-        problems = [Blocker(unit.problem)] if unit.problem else []
-        lacking = list(unit.without_ptx if text or only is None else only)
+        source, text, names = self.folder / f"module-{self._modules}.ptx", code.text, list(only or ())
+        problems = [Blocker(code.problem)] if code.problem else []
+        lacking = list(code.without_ptx if text or only is None else only)
         self.refused += [Result(Task(source, name), problems) for name in self._chosen(lacking)]
         problems = [] if lacking else problems
         try:
@@ -103,11 +101,11 @@ class _Work:
 
 def _find_work(path: Path, pattern: str, folder: Path) -> _Work:
     work = _Work(pattern, folder)
-    with ExitStack() as cleanup:
-        if program := open_program(path, cleanup):
-            _add_program(work, program)
+    with open_input(path) as given:
+        if isinstance(given, Program):
+            _add_program(work, given)
         else:
-            _add_trace(work, cleanup.enter_context(open_trace(path, WANTED)))
+            _add_trace(work, given)
     if not work.tasks and not work.refused:
         matching = "" if pattern == "*" else f" that matches {pattern!r}"
         cause = f": {work.unread[0].blockers[0]}" if work.unread else ""
@@ -117,9 +115,8 @@ def _find_work(path: Path, pattern: str, folder: Path) -> _Work:
 
 
 def _add_program(work: _Work, program: Program) -> None:
-    for file in program.files:
-        for number in range(len(file.modules)):
-            work.add(file.unit(number))
+    for file, number in program.modules:
+        work.add(file.code(number))
     for cause in program.missing:
         work.unread.append(Result(Task(work.folder, "(library)"), [Blocker(cause.what, text=cause.text)]))
 
@@ -131,7 +128,7 @@ def _add_trace(work: _Work, trace: Trace) -> None:
         of_kernel = shapes.setdefault(kernel.module, {}).setdefault(kernel.name, set())
         of_kernel.add((launch.block_x, launch.block_y, launch.block_z))
     for module in trace.scan(r.Module) if is_log(trace) else (trace.get(r.Module, id) for id in shapes):
-        unit, launched = recorded_unit(trace, module), shapes.get(module.id, {})
-        whole = is_log(trace) and (unit.text or unit.without_ptx or not launched)
-        for task in work.add(unit, None if whole else launched, placed_variables(trace, module)):
+        code, launched = recorded_code(trace, module), shapes.get(module.id, {})
+        whole = is_log(trace) and (code.text or code.without_ptx or not launched)
+        for task in work.add(code, None if whole else launched, placed_variables(trace, module)):
             work.shapes |= {task: launched[task.kernel]} if task.kernel in launched else {}

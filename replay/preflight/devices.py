@@ -18,7 +18,7 @@ from zluda_trace.translate.targets.gpu.target import GpuTarget
 _USUAL = {"cpu": "cpu", "hip": "gfx1100", "cuda": "sm_90", "intel": "spirv"}
 _INTEL_SHARED_BYTES = 64 << 10
 _AMD_TARGET_ID = re.compile(r"(?:amdgcn-amd-amdhsa--)?(gfx[0-9a-z]+)(?::(?:xnack|sramecc)[+-])*")
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 
 
 def architecture(name: str) -> str:
@@ -68,7 +68,7 @@ def device_here(backend: str) -> DeviceInfo:
     """Its `arch` is what kernels are compiled for. Raises `DeviceUnavailable`."""
     try:
         choice = DeviceChoice(backend, translate=backend == "cuda")
-        return call_in_worker(_describe, choice, timeout=_PATIENCE_SECONDS)
+        return call_in_worker(_describe, choice, timeout=_TIMEOUT_SECONDS)
     except WorkerLost as error:
         raise DeviceUnavailable(f"the {backend} device cannot be opened: {error}") from None
 

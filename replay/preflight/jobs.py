@@ -1,18 +1,16 @@
-"""What a worker does with one kernel."""
+"""What a worker does with one kernel. Code that no launch could use does not count as compiled."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.errors import Untranslated
-from zluda_trace.replay.preflight.devices import empty_target, usual_device
-from zluda_trace.replay.preflight.kernels import SMALLEST_LAUNCH, Needs, require_symbols
+from zluda_trace.replay.preflight.devices import empty_target
+from zluda_trace.replay.preflight.kernels import require_runnable
 from zluda_trace.replay.preflight.pool import Result, Task
 from zluda_trace.translate.cache import digest_of
 from zluda_trace.translate.devices.cpu.kernels import Kernel
-from zluda_trace.translate.devices.limits import launch_blockers
 from zluda_trace.translate.lowering.kernel import lower, prepare
 from zluda_trace.translate.targets.cpu import codegen
 from zluda_trace.translate.targets.cpu.machine import host
@@ -43,13 +41,6 @@ def suffixes(arch: str) -> list[str]:
     return [".ll", ".opt.ll", *filter(None, (target.assembly_suffix, target.code_suffix))]
 
 
-def _require_runnable(task: Task, arch: str, module: ptx.Module, symbols: Iterable[str], shared: int) -> None:
-    """Code that no launch could use does not count as compiled."""
-    require_symbols(module, symbols, task.placed)
-    if blockers := launch_blockers(Needs(shared_bytes=shared), SMALLEST_LAUNCH, usual_device(arch)):
-        raise Untranslated(*blockers)
-
-
 def write_stages(task: Task, arch: str) -> Result:
     """Leave each stage beside the PTX, as far as the kernel gets."""
     stages: dict[str, bytes] = {}
@@ -58,7 +49,7 @@ def write_stages(task: Task, arch: str) -> Result:
             result = Result(task, figures=_compile_for_cpu(task, stages))
         else:
             kernel = compile_kernel(module := _for_gpu(task.source).module, task.kernel, arch, stages)
-            _require_runnable(task, arch, module, kernel.symbols, kernel.shared_bytes)
+            require_runnable(module, kernel.symbols, kernel.shared_bytes, arch, task.placed)
             result = Result(
                 task, figures={**kernel.figures, "shared_bytes": kernel.shared_bytes}, notes=kernel.notes
             )
@@ -75,7 +66,7 @@ def _compile_for_cpu(task: Task, stages: dict[str, bytes]) -> dict[str, int]:
     machine = host()
     target = CpuTarget(prepare(_for_cpu(task.source)[0], task.kernel), machine)
     text = lower(target)
-    _require_runnable(task, "cpu", target.plan.module, target.plan.symbols, target.plan.shared_bytes)
+    require_runnable(target.plan.module, target.plan.symbols, target.plan.shared_bytes, "cpu", task.placed)
     stages[".ll"] = text.encode()
     module = codegen.optimise(text, machine)
     stages[".opt.ll"] = str(module).encode()
@@ -87,10 +78,10 @@ def _compile_for_cpu(task: Task, stages: dict[str, bytes]) -> dict[str, int]:
 def fill_cache(task: Task, arch: str) -> Result:
     if arch != "cpu":
         code = (source := _for_gpu(task.source)).compiled(task.kernel, arch)
-        _require_runnable(task, arch, source.module, code.symbols, code.shared_bytes)
+        require_runnable(source.module, code.symbols, code.shared_bytes, arch, task.placed)
     elif task.block:
         kernel = Kernel(*_for_cpu(task.source), task.kernel, host())
         kernel.check()
         (version := kernel.version(task.block)).optimise()
-        _require_runnable(task, arch, kernel.module, version.needs.symbols, version.needs.shared_bytes)
+        require_runnable(kernel.module, version.needs.symbols, version.needs.shared_bytes, arch, task.placed)
     return Result(task)

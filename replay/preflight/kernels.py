@@ -1,12 +1,17 @@
-"""What stops one kernel on one device. It goes through the device's own compiler, as far as LLVM's input."""
+"""Whether a kernel can run on a device: the one answer for `check`, `compile` and `cache warm`.
+
+It comes from the device's own compiler, as far as LLVM's input, and from the limits that its launches meet.
+"""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.errors import Blocker, Untranslated
-from zluda_trace.replay.preflight.report import Cause
+from zluda_trace.replay.preflight.devices import usual_device
+from zluda_trace.replay.preflight.programs import ModuleCode
+from zluda_trace.replay.preflight.report import Cause, KernelCauses
 from zluda_trace.translate.device import DeviceInfo, Launch
 from zluda_trace.translate.devices.gpu import services
 from zluda_trace.translate.devices.limits import launch_blockers
@@ -16,7 +21,7 @@ from zluda_trace.translate.targets.cpu.machine import host
 from zluda_trace.translate.targets.cpu.target import CpuTarget
 from zluda_trace.translate.targets.gpu.compiler import Source, make_target
 
-SMALLEST_LAUNCH = Launch((1, 1, 1), (1, 1, 1), b"")
+_SMALLEST_LAUNCH = Launch((1, 1, 1), (1, 1, 1), b"")
 _LARGEST_POINTER_TABLE = 16 << 20
 """A few characters of initialiser can stand for a gigabyte."""
 
@@ -30,7 +35,7 @@ class Needs:
     sees_clusters: bool = False
     flat: bool = False
 
-    def stopping(self, device: DeviceInfo, launch: Launch = SMALLEST_LAUNCH) -> list[Cause]:
+    def stopping(self, device: DeviceInfo, launch: Launch = _SMALLEST_LAUNCH) -> list[Cause]:
         return [*self.causes, *map(_limit, launch_blockers(self, launch, device))]
 
 
@@ -39,15 +44,34 @@ def index_for(arch: str, text: str) -> ptx.Module:
     return ptx.index(text) if arch == "cpu" else Source(text).module
 
 
-def examine(module: ptx.Module, kernel: str, arch: str, placed: Collection[str] = ()) -> Needs:
-    """`placed` are the variables whose addresses a trace gives."""
+def examine_module(code: ModuleCode, device: DeviceInfo, leave_out: Sequence[str] = ()) -> KernelCauses:
+    no_ptx = [Cause("no-ptx", code.problem)] if code.problem and not device.runs_binaries else []
+    findings: KernelCauses = [(name, no_ptx) for name in code.without_ptx if name not in leave_out]
+    if not code.without_ptx:
+        findings.append((None, no_ptx))
+    if not code.text:
+        return findings
     try:
-        if arch == "cpu":
+        module = index_for(device.arch, code.text)
+    except Untranslated as error:
+        return [*findings, (None, causes_of(error))]
+    for name in module.kernels:
+        if name not in leave_out:
+            findings.append((name, examine(module, name, device).stopping(device)))
+    return [*findings, (None, _unreadable(module))]
+
+
+def examine(module: ptx.Module, kernel: str, device: DeviceInfo, placed: Collection[str] = ()) -> Needs:
+    """`placed` are the variables whose addresses a trace gives."""
+    if device.runs_binaries:
+        return Needs()
+    try:
+        if device.arch == "cpu":
             cpu = CpuTarget(plan := prepare(module, kernel), host(), quick=True)
             lower(cpu)
             needs = Needs([], plan.shared_bytes, plan.sees_clusters)
         else:
-            lower(gpu := make_target(module, kernel, arch))
+            lower(gpu := make_target(module, kernel, device.arch))
             plan = gpu.plan
             needs = Needs([], gpu.own_shared_bytes + plan.shared_bytes, plan.sees_clusters, gpu.flat)
     except Untranslated as error:
@@ -55,13 +79,22 @@ def examine(module: ptx.Module, kernel: str, arch: str, placed: Collection[str] 
             return Needs(list(map(_limit, error.blockers)))
         return Needs(causes_of(error))
     try:
-        require_symbols(module, plan.symbols, placed)
+        _require_symbols(module, plan.symbols, placed)
     except Untranslated as error:
         return Needs(causes_of(error))
     return needs
 
 
-def require_symbols(module: ptx.Module, symbols: Iterable[str], placed: Collection[str]) -> None:
+def require_runnable(
+    module: ptx.Module, symbols: Iterable[str], shared_bytes: int, arch: str, placed: Collection[str]
+) -> None:
+    """As `examine`, for a kernel that is already compiled. Raises `Untranslated`."""
+    _require_symbols(module, symbols, placed)
+    if found := launch_blockers(Needs([], shared_bytes), _SMALLEST_LAUNCH, usual_device(arch)):
+        raise Untranslated(*found)
+
+
+def _require_symbols(module: ptx.Module, symbols: Iterable[str], placed: Collection[str]) -> None:
     """Raises `Untranslated`, as the first launch would."""
     needed(module, symbols, {*placed, *services.SIZES}, _LARGEST_POINTER_TABLE)
 
@@ -74,7 +107,7 @@ def causes_of(error: Untranslated) -> list[Cause]:
     return list(causes.values())
 
 
-def unreadable(module: ptx.Module) -> list[Cause]:
+def _unreadable(module: ptx.Module) -> list[Cause]:
     """What could not be read at its top level, which may be a kernel."""
     return [Cause("module", problem.reason, problem.line, problem.text) for problem in module.problems]
 

@@ -1,6 +1,5 @@
 """A file of code as `run` would meet it: its modules, linked, and those of the libraries that it loads."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -11,28 +10,39 @@ from pathlib import Path
 from zluda_trace.common import expansion
 from zluda_trace.common.ptx.outline import PtxOutline
 from zluda_trace.executor.model.images import joined
+from zluda_trace.executor.registry import supported
 from zluda_trace.executor.serve.build import SERVED
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.preflight.report import Cause
-from zluda_trace.tracer.api.libraries import LIBRARIES
+from zluda_trace.tracer.api.libraries import LIBRARIES, library_in_file
+from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.images import elf, fatbin
 from zluda_trace.tracer.images.architecture import USUAL_CAPABILITY, Targets, best_capability
-from zluda_trace.tracer.images.code import Code, choose, images_in, is_code, kind_of, own_parts, targets_of
+from zluda_trace.tracer.images.code import (
+    Code,
+    choose,
+    host_binary,
+    images_in,
+    is_code,
+    kind_of,
+    own_parts,
+    targets_of,
+)
 from zluda_trace.tracer.images.dependencies import Dependency, dependencies
 from zluda_trace.tracer.images.errors import ImageError
+from zluda_trace.tracer.importers import open_trace
 from zluda_trace.tracer.importers.compressed import head_of, unpacked
 from zluda_trace.tracer.importers.log_files import SNIFFED, is_log
 
-WANTED = "PTX, a fatbin, a binary, a trace or a log of ZLUDA's"
-_LIBRARY_FILE = re.compile(r"(?P<stem>.+?)(?:-[0-9a-f]+)?\.so(?:\.(?P<major>\d+)(?:\..*)?)?")
-_BY_STEM = {known.stem: name for name, known in LIBRARIES.items()}
+_WANTED = "PTX, a fatbin, a binary, a trace or a log of ZLUDA's"
+NEEDS_NO_DEVICE = ("nvtx", "nvrtc", "nvjitlink")
 
 Image = bytes | memoryview
 
 
 @dataclass(frozen=True)
-class Unit:
-    """One module."""
+class ModuleCode:
+    """What there is of one module to check or compile."""
 
     text: str = ""
     without_ptx: Sequence[str] = ()
@@ -63,9 +73,7 @@ class CodeFile:
     def host(self) -> elf.Elf | None:
         """None for device code."""
         with self.reading():
-            if head_of(self.contents, 4) != elf.MAGIC or (binary := elf.Elf.open(self.contents)).is_cubin:
-                return None
-            return binary
+            return host_binary(self.contents)
 
     @cached_property
     def modules(self) -> list[list[Image]]:
@@ -86,29 +94,29 @@ class CodeFile:
             own = own_parts(list(map(bytes, fatbins))) if fatbins[1:] else fatbins
             return [targets for targets in map(targets_of, own) if targets.ptx]
 
-    def unit(self, number: int) -> Unit:
+    def code(self, number: int) -> ModuleCode:
         images = self.modules[number]
         unfit = [targets for targets in self.targets(number) if not targets.loads_on(self.capability)]
         with self.reading():
             code = self._linked if images is self._relocatable else choose(images[0], self.capability)
             if unfit:
                 problem = f"no PTX that `run` can use: {unfit[0].disagreement(self.capability)}"
-                return Unit("", list(PtxOutline(code.ptx or b"").kernels), problem)
+                return ModuleCode("", list(PtxOutline(code.ptx or b"").kernels), problem)
             text = (code.ptx or b"").rstrip(b"\0").decode(errors="replace")
             if images is not self._relocatable:
-                return Unit(text) if text else self._machine_code(images)
+                return ModuleCode(text) if text else self._machine_code(images)
             if len(self.modules) > 1:  # The linked image is among them, and tells which kernels were kept.
-                return Unit(text)
+                return ModuleCode(text)
             rest = self._machine_code([image for image in images if not targets_of(image).ptx])
-            return Unit(text, rest.without_ptx, rest.problem)
+            return ModuleCode(text, rest.without_ptx, rest.problem)
 
-    def _machine_code(self, images: list[Image]) -> Unit:
+    def _machine_code(self, images: list[Image]) -> ModuleCode:
         codes = [choose(image) for image in images]
         names = [name for code in codes for name in code.outline.kernels if name not in self._linked_kernels]
         closed = any(
             not code.cubin and fatbin.entries(image) for code, image in zip(codes, images, strict=True)
         )
-        return Unit("", names, f"no PTX: {codes[0].note}" if names or closed else "")
+        return ModuleCode("", names, f"no PTX: {codes[0].note}" if names or closed else "")
 
     @cached_property
     def _relocatable(self) -> list[Image]:
@@ -133,19 +141,29 @@ class Program:
     unserved: list[Cause] = field(default_factory=list)
     """NVIDIA's libraries in versions that `run` has no stand-in for."""
 
-    def doubts(self) -> list[str]:
+    @property
+    def modules(self) -> list[tuple[CodeFile, int]]:
+        """Each one's file, and its number there."""
+        return [(file, number) for file in self.files for number in range(len(file.modules))]
+
+    def warnings(self) -> list[str]:
         """What `run` warns of: PTX that loads, and may not be what the host code expects."""
         found = (
             f"some kernels of {file.path.name} may give wrong results: {problem}"
-            for file in self.files
-            for number in range(len(file.modules))
+            for file, number in self.modules
             for targets in file.targets(number)
             if targets.loads_on(file.capability) and (problem := targets.disagreement(file.capability))
         )
         return list(dict.fromkeys(found))
 
 
-def open_program(path: Path, cleanup: ExitStack) -> Program | None:
+@contextmanager
+def open_input(path: Path) -> Iterator[Program | Trace]:
+    with ExitStack() as cleanup:
+        yield _open_program(path, cleanup) or cleanup.enter_context(open_trace(path, _WANTED))
+
+
+def _open_program(path: Path, cleanup: ExitStack) -> Program | None:
     """None if `path` holds no code, and so may be a trace."""
     if not path.is_file():
         if path.exists() and not path.is_dir():
@@ -166,7 +184,7 @@ def open_program(path: Path, cleanup: ExitStack) -> Program | None:
     with file.reading():
         for library in dependencies(file.host, path, _is_followed) if file.host else ():
             _add(program, library)
-    modules = (each.targets(number) for each in program.files for number in range(len(each.modules)))
+    modules = (each.targets(number) for each, number in program.modules)
     capability = best_capability(Counter(parts[0] for parts in modules if parts))
     program.files = [replace(each, capability=capability) for each in program.files]
     return program
@@ -181,7 +199,7 @@ def _add(program: Program, library: Dependency) -> None:
         program.missing.append(
             Cause("unchecked", f"{name} was not found, so it was not checked", text=advice)
         )
-    elif (nvidia := _nvidia_library(name)) and nvidia[0] in SERVED:
+    elif (nvidia := library_in_file(Path(name).name)) and nvidia[0] in SERVED:
         majors = LIBRARIES[nvidia[0]].majors
         if nvidia[1] is not None and nvidia[1] not in majors:
             served = " and ".join(map(str, sorted(set(majors))))
@@ -191,11 +209,8 @@ def _add(program: Program, library: Dependency) -> None:
 
 def _is_followed(name: str) -> bool:
     """`run` stands in for NVIDIA's libraries, or they hold no kernels."""
-    return not _nvidia_library(name)
+    return not library_in_file(Path(name).name)
 
 
-def _nvidia_library(name: str) -> tuple[str, int | None] | None:
-    """Which it is, and its major version."""
-    if not (found := _LIBRARY_FILE.fullmatch(Path(name).name)) or found["stem"] not in _BY_STEM:
-        return None
-    return _BY_STEM[found["stem"]], int(found["major"]) if found["major"] else None
+def run_lacks(library: str, function: str) -> bool:
+    return library not in NEEDS_NO_DEVICE and not supported(library, function)

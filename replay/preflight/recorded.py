@@ -1,7 +1,7 @@
 """The code in a trace."""
 
 from zluda_trace.common.ptx.errors import Untranslated
-from zluda_trace.replay.preflight.programs import Unit
+from zluda_trace.replay.preflight.programs import ModuleCode
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
@@ -16,11 +16,11 @@ def is_log(trace: Trace) -> bool:
     return bool(trace.meta.get("source") == SOURCE)
 
 
-def recorded_unit(trace: Trace, module: r.Module) -> Unit:
+def recorded_code(trace: Trace, module: r.Module) -> ModuleCode:
     try:
-        return Unit(SourceCode(trace).indexed(module.id).text)
+        return ModuleCode(SourceCode(trace).indexed(module.id).text)
     except Untranslated as error:
-        return Unit("", _machine_kernels(trace, module) if is_log(trace) else (), str(error))
+        return ModuleCode("", _machine_kernels(trace, module) if is_log(trace) else (), str(error))
 
 
 def placed_variables(trace: Trace, module: r.Module) -> frozenset[str]:

@@ -3,11 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from zluda_trace.tracer.images.demangle import demangle
+
 Kind = Literal["call", "instruction", "no-ptx", "limit", "module", "unchecked"]
 
 
 @dataclass
 class Obstacle:
+    """A cause, and all that it stops."""
+
     kind: Kind
     what: str
     launches: int = 0
@@ -24,6 +28,10 @@ class Cause:
     what: str
     line: int | None = None
     text: str = ""
+
+
+KernelCauses = list[tuple[str | None, list[Cause]]]
+"""What stops each kernel of a module; under None, what stops the module."""
 
 
 @dataclass
@@ -50,13 +58,20 @@ class Report:
         self.launches += launches
         self.blocked_launches += blocked_launches
 
-    def blame(self, cause: Cause, kernel: str | None = None, *, launches: int = 0, calls: int = 0) -> None:
+    def add(self, cause: Cause, kernel: str | None = None, *, launches: int = 0, calls: int = 0) -> None:
         fresh = Obstacle(cause.kind, cause.what, line=cause.line, text=cause.text)
         obstacle = self._obstacles.setdefault((cause.kind, cause.what), fresh)
         obstacle.launches += launches
         obstacle.calls += calls
         if kernel is not None and kernel not in obstacle.kernels[-1:]:
             obstacle.kernels.append(kernel)
+
+    def add_module(self, findings: KernelCauses) -> None:
+        for kernel, causes in findings:
+            if kernel is not None:
+                self.count_kernel(bool(causes))
+            for cause in causes:
+                self.add(cause, kernel and demangle(kernel))
 
     @property
     def blockers(self) -> list[Obstacle]:

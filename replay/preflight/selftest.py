@@ -21,7 +21,7 @@ from zluda_trace.translate.mathlib.workspace import Workspace
 
 PROBE = Path(__file__).with_name("probe.ptx")
 MOST_DEVICES = 16
-PATIENCE_SECONDS = 120.0
+TIMEOUT_SECONDS = 120.0
 _THREADS = 64
 _ADVICE = {
     "cpu": "it needs Linux on x86-64, llvmlite and a C compiler",
@@ -36,7 +36,7 @@ def examine_backend(choice: DeviceChoice, required: bool) -> Iterator[Finding]:
     for ordinal in range(1 if choice.backend == "cpu" else MOST_DEVICES):
         name = f"{choice.backend}:{ordinal}"
         try:
-            yield call_in_worker(_examine, name, replace(choice, ordinal=ordinal), timeout=PATIENCE_SECONDS)
+            yield call_in_worker(_examine, name, replace(choice, ordinal=ordinal), timeout=TIMEOUT_SECONDS)
         except DeviceUnavailable as error:
             if required and not ordinal:
                 raise
@@ -66,7 +66,7 @@ def _examine(name: str, choice: DeviceChoice) -> Finding:
 
 def _kernel(device: Device) -> tuple[bool, str]:
     out = device.map(4 * _THREADS)
-    launch = Launch((1, 1, 1), (_THREADS, 1, 1), struct.pack("Q", out), timeout=PATIENCE_SECONDS / 4)
+    launch = Launch((1, 1, 1), (_THREADS, 1, 1), struct.pack("Q", out), timeout=TIMEOUT_SECONDS / 4)
     device.load(Program(PROBE.read_text())).launch("probe", launch)
     right = struct.unpack(f"{_THREADS}I", device.read(out, 4 * _THREADS)) == tuple(
         3 * (n ^ 1) for n in range(_THREADS)

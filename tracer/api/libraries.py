@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 CUDA_VERSIONS = (13, 12)
 """The major versions that are described, newest first."""
+_FILE_NAME = re.compile(r"(lib[\w-]+?)(?:-[0-9a-f]+)?(?:\.alt)?\.so(?:\.(\d+)[\d.]*)?")
+"""Wheels rename their copies, as in libcudart-9335f6a2.so.12."""
 
 
 class Identity(NamedTuple):
@@ -85,6 +87,14 @@ LIBRARIES = {
 def library_of(export: str) -> str | None:
     """The library that an export of this name would be in."""
     return next((name for name, known in LIBRARIES.items() if export.startswith(known.prefixes)), None)
+
+
+def library_in_file(file_name: str) -> tuple[str, int | None] | None:
+    """The library that a file of this name would be, and the major version in the name."""
+    if not (found := _FILE_NAME.fullmatch(file_name)):
+        return None
+    major = int(found[2]) if found[2] else None
+    return next(((name, major) for name, known in LIBRARIES.items() if known.stem == found[1]), None)
 
 
 def base_of_versioned(export: str) -> str:

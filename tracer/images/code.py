@@ -45,12 +45,17 @@ def is_code(image: bytes) -> bool:
     return kind_of(image) != "ptx" or b".version" in image
 
 
+def host_binary(path: Path) -> elf.Elf | None:
+    """None if the file is no program, library or object file."""
+    with path.open("rb") as file:
+        is_elf = file.read(4) == elf.MAGIC
+    return binary if is_elf and not (binary := elf.Elf.open(path)).is_cubin else None
+
+
 def images_in(path: Path) -> Iterator[bytes | memoryview]:
     """The modules in a file: PTX, a fatbin, a cubin, or a program, library or object file with fatbins."""
     try:
-        with path.open("rb") as file:
-            is_elf = file.read(4) == elf.MAGIC
-        if is_elf and not (host := elf.Elf.open(path)).is_cubin:
+        if host := host_binary(path):
             for name in _FATBIN_SECTIONS:
                 yield from fatbin.split(host.section(name) or b"")
         elif kind_of(data := path.read_bytes()) == "fatbin":

@@ -24,7 +24,7 @@ class Cubin:
 
     @property
     def architecture(self) -> Architecture:
-        flags, version = self._elf.header.e_flags, self._elf.header.e_ident.EI_ABIVERSION
+        flags, version = self._elf.header["flags"], self._elf.header["abi"]
         return Architecture((flags >> 8 if version >= 8 else flags) & 0xFF)
 
     @cached_property

@@ -63,7 +63,7 @@ def _first_library(places: Iterable[Path], loader: Elf) -> tuple[Path, Elf] | No
     """One for another machine is passed over."""
     for place in places:
         try:
-            if place.is_file() and (library := Elf.open(place)).header.e_machine == loader.header.e_machine:
+            if place.is_file() and (library := Elf.open(place)).header["machine"] == loader.header["machine"]:
                 return place, library
         except (ImageError, OSError):
             continue

@@ -1,19 +1,14 @@
 """The little of ELF that host binaries and cubins need.
 
-pyelftools defines the file's header. Section and symbol tables are read as NumPy arrays instead: a library
-can have a million symbols and a cubin ten thousand sections, and the program waits while we read them.
+Tables are read as NumPy arrays, not with pyelftools: a library can have a million symbols and a cubin ten
+thousand sections, and the program waits while we read them.
 """
 
-import io
 import mmap
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from elftools.common.exceptions import ELFError
-from elftools.common.utils import struct_parse
-from elftools.elf.structs import ELFStructs
 from numpy.typing import NDArray
 
 from zluda_trace.tracer.images.errors import ImageError
@@ -23,6 +18,13 @@ SYMTAB, DYNAMIC, NOBITS, DYNSYM = 2, 6, 8, 11
 NEEDED, SONAME, RPATH, RUNPATH = 1, 14, 15, 29
 OBJECT, FUNCTION = 1, 2
 
+_HEADER = np.dtype(
+    {
+        "names": ["abi", "type", "machine", "phoff", "shoff", "flags", "phnum", "shnum", "shstrndx"],
+        "formats": ["u1", "<u2", "<u2", "<u8", "<u8", "<u4", "<u2", "<u2", "<u2"],
+        "offsets": [8, 16, 18, 32, 40, 48, 56, 60, 62],
+    }
+)
 _SECTION = np.dtype(
     {
         "names": ["name", "type", "flags", "address", "offset", "size", "link", "info", "align", "entry"],
@@ -39,12 +41,9 @@ _SEGMENT = np.dtype(
     {"names": ["type", "address"], "formats": ["<u4", "<u8"], "offsets": [0, 16], "itemsize": 56}
 )
 _DYNAMIC_ENTRY = np.dtype([("tag", "<u8"), ("value", "<u8")])
-_LOAD = 1
+_LOAD, _RELOCATABLE, _CUDA = 1, 1, 190  # a segment's type, a file's type, and a machine
 _NAME_BYTES, _MOST_SHARING = 16 << 20, 16  # names may overlap, so a small table can stand for long ones
 _IN_FIRST_SECTION = 0xFFFF  # the header has no room for the number
-
-_STRUCTS = ELFStructs(little_endian=True, elfclass=64)
-_STRUCTS.create_basic_structs()
 
 Table = NDArray[np.void]
 
@@ -54,11 +53,10 @@ class Elf:
         self.data = data
         if data[:6] != MAGIC + b"\x02\x01":
             raise ImageError("not a 64-bit little-endian ELF file")
-        try:
-            self.header: Any = struct_parse(_STRUCTS.Elf_Ehdr, io.BytesIO(data[:64]))
-        except ELFError as error:
-            raise ImageError(f"the ELF header is damaged: {error}") from error
-        start, count = self.header.e_shoff, self.header.e_shnum
+        self.header = dict(
+            zip(_HEADER.names or (), map(int, self._table(_HEADER, 0, 1)[0].item()), strict=True)
+        )
+        start, count = self.header["shoff"], self.header["shnum"]
         if start and not count:
             count = int(self._table(_SECTION, start, 1)["size"][0])
         self.sections = self._table(_SECTION, start, count)
@@ -73,12 +71,16 @@ class Elf:
 
     @property
     def is_cubin(self) -> bool:
-        return bool(self.header.e_machine == "EM_CUDA")
+        return self.header["machine"] == _CUDA
+
+    @property
+    def is_object(self) -> bool:
+        return self.header["type"] == _RELOCATABLE
 
     @property
     def load_address(self) -> int:
         """Where its first page wants to be: 0 if it is position-independent."""
-        segments = self._table(_SEGMENT, self.header.e_phoff, self.header.e_phnum)
+        segments = self._table(_SEGMENT, self.header["phoff"], self.header["phnum"])
         return min(segments["address"][segments["type"] == _LOAD].tolist(), default=0) & -mmap.PAGESIZE
 
     @cached_property
@@ -86,7 +88,7 @@ class Elf:
         """Of the sections."""
         if not len(self.sections):
             return []
-        index = self.header.e_shstrndx
+        index = self.header["shstrndx"]
         strings = int(self.sections["link"][0]) if index == _IN_FIRST_SECTION else index
         return self.strings(strings, self.sections["name"].tolist())
 

@@ -11,20 +11,15 @@ from zluda_trace.tracer.images.elf import DYNSYM, FUNCTION, SYMTAB, Elf
 
 class Symbol(NamedTuple):
     offset: int
+    """From the load bias, which is 0 for an executable that is not position-independent."""
     size: int
 
 
-def function_symbols(path: Path, prefixes: Sequence[str], *, exported: bool = False) -> dict[str, int]:
-    """The functions whose names start with one of `prefixes`, and what to add to the load bias to reach each.
+def function_symbols(path: Path, prefixes: Sequence[str], *, exported: bool = False) -> dict[str, Symbol]:
+    """The functions whose names start with one of `prefixes`.
 
-    The bias is 0 for an executable that is not position-independent. Unless `exported` is set, this includes
-    what was linked statically, as far as symbols remain.
+    Unless `exported` is set, this includes what was linked statically, as far as symbols remain.
     """
-    return {name: symbol.offset for name, symbol in sized_symbols(path, prefixes, exported=exported).items()}
-
-
-def sized_symbols(path: Path, prefixes: Sequence[str], *, exported: bool = False) -> dict[str, Symbol]:
-    """`function_symbols`, with the size of each function."""
     elf = Elf.open(path)
     found: dict[str, Symbol] = {}
     for kind in (DYNSYM,) if exported else (SYMTAB, DYNSYM):

@@ -1,13 +1,12 @@
 """Which functions of a file to hook."""
 
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from zluda_trace.tracer.api.description import library
-from zluda_trace.tracer.api.libraries import CUDA_VERSIONS, LIBRARIES, library_of
+from zluda_trace.tracer.api.libraries import CUDA_VERSIONS, LIBRARIES, library_in_file, library_of
 from zluda_trace.tracer.images.errors import ImageError
-from zluda_trace.tracer.images.symbols import Symbol, sized_symbols
+from zluda_trace.tracer.images.symbols import Symbol, function_symbols
 
 # NVTX reaches the agent in its own way.
 _HOOKED = {name: identity for name, identity in LIBRARIES.items() if name != "nvtx"}
@@ -15,8 +14,6 @@ _HOOKED = {name: identity for name, identity in LIBRARIES.items() if name != "nv
 _STATIC_PREFIXES = [
     prefix for name in _HOOKED.keys() - {"driver", "nvml"} for prefix in _HOOKED[name].prefixes
 ]
-# Wheels rename their copies, as in libcudart-9335f6a2.so.12.
-_FILE_NAME = re.compile(r"(lib[\w-]+?)(?:-[0-9a-f]{8})?(?:\.alt)?\.so(?:\.(\d+)[\d.]*)?")
 _FORWARDER = "_cudart_tramp_resolve"
 """A file with this has, as XLA's do, only stubs that jump to the real libraries."""
 _ONLY_IN_CUDA_12 = "cudaGetDeviceProperties_v2"
@@ -36,18 +33,16 @@ class HookedFile:
 def find_functions(path: Path, *, static: bool = True) -> HookedFile:
     """`static`: look for statically linked libraries too."""
     file = HookedFile(path.resolve())
-    named = [found for name in (file.path.name, path.name) if (found := _FILE_NAME.fullmatch(name))]
-    for found in named:
-        for name, identity in _HOOKED.items():
-            if found[1] == identity.stem and not file.library:
-                file.library = name
-                versions = zip(CUDA_VERSIONS, identity.majors, strict=True)
-                file.cuda = next((cuda for cuda, major in versions if str(major) == found[2]), file.cuda)
+    for known, major in filter(None, map(library_in_file, (file.path.name, path.name))):
+        if known in _HOOKED and not file.library:
+            file.library = known
+            versions = zip(CUDA_VERSIONS, _HOOKED[known].majors, strict=True)
+            file.cuda = next((cuda for cuda, each in versions if each == major), file.cuda)
     try:
         if file.library:
-            symbols = sized_symbols(path, _HOOKED[file.library].prefixes, exported=True)
+            symbols = function_symbols(path, _HOOKED[file.library].prefixes, exported=True)
         elif static and not path.name.startswith("libcudnn_"):  # libcudnn passes its calls on to these
-            symbols = _described(sized_symbols(path, [*_STATIC_PREFIXES, _FORWARDER]))
+            symbols = _described(function_symbols(path, [*_STATIC_PREFIXES, _FORWARDER]))
         else:
             return file
     except (ImageError, OSError):  # such as the vDSO, which has no file
