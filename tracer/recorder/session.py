@@ -81,9 +81,8 @@ def _record(
         cleanup.enter_context(writer)
         try:
             recording = Recording(writer, options)
-            server = cleanup.enter_context(
-                closing(_Server(listener, recording, Window.parse(options.window)))
-            )
+            server = _Server(listener, recording, Window.parse(options.window))
+            cleanup.callback(server.close)
             injections = [*serving, _Agent(library, listener.name, options)]
             program = cleanup.enter_context(Program(command, injections))
         except BaseException:

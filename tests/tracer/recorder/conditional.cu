@@ -1,5 +1,5 @@
 // A graph with a loop that holds a switch, an if with an else, and a batch of stream memory operations.
-#include "../programs/driver.h"
+#include "../../programs/driver.h"
 
 const unsigned N = 256;
 

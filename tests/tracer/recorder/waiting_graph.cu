@@ -1,5 +1,5 @@
 // A graph with memory nodes, whose second kernel waits for what the host does once the launch has returned.
-#include "../programs/common.h"
+#include "../../programs/common.h"
 
 const unsigned N = 256;
 
