@@ -1,11 +1,4 @@
-"""Where the executor meets whoever drives it: a live program under `run`, or a trace under `replay`.
-
-Under `run` there is a `Caller`, and the executor does all of each call on its device.
-
-Under `replay` there is none. The trace's steps already say what was allocated, copied and launched, and the
-replay engine carries those out, so the executor touches no device and no host memory: it checks each call,
-keeps CUDA's state, and takes over the recorded handles and addresses instead of making its own.
-"""
+"""Where the executor meets whoever drives it: a live program under `run`, or a trace under `replay`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

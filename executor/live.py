@@ -105,7 +105,7 @@ class Executor:
     def __init__(self, device: Device, caller: Caller, capability: int | None = None) -> None:
         """With no `capability`, the device has the one that suits the program's code."""
         self.process = Process(device, caller, capability)
-        self.process.primary.handle = self.process.name(self.process.primary)
+        self.process.primary.handle = self.process.new_handle(self.process.primary)
         self._threads: dict[int, LiveThread] = {}
 
     def serve(self, thread: int, call: Call, cuda: int = 13) -> int:

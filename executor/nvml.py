@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from zluda_trace.executor.errors import error_text
 from zluda_trace.executor.model import attributes
 from zluda_trace.executor.registry import handles
-from zluda_trace.executor.status import require
+from zluda_trace.executor.status import error_text, require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
@@ -20,12 +19,12 @@ ARCHITECTURES = {0: 2, 50: 3, 60: 4, 70: 5, 75: 6, 80: 7, 89: 8, 90: 9, 100: 10}
 
 
 @dataclass
-class Users:
+class InitCount:
     count: int = 0
 
 
 def _check(thread: Thread, call: Call) -> None:
-    require(thread.process.state(Users).count, UNINITIALIZED)
+    require(thread.process.state(InitCount).count, UNINITIALIZED)
     require(
         all(call.word(p.name) for p in call.function.params if p.type.kind == "pointer"), INVALID_ARGUMENT
     )
@@ -38,13 +37,13 @@ def _uuid(thread: Thread) -> str:
 
 @handles("nvmlInit", "nvmlInitWithFlags")
 def initialize(thread: Thread, call: Call) -> None:
-    thread.process.state(Users).count += 1
+    thread.process.state(InitCount).count += 1
 
 
 @handles("nvmlShutdown")
 def shut_down(thread: Thread, call: Call) -> None:
-    require(thread.process.state(Users).count, UNINITIALIZED)
-    thread.process.state(Users).count -= 1
+    require(thread.process.state(InitCount).count, UNINITIALIZED)
+    thread.process.state(InitCount).count -= 1
 
 
 @handles("nvmlErrorString")
@@ -68,7 +67,7 @@ def _memory(thread: Thread, call: Call) -> tuple[dict[str, int]]:
 
 
 def _architecture(thread: Thread, call: Call) -> tuple[int]:
-    capability = thread.process.capability.show()
+    capability = thread.process.capability.report()
     return (max(number for first, number in ARCHITECTURES.items() if first <= capability),)
 
 
@@ -85,7 +84,7 @@ _ANSWERS: dict[str, Callable[[Thread, Call], tuple[object, ...]]] = {
     "nvmlDeviceGetMinorNumber": lambda *_: (0,),
     "nvmlDeviceGetComputeMode": lambda *_: (0,),
     "nvmlDeviceGetArchitecture": _architecture,
-    "nvmlDeviceGetCudaComputeCapability": lambda thread, _: divmod(thread.process.capability.show(), 10),
+    "nvmlDeviceGetCudaComputeCapability": lambda thread, _: divmod(thread.process.capability.report(), 10),
     "nvmlDeviceGetName": lambda thread, _: (attributes.device_name(thread.process.device.info),),
     "nvmlDeviceGetUUID": lambda thread, _: (_uuid(thread),),
     "nvmlDeviceGetMemoryInfo": _memory,

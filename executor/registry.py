@@ -63,9 +63,9 @@ def replays(served: Handler) -> Callable[[H], H]:
     """A replay calls this handler in place of `served`: for the few calls where the two share little."""
 
     def register(handler: H) -> H:
-        _entries.update(
-            {name: e._replace(replay=handler) for name, e in _entries.items() if e.serve is served}
-        )
+        for name, entry in _entries.items():
+            if entry.serve is served:
+                _entries[name] = entry._replace(replay=handler)
         return handler
 
     return register
@@ -80,12 +80,6 @@ def lookup(library: str, export: str) -> Entry | None:
 def supported(library: str, export: str) -> bool:
     entry = lookup(library, export)
     return not entry.refuses if entry else base_name(export) in _ANSWERED_BY_STUBS
-
-
-def registered(library: str) -> list[str]:
-    """The names that have handlers, once those of `library` are among them."""
-    _import_handlers(library)
-    return list(_entries)
 
 
 @functools.cache

@@ -1,6 +1,10 @@
-"""How a call fails. The driver and the runtime number their errors alike."""
+"""How a call fails, and the names and texts of statuses. The driver and the runtime number theirs alike."""
 
+import functools
 from enum import IntEnum
+from pathlib import Path
+
+from zluda_trace.tracer.api.description import library
 
 
 class Status(IntEnum):
@@ -29,7 +33,6 @@ class Status(IntEnum):
     NOT_FOUND = 500
     NOT_READY = 600
     ILLEGAL_ADDRESS = 700
-    LAUNCH_OUT_OF_RESOURCES = 701
     LAUNCH_TIMEOUT = 702
     PEER_ACCESS_NOT_ENABLED = 705
     CONTEXT_IS_DESTROYED = 709
@@ -65,3 +68,19 @@ class CudaError(Exception):
 def require(condition: object, status: int = Status.INVALID_VALUE) -> None:
     if not condition:
         raise CudaError(status)
+
+
+def error_name(api: str, status: int) -> str | None:
+    statuses = library(api).status
+    return statuses.names.get(status) if statuses else None
+
+
+def error_text(api: str, status: int) -> str | None:
+    """CUDA's own text for a status that we return, and the name for any other. Some programs search it."""
+    return _texts().get((api, status)) or error_name(api, status)
+
+
+@functools.cache
+def _texts() -> dict[tuple[str, int], str]:
+    rows = (line.split("\t") for line in Path(__file__).with_name("error_texts.tsv").read_text().splitlines())
+    return {(api, int(status)): text for api, status, text in rows}

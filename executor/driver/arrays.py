@@ -56,7 +56,7 @@ def _name(thread: Thread, call: Call, parameter: str, thing: Array | Mipmap) -> 
 
 def _release(thread: Thread, array: Array, *named: Array | Mipmap) -> None:
     context = thread.context()
-    context.drain()
+    context.synchronize()
     for thing in (array, *named):
         if forget := context.owned.pop(thing, None):
             forget()
@@ -118,7 +118,7 @@ def destroy_mipmap(thread: Thread, call: Call) -> None:
 
 
 @dataclass(eq=False)
-class Bound:
+class TextureObject:
     """A texture or surface object, with the descriptions that it was made from."""
 
     context: Context
@@ -128,15 +128,18 @@ class Bound:
 
 @dataclass
 class Textures:
-    objects: dict[int, Bound] = field(default_factory=dict)
+    objects: dict[int, TextureObject] = field(default_factory=dict)
     handles: "itertools.count[int]" = field(default_factory=lambda: itertools.count(1))
+
+
+def array_of(thread: Thread, kind: int, handle: int) -> Array:
+    return thread.get(Array, handle) if kind == RESOURCE_ARRAY else thread.get(Mipmap, handle).whole
 
 
 def _texels(thread: Thread, resource: Any) -> Texture:
     kind, where = resource.resType, resource.res
     if kind in (RESOURCE_ARRAY, RESOURCE_MIPMAP):
-        handle = where.array.hArray
-        array = thread.get(Array, handle) if kind == RESOURCE_ARRAY else thread.get(Mipmap, handle).whole
+        array = array_of(thread, kind, where.array.hArray)
         return Texture("array", array.address, array.shape)
     require(kind in (RESOURCE_LINEAR, RESOURCE_PITCHED))
     memory = where.linear if kind == RESOURCE_LINEAR else where.pitch2D
@@ -160,7 +163,7 @@ def _bind(thread: Thread, call: Call, texture: Texture, resource: Any, sampling:
     handle = next(textures.handles)
     thread.answer(call, handle)
     thread.process.device.bind_texture(handle, texture)
-    bound = textures.objects[handle] = Bound(context, resource, sampling)
+    bound = textures.objects[handle] = TextureObject(context, resource, sampling)
 
     def unbind() -> None:
         del textures.objects[handle]
@@ -195,7 +198,7 @@ def create_surface(thread: Thread, call: Call) -> None:
     _bind(thread, call, replace(_texels(thread, resource), surface=True), resource)
 
 
-def _bound(thread: Thread, call: Call) -> Bound:
+def _texture_object(thread: Thread, call: Call) -> TextureObject:
     objects = thread.process.state(Textures).objects
     require(call.arguments.words[-1] in objects, Status.INVALID_VALUE)
     return objects[call.arguments.words[-1]]
@@ -205,18 +208,18 @@ def _bound(thread: Thread, call: Call) -> Bound:
 def destroy_texture(thread: Thread, call: Call) -> None:
     thread.context()
     if call.arguments.words[0]:
-        bound = _bound(thread, call)
-        bound.context.drain()
+        bound = _texture_object(thread, call)
+        bound.context.synchronize()
         bound.context.owned.pop(bound)()
 
 
 @handles("cuTexObjectGetResourceDesc", "cuSurfObjectGetResourceDesc", live_only=True)
 def get_resource(thread: Thread, call: Call) -> None:
-    thread.answer(call, _bound(thread, call).resource)
+    thread.answer(call, _texture_object(thread, call).resource)
 
 
 @handles("cuTexObjectGetTextureDesc", live_only=True)
 def get_sampling(thread: Thread, call: Call) -> None:
-    sampling = _bound(thread, call).sampling
+    sampling = _texture_object(thread, call).sampling
     require(sampling is not None)
     thread.answer(call, sampling)

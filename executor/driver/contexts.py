@@ -140,7 +140,7 @@ def synchronize(thread: Thread, call: Call) -> None:
     for capture in thread.process.captures:
         if capture.origin.context is context:
             thread.forbid_capture(capture)
-    context.drain()
+    context.synchronize()
     thread.waited(context)
 
 

@@ -11,7 +11,7 @@ from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.model.arrays import Array, texel_bytes
 from zluda_trace.executor.model.context import NOTHING, Operation
 from zluda_trace.executor.model.memory import Allocation
-from zluda_trace.executor.model.transfers import ARRAY, DEVICE, HOST, UNIFIED, Copy, Extent, Fill, Side
+from zluda_trace.executor.model.transfers import ARRAY, DEVICE, HOST, UNIFIED, Copy, Endpoint, Extent, Fill
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import require
 from zluda_trace.executor.thread import Thread
@@ -28,7 +28,7 @@ def _covers(thread: Thread, allocation: Allocation, end: int) -> bool:
     return following is not None and end <= following.end
 
 
-def resolve(thread: Thread, side: Side, extent: Extent) -> Side:
+def resolve(thread: Thread, side: Endpoint, extent: Extent) -> Endpoint:
     """Check that the box fits, and find the allocation that holds it."""
     width, rows, slices = extent
     if side.array:
@@ -45,7 +45,7 @@ def resolve(thread: Thread, side: Side, extent: Extent) -> Side:
     require(side.base)
     found = thread.allocation(address) if side.type == DEVICE else memory.find(address)
     if found is None:
-        require(not memory.in_arena(address))
+        require(not memory.addresses.in_arena(address))
         thread.doubt()
     elif _covers(thread, found, address + side.span(extent)):
         side.allocation = found
@@ -57,7 +57,7 @@ def resolve(thread: Thread, side: Side, extent: Extent) -> Side:
     return side
 
 
-def make_copy(thread: Thread, to: Side, source: Side, extent: Extent) -> Operation:
+def make_copy(thread: Thread, to: Endpoint, source: Endpoint, extent: Extent) -> Operation:
     if 0 in extent:
         return NOTHING
     return Copy(resolve(thread, to, extent), resolve(thread, source, extent), extent)
@@ -73,20 +73,20 @@ def make_fill(
     thread.expect(pitch % unit == 0)
     extent = (width * unit, rows, 1)
     pattern = (value & (1 << 8 * unit) - 1).to_bytes(unit, "little")
-    return Fill(resolve(thread, Side(DEVICE, address, pitch), extent), pattern, extent)
+    return Fill(resolve(thread, Endpoint(DEVICE, address, pitch), extent), pattern, extent)
 
 
 def described_copy(thread: Thread, fields: Mapping[str, Any]) -> Operation:
     """The copy that a `CUDA_MEMCPY2D` or a `CUDA_MEMCPY3D` describes."""
 
-    def side(end: str) -> Side:
+    def side(end: str) -> Endpoint:
         kind = fields[f"{end}MemoryType"]
         require(kind in (HOST, DEVICE, ARRAY, UNIFIED))
         pitch, height, x, y, z = (
             fields.get(end + name, 0) for name in ("Pitch", "Height", "XInBytes", "Y", "Z")
         )
         array = thread.get(Array, fields[f"{end}Array"]) if kind == ARRAY else None
-        return Side(
+        return Endpoint(
             kind, fields[f"{end}Host" if kind == HOST else f"{end}Device"], pitch, height, x, y, z, array
         )
 
@@ -126,30 +126,21 @@ def issue(thread: Thread, call: Call, operation: Operation) -> None:
     thread.enqueue(stream, operation, wait=wait)
 
 
-_LINEAR = ("", "HtoD", "DtoH", "DtoD", "Peer", "HtoA", "AtoH")
+def _linear_side(thread: Thread, call: Call, end: str) -> Endpoint:
+    if f"{end}Array" in call:
+        return Endpoint(ARRAY, 0, x=call[f"{end}Offset"], array=thread.get(Array, call[f"{end}Array"]))
+    name = next(name for name in (f"{end}Device", f"{end}Host", end) if name in call)
+    return Endpoint({"Device": DEVICE, "Host": HOST, "": UNIFIED}[name.removeprefix(end)], call.word(name))
 
 
-def _linear_side(thread: Thread, call: Call, end: str) -> Side:
-    names = call.function.param
-    if f"{end}Array" in names:
-        return Side(ARRAY, 0, x=call[f"{end}Offset"], array=thread.get(Array, call[f"{end}Array"]))
-    if f"{end}Device" in names:
-        return Side(DEVICE, call.word(f"{end}Device"))
-    return Side(HOST, call.word(f"{end}Host")) if f"{end}Host" in names else Side(UNIFIED, call.word(end))
-
-
-@handles("cuMemcpyDtoA", "cuMemcpyAtoD", "cuMemcpyAtoA")
-@handles(*(f"cuMemcpy{ends}{suffix}" for ends in _LINEAR for suffix in ("", "Async")))
+@handles("cuMemcpy{,HtoD,DtoH,DtoD,Peer,HtoA,AtoH}{,Async}", "cuMemcpy{DtoA,AtoD,AtoA}")
 def copy_linear(thread: Thread, call: Call) -> None:
     thread.context()
     to, source = _linear_side(thread, call, "dst"), _linear_side(thread, call, "src")
     issue(thread, call, make_copy(thread, to, source, (call["ByteCount"], 1, 1)))
 
 
-@handles(
-    "cuMemcpy2DUnaligned",
-    *(f"cuMemcpy{n}{suffix}" for n in ("2D", "3D", "3DPeer") for suffix in ("", "Async")),
-)
+@handles("cuMemcpy{2D,3D,3DPeer}{,Async}", "cuMemcpy2DUnaligned")
 def copy_box(thread: Thread, call: Call) -> None:
     thread.context()
     issue(thread, call, described_copy(thread, thread.pointee(call, "pCopy")))
@@ -161,20 +152,17 @@ def copy_batch(thread: Thread, call: Call) -> None:
         raise Unsupported("cuMemcpyBatchAsync cannot be captured")
     columns = [thread.pointee(call, name) for name in ("dsts", "srcs", "sizes")]
     copies = [
-        make_copy(thread, Side(UNIFIED, to), Side(UNIFIED, source), (size, 1, 1))
+        make_copy(thread, Endpoint(UNIFIED, to), Endpoint(UNIFIED, source), (size, 1, 1))
         for to, source, size in zip(*columns, strict=True)
     ]
     for copy in copies:
         issue(thread, call, copy)
 
 
-_FILLS = {f"cuMemset{shape}{bits}": bits // 8 for shape in ("D", "D2D") for bits in (8, 16, 32)}
-
-
-@handles(*_FILLS, *(f"{name}Async" for name in _FILLS))
+@handles("cuMemsetD{,2D}{8,16,32}{,Async}")
 def fill(thread: Thread, call: Call) -> None:
     thread.context()
-    unit, words = _FILLS[call.function.base.removesuffix("Async")], call.arguments.words
+    unit, words = int(call.function.base.removesuffix("Async").rpartition("D")[2]) // 8, call.arguments.words
     if "dstPitch" in call:
         address, pitch, value, width, rows = words[:5]
     else:

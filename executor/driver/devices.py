@@ -1,11 +1,13 @@
 """Initialisation, the one device and its properties, and the names of errors."""
 
-from zluda_trace.executor.errors import error_name, error_text
+from collections.abc import Callable
+
 from zluda_trace.executor.model import attributes
 from zluda_trace.executor.registry import handles
-from zluda_trace.executor.status import Status, require
+from zluda_trace.executor.status import Status, error_name, error_text, require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
+from zluda_trace.translate.device import DeviceInfo
 
 
 @handles("cuInit")
@@ -43,11 +45,12 @@ def get(thread: Thread, call: Call) -> None:
 def get_attribute(thread: Thread, call: Call) -> None:
     thread.check_device(call["dev"])
     process = thread.process
-    if call["attrib"] == attributes.CAPABILITY_SO_FAR:
-        value: int | None = process.capability.so_far()
-    else:
-        value = attributes.attribute(process.device.info, call["attrib"], process.capability.show)
-    require(value is not None)
+    value = attributes.attribute(process.device.info, call["attrib"], process.capability.report)
+    if value is None:
+        from zluda_trace.tracer.recorder.protocol import ATTRIBUTE  # Slow to import, and only the agent asks.
+
+        require(call["attrib"] == ATTRIBUTE["provisional_capability"])
+        value = process.capability.provisional()
     thread.answer(call, value)
 
 
@@ -68,36 +71,26 @@ def by_bus_id(thread: Thread, call: Call) -> None:
     thread.answer(call, 0)
 
 
-@handles("cuDeviceGetUuid", live_only=True)
-def get_uuid(thread: Thread, call: Call) -> None:
-    thread.check_device(call["dev"])
-    thread.answer(call, attributes.device_uuid(thread.process.device.info).bytes)
+_FACTS: dict[str, Callable[[DeviceInfo], object]] = {
+    "cuDeviceGetUuid": lambda info: attributes.device_uuid(info).bytes,
+    "cuDeviceTotalMem": lambda info: info.memory_bytes,
+    "cuDeviceGetTexture1DLinearMaxWidth": lambda _: attributes.EXTENTS["TEXTURE1D_LINEAR"]["WIDTH"],
+    "cuDeviceGetExecAffinitySupport": lambda _: 0,
+}
 
 
-@handles("cuDeviceTotalMem", live_only=True)
-def total_memory(thread: Thread, call: Call) -> None:
+@handles(*_FACTS, live_only=True)
+def get_fact(thread: Thread, call: Call) -> None:
     thread.check_device(call["dev"])
-    thread.answer(call, thread.process.device.info.memory_bytes)
+    thread.answer(call, _FACTS[call.function.base](thread.process.device.info))
 
 
 @handles("cuDeviceComputeCapability", live_only=True)
 def capability(thread: Thread, call: Call) -> None:
     thread.check_device(call["dev"])
-    major, minor = divmod(thread.process.capability.show(), 10)
+    major, minor = divmod(thread.process.capability.report(), 10)
     call.set("major", major)
     call.set("minor", minor)
-
-
-@handles("cuDeviceGetTexture1DLinearMaxWidth", live_only=True)
-def linear_texture_width(thread: Thread, call: Call) -> None:
-    thread.check_device(call["dev"])
-    thread.answer(call, attributes.EXTENTS["TEXTURE1D_LINEAR"]["WIDTH"])
-
-
-@handles("cuDeviceGetExecAffinitySupport", live_only=True)
-def affinity_support(thread: Thread, call: Call) -> None:
-    thread.check_device(call["dev"])
-    thread.answer(call, 0)
 
 
 @handles("cuDeviceCanAccessPeer", live_only=True)

@@ -17,13 +17,11 @@ REGISTERS = 32
 def function_of(thread: Thread, handle: int) -> Function:
     """A launch takes a `CUfunction` or a `CUkernel`."""
     if kernel := thread.find(Kernel, handle):
-        context = thread.context()
-        module = kernel.library.modules.get(context) or kernel.library.module(context)
-        return module.function(kernel.name)
+        return kernel.function(thread.context())
     return thread.get(Function, handle)
 
 
-def _subject(thread: Thread, call: Call) -> Kernel:
+def _kernel_of(thread: Thread, call: Call) -> Kernel:
     """The kernel that a `cuFunc*` or `cuKernel*` call is about. Each refuses the other's handle."""
     handle = next(call.word(p.name) for p in call.function.params if p.type.kind == "handle")
     if call.function.name.startswith("cuKernel"):
@@ -53,14 +51,14 @@ def kernel_attributes(kernel: Kernel) -> dict[int, int]:
 
 @handles("cuFuncGetAttribute", "cuKernelGetAttribute", live_only=True)
 def get_attribute(thread: Thread, call: Call) -> None:
-    values = kernel_attributes(_subject(thread, call))
+    values = kernel_attributes(_kernel_of(thread, call))
     require(call["attrib"] in values)
     thread.answer(call, values[call["attrib"]])
 
 
 @handles("cuFuncSetAttribute", "cuKernelSetAttribute", live_only=True)
 def set_attribute(thread: Thread, call: Call) -> None:
-    kernel, attribute = _subject(thread, call), call["attrib"]
+    kernel, attribute = _kernel_of(thread, call), call["attrib"]
     value = call["value"] if "value" in call else call["val"]
     if attribute == MAX_DYNAMIC_SHARED:
         require(0 <= value <= attributes.most_shared_bytes(kernel.info) - kernel.static_shared)
@@ -76,18 +74,18 @@ def set_attribute(thread: Thread, call: Call) -> None:
 
 @handles("cuFuncSetCacheConfig", "cuKernelSetCacheConfig", "cuFuncSetSharedMemConfig", live_only=True)
 def take_hint(thread: Thread, call: Call) -> None:
-    _subject(thread, call)
+    _kernel_of(thread, call)
     require(0 <= call["config"] <= 3)
 
 
 @handles("cuFuncGetName", "cuKernelGetName", live_only=True)
 def get_name(thread: Thread, call: Call) -> None:
-    thread.answer(call, _subject(thread, call).name)
+    thread.answer(call, _kernel_of(thread, call).name)
 
 
 @handles("cuFuncGetParamInfo", "cuKernelGetParamInfo", live_only=True)
 def get_parameter(thread: Thread, call: Call) -> None:
-    layout = _subject(thread, call).layout
+    layout = _kernel_of(thread, call).layout
     require(call["paramIndex"] < len(layout))
     offset, size = layout[call["paramIndex"]]
     thread.answer(call, offset, "paramOffset")
@@ -109,11 +107,7 @@ def load(thread: Thread, call: Call) -> None:
     thread.get(Function, call["function"]).prepare()
 
 
-@handles(
-    "cuOccupancyMaxActiveBlocksPerMultiprocessor",
-    "cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags",
-    live_only=True,
-)
+@handles("cuOccupancyMaxActiveBlocksPerMultiprocessor{,WithFlags}", live_only=True)
 def resident_blocks(thread: Thread, call: Call) -> None:
     kernel = function_of(thread, call["func"]).kernel
     require(call["blockSize"] > 0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from zluda_trace.executor.model.graphs import ChildGraph, Executable, Graph, Node, Shared
+from zluda_trace.executor.model.graphs import ChildGraph, Executable, Graph, Node, RefCounted
 from zluda_trace.executor.model.images import program_path
 from zluda_trace.executor.model.operations import HostFunction
 from zluda_trace.executor.registry import handles
@@ -17,7 +17,7 @@ MOVE = 1
 
 
 def handle_of(thread: Thread, thing: Graph | Node) -> int:
-    thing.handle = thing.handle or thread.process.name(thing)
+    thing.handle = thing.handle or thread.process.new_handle(thing)
     return thing.handle
 
 
@@ -209,32 +209,31 @@ def update(thread: Thread, call: Call) -> None:
 def create_user_object(thread: Thread, call: Call) -> None:
     require(call.word("destroy") and call["initialRefcount"])
     destructor, context = HostFunction(call.word("destroy"), call.word("ptr")), thread.process.primary
-    thread.create(call, "object_out", Shared(lambda: context.after_all(destructor), call["initialRefcount"]))
+    user_object = RefCounted(lambda: context.after_all(destructor), call["initialRefcount"])
+    thread.create(call, "object_out", user_object)
 
 
-@handles("cuUserObjectRetain", live_only=True)
+@handles("cuUserObjectRetain", "cuGraphRetainUserObject", live_only=True)
 def retain_user_object(thread: Thread, call: Call) -> None:
-    thread.get(Shared, call["object"], Status.INVALID_VALUE).count += call["count"]
+    user_object = thread.get(RefCounted, call["object"], Status.INVALID_VALUE)
+    if "graph" in call:
+        graph_at(thread, call["graph"]).kept += [user_object] * call["count"]
+    if not call.get("flags", 0) & MOVE:
+        user_object.count += call["count"]
 
 
 @handles("cuUserObjectRelease", live_only=True)
 def release_user_object(thread: Thread, call: Call) -> None:
-    shared = thread.get(Shared, call["object"], Status.INVALID_VALUE)
-    require(0 < call["count"] <= shared.count)
-    shared.release(call["count"])
-
-
-@handles("cuGraphRetainUserObject", live_only=True)
-def graph_retains(thread: Thread, call: Call) -> None:
-    graph, shared = graph_at(thread, call["graph"]), thread.get(Shared, call["object"], Status.INVALID_VALUE)
-    graph.kept += [shared] * call["count"]
-    shared.count += 0 if call["flags"] & MOVE else call["count"]
+    user_object = thread.get(RefCounted, call["object"], Status.INVALID_VALUE)
+    require(0 < call["count"] <= user_object.count)
+    user_object.release(call["count"])
 
 
 @handles("cuGraphReleaseUserObject", live_only=True)
-def graph_releases(thread: Thread, call: Call) -> None:
-    graph, shared = graph_at(thread, call["graph"]), thread.get(Shared, call["object"], Status.INVALID_VALUE)
-    require(graph.kept.count(shared) >= call["count"])
+def release_from_graph(thread: Thread, call: Call) -> None:
+    user_object = thread.get(RefCounted, call["object"], Status.INVALID_VALUE)
+    kept = graph_at(thread, call["graph"]).kept
+    require(kept.count(user_object) >= call["count"])
     for _ in range(call["count"]):
-        graph.kept.remove(shared)
-        shared.release()
+        kept.remove(user_object)
+        user_object.release()

@@ -5,12 +5,13 @@ from operator import mod
 from typing import Any, NamedTuple
 
 from zluda_trace.executor.driver.functions import function_of
+from zluda_trace.executor.driver.streams import record_event
 from zluda_trace.executor.interface import Caller
 from zluda_trace.executor.model import attributes
 from zluda_trace.executor.model.code import Kernel, KernelLaunch
 from zluda_trace.executor.model.context import Operation
 from zluda_trace.executor.model.images import read_words
-from zluda_trace.executor.model.operations import Event, RecordEvent
+from zluda_trace.executor.model.operations import Event
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, require
 from zluda_trace.executor.thread import Thread
@@ -138,11 +139,7 @@ def launch_with_attributes(thread: Thread, call: Call) -> None:
         stream, make_launch(thread, handle, Shape.of(config), pointers, extra, **launch_options(given))
     )
     for attribute in given.keys() & {PROGRAMMATIC_EVENT, COMPLETION_EVENT}:
-        event = thread.get(Event, given[attribute].programmaticEvent.event)
-        if capture := thread.process.capture_of(stream):
-            event.capture, event.frontier = capture, capture.frontiers[stream]
-        else:
-            thread.enqueue(stream, RecordEvent(event))
+        record_event(thread, stream, thread.get(Event, given[attribute].programmaticEvent.event))
 
 
 @handles("cuOccupancyMaxPotentialClusterSize", live_only=True)

@@ -34,7 +34,7 @@ def _free(thread: Thread, allocation: Allocation) -> None:
     """Freeing waits for the device, since a kernel may still be using the memory."""
     thread.forbid_unsafe_call()
     for context in thread.process.contexts:
-        context.drain()
+        context.synchronize()
     thread.waited(thread.context())
     Free(allocation).run(thread.context())
 

@@ -49,19 +49,9 @@ def load_module(thread: Thread, call: Call) -> None:
     thread.answer(call, Library(thread.process, _code(thread, call)).module(context).handle)
 
 
-@handles("cuModuleUnload", live_only=True)
-def unload_module(thread: Thread, call: Call) -> None:
-    thread.get(Module, call["hmod"]).library.unload()
-
-
 @handles("cuModuleGetFunction", live_only=True)
 def get_function(thread: Thread, call: Call) -> None:
     thread.answer(call, thread.get(Module, call["hmod"]).function(_name(call)).handle)
-
-
-@handles("cuModuleGetFunctionCount", live_only=True)
-def count_functions(thread: Thread, call: Call) -> None:
-    thread.answer(call, len(thread.get(Module, call["mod"]).library.index.kernels))
 
 
 @handles("cuModuleEnumerateFunctions", live_only=True)
@@ -90,9 +80,15 @@ def load_library(thread: Thread, call: Call) -> None:
     thread.answer(call, Library(thread.process, _code(thread, call)).handle)
 
 
-@handles("cuLibraryUnload", live_only=True)
-def unload_library(thread: Thread, call: Call) -> None:
-    thread.get(Library, call["library"]).unload()
+def _library(thread: Thread, call: Call) -> Library:
+    """That of the call's last parameter, which is a module or a library."""
+    handle, is_module = call.arguments.words[-1], "Module" in call.function.name
+    return thread.get(Module, handle).library if is_module else thread.get(Library, handle)
+
+
+@handles("cu{Module,Library}Unload", live_only=True)
+def unload(thread: Thread, call: Call) -> None:
+    _library(thread, call).unload()
 
 
 @handles("cuLibraryGetKernel", live_only=True)
@@ -100,9 +96,9 @@ def get_kernel(thread: Thread, call: Call) -> None:
     thread.answer(call, thread.get(Library, call["library"]).kernel(_name(call)).handle)
 
 
-@handles("cuLibraryGetKernelCount", live_only=True)
+@handles("cuModuleGetFunctionCount", "cuLibraryGetKernelCount", live_only=True)
 def count_kernels(thread: Thread, call: Call) -> None:
-    thread.answer(call, len(thread.get(Library, call["lib"]).index.kernels))
+    thread.answer(call, len(_library(thread, call).index.kernels))
 
 
 @handles("cuLibraryEnumerateKernels", live_only=True)
@@ -124,8 +120,7 @@ def kernel_library(thread: Thread, call: Call) -> None:
 
 @handles("cuKernelGetFunction", live_only=True)
 def kernel_function(thread: Thread, call: Call) -> None:
-    kernel = thread.get(Kernel, call["kernel"])
-    thread.answer(call, kernel.library.module(thread.context()).function(kernel.name).handle)
+    thread.answer(call, thread.get(Kernel, call["kernel"]).function(thread.context()).handle)
 
 
 @dataclass
@@ -154,7 +149,7 @@ def add_to_linker(thread: Thread, call: Call) -> None:
         image = images.checked(caller.read(call.word("data"), call["size"]))
     code = thread.process.capability.code_for([image])
     if not code.ptx:
-        thread.process.say(f"a module cannot be linked: {code.note}")
+        thread.process.warn(f"a module cannot be linked: {code.note}")
     require(code.ptx, Status.NO_BINARY_FOR_GPU)
     linker.parts.append(code)
 

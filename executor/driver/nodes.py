@@ -17,9 +17,9 @@ from zluda_trace.executor.model.code import KernelLaunch
 from zluda_trace.executor.model.context import NOTHING, Operation
 from zluda_trace.executor.model.graphs import ChildGraph, Graph, Node
 from zluda_trace.executor.model.operations import Allocate, Event, Free, HostFunction, RecordEvent, WaitEvent
-from zluda_trace.executor.model.transfers import Fill
+from zluda_trace.executor.model.transfers import Copy, Fill
 from zluda_trace.executor.registry import handles
-from zluda_trace.executor.status import Status, require
+from zluda_trace.executor.status import CudaError, Status, require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
@@ -30,8 +30,8 @@ def _kernel(thread: Thread, graph: Graph, params: Any) -> Operation:
 
 
 def _kernel_params(thread: Thread, operation: Operation) -> dict[str, int]:
-    require(isinstance(operation, KernelLaunch), Status.INVALID_DEVICE_FUNCTION)
-    assert isinstance(operation, KernelLaunch)
+    if not isinstance(operation, KernelLaunch):
+        raise CudaError(Status.INVALID_DEVICE_FUNCTION)
     launch, function = operation.launch, operation.function
     return {
         **{f"gridDim{axis}": size for axis, size in zip("XYZ", launch.grid, strict=True)},
@@ -84,37 +84,39 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "Kernel": Kind(0, "kernel", _kernel, _kernel_params),
+    "Kernel": Kind(KernelLaunch.node_type, "kernel", _kernel, _kernel_params),
     "Memcpy": Kind(
-        1,
+        Copy.node_type,
         "memcpy.copyParams",
         lambda thread, _, params: copies.described_copy(thread, params),
         lambda _, copy: copies.describe_copy(copy),
     ),
-    "Memset": Kind(2, "memset", _fill, _fill_params),
-    "Host": Kind(3, "host", _host, lambda _, host: {"fn": host.function, "userData": host.data}),
+    "Memset": Kind(Fill.node_type, "memset", _fill, _fill_params),
+    "Host": Kind(
+        HostFunction.node_type, "host", _host, lambda _, host: {"fn": host.function, "userData": host.data}
+    ),
     "ChildGraph": Kind(
-        4,
+        ChildGraph.node_type,
         "graph.graph",
         lambda thread, _, handle: ChildGraph(graph_at(thread, handle).clone()),
         lambda thread, child: handle_of(thread, child.graph),
     ),
-    "Empty": Kind(5, "type", lambda *_: NOTHING, lambda *_: None),
+    "Empty": Kind(Operation.node_type, "type", lambda *_: NOTHING, lambda *_: None),
     "EventWait": Kind(
-        6,
+        WaitEvent.node_type,
         "eventWait.event",
         lambda thread, _, handle: WaitEvent(thread.get(Event, handle)),
         lambda _, wait: wait.event.handle,
     ),
     "EventRecord": Kind(
-        7,
+        RecordEvent.node_type,
         "eventRecord.event",
         lambda thread, _, handle: RecordEvent(thread.get(Event, handle)),
         lambda _, record: record.event.handle,
     ),
-    "MemAlloc": Kind(10, "alloc", _allocate, _allocate_params),
+    "MemAlloc": Kind(Allocate.node_type, "alloc", _allocate, _allocate_params),
     "MemFree": Kind(
-        11,
+        Free.node_type,
         "free.dptr",
         lambda thread, _, address: Free(allocation_to_free(thread, address, "graph")),
         lambda _, free: free.allocation.address,

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from zluda_trace.executor.driver.memory import allocate, allocation_to_free
 from zluda_trace.executor.interface import Unsupported
-from zluda_trace.executor.model.graphs import Graph, Shared
+from zluda_trace.executor.model.graphs import Graph, RefCounted
 from zluda_trace.executor.model.memory import Allocation
-from zluda_trace.executor.model.operations import Allocate, Free, Retire
+from zluda_trace.executor.model.operations import Allocate, Free, ReleaseGraphMemory
 from zluda_trace.executor.registry import handles, replays
 from zluda_trace.executor.status import require
 from zluda_trace.executor.thread import Thread
@@ -47,9 +47,9 @@ def keep_in_graph(thread: Thread, graph: Graph, allocation: Allocation) -> Alloc
 
     def retire() -> None:
         pool.count(-size)
-        context.after_all(Retire(allocation))
+        context.after_all(ReleaseGraphMemory(allocation))
 
-    graph.kept.append(Shared(retire))
+    graph.kept.append(RefCounted(retire))
     return Allocate(allocation)
 
 
@@ -96,20 +96,14 @@ def replay_free(thread: Thread, call: Call) -> None:
         allocation_to_free(thread, call["dptr"], "pool", "device").free()
 
 
-@handles(
-    "cuDeviceGetDefaultMemPool",
-    "cuDeviceGetMemPool",
-    "cuMemGetDefaultMemPool",
-    "cuMemGetMemPool",
-    live_only=True,
-)
+@handles("cu{Device,Mem}Get{,Default}MemPool", live_only=True)
 def get_pool(thread: Thread, call: Call) -> None:
     thread.check_device(call.get("dev", 0))
     if "location" in call and thread.pointee(call, "location")["type"] != DEVICE_LOCATION:
         raise Unsupported("pools of host memory are not implemented")
     pools = thread.process.state(Pools)
     pool = pools.default if "Default" in call.function.name else pools.current
-    pool.handle = pool.handle or thread.process.name(pool)
+    pool.handle = pool.handle or thread.process.new_handle(pool)
     thread.answer(call, pool.handle)
 
 

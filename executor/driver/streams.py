@@ -1,19 +1,19 @@
-"""Streams, events, host functions and the operations on words in memory."""
+"""Streams, events, host functions and stream memory operations."""
 
 from zluda_trace.executor.driver.copies import resolve
 from zluda_trace.executor.model import attributes
 from zluda_trace.executor.model.context import NON_BLOCKING, Operation, Stream
 from zluda_trace.executor.model.operations import (
+    BatchMemOp,
     Event,
     HostFunction,
     RecordEvent,
     StreamCallback,
-    Values,
     WaitEvent,
     WaitValue,
     WriteValue,
 )
-from zluda_trace.executor.model.transfers import DEVICE, Side
+from zluda_trace.executor.model.transfers import DEVICE, Endpoint
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, require
 from zluda_trace.executor.thread import PER_THREAD_STREAM, Thread
@@ -44,7 +44,7 @@ def destroy_stream(thread: Thread, call: Call) -> None:
 @handles("cuStreamSynchronize")
 def synchronize_stream(thread: Thread, call: Call) -> None:
     stream = thread.uncaptured_stream(call)
-    stream.drain()
+    stream.synchronize()
     thread.waited(stream.context)
 
 
@@ -56,7 +56,7 @@ def query_stream(thread: Thread, call: Call) -> None:
     thread.waited(stream.context)
 
 
-@handles(*(f"cuStreamGet{what}" for what in ("Flags", "Priority", "Id", "Device", "Ctx")), live_only=True)
+@handles("cuStreamGet{Flags,Priority,Id,Device,Ctx}", live_only=True)
 def describe_stream(thread: Thread, call: Call) -> None:
     stream = thread.stream_of(call)
     values = {
@@ -105,15 +105,18 @@ def destroy_event(thread: Thread, call: Call) -> None:
     event.context.owned.pop(event, None)
 
 
-@handles("cuEventRecord", "cuEventRecordWithFlags")
-def record(thread: Thread, call: Call) -> None:
-    stream, event = thread.stream_of(call), thread.get(Event, call["hEvent"])
-    if (capture := thread.process.capture_of(stream)) and not call.get("flags", 0) & EXTERNAL:
+def record_event(thread: Thread, stream: Stream, event: Event, flags: int = 0) -> None:
+    if (capture := thread.process.capture_of(stream)) and not flags & EXTERNAL:
         thread.expect(not capture.invalidated, Status.CAPTURE_INVALIDATED)
         event.capture, event.frontier = capture, capture.frontiers[stream]
     else:
         event.capture = None
         thread.enqueue(stream, RecordEvent(event))
+
+
+@handles("cuEventRecord{,WithFlags}")
+def record(thread: Thread, call: Call) -> None:
+    record_event(thread, thread.stream_of(call), thread.get(Event, call["hEvent"]), call.get("flags", 0))
 
 
 @handles("cuStreamWaitEvent")
@@ -179,18 +182,18 @@ def add_callback(thread: Thread, call: Call) -> None:
 
 def _value_step(thread: Thread, address: int, size: int, value: int, condition: int | None) -> Operation:
     require(address % size == 0)
-    resolve(thread, Side(DEVICE, address), (size, 1, 1))
+    resolve(thread, Endpoint(DEVICE, address), (size, 1, 1))
     if condition is None:
         return WriteValue(address, size, value)
     return WaitValue(address, size, value, condition & 3)
 
 
-@handles(*(f"cuStream{verb}Value{bits}" for verb in ("Wait", "Write") for bits in (32, 64)))
-def word_operation(thread: Thread, call: Call) -> None:
+@handles("cuStream{Wait,Write}Value{32,64}")
+def wait_or_write_value(thread: Thread, call: Call) -> None:
     name = call.function.base
     condition = call["flags"] if "Wait" in name else None
     step = _value_step(thread, call["addr"], int(name[-2:]) // 8, call["value"], condition)
-    thread.enqueue(thread.stream_of(call), Values((step,)))
+    thread.enqueue(thread.stream_of(call), BatchMemOp((step,)))
 
 
 _BATCHED = {1: (4, True), 2: (4, False), 4: (8, True), 5: (8, False)}
@@ -198,11 +201,11 @@ _BATCHED = {1: (4, True), 2: (4, False), 4: (8, True), 5: (8, False)}
 
 
 @handles("cuStreamBatchMemOp")
-def word_operations(thread: Thread, call: Call) -> None:
+def batch_mem_op(thread: Thread, call: Call) -> None:
     steps = []
     for entry in thread.pointee(call, "paramArray") if call["count"] else ():
         if entry.operation in _BATCHED:
             (size, waits), word = _BATCHED[entry.operation], entry.waitValue
             value = word.value64 if size == 8 else word.value
             steps.append(_value_step(thread, word.address, size, value, word.flags if waits else None))
-    thread.enqueue(thread.stream_of(call), Values(tuple(steps)))
+    thread.enqueue(thread.stream_of(call), BatchMemOp(tuple(steps)))

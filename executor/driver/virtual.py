@@ -23,7 +23,7 @@ GRANULARITY = BLOCK
 
 
 @dataclass(eq=False)
-class Physical:
+class PhysicalMemory:
     size: int
     properties: Any
     handle: int = 0
@@ -54,7 +54,7 @@ def reserve(thread: Thread, call: Call) -> None:
     size, alignment = call["size"], call["alignment"]
     require(size and size % GRANULARITY == 0 and not alignment & (alignment - 1) and call.word("ptr"))
     require(size < 1 << 46, Status.OUT_OF_MEMORY)
-    address = thread.process.memory.reserve_addresses(size, alignment, call["addr"])
+    address = thread.process.memory.addresses.take_blocks(size, alignment, call["addr"])
     thread.process.state(Reservations).sizes[address] = size
     call.set("ptr", address)
 
@@ -63,7 +63,7 @@ def reserve(thread: Thread, call: Call) -> None:
 def unreserve(thread: Thread, call: Call) -> None:
     sizes, memory = thread.process.state(Reservations).sizes, thread.process.memory
     require(sizes.get(call["ptr"]) == call["size"] and not memory.within(call["ptr"], call["size"]))
-    memory.return_addresses(call["ptr"], sizes.pop(call["ptr"]))
+    memory.addresses.give(call["ptr"], sizes.pop(call["ptr"]))
 
 
 @handles("cuMemCreate", live_only=True)
@@ -75,11 +75,11 @@ def create(thread: Thread, call: Call) -> None:
     thread.check_device(properties.location.id)
     require(size and size % GRANULARITY == 0 and call.word("handle"))
     thread.process.memory.charge(size)
-    physical = Physical(size, properties)
+    physical = PhysicalMemory(size, properties)
     physical.handle = thread.create(call, "handle", physical)
 
 
-def _drop_if_unused(thread: Thread, physical: Physical) -> None:
+def _drop_if_unused(thread: Thread, physical: PhysicalMemory) -> None:
     if not physical.references and not physical.mappings:
         thread.process.memory.charge(-physical.size)
         del thread.process.objects[physical.handle]
@@ -87,7 +87,7 @@ def _drop_if_unused(thread: Thread, physical: Physical) -> None:
 
 @handles("cuMemRelease", live_only=True)
 def release(thread: Thread, call: Call) -> None:
-    physical = thread.get(Physical, call["handle"], Status.INVALID_VALUE)
+    physical = thread.get(PhysicalMemory, call["handle"], Status.INVALID_VALUE)
     require(physical.references)
     physical.references -= 1
     _drop_if_unused(thread, physical)
@@ -96,7 +96,7 @@ def release(thread: Thread, call: Call) -> None:
 @handles("cuMemRetainAllocationHandle", live_only=True)
 def retain(thread: Thread, call: Call) -> None:
     physical = thread.allocation(call.word("addr")).owner
-    if not isinstance(physical, Physical):
+    if not isinstance(physical, PhysicalMemory):
         raise CudaError(Status.INVALID_VALUE)
     thread.answer(call, physical.handle)
     physical.references += 1
@@ -104,14 +104,14 @@ def retain(thread: Thread, call: Call) -> None:
 
 @handles("cuMemGetAllocationPropertiesFromHandle", live_only=True)
 def properties_of(thread: Thread, call: Call) -> None:
-    thread.answer(call, thread.get(Physical, call["handle"], Status.INVALID_VALUE).properties)
+    thread.answer(call, thread.get(PhysicalMemory, call["handle"], Status.INVALID_VALUE).properties)
 
 
 @handles("cuMemMap")
 def map_memory(thread: Thread, call: Call) -> None:
     address, size, memory = call["ptr"], call["size"], thread.process.memory
     require(address and size)
-    physical, device = thread.get(Physical, call["handle"], Status.INVALID_VALUE), thread.process.device
+    physical, device = thread.get(PhysicalMemory, call["handle"], Status.INVALID_VALUE), thread.process.device
     require(address % GRANULARITY == 0 and size % GRANULARITY == 0)
     require(thread.process.state(Reservations).hold(address, size) and not memory.within(address, size))
     require(call["offset"] == 0 and size == physical.size, Status.NOT_SUPPORTED)
@@ -153,10 +153,10 @@ def _mappings(thread: Thread, call: Call) -> list[Allocation]:
 def unmap(thread: Thread, call: Call) -> None:
     process = thread.process
     for context in process.contexts:
-        context.drain()
+        context.synchronize()
     for mapping in _mappings(thread, call):
         process.memory.forget(mapping)
-        if isinstance(physical := mapping.owner, Physical):
+        if isinstance(physical := mapping.owner, PhysicalMemory):
             if physical.references and not shares_memory(process.device.info):
                 physical.contents = process.device.read(mapping.address, mapping.size)
             process.device.unmap(mapping.address)

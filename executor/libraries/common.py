@@ -6,19 +6,22 @@ from math import prod
 from typing import Any
 
 from zluda_trace.executor.interface import Unsupported
+from zluda_trace.executor.model.attributes import DRIVER_VERSION
 from zluda_trace.executor.registry import handles
-from zluda_trace.executor.status import CudaError, require
+from zluda_trace.executor.status import CudaError, error_name, require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import LIBRARIES, constant, library
 from zluda_trace.translate.mathlib.dtypes import CUDA_TYPES, DType
 from zluda_trace.translate.mathlib.operands import Array, HostValue, Operand, turn
 
-RUNTIME_VERSION = 13000
+WORK_BYTES = 256
+"""The work area that we ask for, and do not use. Not 0, since programs allocate the size that they are told,
+and take a null pointer for a failure."""
 
 
 @dataclass
-class Session:
+class LibraryHandle:
     """A library's own handle."""
 
     stream: int = 0
@@ -30,7 +33,7 @@ def invalid(call: Call) -> int:
     return constant(LIBRARIES[call.function.library].invalid)
 
 
-def valid(call: Call, condition: object) -> None:
+def require_valid(call: Call, condition: object) -> None:
     require(condition, invalid(call))
 
 
@@ -38,9 +41,9 @@ def first_word(call: Call) -> int:
     return call.arguments.words[0]
 
 
-def made(thread: Thread, call: Call, thing: object) -> None:
+def create_handle(thread: Thread, call: Call, thing: object) -> None:
     """Give `thing` a handle, through the call's first parameter."""
-    valid(call, first_word(call))
+    require_valid(call, first_word(call))
     thread.create(call, call.function.params[0].name, thing)
 
 
@@ -50,28 +53,28 @@ def answer(call: Call, *values: Any) -> None:
         call.set(param.name, value)
 
 
-def lifetime(kind: type, create: str, destroy: str, unknown: int) -> None:
+def create_and_destroy(kind: type, create: str, destroy: str, unknown: int) -> None:
     """Serve the functions that make and end an object. `unknown` is the status for a bad handle."""
 
     @handles(create)
     def _create(thread: Thread, call: Call) -> None:
-        if issubclass(kind, Session):
+        if issubclass(kind, LibraryHandle):
             try:
                 thread.activate()
             except CudaError:
                 raise CudaError(unknown) from None
-        made(thread, call, kind())
+        create_handle(thread, call, kind())
 
-    ending(kind, destroy, unknown)
+    destructor(kind, destroy, unknown)
 
 
-def ending(kind: type, destroy: str, unknown: int) -> None:
+def destructor(kind: type, destroy: str, unknown: int) -> None:
     @handles(destroy)
     def _destroy(thread: Thread, call: Call) -> None:
         thread.destroy(kind, first_word(call), unknown)
 
 
-def setting(
+def getter_and_setter(
     kind: type, field: str, names: str, unknown: int, allowed: Container[int] | None = None, bad: int = 0
 ) -> None:
     """Serve the getter and the setter of a field. `names` has `{}` where Get or Set goes."""
@@ -88,16 +91,16 @@ def setting(
         value = getattr(thread.get(kind, first_word(call), unknown), field)
         if len(call.function.params) == 1:
             return call.set("return", value)
-        valid(call, call.arguments.words[1])
+        require_valid(call, call.arguments.words[1])
         return answer(call, value)
 
 
-def about(prefix: str, release: tuple[int, int, int], version: int, *status_functions: str) -> None:
+def version_functions(prefix: str, release: tuple[int, int, int], version: int, *of_status: str) -> None:
     """Serve the functions that tell a library's version, and put a status into words."""
 
     def tell(call: Call, value: int) -> None:
         if call.function.params:
-            valid(call, call.arguments.words[-1])
+            require_valid(call, call.arguments.words[-1])
             answer(call, value)
         else:
             call.set("return", value)
@@ -108,17 +111,16 @@ def about(prefix: str, release: tuple[int, int, int], version: int, *status_func
 
     @handles(f"{prefix}GetCudartVersion", live_only=True)
     def _runtime_version(thread: Thread, call: Call) -> None:
-        tell(call, RUNTIME_VERSION)
+        tell(call, DRIVER_VERSION)
 
     @handles(f"{prefix}GetProperty", live_only=True)
     def _property(thread: Thread, call: Call) -> None:
-        valid(call, call["type"] in range(3))
+        require_valid(call, call["type"] in range(3))
         tell(call, release[call["type"]])
 
-    @handles(*(prefix + name for name in status_functions), live_only=True)
+    @handles(*(prefix + name for name in of_status), live_only=True)
     def _status(thread: Thread, call: Call) -> None:
-        statuses = library(call.function.library).status
-        call.set("return", (statuses.names if statuses else {}).get(call["status"], "unknown status"))
+        call.set("return", error_name(call.function.library, call["status"]) or "unknown status")
 
 
 def data_type(code: int) -> DType:
@@ -132,7 +134,7 @@ def scalar(
     thread: Thread, call: Call, name: str, dtype: DType, on_device: bool = False, shape: tuple[int, ...] = ()
 ) -> Operand:
     """A number, or a few, behind a pointer to host or to device memory."""
-    valid(call, address := call.word(name))
+    require_valid(call, address := call.word(name))
     if on_device:
         return Array(address, dtype, shape, (1,) * len(shape))
     size = prod(shape) * dtype.itemsize
@@ -144,5 +146,5 @@ def scalar(
 
 def operation(call: Call, matrix: Operand, code: int) -> Operand:
     """A matrix as it is (0), transposed (1), or transposed and conjugated (2)."""
-    valid(call, code in range(3))
+    require_valid(call, code in range(3))
     return turn(matrix, code != 0, code == 2)

@@ -7,10 +7,10 @@ from itertools import count
 from math import prod
 
 from zluda_trace.executor.interface import Unsupported
-from zluda_trace.executor.libraries.common import about, answer, data_type, first_word
+from zluda_trace.executor.libraries.common import WORK_BYTES, answer, data_type, first_word, version_functions
 from zluda_trace.executor.libraries.work import submit
 from zluda_trace.executor.registry import handles
-from zluda_trace.executor.status import require
+from zluda_trace.executor.status import CudaError, require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.mathlib.dtypes import C64, C128, F32, F64, DType
@@ -19,8 +19,6 @@ from zluda_trace.translate.mathlib.operands import Array
 
 INVALID_PLAN, INVALID_TYPE, INVALID_VALUE, INVALID_SIZE = 1, 3, 4, 8
 FORWARD, INVERSE = -1, 1
-WORK_BYTES = 256
-"""Not 0, since programs allocate the size that they are told, and take a null pointer for a failure."""
 
 _TYPES = {
     0x29: (C64, C64),
@@ -67,7 +65,7 @@ class Layout:
 class Plan:
     layout: Layout | None = None
     stream: int = 0
-    lacking: str = ""
+    unsupported: str = ""
     """Something that was asked of the plan, and that we cannot do."""
 
 
@@ -110,7 +108,7 @@ def _layout(call: Call) -> Layout:
     return Layout(shape, call.get("batch", 1), *sides)
 
 
-about("cufft", (12, 0, 0), 12000)
+version_functions("cufft", (12, 0, 0), 12000)
 
 
 @handles("cufftCreate", "cufftPlan{1d,2d,3d,Many}")
@@ -129,7 +127,7 @@ def make(thread: Thread, call: Call) -> None:
     try:
         plan.layout = _layout(call)
     except Unsupported as error:
-        plan.lacking = str(error)
+        plan.unsupported = str(error)
         raise
     call.set("workSize", WORK_BYTES)
 
@@ -157,17 +155,17 @@ def destroy(thread: Thread, call: Call) -> None:
 def refuse(thread: Thread, call: Call) -> None:
     """These change what the plan computes, so a replay must not run it as if they had not been called."""
     plan = _plan(thread, call)
-    plan.lacking = f"{call.function.name} is not implemented"
-    raise Unsupported(plan.lacking)
+    plan.unsupported = f"{call.function.name} is not implemented"
+    raise Unsupported(plan.unsupported)
 
 
 @handles("cufftExec{C2C,R2C,C2R,Z2Z,D2Z,Z2D}", "cufftXtExec")
 def execute(thread: Thread, call: Call) -> None:
     plan = _plan(thread, call)
-    if plan.lacking:
-        raise Unsupported(plan.lacking)
-    require(layout := plan.layout, INVALID_PLAN)
-    assert layout
+    if plan.unsupported:
+        raise Unsupported(plan.unsupported)
+    if not (layout := plan.layout):
+        raise CudaError(INVALID_PLAN)
     _, source, target, *_ = call.arguments.words
     require(source and target, INVALID_VALUE)
     dtypes, name = (layout.source.dtype, layout.target.dtype), call.function.name

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from zluda_trace.executor.interface import Unresolved, Unsupported
-from zluda_trace.executor.libraries.common import about, ending, first_word, made
+from zluda_trace.executor.libraries.common import create_handle, destructor, first_word, version_functions
 from zluda_trace.executor.libraries.work import submit
 from zluda_trace.executor.registry import handles, replays
 from zluda_trace.executor.status import require
@@ -27,7 +27,7 @@ _USUAL_ORDERS = (100, 101, 103)
 
 
 @dataclass
-class Source:
+class GeneratorHandle:
     kind: type[Generator]
     on_host: bool
     seed: int = 0
@@ -36,7 +36,7 @@ class Source:
     stream: int = 0
     generator: Generator | None = None
     """Made when it is first needed after a change of the settings."""
-    lacking: str = ""
+    unsupported: str = ""
     """In a replay: a call that we lack has moved the recorded generator on, to where we cannot tell."""
 
     def rewind(self) -> None:
@@ -45,8 +45,8 @@ class Source:
             self.offset, self.generator = self.generator.offset, None
 
     def started(self) -> Generator:
-        if self.lacking:
-            raise Unresolved(self.lacking)
+        if self.unsupported:
+            raise Unresolved(self.unsupported)
         if self.order not in _USUAL_ORDERS:
             raise Unsupported(f"{_name('curandOrdering_t', self.order)} is not implemented")
         self.generator = self.generator or self.kind(self.seed, self.offset)
@@ -57,12 +57,12 @@ def _name(enum: str, value: int) -> str:
     return library("curand").type(enum).names.get(value, "")
 
 
-def _source(thread: Thread, call: Call) -> Source:
-    return thread.get(Source, first_word(call), NOT_INITIALIZED)
+def _handle(thread: Thread, call: Call) -> GeneratorHandle:
+    return thread.get(GeneratorHandle, first_word(call), NOT_INITIALIZED)
 
 
-about("curand", (10, 4, 0), 10400)
-ending(Source, "curandDestroyGenerator", NOT_INITIALIZED)
+version_functions("curand", (10, 4, 0), 10400)
+destructor(GeneratorHandle, "curandDestroyGenerator", NOT_INITIALIZED)
 
 
 @handles("curandCreateGenerator{,Host}")
@@ -71,40 +71,40 @@ def create(thread: Thread, call: Call) -> None:
     require(name := _name("curandRngType_t", kind), TYPE_ERROR)
     if kind not in _KINDS:
         raise Unsupported(f"{name} is not implemented")
-    made(thread, call, Source(_KINDS[kind], call.function.name.endswith("Host")))
+    create_handle(thread, call, GeneratorHandle(_KINDS[kind], call.function.name.endswith("Host")))
 
 
 @handles("curandSetStream")
 def set_stream(thread: Thread, call: Call) -> None:
-    _source(thread, call).stream = call["stream"]
+    _handle(thread, call).stream = call["stream"]
 
 
 @handles("curandSet{PseudoRandomGeneratorSeed,GeneratorOffset,GeneratorOrdering}")
 def configure(thread: Thread, call: Call) -> None:
-    source, setting = _source(thread, call), call.function.params[1].name
+    handle, setting = _handle(thread, call), call.function.params[1].name
     if setting == "order":
-        others = [SEEDED] * (source.kind is Xorwow) + [DYNAMIC] * (not source.on_host)
+        others = [SEEDED] * (handle.kind is Xorwow) + [DYNAMIC] * (not handle.on_host)
         require(call["order"] in (*_USUAL_ORDERS, *others), OUT_OF_RANGE)
-    if setting == "offset" or call[setting] != getattr(source, setting):
-        source.rewind()
-        setattr(source, setting, call[setting])
+    if setting == "offset" or call[setting] != getattr(handle, setting):
+        handle.rewind()
+        setattr(handle, setting, call[setting])
     if setting == "offset":
-        source.lacking = ""
+        handle.unsupported = ""
 
 
 @handles("curandSetQuasiRandomGeneratorDimensions", "curandGenerateLongLong")
 def refuse_for_this_kind(thread: Thread, call: Call) -> int:
-    _source(thread, call)
+    _handle(thread, call)
     return TYPE_ERROR
 
 
 @handles("curandGenerateSeeds")
 def start(thread: Thread, call: Call) -> None:
-    source = _source(thread, call)
-    source.rewind()
-    source.started()
-    if not source.on_host:
-        submit(thread, call, source.stream, lambda space: None)
+    handle = _handle(thread, call)
+    handle.rewind()
+    handle.started()
+    if not handle.on_host:
+        submit(thread, call, handle.stream, lambda space: None)
 
 
 @handles("curandGeneratePoisson{,Method}", refuses=True)
@@ -116,17 +116,17 @@ def refuse(thread: Thread, call: Call) -> None:
 def replay_refused(thread: Thread, call: Call) -> None:
     if not thread.recorded:
         reason = f"it follows a call that is not translated: {call.function.name} is not implemented"
-        _source(thread, call).lacking = reason
+        _handle(thread, call).unsupported = reason
     refuse(thread, call)
 
 
 @dataclass(frozen=True)
-class _Wanted:
+class _Draw:
     dtype: DType
     count: int
     shape: Callable[[Words, DType], Estimate]
     per_item: int = 1
-    """XORWOW takes both numbers of a normal pair as one item. In Philox's turns there is room for pairs."""
+    """XORWOW takes both numbers of a normal pair as one item. Philox's counter has room for pairs."""
 
     def take(self, generator: Generator) -> Callable[[], Estimate]:
         draw, first = generator.take(self.count // self.per_item, self.per_item * self.dtype.itemsize // 4)
@@ -139,33 +139,33 @@ class _Wanted:
         return result
 
 
-def _wanted(call: Call, source: Source) -> _Wanted:
+def _draw_of(call: Call, handle: GeneratorHandle) -> _Draw:
     name, count = call.function.name, call.arguments.words[2]
     dtype = F64 if name.endswith("Double") else F32
     if "Uniform" in name:
-        return _Wanted(dtype, count, distributions.uniform)
+        return _Draw(dtype, count, distributions.uniform)
     if "Normal" not in name:
-        return _Wanted(np.dtype(np.uint32), count, distributions.bits)
-    per_item = 2 if source.kind is Xorwow else 1
+        return _Draw(np.dtype(np.uint32), count, distributions.bits)
+    per_item = 2 if handle.kind is Xorwow else 1
     require(count % per_item == 0, LENGTH_NOT_MULTIPLE)
     shape = distributions.log_normal if "LogNormal" in name else distributions.normal
-    return _Wanted(dtype, count, partial(shape, mean=call["mean"], deviation=call["stddev"]), per_item)
+    return _Draw(dtype, count, partial(shape, mean=call["mean"], deviation=call["stddev"]), per_item)
 
 
-def _is_captured(thread: Thread, source: Source) -> bool:
-    return bool(thread.process.captures and thread.process.capture_of(thread.stream(source.stream)))
+def _is_captured(thread: Thread, handle: GeneratorHandle) -> bool:
+    return bool(thread.process.captures and thread.process.capture_of(thread.stream(handle.stream)))
 
 
 @handles("curandGenerate{,Uniform,Normal,LogNormal}", "curandGenerate{Uniform,Normal,LogNormal}Double")
 def generate(thread: Thread, call: Call) -> None:
-    source, address = _source(thread, call), call.word("outputPtr")
-    wanted, generator = _wanted(call, source), source.started()
-    if source.on_host:
+    handle, address = _handle(thread, call), call.word("outputPtr")
+    wanted, generator = _draw_of(call, handle), handle.started()
+    if handle.on_host:
         thread.process.caller.write(address, narrow(wanted.take(generator)().values, wanted.dtype).tobytes())
         return
     target = Array(address, wanted.dtype, (wanted.count,), (1,))
     # Each launch of a graph draws new numbers.
-    taken = None if _is_captured(thread, source) else wanted.take(generator)
+    taken = None if _is_captured(thread, handle) else wanted.take(generator)
 
     def fill(space: Workspace) -> None:
         if wanted.count:  # An absurd count faults before it fills the host's memory.
@@ -175,17 +175,17 @@ def generate(thread: Thread, call: Call) -> None:
         else:
             space.store(target, found)
 
-    submit(thread, call, source.stream, fill)
+    submit(thread, call, handle.stream, fill)
 
 
 @replays(generate)
 def replay_generate(thread: Thread, call: Call) -> None:
-    source = _source(thread, call)
-    _wanted(call, source)
-    source.started()
-    if source.on_host:
+    handle = _handle(thread, call)
+    _draw_of(call, handle)
+    handle.started()
+    if handle.on_host:
         return
-    if _is_captured(thread, source):
-        source.lacking = "it follows a call that was captured in a graph"
+    if _is_captured(thread, handle):
+        handle.unsupported = "it follows a call that was captured in a graph"
         raise Unresolved("a cuRAND call in a graph draws new numbers at each launch")
     generate(thread, call)

@@ -6,17 +6,18 @@ from typing import Literal
 
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.libraries.common import (
-    Session,
-    about,
+    WORK_BYTES,
+    LibraryHandle,
     answer,
+    create_and_destroy,
+    create_handle,
     data_type,
-    ending,
+    destructor,
     first_word,
-    lifetime,
-    made,
+    getter_and_setter,
     operation,
     scalar,
-    setting,
+    version_functions,
 )
 from zluda_trace.executor.libraries.work import Routine, submit
 from zluda_trace.executor.registry import handles
@@ -30,8 +31,6 @@ from zluda_trace.translate.mathlib.sparse import SparseMatrix, sparse_product
 
 NOT_INITIALIZED, INVALID_VALUE = 1, 3
 COLUMN_MAJOR, ROW_MAJOR = 1, 2
-BUFFER_BYTES = 256
-"""Not 0, since programs allocate the size that they are told, and take a null pointer for a failure."""
 
 _INDEX_TYPES = {2: I32, 3: I64}
 _FORMATS: dict[str, tuple[Literal["csr", "csc", "coo"], int]] = {
@@ -41,12 +40,12 @@ _FORMATS: dict[str, tuple[Literal["csr", "csc", "coo"], int]] = {
 }
 
 
-class Sparse(Session):
+class SparseHandle(LibraryHandle):
     pass
 
 
 @dataclass
-class OldDescriptor:
+class LegacyDescriptor:
     """What the routines before the generic API took. Programs still make one beside the new descriptors."""
 
     Type: int = 0
@@ -56,7 +55,9 @@ class OldDescriptor:
 
 
 @dataclass
-class Dense:
+class DnMat:
+    """A dense matrix. A vector is one with a single column."""
+
     rows: int
     columns: int
     leading: int
@@ -73,7 +74,7 @@ class Dense:
 
 
 @dataclass
-class Compressed:
+class SpMat:
     format: str
     shape: tuple[int, int]
     count: int
@@ -105,22 +106,22 @@ class Compressed:
         return SparseMatrix(_FORMATS[self.format][0], self.shape, rows, columns, values, self.base)
 
 
-about("cusparse", (12, 6, 3), 12603, "GetErrorName", "GetErrorString")
-lifetime(Sparse, "cusparseCreate", "cusparseDestroy", NOT_INITIALIZED)
-setting(Sparse, "stream", "cusparse{}Stream", NOT_INITIALIZED)
-setting(Sparse, "pointer_mode", "cusparse{}PointerMode", NOT_INITIALIZED, range(2))
-lifetime(OldDescriptor, "cusparseCreateMatDescr", "cusparseDestroyMatDescr", INVALID_VALUE)
+version_functions("cusparse", (12, 6, 3), 12603, "GetErrorName", "GetErrorString")
+create_and_destroy(SparseHandle, "cusparseCreate", "cusparseDestroy", NOT_INITIALIZED)
+getter_and_setter(SparseHandle, "stream", "cusparse{}Stream", NOT_INITIALIZED)
+getter_and_setter(SparseHandle, "pointer_mode", "cusparse{}PointerMode", NOT_INITIALIZED, range(2))
+create_and_destroy(LegacyDescriptor, "cusparseCreateMatDescr", "cusparseDestroyMatDescr", INVALID_VALUE)
 for _field, _choices in (("Type", 4), ("IndexBase", 2), ("FillMode", 2), ("DiagType", 2)):
-    setting(OldDescriptor, _field, f"cusparse{{}}Mat{_field}", INVALID_VALUE, range(_choices))
-for _kind, _name in ((Dense, "DnVec"), (Dense, "DnMat"), (Compressed, "SpMat")):
-    ending(_kind, f"cusparseDestroy{_name}", INVALID_VALUE)
-    setting(_kind, "values", f"cusparse{_name}{{}}Values", INVALID_VALUE)
+    getter_and_setter(LegacyDescriptor, _field, f"cusparse{{}}Mat{_field}", INVALID_VALUE, range(_choices))
+for _kind, _name in ((DnMat, "DnVec"), (DnMat, "DnMat"), (SpMat, "SpMat")):
+    destructor(_kind, f"cusparseDestroy{_name}", INVALID_VALUE)
+    getter_and_setter(_kind, "values", f"cusparse{_name}{{}}Values", INVALID_VALUE)
 
 
 @handles("cusparseCreate{,Const}DnVec")
 def create_vector(thread: Thread, call: Call) -> None:
     require(call["size"] >= 0, INVALID_VALUE)
-    made(thread, call, Dense(call["size"], 1, call["size"], call.word("values"), call["valueType"]))
+    create_handle(thread, call, DnMat(call["size"], 1, call["size"], call.word("values"), call["valueType"]))
 
 
 @handles("cusparseCreate{,Const}DnMat")
@@ -128,7 +129,7 @@ def create_dense(thread: Thread, call: Call) -> None:
     rows, columns, leading, order = (call[name] for name in ("rows", "cols", "ld", "order"))
     require(min(rows, columns) >= 0 and order in (COLUMN_MAJOR, ROW_MAJOR), INVALID_VALUE)
     require(leading >= (rows if order == COLUMN_MAJOR else columns), INVALID_VALUE)
-    made(thread, call, Dense(rows, columns, leading, call.word("values"), call["valueType"], order))
+    create_handle(thread, call, DnMat(rows, columns, leading, call.word("values"), call["valueType"], order))
 
 
 @handles("cusparseCreate{,Const}{Csr,Csc,Coo}")
@@ -137,22 +138,19 @@ def create_sparse(thread: Thread, call: Call) -> None:
     major, minor, values, *types, base, dtype = call.arguments.words[4:]
     require(min(rows, columns, count) >= 0 and base in (0, 1), INVALID_VALUE)
     layout, index_types = call.function.name[-3:], (types[0], types[-1])
-    made(
-        thread,
-        call,
-        Compressed(layout, (rows, columns), count, major, minor, values, index_types, base, dtype),
-    )
+    matrix = SpMat(layout, (rows, columns), count, major, minor, values, index_types, base, dtype)
+    create_handle(thread, call, matrix)
 
 
 @handles("cusparse{Csr,Csc,Coo}SetPointers")
 def set_pointers(thread: Thread, call: Call) -> None:
-    matrix = thread.get(Compressed, first_word(call), INVALID_VALUE)
+    matrix = thread.get(SpMat, first_word(call), INVALID_VALUE)
     matrix.major, matrix.minor, matrix.values = call.arguments.words[1:]
 
 
 @handles("cusparse{Csr,Coo}SetStridedBatch")
 def set_sparse_batch(thread: Thread, call: Call) -> None:
-    matrix = thread.get(Compressed, first_word(call), INVALID_VALUE)
+    matrix = thread.get(SpMat, first_word(call), INVALID_VALUE)
     require(call["batchCount"] > 0, INVALID_VALUE)
     matrix.batches, *strides = call.arguments.words[1:]
     matrix.batch_strides = strides[0], strides[-1]
@@ -160,14 +158,14 @@ def set_sparse_batch(thread: Thread, call: Call) -> None:
 
 @handles("cusparseDnMatSetStridedBatch")
 def set_dense_batch(thread: Thread, call: Call) -> None:
-    matrix = thread.get(Dense, first_word(call), INVALID_VALUE)
+    matrix = thread.get(DnMat, first_word(call), INVALID_VALUE)
     require(call["batchCount"] > 0, INVALID_VALUE)
     matrix.batches, matrix.batch_stride = call["batchCount"], call["batchStride"]
 
 
 @handles("cusparseDnVecGet", "cusparseDnMatGet{,StridedBatch}")
 def describe_dense(thread: Thread, call: Call) -> None:
-    d = thread.get(Dense, first_word(call), INVALID_VALUE)
+    d = thread.get(DnMat, first_word(call), INVALID_VALUE)
     answers = {
         "cusparseDnVecGet": (d.rows, d.values, d.type),
         "cusparseDnMatGet": (d.rows, d.columns, d.leading, d.values, d.type, d.order),
@@ -177,15 +175,15 @@ def describe_dense(thread: Thread, call: Call) -> None:
 
 @handles("cusparseSpMatGet{Size,Format,IndexBase,StridedBatch}")
 def describe_sparse(thread: Thread, call: Call) -> None:
-    m = thread.get(Compressed, first_word(call), INVALID_VALUE)
+    m = thread.get(SpMat, first_word(call), INVALID_VALUE)
     answers = {"Size": (*m.shape, m.count), "Format": (_FORMATS[m.format][1],), "IndexBase": (m.base,)}
     answer(call, *answers.get(call.function.name.removeprefix("cusparseSpMatGet"), (m.batches,)))
 
 
-def _product(thread: Thread, call: Call, handle: Sparse) -> Routine:
-    a = thread.get(Compressed, call.word("matA"), INVALID_VALUE).matrix()
+def _product(thread: Thread, call: Call, handle: SparseHandle) -> Routine:
+    a = thread.get(SpMat, call.word("matA"), INVALID_VALUE).matrix()
     names = ("vecX", "vecY") if "vecX" in call else ("matB", "matC")
-    known, c = (thread.get(Dense, call.word(name), INVALID_VALUE).array() for name in names)
+    known, c = (thread.get(DnMat, call.word(name), INVALID_VALUE).array() for name in names)
     b, turned = operation(call, known, call.get("opB", 0)), call["opA"]
     require(turned in range(3), INVALID_VALUE)
     require((c.shape[1], b.shape[1]) == a.shape[:: -1 if turned else 1], INVALID_VALUE)
@@ -200,9 +198,9 @@ def _product(thread: Thread, call: Call, handle: Sparse) -> Routine:
 
 @handles("cusparseSp{MV,MM}{,_preprocess,_bufferSize}")
 def product(thread: Thread, call: Call) -> None:
-    handle = thread.get(Sparse, call.word("handle"), NOT_INITIALIZED)
+    handle = thread.get(SparseHandle, call.word("handle"), NOT_INITIALIZED)
     work = _product(thread, call, handle)
     if "bufferSize" not in call:
         submit(thread, call, handle.stream, (lambda space: None) if "_" in call.function.name else work)
     else:
-        call.set("bufferSize", BUFFER_BYTES)
+        call.set("bufferSize", WORK_BYTES)

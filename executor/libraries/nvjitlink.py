@@ -78,21 +78,17 @@ def complete(thread: LiveThread, call: Call) -> None:
     if others := [entry for entry, ptx in found if not ptx]:
         if "-lto" not in link.options:
             raise Unsupported("nvJitLinkComplete: an input has no PTX")
-        parts.append(_optimise(_nvidias(thread), link, others))
+        parts.append(_optimise(_nvidia_library(thread), link, others))
     link.ptx = (images.joined([Code(part) for part in parts]).ptx or b"") + b"\0"
 
 
-@handles(
-    *(f"nvJitLinkGetLinked{kind}{size}" for kind in ("Cubin", "Ptx") for size in ("", "Size")), live_only=True
-)
+@handles("nvJitLinkGetLinked{Cubin,Ptx}{,Size}", live_only=True)
 def result(thread: LiveThread, call: Call) -> None:
     require(ptx := _link(thread, call).ptx, INVALID_INPUT)
     _give(thread, call, ptx)
 
 
-@handles(
-    *(f"nvJitLinkGet{kind}Log{size}" for kind in ("Error", "Info") for size in ("", "Size")), live_only=True
-)
+@handles("nvJitLinkGet{Error,Info}Log{,Size}", live_only=True)
 def log(thread: LiveThread, call: Call) -> None:
     errors = _link(thread, call).errors if "Error" in call.function.name else b""
     _give(thread, call, errors + b"\0")
@@ -126,7 +122,7 @@ def _candidates(thread: LiveThread) -> Iterator[str]:
     yield soname
 
 
-def _nvidias(thread: LiveThread) -> ctypes.CDLL:
+def _nvidia_library(thread: LiveThread) -> ctypes.CDLL:
     for candidate in _candidates(thread):
         with suppress(OSError):
             return ctypes.CDLL(candidate)

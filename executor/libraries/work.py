@@ -7,6 +7,7 @@ import numpy as np
 
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.executor.interface import LibraryResult, Output, Unresolved
+from zluda_trace.executor.libraries.common import invalid
 from zluda_trace.executor.status import CudaError
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
@@ -67,7 +68,7 @@ def submit(
     thread: Thread, call: Call, stream: int, routine: Routine, answers: Mapping[str, HostValue] | None = None
 ) -> None:
     """Put the routine in stream order. A call with `answers` waits for it."""
-    if thread.recorded not in (0, constant(LIBRARIES[call.function.library].invalid)):
+    if thread.recorded not in (0, invalid(call)):
         raise Unresolved("what the library supports depends on the card and on its version")
     try:
         thread.submit(stream, Work(routine, call, answers or {}), wait=bool(answers))

@@ -4,6 +4,7 @@ An H100's driver packs allocations of up to 1 MiB into blocks of 2 MiB, with sep
 A larger one has whole blocks to itself, and one above 16 MiB starts at a multiple of 32 MiB.
 """
 
+import threading
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -31,6 +32,7 @@ class Addresses:
 
     def __init__(self, reserve: Callable[[int, int], int]) -> None:
         self._reserve = reserve
+        self._lock = threading.RLock()
         self._arenas: list[range] = []
         self._blocks = Gaps()
         self._small: defaultdict[str, Gaps] = defaultdict(Gaps)
@@ -41,34 +43,37 @@ class Addresses:
         return any(address in arena for arena in self._arenas)
 
     def take(self, kind: str, size: int) -> int:
-        size = padded_size(size)
-        if size >= BLOCK:
-            return self.take_blocks(size)
-        gaps = self._small[kind]
-        if address := gaps.take(size, alignment_for(size)):
-            return address
-        block = self.take_blocks(BLOCK)
-        self._owners[block] = gaps
-        gaps.give(block + size, block + BLOCK, BLOCK)
-        return block
+        with self._lock:
+            size = padded_size(size)
+            if size >= BLOCK:
+                return self.take_blocks(size)
+            gaps = self._small[kind]
+            if address := gaps.take(size, alignment_for(size)):
+                return address
+            block = self.take_blocks(BLOCK)
+            self._owners[block] = gaps
+            gaps.give(block + size, block + BLOCK, BLOCK)
+            return block
 
     def take_blocks(self, size: int, alignment: int = 0, wanted: int = 0) -> int:
-        if wanted and not wanted % max(alignment, BLOCK) and self._blocks.take_at(wanted, size):
-            return wanted
-        alignment = max(alignment, alignment_for(size))
-        while not (address := self._blocks.take(size, alignment)):
-            self._add_arena(size, alignment)
-        return address
+        with self._lock:
+            if wanted and not wanted % max(alignment, BLOCK) and self._blocks.take_at(wanted, size):
+                return wanted
+            alignment = max(alignment, alignment_for(size))
+            while not (address := self._blocks.take(size, alignment)):
+                self._add_arena(size, alignment)
+            return address
 
     def give(self, address: int, size: int) -> None:
-        end, block = address + padded_size(size), address - address % BLOCK
-        if not (gaps := self._owners.get(block)):
-            self._blocks.give(address, end)
-            return
-        gaps.give(address, end, BLOCK)
-        if gaps.take_whole(block, block + BLOCK):
-            del self._owners[block]
-            self._blocks.give(block, block + BLOCK)
+        with self._lock:
+            end, block = address + padded_size(size), address - address % BLOCK
+            if not (gaps := self._owners.get(block)):
+                self._blocks.give(address, end)
+                return
+            gaps.give(address, end, BLOCK)
+            if gaps.take_whole(block, block + BLOCK):
+                del self._owners[block]
+                self._blocks.give(block, block + BLOCK)
 
     def _add_arena(self, least: int, alignment: int) -> None:
         for size in (max(least, ARENA_BYTES), least):

@@ -24,8 +24,6 @@ TEXTURE_PITCH_ALIGNMENT = 32
 PRIORITIES = (0, -5)
 """The least and the greatest."""
 PCI_BUS_ID = "0000:01:00.0"
-CAPABILITY_SO_FAR = 0x5A4C
-"""An attribute of our own, for the recorder's agent: the capability, as 90 for 9.0, without fixing it."""
 FIRST_WITH_CLUSTERS = 90
 
 _PREFIX = "CU_DEVICE_ATTRIBUTE_"

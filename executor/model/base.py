@@ -28,7 +28,7 @@ class ProcessBase:
         """Device `printf` text, until the program next waits for the device."""
         self.handles = itertools.count(FIRST_HANDLE, 0x40)
         self._states: dict[type, Any] = {}
-        self._said: set[str] = set()
+        self._warned: set[str] = set()
         self._scratch = 0, memoryview(b"")
 
     @property
@@ -48,8 +48,7 @@ class ProcessBase:
         found: T = self._states[kind] if kind in self._states else self._states.setdefault(kind, kind())
         return found
 
-    def name(self, thing: object) -> int:
-        """A new handle."""
+    def new_handle(self, thing: object) -> int:
         handle = next(self.handles)
         self.objects[handle] = thing
         return handle
@@ -65,10 +64,10 @@ class ProcessBase:
         view[: len(data)] = data
         return address
 
-    def say(self, message: str) -> None:
+    def warn(self, message: str) -> None:
         """Tell the user, once."""
-        if message not in self._said:
-            self._said.add(message)
+        if message not in self._warned:
+            self._warned.add(message)
             self.caller.print(f"zluda-trace: {message}\n".encode(), error=True)
 
     def flush_printed(self) -> None:

@@ -46,13 +46,13 @@ class Capability:
             self._unread.discard(address)
             self._registered.pop(address, None)
 
-    def show(self) -> int:
+    def report(self) -> int:
         """For the program, which may rely on it from here on."""
         with self._lock:
-            self._fixed = self.so_far()
+            self._fixed = self.provisional()
             return self._fixed
 
-    def so_far(self) -> int:
+    def provisional(self) -> int:
         """What it would be shown now."""
         return self._suiting([])
 
@@ -97,7 +97,7 @@ class Capability:
             raise CudaError(Status.INVALID_IMAGE) from None
         for _, targets in own:
             if targets.disagreement(capability):
-                self._process.say(f"some kernels may give wrong results: {_advice(targets, capability)}")
+                self._process.warn(f"some kernels may give wrong results: {_advice(targets, capability)}")
         return images.joined(codes) if len(codes) > 1 and own else codes[0]
 
 

@@ -23,14 +23,21 @@ from zluda_trace.tracer.images.demangle import demangle
 from zluda_trace.translate import device
 
 FUNCTION_SPACING = 16
+MAX_DYNAMIC_SHARED, REQUIRED_CLUSTER, LARGE_CLUSTERS = 8, (11, 12, 13), 14
+"""Of `CUfunction_attribute`."""
+
+
+def _refusal(process: Process, message: str, status: int = Status.INVALID_PTX) -> CudaError:
+    process.warn(message)
+    return CudaError(status)
 
 
 class Library:
     def __init__(self, process: Process, code: Code) -> None:
         self.process = process
         self.code = code
-        self.capability = process.capability.so_far()
-        self.handle = process.name(self)
+        self.capability = process.capability.provisional()
+        self.handle = process.new_handle(self)
         self.kernels: dict[str, Kernel] = {}
         self.modules: dict[Context, Module] = {}
         self.managed: dict[str, Allocation] = {}
@@ -38,26 +45,24 @@ class Library:
     @cached_property
     def index(self) -> ptx.Module:
         if not self.code.ptx:
-            self.process.say(f"a module cannot be loaded: {self.code.note}")
-            raise self._without_code()
+            raise self._without_code("a module cannot be loaded")
         try:
             return ptx.index(self.code.ptx.decode(errors="replace"))
         except ptx.PtxError as error:
-            self.process.say(f"a module cannot be loaded: {error}")
-            raise CudaError(Status.INVALID_PTX) from None
+            raise _refusal(self.process, f"a module cannot be loaded: {error}") from None
 
     def kernel(self, name: str) -> "Kernel":
         with self.process.lock:
             if name not in self.kernels:
                 if not self.code.ptx:
-                    self.process.say(f"{demangle(name)} cannot run: {self.code.note}")
-                    raise self._without_code()
+                    raise self._without_code(f"{demangle(name)} cannot run")
                 require(name in self.index.kernels, Status.NOT_FOUND)
                 self.kernels[name] = Kernel(self, self.index.kernels[name])
             return self.kernels[name]
 
-    def _without_code(self) -> CudaError:
-        return CudaError(Status.NO_BINARY_FOR_GPU if self.code.binary else Status.INVALID_PTX)
+    def _without_code(self, what: str) -> CudaError:
+        status = Status.NO_BINARY_FOR_GPU if self.code.binary else Status.INVALID_PTX
+        return _refusal(self.process, f"{what}: {self.code.note}", status)
 
     def module(self, context: Context) -> "Module":
         with self.process.lock:
@@ -82,9 +87,8 @@ class Kernel:
         try:
             self.signature = source.signature
         except ptx.PtxError as error:
-            library.process.say(f"{demangle(self.name)} cannot run: {error}")
-            raise CudaError(Status.INVALID_PTX) from None
-        self.handle = library.process.name(self)
+            raise _refusal(library.process, f"{demangle(self.name)} cannot run: {error}") from None
+        self.handle = library.process.new_handle(self)
         self.info = library.process.device.info
         self.max_threads = min(self.signature.max_threads or 1 << 31, self.info.max_threads_per_block)
         self.layout = [(param.offset, param.size) for param in self.signature.params]
@@ -92,21 +96,20 @@ class Kernel:
         self.settings: dict[int, int] = {}
         """What the program has set, by `CUfunction_attribute`."""
 
-    @cached_property
-    def _sizes(self) -> tuple[int, int]:
-        reach = ptx.reach(self.library.index, self.source)
-        local = [
-            v.size for function in reach.functions for v in function.body.variables if v.space == "local"
-        ]
-        return reach.static_bytes("shared"), sum(local)
+    def function(self, context: Context) -> "Function":
+        return (self.library.modules.get(context) or self.library.module(context)).function(self.name)
 
-    @property
+    @cached_property
+    def reach(self) -> ptx.Reach:
+        return ptx.reach(self.library.index, self.source)
+
+    @cached_property
     def static_shared(self) -> int:
-        return self._sizes[0]
+        return self.reach.static_bytes("shared")
 
     @property
     def local_bytes(self) -> int:
-        return self._sizes[1]
+        return sum(v.size for f in self.reach.functions for v in f.body.variables if v.space == "local")
 
     @property
     def max_dynamic_shared(self) -> int:
@@ -145,10 +148,6 @@ class Kernel:
         )
 
 
-MAX_DYNAMIC_SHARED, REQUIRED_CLUSTER, LARGE_CLUSTERS = 8, (11, 12, 13), 14
-"""Of `CUfunction_attribute`."""
-
-
 class Module:
     def __init__(self, library: Library, context: Context) -> None:
         self.library = library
@@ -158,7 +157,7 @@ class Module:
         self.variables: dict[str, Allocation] = {}
         index = library.index
         self._function_bytes = FUNCTION_SPACING * len(index.address_taken)
-        self._function_base = self.process.memory.take_addresses("global", self._function_bytes or 1)
+        self._function_base = self.process.memory.addresses.take("global", self._function_bytes or 1)
         functions = {
             function.name: self._function_base + FUNCTION_SPACING * number
             for number, function in enumerate(index.address_taken)
@@ -168,9 +167,8 @@ class Module:
             self.loaded = self.process.device.load(device.Program(index.text, None, addresses, functions))
         except TranslateError as error:
             self._free_variables()
-            self.process.say(f"a module cannot be loaded: {error}")
-            raise CudaError(Status.INVALID_PTX) from None
-        self.handle = self.process.name(self)
+            raise _refusal(self.process, f"a module cannot be loaded: {error}") from None
+        self.handle = self.process.new_handle(self)
         context.owned[self] = self.unload
 
     def _place_variables(self, functions: dict[str, int]) -> dict[str, int]:
@@ -196,7 +194,7 @@ class Module:
         for allocation in self.variables.values():
             if allocation.kind == "global":
                 allocation.free()
-        self.process.memory.return_addresses(self._function_base, self._function_bytes or 1)
+        self.process.memory.addresses.give(self._function_base, self._function_bytes or 1)
 
     def function(self, name: str) -> "Function":
         if name not in self.functions:
@@ -206,7 +204,7 @@ class Module:
         return self.functions[name]
 
     def unload(self) -> None:
-        self.context.drain()
+        self.context.synchronize()
         self.context.owned.pop(self, None)
         self.library.modules.pop(self.context, None)
         for handle in (self.handle, *(function.handle for function in self.functions.values())):
@@ -219,7 +217,7 @@ class Function:
     def __init__(self, module: Module, kernel: Kernel) -> None:
         self.module = module
         self.kernel = kernel
-        self.handle = module.process.name(self)
+        self.handle = module.process.new_handle(self)
         self.prepared = False
         self._refused = False
 
@@ -233,8 +231,7 @@ class Function:
             self.module.loaded.prepare(self.kernel.name)
         except TranslateError as error:
             self._refused = True
-            self.module.process.say(f"{demangle(self.kernel.name)} cannot run: {error}")
-            raise CudaError(Status.INVALID_PTX) from None
+            raise _refusal(self.module.process, f"{demangle(self.kernel.name)} cannot run: {error}") from None
         self.prepared = True
 
 

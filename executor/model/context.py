@@ -109,7 +109,7 @@ class Stream:
                 oldest.wait()
         return task
 
-    def drain(self) -> None:
+    def synchronize(self) -> None:
         with self.context.order:
             tasks = self.ahead()
         for task in tasks:
@@ -151,7 +151,7 @@ class Context:
         self.busy = set(last)
         return [task for stream, task in last.items() if stream.blocking or not blocking_only]
 
-    def drain(self) -> None:
+    def synchronize(self) -> None:
         with self.order:
             tasks = self.unfinished()
         for task in tasks:
@@ -188,12 +188,12 @@ class Context:
 
     def _fail(self, status: int, message: str) -> None:
         if not self.error:
-            self.process.say(message)
+            self.process.warn(message)
             self.error = status
 
     def end(self) -> None:
         """Release all that it owns. A primary context can then start again, under the same handle."""
-        self.drain()
+        self.synchronize()
         self.process.flush_printed()
         for thing in reversed(list(self.owned)):
             if release := self.owned.pop(thing, None):

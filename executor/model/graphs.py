@@ -20,7 +20,7 @@ _serials = itertools.count(1)
 
 
 @dataclass(eq=False)
-class Shared:
+class RefCounted:
     """Something that graphs keep alive between them: a user object, or the memory of an allocation node."""
 
     on_last_release: Callable[[], object]
@@ -48,7 +48,7 @@ class Graph:
     handle: int = 0
     copies: dict[Node, Node] = field(default_factory=dict)
     """In a clone: its node for each of the original's."""
-    kept: list[Shared] = field(default_factory=list)
+    kept: list[RefCounted] = field(default_factory=list)
     """Once for each reference that the graph holds."""
 
     def add(self, operation: Operation, after: list[Node]) -> Node:

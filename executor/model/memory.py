@@ -52,7 +52,7 @@ class Memory:
         self._process = process
         self._lock = threading.RLock()
         self._allocations: RangeMap[Allocation] = RangeMap()
-        self._addresses = Addresses(lambda size, alignment: process.caller.reserve(size, alignment))
+        self.addresses = Addresses(lambda size, alignment: process.caller.reserve(size, alignment))
         self._count = 0
         self.used = 0
 
@@ -64,9 +64,6 @@ class Memory:
         """The allocations that overlap a range."""
         with self._lock:
             return self._allocations.overlapping(address, size)
-
-    def in_arena(self, address: int) -> bool:
-        return self._addresses.in_arena(address)
 
     def add(self, allocation: Allocation, release: Callable[[], None] | None = None) -> Allocation:
         """Whatever it overlaps is forgotten: in a replay, that was freed by a call that we did not see."""
@@ -90,19 +87,6 @@ class Memory:
             allocation.context.owned.pop(allocation, None)
         return True
 
-    def take_addresses(self, kind: Kind, size: int) -> int:
-        with self._lock:
-            return self._addresses.take(kind, size)
-
-    def reserve_addresses(self, size: int, alignment: int, wanted: int) -> int:
-        """Whole blocks: at `wanted`, if those are free."""
-        with self._lock:
-            return self._addresses.take_blocks(size, alignment, wanted)
-
-    def return_addresses(self, address: int, size: int) -> None:
-        with self._lock:
-            self._addresses.give(address, size)
-
     def charge(self, size: int) -> None:
         """Count `size` more bytes, or fewer, against the device's capacity."""
         with self._lock:
@@ -122,7 +106,7 @@ class Memory:
         self.charge(padded)
         address = 0
         try:
-            address = self.take_addresses(kind, padded)
+            address = self.addresses.take(kind, padded)
             if shape:
                 device.map_array(shape, size, address)
             else:
@@ -130,13 +114,13 @@ class Memory:
         except (OutOfMemory, CudaError):
             self.charge(-padded)
             if address:
-                self.return_addresses(address, padded)
+                self.addresses.give(address, padded)
             raise CudaError(Status.OUT_OF_MEMORY) from None
 
         def release() -> None:
             device.unmap(address)
             self.charge(-padded)
-            self.return_addresses(address, padded)
+            self.addresses.give(address, padded)
 
         return self.add(Allocation(kind, address, size, context), release)
 

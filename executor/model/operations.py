@@ -95,7 +95,7 @@ class WaitValue(Operation):
 
 
 @dataclass(frozen=True, eq=False)
-class Values(Operation):
+class BatchMemOp(Operation):
     node_type: ClassVar[int] = 12
     steps: tuple[Operation, ...]
 
@@ -127,7 +127,7 @@ class Free(Operation):
 
 
 @dataclass(frozen=True, eq=False)
-class Retire(Operation):
+class ReleaseGraphMemory(Operation):
     """No graph can make this allocation again. It goes now, or else when the program frees it."""
 
     allocation: Allocation

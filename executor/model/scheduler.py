@@ -14,7 +14,7 @@ MOST_THREADS: dict[Engine, int] = {"copy": 4, "compute": 128, "host": 64}
 
 
 class Task:
-    __slots__ = ("_latch", "attempt", "done", "engine", "finished_at", "followers", "unmet")
+    __slots__ = ("attempt", "done", "engine", "finished_at", "followers", "latch", "unmet")
 
     def __init__(self, engine: Engine, attempt: Callable[[], bool] | None) -> None:
         self.engine = engine
@@ -25,23 +25,13 @@ class Task:
         """How many of the tasks that it follows are not done."""
         self.done = False
         self.finished_at = 0.0
-        self._latch = threading.Lock()
-        self._latch.acquire()
+        self.latch = threading.Lock()
+        self.latch.acquire()
 
     def wait(self) -> None:
         if not self.done:
-            with self._latch:
+            with self.latch:
                 pass
-
-    def finish(self) -> list["Task"]:
-        """Gives the followers that can start. The caller holds the scheduler's lock."""
-        followers, self.followers, self.attempt = self.followers, [], None
-        self.finished_at = time.perf_counter()
-        self.done = True
-        self._latch.release()
-        for follower in followers:
-            follower.unmet -= 1
-        return [follower for follower in followers if not follower.unmet]
 
 
 class Scheduler:
@@ -71,8 +61,14 @@ class Scheduler:
         return ended
 
     def _finish(self, task: Task) -> list[Task]:
+        """Gives the followers that can start."""
         with self._lock:
-            return task.finish()
+            followers, task.followers, task.attempt = task.followers, [], None
+            task.finished_at, task.done = time.perf_counter(), True
+            task.latch.release()
+            for follower in followers:
+                follower.unmet -= 1
+            return [follower for follower in followers if not follower.unmet]
 
     def _start(self, ready: list[Task]) -> None:
         for task in ready:

@@ -22,7 +22,7 @@ Extent = tuple[int, int, int]
 
 
 @dataclass(slots=True)
-class Side:
+class Endpoint:
     """One end of a transfer."""
 
     type: int
@@ -90,8 +90,8 @@ class Side:
 @dataclass(slots=True, eq=False)
 class Copy(Operation):
     node_type: ClassVar[int] = 1
-    to: Side
-    source: Side
+    to: Endpoint
+    source: Endpoint
     extent: Extent
     staged: bytes | None = None
     """The source, read early because the program may reuse it once the call has returned."""
@@ -117,7 +117,7 @@ class Copy(Operation):
 @dataclass(slots=True, eq=False)
 class Fill(Operation):
     node_type: ClassVar[int] = 2
-    to: Side
+    to: Endpoint
     pattern: bytes
     extent: Extent
 

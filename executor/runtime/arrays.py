@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from zluda_trace.executor.driver.arrays import RESOURCE_ARRAY, RESOURCE_LINEAR, RESOURCE_MIPMAP
+from zluda_trace.executor.driver.arrays import RESOURCE_ARRAY, RESOURCE_LINEAR, RESOURCE_MIPMAP, array_of
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.live import LiveThread
-from zluda_trace.executor.model.arrays import FLOAT, FORMATS, Array, Mipmap
+from zluda_trace.executor.model.arrays import FLOAT, FORMATS, Array
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.runtime.forwarding import call_like, forward
 from zluda_trace.executor.status import Status, require
@@ -29,7 +29,7 @@ _SAME_FIELDS = (
     "minMipmapLevelClamp",
     "maxMipmapLevelClamp",
 )
-_SIZES = ("sizeInBytes", "width", "height", "pitchInBytes")
+_SAME_MEMORY_FIELDS = ("devPtr", "sizeInBytes", "width", "height", "pitchInBytes")
 NO_KIND = 3
 
 
@@ -90,12 +90,12 @@ def _resource(thread: LiveThread, resource: Any) -> tuple[dict[str, Any], int]:
     kind = resource.resType
     if kind in (RESOURCE_ARRAY, RESOURCE_MIPMAP):
         handle = resource.res.array.array
-        array = thread.get(Array, handle) if kind == RESOURCE_ARRAY else thread.get(Mipmap, handle).whole
-        return {"resType": kind, "res": {"array": {"hArray": handle}}}, array.shape.format
+        format_ = array_of(thread, kind, handle).shape.format
+        return {"resType": kind, "res": {"array": {"hArray": handle}}}, format_
     member = "linear" if kind == RESOURCE_LINEAR else "pitch2D"
     memory = resource.res[member]
     format_, count = _format(memory.desc)
-    fields = {name: memory[name] for name in ("devPtr", *_SIZES) if name in memory}
+    fields = {name: memory[name] for name in _SAME_MEMORY_FIELDS if name in memory}
     return {"resType": kind, "res": {member: fields | {"format": format_, "numChannels": count}}}, format_
 
 
@@ -138,7 +138,7 @@ def get_resource(thread: LiveThread, call: Call) -> None:
     else:
         member = "linear" if resource.resType == RESOURCE_LINEAR else "pitch2D"
         memory = resource.res[member]
-        fields = {name: memory[name] for name in ("devPtr", *_SIZES) if name in memory}
+        fields = {name: memory[name] for name in _SAME_MEMORY_FIELDS if name in memory}
         fields["desc"] = _channels(memory.format, memory.numChannels)
     thread.answer(call, {"resType": resource.resType, "res": {member: fields}})
 

@@ -63,13 +63,7 @@ def linear_ends(thread: LiveThread, call: Call) -> tuple[int, int, int]:
     return (address, call.word("src"), kind) if "src" in call else (call.word("dst"), address, kind)
 
 
-@handles(
-    *(
-        f"cudaMemcpy{form}{suffix}"
-        for form in ("", "Peer", "ToSymbol", "FromSymbol")
-        for suffix in ("", "Async")
-    )
-)
+@handles("cudaMemcpy{,Peer,ToSymbol,FromSymbol}{,Async}")
 def copy_linear(thread: LiveThread, call: Call) -> None:
     require(not (call.get("dstDevice") or call.get("srcDevice")), Status.INVALID_DEVICE)
     to, source, kind = linear_ends(thread, call)
@@ -82,10 +76,7 @@ def _copy_rows(thread: LiveThread, call: Call, fields: Fields) -> None:
     call_in_stream(thread, call, "cuMemcpy2D" if "stream" in call else "cuMemcpy2DUnaligned", pCopy=fields)
 
 
-@handles(
-    "cudaMemcpy2DArrayToArray",
-    *(f"cudaMemcpy2D{form}{suffix}" for form in ("", "ToArray", "FromArray") for suffix in ("", "Async")),
-)
+@handles("cudaMemcpy2D{,ToArray,FromArray}{,Async}", "cudaMemcpy2DArrayToArray")
 def copy_rows(thread: LiveThread, call: Call) -> None:
     fields = {"WidthInBytes": call["width"], "Height": call["height"]}
     for end in ("dst", "src"):
@@ -100,8 +91,8 @@ def copy_rows(thread: LiveThread, call: Call) -> None:
     _copy_rows(thread, call, fields)
 
 
-@handles(*(f"cudaMemcpy{form}Array{suffix}" for form in ("To", "From") for suffix in ("", "Async")))
-def copy_run(thread: LiveThread, call: Call) -> None:
+@handles("cudaMemcpy{To,From}Array{,Async}")
+def copy_wrapping(thread: LiveThread, call: Call) -> None:
     """A run of bytes that wraps at the array's edge: part of a row, whole rows, then part of a row."""
     inside, outside = ("dst", "src") if "ToArray" in call.function.name else ("src", "dst")
     row = thread.get(Array, call[inside]).extent[0]
@@ -167,7 +158,7 @@ def box_params(thread: LiveThread, fields: Any) -> dict[str, Any]:
     return params
 
 
-@handles("cudaMemcpy3D", "cudaMemcpy3DAsync", "cudaMemcpy3DPeer", "cudaMemcpy3DPeerAsync")
+@handles("cudaMemcpy3D{,Peer}{,Async}")
 def copy_box(thread: LiveThread, call: Call) -> None:
     params = thread.pointee(call, "p")
     require(not (params.get("srcDevice") or params.get("dstDevice")), Status.INVALID_DEVICE)

@@ -3,59 +3,30 @@
 from typing import Any
 
 from zluda_trace.executor.driver.contexts import FLAG_BITS, MAP_HOST
-from zluda_trace.executor.errors import error_name, error_text
 from zluda_trace.executor.live import LiveThread
 from zluda_trace.executor.model import attributes
 from zluda_trace.executor.registry import handles
-from zluda_trace.executor.status import Status, require
+from zluda_trace.executor.status import Status, error_name, error_text, require
 from zluda_trace.tracer.api.call import Call
 
 RUNTIME_VERSIONS = {12: 12090, 13: 13000}
 
 _PROPERTIES = {
-    "asyncEngineCount": "ASYNC_ENGINE_COUNT",
-    "canMapHostMemory": "CAN_MAP_HOST_MEMORY",
-    "canUseHostPointerForRegisteredMem": "CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM",
-    "clockRate": "CLOCK_RATE",
-    "clusterLaunch": "CLUSTER_LAUNCH",
-    "computePreemptionSupported": "COMPUTE_PREEMPTION_SUPPORTED",
-    "concurrentKernels": "CONCURRENT_KERNELS",
-    "concurrentManagedAccess": "CONCURRENT_MANAGED_ACCESS",
-    "cooperativeLaunch": "COOPERATIVE_LAUNCH",
     "deviceNumaId": "NUMA_ID",
     "deviceOverlap": "GPU_OVERLAP",
-    "globalL1CacheSupported": "GLOBAL_L1_CACHE_SUPPORTED",
-    "hostRegisterSupported": "HOST_REGISTER_SUPPORTED",
-    "l2CacheSize": "L2_CACHE_SIZE",
-    "localL1CacheSupported": "LOCAL_L1_CACHE_SUPPORTED",
     "major": "COMPUTE_CAPABILITY_MAJOR",
-    "managedMemory": "MANAGED_MEMORY",
-    "maxBlocksPerMultiProcessor": "MAX_BLOCKS_PER_MULTIPROCESSOR",
-    "maxThreadsPerBlock": "MAX_THREADS_PER_BLOCK",
-    "maxThreadsPerMultiProcessor": "MAX_THREADS_PER_MULTIPROCESSOR",
     "memPitch": "MAX_PITCH",
     "memoryBusWidth": "GLOBAL_MEMORY_BUS_WIDTH",
-    "memoryClockRate": "MEMORY_CLOCK_RATE",
-    "memoryPoolsSupported": "MEMORY_POOLS_SUPPORTED",
     "minor": "COMPUTE_CAPABILITY_MINOR",
-    "multiProcessorCount": "MULTIPROCESSOR_COUNT",
-    "pciBusID": "PCI_BUS_ID",
     "regsPerBlock": "MAX_REGISTERS_PER_BLOCK",
     "regsPerMultiprocessor": "MAX_REGISTERS_PER_MULTIPROCESSOR",
     "reservedSharedMemPerBlock": "RESERVED_SHARED_MEMORY_PER_BLOCK",
     "sharedMemPerBlock": "MAX_SHARED_MEMORY_PER_BLOCK",
     "sharedMemPerBlockOptin": "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN",
     "sharedMemPerMultiprocessor": "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR",
-    "singleToDoublePrecisionPerfRatio": "SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO",
-    "streamPrioritiesSupported": "STREAM_PRIORITIES_SUPPORTED",
-    "surfaceAlignment": "SURFACE_ALIGNMENT",
-    "textureAlignment": "TEXTURE_ALIGNMENT",
-    "texturePitchAlignment": "TEXTURE_PITCH_ALIGNMENT",
     "totalConstMem": "TOTAL_CONSTANT_MEMORY",
-    "unifiedAddressing": "UNIFIED_ADDRESSING",
-    "warpSize": "WARP_SIZE",
 }
-"""The attribute behind each field of `cudaDeviceProp` that is not 0."""
+"""The attribute behind each field of `cudaDeviceProp` whose name is not the attribute's own."""
 
 
 @handles("cudaGetDeviceProperties")
@@ -63,7 +34,7 @@ def get_properties(thread: LiveThread, call: Call) -> None:
     thread.initialize()
     thread.check_device(call["device"])
     info, fields = thread.process.device.info, call.function.slot["prop"].type.fields
-    values = attributes.attributes(info, thread.process.capability.show())
+    values = attributes.attributes(info, thread.process.capability.report())
     known: dict[str, Any] = {field: values[name] for field, name in _PROPERTIES.items()} | {
         "name": attributes.device_name(info),
         "uuid": attributes.device_uuid(info).bytes,
@@ -75,26 +46,19 @@ def get_properties(thread: LiveThread, call: Call) -> None:
         ],
     }
     for kind, sizes in attributes.EXTENTS.items():
-        spelled = "max" + kind.replace("_", "").replace("MIPMAPPED", "MIPMAP").lower()
-        for field in (field for field in fields if field.lower() == spelled):
-            known[field] = list(sizes.values()) if len(sizes) > 1 else sizes["WIDTH"]
-    thread.answer(call, {field: value for field, value in known.items() if field in fields})
+        extent = list(sizes.values()) if len(sizes) > 1 else sizes["WIDTH"]
+        known["max" + kind.replace("MIPMAPPED", "MIPMAP")] = extent
+    by_letters = {name.replace("_", "").lower(): value for name, value in (values | known).items()}
+    thread.answer(call, {field: by_letters[field.lower()] for field in fields if field.lower() in by_letters})
 
 
-@handles("cudaSetDevice")
+@handles("cuda{Set,Init}Device")
 def set_device(thread: LiveThread, call: Call) -> None:
     thread.initialize()
     thread.check_device(call["device"])
     primary = thread.retain_primary()
-    if thread.contexts[-1:] != [thread.process.primary]:
+    if call.function.base == "cudaSetDevice" and thread.contexts[-1:] != [thread.process.primary]:
         thread.driver("cuCtxSetCurrent", ctx=primary)
-
-
-@handles("cudaInitDevice")
-def initialize_device(thread: LiveThread, call: Call) -> None:
-    thread.initialize()
-    thread.check_device(call["device"])
-    thread.retain_primary()
 
 
 @handles("cudaGetDevice", "cudaChooseDevice")

@@ -110,6 +110,11 @@ def counterpart(outer: Function, base: str, more: int = 0) -> Function:
     )
 
 
+def driver_name(call: Call) -> str:
+    """`cuX` for a call of `cudaX`."""
+    return "cu" + call.function.base.removeprefix("cuda")
+
+
 def call_like(thread: LiveThread, call: Call, base: str, /, **values: Any) -> Call:
     """Call the driver with the same meaning of stream 0 as `call` has."""
     thread.activate()

@@ -7,24 +7,17 @@ from zluda_trace.executor.driver.nodes import KINDS
 from zluda_trace.executor.live import LiveThread
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.runtime import copies
-from zluda_trace.executor.runtime.forwarding import call_like, driver_function, forward
+from zluda_trace.executor.runtime.forwarding import call_like, driver_function, driver_name, forward
 from zluda_trace.executor.runtime.launches import dim3, shape_fields
 from zluda_trace.executor.runtime.registration import host_function, kernel_handle
 from zluda_trace.executor.status import require
 from zluda_trace.tracer.api.call import Call
 
-_COPY_FORMS = ("", "1D", "ToSymbol", "FromSymbol")
-
-
-def _names(kind: str, forms: tuple[str, ...] = ("",)) -> list[str]:
-    patterns = ("cudaGraphAdd{}Node{}", "cudaGraph{}NodeSetParams{}", "cudaGraphExec{}NodeSetParams{}")
-    return [pattern.format(kind, form) for pattern in patterns for form in forms]
-
 
 def _pass_on(thread: LiveThread, call: Call, params: object, form: str = "") -> None:
     """The driver's function has the same parameters up to the node's own, and may take a context after
     those."""
-    function = driver_function("cu" + call.function.base.removeprefix("cuda").removesuffix(form))
+    function = driver_function(driver_name(call).removesuffix(form))
     names = [param.name for param in function.params if param.name != "ctx"]
     values = {name: call[ours.name] for name, ours in zip(names[:-1], call.function.params, strict=False)}
     values |= {names[-1]: params, "ctx": thread.activate().handle}
@@ -47,7 +40,7 @@ def _kernel_fields(thread: LiveThread, params: Any) -> dict[str, int]:
     }
 
 
-@handles(*_names("Kernel"))
+@handles("cudaGraphAddKernelNode", "cudaGraph{,Exec}KernelNodeSetParams")
 def set_kernel(thread: LiveThread, call: Call) -> None:
     _pass_on(thread, call, _kernel_fields(thread, _last(thread, call)))
 
@@ -60,9 +53,9 @@ def get_kernel(thread: LiveThread, call: Call) -> None:
     )
 
 
-@handles(*_names("Memcpy", _COPY_FORMS))
+@handles("cudaGraph{AddMemcpyNode,{,Exec}MemcpyNodeSetParams}{,1D,ToSymbol,FromSymbol}")
 def set_copy(thread: LiveThread, call: Call) -> None:
-    form = next(form for form in reversed(_COPY_FORMS) if call.function.base.endswith(form))
+    form = next(form for form in ("1D", "ToSymbol", "FromSymbol", "") if call.function.base.endswith(form))
     if form:
         to, source, kind = copies.linear_ends(thread, call)
         require(call["count"])
@@ -95,6 +88,6 @@ def set_any(thread: LiveThread, call: Call) -> None:
     elif params["type"] == KINDS["Memcpy"].type:
         copy = {"copyCtx": context.handle, "copyParams": copies.box_fields(thread, params.memcpy.copyParams)}
         translated = {"type": params["type"], "memcpy": copy}
-    forward(thread, call, "cu" + call.function.base.removeprefix("cuda"), nodeParams=translated)
+    forward(thread, call, driver_name(call), nodeParams=translated)
     if translated is not given:
         call.arguments.outputs.pop("nodeParams", None)

@@ -7,7 +7,13 @@ from zluda_trace.executor.driver.functions import function_of, kernel_attributes
 from zluda_trace.executor.driver.launches import Shape
 from zluda_trace.executor.live import LiveThread
 from zluda_trace.executor.registry import handles
-from zluda_trace.executor.runtime.forwarding import call_like, driver_function, forward
+from zluda_trace.executor.runtime.forwarding import (
+    call_like,
+    counterpart,
+    driver_function,
+    driver_name,
+    forward,
+)
 from zluda_trace.executor.runtime.registration import kernel_handle
 from zluda_trace.executor.status import Status, require
 from zluda_trace.tracer.api.call import Call
@@ -77,7 +83,7 @@ def _configuration(thread: LiveThread, call: Call, name: str) -> dict[str, objec
 
 @handles("cudaOccupancyMaxPotentialClusterSize", "cudaOccupancyMaxActiveClusters")
 def cluster_occupancy(thread: LiveThread, call: Call) -> None:
-    function, name = _function(thread, call.word("func")), "cu" + call.function.base.removeprefix("cuda")
+    function, name = _function(thread, call.word("func")), driver_name(call)
     asked = thread.driver(name, func=function, **_configuration(thread, call, "launchConfig"))
     thread.answer(call, asked.output(asked.function.params[0].name))
 
@@ -118,28 +124,13 @@ def get_attributes(thread: LiveThread, call: Call) -> None:
     thread.answer(call, {field: values[number] for number, field in enumerate(_ATTRIBUTE_FIELDS)})
 
 
-_BY_FUNCTION = {
-    "cudaFuncGetName": "hfunc",
-    "cudaFuncGetParamInfo": "func",
-    "cudaFuncSetAttribute": "hfunc",
-    "cudaFuncSetCacheConfig": "hfunc",
-    "cudaFuncSetSharedMemConfig": "hfunc",
-    "cudaOccupancyAvailableDynamicSMemPerBlock": "func",
-    "cudaOccupancyMaxActiveBlocksPerMultiprocessor": "func",
-    "cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags": "func",
-}
-"""The driver's name for the parameter that is the function."""
-
-
-@handles(*_BY_FUNCTION)
+@handles("cudaFunc{GetName,GetParamInfo,SetAttribute,SetCacheConfig,SetSharedMemConfig}")
+@handles("cudaOccupancy{AvailableDynamicSMemPerBlock,MaxActiveBlocksPerMultiprocessor{,WithFlags}}")
 def by_function(thread: LiveThread, call: Call) -> None:
-    name = call.function.base
-    forward(
-        thread,
-        call,
-        "cu" + name.removeprefix("cuda"),
-        **{_BY_FUNCTION[name]: _function(thread, call.word("func"))},
-    )
+    """The driver's function of the same name, with a `CUfunction` in place of the host function."""
+    name = driver_name(call)
+    param = counterpart(call.function, name).params[call.function.param["func"].index]
+    forward(thread, call, name, **{param.name: _function(thread, call.word("func"))})
 
 
 @handles("cudaKernelSetAttributeForDevice")

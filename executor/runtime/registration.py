@@ -85,7 +85,7 @@ def variable(thread: LiveThread, host: int) -> Span:
 
 @handles("__cudaRegisterFatBinary")
 def register_fatbin(thread: LiveThread, call: Call) -> None:
-    call.set("return", thread.process.name(Fatbin(call.word("fatCubin"))))
+    call.set("return", thread.process.new_handle(Fatbin(call.word("fatCubin"))))
 
 
 @handles("__cudaRegisterFatBinaryEnd", "__cudaRegisterHostVar")

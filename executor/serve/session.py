@@ -73,7 +73,7 @@ class Session:
         return message.checked()
 
     def _run(self, thread: int, call: Call, cuda: int) -> int:
-        function, serving, say = call.function, self.program.serving, self.executor.process.say
+        function, serving, warn = call.function, self.program.serving, self.executor.process.warn
         outer, serving.in_driver = serving.in_driver, serving.in_driver or function.library == "driver"
         try:
             if function.base in ENTRY_POINT_CALLS:
@@ -87,14 +87,14 @@ class Session:
                 return constant("CUDA_ERROR_NOT_INITIALIZED")
             return self.executor.serve(thread, call, cuda)
         except Unsupported as lack:
-            say(str(lack) if function.base in str(lack) else f"{function.name}: {lack}")
+            warn(str(lack) if function.base in str(lack) else f"{function.name}: {lack}")
             return _status(function.library, "unsupported")
         except ConnectionError:
             raise
         except OSError:
             return _status(function.library, "invalid")
         except Exception:
-            say(f"{function.name} met a bug of ours; please report it with this:\n{traceback.format_exc()}")
+            warn(f"{function.name} met a bug of ours; please report it with this:\n{traceback.format_exc()}")
             return _status(function.library, "broken")
         finally:
             serving.in_driver = outer

@@ -21,6 +21,7 @@ from zluda_trace.replay.explain.instrument import with_page_marks
 from zluda_trace.replay.explain.probing import probe
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.api.description import find
+from zluda_trace.tracer.api.libraries import LIBRARIES
 from zluda_trace.tracer.errors import NotCaptured, TracerError
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.memory import RecordedMemory
@@ -128,13 +129,13 @@ def _given_earlier(trace: Trace, call: r.Call, book: AddressBook) -> Iterator[r.
 
 
 def set_up_calls(trace: Trace, library: str, before: int) -> Iterator[r.Call]:
-    """The calls that gave a library's handles and descriptors their state. Drawing numbers does too."""
+    """The calls that gave a library's handles and descriptors their state."""
     functions = [
         function.id
         for function in trace.functions.values()
         if function.library.removesuffix("lt") == library.removesuffix("lt")
         and (known := find(function.name))
-        and (known.role not in ("compute", "transfer") or library == "curand")
+        and (known.role not in ("compute", "transfer") or LIBRARIES[known.library].stateful)
     ]
     calls = table(r.Call).c
     return trace.scan(r.Call, calls.function.in_(functions), calls.id < before)

@@ -1,12 +1,13 @@
 """The handlers against the API description, and the parts that need no program."""
 
 import itertools
+import re
 
 import pytest
 
 from zluda_trace.executor.live import Executor
 from zluda_trace.executor.model.addresses import ARENA_BYTES
-from zluda_trace.executor.registry import lookup, registered, supported
+from zluda_trace.executor.registry import _entries, lookup, supported
 from zluda_trace.executor.runtime import forwarding
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import constant, function, library
@@ -50,8 +51,9 @@ def ask(device):
 
 def test_every_handler_is_for_a_real_function():
     known = {name for api in OWN for export in library(api).exports() for name in (export, base_name(export))}
-    ours = [name for api in OWN for name in registered(api) if name.startswith(("cuda", "__cuda", "nvml"))]
-    ours += [name for name in registered("driver") if name[:2] == "cu" and name[2].isupper()]
+    for api in OWN:
+        lookup(api, "")  # Imports its handlers.
+    ours = [name for name in _entries if re.match("cuda|__cuda|nvml|cu[A-Z]", name)]
     assert ours and not set(ours) - known
 
 

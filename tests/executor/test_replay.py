@@ -82,3 +82,18 @@ def test_what_the_trace_cannot_settle_is_unresolved(started, export, recorded, v
 def test_a_call_that_we_lack_is_unsupported(started):
     with pytest.raises(Unsupported, match="cuGreenCtxCreate"):
         started("cuGreenCtxCreate")
+
+
+def test_a_capture_whose_end_was_not_recorded_gives_way_to_the_next(started):
+    for _ in range(2):
+        assert started("cuStreamBeginCapture_v2", hStream=STREAM) == 0
+    assert started("cuStreamSynchronize", 900, hStream=STREAM) == 900
+    assert started("cuStreamEndCapture", 901, hStream=STREAM) == 901
+    assert started("cuStreamEndCapture", 401, hStream=STREAM) == 401
+
+
+def test_a_replay_follows_memory_from_a_pool_that_it_does_not_know(started):
+    pooled = BUFFER + (1 << 21)
+    assert started("cuMemAllocFromPoolAsync", 0, {"dptr": pooled}, bytesize=64, pool=0xB000) == 0
+    assert started("cuMemFreeAsync", dptr=pooled) == 0
+    assert started("cuMemFreeAsync", 1, dptr=pooled) == 1

@@ -98,6 +98,10 @@ enum Session {
     SESSION_SIZE,
 };
 
+/* A served device's capability follows the program's code until someone asks for it. This attribute of the
+ * served driver's gives it without that effect. */
+enum Attribute { ATTRIBUTE_PROVISIONAL_CAPABILITY = 23116 };
+
 enum Limit { LIMIT_RING = 67108864, LIMIT_RING_HEADER = 4096, LIMIT_EVENT = 8388608 };
 
 typedef struct {

@@ -22,6 +22,8 @@ class Identity(NamedTuple):
     """The status for a bad argument."""
     broken: str
     """The status once the device is gone."""
+    stateful: bool = False
+    """A call that computes also changes its handle, so none can be left out or made twice."""
 
     @property
     def sonames(self) -> dict[int, str]:
@@ -55,7 +57,7 @@ LIBRARIES = {
     ),
     "curand": Identity(
         ("curand",), "libcurand", (10, 10), "curandStatus_t",
-        *_statuses("CURAND_STATUS_", "ARCH_MISMATCH", "OUT_OF_RANGE", "LAUNCH_FAILURE"),
+        *_statuses("CURAND_STATUS_", "ARCH_MISMATCH", "OUT_OF_RANGE", "LAUNCH_FAILURE"), stateful=True,
     ),
     "cusolver": Identity(
         ("cusolver",), "libcusolver", (12, 11), "cusolverStatus_t", *_statuses("CUSOLVER_STATUS_", *_USUAL)

@@ -24,7 +24,7 @@ QUESTIONS = list(_enum("Question"))
 STEP_KINDS = list(_enum("StepKind"))
 MEMORY_KINDS = list(_enum("MemoryKind"))
 LEVEL, SCOPE, TRAITS, OUTCOME = _enum("Level"), _enum("Scope"), _enum("Traits"), _enum("Outcome")
-SESSION, LIMIT = _enum("Session"), _enum("Limit")
+SESSION, LIMIT, ATTRIBUTE = _enum("Session"), _enum("Limit"), _enum("Attribute")
 
 
 class Answer(NamedTuple):

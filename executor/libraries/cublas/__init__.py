@@ -1,1 +1,1 @@
-"""cuBLAS. To claim a routine, name it in a `routine` line, and in tests/executor/libraries/cases/blas.py."""
+"""cuBLAS. To add a routine, name it in a `routine` line, and in tests/executor/libraries/cases/blas.py."""

@@ -1,11 +1,11 @@
 """The handle and its settings, and the helpers that copy vectors and matrices."""
 
-from zluda_trace.executor.libraries.common import about, lifetime, setting
+from zluda_trace.executor.libraries.common import create_and_destroy, getter_and_setter, version_functions
 from zluda_trace.executor.libraries.cublas.request import (
     INVALID_VALUE,
     MAPPING_ERROR,
     NOT_INITIALIZED,
-    Blas,
+    BlasHandle,
 )
 from zluda_trace.executor.live import LiveThread
 from zluda_trace.executor.model.memory import HOST_KINDS
@@ -15,19 +15,19 @@ from zluda_trace.executor.status import CudaError, require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
-about("cublas", (13, 0, 0), 130000, "GetStatusName", "GetStatusString")
-lifetime(Blas, "cublasCreate", "cublasDestroy", NOT_INITIALIZED)
-setting(Blas, "stream", "cublas{}Stream", NOT_INITIALIZED)
-setting(Blas, "pointer_mode", "cublas{}PointerMode", NOT_INITIALIZED, range(2))
-setting(Blas, "math_mode", "cublas{}MathMode", NOT_INITIALIZED)
-setting(Blas, "atomics_mode", "cublas{}AtomicsMode", NOT_INITIALIZED, range(2))
-setting(Blas, "sm_count", "cublas{}SmCountTarget", NOT_INITIALIZED, range(1 << 31))
-setting(Blas, "emulation", "cublas{}EmulationStrategy", NOT_INITIALIZED, range(3))
+version_functions("cublas", (13, 0, 0), 130000, "GetStatusName", "GetStatusString")
+create_and_destroy(BlasHandle, "cublasCreate", "cublasDestroy", NOT_INITIALIZED)
+getter_and_setter(BlasHandle, "stream", "cublas{}Stream", NOT_INITIALIZED)
+getter_and_setter(BlasHandle, "pointer_mode", "cublas{}PointerMode", NOT_INITIALIZED, range(2))
+getter_and_setter(BlasHandle, "math_mode", "cublas{}MathMode", NOT_INITIALIZED)
+getter_and_setter(BlasHandle, "atomics_mode", "cublas{}AtomicsMode", NOT_INITIALIZED, range(2))
+getter_and_setter(BlasHandle, "sm_count", "cublas{}SmCountTarget", NOT_INITIALIZED, range(1 << 31))
+getter_and_setter(BlasHandle, "emulation", "cublas{}EmulationStrategy", NOT_INITIALIZED, range(3))
 
 
 @handles("cublasSetWorkspace")
 def set_workspace(thread: Thread, call: Call) -> None:
-    thread.get(Blas, call.word("handle"), NOT_INITIALIZED)
+    thread.get(BlasHandle, call.word("handle"), NOT_INITIALIZED)
 
 
 @handles("cublas{Set,Get}{Vector,Matrix}{,Async}", live_only=True)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from zluda_trace.executor.libraries.common import Session, data_type, operation, scalar
+from zluda_trace.executor.libraries.common import LibraryHandle, data_type, operation, scalar
 from zluda_trace.executor.libraries.work import Routine, submit
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import require
@@ -41,7 +41,7 @@ _STEM = re.compile(r"cublas[A-Z]+")
 
 
 @dataclass
-class Blas(Session):
+class BlasHandle(LibraryHandle):
     math_mode: int = 0
     atomics_mode: int = 0
     sm_count: int = 0
@@ -51,7 +51,7 @@ class Blas(Session):
 class Request:
     def __init__(self, thread: Thread, call: Call) -> None:
         self.thread, self.call = thread, call
-        self.handle = thread.get(Blas, call.word("handle"), NOT_INITIALIZED)
+        self.handle = thread.get(BlasHandle, call.word("handle"), NOT_INITIALIZED)
         self.stem = _STEM.sub("", call.function.base)
         """`gemv` for `cublasSgemv_v2`."""
         self.answers: dict[str, HostValue] = {}

@@ -4,7 +4,14 @@ import struct
 from typing import ClassVar
 
 from zluda_trace.executor.interface import Unresolved, Unsupported
-from zluda_trace.executor.libraries.common import Session, about, ending, first_word, lifetime, made
+from zluda_trace.executor.libraries.common import (
+    LibraryHandle,
+    create_and_destroy,
+    create_handle,
+    destructor,
+    first_word,
+    version_functions,
+)
 from zluda_trace.executor.libraries.cublas.request import INVALID_VALUE, NOT_INITIALIZED
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import require
@@ -15,7 +22,7 @@ from zluda_trace.tracer.api.description import constant
 _INT, _LONG, _POINTER = ("i", 0), ("q", 0), ("Q", 0)
 
 
-class LtHandle(Session):
+class LtHandle(LibraryHandle):
     pass
 
 
@@ -89,14 +96,14 @@ class MatmulPreference(Descriptor):
 
 def _register(kind: type[Descriptor]) -> None:
     name = f"cublasLt{kind.__name__}"
-    ending(kind, f"{name}Destroy", INVALID_VALUE)
+    destructor(kind, f"{name}Destroy", INVALID_VALUE)
 
     @handles(f"{name}Create", f"{name}Init_internal")
     def _create(thread: Thread, call: Call) -> None:
         descriptor = kind()
         descriptor.values |= {attribute: call[param] for param, attribute in kind.given.items()}
         if "size" not in call:
-            return made(thread, call, descriptor)
+            return create_handle(thread, call, descriptor)
         require(first_word(call), INVALID_VALUE)
         thread.adopt(first_word(call), descriptor)  # The program holds the memory; its address is the handle.
         return None
@@ -129,7 +136,7 @@ def _register(kind: type[Descriptor]) -> None:
         call.set("sizeWritten", len(data))
 
 
-about("cublasLt", (13, 0, 0), 130000, "GetStatusName", "GetStatusString")
-lifetime(LtHandle, "cublasLtCreate", "cublasLtDestroy", NOT_INITIALIZED)
+version_functions("cublasLt", (13, 0, 0), 130000, "GetStatusName", "GetStatusString")
+create_and_destroy(LtHandle, "cublasLtCreate", "cublasLtDestroy", NOT_INITIALIZED)
 for _kind in (MatrixLayout, MatmulDesc, MatrixTransformDesc, MatmulPreference):
     _register(_kind)

@@ -7,7 +7,7 @@ from zluda_trace.executor.libraries.common import answer, scalar
 from zluda_trace.executor.libraries.cudnn.descriptors import (
     BAD_PARAM,
     Convolution,
-    Network,
+    CudnnHandle,
     Tensor,
     element_type,
 )
@@ -64,7 +64,7 @@ def _factors(thread: Thread, call: Call, dtype: DType) -> _Factors:
 
 
 def _stream(thread: Thread, call: Call) -> int:
-    return thread.get(Network, call.word("handle"), BAD_PARAM).stream
+    return thread.get(CudnnHandle, call.word("handle"), BAD_PARAM).stream
 
 
 @handles(f"cudnnConvolution{_ANY_PASS}")
@@ -107,11 +107,8 @@ def algorithm_count(thread: Thread, call: Call) -> None:
     answer(call, _pass(call).algorithms)
 
 
-@handles(
-    f"cudnn{{Get,Find}}Convolution{_ANY_PASS}Algorithm",
-    f"cudnnFindConvolution{_ANY_PASS}AlgorithmEx",
-    live_only=True,
-)
+@handles(f"cudnn{{Get,Find}}Convolution{_ANY_PASS}Algorithm", live_only=True)
+@handles(f"cudnnFindConvolution{_ANY_PASS}AlgorithmEx", live_only=True)
 def choose_algorithm(thread: Thread, call: Call) -> None:
     math = thread.get(Convolution, call.word("convDesc"), BAD_PARAM).math
     require(call["requestedAlgoCount"] > 0, BAD_PARAM)

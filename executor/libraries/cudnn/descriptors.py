@@ -6,12 +6,12 @@ from math import prod
 
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.libraries.common import (
-    Session,
-    about,
+    LibraryHandle,
     answer,
+    create_and_destroy,
     first_word,
-    lifetime,
-    setting,
+    getter_and_setter,
+    version_functions,
 )
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import require
@@ -34,7 +34,7 @@ def element_type(code: int) -> DType:
     return _TYPES[code]
 
 
-class Network(Session):
+class CudnnHandle(LibraryHandle):
     pass
 
 
@@ -77,15 +77,15 @@ class Convolution:
         return shape
 
 
-about("cudnn", (9, 13, 0), 91300, "GetErrorString")
-lifetime(Network, "cudnnCreate", "cudnnDestroy", BAD_PARAM)
-setting(Network, "stream", "cudnn{}Stream", BAD_PARAM)
+version_functions("cudnn", (9, 13, 0), 91300, "GetErrorString")
+create_and_destroy(CudnnHandle, "cudnnCreate", "cudnnDestroy", BAD_PARAM)
+getter_and_setter(CudnnHandle, "stream", "cudnn{}Stream", BAD_PARAM)
 for _kind in (Tensor, Filter, Convolution):
-    lifetime(
+    create_and_destroy(
         _kind, f"cudnnCreate{_kind.__name__}Descriptor", f"cudnnDestroy{_kind.__name__}Descriptor", BAD_PARAM
     )
-setting(Convolution, "groups", "cudnn{}ConvolutionGroupCount", BAD_PARAM, range(1, 1 << 31))
-setting(Convolution, "math", "cudnn{}ConvolutionMathType", BAD_PARAM, range(4))
+getter_and_setter(Convolution, "groups", "cudnn{}ConvolutionGroupCount", BAD_PARAM, range(1, 1 << 31))
+getter_and_setter(Convolution, "math", "cudnn{}ConvolutionMathType", BAD_PARAM, range(4))
 
 
 def _numbers(call: Call, array: str, *names: str) -> tuple[int, ...]:

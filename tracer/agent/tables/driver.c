@@ -2,9 +2,6 @@
 #include "tables.h"
 
 enum { NOT_SUPPORTED = 801, PORTABLE = 1 };
-/* A served device's capability follows the program's code until someone asks for it. This attribute of the
- * served driver's gives it without that effect. */
-enum { CAPABILITY_SO_FAR = 0x5A4C };
 
 void *driver_functions[DRIVER_FUNCTION_COUNT];
 __thread bool untraced;
@@ -45,7 +42,7 @@ void describe_device(Context *context) {
     CU(cuCtxGetDevice, &context->device);
     CU(cuCtxPopCurrent_v2, &(Handle){0});
     if (session[SESSION_NATIVE] ||
-        CU(cuDeviceGetAttribute, &context->capability, CAPABILITY_SO_FAR, context->device)) {
+        CU(cuDeviceGetAttribute, &context->capability, ATTRIBUTE_PROVISIONAL_CAPABILITY, context->device)) {
         CU(cuDeviceGetAttribute, &major, CAPABILITY_MAJOR, context->device);
         CU(cuDeviceGetAttribute, &minor, CAPABILITY_MINOR, context->device);
         context->capability = 10 * major + minor;

@@ -9,6 +9,7 @@ from zluda_trace.replay.engine.calls.forward.handles import Handles
 from zluda_trace.replay.engine.calls.forward.libraries import LibraryCalls
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import find
+from zluda_trace.tracer.api.libraries import LIBRARIES
 from zluda_trace.tracer.format.arguments import Arguments
 from zluda_trace.translate.devices.cuda.memory import CudaDevice
 
@@ -39,8 +40,7 @@ class LibraryForwarder:
         self._ours = Replay()
 
     def handles(self, library: str, name: str) -> bool:
-        """Not cuRAND's: each call moves its generator on, so none could be left out or made twice."""
-        return library != "curand" and self._ours.handles(library, name)
+        return library in LIBRARIES and not LIBRARIES[library].stateful and self._ours.handles(library, name)
 
     def has_library(self, name: str) -> bool:
         return self._libraries.has(name)
