@@ -1,12 +1,14 @@
 """What the README and the docs show must be so."""
 
 import json
+import pkgutil
 import re
 import shlex
 import shutil
 import subprocess
 import sys
 import zipfile
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -18,7 +20,13 @@ from zluda_trace.tui.cli.main import app
 
 ROOT = TRACES.parent
 PAGES = [*sorted(ROOT.glob("*.md")), TRACES / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PACKAGES = [link.name for link in (ROOT / "tests/typing/zluda_trace").iterdir()]
+FOLDERS = [*PACKAGES, "tests", "bench", "tools", "traces", "docs"]
 MANUAL = [page for page in PAGES if page.name != "CHANGELOG.md"]
+
+
+def python_examples(name):
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text(), re.S)
 
 
 def test_every_command_and_option_is_documented():
@@ -47,6 +55,55 @@ def test_links_to_sections_find_their_headings(page):
     assert [link for link in links if link[1] not in anchors(page.parent / (link[0] or page.name))] == []
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_paths_that_a_page_names_exist(page):
+    text = re.sub(r"\]\([^)]*\)", "", page.read_text())
+    in_a_folder = re.findall(
+        rf"(?<![\w/.-])(?:\.\./|\$traces/\.\./)?((?:{'|'.join(FOLDERS)})/[\w/.*-]*)", text
+    )
+    source_files = re.findall(r"`([\w/]+\.(?:py|c|js))`", text)
+    # A word in capitals stands for any name.
+    patterns = {re.sub(r"\b[A-Z]+\b", "*", path).rstrip("/.") for path in in_a_folder + source_files}
+    assert [pattern for pattern in sorted(patterns) if not any(ROOT.glob(pattern))] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_python_names_that_a_page_gives_exist(page):
+    text = page.read_text()
+    for name in re.findall(r"\bzluda_trace(?:\.\w+)+", text):
+        pkgutil.resolve_name(name)
+    for statement in re.findall(r"^from zluda_trace.*", text, re.M):
+        exec(statement, {})
+    assert [name for name in re.findall(r"python -m ([\w.]+)", text) if not find_spec(name)] == []
+    placed = re.findall(r"`@?(\w+)`\s+in\s+`([\w/]+\.(?:py|c))`", text)
+    assert [pair for pair in placed if not re.search(rf"\b{pair[0]}\b", (ROOT / pair[1]).read_text())] == []
+
+
+@pytest.mark.parametrize("name", ["architecture.md", "compiler.md", "python.md"])
+def test_the_classes_and_decorators_that_a_page_names_exist(name):
+    source = "".join(path.read_text() for package in PACKAGES for path in (ROOT / package).rglob("*.py"))
+    defined = set(re.findall(r"^(?:class|def) (\w+)", source, re.M))
+    named = re.findall(r"`(?:@|(?=[A-Z][a-z]))(\w+)`", (ROOT / "docs" / name).read_text())
+    assert set(named) - defined == set()
+
+
+def test_the_examples_of_the_compiler_and_the_api_description(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "kernels.ptx").write_text(
+        ".version 8.0 .target sm_90 .address_size 64 .entry saxpy() { ret; }"
+    )
+    exec(python_examples("compiler.md")[0], {})
+    assert re.match(r"\[\]\n.*define ", capsys.readouterr().out, re.S)
+    code, shown = python_examples("api-description.md")[0].split("  # ")
+    *statements, expression = code.splitlines()
+    exec("\n".join(statements), names := {})
+    assert eval(expression, names) == shown.strip()
+
+
+def test_the_example_of_a_handler_is_the_real_one():
+    assert python_examples("architecture.md")[1] in (ROOT / "executor/driver/streams.py").read_text()
+
+
 def test_the_example_of_check(cli):
     example = re.search(r"\$ zluda-trace ([^\n]*)\n(.*?)```", (ROOT / "docs/check.md").read_text(), re.S)
     done = cli(*example[1].split(), cwd=ROOT)
@@ -69,7 +126,7 @@ def test_the_walk_to_a_bug_report(cli, tmp_path):
 
 def test_the_python_example(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)[1], {})
+    exec(python_examples("python.md")[0], {})
     first, second = capsys.readouterr().out.splitlines()
     assert (first.startswith("mandelbrot"), "float32" in first, "blur" in second) == (True, True, True)
 
@@ -113,14 +170,13 @@ def test_reading_a_trace_loads_neither_frida_nor_llvm_nor_textual(arguments):
 
 def test_a_wheel_holds_every_file_and_replays_the_demo_elsewhere(tmp_path):
     source = tmp_path / "source"
-    folders = [link.name for link in (ROOT / "tests/typing/zluda_trace").iterdir()]
-    for folder in folders:
+    for folder in PACKAGES:
         shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     files = {
         f"zluda_trace/{file.relative_to(source)}"
-        for folder in folders
+        for folder in PACKAGES
         for file in (source / folder).rglob("*")
         if file.is_file()
     }
