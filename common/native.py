@@ -15,6 +15,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from zluda_trace.common import system
 from zluda_trace.common.cache import FOLDER_VARIABLE, native_folder, read_entry, write_entry
 from zluda_trace.common.errors import BuildError
 from zluda_trace.common.system import host
@@ -46,9 +47,9 @@ def build_library(
 ) -> Path:
     """The path of a shared library whose file name is `name`.
 
-    `sources` are C and assembly files; the headers beside them may be included. `generated` are files to
-    write into the folder where the compiler runs: those ending in `.c` or `.S` are compiled too, and the
-    others may be included or named in `flags`.
+    `sources` are C and assembly files; the headers beside them, and those in system/, may be included.
+    `generated` are files to write into the folder where the compiler runs: those ending in `.c` or `.S` are
+    compiled too, and the others may be included or named in `flags`.
     """
     build = _Build(name, sources, flags, generated or {})
     try:
@@ -81,7 +82,7 @@ class _Build:
         self._files = {
             file: text.encode() if isinstance(text, str) else text for file, text in generated.items()
         }
-        folders = sorted({source.parent for source in sources})
+        folders = sorted({Path(system.__file__).parent, *(source.parent for source in sources)})
         headers = [header for folder in folders for header in sorted(folder.glob("*.h"))]
         compiled = [*map(str, sources), *(file for file in generated if file.endswith((".c", ".S")))]
         includes = [f"-I{folder}" for folder in (".", *folders)]

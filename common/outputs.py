@@ -39,28 +39,20 @@ def writing(path: Path, *, replace: bool, inputs: Iterable[Path | None] = ()) ->
     check_output(path, replace=replace, inputs=inputs)
     is_stream = path.exists() and not path.is_file()
     target = path if is_stream else path.resolve()
-    try:
-        scratch = tempfile.TemporaryDirectory(dir=None if is_stream else target.parent, prefix=".partial-")
-    except OSError as error:
-        raise OutputError(f"cannot write {path}: {error.strerror}") from error
-    draft = Path(scratch.name, target.name)
-    try:
-        with scratch:
+    with _scratch(None if is_stream else target.parent, f"cannot write {path}") as scratch:
+        draft = scratch / target.name
+        try:
             yield draft
-            if is_stream:
-                with draft.open("rb") as source, target.open("wb") as stream:
-                    shutil.copyfileobj(source, stream)
-            else:
-                check_output(path, replace=replace, inputs=inputs)
-                _make_ready(draft, target)
-                draft.replace(target)
-    except OSError as error:
-        if error.errno in _NO_ROOM or str(error.filename).startswith(scratch.name):
-            raise OutputError(f"cannot write {path}: {error.strerror}") from error
-        raise
-    except UserError as error:
-        error.args = (str(error).replace(str(draft), str(path)),)
-        raise
+        except UserError as error:
+            error.args = (str(error).replace(str(draft), str(path)),)
+            raise
+        if is_stream:
+            with draft.open("rb") as source, target.open("wb") as stream:
+                shutil.copyfileobj(source, stream)
+        else:
+            check_output(path, replace=replace, inputs=inputs)
+            _make_ready(draft, target)
+            draft.replace(target)
 
 
 class FolderDraft:
@@ -116,17 +108,21 @@ def writing_folder(path: Path, *, replace: bool, inputs: Iterable[Path | None] =
     nearest = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
     if not nearest.is_dir():
         raise OutputError(f"cannot write to {path}: {nearest} is not a folder")
+    with _scratch(nearest, f"cannot write to {path}") as scratch:
+        yield (draft := FolderDraft(scratch, path, replace, inputs))
+        draft.finish()
+
+
+@contextmanager
+def _scratch(parent: Path | None, failure: str) -> Iterator[Path]:
+    """A folder for drafts. An `OSError` that concerns it becomes an `OutputError`."""
+    name = None
     try:
-        scratch = tempfile.TemporaryDirectory(dir=nearest, prefix=".partial-")
+        with tempfile.TemporaryDirectory(dir=parent, prefix=".partial-") as name:
+            yield Path(name)
     except OSError as error:
-        raise OutputError(f"cannot write to {path}: {error.strerror}") from error
-    try:
-        with scratch:
-            yield (draft := FolderDraft(Path(scratch.name), path, replace, inputs))
-            draft.finish()
-    except OSError as error:
-        if error.errno in _NO_ROOM or str(error.filename).startswith(scratch.name):
-            raise OutputError(f"cannot write to {path}: {error.strerror}") from error
+        if name is None or error.errno in _NO_ROOM or str(error.filename).startswith(name):
+            raise OutputError(f"{failure}: {error.strerror}") from error
         raise
 
 

@@ -1,4 +1,4 @@
-"""Text from a stranger, made safe to show."""
+"""Untrusted text, made safe to show."""
 
 import re
 import shlex

@@ -1,6 +1,5 @@
 """What `pathlib` and `os` do not do alike on every system."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,14 +15,6 @@ def locked(path: Path) -> Iterator[None]:
     with path.open("w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
-
-
-def read_at(handle: int, offset: int, size: int) -> bytes:
-    return os.pread(handle, size, offset)
-
-
-def write_at(handle: int, offset: int, data: bytes | memoryview) -> int:
-    return os.pwrite(handle, data, offset)
 
 
 def raise_open_file_limit() -> None:

@@ -24,8 +24,6 @@ _MOST_AT_ONCE = 1 << 30
 class Region(NamedTuple):
     """A mapping in a process's address space."""
 
-    start: int
-    stop: int
     shared: bool
     """Whether stores to it are seen by others."""
     name: str
@@ -81,7 +79,7 @@ def regions(pid: int, start: int, stop: int) -> Iterator[Region]:
     for row in _maps(pid):
         low, high = (int(end, 16) for end in row[0].split(b"-"))
         if low < stop and high > start:
-            yield Region(low, high, row[1] == b"rw-s", os.fsdecode(b"".join(row[5:])))
+            yield Region(row[1] == b"rw-s", os.fsdecode(b"".join(row[5:])))
 
 
 def mapped_files(pid: int) -> list[Path]:

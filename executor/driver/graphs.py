@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from zluda_trace.common.system.processes import path_in
 from zluda_trace.executor.model.graphs import ChildGraph, Executable, Graph, Node, RefCounted
-from zluda_trace.executor.model.images import program_path
 from zluda_trace.executor.model.operations import HostFunction
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import CudaError, Status, require
@@ -139,7 +139,7 @@ def print_dot(thread: Thread, call: Call) -> None:
     numbers = {node: number for number, node in enumerate(graph.nodes)}
     lines = [f'  {number} [label="{node.operation.describe()}"];' for node, number in numbers.items()]
     lines += [f"  {numbers[earlier]} -> {numbers[later]};" for earlier, later in graph.edges()]
-    path = program_path(thread.process.caller, thread.pointee(call, "path"))
+    path = path_in(thread.process.caller.pid, thread.pointee(call, "path"))
     path.write_text("\n".join(["digraph {", *lines, "}", ""]))
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from zluda_trace.common.system.processes import mapped_files
+from zluda_trace.common.system.processes import mapped_files, path_in
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.live import LiveThread
 from zluda_trace.executor.model import images
@@ -64,7 +64,7 @@ def add(thread: LiveThread, call: Call) -> None:
     if "libcudadevrt" in (call.get("fileName") or call.get("name") or ""):
         return  # The compiler has the device runtime's functions itself, or names those that it lacks.
     if "fileName" in call:
-        link.inputs.append((kind, images.program_path(caller, call["fileName"] or "").read_bytes()))
+        link.inputs.append((kind, path_in(caller.pid, call["fileName"] or "").read_bytes()))
     else:
         require(call.word("data"), NULL_INPUT)
         link.inputs.append((kind, caller.read(call.word("data"), call["size"])))

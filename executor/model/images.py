@@ -1,7 +1,6 @@
 """Device code as a program hands it over: a pointer with no length, or a path."""
 
 import struct
-from pathlib import Path
 
 from zluda_trace.common.system.processes import path_in
 from zluda_trace.executor.interface import Caller
@@ -70,13 +69,9 @@ def _places(caller: Caller, address: int) -> list[int]:
 def image_in_file(caller: Caller, path: str | None) -> bytes:
     require(path)
     try:
-        return checked(program_path(caller, path or "").read_bytes())
+        return checked(path_in(caller.pid, path or "").read_bytes())
     except OSError:
         raise CudaError(Status.FILE_NOT_FOUND) from None
-
-
-def program_path(caller: Caller, path: str) -> Path:
-    return path_in(caller.pid, path)
 
 
 def checked(image: bytes) -> bytes:

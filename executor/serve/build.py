@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from zluda_trace.common.native import build_library
-from zluda_trace.executor.serve.protocol import Kind
+from zluda_trace.executor.serve.protocol import Kind, c_header
 from zluda_trace.tracer.api.description import NEWEST, Library, library
-from zluda_trace.tracer.api.plan import MARSHAL_SOURCE
+from zluda_trace.tracer.api.plan import MARSHAL_SOURCE, REGISTERS_SOURCE
 
 SERVED = (
     "runtime",
@@ -58,7 +58,8 @@ class Stubs(NamedTuple):
 
 
 def build_stubs() -> Stubs:
-    driver = _build(library("driver"), NEWEST, [*sorted(_STUBS.glob("*.[cS]")), MARSHAL_SOURCE], [])
+    shared = [*sorted(_STUBS.glob("*.[cS]")), MARSHAL_SOURCE, REGISTERS_SOURCE]
+    driver = _build(library("driver"), NEWEST, shared, [])
     paths = {("driver", NEWEST): driver}
     for name in SERVED:
         described = library(name)
@@ -116,6 +117,7 @@ def _build(described: Library, cuda: int, sources: list[Path], flags: list[str])
         generated={
             "stubs.S": "\n".join(lines) + "\n",
             "stub.h": (_STUBS / "stub.h").read_text(),
+            "protocol.h": c_header(),
             "exports.map": f"{version} {{ global: cu*; __cu*; nv*; __nv*; zluda_trace_enter; local: *; }};",
         },
     )

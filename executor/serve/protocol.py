@@ -1,4 +1,4 @@
-"""The worker's end of a channel to the stubs. stubs/channel.h says what each message holds."""
+"""The worker's end of a channel to the stubs."""
 
 import os
 import socket
@@ -16,12 +16,28 @@ _USUAL_MESSAGE = 1 << 14
 
 
 class Operation(IntEnum):
-    HELLO, DESCRIBE, CALL, DONE, ANSWER, INVOKE, READ, WRITE = range(8)
-    PRINT, RESERVE, RELEASE, SHARE, ADOPT, RESTORE, ADOPTED, SPAWN = range(8, 16)
+    # From the program.
+    HELLO = auto()  # a: the Purpose; b: the driver's first stub, or the thread's scratch memory; c: Facts
+    DESCRIBE = auto()  # a: the CUDA version; payload: an export. The answer's payload is its plan.
+    CALL = auto()  # a: the CUDA version; b: the length of the name; c: location 0; payload: name, arguments
+    DONE = auto()  # a: the command's result; b: errno
+    # From the worker.
+    ANSWER = auto()  # a: the result; b: that if a store fails; c: Facts; payload: stores (a SPAN, then bytes)
+    INVOKE = auto()  # a: a function; b: how many locations; payload: those, and the scratch memory's image
+    READ = auto()  # a: address; b: size
+    WRITE = auto()  # a: address; payload
+    PRINT = auto()  # a: 1 or 2; payload
+    RESERVE = auto()  # a: alignment; b: size
+    RELEASE = auto()  # a: address; b: size
+    SHARE = auto()  # a: alignment; b: size
+    ADOPT = auto()  # a: address; b: size
+    RESTORE = auto()  # a: address; b: size
+    ADOPTED = auto()  # payload: address and size of all that is adopted now
+    SPAWN = auto()  # start a thread for callbacks
 
 
 class Purpose(IntEnum):
-    PROCESS, CALLS, CALLBACKS = range(3)
+    FOR_PROCESS, FOR_CALLS, FOR_CALLBACKS = range(3)
 
 
 class Facts(IntFlag):
@@ -31,6 +47,14 @@ class Facts(IntFlag):
 
 class Kind(IntEnum):
     PLAIN, RETURNS_TEXT, REGISTER_BINARY, REGISTER, USE_BINARY, UNREGISTER_BINARY, PUSH, POP = range(8)
+
+
+def c_header() -> str:
+    enums = (
+        f"enum {kind.__name__} {{ {', '.join(f'{each.name} = {each:d}' for each in kind)} }};"
+        for kind in (Operation, Purpose, Facts, Kind)
+    )
+    return "\n".join([f"enum {{ MOST_PAYLOAD = {MOST_PAYLOAD} }};", *enums, ""])
 
 
 class Message(NamedTuple):

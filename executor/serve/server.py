@@ -2,7 +2,6 @@
 
 import json
 import socket
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -11,7 +10,6 @@ from zluda_trace.common.errors import UserError
 from zluda_trace.common.native import require_supported_system
 from zluda_trace.common.system.children import CLOSED, Child
 from zluda_trace.common.system.libraries import redirecting
-from zluda_trace.common.system.processes import mapped_files
 from zluda_trace.common.system.sockets import Listener
 from zluda_trace.executor.serve.build import LOADER, Stubs, build_stubs
 from zluda_trace.tracer.errors import TracerError
@@ -21,10 +19,6 @@ from zluda_trace.tracer.launcher.program import Program
 _SECONDS_TO_END = 2
 _REPLACED = ("cudaGetDeviceProperties", "nvrtcGetCUBIN")
 """A module that defines one of these has work for loader/replace.js."""
-
-
-def _tell(text: str) -> None:
-    print(f"zluda-trace: {text}", file=sys.stderr)
 
 
 class _Worker(Child):
@@ -54,11 +48,13 @@ class Server:
         self._stubs, self._spares, self._tell = stubs, [spare], tell
         self._capability = spare.capability
 
-    def script(self, pid: int) -> str | None:
-        return self.late_script(pid) if any(map(self._needs_replacing, mapped_files(pid))) else None
+    def is_needed_by(self, module: Path) -> bool:
+        with suppress(OSError, TracerError):
+            is_stub = module in self._stubs.runtimes.values()
+            return not is_stub and any(function_symbols(module, _REPLACED).values())
+        return False
 
-    def late_script(self, pid: int) -> str:
-        """Any library that it loads from here on may need it."""
+    def script(self) -> str:
         paths = json.dumps({cuda: str(path) for cuda, path in self._stubs.runtimes.items()})
         return f"const STUBS = {paths};\n{(LOADER / 'replace.js').read_text()}"
 
@@ -83,19 +79,9 @@ class Server:
         worker.wait_for_device()
         return worker
 
-    def _needs_replacing(self, path: Path) -> bool:
-        if path in self._stubs.runtimes.values():
-            return False
-        try:
-            return any(symbol.offset for symbol in function_symbols(path, _REPLACED).values())
-        except (OSError, TracerError):
-            return False
-
 
 @contextmanager
-def served(
-    backend: str, tell: Callable[[str], None] = _tell, capability: int | None = None
-) -> Iterator[Server]:
+def served(backend: str, tell: Callable[[str], None], capability: int | None) -> Iterator[Server]:
     """What the launcher needs to start a program on `backend`. Raises `UserError` if it is absent."""
     require_supported_system()
     spare = _Worker(backend, capability)
@@ -108,7 +94,7 @@ def served(
 
 
 def run_program(
-    command: Sequence[str], backend: str, tell: Callable[[str], None] = _tell, capability: int | None = None
+    command: Sequence[str], backend: str, tell: Callable[[str], None], capability: int | None
 ) -> int:
     """Run it to its end, and give its exit status as a shell would."""
     with served(backend, tell, capability) as server, Program(command, [server]) as program:

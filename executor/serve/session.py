@@ -43,7 +43,7 @@ class Session:
         """Serve a new channel until its thread ends."""
         with suppress(ConnectionError):
             hello = channel.receive()
-            if hello.a == Purpose.CALLBACKS:
+            if hello.a == Purpose.FOR_CALLBACKS:
                 self.program.idle_callback_threads.put(channel)
                 return
             thread = next(self._thread_numbers)

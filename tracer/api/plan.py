@@ -8,6 +8,7 @@ from zluda_trace.tracer.api.abi import FIRST_STACK, Placement, place
 from zluda_trace.tracer.api.model import Function, Operand, Slot
 
 MARSHAL_SOURCE = Path(__file__).with_name("marshal.c")
+REGISTERS_SOURCE = Path(__file__).with_name("registers.S")
 
 _HEAD = struct.Struct("<BBBB")
 _WORD = struct.Struct("<BBxx")

@@ -11,13 +11,10 @@
 #include <gnu/libc-version.h>
 #include <link.h>
 #include <locale.h>
-#include <stddef.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
-#include <sys/syscall.h>
-#include <sys/un.h>
-#include <unistd.h>
+
+#include "connect.h"
 
 #define HIDDEN __attribute__((visibility("hidden")))
 
@@ -25,27 +22,23 @@ enum { STARTING = 'S', LOADING = 'L', LATER = '?', STOP = '!' };
 enum { LAUNCHER_FAILED = 125 };
 
 static const char VARIABLE[] = "ZLUDA_TRACE_GATE=";
-static struct sockaddr_un address = {.sun_family = AF_UNIX};
-static socklen_t address_size;
+static char listener[LISTENER_NAME_BYTES];
 static int waiting_for_dlopen;
 static void *real_dlopen;
 
-/* By system calls: another preloaded library may wrap libc's functions, and is not initialised yet. */
+/* By system calls, as `connect_to_listener` is. */
 static char ask(char occasion) {
     int saved = errno;
     char answer = 0;
-    int channel = syscall(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    struct ucred launcher;
-    socklen_t size = sizeof launcher;
-    if (channel >= 0 && !TEMP_FAILURE_RETRY(syscall(SYS_connect, channel, &address, address_size)) &&
-        !syscall(SYS_getsockopt, channel, SOL_SOCKET, SO_PEERCRED, &launcher, &size) &&
-        (launcher.uid == geteuid() || launcher.uid == 0)) {
-        prctl(PR_SET_PTRACER, launcher.pid); /* Yama lets only ancestors attach, and a daemon has none */
+    pid_t launcher;
+    int channel = connect_to_listener(listener, &launcher);
+    if (channel >= 0) {
+        prctl(PR_SET_PTRACER, launcher); /* Yama lets only ancestors attach, and a daemon has none */
         if (syscall(SYS_sendto, channel, &occasion, 1l, MSG_NOSIGNAL, NULL, 0l) == 1)
             TEMP_FAILURE_RETRY(syscall(SYS_read, channel, &answer, 1l));
         prctl(PR_SET_PTRACER, 0);
+        syscall(SYS_close, channel);
     }
-    if (channel >= 0) syscall(SYS_close, channel);
     if (answer == STOP) _exit(LAUNCHER_FAILED);
     errno = saved;
     return answer;
@@ -84,10 +77,7 @@ static void open_libc(void) {
 __attribute__((constructor)) static void at_start(int argc, char **argv, char **environment) {
     for (char **entry = environment; entry && *entry; entry++) {
         if (strncmp(*entry, VARIABLE, sizeof VARIABLE - 1)) continue;
-        const char *name = *entry + sizeof VARIABLE - 1;
-        size_t length = strnlen(name, sizeof address.sun_path - 1);
-        memcpy(address.sun_path + 1, name, length); /* an abstract socket: nothing is left behind */
-        address_size = offsetof(struct sockaddr_un, sun_path) + 1 + length;
+        strncpy(listener, *entry + sizeof VARIABLE - 1, sizeof listener - 1);
         initialise_libc(argc, argv, environment);
         open_libc();
         waiting_for_dlopen = ask(STARTING) == LATER;

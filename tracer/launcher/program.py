@@ -13,6 +13,7 @@ from typing import Protocol, Self
 from zluda_trace.common.cache import FOLDER_VARIABLE
 from zluda_trace.common.native import build_library
 from zluda_trace.common.system.libraries import preloading
+from zluda_trace.common.system.processes import mapped_files
 from zluda_trace.common.system.signals import forwarding
 from zluda_trace.common.system.sockets import Listener, wait_for_hangup
 from zluda_trace.tracer.errors import TracerError
@@ -34,12 +35,11 @@ class Injection(Protocol):
     @property
     def environment(self) -> Mapping[str, str]: ...
 
-    def script(self, pid: int) -> str | None:
-        """JavaScript for Frida to run in this process, or None if it needs none.
+    def is_needed_by(self, module: Path) -> bool:
+        """A process that starts with no such module is left alone until it first loads a library."""
 
-        This is asked when the process starts. If no injection has a script then, it is asked once more at
-        the process's first `dlopen`; an injection that has a method `late_script` is asked through that.
-        """
+    def script(self) -> str:
+        """JavaScript for Frida. Frida attaches once, so a process gets the scripts of all injections."""
 
 
 def check_runnable(name: str) -> None:
@@ -123,9 +123,9 @@ class Program:
             if not (occasion := channel.recv(1)):
                 return
             self.gated = True
-            if not (scripts := self._scripts(pid, late=occasion != _STARTING)):
+            if occasion == _STARTING and not self._is_needed_by(pid):
                 channel.sendall(_LATER)
-            elif not (problem := self._injector.inject(pid, scripts)):
+            elif not (problem := self._injector.inject(pid, [each.script() for each in self.injections])):
                 self._has_worked = True
                 channel.sendall(_GO)
             elif wait_for_hangup(channel, 0.2):
@@ -136,10 +136,5 @@ class Program:
             else:
                 self.problems.append(problem)
 
-    def _scripts(self, pid: int, *, late: bool) -> list[str]:
-        method = "late_script" if late else "script"
-        scripts = [getattr(injection, method, injection.script)(pid) for injection in self.injections]
-        if any(scripts) and not late:
-            # Frida attaches once, so this is also the last chance for those who would rather wait.
-            return self._scripts(pid, late=True)
-        return [script for script in scripts if script]
+    def _is_needed_by(self, pid: int) -> bool:
+        return any(each.is_needed_by(module) for module in mapped_files(pid) for each in self.injections)

@@ -5,6 +5,7 @@ may be emptied into an overflow file as it is, to be stored later. When that is 
 """
 
 import ctypes
+import os
 import struct
 import tempfile
 from collections import deque
@@ -18,7 +19,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zluda_trace.common.native import load_library
-from zluda_trace.common.system.files import read_at, write_at
 from zluda_trace.common.system.memory import create_memory_file, map_shared
 from zluda_trace.tracer.agent import FOLDER
 from zluda_trace.tracer.errors import TracerError
@@ -128,7 +128,8 @@ class _Overflow:
         """False if there is no room."""
         size = len(stretch)
         try:
-            if self._end + size > _MOST_OVERFLOW or write_at(self._file.fileno(), self._end, stretch) < size:
+            self._file.seek(self._end)
+            if self._end + size > _MOST_OVERFLOW or self._file.write(stretch) < size:
                 return False
         except OSError:
             return False
@@ -139,9 +140,11 @@ class _Overflow:
 
     def oldest(self) -> tuple[memoryview, int]:
         """The start of the first stretch, with at least one whole event, and the size of all of it."""
-        file, start, size = self._file.fileno(), self._end - self.waiting, self._sizes[0]
-        first = HEADER.unpack(read_at(file, start, HEADER.size))[0]
-        return memoryview(read_at(file, start, min(size, _FETCHED + (first & ~7)))), size
+        size = self._sizes[0]
+        self._file.seek(self._end - self.waiting)
+        first = HEADER.unpack(self._file.read(HEADER.size))[0]
+        self._file.seek(-HEADER.size, os.SEEK_CUR)
+        return memoryview(self._file.read(min(size, _FETCHED + (first & ~7)))), size
 
     def drop(self, size: int) -> None:
         self.waiting -= size

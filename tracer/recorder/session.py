@@ -15,7 +15,6 @@ from functools import lru_cache
 from pathlib import Path
 
 from zluda_trace.common.system.memory import create_memory_file, map_shared
-from zluda_trace.common.system.processes import mapped_files
 from zluda_trace.common.system.sockets import Listener, receive_exactly, send_with_handles
 from zluda_trace.tracer import agent
 from zluda_trace.tracer.format.writer import TraceWriter
@@ -124,10 +123,10 @@ class _Agent:
         nvtx = os.environ.get("NVTX_INJECTION64_PATH") or str(self.library)
         return {"ZLUDA_TRACE_RECORDER": self.socket_name, "NVTX_INJECTION64_PATH": nvtx}
 
-    def script(self, pid: int) -> str | None:
-        return agent.script() if any(map(_has_cuda, mapped_files(pid))) else None
+    def is_needed_by(self, module: Path) -> bool:
+        return _has_cuda(module)
 
-    def late_script(self, pid: int) -> str:
+    def script(self) -> str:
         return agent.script()
 
 

@@ -9,11 +9,11 @@ from zluda_trace.common.worker import WorkerLost, call_in_worker
 
 
 def emit(ir: str, assembly: bool) -> bytes:
-    """Raises `ValueError` with the last line of LLVM's output."""
+    """Raises `ValueError` with what LLVM said."""
     try:
         return call_in_worker(_emit, ir, assembly)
     except (WorkerLost, RuntimeError) as error:
-        raise ValueError(str(error).strip().rpartition("\n")[2][:300]) from None
+        raise ValueError(" ".join(str(error).split())[:300]) from None
 
 
 def _emit(ir: str, assembly: bool) -> bytes:

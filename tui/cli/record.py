@@ -67,7 +67,7 @@ def record(
         with ExitStack() as cleanup:
             serving = []
             if backend:
-                from zluda_trace.executor.serve import served
+                from zluda_trace.executor.serve.server import served
 
                 serving.append(cleanup.enter_context(served(backend, complain, capability)))
                 backend = serving[0].backend

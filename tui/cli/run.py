@@ -35,7 +35,7 @@ def run(
     capability: CapabilityOption = None,
 ) -> None:
     """Run a CUDA program as it is, with no NVIDIA GPU. Exits with the program's status."""
-    from zluda_trace.executor.serve import run_program
+    from zluda_trace.executor.serve.server import run_program
 
     try:
         status = run_program(command, backend, complain, capability)

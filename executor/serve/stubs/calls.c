@@ -80,7 +80,7 @@ uint64_t forward(Export *export, const ApiFrame *frame) {
     return export->kind == RETURNS_TEXT ? (uintptr_t) "zluda-trace's worker has died" : (uint64_t)export->broken;
 }
 
-__attribute__((visibility("hidden"))) uint64_t dispatch(Export *export, const ApiFrame *frame) {
+static uint64_t serve(Export *export, const ApiFrame *frame) {
     if (export->kind == PUSH) return push_configuration(frame->gpr);
     if (export->kind == POP) return pop_configuration(frame->gpr);
     int saved_errno = errno, cancel_state;
@@ -95,4 +95,9 @@ __attribute__((visibility("hidden"))) uint64_t dispatch(Export *export, const Ap
     pthread_setcancelstate(cancel_state, NULL);
     errno = saved_errno;
     return result;
+}
+
+__attribute__((visibility("hidden"))) void dispatch(Export *export, Registers *registers) {
+    registers->frame.stack_low = registers->frame.stack_high = 0;
+    registers->result[0] = serve(export, &registers->frame);
 }

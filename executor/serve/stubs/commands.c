@@ -7,7 +7,7 @@
 
 #include "channel.h"
 
-enum { PIPE_ROOM = 4096 };
+enum { PIPE_ROOM = 4096, FIRST_STACK = offsetof(ApiFrame, stack) / 8 };
 
 // A read from a pipe fails, where a store would fault.
 static bool write_checked(char *address, const uint8_t *bytes, size_t size) {
@@ -31,12 +31,14 @@ static Message call_function(Channel *channel) {
     size_t image = message->size - sizeof locations;
     memcpy(locations, message->payload, sizeof locations);
     memcpy(channel->scratch, message->payload + sizeof locations, image);
-    uint64_t result = invoke(message->a, locations, count);
+    Registers registers = {.frame.stack = locations + FIRST_STACK};
+    memcpy(&registers.frame, locations, FIRST_STACK * sizeof *locations);
+    invoke((void *)message->a, &registers, count - FIRST_STACK);
     memcpy(message->payload, channel->scratch, image);
-    return (Message){.operation = DONE, .size = image, .a = result};
+    return (Message){.operation = DONE, .size = image, .a = registers.result[0]};
 }
 
-void obey(Channel *channel) {
+void run_command(Channel *channel) {
     Message *message = channel->message, done = {.operation = DONE};
     uint64_t a = message->a, b = message->b;
     bool fine = true;

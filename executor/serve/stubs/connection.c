@@ -10,10 +10,10 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "channel.h"
+#include "connect.h"
 
 enum { OUT_OF_THE_WAY = 700 };  // programs expect the low descriptors to be theirs
 
@@ -22,11 +22,11 @@ int shared_file = -1, worker_pid;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_key_t thread_key;
-static char server_name[100], worker_name[100];
+static char server_name[LISTENER_NAME_BYTES], worker_name[LISTENER_NAME_BYTES];
 static Channel *control;
 static bool lost;
 
-static void lose(const char *why) {
+static void disconnect(const char *why) {
     if (!__atomic_exchange_n(&lost, true, __ATOMIC_SEQ_CST))
         dprintf(STDERR_FILENO, "zluda-trace: %s; every CUDA call of process %d fails from now on\n", why, getpid());
 }
@@ -73,18 +73,10 @@ static Channel *open_channel(const char *name, enum Purpose purpose) {
     Channel *channel = calloc(1, sizeof *channel);
     if (!channel) return NULL;
     channel->generation = generation;
-    channel->socket = move_up(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    channel->socket = move_up(connect_to_listener(name, NULL));
     channel->message = mmap(NULL, sizeof(Message) + MOST_PAYLOAD + SCRATCH_BYTES, PROT_READ | PROT_WRITE,
                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    strcpy(address.sun_path + 1, name);
-    socklen_t size = offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name);
-    struct ucred peer;
-    socklen_t peer_size = sizeof peer;
-    if (channel->message == MAP_FAILED ||
-        TEMP_FAILURE_RETRY(connect(channel->socket, (struct sockaddr *)&address, size)) ||
-        getsockopt(channel->socket, SOL_SOCKET, SO_PEERCRED, &peer, &peer_size) ||
-        (peer.uid != geteuid() && peer.uid != 0)) {
+    if (channel->message == MAP_FAILED || channel->socket < 0) {
         close_channels(channel);
         return NULL;
     }
@@ -95,35 +87,35 @@ static Channel *open_channel(const char *name, enum Purpose purpose) {
 }
 
 // Sends the channel's message, and carries out commands until the answer is there in its place.
-static bool converse(Channel *channel) {
+static bool round_trip(Channel *channel) {
     for (;;) {
         channel->waiting = true;
         bool alive = send_message(channel) && receive_message(channel);
         channel->waiting = false;
         if (!alive || channel->message->operation == ANSWER) return alive;
-        obey(channel);
+        run_command(channel);
     }
 }
 
 bool exchange(Channel *channel) {
-    if (converse(channel)) return true;
-    lose("the worker that runs its CUDA calls has died");
+    if (round_trip(channel)) return true;
+    disconnect("the worker that runs its CUDA calls has died");
     return false;
 }
 
-static void *obey_for_ever(void *channel) {
-    converse(channel);
+static void *run_commands(void *channel) {
+    round_trip(channel);
     return NULL;
 }
 
 // The thread takes no signals: they are the program's.
-static int start_obeying(Channel *channel) {
+static int start_command_thread(Channel *channel) {
     sigset_t all, before;
     sigfillset(&all);
     sigdelset(&all, SIGSEGV), sigdelset(&all, SIGBUS), sigdelset(&all, SIGFPE), sigdelset(&all, SIGILL);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    int error = pthread_create(&thread, NULL, obey_for_ever, channel);
+    int error = pthread_create(&thread, NULL, run_commands, channel);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (!error) pthread_detach(thread);
     return error;
@@ -131,7 +123,7 @@ static int start_obeying(Channel *channel) {
 
 int spawn_callback_thread(void) {
     Channel *channel = open_channel(worker_name, FOR_CALLBACKS);
-    return channel ? start_obeying(channel) : ENOMEM;
+    return channel ? start_command_thread(channel) : ENOMEM;
 }
 
 // The welcome has the worker's process id and its socket's name, and brings the file of shared memory.
@@ -159,8 +151,8 @@ static bool have_worker(void) {
     pthread_mutex_lock(&lock);
     if (!control && !lost) {
         control = open_channel(server_name, FOR_PROCESS);
-        if (!control || !send_message(control) || !receive_welcome(control) || start_obeying(control))
-            lose("no worker could be had from `zluda-trace run`");
+        if (!control || !send_message(control) || !receive_welcome(control) || start_command_thread(control))
+            disconnect("no worker could be had from `zluda-trace run`");
     }
     pthread_mutex_unlock(&lock);
     return !lost;
@@ -172,7 +164,7 @@ Channel *own_channel(void) {
     while (channel && (channel->waiting || channel->generation != generation)) channel = channel->next;
     if (channel || !have_worker()) return channel;
     if (!(channel = open_channel(worker_name, FOR_CALLS))) {
-        lose("its worker cannot be reached");
+        disconnect("its worker cannot be reached");
         return NULL;
     }
     channel->next = first;

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from zluda_trace.common import system
 from zluda_trace.tracer import agent
 
 LAYERS = ["agent", "channel", "tables", "capture", "handlers", "hooks"]
@@ -19,7 +20,8 @@ def symbols(path, *which):
 
 def violations(folder, scratch):
     sources = sorted(folder.rglob("*.[cS]"))
-    flags = ["-c", "-MMD", "-D_GNU_SOURCE", f"-I{folder}", f"-I{agent.FOLDER.parent / 'api'}"]
+    includes = [folder, agent.FOLDER.parent / "api", Path(system.__file__).parent]
+    flags = ["-c", "-MMD", "-D_GNU_SOURCE", *(f"-I{include}" for include in includes)]
     objects = {source: scratch / f"{source.parent.name}-{source.stem}.o" for source in sources}
     for source, built in objects.items():  # in its own folder, where its PTX is
         subprocess.run(["cc", *flags, source, "-o", built], cwd=source.parent, check=True)
@@ -28,7 +30,7 @@ def violations(folder, scratch):
         for word in built.with_suffix(".d").read_text().split()[1:]:
             header = (source.parent / word).resolve()
             if header.is_relative_to(folder) and header.suffix == ".h" and header.parent != source.parent:
-                is_public = header.parent == folder or header.stem in (header.parent.name, "registers")
+                is_public = header.parent == folder or header.stem == header.parent.name
                 if rank(header) > rank(source) or not is_public:
                     yield f"{source.name} includes {header.relative_to(folder)}"
         for name in symbols(built, "--undefined-only"):

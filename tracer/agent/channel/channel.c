@@ -5,11 +5,11 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "channel.h"
+#include "connect.h"
 
 volatile int64_t *session;
 bool recording = true;
@@ -20,8 +20,6 @@ static Ring *ring;
 static uint64_t room_until; /* spares us a look at the reader's cache line */
 static uint64_t epoch;
 static char writing, connecting;
-static struct sockaddr_un address = {.sun_family = AF_UNIX};
-static socklen_t address_size;
 
 /* The clock would be half of what a hooked call costs. So a thread reads it once in so many ticks of the
  * CPU's counter, and in between goes by the counter, at the rate that it had between the last two readings.
@@ -80,20 +78,10 @@ static bool receive_all(int channel, void *data, size_t size, int descriptors[2]
 }
 
 static int open_socket(void) {
-    const char *name = address_size ? NULL : getenv("ZLUDA_TRACE_RECORDER");
-    if (name) {
-        size_t length = strnlen(name, sizeof address.sun_path - 1);
-        memcpy(address.sun_path + 1, name, length);
-        address_size = offsetof(struct sockaddr_un, sun_path) + 1 + length;
-    }
-    int channel = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    struct ucred peer;
-    socklen_t size = sizeof peer;
-    if (channel >= 0 && !TEMP_FAILURE_RETRY(connect(channel, (struct sockaddr *)&address, address_size)) &&
-        !getsockopt(channel, SOL_SOCKET, SO_PEERCRED, &peer, &size) && (peer.uid == geteuid() || !peer.uid))
-        return channel;
-    if (channel >= 0) close(channel);
-    return -1;
+    static char listener[LISTENER_NAME_BYTES]; /* the program may change its environment */
+    const char *name = *listener ? NULL : getenv("ZLUDA_TRACE_RECORDER");
+    if (name) strncpy(listener, name, sizeof listener - 1);
+    return connect_to_listener(listener, NULL);
 }
 
 static Answer exchange(Header header, const struct iovec parts[3], int descriptors[2]) {

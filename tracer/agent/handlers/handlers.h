@@ -30,14 +30,6 @@ typedef struct Hook {
     const Handler *handler;
 } Hook;
 
-typedef struct {
-    union {
-        ApiFrame frame;
-        uint64_t room[18];
-    };
-    uint64_t result[3];
-} Registers;
-
 struct Call {
     const Hook *hook;
     Registers *registers;
@@ -53,17 +45,12 @@ typedef struct File {
     bool versioned, unloaded;
 } File;
 
-_Static_assert(offsetof(Registers, frame.stack) == AT_STACK, "registers.h");
-_Static_assert(offsetof(Registers, result) == AT_RESULT && sizeof(Registers) == REGISTERS_BYTES,
-               "registers.h");
-
 extern __thread int program_errno;
 
 const Handler *handler_of(const char *name, size_t length);
 void handle_library_call(Call *call);
 void *find_original(const Hook *hook,
                     const char *name); /* the original of a function in the same file, or NULL */
-void invoke(void *original, Registers *registers, size_t stack_words);
 
 /* Runs the original, and gives its status. */
 static inline int proceed(Call *call) {

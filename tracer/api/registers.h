@@ -1,0 +1,23 @@
+/* A call's registers, which registers.S saves and loads for the agent and for the stubs. */
+#pragma once
+
+#define AT_STACK 112
+#define AT_RESULT 144
+#define REGISTERS_BYTES 168
+
+#ifndef __ASSEMBLER__
+#include "marshal.h"
+
+typedef struct {
+    union {
+        ApiFrame frame;
+        uint64_t room[18];
+    };
+    uint64_t result[3];
+} Registers;
+
+_Static_assert(offsetof(Registers, frame.stack) == AT_STACK && offsetof(Registers, result) == AT_RESULT, "offsets");
+_Static_assert(sizeof(Registers) == REGISTERS_BYTES, "size");
+
+__attribute__((visibility("hidden"))) void invoke(void *function, Registers *registers, size_t stack_words);
+#endif
