@@ -8,14 +8,13 @@ protocol.h says what passes between the agent and the recorder.
 from pathlib import Path
 
 from zluda_trace.common.native import build_library
-from zluda_trace.tracer.api.plan import MARSHAL_SOURCE, REGISTERS_SOURCE
 
 FOLDER = Path(__file__).parent
 LIBRARY_NAME = "libzluda-trace-agent.so"
 
 
 def build_agent() -> Path:
-    sources = [*sorted(FOLDER.rglob("*.[cS]")), MARSHAL_SOURCE, REGISTERS_SOURCE]
+    sources = [*sorted(FOLDER.rglob("*.[cS]")), *sorted((FOLDER.parent / "api").glob("*.[cS]"))]
     return build_library(
         LIBRARY_NAME,
         sources,
