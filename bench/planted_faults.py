@@ -22,7 +22,7 @@ from zluda_trace.common import ptx
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.worker import run_here
 from zluda_trace.replay.compare.outputs import Criteria
-from zluda_trace.replay.compare.report import DIVERGENT
+from zluda_trace.replay.compare.verdicts import DIVERGENT
 from zluda_trace.replay.engine.messages import DifferingPages, Reached
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.engine.session import Plan, replay_process

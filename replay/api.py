@@ -10,19 +10,19 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from zluda_trace.replay.analysis.elements import dtype_named
-from zluda_trace.replay.compare.operations import find_operation, names_of, steps_under
-from zluda_trace.replay.compare.outputs import AddressBook, Criteria, written_ranges
+from zluda_trace.replay.compare.allocations import AllocationMap
+from zluda_trace.replay.compare.outputs import Criteria, written_ranges
 from zluda_trace.replay.compare.report import Report, operation_json, report
 from zluda_trace.replay.diff.pair import open_pair, open_result
 from zluda_trace.replay.engine.options import DEFAULT_TIMEOUT, Options, choose_device
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.sourcecode import read_patches
+from zluda_trace.replay.steps import find_operation, names_of, step_before, steps_under
 from zluda_trace.tracer.api.display import as_json
 from zluda_trace.tracer.errors import NotCaptured, TraceError
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.reader import Trace
-from zluda_trace.tracer.format.schema import table
 from zluda_trace.tracer.importers import open_trace
 from zluda_trace.translate.errors import DeviceUnavailable
 
@@ -116,7 +116,7 @@ class Recording:
 
     def operations(self) -> Iterator[Operation]:
         """Those that `replay` judges: a library call that we translate stands for its launches."""
-        from zluda_trace.replay.engine.listing import judged_steps
+        from zluda_trace.replay.engine.finder import judged_steps
 
         for step in judged_steps(self._trace):
             launch = self._trace.get(r.Launch, step.launch) if step.launch else None
@@ -157,8 +157,7 @@ class Recording:
             return step.first or step.id, step.id
         if steps := [step.id for step in steps_under(trace, call)]:
             return min(steps), max(steps)
-        earlier = trace.find(r.Step, table(r.Step).c.call < call, order=table(r.Step).c.call.desc(), limit=1)
-        last = max((step.id for found in earlier for step in trace.steps_of(found.call)), default=0)
+        last = step_before(trace, call)
         return last + 1, last
 
     def _read(
@@ -172,7 +171,7 @@ class Recording:
         address, size = (buffer.address, buffer.size) if isinstance(buffer, Buffer) else (buffer, None)
         element = np.dtype(dtype or (buffer.dtype if isinstance(buffer, Buffer) else np.uint8))
         process = self._trace.get(r.Step, step).process if step else 0
-        if not (allocation := AddressBook(self._trace.live(r.Allocation, step, process)).find(address)):
+        if not (allocation := AllocationMap(self._trace.live(r.Allocation, step, process)).find(address)):
             raise ReplayError(f"no allocation holds {address:#x} at that point")
         data = memory.read(
             allocation,

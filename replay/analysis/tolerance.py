@@ -40,14 +40,14 @@ class Tolerance:
     relative: float = 0.0
     absolute: float = 0.0
     scaled: bool = False
-    doubting: bool = False
-    """The floor only guesses at an element's terms, so it may excuse no more than chance would: `doubts`."""
+    floor_is_guess: bool = False
+    """The floor only guesses at an element's terms, so it may allow no more than chance would: `in_doubt`."""
     guessed: bool = False
     """The type is not certain, so what may be a small integer is not close: a subnormal, or an odd NaN."""
 
     @classmethod
     def earned(cls, relative: float, *, guessed: bool = False) -> "Tolerance":
-        return cls(relative, scaled=True, doubting=True, guessed=guessed)
+        return cls(relative, scaled=True, floor_is_guess=True, guessed=guessed)
 
     def allows(
         self, recorded: Array, replayed: Array, neighbours: Array, bounds: Array | None = None
@@ -71,20 +71,20 @@ class Tolerance:
             close &= _plainly_floats(recorded) & _plainly_floats(replayed)
         return close
 
-    def doubts(self, recorded: Array, replayed: Array, close: NDArray[np.int64]) -> NDArray[np.int64]:
+    def in_doubt(self, recorded: Array, replayed: Array, close: NDArray[np.int64]) -> NDArray[np.int64]:
         """Of the positions of close elements: those that lean on the floor more often than chance allows.
 
         About one sum in n cancels to 1/n of the usual size. A row or a column of small values that are all
         far off is no such accident: it is wrong, or it cancels by design, and the outputs do not say which.
         """
-        if not (self.doubting and self.relative and len(close) > FEW):
+        if not (self.floor_is_guess and self.relative and len(close) > FEW):
             return close[:0]
         a, b = elements.as_float64(recorded[close]), elements.as_float64(replayed[close])
         with np.errstate(all="ignore"):
             own = self.relative * np.maximum(np.abs(a), elements.smallest_normal(recorded.dtype.name))
             excess = np.abs(b - a) / own
         leaning, excess = close[excess > 1], excess[excess > 1]
-        doubted = np.zeros(len(leaning), np.bool_)
+        unlikely = np.zeros(len(leaning), np.bool_)
         for width in (STRETCH, max(STRETCH, len(recorded))):
             order = np.lexsort((-excess, leaning // width))
             stretch = leaning[order] // width
@@ -93,8 +93,8 @@ class Tolerance:
                 unlikely = excess[order] * (rank - FEW) > MARGIN * width
             last = np.zeros(len(recorded) // width + 1, np.int64)
             np.maximum.at(last, stretch[unlikely], rank[unlikely])
-            doubted[order] |= rank <= last[stretch]
-        return leaning[doubted]
+            unlikely[order] |= rank <= last[stretch]
+        return leaning[unlikely]
 
 
 def _plainly_floats(values: Array) -> NDArray[np.bool_]:

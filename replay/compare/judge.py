@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from zluda_trace.replay.analysis import elements
 from zluda_trace.replay.analysis.elements import DTYPES, FLOATS, Array
 from zluda_trace.replay.compare.outputs import Range
 from zluda_trace.replay.compare.patterns import Sample, pattern_of
+from zluda_trace.replay.compare.verdicts import DIVERGENT, MATCHING
 from zluda_trace.tracer.errors import NotCaptured
-from zluda_trace.tracer.format.pages import PAGE_SIZE
+from zluda_trace.tracer.format.pages import PAGE_SIZE, consecutive
 from zluda_trace.tracer.format.records import Allocation, Json
 
 Pages = NDArray[np.int64]
@@ -39,6 +41,21 @@ class Judgement:
     verdict: str
     reason: str = ""
     detail: Json = field(default_factory=dict)
+
+    @property
+    def matches(self) -> bool:
+        return self.verdict in MATCHING
+
+    @property
+    def diverges(self) -> bool:
+        return self.verdict in DIVERGENT
+
+    def amend(self, verdict: str, reason: str) -> None:
+        self.verdict, self.reason = verdict, reason
+
+    def leave_unchecked(self, cause: str) -> None:
+        """What was seen stays in the reason, but the device is not blamed for it."""
+        self.amend("unchecked", f"{cause}: {self.reason}")
 
     def hint(self, *hints: str) -> None:
         if hints:
@@ -148,6 +165,12 @@ def measures(output: Mapping[str, Any]) -> str:
     return "; ".join(parts)
 
 
+def batches(pages: Pages) -> Iterator[tuple[int, int]]:
+    """The pages as bounded stretches: the first of each, and the one after its last."""
+    for start, end in consecutive(pages):
+        yield from pairwise([*range(start, end, PAGES_AT_A_TIME), end])
+
+
 def pieces(found: Range, pages: Pages | None) -> Iterator[Pages]:
     """Those of `pages` that the range touches, a batch at a time."""
     if pages is not None:
@@ -194,11 +217,12 @@ def _summarise(found: Range, pages: Pages | None, sides: Sides) -> Summary | Non
             elif pattern != summary.pattern:
                 summary.pattern = None
             summary.beyond_tolerance += len(wrong)
-        doubted = found.tolerance.doubts(recorded, replayed, np.setdiff1d(unequal, wrong, assume_unique=True))
-        if len(doubted) and not (summary.beyond_tolerance or summary.in_doubt):
+        close = np.setdiff1d(unequal, wrong, assume_unique=True)
+        uncertain = found.tolerance.in_doubt(recorded, replayed, close)
+        if len(uncertain) and not (summary.beyond_tolerance or summary.in_doubt):
             summary.first_index, summary.ranges = None, []
-        summary.in_doubt += len(doubted)
-        shown = wrong if summary.beyond_tolerance else doubted if summary.in_doubt else unequal
+        summary.in_doubt += len(uncertain)
+        shown = wrong if summary.beyond_tolerance else uncertain if summary.in_doubt else unequal
         if len(shown) and summary.first_index is None:
             summary.first_index = int(indices[shown[0]])
             summary.recorded = elements.plain(recorded[shown[0]])

@@ -4,8 +4,9 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from zluda_trace.common.text import one_line
-from zluda_trace.replay.compare.operations import label
-from zluda_trace.replay.compare.report import UNJUDGED, Report, readable_name
+from zluda_trace.replay.compare.report import Report, readable_name
+from zluda_trace.replay.compare.verdicts import UNJUDGED
+from zluda_trace.replay.steps import label
 
 _OUTCOMES = {"different": "failure", "faulted": "error", **dict.fromkeys(UNJUDGED, "skipped")}
 

@@ -5,10 +5,8 @@ pointers points, and runs to the next such place or to the last page that was wr
 """
 
 import math
-import struct
-from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
@@ -21,6 +19,7 @@ from zluda_trace.replay.analysis.elements import DTYPES, FLOATS, Array
 from zluda_trace.replay.analysis.fields import Fields, fields_of
 from zluda_trace.replay.analysis.tolerance import Tolerance
 from zluda_trace.replay.analysis.traits import LOADED, Origin, Store, Traits, dtype_of
+from zluda_trace.replay.compare.allocations import AllocationMap, pointers_in, title_of
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.format.pages import PAGE_SIZE
@@ -94,45 +93,6 @@ class Range:
         return unequal[~self.tolerance.allows(recorded[unequal], replayed[unequal], recorded, bounds)]
 
 
-class AddressBook:
-    """Finds the allocation that an address lies in."""
-
-    def __init__(self, allocations: Iterable[Allocation]) -> None:
-        self.allocations = sorted(allocations, key=lambda allocation: allocation.address)
-        self._starts = [allocation.address for allocation in self.allocations]
-
-    def find(self, address: int) -> Allocation | None:
-        position = bisect_right(self._starts, address) - 1
-        if position >= 0 and address - self._starts[position] < self.allocations[position].size:
-            return self.allocations[position]
-        return None
-
-    def overlapping(self, address: int, size: int) -> list[Allocation]:
-        first = max(0, bisect_right(self._starts, address) - 1)
-        near = self.allocations[first : bisect_right(self._starts, address + size - 1)]
-        return [allocation for allocation in near if allocation.address + allocation.size > address]
-
-    def pointed_into(self, data: bytes) -> list[Allocation]:
-        """The allocations that any eight bytes of `data`, at a multiple of four, point into or just past."""
-        if not self.allocations:
-            return []
-        starts = np.array(self._starts, np.uint64)
-        ends = starts + np.array([allocation.size for allocation in self.allocations], np.uint64)
-        found: set[int] = set()
-        for skip in (0, 4) if len(data) >= 12 else (0,):
-            words = np.frombuffer(data, np.uint64, (len(data) - skip) // 8, skip)
-            words = words[(words >= starts[0]) & (words <= ends[-1])]
-            positions = np.searchsorted(starts, words, side="right") - 1
-            found.update(np.unique(positions[words <= ends[positions]]).tolist())
-        return [self.allocations[position] for position in sorted(found)]
-
-
-def pointers_in(params: bytes) -> Iterator[tuple[int, int]]:
-    """The offset and value of all that could be a pointer in a parameter buffer."""
-    for offset in range(0, len(params) - 7, 4):
-        yield offset, struct.unpack_from("<Q", params, offset)[0]
-
-
 def launch_ranges(
     source: SourceCode,
     steps: Sequence[Step],
@@ -197,7 +157,7 @@ def _fields(
     return fields_of(tuple(own), tuple(others), elsewhere if elsewhere in FLOATS else "uint32")
 
 
-def library_ranges(outputs: Sequence[Output], book: AddressBook, criteria: Criteria) -> list[Range]:
+def library_ranges(outputs: Sequence[Output], live: AllocationMap, criteria: Criteria) -> list[Range]:
     """The outputs that a library call declares."""
     ranges = []
     for number, output in enumerate(outputs):
@@ -206,7 +166,7 @@ def library_ranges(outputs: Sequence[Output], book: AddressBook, criteria: Crite
         start += min(0, (output.batches - 1) * batch_stride)
         size = _row_bytes(output) + (output.rows - 1) * abs(row_stride)
         size += (output.batches - 1) * abs(batch_stride)
-        if min(output.count, output.rows, output.batches) <= 0 or not (allocation := book.find(start)):
+        if min(output.count, output.rows, output.batches) <= 0 or not (allocation := live.find(start)):
             continue
         offset, bounds = start - allocation.address, output.bounds if criteria.earned else None
         ranges.append(
@@ -272,4 +232,4 @@ def _name(allocation: Allocation, origins: list[Origin], kernel: Kernel | None) 
         for origin in origins:
             if isinstance(origin, int) and len(place) == 2 and 0 <= origin - place[0] < place[1]:
                 return f"argument {number}" + (f"+{origin - place[0]}" if place[1] > 8 else "")
-    return allocation.name or f"allocation {allocation.id}"
+    return title_of(allocation)

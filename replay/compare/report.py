@@ -6,13 +6,12 @@ from functools import cached_property
 
 from sqlalchemy import func, select
 
-from zluda_trace.replay.compare.remarks import RecordedFailure, recorded_failures, remarks_on
+from zluda_trace.replay.compare.verdicts import DIVERGENT, UNJUDGED, divergence_count, verdict_counts
+from zluda_trace.replay.failures import FailedCall, Failures
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 
-DIVERGENT = ("different", "faulted")
-UNJUDGED = ("untranslated", "unchecked")
 MOST_LISTED = 1000
 
 
@@ -39,7 +38,7 @@ class Report:
     @cached_property
     def remarks(self) -> list[str]:
         """What a reader must know to weigh the verdicts."""
-        return list(remarks_on(self.trace, self.result))
+        return list(_remarks(self.trace, self.result))
 
     @property
     def gaps(self) -> list[str]:
@@ -48,8 +47,10 @@ class Report:
         return list(map(str, gaps)) if isinstance(gaps, list) else []
 
     @cached_property
-    def recorded_failures(self) -> list[RecordedFailure]:
-        return recorded_failures(self.trace)
+    def recorded_failures(self) -> list[FailedCall]:
+        """The first of each failure that is not routine, and the calls in flight."""
+        failures = Failures(self.trace)
+        return sorted(failures.serious + failures.in_flight)
 
     @property
     def backend(self) -> str:
@@ -117,9 +118,7 @@ class Report:
 
 def report(trace: Trace, result: Trace) -> Report:
     verdicts, calls = table(r.Verdict).c, table(r.Divergence).c
-    counts = dict(map(tuple, result.query(select(verdicts.verdict, func.count()).group_by(verdicts.verdict))))
-    if unknown := counts.keys() - {*r.VERDICTS}:
-        raise result.damaged(f"{unknown.pop()!r} is no verdict")
+    counts = verdict_counts(result)
     firsts = [
         *(
             operation_json(trace, verdict)
@@ -127,14 +126,8 @@ def report(trace: Trace, result: Trace) -> Report:
         ),
         *map(_call_json, result.find(r.Divergence, calls.unsupported == 0, order=calls.id, limit=1)),
     ]
-    return Report(
-        trace,
-        result,
-        {verdict: counts.get(verdict, 0) for verdict in r.VERDICTS},
-        result.query(select(func.count()).where(calls.unsupported == 0))[0][0],
-        _unsupported(result),
-        min(firsts, key=lambda first: first["call"], default=None),
-    )
+    first = min(firsts, key=lambda first: first["call"], default=None)
+    return Report(trace, result, counts, divergence_count(result), _unsupported(result), first)
 
 
 def readable_name(trace: Trace, verdict: r.Verdict) -> str:
@@ -180,3 +173,22 @@ def _unsupported(result: Trace) -> list[Finding]:
 
 def _ranked(findings: list[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: (-finding.count, finding.first_call))
+
+
+def _remarks(trace: Trace, result: Trace) -> Iterator[str]:
+    meta = result.meta
+    if trace.meta.get("native") is False:
+        backend = trace.meta.get("backend")
+        if backend == meta.get("backend") and not meta.get("foreign"):
+            yield (
+                f"The trace was recorded on {backend} too, through zluda-trace: this compares {backend} with "
+                "itself. A match shows that the run repeats, not that it is right."
+            )
+        else:
+            yield f"The trace was recorded on {backend}, through zluda-trace, and is no native reference."
+    if not trace.complete:
+        yield "The recording was cut short: this is all that it holds."
+    device = meta.get("device")
+    details = device.get("details") if isinstance(device, dict) else None
+    if isinstance(details, dict) and details.get("addresses") == "relocated":
+        yield "The driver has other addresses, so memory was relocated. A launch that minds is unchecked."

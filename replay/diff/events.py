@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
+from zluda_trace.replay.compare.allocations import pointers_in
 from zluda_trace.replay.compare.box import Box
-from zluda_trace.replay.compare.operations import names_of
-from zluda_trace.replay.compare.outputs import pointers_in
 from zluda_trace.replay.diff.align import align
 from zluda_trace.replay.diff.recorded_calls import ThreadCalls
+from zluda_trace.replay.steps import names_of
 from zluda_trace.tracer.api.display import as_json
 from zluda_trace.tracer.api.model import base_name
 from zluda_trace.tracer.format import records as r

@@ -3,17 +3,17 @@
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 
-from zluda_trace.replay.compare.outputs import AddressBook
+from zluda_trace.replay.compare.allocations import AllocationMap
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 
 
-class LiveAllocations(AddressBook):
+class LiveAllocations(AllocationMap):
     """Of one process. Moving costs only the allocations that begin or end on the way."""
 
     def __init__(self, trace: Trace, process: int) -> None:
-        super().__init__(())
+        super().__init__()
         every = trace.scan(r.Allocation, table(r.Allocation).c.process == process)
         self._changes = sorted((step, a) for a in every for step in (a.born, a.died) if step is not None)
         self._passed = 0
@@ -28,7 +28,7 @@ class LiveAllocations(AddressBook):
         for _, allocation in self._changes[min(passed, self._passed) : max(passed, self._passed)]:
             live = allocation.born <= step and (allocation.died is None or step < allocation.died)
             if live != (allocation in self):
-                (self._add if live else self._remove)(allocation)
+                (self._begin if live else self._end)(allocation)
         self._passed = passed
 
     def counterpart(self, allocation: r.Allocation, other: "LiveAllocations") -> r.Allocation | None:
@@ -40,16 +40,13 @@ class LiveAllocations(AddressBook):
     def _like(self, allocation: r.Allocation) -> list[r.Allocation]:
         return self._alike[allocation.kind, allocation.size, allocation.name]
 
-    def _add(self, allocation: r.Allocation) -> None:
-        position = bisect_right(self._starts, allocation.address)
-        self._starts.insert(position, allocation.address)
-        self.allocations.insert(position, allocation)
+    def _begin(self, allocation: r.Allocation) -> None:
+        self.add(allocation)
         insort(self._like(allocation), allocation)
         self._live.add(allocation.id)
 
-    def _remove(self, allocation: r.Allocation) -> None:
-        position = self.allocations.index(allocation, bisect_left(self._starts, allocation.address))
-        del self._starts[position], self.allocations[position]
+    def _end(self, allocation: r.Allocation) -> None:
+        self.remove(allocation)
         del self._like(allocation)[bisect_left(self._like(allocation), allocation)]
         self._live.remove(allocation.id)
 
@@ -57,11 +54,11 @@ class LiveAllocations(AddressBook):
 class LiveByProcess:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
-        self._books: dict[int, LiveAllocations] = {}
+        self._live: dict[int, LiveAllocations] = {}
 
     def at(self, step: r.Step) -> LiveAllocations:
         """It holds until the next call for that process."""
-        if step.process not in self._books:
-            self._books[step.process] = LiveAllocations(self._trace, step.process)
-        self._books[step.process].move_to(step.id)
-        return self._books[step.process]
+        if step.process not in self._live:
+            self._live[step.process] = LiveAllocations(self._trace, step.process)
+        self._live[step.process].move_to(step.id)
+        return self._live[step.process]

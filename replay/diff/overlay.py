@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from zluda_trace.replay.compare.allocations import pointers_in
 from zluda_trace.replay.compare.box import Box
-from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Pages
-from zluda_trace.replay.compare.outputs import pointers_in
+from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Pages, batches
 from zluda_trace.replay.compare.results import ResultWriter
 from zluda_trace.replay.diff.events import Event
 from zluda_trace.replay.diff.live import LiveAllocations
@@ -24,18 +24,18 @@ class Overlay:
         self,
         events: tuple[Event, Event],
         memories: tuple[RecordedMemory, RecordedMemory],
-        books: tuple[LiveAllocations, LiveAllocations],
+        live: tuple[LiveAllocations, LiveAllocations],
         result: ResultWriter,
     ) -> None:
         self.unpaired: int | None = None
         self.lacking = False
-        self._events, self._memories, self._books, self._result = events, memories, books, result
+        self._events, self._memories, self._live, self._result = events, memories, live, result
         ours, theirs = events
         self._partners: dict[int, tuple[r.Allocation, int] | None] = {}
         """By allocation: its partner, and how much further into that the same data lies."""
         their_words = theirs.words()
         for place, word in ours.words().items():
-            mine, other = self._books[0].find(word), self._books[1].find(their_words.get(place, 0))
+            mine, other = self._live[0].find(word), self._live[1].find(their_words.get(place, 0))
             if mine and other:
                 shift = (their_words[place] - other.address) - (word - mine.address)
                 self._partners.setdefault(mine.id, (other, shift))
@@ -63,7 +63,7 @@ class Overlay:
         for (offset, word), (_, their_word) in zip(
             pointers_in(bytes(ours)), pointers_in(bytes(theirs)), strict=True
         ):
-            mine, other = self._books[0].find(word), self._books[1].find(their_word)
+            mine, other = self._live[0].find(word), self._live[1].find(their_word)
             if (
                 mine
                 and other
@@ -90,24 +90,23 @@ class Overlay:
     def differing(self, allocation: r.Allocation, pages: Pages) -> Pages:
         """Those of these pages that differ. They go into the result."""
         step, wrong = self._events[0].step.id, []
-        for start, end in consecutive(pages):
-            for first in range(start, end, PAGES_AT_A_TIME):
-                batch = np.arange(first, min(end, first + PAGES_AT_A_TIME))
-                recorded = self._memories[0].hashes(allocation, step, first, len(batch))
-                if np.array_equal(recorded, self._their_hashes(allocation, batch)):
-                    continue
-                try:
-                    data = self.read(allocation, batch)
-                except NotCaptured:
-                    self.lacking = True
-                    wrong.append(batch)
-                    continue
-                hashes = hash_pages(data)
-                wrong.append(batch[hashes != recorded])
-                for a, b in consecutive(wrong[-1] - first) if self._events[0].step.kind != "upload" else ():
-                    self._result.add_pages(
-                        step, allocation.id, first + a, hashes[a:b], data[a * PAGE_SIZE : b * PAGE_SIZE]
-                    )
+        for first, stop in batches(pages):
+            batch = np.arange(first, stop)
+            recorded = self._memories[0].hashes(allocation, step, first, len(batch))
+            if np.array_equal(recorded, self._their_hashes(allocation, batch)):
+                continue
+            try:
+                data = self.read(allocation, batch)
+            except NotCaptured:
+                self.lacking = True
+                wrong.append(batch)
+                continue
+            hashes = hash_pages(data)
+            wrong.append(batch[hashes != recorded])
+            for a, b in consecutive(wrong[-1] - first) if self._events[0].step.kind != "upload" else ():
+                self._result.add_pages(
+                    step, allocation.id, first + a, hashes[a:b], data[a * PAGE_SIZE : b * PAGE_SIZE]
+                )
         return np.concatenate([pages[:0], *wrong])
 
     def read(self, allocation: r.Allocation, pages: Pages) -> bytes:
@@ -151,7 +150,7 @@ class Overlay:
     def _match_pointers(
         self, ours: NDArray[np.uint64], laid: NDArray[np.uint64], theirs: NDArray[np.uint64]
     ) -> None:
-        if not (live := self._books[0].allocations):
+        if not (live := self._live[0]):
             return
         lowest, highest = live[0].address, live[-1].address + live[-1].size
         places = np.flatnonzero((ours != laid) & (ours >= lowest) & (ours <= highest))
@@ -159,7 +158,7 @@ class Overlay:
         pointers, done = ours[places], 0
         while done < len(places):
             first, done = done, done + 1
-            for target in self._books[0].overlapping(int(pointers[first]) - 1, 2):
+            for target in self._live[0].overlapping(int(pointers[first]) - 1, 2):
                 end = np.uint64(target.address + target.size)  # A pointer may point just past it.
                 done = max(done, int(np.searchsorted(pointers, end)))
                 if partner := self._partner(target):
@@ -170,7 +169,7 @@ class Overlay:
 
     def _candidates(self, ours: Iterable[int], theirs: Iterable[int]) -> list[r.Allocation]:
         """Those that an argument names, that were written here, or whose counterparts were written there."""
-        (mine, other), (first, second) = self._books, (event.trace for event in self._events)
+        (mine, other), (first, second) = self._live, (event.trace for event in self._events)
         found = [first.get(r.Allocation, number) for number in (*ours, *self._partners)]
         for number in theirs:
             if (written := second.get(r.Allocation, number)) in other:
@@ -181,6 +180,6 @@ class Overlay:
     def _partner(self, allocation: r.Allocation) -> tuple[r.Allocation, int] | None:
         """Where no argument tells: the variable of that name, or its like among those of its size."""
         if allocation.id not in self._partners:
-            other = self._books[0].counterpart(allocation, self._books[1])
+            other = self._live[0].counterpart(allocation, self._live[1])
             self._partners[allocation.id] = other and (other, 0)
         return self._partners[allocation.id]

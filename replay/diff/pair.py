@@ -80,14 +80,17 @@ def _first_to_diverge(trace: Trace, members: list[str], stack: ExitStack, path: 
     return stack.enter_context(Trace(path, members[0]))
 
 
-def bundled_results(path: Path) -> list[str]:
-    if not path.is_file() or not zipfile.is_zipfile(path):
-        return []
-    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as bundle:
-        return [
-            name for name in bundle.namelist() if name.startswith(BUNDLED_RESULTS) and name.endswith(".db")
-        ]
+def bundle_members(path: Path) -> list[zipfile.ZipInfo]:
+    """Nothing, if `path` is no bundle."""
+    if path.is_file():
+        with path.open("rb") as file, suppress(zipfile.BadZipFile):
+            return zipfile.ZipFile(file).infolist() if file.read(2) == b"PK" else []
     return []
+
+
+def bundled_results(path: Path) -> list[str]:
+    names = (member.filename for member in bundle_members(path))
+    return [name for name in names if name.startswith(BUNDLED_RESULTS) and name.endswith(".db")]
 
 
 def check_parent(trace: Trace, result: Trace) -> None:

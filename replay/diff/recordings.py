@@ -12,8 +12,8 @@ from heapq import merge
 from typing import TYPE_CHECKING
 
 from zluda_trace.replay.analysis.tolerance import Tolerance
+from zluda_trace.replay.compare.allocations import title_of
 from zluda_trace.replay.compare.judge import Judgement, Sides, in_doubt, judge, worst
-from zluda_trace.replay.compare.operations import blank_verdict
 from zluda_trace.replay.compare.outputs import Criteria, Range, launch_ranges, library_ranges
 from zluda_trace.replay.compare.results import ResultWriter
 from zluda_trace.replay.diff.events import Event, paired_events
@@ -21,6 +21,7 @@ from zluda_trace.replay.diff.live import LiveByProcess
 from zluda_trace.replay.diff.overlay import Overlay
 from zluda_trace.replay.diff.recorded_calls import call_differences, paired_threads
 from zluda_trace.replay.sourcecode import SourceCode
+from zluda_trace.replay.steps import blank_verdict
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.pages import PAGE_SIZE
@@ -82,8 +83,8 @@ class _Comparison:
             return Judgement("faulted" if theirs.step.status else "different", f"it ends with {statuses}")
         if not (ours.step.captured and theirs.step.captured):
             return Judgement("unchecked", "its memory was not captured in both recordings")
-        books = self.live[0].at(ours.step), self.live[1].at(theirs.step)
-        view = Overlay((ours, theirs), (self.ours, self.theirs), books, self.result)
+        live = self.live[0].at(ours.step), self.live[1].at(theirs.step)
+        view = Overlay((ours, theirs), (self.ours, self.theirs), live, self.result)
         differing, ends = {}, []
         for allocation, pages in view.touched():
             if len(wrong := view.differing(allocation, pages)):
@@ -94,7 +95,7 @@ class _Comparison:
             self._reference(ours, theirs) if ours.step.kind == "library" and (ends or answers) else None
         )
         if reference:
-            ranges = library_ranges(reference.outputs(), books[0], self.criteria)
+            ranges = library_ranges(reference.outputs(), live[0], self.criteria)
         else:
             ranges = [found for allocation, end in ends for found in self._ranges(ours, allocation, end)]
             if ranges and self.carried and self.criteria.earned and not self._same_inputs(ours, view):
@@ -152,7 +153,7 @@ class _Comparison:
             return launch_ranges(self.source, [event.step], allocation, end, self.criteria)
         if event.step.kind == "upload":
             dtype = "uint8" if end % 4 else "float32" if self.carried else "uint32"
-            name = allocation.name or f"allocation {allocation.id}"
+            name = title_of(allocation)
             return [Range(allocation, 0, end, dtype, name, Tolerance(guessed=True))]
         return list(self._library_ranges(event, allocation, end))
 

@@ -10,11 +10,11 @@ import numpy as np
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.executor.interface import Output
 from zluda_trace.executor.libraries.work import Work, is_close, outputs_of
-from zluda_trace.executor.replayed import Replay
+from zluda_trace.replay.compare.allocations import AllocationMap
 from zluda_trace.replay.compare.judge import Judgement
-from zluda_trace.replay.compare.outputs import AddressBook, Criteria
+from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.engine.calls.call_replay import CallReplay
-from zluda_trace.replay.engine.options import Options
+from zluda_trace.replay.engine.operations import PREPARATIONS
 from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.memory import RecordedMemory
@@ -31,13 +31,13 @@ class _RecordedDevice(Device):
 
     info = DeviceInfo("recording", "recording", "", 0, 0, 0)
 
-    def __init__(self, memory: RecordedMemory, book: AddressBook, step: int) -> None:
-        self._memory, self._book, self._step = memory, book, step
+    def __init__(self, memory: RecordedMemory, live: AllocationMap, step: int) -> None:
+        self._memory, self._live, self._step = memory, live, step
 
     def read(self, address: int, size: int) -> bytes:
         data = b"".join(
             self._memory.read(found, self._step, start - found.address, address + size - start)
-            for found in self._book.overlapping(address, size)
+            for found in self._live.overlapping(address, size)
             for start in [max(address, found.address)]
         )
         if len(data) != size:
@@ -86,27 +86,19 @@ class References:
         self._memory = RecordedMemory(trace)
         self._calls: dict[int, CallReplay] = {}
 
-    def of(self, step: r.Step, book: AddressBook) -> Reference | None:
+    def of(self, step: r.Step, live: AllocationMap) -> Reference | None:
         """None if the call is not translated, or the trace lacks its inputs."""
         trace = self._trace
         if step.process not in self._calls:
-            self._calls[step.process] = CallReplay(
-                trace,
-                step.process,
-                Replay(),
-                Options(),
-                reported=trace.last_id(r.Call),
-                fatal=(),
-                risky=False,
-            )
+            self._calls[step.process] = CallReplay(trace, step.process, reported=trace.last_id(r.Call))
         calls = self._calls[step.process]
         calls.until(step.call)
         if not isinstance(work := calls.work.get(step.issued_by), Work):
             return None
         first = step.first or step.id
-        while first < step.id and trace.get(r.Step, first).kind in ("allocate", "free", "found"):
+        while first < step.id and trace.get(r.Step, first).kind in PREPARATIONS:
             first += 1
-        device = _RecordedDevice(self._memory, book, first - 1)
+        device = _RecordedDevice(self._memory, live, first - 1)
         try:
             space = work.run(Workspace(device, judged=True, dry=True))
         except (NotCaptured, Untranslated, KernelFault):

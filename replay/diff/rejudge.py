@@ -89,13 +89,13 @@ class _Judge:
 
     def _declared(self, step: r.Step, detail: r.Json) -> list[Range] | None:
         """A result holds where the outputs lie, but not their bounds. None if those cannot be had again."""
-        book = self._live.at(step)
+        live = self._live.at(step)
         if not self._criteria.earned:
             with self._old.reading():
                 outputs = [Output(**fields) for fields in detail.get("declared", ())]
-                return library_ranges(outputs, book, self._criteria)
-        reference = self._references.of(step, book)
-        return library_ranges(reference.outputs(), book, self._criteria) if reference else None
+                return library_ranges(outputs, live, self._criteria)
+        reference = self._references.of(step, live)
+        return library_ranges(reference.outputs(), live, self._criteria) if reference else None
 
     def _written(self, step: r.Step, differing: dict[int, Pages]) -> list[Range]:
         ends = {allocation: int(pages[-1]) + 1 for allocation, pages in differing.items()}

@@ -8,6 +8,9 @@ from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 
+PREPARATIONS = ("allocate", "free", "found")
+"""Kinds of step. What a library call allocates and finds before it starts to work is part of its input."""
+
 
 @dataclass(frozen=True)
 class Operation:
@@ -17,10 +20,18 @@ class Operation:
     """The step before which it starts."""
     work: LibraryWork | None = None
     """For a library call."""
+    refusal: str = ""
+    """Why a library call can be neither translated nor judged by its launches."""
 
     @property
     def last(self) -> r.Step:
         return self.steps[-1]
+
+    def never_ended(self, trace: Trace) -> bool:
+        """Whether the program was stopped while this work ran."""
+        step = self.last
+        running = bool((step.detail or {}).get("running"))
+        return not step.captured and (running or trace.get(r.Call, step.call).status is None)
 
     def recorded_writes(self, trace: Trace) -> Iterator[r.Write]:
         if self.first == self.last.id:

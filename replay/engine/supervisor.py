@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from zluda_trace.common.worker import Worker, WorkerLost, once
-from zluda_trace.replay.compare.report import DIVERGENT
 from zluda_trace.replay.compare.results import ResultWriter, check_result, result_path
+from zluda_trace.replay.compare.verdicts import DIVERGENT
 from zluda_trace.replay.engine.device.memory_sync import is_address_collision
 from zluda_trace.replay.engine.messages import Attempt, DeviceLost, DifferingPages, Message, Opened, Reached
 from zluda_trace.replay.engine.options import Options

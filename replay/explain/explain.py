@@ -5,14 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from zluda_trace.common.worker import WorkerLost
-from zluda_trace.replay.compare.operations import find_operation, label, names_of
-from zluda_trace.replay.compare.report import DIVERGENT, report
+from zluda_trace.replay.compare.report import report
+from zluda_trace.replay.compare.verdicts import DIVERGENT
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.engine.stored_options import UNNAMED_DRIVER
 from zluda_trace.replay.engine.supervisor import Progress, replay, run_supervised
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.explain.explanation import Explanation
 from zluda_trace.replay.explain.search import search_launch
+from zluda_trace.replay.steps import find_operation, label, names_of
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 

@@ -19,7 +19,7 @@ def probe(
     runner: OperationRunner, text: str, wanted: int, size: int, table_bytes: int, follow: bytes = b""
 ) -> Probed:
     """`wanted` and `size` are the first words of the control block: see probes.ptx."""
-    device = runner.replay_device.device
+    device = runner.device
     runner.memory.sync()
     control = device.map(TABLE + table_bytes + len(follow), label="the log of `explain`")
     device.write(control, struct.pack("<3Q", wanted, size, table_bytes))

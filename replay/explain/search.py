@@ -16,9 +16,7 @@ from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.engine.checks import stability
 from zluda_trace.replay.engine.checks.cpu import CpuCrossCheck
 from zluda_trace.replay.engine.checks.relocation import RelocationCheck
-from zluda_trace.replay.engine.device.replay_device import ReplayDevice, open_for
 from zluda_trace.replay.engine.device.runner import OperationRunner
-from zluda_trace.replay.engine.operations import Operation
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.explain import instrument
 from zluda_trace.replay.explain.blame import Blame, find_blame
@@ -58,7 +56,7 @@ class BlameSearch:
         self.source = SourceCode(trace, options.patch)
         self.found = Explanation("", step.call, step.node, self.kernel.name, self.kernel.demangled)
         self.suspect = self.reference = self._runner(options.device)
-        self.found.backend = self.suspect.replay_device.device.info.backend
+        self.found.backend = self.suspect.device.info.backend
 
     def run(self, references: Sequence[str]) -> Explanation:
         try:
@@ -75,33 +73,28 @@ class BlameSearch:
         return self.found
 
     def _runner(self, choice: DeviceChoice) -> OperationRunner:
-        step = self.step
-        replay_device = ReplayDevice(
-            self.source, open_for(self.trace, step.process, choice), step.process, step.id - 1
-        )
-        return OperationRunner(replay_device, Operation((step,), step.id), self.options.timeout)
+        return OperationRunner.alone(self.source, self.step, choice, self.options.timeout)
 
     def _symptom(self) -> Judgement | KernelFault:
         if not (self.step.captured or self.step.status) or not self.suspect.inputs_known:
             raise _Unexplained(
                 "the trace lacks this launch's inputs: record it with --capture full, --kernel or --window"
             )
-        relocation = RelocationCheck(self.suspect.replay_device, self.options.criteria)
-        self._stop_if_unchecked(relocation.forbids(self.suspect))
+        cpu = CpuCrossCheck()
+        relocation = RelocationCheck(self.suspect.replay_device, self.options.criteria, cpu)
+        self._stop_if_unchecked(relocation.before_run(self.suspect))
         try:
             run = self.suspect.run()
         except KernelFault as fault:
-            relocation.excuse(self.suspect, judgement := Judgement("faulted", str(fault)), None)
+            relocation.review(self.suspect, judgement := Judgement("faulted", str(fault)), None)
             self._stop_if_unchecked(judgement)
             self.found.verdict, self.found.symptom = "faulted", str(fault)
             if fault.device_lost:
                 raise
             return fault
         judgement = self.suspect.judge(run, self.options.criteria)
-        stability.reconsider(
-            self.suspect, run, judgement, self.options, CpuCrossCheck(self.suspect.replay_device)
-        )
-        relocation.excuse(self.suspect, judgement, run)
+        stability.review(self.suspect, run, judgement, self.options, cpu)
+        relocation.review(self.suspect, judgement, run)
         self._stop_if_unchecked(judgement)
         self.found.notes += judgement.detail.get("hints", [])
         self.found.verdict, self.found.symptom = judgement.verdict, judgement.reason

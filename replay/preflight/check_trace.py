@@ -8,8 +8,8 @@ from zluda_trace.executor.interface import Answer, Unsupported
 from zluda_trace.executor.registry import supported
 from zluda_trace.executor.replayed import Replay
 from zluda_trace.replay.engine.calls.call_replay import CallReplay
-from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.errors import ReplayError
+from zluda_trace.replay.failures import Failures
 from zluda_trace.replay.preflight.kernels import Needs, causes_of, examine, examine_module, index_for
 from zluda_trace.replay.preflight.programs import NEEDS_NO_DEVICE, run_lacks
 from zluda_trace.replay.preflight.recorded import is_log, placed_variables, recorded_code
@@ -20,7 +20,6 @@ from zluda_trace.tracer.format.arguments import Arguments
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 from zluda_trace.translate.device import DeviceInfo, Launch
-from zluda_trace.tui.models.failures import failed_loads, serious_failures
 
 _NOT_MATH = ("driver", "runtime", "nvml", *NEEDS_NO_DEVICE)
 
@@ -71,16 +70,15 @@ def check_trace(trace: Trace, device: DeviceInfo, progress: Callable[[int, int],
 
 def _check_recording(trace: Trace, report: Report) -> None:
     """A program that failed when it was recorded did not show what it needs."""
-    loads = failed_loads(trace)
-    for failure in serious_failures(trace):
-        what = f"{failure['function']} failed with {failure['status']} when it was recorded"
-        if failure in loads:
-            text = f"call {failure['call']}: what the program would have done with that code is not here"
+    for failure in Failures(trace).serious:
+        what = f"{failure.function} failed with {failure.status} when it was recorded"
+        if failure.lost_code:
+            text = f"call {failure.call}: what the program would have done with that code is not here"
             report.add(Cause("module", what, text=text), calls=1)
         elif report.launches or report.translated_calls:
-            report.notes.append(f"{what}, at call {failure['call']}")
+            report.notes.append(f"{what}, at call {failure.call}")
         else:
-            text = f"call {failure['call']}: the program launched nothing"
+            text = f"call {failure.call}: the program launched nothing"
             report.add(Cause("unchecked", what, text=text), calls=1)
     if not trace.complete:
         report.unseen.append("the rest of the run, since the trace is cut short")
@@ -96,7 +94,7 @@ def _follow_calls(trace: Trace, report: Report) -> tuple[set[int], dict[int, str
     declined: set[str] = set()
     for process in sorted({thread.process for thread in trace.scan(r.Thread)}):
         executor = _UnsupportedCalls(lacking, declined)
-        calls = CallReplay(trace, process, executor, Options(), reported=0, fatal=(), risky=False)
+        calls = CallReplay(trace, process, executor)
         calls.until(None)
         translated |= calls.work.keys()
         refusals |= calls.refusals

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from zluda_trace.replay.compare.report import DIVERGENT, Report, report
+from zluda_trace.replay.compare.report import Report, report
+from zluda_trace.replay.compare.verdicts import DIVERGENT
 from zluda_trace.replay.diff.pair import BUNDLED_RESULTS, check_parent
 from zluda_trace.replay.engine.stored_options import options_of
 from zluda_trace.replay.errors import ReplayError

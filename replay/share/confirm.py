@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from zluda_trace.common.ptx.errors import TranslateError
-from zluda_trace.replay.compare.operations import label
-from zluda_trace.replay.compare.report import UNJUDGED
+from zluda_trace.replay.compare.verdicts import MATCHING, UNJUDGED, outputs_of
 from zluda_trace.replay.engine.operations import Operation
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.engine.stored_options import UNNAMED_DRIVER
 from zluda_trace.replay.engine.supervisor import replay
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.share.copying import WITHHELD
+from zluda_trace.replay.steps import label
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
@@ -23,7 +23,6 @@ from zluda_trace.translate.errors import DeviceUnavailable
 
 MOST_SECONDS = 20.0
 """For one operation in the copy. In the trace it gets half as long, so that a near miss is no change."""
-_MATCHING = ("identical", "close")
 _CPU = DeviceChoice("cpu")
 
 Verdicts = dict[int, r.Verdict]
@@ -126,7 +125,7 @@ class CopyCheck:
     def _is_expected(self, verdict: r.Verdict) -> bool:
         """Whether there is no need to replay the trace itself."""
         if not (stored := self._stored(verdict)):
-            return verdict.verdict in _MATCHING
+            return verdict.verdict in MATCHING
         return stored.verdict == verdict.verdict not in UNJUDGED and is_alike(stored, verdict)
 
     def _calls(self, operations: Sequence[Operation]) -> frozenset[int]:
@@ -175,7 +174,7 @@ def is_alike(was: r.Verdict, now: r.Verdict | None) -> bool:
     if now is None:
         return False
     verdicts = {was.verdict, now.verdict}
-    if "unstable" in verdicts or (verdicts == {*_MATCHING} and (_hints(was) or _hints(now))):
+    if "unstable" in verdicts or (verdicts == {*MATCHING} and (_hints(was) or _hints(now))):
         return not verdicts & {"faulted", *UNJUDGED}
     if verdicts == {"different"} and not (_hints(was) or _hints(now)):
         return _wrong(was) == _wrong(now)
@@ -214,9 +213,5 @@ def _fault(verdict: r.Verdict) -> r.Json:
 
 
 def _wrong(verdict: r.Verdict) -> object:
-    outputs = (verdict.detail or {}).get("outputs")
-    rows = [each for each in outputs if isinstance(each, dict)] if isinstance(outputs, list) else []
-    return [
-        (each.get("allocation"), each.get("offset"), each.get("differing"), each.get("first_index"))
-        for each in rows
-    ]
+    keys = ("allocation", "offset", "differing", "first_index")
+    return [[output.get(key) for key in keys] for output in outputs_of(verdict)]

@@ -14,6 +14,7 @@ import numpy as np
 from sqlalchemy import select
 
 from zluda_trace.common.ptx.errors import Untranslated
+from zluda_trace.replay.compare.allocations import title_of
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME
 from zluda_trace.replay.compare.results import ResultWriter
 from zluda_trace.replay.diff.pair import carried_meta
@@ -218,7 +219,7 @@ class Copy:
             batch = pages[start : start + PAGES_AT_A_TIME]
             contents = self._memory.gather(allocation, batch + first, hashes[batch])
             if not (allocation.name or "").startswith(_LITERALS):
-                self.privacy.check_data(contents, allocation.name or f"allocation {allocation.id}")
+                self.privacy.check_data(contents, title_of(allocation))
             self.writer.add_contents(hashes[batch], contents)
 
     def _modules(self, *, trim: bool) -> None:

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
-from zluda_trace.replay.compare.operations import names_of
-from zluda_trace.replay.engine.listing import judged_steps
+from zluda_trace.replay.engine.finder import judged_steps
 from zluda_trace.replay.engine.operations import Operation, starting_at
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.share.confirm import Confirmation, CopyChecks
 from zluda_trace.replay.share.copying import Copy
 from zluda_trace.replay.share.needs import Scope
 from zluda_trace.replay.share.privacy import Privacy
+from zluda_trace.replay.steps import names_of
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table

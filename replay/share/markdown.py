@@ -6,11 +6,12 @@ from itertools import islice
 from typing import NamedTuple
 
 from zluda_trace.common.text import one_line, shell_command
-from zluda_trace.replay.compare.operations import label
-from zluda_trace.replay.compare.report import DIVERGENT, Report, readable_name
+from zluda_trace.replay.compare.report import Report, readable_name
+from zluda_trace.replay.compare.verdicts import DIVERGENT
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.engine.stored_options import launch_arguments, replay_arguments
 from zluda_trace.replay.share.privacy import Privacy
+from zluda_trace.replay.steps import label
 from zluda_trace.tracer.format.reader import Trace
 
 _MOST_ROWS = 8

@@ -10,9 +10,8 @@ import numpy as np
 
 from zluda_trace.common.ptx.errors import TranslateError
 from zluda_trace.common.worker import WorkerLost
+from zluda_trace.replay.compare.allocations import AllocationMap
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Pages
-from zluda_trace.replay.compare.outputs import AddressBook
-from zluda_trace.replay.engine.device.replay_device import ReplayDevice, open_for
 from zluda_trace.replay.engine.device.runner import OperationRunner
 from zluda_trace.replay.engine.operations import Operation
 from zluda_trace.replay.engine.options import DEFAULT_TIMEOUT
@@ -84,48 +83,46 @@ def needs_of(
 
 def _reachable(source: SourceCode, operation: Operation, *, ends: bool) -> list[r.Allocation]:
     trace, before = source.trace, operation.first - 1
-    book = AddressBook(trace.live(r.Allocation, operation.last.id, operation.last.process))
+    live = AllocationMap(trace.live(r.Allocation, operation.last.id, operation.last.process))
     written = {write.allocation for write in operation.recorded_writes(trace)}
-    found = [allocation for allocation in book.allocations if allocation.id in written]
+    found = [allocation for allocation in live if allocation.id in written]
     chases = False
     for step in operation.steps:
         if step.kind == "launch":
             kernel = trace.kernel_of(step)
-            found += _pointed_to(book, trace.get(r.Launch, step.launch).params, ends)
-            found += [allocation for allocation in book.allocations if allocation.module == kernel.module]
+            found += _pointed_to(live, trace.get(r.Launch, step.launch).params, ends)
+            found += [allocation for allocation in live if allocation.module == kernel.module]
             chases |= source.traits(kernel).chases_pointers
         else:
             call = trace.get(r.Call, step.issued_by)
             arguments = trace.arguments_of(call)
-            found += book.pointed_into(np.array(arguments.words, np.uint64).tobytes())
+            found += live.pointed_into(np.array(arguments.words, np.uint64).tobytes())
             # Batched calls take arrays of pointers, and descriptors hold pointers that earlier calls gave.
-            found += _given_earlier(trace, call, book)
+            found += _given_earlier(trace, call, live)
             chases |= "Batched" in trace.function_of(call).name
     for texture in trace.live(r.Texture, before, operation.last.process):
-        found += filter(
-            None,
-            [book.find(address)] if isinstance(address := texture.description.get("address"), int) else (),
-        )
+        if isinstance(address := texture.description.get("address"), int) and (behind := live.find(address)):
+            found.append(behind)
     found = list({allocation.id: allocation for allocation in found}.values())
     for allocation in found if chases else ():
         for data in _contents(RecordedMemory(trace), allocation, before):
-            found += [target for target in _pointed_to(book, data, ends) if target not in found]
+            found += [target for target in _pointed_to(live, data, ends) if target not in found]
     return found
 
 
-def _pointed_to(book: AddressBook, data: bytes, ends: bool) -> list[r.Allocation]:
+def _pointed_to(live: AllocationMap, data: bytes, ends: bool) -> list[r.Allocation]:
     """An allocation's first address may also be the end pointer of the one before it."""
-    found = book.pointed_into(data)
+    found = live.pointed_into(data)
     starts = [each.address for each in found if ends and each.address.to_bytes(8, "little") in data]
-    return found + [before for start in starts if (before := book.find(start - 1))]
+    return found + [before for start in starts if (before := live.find(start - 1))]
 
 
-def _given_earlier(trace: Trace, call: r.Call, book: AddressBook) -> Iterator[r.Allocation]:
+def _given_earlier(trace: Trace, call: r.Call, live: AllocationMap) -> Iterator[r.Allocation]:
     for earlier in set_up_calls(trace, trace.function_of(call).library, call.id):
         if "Workspace" not in trace.function_of(earlier).name:
             arguments = trace.arguments_of(earlier)
             for data in (np.array(arguments.words, np.uint64).tobytes(), *arguments.inputs.values()):
-                yield from book.pointed_into(data)
+                yield from live.pointed_into(data)
 
 
 def set_up_calls(trace: Trace, library: str, before: int) -> Iterator[r.Call]:
@@ -161,10 +158,7 @@ def _touched(path: Path, step: r.Step, patches: Sequence[str]) -> dict[int, Page
     with Trace(path) as trace:
         source, kernel = SourceCode(trace), trace.kernel_of(step)
         patched = [each for patch in patches if (each := SourceCode(trace, patch)).is_patched(kernel)]
-        replay_device = ReplayDevice(
-            source, open_for(trace, step.process, DeviceChoice("cpu")), step.process, step.id - 1
-        )
-        runner = OperationRunner(replay_device, Operation((step,), step.id), DEFAULT_TIMEOUT)
+        runner = OperationRunner.alone(source, step, DeviceChoice("cpu"), DEFAULT_TIMEOUT)
         marks = np.zeros(_TABLE_BYTES, np.bool_)
         block = trace.get(r.Launch, step.launch).block
         for version in (source.recorded(kernel), *(each.current(kernel) for each in patched)):
@@ -176,7 +170,7 @@ def _touched(path: Path, step: r.Step, patches: Sequence[str]) -> dict[int, Page
                 return {}
             marks |= np.frombuffer(probed.table, np.uint8) != 0
         touched = {}
-        for buffer in replay_device.memory.buffers.values():
+        for buffer in runner.memory.buffers.values():
             if not buffer.allocation.name:
                 # A page of an allocation may lie across two pages of addresses.
                 starts = buffer.allocation.address + np.arange(len(buffer.recorded)) * PAGE_SIZE

@@ -1,13 +1,14 @@
 """Giving a launch other addresses than it was recorded with, as a stand-alone program must."""
 
-from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from zluda_trace.common.ranges import RangeMap
+from zluda_trace.replay.compare.allocations import AllocationMap
 from zluda_trace.replay.share.copying import Copy
 from zluda_trace.replay.share.privacy import Privacy
 from zluda_trace.tracer.format import records as r
@@ -25,8 +26,9 @@ _SHIFT = 17 << 21
 class Region:
     """Addresses that move as one."""
 
-    start: int
-    end: int
+    number: int
+    address: int
+    size: int
     members: list[r.Allocation]
 
 
@@ -39,50 +41,44 @@ class Pointer(NamedTuple):
 class Layout:
     """Allocations within `2 * slack` of each other share a region. With no slack, each is alone."""
 
-    def __init__(self, allocations: Sequence[r.Allocation], slack: int) -> None:
-        """`allocations` are in the order of their addresses. The driver places a variable, so it is alone."""
-        self.regions: list[Region] = []
+    def __init__(self, allocations: AllocationMap, slack: int) -> None:
+        """The driver places a variable, so it is alone."""
+        self.regions = RangeMap[Region]()
         self._slack = slack
         for each in allocations:
             last = self.regions[-1] if self.regions else None
-            if last and each.address - last.end < 2 * slack and not (each.name or last.members[0].name):
-                last.end = each.address + each.size
+            near = last and each.address - (last.address + last.size) < 2 * slack
+            if last and near and not (each.name or last.members[0].name):
+                last.size = each.address + each.size - last.address
                 last.members.append(each)
             else:
-                self.regions.append(Region(each.address, each.address + each.size, [each]))
-        self._starts = [region.start for region in self.regions]
-
-    def region_of(self, address: int) -> int | None:
-        """The one that holds it, or else the nearest within the slack."""
-        after = bisect_right(self._starts, address)
-        distances = {n: address - self.regions[n].end for n in [after - 1] if n >= 0}
-        distances |= {n: self._starts[n] - address for n in [after] if n < len(self._starts)}
-        nearest = min(distances, key=distances.__getitem__, default=None)
-        return nearest if nearest is not None and distances[nearest] <= self._slack else None
+                self.regions.add(Region(len(self.regions), each.address, each.size, [each]))
 
     def pointers(self, data: bytes) -> Iterator[Pointer]:
-        """Any eight bytes of `data` that point to a region."""
+        """Any eight bytes of `data` that point into a region, just past it, or within the slack of it."""
         if not self.regions:
             return
-        low, high = max(1, self._starts[0] - self._slack), self.regions[-1].end + self._slack
+        slack, last = self._slack, self.regions[-1]
+        low, high = max(1, self.regions[0].address - slack), last.address + last.size + slack
         for skip in range(min(8, len(data) - 7)):
             words = np.frombuffer(data, np.uint64, (len(data) - skip) // 8, skip)
             for index in np.flatnonzero((words >= low) & (words <= high)).tolist():
-                if (region := self.region_of(address := int(words[index]))) is not None:
-                    yield Pointer(skip + 8 * index, region, address - self._starts[region])
+                region = self.regions.nearest(address := int(words[index]))
+                if region and -slack <= address - region.address <= region.size + slack:
+                    yield Pointer(skip + 8 * index, region.number, address - region.address)
 
 
-def write_moved(trace: Trace, step: r.Step, layout: Layout, path: Path) -> None:
+def write_relocated(trace: Trace, step: r.Step, layout: Layout, path: Path) -> None:
     """The excerpt of one launch as it would be if each region were somewhere else, and all of its pointers
     with it. If that replays as the excerpt does, the layout has found every pointer that matters."""
 
     def shift(region: int) -> int:
         return (region + 1) * _SHIFT
 
-    def moved(data: bytes) -> tuple[bytearray, list[int]]:
+    def relocated(data: bytes) -> tuple[bytearray, list[int]]:
         changed, pages = bytearray(data), set()
         for offset, region, within in layout.pointers(data):
-            address = layout.regions[region].start + shift(region) + within
+            address = layout.regions[region].address + shift(region) + within
             changed[offset : offset + 8] = address.to_bytes(8, "little")
             pages |= {offset // PAGE_SIZE, (offset + 7) // PAGE_SIZE}
         return changed, sorted(pages)
@@ -91,13 +87,13 @@ def write_moved(trace: Trace, step: r.Step, layout: Layout, path: Path) -> None:
     with TraceWriter(path) as writer:
         Copy(trace, writer, Privacy()).everything()
         writer.put(
-            step._replace(launch=writer.launch_id(launch._replace(params=bytes(moved(launch.params)[0]))))
+            step._replace(launch=writer.launch_id(launch._replace(params=bytes(relocated(launch.params)[0]))))
         )
         for number, region in enumerate(layout.regions):
             for allocation in region.members:
                 writer.put(allocation._replace(address=allocation.address + shift(number)))
                 for moment in (step.id - 1, step.id):
-                    data, pages = moved(memory.read(allocation, moment))
+                    data, pages = relocated(memory.read(allocation, moment))
                     for first, stop in consecutive(np.array(pages, np.int64)):
                         piece = bytes(data[first * PAGE_SIZE : stop * PAGE_SIZE])
                         writer.add_write(moment, allocation.id, first, hash_pages(piece), piece)

@@ -23,9 +23,9 @@ struct Bytes { int buffer; uint64_t offset; const char *hex; };
 // Eight bytes that point into a region, or near it. Buffer -1 stands for the kernel's parameters.
 struct Pointer { int buffer; uint64_t offset; int region; int64_t region_offset; };
 // Elements to compare, `stride` bytes apart. `mantissa` is 0 for integers, which must match exactly.
-// `doubting`: the floor excuses no more than chance would. `guessed`: a subnormal may be an integer.
+// `floor_is_guess`: the floor allows no more than chance would. `guessed`: a subnormal may be an integer.
 struct Range {
-  int buffer; uint64_t offset, count, stride; int size, mantissa; double relative, floor; bool doubting, guessed;
+  int buffer; uint64_t offset, count, stride; int size, mantissa; double relative, floor; bool floor_is_guess, guessed;
 };
 
 // @DATA@
@@ -97,7 +97,7 @@ static uint64_t count_wrong(const Range &range, const Data &got, const Data &exp
       bool integer = range.guessed && ((x && fabs(x) < tiny) || (y && fabs(y) < tiny));
       if (range.relative && !integer && std::isfinite(x) && error <= range.relative * fmax(fabs(x), range.floor)) {
         double excess = error / (range.relative * fmax(fabs(x), tiny));
-        if (range.doubting && excess > 1) everywhere.push_back(excess), by_stretch[index / stretch].push_back(excess);
+        if (range.floor_is_guess && excess > 1) everywhere.push_back(excess), by_stretch[index / stretch].push_back(excess);
         continue;
       }
     }

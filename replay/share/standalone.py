@@ -16,13 +16,15 @@ from zluda_trace.common import ptx
 from zluda_trace.common.ptx.effects import Effect, has
 from zluda_trace.replay.analysis.elements import DTYPES, FLOATS, mantissa_bits
 from zluda_trace.replay.analysis.tolerance import FEW, MARGIN, STRETCH, lower_quartile
-from zluda_trace.replay.compare.outputs import AddressBook, Criteria, launch_ranges
-from zluda_trace.replay.compare.report import UNJUDGED
+from zluda_trace.replay.compare.allocations import AllocationMap, title_of
+from zluda_trace.replay.compare.outputs import Criteria, launch_ranges
+from zluda_trace.replay.compare.verdicts import UNJUDGED
+from zluda_trace.replay.engine.device.replay_device import launch_of
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.share.confirm import CopyCheck, CopyChecks, is_alike
 from zluda_trace.replay.share.extract import LACKS_INPUTS, Excerpt, operation_of, select_steps, write_excerpt
 from zluda_trace.replay.share.privacy import Privacy
-from zluda_trace.replay.share.regions import NEAR, Layout, write_moved
+from zluda_trace.replay.share.regions import NEAR, Layout, write_relocated
 from zluda_trace.replay.sourcecode import SourceCode, as_file, only_what_is_reached
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.memory import RecordedMemory
@@ -60,17 +62,17 @@ def _layout(source: SourceCode, step: r.Step, check: CopyCheck, folder: Path) ->
     if any(has(instruction, Effect.IMAGE) for instruction in reached.instructions):
         raise ReplayError(f"{kernel.demangled} uses textures or surfaces: --format trace takes it")
     live = trace.live(r.Allocation, step.id, step.process)
-    buffers = AddressBook(each for each in live if _is_set_up(each, code.module)).allocations
+    buffers = AllocationMap(each for each in live if _is_set_up(each, code.module))
     operation = operation_of(trace, step)
     (expected,) = check.verdicts_in(trace.path, operation)
     for slack in (NEAR,) if expected.verdict in UNJUDGED else (0, NEAR):
         layout = Layout(buffers, slack)
-        if sum(region.end - region.start for region in layout.regions) > MOST_BUFFER_BYTES:
+        if sum(region.size for region in layout.regions) > MOST_BUFFER_BYTES:
             raise ReplayError(
                 f"its buffers hold more than {MOST_BUFFER_BYTES >> 30} GiB: --format trace takes it"
             )
-        write_moved(trace, step, layout, moved := folder / f"moved-{slack}.db")
-        if is_alike(expected, *check.verdicts_in(moved, operation)):
+        write_relocated(trace, step, layout, relocated := folder / f"relocated-{slack}.db")
+        if is_alike(expected, *check.verdicts_in(relocated, operation)):
             return layout
     raise ReplayError(
         f"{kernel.demangled} works only at its recorded addresses, which a program cannot choose: it decodes "
@@ -80,7 +82,7 @@ def _layout(source: SourceCode, step: r.Step, check: CopyCheck, folder: Path) ->
 
 def _tables(source: SourceCode, step: r.Step, layout: Layout, criteria: Criteria) -> Iterator[str]:
     trace = source.trace
-    kernel, launch = trace.kernel_of(step), trace.get(r.Launch, step.launch)
+    kernel, launch = trace.kernel_of(step), launch_of(trace, step.launch)
     code = source.current(kernel)
     buffers = [member for region in layout.regions for member in region.members]
     memory = RecordedMemory(trace)
@@ -96,21 +98,17 @@ def _tables(source: SourceCode, step: r.Step, layout: Layout, criteria: Criteria
     yield f"static const double few = {FEW}, margin = {MARGIN};"
     yield f"static const uint64_t stretch = {STRETCH};"
     yield f"static const unsigned shared_bytes = {launch.shared_bytes};"
-    yield f"static const bool cooperative = {json.dumps(bool((launch.attributes or {}).get('cooperative')))};"
-    with trace.reading():
-        cluster = [int(size) for size in (launch.attributes or {}).get("cluster") or (1, 1, 1)]
-    yield f"static const unsigned cluster[3] = {_braced(cluster)};"
+    yield f"static const bool cooperative = {json.dumps(launch.cooperative)};"
+    yield f"static const unsigned cluster[3] = {_braced(launch.cluster or (1, 1, 1))};"
     yield f'static const char *const parameter_bytes = "{launch.params.hex()}";'
     offsets = (param.offset for param in code.function.signature.params)
     yield f"static const std::vector<int> parameter_offsets = {_braced(offsets)};"
     regions, rows = [], []
-    for number, region in enumerate(layout.regions):
+    for region in layout.regions:
         name = region.members[0].name
-        regions.append(
-            (_literal(name) if name in code.module.variables else "nullptr", region.end - region.start)
-        )
+        regions.append((_literal(name) if name in code.module.variables else "nullptr", region.size))
         rows += [
-            (_literal(each.name or f"allocation {each.id}"), number, each.address - region.start, each.size)
+            (_literal(title_of(each)), region.number, each.address - region.address, each.size)
             for each in region.members
         ]
     yield _table("Region", "regions", regions)
@@ -165,7 +163,7 @@ def _ranges(
                 values = values[found.fields.holds(np.arange(0, found.size, dtype.itemsize))]
             mantissa = mantissa_bits(found.dtype) if found.dtype in FLOATS else 0
             floor = lower_quartile(values) if mantissa else 0.0
-            rule = mantissa, tolerance.relative, floor, int(tolerance.doubting), int(tolerance.guessed)
+            rule = mantissa, tolerance.relative, floor, int(tolerance.floor_is_guess), int(tolerance.guessed)
             for start, count in stretches:
                 yield number, found.offset + start, count, stride, dtype.itemsize, *rule
 

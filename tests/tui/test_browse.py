@@ -11,7 +11,7 @@ from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.writer import TraceWriter
-from zluda_trace.tui.models import unwatched
+from zluda_trace.tui.models import no_progress
 from zluda_trace.tui.models.addresses import Places
 from zluda_trace.tui.models.buffers import Buffer
 from zluda_trace.tui.models.comparison import EQUAL, NOT_FINITE, Comparison, Grid, bins
@@ -80,11 +80,11 @@ def test_differences_are_those_of_the_whole_arrays(pair, dtype, offset):
         )
         expected = np.flatnonzero(native != translated)
         comparison, grid = Comparison(row, buffer), Grid.fit(buffer.length, 100, 30, 7)
-        survey = comparison.survey(grid, unwatched)
+        survey = comparison.survey(grid, no_progress)
         assert survey.histogram.sum() == len(expected)
         assert set(np.flatnonzero(survey.heat != EQUAL)) == set(grid.cells_of(expected))
         starts, at = [], -2
-        while (at := comparison.next_difference(at, False, unwatched)) is not None:
+        while (at := comparison.next_difference(at, False, no_progress)) is not None:
             starts.append(at)
         assert starts == [index for index in expected if index - 1 not in expected]
 
@@ -139,7 +139,7 @@ def test_only_the_pages_in_sight_or_in_dispute_are_read(tmp_path, monkeypatch):
         index = comparison.first_difference()
         assert index == (pages - 1) * 1024 - 1
         assert comparison.read(comparison.sides[-1], index, index + 2).values.tolist() == [5, 0]
-        assert comparison.survey(Grid.fit(1 << 28, 1 << 14, 64, 16), unwatched).histogram.sum() == 1
+        assert comparison.survey(Grid.fit(1 << 28, 1 << 14, 64, 16), no_progress).histogram.sum() == 1
     assert sum(read) < 10
 
 

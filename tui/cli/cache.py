@@ -4,6 +4,7 @@ import typer
 
 from zluda_trace.tui.cli.compile import ARCH_HELP, CodeArgument, KernelOption, show_results
 from zluda_trace.tui.cli.output import BackendOption, JsonFlag, progress, say, say_json
+from zluda_trace.tui.models.wording import size_text
 
 app = typer.Typer(no_args_is_help=True, help="Look at, fill or empty the cache of compiled kernels.")
 
@@ -12,7 +13,6 @@ app = typer.Typer(no_args_is_help=True, help="Look at, fill or empty the cache o
 def info(as_json: JsonFlag = False) -> None:
     """Show where the cache is and how full."""
     from zluda_trace.translate.cache import KernelCache
-    from zluda_trace.tui.models.wording import size_text
 
     usage = KernelCache().usage()
     if as_json:

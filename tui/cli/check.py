@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from zluda_trace.tui.cli.compile import ARCH_HELP
-from zluda_trace.tui.cli.output import FINE, INCOMPLETE, JsonFlag, progress, say, say_json
+from zluda_trace.tui.cli.output import JsonFlag, progress, say, say_json
+from zluda_trace.tui.models.wording import counted, cut
+from zluda_trace.tui.statuses import FINE, INCOMPLETE
 
 if TYPE_CHECKING:
     from zluda_trace.replay.preflight.report import Obstacle, Report
@@ -42,31 +44,24 @@ def check(
     raise typer.Exit(INCOMPLETE if report.blockers else FINE)
 
 
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("ch") else "s")
-
-
 def _show(obstacle: "Obstacle") -> None:
     counts = ((obstacle.launches, "launch"), (len(obstacle.kernels), "kernel"), (obstacle.calls, "call"))
-    weight = next((_counted(*count) for count in counts if count[0]), _UNCOUNTED.get(obstacle.kind, "module"))
+    weight = next((counted(*count) for count in counts if count[0]), _UNCOUNTED.get(obstacle.kind, "module"))
     say(f"{weight:>16}  {obstacle.what}")
     if obstacle.text or obstacle.line:
         say(" " * 20 + (f"line {obstacle.line}: " if obstacle.line else "") + obstacle.text)
     if obstacle.kernels:
         first, others = obstacle.kernels[0], len(obstacle.kernels) - 1
-        name = first if len(first) <= _NAME_WIDTH else first[: _NAME_WIDTH - 1] + "…"
-        say(" " * 20 + f"in {name}" + (f" and {others:,} more" if others else ""))
+        say(" " * 20 + f"in {cut(first, _NAME_WIDTH)}" + (f" and {others:,} more" if others else ""))
 
 
 def _summary(report: "Report") -> str:
-    parts = [f"{report.kernels - report.blocked_kernels:,} of {_counted(report.kernels, 'kernel')}"]
+    parts = [f"{report.kernels - report.blocked_kernels:,} of {counted(report.kernels, 'kernel')}"]
     if report.source == "trace":
-        parts.append(
-            f"{report.launches - report.blocked_launches:,} of {_counted(report.launches, 'launch')}"
-        )
+        parts.append(f"{report.launches - report.blocked_launches:,} of {counted(report.launches, 'launch')}")
     if report.translated_calls:
-        parts.append(_counted(report.translated_calls, "library call"))
-    found = _counted(len(report.blockers), "blocker") if report.blockers else "No blockers"
+        parts.append(counted(report.translated_calls, "library call"))
+    found = counted(len(report.blockers), "blocker") if report.blockers else "No blockers"
     where = f"hip ({report.arch})" if report.backend == "hip" else report.backend
     if report.complete:
         return f"{found} on {where}. What can run: {', '.join(parts)}."

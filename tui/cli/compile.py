@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from zluda_trace.tui.cli.output import FINE, INCOMPLETE, ForceFlag, JsonFlag, progress, say, say_json
+from zluda_trace.tui.cli.output import ForceFlag, JsonFlag, progress, say, say_json
+from zluda_trace.tui.models.wording import counted
+from zluda_trace.tui.statuses import FINE, INCOMPLETE
 
 if TYPE_CHECKING:
     from zluda_trace.replay.preflight.pool import Result
@@ -52,7 +54,6 @@ def compile(
 def show_results(results: Sequence["Result"], arch: str, closing: str, as_json: bool) -> None:
     """Ends the command."""
     from zluda_trace.tracer.images.demangle import demangle
-    from zluda_trace.tui.models.wording import counted
 
     failed = sum(bool(result.blockers) for result in results)
     if as_json:

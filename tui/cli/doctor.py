@@ -3,7 +3,8 @@ from typing import Annotated
 
 import typer
 
-from zluda_trace.tui.cli.output import DIVERGED, FINE, DriverOption, JsonFlag, say, say_json
+from zluda_trace.tui.cli.output import DriverOption, JsonFlag, say, say_json
+from zluda_trace.tui.statuses import DIVERGED, FINE
 
 _TITLES = {"tools": "Tools", "gpus": "GPUs", "libraries": "Libraries", "devices": "Devices"}
 

@@ -7,8 +7,6 @@ import typer
 
 from zluda_trace.tui.cli import verdicts
 from zluda_trace.tui.cli.output import (
-    FINE,
-    INCOMPLETE,
     DriverOption,
     JsonFlag,
     PatchOption,
@@ -27,6 +25,7 @@ from zluda_trace.tui.cli.results import (
     ResultsTimeoutOption,
     open_with_result,
 )
+from zluda_trace.tui.statuses import FINE, INCOMPLETE
 
 if TYPE_CHECKING:
     from zluda_trace.replay.explain.explanation import Explanation

@@ -11,7 +11,6 @@ from zluda_trace.common.outputs import writing
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tui.cli import verdicts
 from zluda_trace.tui.cli.output import (
-    INCOMPLETE,
     DriverOption,
     ForceFlag,
     JsonFlag,
@@ -33,6 +32,7 @@ from zluda_trace.tui.cli.results import (
     ResultsTimeoutOption,
     open_with_result,
 )
+from zluda_trace.tui.statuses import INCOMPLETE
 
 
 class Format(StrEnum):
@@ -72,7 +72,6 @@ def extract(
 
     The options that it shares with `explain` say what goes wrong. What is written is replayed with them.
     """
-    from zluda_trace.replay.compare.operations import find_operation
     from zluda_trace.replay.explain.explain import explain
     from zluda_trace.replay.share import extract as excerpts
     from zluda_trace.replay.share.confirm import CopyCheck, CopyChecks
@@ -80,6 +79,7 @@ def extract(
     from zluda_trace.replay.share.standalone import standalone_program
     from zluda_trace.replay.share.zluda_test import zluda_test
     from zluda_trace.replay.sourcecode import SourceCode, as_file, only_what_is_reached
+    from zluda_trace.replay.steps import find_operation
     from zluda_trace.translate.devices import driver_file
 
     if (call is None) == (calls is None) or (calls is not None and format != Format.TRACE):

@@ -17,7 +17,8 @@ from typer.core import TyperCommand, TyperOption
 
 from zluda_trace.common.errors import UserError
 from zluda_trace.common.system.signals import exit_on_termination
-from zluda_trace.tui.cli.output import BAD_INPUT, OUR_BUG, complain
+from zluda_trace.tui.cli.output import complain
+from zluda_trace.tui.statuses import BAD_INPUT, OUR_BUG
 
 COMMANDS = (
     *("record", "replay", "diff", "explain", "view", "info", "dump"),

@@ -12,10 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from zluda_trace.common.text import one_line
-
-FINE, DIVERGED, BAD_INPUT, INCOMPLETE, OUR_BUG = range(5)
-PROGRESS_VARIABLE = "ZLUDA_TRACE_PROGRESS"
-"""Set for a command that the viewer runs: its progress comes as lines, which the viewer draws."""
+from zluda_trace.tui.statuses import PROGRESS_VARIABLE
 
 TraceArgument = Annotated[Path, typer.Argument(metavar="TRACE", help="A trace, or a bundle that holds one.")]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]

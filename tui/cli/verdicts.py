@@ -14,10 +14,11 @@ from zluda_trace.common.errors import OutputError
 from zluda_trace.common.outputs import check_output, writing
 from zluda_trace.common.text import one_line
 from zluda_trace.tui.cli.output import say, say_json
+from zluda_trace.tui.models.wording import cut
 
 if TYPE_CHECKING:
     from zluda_trace.replay.compare.outputs import Criteria
-    from zluda_trace.replay.compare.report import Report
+    from zluda_trace.replay.compare.report import Finding, Report
     from zluda_trace.tracer.format.records import Verdict
 
 ExactFlag = Annotated[bool, typer.Option("--exact", help="Allow no floating-point tolerance.")]
@@ -45,7 +46,7 @@ SHORT_LIST = 40
 MOST_SHOWN = 12
 _NAME_WIDTH = 72
 _TRACES_AND_BUNDLES = (b"SQLite format 3", b"PK")
-_COLOURS = {"identical": "green", "close": "green", "different": "red", "faulted": "red"}
+_COLOURS = {"identical": "green", "close": "green", "different": "red", "faulted": "red", "diverged": "red"}
 
 
 def criteria_from(exact: bool, tolerance: float | None, dtype: str | None) -> "Criteria":
@@ -89,7 +90,7 @@ def conclude(
 
 
 def print_report(report: "Report", result: Path | None, everything: bool) -> None:
-    from zluda_trace.replay.compare.report import DIVERGENT
+    from zluda_trace.replay.compare.verdicts import DIVERGENT
 
     meta = report.result.meta
     device = meta["device"] if isinstance(meta.get("device"), dict) else {}
@@ -115,20 +116,13 @@ def print_report(report: "Report", result: Path | None, everything: bool) -> Non
             _print_rest(sum(report.verdicts[name] for name in group))
         unjudged = report.unjudged()
         for found in unjudged[:MOST_SHOWN]:
-            _print_row(
-                f"{found.count}×",
-                found.verdict,
-                found.name,
-                f"{found.reason} (first: call {found.first_call})",
-            )
+            _print_finding(found, found.verdict)
         _print_rest(len(unjudged))
     for call in islice(report.divergent_calls(), None if everything else MOST_SHOWN):
         _print_row(str(call.id), "diverged", call.name, call.reason)
     _print_rest(0 if everything else report.call_divergences)
     for found in report.unsupported_calls:
-        _print_row(
-            f"{found.count}×", "unsupported", found.name, f"{found.reason} (first: call {found.first_call})"
-        )
+        _print_finding(found, "unsupported")
     matching = report.verdicts["identical"] + report.verdicts["close"]
     if (listed and total) or total > matching or report.call_divergences or report.unsupported_calls:
         say()
@@ -137,8 +131,8 @@ def print_report(report: "Report", result: Path | None, everything: bool) -> Non
 
 def _print_operation(report: "Report", verdict: "Verdict") -> None:
     from zluda_trace.replay.compare.judge import describe, measures
-    from zluda_trace.replay.compare.operations import label
     from zluda_trace.replay.compare.report import readable_name
+    from zluda_trace.replay.steps import label
 
     lines, detail = [verdict.reason], verdict.detail or {}
     with report.result.reading():
@@ -150,14 +144,14 @@ def _print_operation(report: "Report", verdict: "Verdict") -> None:
     _print_row(label(verdict), verdict.verdict, readable_name(report.trace, verdict), *lines)
 
 
+def _print_finding(found: "Finding", verdict: str) -> None:
+    _print_row(f"{found.count}×", verdict, found.name, f"{found.reason} (first: call {found.first_call})")
+
+
 def _print_row(number: str, verdict: str, name: str, *lines: str) -> None:
-    name = name if len(name) <= _NAME_WIDTH else name[: _NAME_WIDTH - 1] + "…"
-    coloured = typer.style(
-        f"{verdict:<12}", fg=_COLOURS.get(verdict, "red" if verdict == "diverged" else "yellow")
-    )
-    typer.echo(
-        f"{number:>8}  {coloured}  {one_line(name)}", color=False if "NO_COLOR" in os.environ else None
-    )
+    coloured = typer.style(f"{verdict:<12}", fg=_COLOURS.get(verdict, "yellow"))
+    row = f"{number:>8}  {coloured}  {one_line(cut(name, _NAME_WIDTH))}"
+    typer.echo(row, color=False if "NO_COLOR" in os.environ else None)
     for line in filter(None, lines):
         say(f"{'':>12}{line}")
 

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from zluda_trace.tui.cli.output import BAD_INPUT, OUR_BUG, TraceArgument, complain
+from zluda_trace.tui.cli.output import TraceArgument, complain
+from zluda_trace.tui.statuses import BAD_INPUT, OUR_BUG
 
 
 def view(

@@ -10,5 +10,5 @@ Progress = Callable[[int, int], None]
 """Takes how much is done, and of how much."""
 
 
-def unwatched(done: int, total: int) -> None:
+def no_progress(done: int, total: int) -> None:
     """The `Progress` of work that nobody watches."""

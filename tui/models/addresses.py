@@ -47,12 +47,6 @@ class Places:
         self._trace = trace
         self._latest: _Stretch | None = None
 
-    def step_before(self, call: int) -> int:
-        """The last step of the calls before this one, or 0."""
-        sql = "SELECT id FROM steps WHERE call < ? ORDER BY call DESC, id DESC LIMIT 1"
-        rows = self._trace.query_sql(sql, call)
-        return rows[0][0] if rows and isinstance(rows[0][0], int) else 0
-
     def place(self, address: int, process: int, step: int) -> Place | None:
         """Where `address` is once `step` is over, or else in what is about to be allocated."""
         if not _LOWEST <= address < _HIGHEST:

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from zluda_trace.replay.analysis.elements import DTYPES
+from zluda_trace.replay.compare.box import Box
 from zluda_trace.replay.compare.outputs import Range, written_ranges
+from zluda_trace.replay.compare.verdicts import outputs_of
 from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.pages import PAGE_SIZE
-from zluda_trace.tracer.format.records import TRANSFERS, Allocation, Json
+from zluda_trace.tracer.format.records import Allocation, Json
 from zluda_trace.tui.models.addresses import Place
-from zluda_trace.tui.models.overview import outputs_of
 from zluda_trace.tui.models.rows import Row
 
 _SPELLINGS = {
@@ -58,11 +59,6 @@ class Buffer(NamedTuple):
         return self.allocation.id == allocation and 0 <= offset - self.offset < self.size
 
 
-def step_of(row: Row) -> int:
-    """The step at which the row's work is over."""
-    return row.action.step.id if row.action else row.entry.step_before
-
-
 def buffers_of(row: Row) -> list[Buffer]:
     """Those that differ in the replay, then those that were written, then the rest that it points to."""
     found: list[Buffer] = []
@@ -73,7 +69,7 @@ def buffers_of(row: Row) -> list[Buffer]:
             fits = 0 <= buffer.offset < buffer.offset + buffer.size <= buffer.allocation.size
             if fits and not any(other.holds(buffer.allocation.id, buffer.offset) for other in found):
                 known = buffer.dtype in DTYPES
-                found.append(buffer if known else buffer._replace(dtype=_guess(memory, buffer, step_of(row))))
+                found.append(buffer if known else buffer._replace(dtype=_guess(memory, buffer, row.step)))
             if len(found) == _MOST_BUFFERS:
                 break
     return found
@@ -90,16 +86,10 @@ def _written(row: Row) -> Iterator[Buffer]:
     if not row.action:
         return
     browser, step = row.entry.browser, row.action.step
-    detail = step.detail or {}
-    if step.kind in TRANSFERS and len(detail.get("to", ())) == len(detail.get("extent", ())) == 3:
-        (address, row_pitch, slice_pitch), (width, rows, slices) = (
-            map(int, detail["to"]),
-            map(int, detail["extent"]),
-        )
-        if place := browser.addresses.place(address, step.process, step.id):
-            size = width + (rows - 1) * row_pitch + (slices - 1) * slice_pitch
-            yield Buffer(*place, size, "", "destination", "written")
-            return
+    box = Box.of(browser.trace, step, "to")
+    if box and (place := browser.addresses.place(box.address, step.process, step.id)):
+        yield Buffer(*place, box.span.size, "", "destination", "written")
+        return
     for found in written_ranges(browser.trace, step, browser.code.source):
         if step.kind == "library" and (outputs := _outputs_within(row, found)):
             yield from outputs

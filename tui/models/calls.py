@@ -17,10 +17,10 @@ from zluda_trace.tracer.api.model import base_name
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
-from zluda_trace.tui.models import Progress, unwatched
+from zluda_trace.tui.models import Progress, no_progress
 from zluda_trace.tui.models.filters import CallFilter, matches, matches_kernel
 
-_ASKED_ALL_THE_TIME = {
+_FREQUENT_QUERIES = {
     *("cudaGetDevice", "cudaGetLastError", "cudaPeekAtLastError", "cudaStreamIsCapturing"),
     *("cuCtxGetDevice", "cuCtxGetCurrent", "cuDevicePrimaryCtxGetState", "cuStreamIsCapturing"),
     *("cuCtxPushCurrent", "cuCtxPopCurrent", "cudaStreamGetCaptureInfo", "cuStreamGetCaptureInfo"),
@@ -37,7 +37,7 @@ Condition = ColumnElement[bool]
 
 def is_noise(name: str) -> bool:
     """Registration and look-ups; in ZLUDA's logs, also the driver's private tables, as `{TABLE}::entry`."""
-    return name.startswith("{") or base_name(name) in _ASKED_ALL_THE_TIME or display.is_noise(name)
+    return name.startswith("{") or base_name(name) in _FREQUENT_QUERIES or display.is_noise(name)
 
 
 def among(key: ColumnElement[Any], ids: Iterable[int]) -> Condition:
@@ -58,7 +58,7 @@ class CallIndex:
         return {id for id, function in self.trace.functions.items() if is_noise(function.name)}
 
     def batches(
-        self, wanted: CallFilter, start: int = 1, stop: int | None = None, progress: Progress = unwatched
+        self, wanted: CallFilter, start: int = 1, stop: int | None = None, progress: Progress = no_progress
     ) -> Iterator[list[r.Call]]:
         """The calls that pass, from `start` to `stop`, both included. If `stop` is lower, backwards."""
         stop = self.last + 1 if stop is None else stop
@@ -80,7 +80,7 @@ class CallIndex:
             low, high = (low, self._below(first)) if backwards else (self._above(last), high)
 
     def take(
-        self, wanted: CallFilter, start: int, count: int, progress: Progress = unwatched
+        self, wanted: CallFilter, start: int, count: int, progress: Progress = no_progress
     ) -> list[r.Call]:
         """Up to `count` calls from `start` on; for a negative count, from `start` back, the nearest first."""
         found: list[r.Call] = []

@@ -22,10 +22,10 @@ class Listing(NamedTuple):
     """Past the kernel's last line, where that is known."""
 
 
-def text_listing(text: str, landmark: str = "") -> Listing:
-    """`text`, to be read from the first line that holds `landmark`."""
+def text_listing(text: str, start_at: str = "") -> Listing:
+    """`text`, to be read from the first line that holds `start_at`."""
     lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    return Listing(lines, next((index for index, line in enumerate(lines) if landmark in line), 0))
+    return Listing(lines, next((index for index, line in enumerate(lines) if start_at in line), 0))
 
 
 def why_no_ptx(module: Module) -> str:

@@ -17,7 +17,7 @@ from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.pages import PAGE_SIZE, page_count
 from zluda_trace.tracer.format.records import Step
 from zluda_trace.tui.models import Progress
-from zluda_trace.tui.models.buffers import Buffer, step_of
+from zluda_trace.tui.models.buffers import Buffer
 from zluda_trace.tui.models.rows import Row
 
 ULP_BOUNDS = (0, 1, 2, 4, 16, 256, 1 << 16, 1 << 24)
@@ -26,7 +26,7 @@ NOT_FINITE = len(ULP_BOUNDS) + 1
 EQUAL, NOT_CAPTURED = -2, -1
 """In the heat map, below the bins."""
 _PAGES_AT_A_TIME = 128
-_SPANS_GLANCED_AT = 32
+_SPANS_SEARCHED = 32
 _HAVE_OUTPUTS = ("identical", "close", "unstable", "different")
 
 
@@ -86,7 +86,7 @@ class Comparison:
     """The last two sides are compared: native and translated, or with no replay, before and after."""
 
     def __init__(self, row: Row, buffer: Buffer) -> None:
-        browser, action, step = row.entry.browser, row.action, step_of(row)
+        browser, action, step = row.entry.browser, row.action, row.step
         self.buffer = buffer
         self.dtype = DTYPES[buffer.dtype]
         self.judged = bool(action and action.verdict and action.verdict.verdict in _HAVE_OUTPUTS)
@@ -132,7 +132,7 @@ class Comparison:
         output = self.buffer.output or {}
         if isinstance(stated := output.get("first_index"), int) and output.get("dtype") == self.buffer.dtype:
             return stated
-        found = (self._differing(*span)[0] for span in self._suspect_spans[:_SPANS_GLANCED_AT])
+        found = (self._differing(*span)[0] for span in self._suspect_spans[:_SPANS_SEARCHED])
         return next((int(indices[0]) for indices in found if len(indices)), None)
 
     def survey(self, grid: Grid, progress: Progress) -> Survey:

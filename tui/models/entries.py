@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+from zluda_trace.replay.steps import label, step_before
 from zluda_trace.tracer.api.display import Shown, as_json, describe, status_name
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
@@ -80,8 +81,7 @@ class Action:
 
     @property
     def label(self) -> str:
-        """As `--call` takes it."""
-        return str(self.step.call) + (f".{self.step.node}" if self.step.node else "")
+        return label(self.step)
 
     @property
     def name(self) -> str:
@@ -160,7 +160,7 @@ class Entry:
 
     @cached_property
     def step_before(self) -> int:
-        return self.browser.addresses.step_before(self.call.id)
+        return step_before(self.browser.trace, self.call.id)
 
     @cached_property
     def arguments(self) -> list[Argument]:
@@ -184,8 +184,8 @@ class Entry:
         places = []
 
         def locate(found: re.Match[str]) -> str:
-            book, process = self.browser.addresses, self.thread.process
-            if found[1] and (place := book.place(int(found[1], 16), process, self.step_before)):
+            addresses, process = self.browser.addresses, self.thread.process
+            if found[1] and (place := addresses.place(int(found[1], 16), process, self.step_before)):
                 places.append(place)
                 return str(place)
             return found[0]

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from zluda_trace.replay.diff.pair import open_pair, open_result
 from zluda_trace.replay.errors import ReplayError
+from zluda_trace.replay.failures import Failures
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 from zluda_trace.tui.models.entries import Browser
-from zluda_trace.tui.models.failures import first_trouble
 from zluda_trace.tui.models.results import first_finding
 
-_WORTH_A_LOOK = (("different", "faulted"), ("unstable", "untranslated"), ("close",))
+_NOTABLE = (("different", "faulted"), ("unstable", "untranslated"), ("close",))
 
 
 @contextmanager
@@ -36,8 +36,8 @@ def browse_result(trace: Trace, path: Path, member: str) -> Iterator[Browser]:
 def first_call(browser: Browser) -> int:
     """The first divergence; else the first failure, or the nearest thing to either; else the first launch."""
     result = browser.result
-    found = (first_finding(result, verdicts) for verdicts in _WORTH_A_LOOK) if result else ()
-    if call := next(filter(None, found), None) or first_trouble(browser.trace):
+    found = (first_finding(result, verdicts) for verdicts in _NOTABLE) if result else ()
+    if call := next(filter(None, found), None) or Failures(browser.trace).first_call():
         return call
     c = table(r.Step).c
     return next(

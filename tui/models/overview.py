@@ -8,12 +8,13 @@ from typing import NamedTuple
 from sqlalchemy import func, select
 
 from zluda_trace.replay.compare.report import readable_name
+from zluda_trace.replay.compare.verdicts import outputs_of
+from zluda_trace.replay.failures import Failures
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 from zluda_trace.tui.models import Progress
 from zluda_trace.tui.models.entries import SEVERITY, Browser
-from zluda_trace.tui.models.failures import routine_functions
 from zluda_trace.tui.models.wording import short_name
 
 MARKS = ("", "launch", *SEVERITY[:-2], "failed", *SEVERITY[-2:])
@@ -49,7 +50,7 @@ def overview(browser: Browser, progress: Progress) -> list[Stretch]:
         low, high = 1, last
     count = min(_STRETCHES, high - low + 1)
     starts = [low + (high - low + 1) * number // count for number in range(count)]
-    ignored = str(list(routine_functions(trace)))
+    ignored = str(list(Failures(trace).routine_functions))
     found: list[tuple[object, object]] = []
     for number, start in enumerate(starts):
         progress(number, count)
@@ -99,16 +100,6 @@ def error_bars(trace: Trace, result: Trace, measure: str, most: int, progress: P
         if column not in bars or bar.error > bars[column].error:
             bars[column] = bar
     return [bar._replace(name=short_name(readable_name(trace, bar.verdict))) for bar in bars.values()]
-
-
-def listed(verdict: r.Verdict | None, key: str) -> list[object]:
-    """A list in a verdict's detail, which a damaged file may lack."""
-    found = (verdict.detail or {}).get(key) if verdict else None
-    return found if isinstance(found, list) else []
-
-
-def outputs_of(verdict: r.Verdict | None) -> list[r.Json]:
-    return [output for output in listed(verdict, "outputs") if isinstance(output, dict)]
 
 
 def _error(verdict: r.Verdict, measure: str) -> float:

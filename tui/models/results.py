@@ -2,13 +2,11 @@
 
 import glob
 import re
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from sqlalchemy import func, select
-
+from zluda_trace.replay.diff.pair import bundle_members
 from zluda_trace.tracer.errors import TraceError
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.database import BUNDLED_TRACE
@@ -29,17 +27,6 @@ class Result(NamedTuple):
     @property
     def name(self) -> str:
         return self.path.name if self.member == BUNDLED_TRACE else self.member
-
-
-def bundle_members(path: Path) -> list[zipfile.ZipInfo]:
-    """Nothing, if `path` is no bundle."""
-    if not path.is_file():
-        return []
-    with path.open("rb") as file:
-        if file.read(2) != b"PK":
-            return []
-        with zipfile.ZipFile(file) as bundle:
-            return bundle.infolist()
 
 
 def results_of(trace: Trace) -> Iterator[Result]:
@@ -73,15 +60,6 @@ def machine_name(trace: Trace) -> str:
     return said + _TRADEMARKS.sub("", str(name)) + (f" ({arch})" if arch and arch != backend else "")
 
 
-def verdict_counts(result: Trace) -> dict[str, int]:
-    """Nearly all are identical as a rule, and those are counted without being sorted."""
-    verdict = table(r.Verdict).c.verdict
-    others = result.query(select(verdict, func.count()).where(verdict != "identical").group_by(verdict))
-    total = result.query(select(func.count()).select_from(table(r.Verdict)))[0][0]
-    counts = dict(map(tuple, others)) | {"identical": total - sum(count for _, count in others)}
-    return {name: counts.get(name, 0) for name in r.VERDICTS}
-
-
 def first_finding(result: Trace, verdicts: tuple[str, ...]) -> int | None:
     """The first call with one of these verdicts. A divergence of the call itself counts as `different`."""
     judged, diverged = table(r.Verdict).c, table(r.Divergence).c
@@ -91,9 +69,3 @@ def first_finding(result: Trace, verdicts: tuple[str, ...]) -> int | None:
             d.id for d in result.find(r.Divergence, diverged.unsupported == 0, order=diverged.id, limit=1)
         ]
     return min(calls, default=None)
-
-
-def divergence_count(result: Trace, *, unsupported: bool = False) -> int:
-    c = table(r.Divergence).c
-    count: int = result.query(select(func.count()).where(c.unsupported == unsupported))[0][0]
-    return count

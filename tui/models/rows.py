@@ -25,6 +25,11 @@ class Row(NamedTuple):
         return self.entry.call.id, self.action.step.id if self.action and self.is_node else 0
 
     @property
+    def step(self) -> int:
+        """The one at which its work is over."""
+        return self.action.step.id if self.action else self.entry.step_before
+
+    @property
     def label(self) -> str:
         return self.action.label if self.action and self.is_node else str(self.entry.call.id)
 

@@ -5,18 +5,15 @@ The writer keeps a count for each function and each kernel, so the calls themsel
 
 from collections import Counter
 
+from zluda_trace.replay.compare.verdicts import divergence_count, verdict_counts
+from zluda_trace.replay.diff.pair import bundle_members
+from zluda_trace.replay.failures import FailedCall, FailedFunction, Failures
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tui.models.calls import is_noise
 from zluda_trace.tui.models.code import why_no_ptx
-from zluda_trace.tui.models.failures import device_fault, find_failures
-from zluda_trace.tui.models.results import (
-    bundle_members,
-    divergence_count,
-    machine_name,
-    results_of,
-    verdict_counts,
-)
+from zluda_trace.tui.models.entries import Action, Browser
+from zluda_trace.tui.models.results import machine_name, results_of
 
 _PASSED_ON = (
     *("id", "created", "format_version", "source", "command"),
@@ -34,7 +31,7 @@ def summarize(trace: Trace) -> r.Json:
     kernels = [_kernel(trace, k) for k in sorted(trace.kernels.values(), key=lambda k: -k.launches)]
     last = trace.find_by(r.Call, "id", trace.last_id(r.Call))
     notes = trace.meta.get("notes")
-    failures, in_flight = find_failures(trace)
+    failures, browser = Failures(trace), Browser(trace)
     summary = {
         "path": str(trace.path),
         "kind": "result" if trace.is_result else "recording",
@@ -52,9 +49,9 @@ def summarize(trace: Trace) -> r.Json:
         "noise_calls": sum(function.calls for function in functions if is_noise(function.name)),
         "libraries": dict(libraries.most_common()),
         "functions": {f.name: f.calls for f in functions if f.calls and not is_noise(f.name)},
-        "failures": failures,
-        "in_flight": in_flight,
-        "device_fault": device_fault(trace, failures),
+        "failures": [_failed_function(browser, each) for each in failures.functions],
+        "in_flight": [_failed_call(browser, call) for call in failures.in_flight],
+        "device_fault": _fault(Action(browser, step, None)) if (step := failures.device_fault()) else None,
         "kernels": kernels,
         "kernels_without_ptx": sum(1 for kernel in kernels if kernel["launches"] and not kernel["ptx"]),
         "notes": [str(note) for note in notes] if isinstance(notes, list) else [],
@@ -65,6 +62,22 @@ def summarize(trace: Trace) -> r.Json:
         summary |= {key: trace.meta.get(key) for key in _OF_A_RESULT}
         summary |= {"verdicts": verdict_counts(trace), "call_divergences": divergence_count(trace)}
     return summary
+
+
+def _failed_function(browser: Browser, failed: FailedFunction) -> r.Json:
+    function, first = failed.function, [_failed_call(browser, call) for call in failed.first]
+    return {"function": function.name, "count": function.failures, "routine": failed.routine, "first": first}
+
+
+def _failed_call(browser: Browser, failed: FailedCall) -> r.Json:
+    entry = browser.entry(failed.call)
+    shown = {"arguments": entry.argument_text, "status": entry.status, "thread": entry.call.thread}
+    return failed._asdict() | shown
+
+
+def _fault(action: Action) -> r.Json:
+    work = action.name + action.configuration
+    return {"call": action.step.call, "node": action.step.node, "work": work, "status": action.fault}
 
 
 def _kernel(trace: Trace, kernel: r.Kernel) -> r.Json:

@@ -21,25 +21,23 @@ from textual.screen import Screen
 from textual.widgets import Footer
 
 from zluda_trace.common.text import one_line
-from zluda_trace.replay.compare.report import DIVERGENT
+from zluda_trace.replay.compare.verdicts import DIVERGENT
 from zluda_trace.replay.errors import ReplayError
+from zluda_trace.replay.failures import Failures
 from zluda_trace.tracer.format.database import BUNDLED_TRACE
 from zluda_trace.tui.models import Progress
 from zluda_trace.tui.models.entries import Browser
-from zluda_trace.tui.models.failures import routine_functions
 from zluda_trace.tui.models.filters import TERMS, CallFilter, parse_filter
 from zluda_trace.tui.models.opening import browse_result, first_call
 from zluda_trace.tui.models.results import Result, results_of
 from zluda_trace.tui.models.rows import Row
 from zluda_trace.tui.models.wording import size_text
-from zluda_trace.tui.viewer.background import Latest, start
-from zluda_trace.tui.viewer.jobs import Outcome, split_options
+from zluda_trace.tui.viewer.background import BackgroundTask, start
+from zluda_trace.tui.viewer.jobs import split_options
 from zluda_trace.tui.viewer.messages import GoTo
-from zluda_trace.tui.viewer.pane import Pane
+from zluda_trace.tui.viewer.panes import find_panes
 from zluda_trace.tui.viewer.panes.buffer import BufferPane
 from zluda_trace.tui.viewer.panes.code import CodePane
-from zluda_trace.tui.viewer.panes.errors import ErrorPane
-from zluda_trace.tui.viewer.panes.summary import SummaryPane
 from zluda_trace.tui.viewer.requests import request
 from zluda_trace.tui.viewer.theme import DARK, DIM, LIGHT, joined, styled
 from zluda_trace.tui.viewer.typeahead import Typeahead
@@ -51,14 +49,9 @@ from zluda_trace.tui.viewer.widgets.job_bar import JobBar
 from zluda_trace.tui.viewer.widgets.overview_strip import OverviewStrip
 from zluda_trace.tui.viewer.widgets.tab_bar import TabBar
 
-PANES: dict[str, type[Pane]] = {
-    "buffer": BufferPane,
-    "code": CodePane,
-    "errors": ErrorPane,
-    "summary": SummaryPane,
-}
+PANES = find_panes()
 _TITLES = {"calls": "Calls"} | {name: pane.TITLE for name, pane in PANES.items()}
-_TEXTUALS_OWN = ("scroll_", "page_", "app.focus_", "screen.copy", "command_palette", "help_quit")
+_BUILT_IN_ACTIONS = ("scroll_", "page_", "app.focus_", "screen.copy", "command_palette", "help_quit")
 """Actions that the command palette leaves out."""
 _WIDE = 140
 _KEY_REPEAT = 0.05
@@ -79,7 +72,7 @@ class Viewer(App[None]):
         Binding("N", "match(-1)", "Previous match", show=False),
         Binding("f", "filter", "Filter", tooltip="Show only some calls"),
         Binding("colon", "go_to", "Go to call", show=False),
-        Binding("backspace", "retrace", "Go back", show=False),
+        Binding("backspace", "jump_back", "Go back", show=False),
         Binding("J", "step(1)", show=False),
         Binding("K", "step(-1)", show=False),
         Binding("full_stop", "switch('noise')", "Fold or unfold registration calls", show=False),
@@ -108,7 +101,7 @@ class Viewer(App[None]):
         self._history: list[GoTo] = []
         self._banner, self._strip, self._tabs = Banner(browser), OverviewStrip(), TabBar(_TITLES)
         self._left, self._right = Vertical(id="left"), Vertical(id="right")
-        self._finder, self._opener = Latest(self, self.calls.say_progress), Latest(self)
+        self._finder, self._opener = BackgroundTask(self, self.calls.say_progress), BackgroundTask(self)
         self._typeahead = Typeahead(self, super().on_event, self._moving)
         self._cleanup = ExitStack()
         for theme in (DARK, LIGHT):
@@ -144,7 +137,7 @@ class Viewer(App[None]):
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         for node, binding, *_ in screen.active_bindings.values():
-            if binding.description and not binding.action.startswith(_TEXTUALS_OWN):
+            if binding.description and not binding.action.startswith(_BUILT_IN_ACTIONS):
                 run = partial(self.run_action, binding.action, node)
                 yield SystemCommand(
                     binding.tooltip or binding.description, self.get_key_display(binding), run
@@ -222,7 +215,7 @@ class Viewer(App[None]):
         self.query_one(BufferPane).sought = where.element
         self.calls.show_call(where.call, where.node, reveal=where.reveal)
 
-    def action_retrace(self) -> None:
+    def action_jump_back(self) -> None:
         if self._history:
             self._go(self._history.pop())
 
@@ -234,7 +227,7 @@ class Viewer(App[None]):
             self._find(CallFilter(verdicts=DIVERGENT), direction, "divergence")
         else:
             self._finder.ask(
-                lambda _: CallFilter(errors=True, ignored=routine_functions(self.browser.trace)),
+                lambda _: CallFilter(errors=True, ignored=Failures(self.browser.trace).routine_functions),
                 lambda serious: self._find(serious, direction, "failed call"),
             )
 
@@ -348,8 +341,7 @@ class Viewer(App[None]):
         title = f"zluda-trace {command} {self.browser.trace.path.name}"
         Prompt(title, asked.hint, split_options, asked.options + " ").ask(self, run)
 
-    def _finished(self, command: str, outcome: Outcome) -> None:
-        answer = outcome.answer
+    def _finished(self, command: str, answer: dict[str, Any]) -> None:
         if command == "replay":
             self._open(Path(answer["result"]))
         elif command == "explain" and answer["call"] is None:
@@ -367,7 +359,7 @@ class Viewer(App[None]):
         self.jobs.cancel()
 
     def action_help(self) -> None:
-        self.push_screen(Help())
+        self.push_screen(Help(list(_TITLES.values())))
 
     def action_light(self) -> None:
         self.theme = LIGHT.name if self.current_theme.dark else DARK.name

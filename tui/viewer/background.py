@@ -13,7 +13,7 @@ from zluda_trace.tracer.errors import TracerError
 from zluda_trace.tui.models import Progress
 
 Answer = TypeVar("Answer")
-_PATIENCE = 0.25
+_PROGRESS_SECONDS = 0.25
 """Seconds between reports of progress. Quicker work shows none."""
 
 
@@ -26,7 +26,7 @@ class _Superseded(Exception):
     pass
 
 
-class Latest:
+class BackgroundTask:
     """Runs one question at a time. A new one stops the last at its next report of progress."""
 
     def __init__(
@@ -84,7 +84,7 @@ class Latest:
 
     async def _finish(self, work: Callable[[Progress], Any]) -> Any:
         task = asyncio.ensure_future(asyncio.to_thread(self._attempt, work))
-        while not (await asyncio.wait([task], timeout=_PATIENCE))[0]:
+        while not (await asyncio.wait([task], timeout=_PROGRESS_SECONDS))[0]:
             self._slow = True
             self._waiting(self._share)
         if self._slow:

@@ -12,22 +12,17 @@ import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from zluda_trace.common.system.signals import INTERRUPT
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.tui.cli.output import BAD_INPUT, PROGRESS_VARIABLE
 from zluda_trace.tui.models import Progress
+from zluda_trace.tui.statuses import BAD_INPUT, PROGRESS_VARIABLE
 
 COMMAND: Sequence[str] = (sys.executable, "-P", "-m", "zluda_trace.tui.cli")
 _GRACE_SECONDS = 3
 _LONGEST_LINE = 1 << 24
 _PROGRESS = re.compile(r"progress (\d+) (\d+)")
-
-
-class Outcome(NamedTuple):
-    status: int
-    answer: dict[str, Any]
 
 
 def split_options(text: str) -> list[str]:
@@ -37,7 +32,7 @@ def split_options(text: str) -> list[str]:
         raise ReplayError(str(error).lower()) from None
 
 
-async def run_command(arguments: Sequence[str], progress: Progress) -> Outcome:
+async def run_command(arguments: Sequence[str], progress: Progress) -> dict[str, Any]:
     """Raises `ReplayError` with the command's complaint. Cancelling this ends the process."""
     process = await asyncio.create_subprocess_exec(
         *(*COMMAND, *arguments, "--json"),
@@ -55,19 +50,19 @@ async def run_command(arguments: Sequence[str], progress: Progress) -> Outcome:
         await _end(process)
     with suppress(ValueError):
         if status != BAD_INPUT and isinstance(answer := json.loads(printed), dict):
-            return Outcome(status, answer)
+            return answer
     raise ReplayError(complaint.removeprefix("zluda-trace: ") or f"{arguments[0]} ended with status {status}")
 
 
 async def _listen(errors: asyncio.StreamReader, progress: Progress) -> str:
-    last_words = ""
+    last_line = ""
     async for raw in errors:
         line = raw.decode(errors="replace").strip()
         if counts := _PROGRESS.fullmatch(line):
             progress(int(counts[1]), int(counts[2]))
         elif line:
-            last_words = line
-    return last_words
+            last_line = line
+    return last_line
 
 
 async def _end(process: asyncio.subprocess.Process) -> None:

@@ -7,9 +7,11 @@ from zluda_trace.tui.models.rows import Row
 
 
 class Pane(Vertical):
-    """To add one, list a subclass in `PANES` in app.py. Only the pane in sight is kept up to date."""
+    """Only the pane in sight is kept up to date."""
 
     TITLE = ""
+    POSITION = 100
+    """Among the tabs, whose keys count up from 2."""
     _following: tuple[Browser, Row | None] | None = None
 
     def follow(self, browser: Browser, row: Row | None) -> None:

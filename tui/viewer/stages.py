@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from zluda_trace.common.ptx.errors import Blocker
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.tui.models import unwatched
+from zluda_trace.tui.models import no_progress
 from zluda_trace.tui.models.code import Listing, text_listing
 from zluda_trace.tui.viewer.jobs import run_command
 
@@ -15,7 +15,7 @@ from zluda_trace.tui.viewer.jobs import run_command
 class Stage(NamedTuple):
     ending: str
     language: str
-    landmark: str
+    start_at: str
     """The text to start reading at."""
 
 
@@ -32,7 +32,7 @@ async def compile_stages(ptx: Listing, kernel: str, arch: str) -> dict[str, List
         with tempfile.TemporaryDirectory(prefix="zluda-trace-") as folder:
             (source := Path(folder, "input.ptx")).write_text("\n".join(ptx.lines), "utf-8", "replace")
             arguments = ["compile", str(source), "--arch", arch, f"--kernel={kernel}", "-o", folder]
-            compiled = (await run_command(arguments, unwatched)).answer["kernels"][0]
+            compiled = (await run_command(arguments, no_progress))["kernels"][0]
             if not compiled["files"]:
                 raise ReplayError("\n".join(str(Blocker(**blocker)) for blocker in compiled["blockers"]))
             return {name: _read(compiled["files"], stage) for name, stage in STAGES.items()}
@@ -46,5 +46,5 @@ async def compile_stages(ptx: Listing, kernel: str, arch: str) -> dict[str, List
 def _read(files: list[str], stage: Stage) -> Listing:
     for file in files:
         if file.endswith(stage.ending):
-            return text_listing(Path(file).read_text("utf-8"), stage.landmark)
+            return text_listing(Path(file).read_text("utf-8"), stage.start_at)
     raise ReplayError(f"compile left no {stage.ending} file")

@@ -13,7 +13,7 @@ DIM = "$foreground-muted"
 GOOD, BAD, WARNING = "$text-success", "$text-error", "$text-warning"
 NAME, POINTER, ACCENT = "$text-primary", "$text-secondary", "$text-accent"
 
-VERDICT_LOOKS = {
+VERDICT_STYLES = {
     "identical": ("✓", GOOD),
     "close": ("≈", POINTER),
     "unstable": ("~", WARNING),
@@ -82,7 +82,7 @@ def lines(*parts: Content | str) -> Content:
 
 
 def badge(verdict: str, text: str | None = None) -> Content:
-    symbol, style = VERDICT_LOOKS.get(verdict, ("?", DIM))
+    symbol, style = VERDICT_STYLES.get(verdict, ("?", DIM))
     return styled(f"{symbol} {verdict if text is None else text}", style)
 
 
@@ -96,7 +96,7 @@ def key_hint(key: str, meaning: str) -> Content:
     return joined(styled(key, f"bold {NAME}"), styled(f" {meaning}", DIM))
 
 
-def heat_look(level: int, judged: bool) -> tuple[str, str]:
+def heat_style(level: int, judged: bool) -> tuple[str, str]:
     """For a bin of the ULP histogram, or the two levels below them. Change is no error, so not red."""
     symbol, style = _HEAT[level + 2]
     return (symbol, style) if judged or level < 0 else ("▓", NAME)

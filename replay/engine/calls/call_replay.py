@@ -7,6 +7,7 @@ from sqlalchemy import select
 
 from zluda_trace.common.worker import tell
 from zluda_trace.executor.interface import Answer, LibraryWork, Replayer, Unresolved, Unsupported
+from zluda_trace.executor.replayed import Replay
 from zluda_trace.replay.engine.messages import Attempt
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.tracer.api.display import status_name
@@ -33,12 +34,12 @@ class CallReplay:
         self,
         trace: Trace,
         process: int,
-        replayer: Replayer,
-        options: Options,
+        replayer: Replayer | None = None,
+        options: Options | None = None,
         *,
-        reported: int,
-        fatal: Collection[int],
-        risky: bool,
+        reported: int = 0,
+        fatal: Collection[int] = (),
+        risky: bool = False,
     ) -> None:
         """Calls up to `reported` are made only for their effect, and the `fatal` ones not at all.
 
@@ -50,8 +51,8 @@ class CallReplay:
         """By call: why a library call that has been reached is not translated."""
         self.position = 0
         self._trace = trace
-        self._replayer = replayer
-        self._options = options
+        self._replayer = replayer = replayer or Replay()
+        self._options = options or Options()
         self._reported, self._fatal, self._risky = reported, fatal, risky
         self._stacks: dict[int, list[_Open]] = {}
         threads, calls = table(r.Thread).c, table(r.Call).c

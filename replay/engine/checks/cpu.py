@@ -1,48 +1,62 @@
-"""The CPU device as a second opinion on a launch that differs, whichever device the replay is on."""
+"""Running a launch again on the CPU, whichever device the replay is on. All checks do that here."""
 
-from functools import cached_property
-
-from zluda_trace.replay.engine.device.replay_device import ReplayDevice, open_for
+from zluda_trace.common.worker import tell
+from zluda_trace.replay.engine.checks.relocated_device import Relocate, RelocatedDevice
+from zluda_trace.replay.engine.device.replay_device import ReplayDevice
 from zluda_trace.replay.engine.device.runner import OperationRunner
-from zluda_trace.translate.devices import DeviceChoice
+from zluda_trace.replay.engine.messages import Attempt
+from zluda_trace.translate.devices import DeviceChoice, open_device
 from zluda_trace.translate.errors import DeviceUnavailable
 
-MOST_BYTES = 2 << 30
-"""Beside another device, the CPU must hold a copy of all live memory."""
+MOST_LIVE_BYTES = 2 << 30
 MOST_SECONDS = 10.0
+_MEMORY_SHARE = 0.25
+"""Of the machine's memory, for each copy of what a launch reaches."""
+
+
+class _CpuRunner(OperationRunner):
+    def _announce(self, seconds: float, compiling: int | None = None) -> None:
+        """If the worker does not survive this, the replay's device is not to blame."""
+        tell(Attempt(tuple(row._replace(verdict="unchecked") for row in self._rows), seconds))
 
 
 class CpuCrossCheck:
-    def __init__(self, replay_device: ReplayDevice) -> None:
-        self._first = replay_device
-        self._dismissed: set[int] = set()
+    def __init__(self) -> None:
+        self.settled: set[int] = set()
+        """Kernels to ask no more about: a translator's fault shows in every launch, and one is enough."""
+        self._devices: dict[Relocate | None, ReplayDevice] = {}
 
-    def runner_like(self, runner: OperationRunner) -> OperationRunner | None:
-        """The same operation on the CPU, unless that would cost too much or has told all that it can."""
-        if runner.operation.work:
+    def with_all_memory(self, runner: OperationRunner) -> OperationRunner | None:
+        """The same launch on the CPU, unless that would cost too much or has told all that it can."""
+        if not runner.kernels:
             return None
-        if self._first.device.info.backend == "cpu":
+        if runner.device.info.backend == "cpu":
             return runner
-        live = sum(buffer.allocation.size for buffer in runner.memory.buffers.values())
-        if self.is_dismissed(runner) or live > MOST_BYTES or not self._replay_device:
+        if runner.kernels[-1].id in self.settled or sum(a.size for a in runner.memory.live) > MOST_LIVE_BYTES:
             return None
-        return OperationRunner(self._replay_device, runner.operation, min(runner.timeout, MOST_SECONDS))
+        return self._runner(runner, set(runner.memory.buffers), min(runner.timeout, MOST_SECONDS))
 
-    def dismiss(self, runner: OperationRunner) -> None:
-        """A translator's fault shows in every launch of a kernel, and asking about one of them is enough."""
-        self._dismissed.add(self._kernel(runner))
+    def with_its_reach(self, runner: OperationRunner, relocate: Relocate | None) -> OperationRunner | None:
+        """The same launch with only the memory that it reaches: relocated, or at the recorded addresses."""
+        return self._runner(runner, {b.allocation.id for b in runner.reach}, runner.timeout, relocate)
 
-    def is_dismissed(self, runner: OperationRunner) -> bool:
-        return self._kernel(runner) in self._dismissed
-
-    def _kernel(self, runner: OperationRunner) -> int:
-        return runner.trace.kernel_of(runner.operation.last).id
-
-    @cached_property
-    def _replay_device(self) -> ReplayDevice | None:
-        first = self._first
-        try:
-            device = open_for(first.trace, first.process, DeviceChoice("cpu"))
-        except DeviceUnavailable:
+    def _runner(
+        self, runner: OperationRunner, held: set[int], timeout: float, relocate: Relocate | None = None
+    ) -> OperationRunner | None:
+        first, operation = runner.replay_device, runner.operation
+        if relocate not in self._devices:
+            try:
+                device = open_device(DeviceChoice("cpu"))
+            except DeviceUnavailable:
+                return None
+            device = RelocatedDevice(device, relocate) if relocate else device
+            self._devices[relocate] = ReplayDevice(first.source, device, first.process, first.memory.step)
+        cpu = self._devices[relocate]
+        if (
+            sum(a.size for a in first.memory.live if a.id in held)
+            > _MEMORY_SHARE * cpu.device.info.memory_bytes
+        ):
             return None
-        return ReplayDevice(first.source, device, first.process, first.memory.step)
+        cpu.memory.advance(operation.first - 1)
+        cpu.memory.hold_only(held)
+        return _CpuRunner(cpu, operation, timeout)

@@ -1,33 +1,30 @@
 """Verdicts on launches whose PTX is not what the program's device would run."""
 
 from zluda_trace.replay.compare.judge import Judgement
-from zluda_trace.replay.compare.report import DIVERGENT
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.format import records as r
-from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.images.architecture import USUAL_CAPABILITY
 from zluda_trace.tracer.images.code import targets_of
 
 
-class OtherPtx:
-    def __init__(self, trace: Trace, source: SourceCode) -> None:
-        self._trace, self._source = trace, source
-        self._served = trace.meta.get("native") is False
+class PtxTargetCheck:
+    def __init__(self, source: SourceCode) -> None:
+        self._trace, self._source = source.trace, source
+        self._served = source.trace.meta.get("native") is False
         self._notes: dict[int, str] = {}
 
-    def qualify(self, kernel: r.Kernel, judgement: Judgement) -> None:
+    def review(self, kernel: r.Kernel, judgement: Judgement) -> None:
         """Such PTX may be another algorithm, so its differences prove nothing. If the recording ran it too,
         neither does a match."""
         if judgement.verdict == "untranslated" or not (note := self._note(kernel.module)):
             return
-        if self._served and judgement.verdict in ("identical", "close"):
+        if self._served and judgement.matches:
             reason = f"{note}. The recording ran it too, so a match does not show that it is right"
-            judgement.verdict, judgement.reason = "unchecked", reason
+            judgement.amend("unchecked", reason)
         elif self._source.is_patched(kernel):
             return
-        elif judgement.verdict in DIVERGENT:
-            reason = f"{note}, and does something else: {judgement.reason}"
-            judgement.verdict, judgement.reason = "unchecked", reason
+        elif judgement.diverges:
+            judgement.leave_unchecked(f"{note}, and does something else")
         else:
             judgement.hint(note)
 

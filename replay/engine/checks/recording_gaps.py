@@ -11,16 +11,16 @@ from numpy.typing import NDArray
 
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.ptx.scanner import externs
+from zluda_trace.replay.compare.allocations import pointers_in
 from zluda_trace.replay.compare.judge import Judgement, Pages
-from zluda_trace.replay.compare.outputs import Criteria, pointers_in
+from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.engine.checks.cpu import CpuCrossCheck
 from zluda_trace.replay.engine.device.memory_sync import Buffer
-from zluda_trace.replay.engine.device.runner import OperationRunner, Run
+from zluda_trace.replay.engine.device.runner import UNEXAMINED, OperationRunner, Run
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.translate.errors import KernelFault
 
-_UNEXAMINED = "it wrote memory that the recorder did not examine"
 _UNKNOWN_INPUT = "it uses memory whose contents at that moment the recorder could not know"
 _HOST = "the recorder cannot tell whether it or the host wrote this"
 _HEAP = "the device heap is not in the trace"
@@ -32,7 +32,7 @@ Mask = Callable[[Words, Words, Words], NDArray[np.bool_]]
 """Given the words before, as replayed and as recorded: those that are not to be compared."""
 
 
-def excuse_difference(runner: OperationRunner, run: Run, judgement: Judgement, criteria: Criteria) -> None:
+def review_difference(runner: OperationRunner, run: Run, judgement: Judgement, criteria: Criteria) -> None:
     if judgement.verdict != "different":
         return
 
@@ -42,49 +42,47 @@ def excuse_difference(runner: OperationRunner, run: Run, judgement: Judgement, c
 
     steps = runner.operation.steps
     if cause := _lacks(steps):
-        _excuse(judgement, cause)
+        judgement.leave_unchecked(cause)
     elif agrees({id for id in run.differing if _is_unexamined(runner, runner.memory.buffers[id])}):
-        _excuse(judgement, _UNEXAMINED)
+        judgement.leave_unchecked(UNEXAMINED)
     elif agrees(_host_may_write(runner.trace, steps), lambda before, ours, _: ours == before):
-        _excuse(judgement, _HOST)
+        judgement.leave_unchecked(_HOST)
     elif _has_heap(runner.trace) and agrees(
         set(run.differing), lambda _, *both: _heap_pointers(runner, *both)
     ):
-        _excuse(judgement, _HEAP)
+        judgement.leave_unchecked(_HEAP)
 
 
-def excuse_fault(trace: Trace, steps: Sequence[r.Step], judgement: Judgement, kind: str) -> None:
+def review_fault(trace: Trace, steps: Sequence[r.Step], judgement: Judgement, kind: str) -> None:
     """`kind` is the fault's."""
     if judgement.verdict != "faulted" or steps[-1].status:
         return
     address = judgement.detail["fault"]["address"]
     if cause := _lacks(steps):
-        _excuse(judgement, cause)
+        judgement.leave_unchecked(cause)
     elif kind in ("timeout", "deadlock") and _host_may_write(trace, steps):
-        _excuse(judgement, "it may wait for the host, which a replay lacks")
+        judgement.leave_unchecked("it may wait for the host, which a replay lacks")
     elif address and _is_foreign(trace, address):
         if _has_heap(trace):
-            _excuse(judgement, _HEAP)
+            judgement.leave_unchecked(_HEAP)
         elif any(0 <= address - word < 1 << 32 and _is_foreign(trace, word) for word in _words(trace, steps)):
-            _excuse(judgement, _HOST_MEMORY)
+            judgement.leave_unchecked(_HOST_MEMORY)
 
 
-def excuse_unknown_inputs(runner: OperationRunner, judgement: Judgement, cpu: CpuCrossCheck) -> None:
+def review_unknown_inputs(runner: OperationRunner, judgement: Judgement, cpu: CpuCrossCheck) -> None:
     """A kernel may read through a pointer that the recorder could not follow. To find out, the CPU runs it
     without the allocations that may not have been as the trace has them."""
-    if judgement.verdict not in ("different", "faulted") or runner.operation.last.status:
+    if not judgement.diverges or runner.operation.last.status:
         return
     buffers = runner.memory.buffers
     if any(buffer.kept for buffer in buffers.values()):
         return
-    doubtful = [
-        b.allocation for b in buffers.values() if _is_unexamined(runner, b) and _may_differ(runner, b)
-    ]
-    if not doubtful or not (second := cpu.runner_like(runner)):
+    unknown = [b.allocation for b in buffers.values() if _is_unexamined(runner, b) and _may_differ(runner, b)]
+    if not unknown or not (second := cpu.with_all_memory(runner)):
         return
 
     def unmap() -> None:
-        for allocation in doubtful:
+        for allocation in unknown:
             second.memory.forget(second.memory.buffers[allocation.id])
 
     try:
@@ -92,16 +90,12 @@ def excuse_unknown_inputs(runner: OperationRunner, judgement: Judgement, cpu: Cp
     except KernelFault as fault:
         if fault.device_lost:
             raise
-        if any(0 <= (fault.address or 0) - found.address < found.size for found in doubtful):
-            _excuse(judgement, _UNKNOWN_INPUT)
+        if any(0 <= (fault.address or 0) - found.address < found.size for found in unknown):
+            judgement.leave_unchecked(_UNKNOWN_INPUT)
         with suppress(KernelFault):
             second.run()  # With hashes only, the next operation starts from what this one leaves.
     except Untranslated:
         pass
-
-
-def _excuse(judgement: Judgement, cause: str) -> None:
-    judgement.verdict, judgement.reason = "unchecked", f"{cause}: {judgement.reason}"
 
 
 def _lacks(steps: Sequence[r.Step]) -> str:
@@ -143,19 +137,16 @@ def _has_heap(trace: Trace) -> bool:
 
 def _heap_pointers(runner: OperationRunner, *sides: Words) -> NDArray[np.bool_]:
     """Where each side has an address that is in no allocation."""
-    book = runner.memory.book
-    starts = np.array([0, *(found.address for found in book.allocations)], np.uint64)
-    ends = starts + np.array([0, *(found.size for found in book.allocations)], np.uint64)
     found = np.ones(len(sides[0]) // 2, np.bool_)
     for words in (side.view(np.uint64) for side in sides):
-        outside = words > ends[np.searchsorted(starts, words, side="right") - 1]
+        outside = runner.memory.live.positions(words) < 0
         found &= outside & (words >= _LOWEST_ADDRESS) & (words < _HIGHEST_ADDRESS)
     return np.repeat(found, 2)
 
 
 def _is_foreign(trace: Trace, address: int) -> bool:
     """Whether the recorded GPU can have had memory there that the trace knows nothing of."""
-    margin = 1 << 20  # an overrun is no excuse
+    margin = 1 << 20  # an overrun is the kernel's own fault
     return _LOWEST_ADDRESS <= address < _HIGHEST_ADDRESS and not trace.query_sql(
         "SELECT 1 FROM allocations WHERE ? BETWEEN address - ? AND address + size + ? LIMIT 1",
         address,

@@ -56,8 +56,8 @@ class _RelocatedModule(Module):
         self._inner.prepare(kernel)
 
     def launch(self, kernel: str, launch: Launch) -> Outcome:
-        moved = replace(launch, params=with_words_moved(launch.params, self._relocate))
-        return replace(self._inner.launch(kernel, moved), written=None)
+        relocated = replace(launch, params=with_words_moved(launch.params, self._relocate))
+        return replace(self._inner.launch(kernel, relocated), written=None)
 
     def unload(self) -> None:
         self._inner.unload()

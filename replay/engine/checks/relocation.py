@@ -13,23 +13,20 @@ stale pointer, so that the driver is not given one.
 
 from collections.abc import Iterable
 from enum import Enum, auto
-from functools import cached_property
 
 import numpy as np
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.errors import Untranslated
-from zluda_trace.common.worker import tell
 from zluda_trace.replay.compare.judge import Judgement
 from zluda_trace.replay.compare.outputs import Criteria
-from zluda_trace.replay.engine.checks.relocated_device import Relocate, RelocatedDevice
+from zluda_trace.replay.engine.checks.cpu import CpuCrossCheck
+from zluda_trace.replay.engine.checks.relocated_device import Relocate
 from zluda_trace.replay.engine.device.replay_device import ReplayDevice
-from zluda_trace.replay.engine.device.runner import OperationRunner, Run
-from zluda_trace.replay.engine.messages import Attempt
+from zluda_trace.replay.engine.device.runner import OperationRunner, Run, printed_words
 from zluda_trace.tracer.format import records as r
-from zluda_trace.translate.devices import DeviceChoice, open_device
 from zluda_trace.translate.devices.cuda.memory import CudaDevice
-from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, KernelFault
+from zluda_trace.translate.errors import DeviceError, KernelFault
 
 _DEPENDS = "beyond judging: it depends on the recorded addresses, and this driver has others"
 _MAY_DEPEND = "beyond judging: it may depend on the recorded addresses, and the CPU cannot run it to tell"
@@ -37,8 +34,10 @@ _ELSEWHERE = 1 << 46
 """Flipping this bit of a variable's address stands for the driver's choice."""
 _NEAR = 1 << 32
 """A number that is so near an allocation may be a pointer that the kernel brings back into it."""
-_MEMORY_SHARE = 0.25
-"""Of the machine's memory, for each of the two copies of what a launch reaches."""
+
+
+_Output = tuple[int, list[bytes]]
+"""The fingerprint of memory, and the printed words."""
 
 
 class _Finding(Enum):
@@ -48,24 +47,19 @@ class _Finding(Enum):
     UNKNOWN = auto()
 
 
-class _CpuRunner(OperationRunner):
-    def _announce(self, seconds: float, compiling: int | None = None) -> None:
-        """If the worker does not survive this, the driver is not to blame."""
-        tell(Attempt(tuple(row._replace(verdict="unchecked") for row in self._rows), seconds))
-
-
 class RelocationCheck:
-    def __init__(self, replay_device: ReplayDevice, criteria: Criteria) -> None:
-        self.spoiled = False
+    def __init__(self, replay_device: ReplayDevice, criteria: Criteria, cpu: CpuCrossCheck) -> None:
+        self.device_corrupt = False
         """The driver has run a kernel that may have written anywhere: the replay needs a new process."""
-        self._replay_device, self._criteria = replay_device, criteria
+        self._replay_device, self._criteria, self._cpu = replay_device, criteria, cpu
+        self._device = device if isinstance(device := replay_device.device, CudaDevice) else None
         self._cleared: set[int] = set()
         """The kernels that are not asked about beforehand again."""
         self._too_slow: set[int] = set()
 
-    def forbids(self, runner: OperationRunner) -> Judgement | None:
+    def before_run(self, runner: OperationRunner) -> Judgement | None:
         """The verdict on a launch that must not be run. Raises `Untranslated`."""
-        kernels = {kernel.id for kernel in _kernels(runner)}
+        kernels = {kernel.id for kernel in runner.kernels}
         if not self._relocated or kernels <= self._cleared or not self._may_follow_stale_pointer(runner):
             return None
         runner.compile()
@@ -74,131 +68,103 @@ class RelocationCheck:
         self._cleared |= kernels
         return None
 
-    def excuse(self, runner: OperationRunner, judgement: Judgement, run: Run | None) -> None:
+    def review(self, runner: OperationRunner, judgement: Judgement, run: Run | None) -> None:
         """Amend the verdict on a launch that was run. There is no `run` after a fault."""
-        kernels = _kernels(runner)
-        if judgement.verdict not in ("different", "faulted") or not kernels or not self._device:
+        kernels = runner.kernels
+        if not judgement.diverges or not kernels or not self._device:
             return
         if self._device.info.runs_binaries and any(map(self._uses_function_addresses, kernels)):
             cause = "beyond judging: it uses the addresses of functions, which the driver chooses"
-            self.spoiled = self._relocated
-        elif not (self._relocated or self._has_moved_variables(kernels)):
+            self.device_corrupt = self._relocated
+        elif not (self._relocated or self._has_relocated_variables(kernels)):
             return
         elif (finding := self._experiment(runner)) is _Finding.UNKNOWN:
             if not (self._relocated or (run and self._stored_address_of_variable(runner, run))):
                 return
             cause = f"{_MAY_DEPEND}: {judgement.reason}"
-            self.spoiled = self._relocated and self._may_follow_stale_pointer(runner)
+            self.device_corrupt = self._relocated and self._may_follow_stale_pointer(runner)
         elif finding is _Finding.HARMLESS:
             return
         else:
             cause = _DEPENDS
             if self._relocated and finding is _Finding.FAULTS:
-                self.spoiled = True
+                self.device_corrupt = True
                 self._cleared -= {kernel.id for kernel in kernels}
-        judgement.verdict, judgement.reason = "unchecked", cause
+        judgement.amend("unchecked", cause)
         judgement.detail = {"relocation": True}
-
-    @property
-    def _device(self) -> CudaDevice | None:
-        return device if isinstance(device := self._replay_device.device, CudaDevice) else None
 
     @property
     def _relocated(self) -> bool:
         return bool(self._device and self._device.relocated)
 
-    def _has_moved_variables(self, kernels: Iterable[r.Kernel]) -> bool:
+    def _has_relocated_variables(self, kernels: Iterable[r.Kernel]) -> bool:
         runs_binaries = self._replay_device.device.info.runs_binaries
         return runs_binaries and any(self._replay_device.variables(kernel.module) for kernel in kernels)
 
     def _relocate(self, word: int) -> int:
         assert self._device
-        if (moved := self._device.moved(word)) != word or not self._device.info.runs_binaries:
-            return moved
-        allocation = self._replay_device.memory.book.find(word)
+        if (relocated := self._device.moved(word)) != word or not self._device.info.runs_binaries:
+            return relocated
+        allocation = self._replay_device.memory.live.find(word)
         return word ^ _ELSEWHERE if allocation and allocation.module is not None else word
 
-    @cached_property
-    def _moved_cpu(self) -> ReplayDevice:
-        return self._cpu(self._relocate)
-
-    @cached_property
-    def _recorded_cpu(self) -> ReplayDevice:
-        return self._cpu(lambda word: word)
-
-    def _cpu(self, relocate: Relocate) -> ReplayDevice:
-        first = self._replay_device
-        device = RelocatedDevice(open_device(DeviceChoice("cpu")), relocate)
-        return ReplayDevice(first.source, device, first.process, first.memory.step)
-
     def _experiment(self, runner: OperationRunner) -> _Finding:
-        steps = runner.operation.steps
-        reach = {buffer for step in steps for buffer in self._replay_device.reach(step)}
-        size, kernels = sum(buffer.allocation.size for buffer in reach), _kernels(runner)
-        wanted = {buffer.allocation.id for buffer in reach}
-        try:
-            if size > _MEMORY_SHARE * self._moved_cpu.device.info.memory_bytes or self._too_slow & {
-                *(k.id for k in kernels)
-            }:
-                return _Finding.UNKNOWN
-            if (moved := self._run(self._moved_cpu, runner, wanted)) is None:
-                return _Finding.HARMLESS
-            recorded = self._run(self._recorded_cpu, runner, wanted)
-        except (Untranslated, DeviceError, DeviceUnavailable):
+        kernels, last = {kernel.id for kernel in runner.kernels}, runner.operation.last
+        if kernels & self._too_slow:
             return _Finding.UNKNOWN
-        if not isinstance(moved, KernelFault):
-            return _Finding.HARMLESS if moved == recorded else _Finding.DIFFERS
-        if not (isinstance(recorded, KernelFault) and recorded.kind == moved.kind):
+        try:
+            if (relocated := self._outcome(runner, self._relocate)) is None:
+                return _Finding.HARMLESS
+            recorded = self._outcome(runner, None)
+        except (Untranslated, DeviceError):
+            return _Finding.UNKNOWN
+        if not isinstance(relocated, KernelFault):
+            return _Finding.HARMLESS if relocated == recorded else _Finding.DIFFERS
+        if not (isinstance(recorded, KernelFault) and recorded.kind == relocated.kind):
             return _Finding.FAULTS
-        failed_when_recorded = steps[-1].status or not steps[-1].captured
-        patched = any(map(self._replay_device.source.is_patched, kernels))
-        if failed_when_recorded or patched:
+        failed_when_recorded = last.status or not last.captured
+        if failed_when_recorded or runner.patched:
             return _Finding.HARMLESS
-        if moved.kind == "timeout":
-            self._too_slow |= {kernel.id for kernel in kernels}
+        if relocated.kind == "timeout":
+            self._too_slow |= kernels
         return _Finding.UNKNOWN
 
-    def _run(
-        self, cpu: ReplayDevice, runner: OperationRunner, wanted: set[int]
-    ) -> KernelFault | tuple[int, bytes] | None:
-        """What the launch comes to there. None if that is what was recorded."""
-        cpu.memory.advance(runner.operation.first - 1)
-        cpu.memory.hold_only(wanted)
-        second = _CpuRunner(cpu, runner.operation, runner.timeout)
-        if not second.inputs_known:
-            raise Untranslated("the trace lacks its inputs")
+    def _outcome(self, runner: OperationRunner, relocate: Relocate | None) -> KernelFault | _Output | None:
+        """What the launch comes to on the CPU. None if that is what was recorded."""
+        if not (second := self._cpu.with_its_reach(runner, relocate)) or not second.inputs_known:
+            raise Untranslated("the CPU cannot be given its inputs")
         try:
             run = second.run()
         except KernelFault as fault:
             return fault
-        if second.judge(run, self._criteria).verdict in ("identical", "close"):
+        if second.judge(run, self._criteria).matches:
             return None
-        return second.fingerprint(run), b" ".join(sorted(run.printed.split()))
+        return second.fingerprint(run), printed_words(run.printed)
 
     def _stored_address_of_variable(self, runner: OperationRunner, run: Run) -> bool:
         memory = runner.memory
         for number, pages in run.differing.items():
             if memory.recorded.held(runner.expected(number, pages)).all():
                 recorded = runner.sides.recorded(memory.buffers[number].allocation, pages)
-                if any(found.module is not None for found in memory.book.pointed_into(recorded)):
+                if any(found.module is not None for found in memory.live.pointed_into(recorded)):
                     return True
         return False
 
     def _may_follow_stale_pointer(self, runner: OperationRunner) -> bool:
-        if any(self._replay_device.source.traits(kernel).chases_pointers for kernel in _kernels(runner)):
+        if any(self._replay_device.source.traits(kernel).chases_pointers for kernel in runner.kernels):
             return True
         launches = (runner.trace.get(r.Launch, step.launch) for step in runner.operation.steps)
         return any(self._has_odd_pointer(launch.params) for launch in launches)
 
     def _has_odd_pointer(self, params: bytes) -> bool:
         """One that is unaligned, or outside its allocation."""
-        book = self._replay_device.memory.book
-        if len(params) < 8 or not book.allocations:
+        live = self._replay_device.memory.live
+        if len(params) < 8 or not live:
             return False
         words = np.ndarray((len(params) - 7,), np.uint64, params, strides=(1,))
-        first, last = book.allocations[0], book.allocations[-1]
+        first, last = live[0], live[-1]
         near = (words > max(first.address - _NEAR, _NEAR)) & (words < last.address + last.size + _NEAR)
-        return any(bool(book.find(int(words[offset]))) == bool(offset % 8) for offset in np.flatnonzero(near))
+        return any(bool(live.find(int(words[offset]))) == bool(offset % 8) for offset in np.flatnonzero(near))
 
     def _uses_function_addresses(self, kernel: r.Kernel) -> bool:
         try:
@@ -210,8 +176,3 @@ class RelocationCheck:
             != (instruction.opcode == "call")
             for instruction in ptx.reach(source.module, source.function).instructions
         )
-
-
-def _kernels(runner: OperationRunner) -> list[r.Kernel]:
-    """None for a library call, whose pointers are all known."""
-    return [] if runner.operation.work else [runner.trace.kernel_of(step) for step in runner.operation.steps]

@@ -2,7 +2,7 @@
 
 The operation is run again: simply again on NVIDIA's own driver, and for any other device under several
 schedules on the CPU. That its output varies is not enough, or any fault in a kernel with an atomic would be
-excused. The elements that are wrong must be the ones that vary, and by about as much.
+passed. The elements that are wrong must be the ones that vary, and by about as much.
 """
 
 from contextlib import suppress
@@ -58,11 +58,11 @@ class _Watched:
         return not elements.is_float(self.recorded) or bool(error <= _SPREAD_FACTOR * spread)
 
 
-def reconsider(
+def review(
     runner: OperationRunner, first: Run, judgement: Judgement, options: Options, cpu: CpuCrossCheck
 ) -> None:
     """Run the operation again where that can tell more, and amend the judgement."""
-    info = runner.replay_device.device.info
+    info = runner.device.info
     on_cpu, native = info.backend == "cpu", info.runs_binaries and options.device.driver is None
     suspicious = judgement.verdict == "different" and not judgement.detail.get("beside_memory")
     if not (suspicious or options.repeat > 1) or (on_cpu and first.library) or runner.operation.last.status:
@@ -74,18 +74,15 @@ def reconsider(
     watched = _watch(runner, first, options) if suspicious else []
     count = max(options.repeat, RUNS_ON_A_DIFFERENCE if suspicious else 1)
     # A patch may itself bring in a race, which is then its fault: it is the recorded kernel that must vary.
-    patched = not first.library and any(
-        runner.replay_device.source.is_patched(runner.trace.kernel_of(step))
-        for step in runner.operation.steps
-    )
+    patched = runner.patched
     try:
         if not (on_cpu or native):
             if (found := len(_outcomes(runner, first, options.repeat, [], patched=True))) > 1:
                 judgement.hint(f"{options.repeat} runs on this device give {found} different results")
         elif (found := len(_outcomes(runner, None if patched else first, count, watched))) > 1:
-            _excuse(judgement, watched, f"{count} {_SCHEDULES if on_cpu else 'native runs'}", found)
-        elif suspicious and on_cpu and not cpu.is_dismissed(runner):
-            cpu.dismiss(runner)
+            _mark_unstable(judgement, watched, f"{count} {_SCHEDULES if on_cpu else 'native runs'}", found)
+        elif suspicious and on_cpu and runner.kernels[-1].id not in cpu.settled:
+            cpu.settled.add(runner.kernels[-1].id)
             _try_registers(runner, judgement)
         if patched and (on_cpu or native):
             runner.run()  # With hashes only, the next operation starts from what this one leaves.
@@ -93,21 +90,21 @@ def reconsider(
         if isinstance(error, KernelFault) and error.device_lost:
             raise
         judgement.hint(f"running it again failed: {error}")
-    if suspicious and not (on_cpu or native) and (second := cpu.runner_like(runner)):
-        _ask_the_cpu(second, judgement, watched, options)
+    if suspicious and not (on_cpu or native) and (second := cpu.with_all_memory(runner)):
+        _review_on_cpu(second, judgement, watched, options)
         if judgement.verdict == "different":
-            cpu.dismiss(runner)
+            cpu.settled.add(runner.kernels[-1].id)
 
 
-def _ask_the_cpu(
+def _review_on_cpu(
     runner: OperationRunner, judgement: Judgement, watched: list[_Watched], options: Options
 ) -> None:
     with suppress(Untranslated, KernelFault):
         if not runner.can_undo(first := runner.run(patched=False)):
             return
-        matches = runner.judge(first, options.criteria).verdict in ("identical", "close")
+        matches = runner.judge(first, options.criteria).matches
         if (found := len(_outcomes(runner, first, RUNS_ON_A_DIFFERENCE, watched))) > 1:
-            _excuse(judgement, watched, f"{RUNS_ON_A_DIFFERENCE} {_SCHEDULES}", found)
+            _mark_unstable(judgement, watched, f"{RUNS_ON_A_DIFFERENCE} {_SCHEDULES}", found)
         elif matches:
             judgement.hint("on the CPU the recorded kernel gives what was recorded, under each schedule")
         else:
@@ -127,18 +124,17 @@ def _outcomes(
     return outcomes
 
 
-def _excuse(judgement: Judgement, watched: list[_Watched], runs: str, results: int) -> None:
+def _mark_unstable(judgement: Judgement, watched: list[_Watched], runs: str, results: int) -> None:
     finding = f"{runs} give {results} different results"
     if judgement.verdict != "different" or (watched and all(piece.explained() for piece in watched)):
-        judgement.verdict, judgement.reason = "unstable", "; ".join(filter(None, (finding, judgement.reason)))
+        judgement.amend("unstable", "; ".join(filter(None, (finding, judgement.reason))))
     else:
         judgement.hint(finding)
 
 
 def _try_registers(runner: OperationRunner, judgement: Judgement) -> None:
     """For a launch that the CPU gets wrong in the same way under each schedule."""
-    source, kernel = runner.replay_device.source, runner.trace.kernel_of(runner.operation.last)
-    if len(runner.operation.steps) > 1 or source.is_patched(kernel):
+    if len(runner.kernels) > 1 or runner.patched:
         return
     usual = cache(lambda: runner.fingerprint(runner.run()))
 
@@ -148,7 +144,7 @@ def _try_registers(runner: OperationRunner, judgement: Judgement) -> None:
         except KernelFault as fault:
             return fault.kind != "timeout"
 
-    if finding := find_unwritten(source.recorded(kernel), changes_result):
+    if finding := find_unwritten(runner.source.recorded(runner.kernels[0]), changes_result):
         judgement.hint(finding)
     if usual.cache_info().currsize:
         runner.run()  # As after a patch.

@@ -38,21 +38,18 @@ class UninitialisedCheck:
                         address, size = buffer.span(page, min(stop, page + PAGES_AT_A_TIME))
                         written[page * PAGE_SIZE :][:size] |= target.holds(np.arange(address, address + size))
         elif step.kind in ("launch", "library"):
-            for allocation in memory.buffers if step.reach is None else step.reach:
-                if (
-                    allocation in memory.buffers
-                    and (mask := self._mask(memory.buffers[allocation])) is not None
-                ):
+            for buffer in memory.reach(step):
+                if (mask := self._mask(buffer)) is not None:
                     mask[:] = True
 
-    def test(self, runner: OperationRunner, clean: Run, judgement: Judgement, criteria: Criteria) -> None:
+    def review(self, runner: OperationRunner, clean: Run, judgement: Judgement, criteria: Criteria) -> None:
         """`clean` is the run that the device has just made."""
         self._written = {key: mask for key, mask in self._written.items() if key in self._memory.buffers}
         masks = {buffer: mask for buffer in runner.inputs if (mask := self._mask(buffer)) is not None}
         unwritten = {buffer: ~mask for buffer, mask in masks.items() if not mask.all()}
         if not unwritten:
             return
-        if judgement.verdict not in ("identical", "close") or not runner.can_undo(clean):
+        if not judgement.matches or not runner.can_undo(clean):
             judgement.hint("--poison passed over it: that needs a match, and the memory that it started from")
             self.note(runner.operation.last)
             return
@@ -60,7 +57,7 @@ class UninitialisedCheck:
         self._memory.sync()
         before = {buffer: self._contents(buffer) for buffer in unwritten}
         try:
-            run = runner.run(before_launch=lambda: self._spoil(unwritten))
+            run = runner.run(before_launch=lambda: self._poison(unwritten))
         except KernelFault as fault:
             if fault.device_lost:
                 raise
@@ -81,27 +78,25 @@ class UninitialisedCheck:
     def _mask(self, buffer: Buffer) -> NDArray[np.bool_] | None:
         """Which bytes were written; None where that is not followed. Only device memory starts undefined."""
         allocation = buffer.allocation
-        if (
-            allocation.kind != "device"
-            or allocation.born <= self._since
-            or allocation.size > MOST_TRACKED_BYTES
-        ):
+        followed = allocation.born > self._since and allocation.size <= MOST_TRACKED_BYTES
+        if allocation.kind != "device" or not followed:
             return None
         if allocation.id not in self._written:
             self._written[allocation.id] = np.zeros(allocation.size, np.bool_)
         return self._written[allocation.id]
 
     def _contents(self, buffer: Buffer) -> NDArray[np.uint8]:
-        return np.frombuffer(self._memory.device.read(*buffer.span(0, len(buffer.recorded))), np.uint8)
+        return np.frombuffer(
+            self._memory.device.read(buffer.allocation.address, buffer.allocation.size), np.uint8
+        )
 
-    def _spoil(self, unwritten: dict[Buffer, NDArray[np.bool_]]) -> None:
+    def _poison(self, unwritten: dict[Buffer, NDArray[np.bool_]]) -> None:
         for buffer, mask in unwritten.items():
-            spoiled = np.where(mask, np.uint8(POISON), self._contents(buffer))
-            self._memory.device.write(buffer.allocation.address, spoiled.tobytes())
+            poisoned = np.where(mask, np.uint8(POISON), self._contents(buffer))
+            self._memory.device.write(buffer.allocation.address, poisoned.tobytes())
         self._memory.observe((buffer, 0, len(buffer.recorded)) for buffer in unwritten)
 
     @staticmethod
     def _blame(judgement: Judgement, evidence: str) -> None:
-        judgement.verdict = "different"
-        judgement.reason = f"it reads uninitialised memory; with that poisoned, {evidence}"
+        judgement.amend("different", f"it reads uninitialised memory; with that poisoned, {evidence}")
         judgement.detail |= {"uninitialized": True, "beside_memory": True}

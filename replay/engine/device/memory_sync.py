@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zluda_trace.common.ptx.errors import Untranslated
+from zluda_trace.replay.compare.allocations import AllocationMap, title_of
 from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME, Pages
-from zluda_trace.replay.compare.outputs import AddressBook
 from zluda_trace.replay.engine.device.hasher import Hasher
 from zluda_trace.replay.engine.device.timeline import Upcoming
 from zluda_trace.tracer.format import records as r
@@ -66,13 +66,13 @@ class MemorySync:
         self.recorded = RecordedMemory(trace)
         self.step = step
         self.buffers: dict[int, Buffer] = {}
+        self.live = AllocationMap()
         self.textures = {texture.id: texture for texture in trace.live(r.Texture, step, process)}
         self.incomplete = False
         """Whether any buffer has been `lacking`, or had a `refusal`."""
         self._bound: dict[int, r.Texture] = {}
         self._unsynced: set[Buffer] = set()
         self._wanted: set[int] | None = None
-        self._book: AddressBook | None = None
         self._live_bytes = 0
         self._hasher = Hasher(device)
         ours, our_textures = (table(record).c.process == process for record in (r.Allocation, r.Texture))
@@ -83,11 +83,6 @@ class MemorySync:
         self._writes = Upcoming(trace, r.Write, "step", step)
         for allocation in trace.live(r.Allocation, step, process):
             self._add(allocation).recorded = self.recorded.hashes(allocation, step)
-
-    @property
-    def book(self) -> AddressBook:
-        self._book = self._book or AddressBook(buffer.allocation for buffer in self.buffers.values())
-        return self._book
 
     def advance(self, step: int) -> None:
         """Move to the moment when `step` is over."""
@@ -107,6 +102,12 @@ class MemorySync:
                 hashes = self.recorded.hashes_of(write, buffer.allocation)
                 buffer.recorded[write.first_page : write.first_page + write.page_count] = hashes
                 self.mark_stale(buffer, write.first_page, write.first_page + write.page_count)
+
+    def reach(self, step: r.Step) -> list[Buffer]:
+        """What the recorder examined for this step."""
+        return [
+            self.buffers[n] for n in (self.buffers if step.reach is None else step.reach) if n in self.buffers
+        ]
 
     def coming_writes(self, step: int) -> list[r.Write]:
         """Those after the current step, up to this one, to memory that is live now."""
@@ -129,7 +130,7 @@ class MemorySync:
 
     def hold_only(self, allocations: set[int]) -> None:
         """From here on, let the device have these allocations, and those behind textures, and no others."""
-        textures = (self.book.find(int(t.description.get("address", 0))) for t in self.textures.values())
+        textures = (self.live.find(int(t.description.get("address", 0))) for t in self.textures.values())
         self._wanted = allocations | {found.id for found in textures if found}
         for buffer in self.buffers.values():
             if buffer.held is not None and buffer.allocation.id not in self._wanted:
@@ -167,7 +168,7 @@ class MemorySync:
     def stretches(self, spans: Iterable[Span]) -> Iterator[tuple[Buffer, int, int]]:
         """The pages that these addresses lie on."""
         for address, size in spans:
-            for allocation in self.book.overlapping(address, size):
+            for allocation in self.live.overlapping(address, size):
                 start, stop = max(0, address - allocation.address), address + size - allocation.address
                 yield self.buffers[allocation.id], start // PAGE_SIZE, page_count(min(stop, allocation.size))
 
@@ -191,7 +192,7 @@ class MemorySync:
             raise self.trace.damaged("its allocations are larger than any machine's memory")
         buffer = self.buffers[allocation.id] = Buffer(allocation, np.zeros(pages, np.int64))
         self.mark_stale(buffer, 0, pages)
-        self._book = None
+        self.live.add(allocation)
         return buffer
 
     def _remove(self, allocation: r.Allocation) -> None:
@@ -199,7 +200,7 @@ class MemorySync:
             self.forget(buffer)
             self._unsynced.discard(buffer)
             self._live_bytes -= allocation.size
-            self._book = None
+            self.live.remove(buffer.allocation)
 
     def _map(self, buffer: Buffer) -> None:
         allocation = buffer.allocation
@@ -209,8 +210,7 @@ class MemorySync:
                     shape = _shape(allocation.detail or {})
                 self.device.map_array(shape, allocation.size, allocation.address)
             else:
-                label = allocation.name or f"allocation {allocation.id}"
-                self.device.map(allocation.size, allocation.address, label=label)
+                self.device.map(allocation.size, allocation.address, label=title_of(allocation))
         except (DeviceError, Untranslated) as error:
             if is_address_collision(error):
                 raise

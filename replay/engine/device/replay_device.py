@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.replay.engine.device.conditions import sets_conditions, without_conditions
@@ -36,6 +36,20 @@ def open_for(trace: Trace, process: int, choice: DeviceChoice) -> Device:
     return open_device(choice)
 
 
+def launch_of(trace: Trace, id: int | None, timeout: float | None = None, schedule: int = 0) -> Launch:
+    row = trace.get(r.Launch, id)
+    fits = all(0 < size <= most for size, most in zip(row.grid, _MOST_BLOCKS, strict=True))
+    fits &= min(row.block) > 0 and row.block_x * row.block_y * row.block_z <= _MOST_THREADS
+    if not fits or len(row.params) > _MOST_PARAM_BYTES or not 0 <= row.shared_bytes < 1 << 24:
+        raise trace.damaged(f"launch {id} has a shape that no GPU takes")
+    attributes = row.attributes or {}
+    with trace.reading():
+        x, y, z = map(int, attributes.get("cluster") or (1, 1, 1))
+    cluster = (x, y, z) if x * y * z > 1 else None
+    cooperative = bool(attributes.get("cooperative"))
+    return Launch(row.grid, row.block, row.params, row.shared_bytes, cooperative, cluster, timeout, schedule)
+
+
 class ReplayDevice:
     def __init__(self, source: SourceCode, device: Device, process: int, step: int = 0) -> None:
         self.trace = source.trace
@@ -43,7 +57,7 @@ class ReplayDevice:
         self.device = device
         self.process = process
         self.memory = MemorySync(self.trace, device, process, step)
-        self.launch_of = lru_cache(_REMEMBERED_LAUNCHES)(self._launch_of)
+        self.launch_of = lru_cache(_REMEMBERED_LAUNCHES)(partial(launch_of, self.trace))
         self._modules: dict[tuple[int, str | None], Module | Untranslated] = {}
         self._prepared: dict[tuple[int, bool, str | None], Module] = {}
         self._conditional: set[int] = set()
@@ -76,34 +90,12 @@ class ReplayDevice:
         module.prepare(kernel.name)
         return module
 
-    def _launch_of(self, id: int | None, timeout: float, schedule: int = 0) -> Launch:
-        row = self.trace.get(r.Launch, id)
-        fits = all(0 < size <= most for size, most in zip(row.grid, _MOST_BLOCKS, strict=True))
-        fits &= min(row.block) > 0 and row.block_x * row.block_y * row.block_z <= _MOST_THREADS
-        if not fits or len(row.params) > _MOST_PARAM_BYTES or not 0 <= row.shared_bytes < 1 << 24:
-            raise self.trace.damaged(f"launch {id} has a shape that no GPU takes")
-        attributes = row.attributes or {}
-        with self.trace.reading():
-            x, y, z = map(int, attributes.get("cluster") or (1, 1, 1))
-        cluster = (x, y, z) if x * y * z > 1 else None
-        cooperative = bool(attributes.get("cooperative"))
-        return Launch(
-            row.grid, row.block, row.params, row.shared_bytes, cooperative, cluster, timeout, schedule
-        )
-
-    def reach(self, step: r.Step) -> list[Buffer]:
-        """What the recorder examined for this step."""
-        buffers = self.memory.buffers
-        return (
-            list(buffers.values()) if step.reach is None else [buffers[n] for n in step.reach if n in buffers]
-        )
-
     def inputs(self, step: r.Step) -> list[Buffer]:
         """The memory that this step can have read."""
-        reach = self.reach(step)
+        reach = self.memory.reach(step)
         if step.kind != "launch" or self.source.traits(kernel := self.trace.kernel_of(step)).chases_pointers:
             return reach
-        pointed = self.memory.book.pointed_into(self.trace.get(r.Launch, step.launch).params)
+        pointed = self.memory.live.pointed_into(self.trace.get(r.Launch, step.launch).params)
         return [
             buffer
             for buffer in reach

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 
@@ -11,17 +12,20 @@ from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.worker import tell
 from zluda_trace.executor.interface import LibraryResult
 from zluda_trace.replay.compare.judge import Judgement, Pages, Sides, judge
-from zluda_trace.replay.compare.operations import blank_verdict
 from zluda_trace.replay.compare.outputs import Criteria, Range, launch_ranges, library_ranges
 from zluda_trace.replay.engine.device.memory_sync import Buffer, merged
-from zluda_trace.replay.engine.device.replay_device import ReplayDevice
+from zluda_trace.replay.engine.device.replay_device import ReplayDevice, open_for
 from zluda_trace.replay.engine.messages import Attempt
 from zluda_trace.replay.engine.operations import Operation
+from zluda_trace.replay.sourcecode import SourceCode
+from zluda_trace.replay.steps import blank_verdict
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.pages import PAGE_SIZE, UNKNOWN, Hashes
 from zluda_trace.translate.device import Launch, Module, Outcome, Span
+from zluda_trace.translate.devices import DeviceChoice
 from zluda_trace.translate.errors import DeviceError, KernelFault
 
+UNEXAMINED = "it wrote memory that the recorder did not examine"
 COMPILE_SECONDS = 900.0
 """Also the limit for restoring and comparing memory."""
 GRACE_SECONDS = 20.0
@@ -56,10 +60,12 @@ class OperationRunner:
 
     def __init__(self, replay_device: ReplayDevice, operation: Operation, timeout: float) -> None:
         self.replay_device = replay_device
-        self.memory = replay_device.memory
-        self.trace = replay_device.trace
+        self.device, self.memory = replay_device.device, replay_device.memory
+        self.trace, self.source = replay_device.trace, replay_device.source
         self.operation = operation
         self.timeout = timeout
+        self.kernels = [self.trace.kernel_of(step) for step in operation.steps if step.kind == "launch"]
+        """None for a library call."""
         self._rows = tuple(blank_verdict(self.trace, step, "faulted") for step in operation.steps)
         if not self.memory.is_synced_at(operation.first - 1):
             self._announce(COMPILE_SECONDS)
@@ -70,6 +76,22 @@ class OperationRunner:
         for write in self.memory.coming_writes(operation.last.id):
             self._writes.setdefault(write.allocation, []).append(write)
         self.sides = Sides(self._before, self._recorded, self.memory.read)
+
+    @classmethod
+    def alone(cls, source: SourceCode, step: r.Step, choice: DeviceChoice, timeout: float) -> Self:
+        """For one launch, on a device of its own."""
+        device = open_for(source.trace, step.process, choice)
+        return cls(
+            ReplayDevice(source, device, step.process, step.id - 1), Operation((step,), step.id), timeout
+        )
+
+    @property
+    def patched(self) -> bool:
+        return any(map(self.source.is_patched, self.kernels))
+
+    @property
+    def reach(self) -> list[Buffer]:
+        return list(dict.fromkeys(b for step in self.operation.steps for b in self.memory.reach(step)))
 
     @cached_property
     def inputs(self) -> list[Buffer]:
@@ -84,8 +106,7 @@ class OperationRunner:
         ):
             raise Untranslated(*refusals)
         modules = []
-        for step in self.operation.steps if self.operation.work is None else ():
-            kernel = self.trace.kernel_of(step)
+        for kernel in self.kernels:
             announce = partial(self._announce, COMPILE_SECONDS, kernel.id)
             modules.append(self.replay_device.prepare(kernel, announce, patched=patched, text=text))
         return modules
@@ -110,13 +131,8 @@ class OperationRunner:
             self.replay_device.launch_of(step.launch, self.timeout, schedule) for step in self.operation.steps
         ]
         if variant and variant.pointer is not None:
-            params = launches[0].params
-            launches = [
-                replace(
-                    launches[0],
-                    params=params + bytes(-len(params) % 8) + variant.pointer.to_bytes(8, "little"),
-                )
-            ]
+            params = launches[0].params + bytes(-len(launches[0].params) % 8)
+            launches = [replace(launches[0], params=params + variant.pointer.to_bytes(8, "little"))]
         return self.observe(lambda: (self._launch(modules, launches), None))
 
     def observe(
@@ -132,8 +148,7 @@ class OperationRunner:
         except DeviceError as error:
             raise KernelFault("crash", str(error), device_lost=True) from error
         if outcome.written is None:
-            reach = dict.fromkeys(b for step in self.operation.steps for b in self.replay_device.reach(step))
-            reach |= dict.fromkeys(self.memory.buffers[allocation] for allocation in self._writes)
+            reach = dict.fromkeys([*self.reach, *(self.memory.buffers[number] for number in self._writes)])
             examined = [(buffer, 0, len(buffer.recorded)) for buffer in reach]
         else:
             examined = list(self.memory.stretches(outcome.written))
@@ -181,13 +196,13 @@ class OperationRunner:
     def ranges(self, run: Run, criteria: Criteria, pages: Mapping[int, Pages] | None = None) -> list[Range]:
         """The typed ranges that cover the differing pages, or the given ones."""
         if run.library:
-            return library_ranges(run.library.outputs, self.memory.book, criteria)
+            return library_ranges(run.library.outputs, self.memory.live, criteria)
         allocations = [self.memory.buffers[n].allocation for n in (run.differing if pages is None else pages)]
         return [
             found
             for allocation in allocations
             for found in launch_ranges(
-                self.replay_device.source,
+                self.source,
                 self.operation.steps,
                 allocation,
                 min(allocation.size, (int(run.touched[allocation.id][-1]) + 1) * PAGE_SIZE),
@@ -204,11 +219,11 @@ class OperationRunner:
         if judgement.verdict == "different" and any(
             (self.expected(allocation, pages) == UNKNOWN).all() for allocation, pages in run.differing.items()
         ):
-            judgement.verdict = "unchecked"
-            judgement.reason = "it wrote memory that the recorder did not examine"
+            judgement.amend("unchecked", UNEXAMINED)
         if status := self.operation.last.status:
-            judgement.verdict = "different"
-            judgement.reason = f"it failed with CUDA error {status} when it was recorded, and here it did not"
+            judgement.amend(
+                "different", f"it failed with CUDA error {status} when it was recorded, and here it did not"
+            )
         return judgement
 
     def can_undo(self, run: Run) -> bool:
@@ -234,16 +249,15 @@ class OperationRunner:
 
     def _call_library(self) -> tuple[Outcome, LibraryResult]:
         assert self.operation.work
-        result = self.operation.work(self.replay_device.device)
-        ranges = library_ranges(result.outputs, self.memory.book, Criteria())
+        result = self.operation.work(self.device)
+        ranges = library_ranges(result.outputs, self.memory.live, Criteria())
         # A library on a GPU also writes its workspace; our own references write their outputs alone.
-        exact = not self.replay_device.device.info.runs_binaries
-        return Outcome(
-            written=[Span(found.address, found.size) for found in ranges] if exact else None
-        ), result
+        exact = not self.device.info.runs_binaries
+        written = [Span(found.address, found.size) for found in ranges] if exact else None
+        return Outcome(written=written), result
 
     def _launch(self, modules: Sequence[Module], launches: Sequence[Launch]) -> Outcome:
-        names = [self.trace.kernel_of(step).name for step in self.operation.steps]
+        names = [kernel.name for kernel in self.kernels]
         if len(modules) == 1:
             return modules[0].launch(names[0], launches[0])
         with ThreadPoolExecutor(len(modules)) as pool:
@@ -273,28 +287,24 @@ class OperationRunner:
         if judgement.verdict != "identical":
             judgement.detail["declared"] = [output.to_json() for output in result.outputs]
         if judgement.verdict != "different" and (result.mismatch or (result.inexact and criteria.exact)):
-            judgement.verdict = "different"
-            judgement.reason = result.mismatch or "the result that goes to the host is not exact"
+            judgement.amend("different", result.mismatch or "the result that goes to the host is not exact")
             judgement.detail["beside_memory"] = True
         elif judgement.verdict == "identical" and result.inexact:
-            judgement.verdict, judgement.reason = (
-                "close",
-                "the result that goes to the host is within tolerance",
-            )
+            judgement.amend("close", "the result that goes to the host is within tolerance")
 
     def _judge_printed(self, printed: bytes, judgement: Judgement) -> None:
         texts = [step.printed for step in self.operation.steps if step.printed is not None]
         recorded = b"".join(texts)
-        if texts and not _same_text(recorded, printed):
+        if texts and printed_words(recorded) != printed_words(printed):
             shown = [text[:_PRINTED_SHOWN].decode(errors="replace") for text in (recorded, printed)]
             judgement.detail |= {
                 "printed": {"recorded": shown[0], "replayed": shown[1]},
                 "beside_memory": True,
             }
             if judgement.verdict != "different":
-                judgement.verdict, judgement.reason = "different", "its printf text differs"
+                judgement.amend("different", "its printf text differs")
 
 
-def _same_text(recorded: bytes, replayed: bytes) -> bool:
+def printed_words(text: bytes) -> list[bytes]:
     """Threads print in no fixed order. Where they print parts of lines, only the words can be compared."""
-    return sorted(recorded.split()) == sorted(replayed.split())
+    return sorted(text.split())

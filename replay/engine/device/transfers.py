@@ -26,7 +26,7 @@ def box_of(memory: MemorySync, step: Step, side: str) -> Box | None:
     end = box.address + box.span.size
     mapped = sum(
         min(end, found.address + found.size) - max(box.address, found.address)
-        for found in memory.book.overlapping(*box.span)
+        for found in memory.live.overlapping(*box.span)
         if not memory.buffers[found.id].refusal
     )
     return box if mapped == box.span.size else None

@@ -8,8 +8,9 @@ from zluda_trace.executor.interface import Output
 from zluda_trace.replay.analysis import elements
 from zluda_trace.replay.analysis.tolerance import Tolerance
 from zluda_trace.replay.analysis.traits import Traits, dtype_of
+from zluda_trace.replay.compare.allocations import AllocationMap
 from zluda_trace.replay.compare.judge import Sides, judge
-from zluda_trace.replay.compare.outputs import AddressBook, Criteria, Range, library_ranges
+from zluda_trace.replay.compare.outputs import Criteria, Range, library_ranges
 from zluda_trace.replay.diff.align import WINDOW, align
 from zluda_trace.tracer.format.pages import PAGE_SIZE, page_count
 from zluda_trace.tracer.format.records import Allocation
@@ -129,7 +130,7 @@ def test_sums_that_cancel_by_chance_are_close_and_a_row_of_them_is_in_doubt():
 def test_only_the_undecided_bits_of_a_mask_may_flip(flipped, verdict):
     def ranges(allocation):
         mask = Output(allocation.address, "uint8", 2, bounds=np.uint8([[[0, 0b0101]]]))
-        return library_ranges([mask], AddressBook([allocation]), Criteria())
+        return library_ranges([mask], AllocationMap([allocation]), Criteria())
 
     assert judged(np.uint8([9, 9]), np.uint8([9, 9 ^ flipped]), ranges=ranges).verdict == verdict
 
@@ -145,7 +146,7 @@ def test_ulps_across_zero_and_the_whole_integer_range():
 def test_a_library_calls_padding_is_not_compared(index, verdict):
     def ranges(allocation):
         return library_ranges(
-            [Output(allocation.address, "float32", 6, 4, 32)], AddressBook([allocation]), Criteria()
+            [Output(allocation.address, "float32", 6, 4, 32)], AllocationMap([allocation]), Criteria()
         )
 
     assert judged(VALUES, np.where(index == INDEX, 9, VALUES), ranges=ranges).verdict == verdict

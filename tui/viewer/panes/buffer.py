@@ -18,22 +18,22 @@ from zluda_trace.tui.models.comparison import Comparison
 from zluda_trace.tui.models.entries import Browser
 from zluda_trace.tui.models.rows import Row
 from zluda_trace.tui.models.wording import size_text
-from zluda_trace.tui.viewer.background import Latest
+from zluda_trace.tui.viewer.background import BackgroundTask
 from zluda_trace.tui.viewer.messages import GoTo
 from zluda_trace.tui.viewer.pane import Pane
 from zluda_trace.tui.viewer.theme import BAD, DIM, NAME, POINTER, joined, lines, plain, styled
 from zluda_trace.tui.viewer.widgets.dialogs import Choice, Prompt
 from zluda_trace.tui.viewer.widgets.heat_map import HeatMap
 from zluda_trace.tui.viewer.widgets.histogram import Histogram
-from zluda_trace.tui.viewer.widgets.value_table import Sight, ValueTable
+from zluda_trace.tui.viewer.widgets.value_table import ValueTable, Viewport
 
-_ROLE_LOOKS = {"differs": ("≠", BAD), "written": ("*", NAME), "unchanged": ("·", DIM)}
+_ROLE_STYLES = {"differs": ("≠", BAD), "written": ("*", NAME), "unchanged": ("·", DIM)}
 _ROOM_FOR_BOTH = 32
 """Lines that show the values and the charts together."""
 
 
 class BufferPane(Pane):
-    TITLE = "Buffer"
+    TITLE, POSITION = "Buffer", 1
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("n", "difference(False)", "Next diff", tooltip="Go to the buffer's next difference"),
         Binding("N", "difference(True)", "Previous diff", show=False),
@@ -56,7 +56,10 @@ class BufferPane(Pane):
         self._row: Row | None = None
         self._buffers: list[Buffer] = []
         self._chosen = 0
-        self._reader, self._finder = Latest(self, self._say_progress), Latest(self, self._say_progress)
+        self._reader, self._finder = (
+            BackgroundTask(self, self._say_progress),
+            BackgroundTask(self, self._say_progress),
+        )
 
     def compose(self) -> ComposeResult:
         yield self._names
@@ -85,41 +88,41 @@ class BufferPane(Pane):
     def load(self, browser: Browser, row: Row | None) -> None:
         sought, self.sought = self.sought, None
 
-        def read(_: Progress) -> tuple[list[Buffer], int, Sight | None]:
+        def read(_: Progress) -> tuple[list[Buffer], int, Viewport | None]:
             if not (row and (buffers := buffers_of(row))):
                 return [], 0, None
             for number, buffer in enumerate(buffers):
                 if sought and buffer.holds(*sought):
-                    return buffers, number, _look(row, buffer, sought[1])
-            return buffers, 0, _look(row, buffers[0], None)
+                    return buffers, number, _viewport(row, buffer, sought[1])
+            return buffers, 0, _viewport(row, buffers[0], None)
 
-        def adopt(answer: tuple[list[Buffer], int, Sight | None]) -> None:
+        def adopt(answer: tuple[list[Buffer], int, Viewport | None]) -> None:
             self._finder.cancel()
             self._row, self.table.row_width = row, None
-            self._buffers, self._chosen, sight = answer
-            self._show(sight)
+            self._buffers, self._chosen, viewport = answer
+            self._show(viewport)
 
         self._reader.ask(read, adopt)
 
     def _choose(self, number: int, buffer: Buffer, offset: int | None) -> None:
-        def adopt(sight: Sight) -> None:
+        def adopt(viewport: Viewport) -> None:
             self.table.row_width = self.table.row_width if number == self._chosen else None
             self._chosen, self._buffers[number] = number, buffer
-            self._show(sight)
+            self._show(viewport)
 
         if row := self._row:
-            self._finder.ask(lambda _: _look(row, buffer, offset), adopt)
+            self._finder.ask(lambda _: _viewport(row, buffer, offset), adopt)
 
-    def _show(self, sight: Sight | None) -> None:
-        self.table.placeholder = "" if sight else "This call touches no memory that the trace knows of."
-        self.table.show(sight)
+    def _show(self, viewport: Viewport | None) -> None:
+        self.table.placeholder = "" if viewport else "This call touches no memory that the trace knows of."
+        self.table.show(viewport)
         self._heat_map.show(self.table.comparison, self.table.row_width)
         self._draw()
 
     def _draw(self) -> None:
         names = []
         for number, buffer in list(enumerate(self._buffers))[max(0, self._chosen - 2) :]:
-            symbol, style = _ROLE_LOOKS[buffer.role]
+            symbol, style = _ROLE_STYLES[buffer.role]
             name = joined(" ", styled(symbol, style), f" {buffer.name} ")
             names.append(name.stylize_before("bold underline on $panel" if number == self._chosen else DIM))
         about = Content()
@@ -228,12 +231,12 @@ class BufferPane(Pane):
         self._finder.ask(lambda progress: comparison.last_writer(index, progress), arrive)
 
 
-def _look(row: Row, buffer: Buffer, offset: int | None) -> Sight:
+def _viewport(row: Row, buffer: Buffer, offset: int | None) -> Viewport:
     """At an offset into the allocation, or else at the first difference."""
     comparison = Comparison(row, buffer)
     if offset is None:
-        return Sight.around(comparison, comparison.first_difference() or 0)
-    return Sight.around(comparison, (offset - buffer.offset) // comparison.dtype.itemsize)
+        return Viewport.around(comparison, comparison.first_difference() or 0)
+    return Viewport.around(comparison, (offset - buffer.offset) // comparison.dtype.itemsize)
 
 
 def _number(text: str) -> int:

@@ -13,7 +13,7 @@ from zluda_trace.tui.models import Progress
 from zluda_trace.tui.models.code import Listing, changed_lines, why_no_ptx
 from zluda_trace.tui.models.entries import Browser
 from zluda_trace.tui.models.rows import Row
-from zluda_trace.tui.viewer.background import Latest
+from zluda_trace.tui.viewer.background import BackgroundTask
 from zluda_trace.tui.viewer.pane import Pane
 from zluda_trace.tui.viewer.stages import STAGES, compile_stages
 from zluda_trace.tui.viewer.widgets.dialogs import Prompt
@@ -35,7 +35,7 @@ class _Source(NamedTuple):
 
 
 class CodePane(Pane):
-    TITLE = "Code"
+    TITLE, POSITION = "Code", 2
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("a", "beside", "Assembly, IR", tooltip="Show the AMD assembly or the LLVM IR beside the PTX"),
         Binding("A", "arch", "Target", tooltip="Choose the AMD GPU to compile for"),
@@ -56,7 +56,7 @@ class CodePane(Pane):
         self._arch: str | None = None
         self._compiled: dict[tuple[int, str], dict[str, Listing]] = {}
         self._sought = ""
-        self._reader, self._finder = Latest(self), Latest(self)
+        self._reader, self._finder = BackgroundTask(self), BackgroundTask(self)
 
     def compose(self) -> ComposeResult:
         yield self._verdict

@@ -9,14 +9,14 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.widget import Widget
 
-from zluda_trace.replay.compare.operations import label
+from zluda_trace.replay.steps import label
 from zluda_trace.tui.models.entries import Browser
 from zluda_trace.tui.models.overview import MEASURES, Bar, error_bars
 from zluda_trace.tui.models.rows import Row
-from zluda_trace.tui.viewer.background import Latest
+from zluda_trace.tui.viewer.background import BackgroundTask
 from zluda_trace.tui.viewer.messages import GoTo
 from zluda_trace.tui.viewer.pane import Pane
-from zluda_trace.tui.viewer.theme import DIM, VERDICT_LOOKS, badge, joined, lines, styled
+from zluda_trace.tui.viewer.theme import DIM, VERDICT_STYLES, badge, joined, lines, styled
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _MARGIN = 9
@@ -42,7 +42,7 @@ class ErrorPlot(Widget, can_focus=True):
         self._step = 0
         self._bars: list[Bar] = []
         self._asked: object = None
-        self._reader = Latest(self)
+        self._reader = BackgroundTask(self)
 
     def show(self, browser: Browser, step: int) -> None:
         self._browser, self._step = browser, step
@@ -121,14 +121,14 @@ class ErrorPlot(Widget, can_focus=True):
                 block = _EIGHTHS[max(0, min(8, top - 8 * level))]
                 if bar.error == math.inf:
                     block = "∞" if level == height - 1 else "░"
-                style = VERDICT_LOOKS.get(bar.verdict.verdict, ("", DIM))[1]
+                style = VERDICT_STYLES.get(bar.verdict.verdict, ("", DIM))[1]
                 cells.append(styled((block * max(1, width - 1)).ljust(width), style))
             shown.append(joined(styled(tick.rjust(_MARGIN), DIM), *cells))
         return shown
 
     def _axis(self) -> list[Content]:
         width, here = self._bar_width, self._bars[self._cursor]
-        marks = [VERDICT_LOOKS.get(bar.verdict.verdict, ("?", DIM)) for bar in self._bars]
+        marks = [VERDICT_STYLES.get(bar.verdict.verdict, ("?", DIM)) for bar in self._bars]
         symbols = [styled(symbol.center(width - 1).ljust(width), style) for symbol, style in marks]
         pointer = " " * (_MARGIN + self._cursor * width) + "▲".center(width - 1)
         error = (
@@ -145,11 +145,10 @@ class ErrorPlot(Widget, can_focus=True):
 
 
 class ErrorPane(Pane):
-    TITLE = "Errors"
+    TITLE, POSITION = "Errors", 3
 
     def compose(self) -> ComposeResult:
         yield ErrorPlot()
 
     def load(self, browser: Browser, row: Row | None) -> None:
-        step = row and (row.action.step.id if row.action else row.entry.step_before)
-        self.query_one(ErrorPlot).show(browser, step or 0)
+        self.query_one(ErrorPlot).show(browser, row.step if row else 0)

@@ -9,7 +9,7 @@ from zluda_trace.tui.models.entries import Browser
 from zluda_trace.tui.models.rows import Row
 from zluda_trace.tui.models.sections import Section, aligned, sections
 from zluda_trace.tui.models.summary import summarize
-from zluda_trace.tui.viewer.background import Latest
+from zluda_trace.tui.viewer.background import BackgroundTask
 from zluda_trace.tui.viewer.pane import Pane
 from zluda_trace.tui.viewer.theme import BAD, DIM, NAME, plain, styled
 from zluda_trace.tui.viewer.widgets.dialogs import Scroller
@@ -17,12 +17,12 @@ from zluda_trace.tui.viewer.widgets.paragraphs import Paragraph, Paragraphs
 
 
 class SummaryPane(Pane):
-    TITLE = "Summary"
+    TITLE, POSITION = "Summary", 4
 
     def __init__(self) -> None:
         super().__init__()
         self._browser: Browser | None = None
-        self._reader = Latest(self)
+        self._reader = BackgroundTask(self)
 
     def compose(self) -> ComposeResult:
         with Scroller() as scroller:

@@ -3,12 +3,13 @@
 from textual.content import Content
 from textual.widget import Widget
 
+from zluda_trace.replay.compare.verdicts import divergence_count, verdict_counts
+from zluda_trace.replay.failures import Failures
 from zluda_trace.tui.models import Progress
 from zluda_trace.tui.models.entries import Browser
-from zluda_trace.tui.models.failures import find_failures
-from zluda_trace.tui.models.results import divergence_count, machine_name, results_of, verdict_counts
+from zluda_trace.tui.models.results import machine_name, results_of
 from zluda_trace.tui.models.wording import counted
-from zluda_trace.tui.viewer.background import Latest
+from zluda_trace.tui.viewer.background import BackgroundTask
 from zluda_trace.tui.viewer.theme import DIM, WARNING, badge, joined, key_hint, lines, plain, spread, styled
 
 
@@ -17,7 +18,7 @@ class Banner(Widget):
         super().__init__()
         self._browser = browser
         self._counts = self._totals = Content()
-        self._reader = Latest(self)
+        self._reader = BackgroundTask(self)
 
     def show(self, browser: Browser) -> None:
         self._browser = browser
@@ -36,11 +37,11 @@ class Banner(Widget):
             if count := divergence_count(result, unsupported=True):
                 said.append(badge("untranslated", counted(count, "unsupported call")))
             return joined(*said or [plain("nothing was judged")], between="  "), totals
-        failures, in_flight = find_failures(trace)
-        if count := sum(failure["count"] for failure in failures if not failure["routine"]):
+        failures = Failures(trace)
+        if count := sum(each.function.failures for each in failures.functions if not each.routine):
             said.append(badge("failed", counted(count, "failed call")))
-        if in_flight:
-            said.append(badge("failed", f"{len(in_flight)} never returned"))
+        if failures.in_flight:
+            said.append(badge("failed", f"{len(failures.in_flight)} never returned"))
         names = [found.name for found in results_of(trace)]
         said.append(key_hint("o", f"opens {', '.join(names)}") if names else key_hint("r", "replays it"))
         return joined(*said, between="  "), totals

@@ -6,14 +6,14 @@ from itertools import chain, islice
 from textual.app import ComposeResult
 from textual.content import Content
 
+from zluda_trace.replay.compare.verdicts import listed, outputs_of
 from zluda_trace.tracer.format.records import Json, Verdict
 from zluda_trace.tui.models.addresses import Place
 from zluda_trace.tui.models.entries import Action, Entry
-from zluda_trace.tui.models.overview import listed, outputs_of
 from zluda_trace.tui.models.rows import Row
 from zluda_trace.tui.models.sections import flattened
 from zluda_trace.tui.models.wording import counted, cut, size_text, time_text
-from zluda_trace.tui.viewer.background import Latest
+from zluda_trace.tui.viewer.background import BackgroundTask
 from zluda_trace.tui.viewer.theme import ACCENT, BAD, DIM, POINTER, WARNING, badge, joined, plain, styled
 from zluda_trace.tui.viewer.widgets.dialogs import Scroller
 from zluda_trace.tui.viewer.widgets.paragraphs import Paragraph, Paragraphs
@@ -26,7 +26,7 @@ class CallDetail(Scroller):
     def __init__(self) -> None:
         super().__init__()
         self._text = Paragraphs()
-        self._reader = Latest(self)
+        self._reader = BackgroundTask(self)
 
     def compose(self) -> ComposeResult:
         yield self._text
@@ -43,12 +43,12 @@ class CallDetail(Scroller):
 def _describe(row: Row) -> list[Paragraph]:
     entry, action = row.entry, row.action
     with entry.browser.trace.reading():
-        parts = [_trouble(row), _launch(action) if action else (), _arguments(entry), _circumstances(entry)]
+        parts = [_errors(row), _launch(action) if action else (), _arguments(entry), _circumstances(entry)]
         groups = [[Content(), *found] for part in parts if (found := list(islice(part, _MOST_LINES)))]
     return list(chain(*groups))[1:]
 
 
-def _trouble(row: Row) -> Iterator[Paragraph]:
+def _errors(row: Row) -> Iterator[Paragraph]:
     entry, action = row.entry, row.action
     if entry.failed:
         yield badge("failed", entry.status).stylize("bold")

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from textual.content import Content
 
-from zluda_trace.replay.compare.report import DIVERGENT
+from zluda_trace.replay.compare.verdicts import DIVERGENT
 from zluda_trace.tracer.errors import TraceError
 from zluda_trace.tracer.format.records import Thread
 from zluda_trace.tui.models.entries import Browser
 from zluda_trace.tui.models.rows import Heading, Row
-from zluda_trace.tui.viewer.theme import ACCENT, BAD, DIM, POINTER, VERDICT_LOOKS, joined, styled
+from zluda_trace.tui.viewer.theme import ACCENT, BAD, DIM, POINTER, VERDICT_STYLES, joined, styled
 
 _DEEPEST_INDENT = 8
 _PLACE = re.compile(r"\b(?:alloc|pinned|managed|array)\d+(?:\+0x[0-9a-f]+)?")
@@ -40,8 +40,8 @@ class LineMaker:
             return Line(row, styled(f" {row.label:>{self._digits}} {error}", BAD))
 
     def _call(self, row: Row) -> Line:
-        call, trouble = row.entry.call, _trouble(row)
-        symbol, style = VERDICT_LOOKS.get(row.verdict or ("failed" if trouble else ""), (" ", ""))
+        call, trouble = row.entry.call, _errors(row)
+        symbol, style = VERDICT_STYLES.get(row.verdict or ("failed" if trouble else ""), (" ", ""))
         number = row.label.removeprefix(str(call.id)) or row.label
         left = joined(
             styled(symbol, f"bold {style}"),
@@ -54,7 +54,7 @@ class LineMaker:
         return Line(row, left, styled(row.verdict, style) if worth_a_word else styled(trouble, BAD))
 
 
-def _trouble(row: Row) -> str:
+def _errors(row: Row) -> str:
     if row.entry.failed and not row.is_node:
         return row.entry.status
     return row.action.fault if row.action else ""

@@ -12,7 +12,7 @@ from zluda_trace.tui.models import Progress
 from zluda_trace.tui.models.entries import Browser
 from zluda_trace.tui.models.filters import CallFilter
 from zluda_trace.tui.models.rows import Row, window
-from zluda_trace.tui.viewer.background import Latest
+from zluda_trace.tui.viewer.background import BackgroundTask
 from zluda_trace.tui.viewer.theme import ACCENT, joined, spread, styled
 from zluda_trace.tui.viewer.widgets.call_lines import Line, LineMaker
 from zluda_trace.tui.viewer.widgets.line_view import LineView
@@ -51,7 +51,7 @@ class CallList(LineView):
         self._lines: list[Line] = []
         self._at_start = self._at_end = True
         self._jumping = False
-        self._reader = Latest(self, self.say_progress)
+        self._reader = BackgroundTask(self, self.say_progress)
 
     def show_call(self, call: int, node: int | None = None, *, reveal: bool = False) -> None:
         """Go to `call`, or to the nearest in the list; with `reveal`, dropping a filter that hides it."""

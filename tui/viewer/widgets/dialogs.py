@@ -87,8 +87,12 @@ class Scroller(VerticalScroll):
 class Help(ModalScreen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q,question_mark", "dismiss", show=False)]
 
+    def __init__(self, panes: Sequence[str]) -> None:
+        super().__init__()
+        self._panes = {"keys": " ".join(map(str, range(1, len(panes) + 1))), "panes": ", ".join(panes)}
+
     def compose(self) -> ComposeResult:
-        text = files(__package__).joinpath("help.txt").read_text(encoding="utf-8")
+        text = files(__package__).joinpath("help.txt").read_text(encoding="utf-8").format_map(self._panes)
         shown = [
             joined(styled(line[:15], f"bold {NAME}"), line[15:])
             if line.startswith(" ")

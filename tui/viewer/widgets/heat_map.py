@@ -10,8 +10,8 @@ from textual.message import Message
 from textual.widget import Widget
 
 from zluda_trace.tui.models.comparison import Comparison, Grid, Survey
-from zluda_trace.tui.viewer.background import Latest
-from zluda_trace.tui.viewer.theme import DIM, heat_look, joined, lines, styled
+from zluda_trace.tui.viewer.background import BackgroundTask
+from zluda_trace.tui.viewer.theme import DIM, heat_style, joined, lines, styled
 
 _WIDEST_CELL = 4
 
@@ -32,7 +32,7 @@ class HeatMap(Widget):
         self._survey: Survey | None = None
         self._asked: tuple[Comparison, Grid] | None = None
         self._cursor = -1
-        self._reader = Latest(self, self._say_progress)
+        self._reader = BackgroundTask(self, self._say_progress)
 
     def show(self, comparison: Comparison | None, row_width: int | None) -> None:
         self._comparison, self._row_width = (
@@ -95,7 +95,7 @@ class HeatMap(Widget):
         grid, comparison = self._survey.grid, self._survey.comparison
         judged, length = comparison.judged, comparison.buffer.length
         looks = [
-            heat_look(level, judged) if grid.first_index(cell) < length else (" ", "")
+            heat_style(level, judged) if grid.first_index(cell) < length else (" ", "")
             for cell, level in enumerate(self._survey.heat.tolist())
         ]
         if (cell := self._cell_at(self._cursor)) is not None:

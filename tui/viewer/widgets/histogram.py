@@ -8,7 +8,7 @@ from textual.widget import Widget
 
 from zluda_trace.replay.analysis.elements import FLOATS
 from zluda_trace.tui.models.comparison import EQUAL, NOT_CAPTURED, ULP_BOUNDS, Survey
-from zluda_trace.tui.viewer.theme import DIM, heat_look, joined, lines, styled
+from zluda_trace.tui.viewer.theme import DIM, heat_style, joined, lines, styled
 
 
 def _bound(number: int) -> str:
@@ -55,7 +55,7 @@ class Histogram(Widget):
         room = max(1, self.size.width - digits - 11)
         shown = []
         for label, level, count in self._counts:
-            symbol, style = heat_look(level, self._judged)
+            symbol, style = heat_style(level, self._judged)
             bar = symbol * math.ceil(room * math.log1p(count) / math.log1p(most or 1))
             shown.append(
                 joined(

@@ -1,6 +1,7 @@
 """One job at a time, with its progress. It is in sight only while the job runs."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from textual.app import ComposeResult
 from textual.containers import Horizontal
@@ -9,7 +10,7 @@ from textual.worker import Worker
 
 from zluda_trace.common.text import one_line
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.tui.viewer.jobs import Outcome, run_command
+from zluda_trace.tui.viewer.jobs import run_command
 from zluda_trace.tui.viewer.theme import joined, key_hint
 
 
@@ -24,7 +25,7 @@ class JobBar(Horizontal):
     def busy(self) -> bool:
         return self._worker is not None and not self._worker.is_finished
 
-    def start(self, label: str, arguments: Sequence[str], then: Callable[[Outcome], object]) -> None:
+    def start(self, label: str, arguments: Sequence[str], then: Callable[[dict[str, Any]], object]) -> None:
         self.query_one(Static).update(joined(label, key_hint("c", "cancels"), between="  "))
         self.query_one(ProgressBar).update(total=None, progress=0)
         self.display = True
@@ -36,7 +37,7 @@ class JobBar(Horizontal):
             self.display = False
             self.notify("Cancelled.")
 
-    async def _run(self, arguments: Sequence[str], then: Callable[[Outcome], object]) -> None:
+    async def _run(self, arguments: Sequence[str], then: Callable[[dict[str, Any]], object]) -> None:
         bar = self.query_one(ProgressBar)
         try:
             then(

@@ -9,9 +9,9 @@ from textual.widget import Widget
 
 from zluda_trace.tui.models.entries import Browser
 from zluda_trace.tui.models.overview import Stretch, overview, resample
-from zluda_trace.tui.viewer.background import Latest
+from zluda_trace.tui.viewer.background import BackgroundTask
 from zluda_trace.tui.viewer.messages import GoTo
-from zluda_trace.tui.viewer.theme import DIM, GOOD, NAME, POINTER, VERDICT_LOOKS, joined, styled
+from zluda_trace.tui.viewer.theme import DIM, GOOD, NAME, POINTER, VERDICT_STYLES, joined, styled
 
 _QUIET = {
     "": ("─", "$foreground 20%"),
@@ -29,7 +29,7 @@ class OverviewStrip(Widget):
         self._stretches: list[Stretch] = []
         self._columns: list[Stretch] = []
         self._call = 0
-        self._reader = Latest(self)
+        self._reader = BackgroundTask(self)
 
     def show(self, browser: Browser) -> None:
         self._reader.ask(lambda progress: overview(browser, progress), self._adopt)
@@ -59,7 +59,7 @@ class OverviewStrip(Widget):
             return Content()
         line = joined(*(_drawn(mark, len(list(run))) for mark, run in groupby(c.mark for c in self._columns)))
         mark = self._columns[at := self._cursor].mark
-        cursor = styled("◆", "" if mark in _QUIET else f"reverse {VERDICT_LOOKS[mark][1]}")
+        cursor = styled("◆", "" if mark in _QUIET else f"reverse {VERDICT_STYLES[mark][1]}")
         return joined(line[:at], cursor, line[at + 1 :])
 
     def on_click(self, event: events.Click) -> None:
@@ -70,5 +70,5 @@ class OverviewStrip(Widget):
 def _drawn(mark: str, width: int) -> Content:
     if mark in _QUIET:
         return styled(_QUIET[mark][0] * width, _QUIET[mark][1])
-    symbol, style = VERDICT_LOOKS[mark]
+    symbol, style = VERDICT_STYLES[mark]
     return styled(symbol.center(width), f"bold reverse {style}")

@@ -9,8 +9,8 @@ from textual.message import Message
 
 from zluda_trace.replay.analysis import elements
 from zluda_trace.tui.models.comparison import NOT_FINITE, Comparison, Values, bins
-from zluda_trace.tui.viewer.background import Latest
-from zluda_trace.tui.viewer.theme import DIM, heat_look, joined, styled
+from zluda_trace.tui.viewer.background import BackgroundTask
+from zluda_trace.tui.viewer.theme import DIM, heat_style, joined, styled
 from zluda_trace.tui.viewer.widgets.line_view import LineView
 
 _AROUND = 512
@@ -21,7 +21,7 @@ _DROPPED_FIRST = ("relative", "before", "row, column", "ULPs")
 _VALUE_WIDTHS = {1: 8, 2: 11, 4: 15, 8: 24}
 
 
-class Sight(NamedTuple):
+class Viewport(NamedTuple):
     """The values around one element."""
 
     comparison: Comparison
@@ -30,7 +30,7 @@ class Sight(NamedTuple):
     sides: list[Values]
 
     @classmethod
-    def around(cls, comparison: Comparison, element: int) -> "Sight":
+    def around(cls, comparison: Comparison, element: int) -> "Viewport":
         length = comparison.buffer.length
         element = max(0, min(element, length - 1))
         span = range(max(0, element - _AROUND), min(length, element + _AROUND))
@@ -55,10 +55,10 @@ class ValueTable(LineView):
         self._first = 0
         self._sides: list[Values] = []
         self._asked = range(0)
-        self._reader = Latest(self)
+        self._reader = BackgroundTask(self)
 
-    def show(self, sight: Sight | None) -> None:
-        comparison, index, self._asked, self._sides = sight or (None, 0, range(0), [])
+    def show(self, viewport: Viewport | None) -> None:
+        comparison, index, self._asked, self._sides = viewport or (None, 0, range(0), [])
         self.comparison, self._first = comparison, self._asked.start
         self._reader.cancel()
         self.set_count(comparison.buffer.length if comparison else 0)
@@ -112,7 +112,7 @@ class ValueTable(LineView):
         if not all(side.known[at] for side in self._sides[-2:]) or left.tobytes() == right.tobytes():
             return cells
         found = int(bins(left, right)[0])
-        style = heat_look(found, self.comparison.judged)[1]
+        style = heat_style(found, self.comparison.judged)[1]
         absolute, relative = elements.errors(left, right)
         sign = "+" if elements.as_float64(right)[0] >= elements.as_float64(left)[0] else "-"
         distance = int(elements.ulps(left, right)[0])
@@ -141,8 +141,8 @@ class ValueTable(LineView):
             return
         self._asked = range(index - _AROUND, index + _AROUND)
 
-        def adopt(sight: Sight) -> None:
-            self._first, self._sides = sight.span.start, sight.sides
+        def adopt(viewport: Viewport) -> None:
+            self._first, self._sides = viewport.span.start, viewport.sides
             self.refresh()
 
-        self._reader.ask(lambda _: Sight.around(comparison, index), adopt)
+        self._reader.ask(lambda _: Viewport.around(comparison, index), adopt)

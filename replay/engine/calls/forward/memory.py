@@ -5,10 +5,10 @@ contents do not matter. So that a program which fills the card can be replayed, 
 held: another is allocated again, by the recorded call, when a later call names it.
 """
 
-from bisect import bisect_right, insort
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from zluda_trace.common.ranges import RangeMap
 from zluda_trace.executor.interface import Unresolved
 
 HELD_BYTES = 256 << 20
@@ -27,36 +27,29 @@ class Block:
 
 class CallMemory:
     def __init__(self) -> None:
-        self._blocks: dict[int, Block] = {}
-        self._starts: list[int] = []
+        self._blocks = RangeMap[Block]()
         self._held: dict[Block, None] = {}
         """Those that can be given up, the one used longest ago first."""
         self._held_bytes = 0
 
     def add(self, block: Block) -> None:
         """Any block that it overlaps ended with its context."""
-        last = block.address + max(block.size, 1) - 1
-        while index := bisect_right(self._starts, last):
-            old = self._blocks[self._starts[index - 1]]
-            if old.address + max(old.size, 1) <= block.address:
-                break
+        blocks = self._blocks
+        while old := blocks.find(block.address, max(block.size, 1)) or blocks.starting_at(block.address):
             self.remove(old.address)
             if old.free and old.native is not None:
                 old.free(old.native)
-        self._blocks[block.address] = block
-        insort(self._starts, block.address)
+        blocks.add(block)
         self._hold(block)
 
     def remove(self, address: int) -> None:
         """Forget the block that starts here, which its own call has freed."""
-        if block := self._blocks.pop(address, None):
-            del self._starts[bisect_right(self._starts, address) - 1]
+        if block := self._blocks.starting_at(address):
+            self._blocks.remove(block)
             self._drop(block)
 
     def find(self, address: int) -> Block | None:
-        index = bisect_right(self._starts, address)
-        block = self._blocks[self._starts[index - 1]] if index else None
-        return block if block and address - block.address < block.size else None
+        return self._blocks.find(address)
 
     def native(self, address: int, size: int = 1) -> int:
         """Where these bytes are here, until the next `trim`. Raises `Unresolved`."""

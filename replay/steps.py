@@ -1,4 +1,4 @@
-"""Naming and finding the operations of a trace."""
+"""Naming and finding the steps and operations of a trace."""
 
 import re
 
@@ -58,3 +58,10 @@ def steps_under(trace: Trace, number: int) -> list[r.Step]:
         inside.add(later.id)
         steps += trace.steps_of(later.id)
     return sorted(steps)
+
+
+def step_before(trace: Trace, call: int) -> int:
+    """The last step of the calls before this one, or 0."""
+    sql = "SELECT id FROM steps WHERE call < ? ORDER BY call DESC, id DESC LIMIT 1"
+    rows = trace.query_sql(sql, call)
+    return rows[0][0] if rows and isinstance(rows[0][0], int) else 0
