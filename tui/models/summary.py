@@ -72,7 +72,7 @@ def _failed_function(browser: Browser, failed: FailedFunction) -> r.Json:
 def _failed_call(browser: Browser, failed: FailedCall) -> r.Json:
     entry = browser.entry(failed.call)
     shown = {"arguments": entry.argument_text, "status": entry.status, "thread": entry.call.thread}
-    return failed._asdict() | shown
+    return {"call": failed.call, "function": failed.function, **shown}
 
 
 def _fault(action: Action) -> r.Json:

@@ -7,7 +7,7 @@ from zluda_trace.tui.models.rows import Row
 
 
 class Pane(Vertical):
-    """Only the pane in sight is kept up to date."""
+    """Only the visible pane is kept up to date."""
 
     TITLE = ""
     POSITION = 100

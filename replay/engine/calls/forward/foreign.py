@@ -134,7 +134,7 @@ class ForeignCalls:
                 self._release(_SAMPLERS[made.function.params[0].handle or ""], _result(made))
 
     def _capture(self, call: Call) -> int:
-        """Each call is made with its counterpart beside it: our own work would spoil an open capture."""
+        """Each call is made with its counterpart beside it: our own work would invalidate an open capture."""
         stream = call["hStream"] or 2 * call.function.per_thread
         if call.function.base == "cuStreamEndCapture":
             if self._helper("cuStreamBeginCapture_v2", hStream=stream, mode=_RELAXED_CAPTURE):

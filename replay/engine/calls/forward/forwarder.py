@@ -33,7 +33,7 @@ class SystemForwarder:
 
 class LibraryForwarder:
     """Another's driver cannot run NVIDIA's library kernels, so there a library call goes to its own library.
-    Driver calls only keep our own handlers abreast."""
+    Driver calls only keep our own handlers up to date."""
 
     def __init__(self, device: CudaDevice, handles: Handles) -> None:
         self._libraries = LibraryCalls(device, handles, Path(device.driver.library._name).parent)

@@ -1,6 +1,6 @@
 """The memory that recorded calls work on when they are made again.
 
-It is apart from the memory that operations are judged in, so a copy that goes wrong spoils no launch. Its
+It is apart from the memory that operations are judged in, so a copy that goes wrong affects no launch. Its
 contents do not matter. So that a program which fills the card can be replayed, only the blocks used last are
 held: another is allocated again, by the recorded call, when a later call names it.
 """
