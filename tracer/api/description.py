@@ -38,7 +38,6 @@ class Library:
     def __init__(self, name: str) -> None:
         self.name = name
         self.identity = LIBRARIES[name]
-        self.prefixes = self.identity.prefixes
         self.sonames = self.identity.sonames
         self._lines: dict[str, dict[str, tuple[str, str]]] = {}
         """By name, then by CUDA version: the keyword and the further columns."""

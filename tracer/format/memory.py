@@ -41,7 +41,7 @@ class RecordedMemory:
         """The hashes of `count` pages from `first`, once `step` is over. `UNKNOWN` where there is none."""
         count = self.pages_in(allocation) - first if count is None else count
         hashes = np.full(count, UNKNOWN, np.int64)
-        settled = np.zeros(count, np.bool_)
+        known = np.zeros(count, np.bool_)
         left = count
         for write in self._newest_first(allocation, step, first, count):
             start, stop = (
@@ -52,9 +52,9 @@ class RecordedMemory:
                 continue
             written = self.hashes_of(write, allocation)[start - write.first_page : stop - write.first_page]
             here = slice(start - first, stop - first)
-            fresh = ~settled[here]
+            fresh = ~known[here]
             np.copyto(hashes[here], written, where=fresh)
-            settled[here] = True
+            known[here] = True
             if not (left := left - int(fresh.sum())):
                 break
         return hashes

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import zstandard
-from sqlalchemy import ColumnElement, Executable, StaticPool, create_engine, func, or_, select, text
+from sqlalchemy import ColumnElement, Executable, StaticPool, create_engine, func, or_, select
 from sqlalchemy.exc import DBAPIError
 
 from zluda_trace.common import expansion
@@ -152,11 +152,6 @@ class Trace:
     def arguments_of(self, call: r.Call) -> Arguments:
         with self.reading():
             return Arguments.decode(call.arguments, self.function_of(call).pointees)
-
-    def failed_calls(self, start: int = 1) -> Iterator[r.Call]:
-        """Calls that returned an error or never returned. Finding them takes no scan."""
-        failed: Any = text("status IS NOT 0")
-        return self.scan(r.Call, failed, start=start)
 
     def steps_of(self, call: int) -> list[r.Step]:
         return self.find_by(r.Step, "call", call)

@@ -198,7 +198,7 @@ class Step(NamedTuple):
     """Whether its writes were looked for."""
     reach: list[int] | None = None
     """The allocations that its pointers lead to, and those that it changed. None: all that are live.
-    The others that only the device can write were examined too if `meta` has `examined`: `all`, unless
+    The others that only the device can write were scanned too if `meta` has `examined`: `all`, unless
     `detail` has `examined`: `reach`."""
     status: int = 0
     """The error that the device reported once the work had run."""

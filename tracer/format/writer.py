@@ -206,10 +206,10 @@ class TraceWriter:
     def add_contents(self, hashes: Hashes, contents: bytes | memoryview) -> None:
         """Store those of the pages that the trace does not hold yet. Only the last may be short."""
         distinct, positions = np.unique(hashes, return_index=True)
-        doubtful = distinct[self._maybe_held[distinct & _FILTER_MASK]].tolist()
+        candidates = distinct[self._maybe_held[distinct & _FILTER_MASK]].tolist()
         self._maybe_held[distinct & _FILTER_MASK] = True
         wanted = np.zeros(len(hashes), np.bool_)
-        wanted[positions[~np.isin(distinct, self._held(doubtful))] if doubtful else positions] = True
+        wanted[positions[~np.isin(distinct, self._held(candidates))] if candidates else positions] = True
         view = memoryview(contents).cast("B")
         for first, count in runs(wanted, PACK_BYTES // PAGE_SIZE):
             data = view[first * PAGE_SIZE : (first + count) * PAGE_SIZE]

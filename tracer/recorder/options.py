@@ -17,7 +17,7 @@ class Capture(StrEnum):
 
 
 class Examine(StrEnum):
-    """Which allocations are examined around a launch."""
+    """Which allocations are scanned around a launch."""
 
     AUTO = "auto"
     ALL = "all"

@@ -46,7 +46,7 @@ def hung(spin):
 
     def waiting():
         with suppress(TraceError), Trace(path) as trace:
-            names = [trace.function_of(call).name for call in trace.failed_calls()]
+            names = [trace.function_of(call).name for call in trace.scan(r.Call) if call.status != 0]
             return (
                 "cudaDeviceSynchronize" in names and trace.launch_count == 2 and trace.get(r.Process, 1).pid
             )

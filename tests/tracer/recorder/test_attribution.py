@@ -11,7 +11,7 @@ from tests.tracer.recorder.test_capture import after_adding, contents, launches
 from zluda_trace.tracer.format import records as r
 
 BALLAST = f"alloc={160 << 20}"
-"""More than is cheap to examine around every launch."""
+"""More than is cheap to scan around every launch."""
 
 
 @pytest.fixture

@@ -40,7 +40,7 @@ def test_calls_have_their_arguments_outputs_and_statuses(record):
     assert trace.arguments_of(allocated).outputs == {"dptr": struct.pack("<Q", address)}
     assert trace.arguments_of(freed).words == [address]
     assert failed.start + failed.duration <= allocated.start
-    assert [call.id for call in trace.failed_calls()] == [failed.id]
+    assert [call.id for call in trace.scan(r.Call) if call.status != 0] == [failed.id]
     assert [(each.calls, each.failures) for each in trace.functions.values()] == [(1, 1), (1, 0), (1, 0)]
 
 

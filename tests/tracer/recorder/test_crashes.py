@@ -16,6 +16,7 @@ from zluda_trace.tracer.errors import TraceError
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.tracer.format.schema import table
 
 RECORD = [sys.executable, "-m", "zluda_trace.tui.cli", "record", "--force"]
 KILLS = int(os.environ.get("ZLUDA_TRACE_TEST_KILLS", 4))
@@ -30,7 +31,7 @@ def wait_until(condition):
 
 
 def in_flight(trace):
-    return [trace.function_of(call).name for call in trace.failed_calls() if call.status is None]
+    return [trace.function_of(call).name for call in trace.scan(r.Call, table(r.Call).c.status.is_(None))]
 
 
 def program_of(trace):
