@@ -6,6 +6,7 @@ kernel.signature.params               # each with its offset, size and alignment
 kernel.body.instructions              # parsed on first use
 reach(module, kernel).functions       # the kernel and all that it can call
 """
+# ruff: noqa: F401
 
 from zluda_trace.common.ptx.closure import Reach, reach
 from zluda_trace.common.ptx.effects import reads, writes
@@ -33,35 +34,3 @@ from zluda_trace.common.ptx.syntax import (
     Vector,
 )
 from zluda_trace.common.ptx.variables import Initializer, Relocation
-
-__all__ = [
-    "TYPE_BITS",
-    "Address",
-    "Body",
-    "Function",
-    "FunctionRef",
-    "Group",
-    "Immediate",
-    "Initializer",
-    "Instruction",
-    "Label",
-    "LabelRef",
-    "Location",
-    "Module",
-    "Operand",
-    "Pair",
-    "PtxError",
-    "Reach",
-    "Register",
-    "Relocation",
-    "Signature",
-    "Sink",
-    "Special",
-    "Variable",
-    "VariableRef",
-    "Vector",
-    "index",
-    "reach",
-    "reads",
-    "writes",
-]

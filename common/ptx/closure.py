@@ -23,8 +23,6 @@ class Reach:
     """The kernel first. Functions that are only declared, such as `vprintf`, are here too."""
     variables: list[Variable] = field(default_factory=list)
     """The global, constant and shared variables that those functions name, wherever they are declared."""
-    addressed: list[str] = field(default_factory=list)
-    """Functions whose address those functions take."""
     callees: dict[Instruction, list[Function]] = field(default_factory=dict)
     """For each call, the functions that it may enter."""
     problems: list[Blocker] = field(default_factory=list)
@@ -47,16 +45,13 @@ def reach(module: Module, kernel: Function) -> Reach:
     found = Reach([kernel])
     seen = {kernel}
     variables: dict[Variable, None] = {}
-    addressed: dict[str, None] = {}
     for function in found.functions:
         found.problems += function.body.problems
         for instruction in function.body.instructions:
-            direct = None
             if instruction.opcode == "call":
                 callees = found.callees[instruction] = _callees(module, function, instruction)
                 found.functions += [callee for callee in callees if callee not in seen]
                 seen.update(callees)
-                direct = next((o for o in instruction.operands if isinstance(o, FunctionRef)), None)
             for operand in leaves(instruction.operands):
                 if isinstance(operand, Register):
                     continue
@@ -64,10 +59,7 @@ def reach(module: Module, kernel: Function) -> Reach:
                     variables[operand.variable] = None
                 elif isinstance(operand, Address) and isinstance(operand.base, Variable):
                     variables[operand.base] = None
-                elif isinstance(operand, FunctionRef) and operand is not direct:
-                    addressed[operand.name] = None
     found.variables = [v for v in variables if v.space in ("global", "const", "shared")]
-    found.addressed = list(addressed)
     return found
 
 

@@ -45,7 +45,6 @@ _GRID_GROUPS = ("cudaCGGetIntrinsicHandle", "cudaCGSynchronize", "cudaCGSynchron
 class Function:
     name: str
     is_kernel: bool
-    linkage: str
     line: int
     start: int
     body_start: int
@@ -191,7 +190,7 @@ def _function(
 ) -> Function:
     head = found.head
     extent = head.start(), head.end() if found.defined else 0, found.end
-    return Function(name, found.is_kernel, found.linkage, found.line, *extent, module, unit, files, head)
+    return Function(name, found.is_kernel, found.line, *extent, module, unit, files, head)
 
 
 def _add_variable(module: Module, name: str, found: VariableDeclaration) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zluda_trace.common.ptx import Instruction
+from zluda_trace.common.ptx.effects import Effect, has
 from zluda_trace.replay.analysis import elements
 from zluda_trace.replay.analysis.elements import FLOATS, FROM_PTX, Array
 
@@ -112,7 +113,7 @@ def looseness(instruction: Instruction) -> tuple[str, str] | None:
     floats = [dtype for name in instruction.types if (dtype := FROM_PTX.get(name, "")) in FLOATS]
     if not floats:
         return None
-    if "approx" in modifiers or "full" in modifiers or opcode in ("tex", "tld4"):
+    if "approx" in modifiers or "full" in modifiers or has(instruction, Effect.SAMPLE):
         return "approximate", floats[0]
     if opcode in ("mma", "wgmma") or (opcode == "wmma" and "mma" in modifiers):
         return "tensor-core", floats[0]

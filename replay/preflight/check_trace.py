@@ -11,7 +11,7 @@ from zluda_trace.replay.engine.calls.call_replay import CallReplay
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.failures import Failures
 from zluda_trace.replay.preflight.kernels import Needs, causes_of, examine, examine_module, index_for
-from zluda_trace.replay.preflight.programs import NEEDS_NO_DEVICE, run_lacks
+from zluda_trace.replay.preflight.programs import NEEDS_NO_DEVICE, ModuleCode, run_lacks
 from zluda_trace.replay.preflight.recorded import is_log, placed_variables, recorded_code
 from zluda_trace.replay.preflight.report import Cause, Report
 from zluda_trace.tracer.api.description import find
@@ -137,22 +137,16 @@ def _with_name(function: str, reason: str) -> str:
 def _check_module(
     trace: Trace, row: r.Module, launches: dict[int, Launches], device: DeviceInfo, report: Report
 ) -> None:
-    if device.runs_binaries and row.binary is not None and not is_log(trace):
-        for number, made in launches.items():
-            _check_launches(trace, trace.get(r.Kernel, number), Needs(), made, device, report)
-        return
-    code, placed = recorded_code(trace, row), placed_variables(trace, row)
+    has_binary = device.runs_binaries and row.binary is not None
+    code = ModuleCode() if has_binary and not is_log(trace) else recorded_code(trace, row)
     module = index_for(device.arch, code.text) if code.text and launches else None
-    kernels = [trace.get(r.Kernel, number) for number in launches]
+    kernels, placed = [trace.get(r.Kernel, number) for number in launches], placed_variables(trace, row)
+    no_ptx = Untranslated(code.problem or "no PTX: the module's PTX lacks this kernel")
     for kernel in kernels:
         if module and kernel.name in module.kernels:
             needs = examine(module, kernel.name, device, placed)
-        elif device.runs_binaries and row.binary is not None:
-            needs = Needs()
         else:
-            needs = Needs(
-                causes_of(Untranslated(code.problem or "no PTX: the module's PTX lacks this kernel"))
-            )
+            needs = Needs([] if has_binary else causes_of(no_ptx))
         _check_launches(trace, kernel, needs, launches[kernel.id], device, report)
     if is_log(trace) and (code.text or code.without_ptx):
         report.add_module(examine_module(code, device, [kernel.name for kernel in kernels]))

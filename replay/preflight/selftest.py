@@ -56,12 +56,9 @@ def _examine(name: str, choice: DeviceChoice) -> Finding:
             results.append(test(device))
         except TranslateError as error:
             results.append((False, f"{test.__name__[1:]} failed: {error}"))
-    text = f"{info.name} ({info.arch}, {info.memory_bytes / 2**30:.0f} GiB): " + ", ".join(
-        t for _, t in results
-    )
-    return Finding(
-        name, "ok" if all(right for right, _ in results) else "broken", text, "", dict(info.details)
-    )
+    passed, texts = zip(*results, strict=True)
+    text = f"{info.name} ({info.arch}, {info.memory_bytes / 2**30:.0f} GiB): {', '.join(texts)}"
+    return Finding(name, "ok" if all(passed) else "broken", text, "", dict(info.details))
 
 
 def _kernel(device: Device) -> tuple[bool, str]:
