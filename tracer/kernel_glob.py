@@ -13,7 +13,8 @@ def selects(glob: str | None, name: str) -> bool:
     parameters, template arguments or namespace; a function's also without its suffixes, such as `_v2`."""
     if glob is None or glob == "*":
         return True
-    full = function.base if (function := find(name)) else demangle(name)
+    function = find(name)
+    full = function.base if function else demangle(name)
     bare = full.replace("(anonymous namespace)::", "").partition("(")[0]
     barer = bare.partition("<")[0].rpartition(" ")[2]
     forms = (name, full, bare, barer, barer.rpartition("::")[2])
