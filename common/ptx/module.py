@@ -44,23 +44,22 @@ _GRID_GROUPS = ("cudaCGGetIntrinsicHandle", "cudaCGSynchronize", "cudaCGSynchron
 @dataclass(eq=False)
 class Function:
     name: str
-    is_kernel: bool
-    line: int
-    start: int
-    body_start: int
-    """Just past the opening brace; 0 if the function is only declared."""
-    end: int
-    """Just past the closing brace."""
+    declaration: FunctionDeclaration = field(repr=False)
     module: "Module" = field(repr=False)
     unit: Unit = field(repr=False)
     files: dict[int, str] = field(repr=False)
     """Its unit's source files, by number."""
-    head: re.Match[str] = field(repr=False)
-    """As in `FunctionDeclaration`."""
 
-    @property
-    def defined(self) -> bool:
-        return self.body_start > 0
+    def __post_init__(self) -> None:
+        found = self.declaration
+        self.is_kernel, self.defined, self.line, self.head = (
+            found.is_kernel,
+            found.defined,
+            found.line,
+            found.head,
+        )
+        self.start, self.body_start = found.head.span()  # The body starts just past its opening brace.
+        self.end = found.end
 
     @property
     def text(self) -> str:
@@ -156,7 +155,7 @@ def _index(text: str) -> Module:
     for name, (declaration, unit) in symbols.items():
         module._unit_of[name] = unit
         if isinstance(declaration, FunctionDeclaration):
-            module.functions[name] = _function(module, name, declaration, unit, files[unit])
+            module.functions[name] = Function(name, declaration, module, unit, files[unit])
         else:
             _add_variable(module, name, declaration)
     module.problems.sort(key=lambda problem: problem.line or 0)
@@ -183,14 +182,6 @@ def _read_directives(module: Module, unit: Unit) -> dict[int, str]:
             files[int(match["file"])] = "/".join(parts)
     module.problems += [PtxError(*each).blocker for each in unit.statements if isinstance(each, Unreadable)]
     return files
-
-
-def _function(
-    module: Module, name: str, found: FunctionDeclaration, unit: Unit, files: dict[int, str]
-) -> Function:
-    head = found.head
-    extent = head.start(), head.end() if found.defined else 0, found.end
-    return Function(name, found.is_kernel, found.line, *extent, module, unit, files, head)
 
 
 def _add_variable(module: Module, name: str, found: VariableDeclaration) -> None:

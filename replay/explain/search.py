@@ -223,10 +223,8 @@ class BlameSearch:
         found, execution = self.found, blame.execution
         site, instruction = execution.site, execution.site.instruction
         self._name_instruction(site.near, blame.why)
-        found.block, found.thread = (
-            _unravel(block, self.launch.grid),
-            _unravel(execution.thread, self.launch.block),
-        )
+        found.block = _unravel(block, self.launch.grid)
+        found.thread = _unravel(execution.thread, self.launch.block)
         if self.source.is_patched(self.kernel) and (theirs := site.suspect.instruction):
             found.patch_line, found.patch_instruction = theirs.line, theirs.text
         if not (site.reference.instruction and site.suspect.instruction):

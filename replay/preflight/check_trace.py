@@ -28,10 +28,10 @@ Launches = Counter[tuple[int, str]]
 
 
 class _UnsupportedCalls(Replay):
-    def __init__(self, lacking: Counter[str], declined: set[str]) -> None:
-        """`lacking` counts driver calls. `declined` gets the uses that a served library function lacks."""
+    def __init__(self, report: Report, declined: set[str]) -> None:
+        """Driver calls go to `report`. `declined` gets the uses that a served library function lacks."""
         super().__init__()
-        self._lacking, self._declined = lacking, declined
+        self._report, self._declined = report, declined
 
     def replay(self, thread: int, name: str, arguments: Arguments, status: int) -> Answer:
         try:
@@ -39,7 +39,7 @@ class _UnsupportedCalls(Replay):
         except Unsupported as error:
             if not status and (function := find(name)):
                 if function.library == "driver":
-                    self._lacking[_with_name(name, str(error))] += 1
+                    self._report.add(Cause("call", _with_name(name, str(error))), calls=1)
                 elif supported(function.library, name):
                     self._declined.add(_with_name(name, str(error)))
             raise
@@ -90,17 +90,13 @@ def _follow_calls(trace: Trace, report: Report) -> tuple[set[int], dict[int, str
     """The library calls that we translate, and why we refuse others that we know."""
     translated: set[int] = set()
     refusals: dict[int, str] = {}
-    lacking: Counter[str] = Counter()
     declined: set[str] = set()
     for process in sorted({thread.process for thread in trace.scan(r.Thread)}):
-        executor = _UnsupportedCalls(lacking, declined)
-        calls = CallReplay(trace, process, executor)
+        calls = CallReplay(trace, process, _UnsupportedCalls(report, declined))
         calls.until(None)
         translated |= calls.work.keys()
         refusals |= calls.refusals
     report.notes += [f"`run` would refuse a call: {reason}" for reason in sorted(declined)]
-    for what, count in lacking.items():
-        report.add(Cause("call", what), calls=count)
     # Where no launch was recorded under a library call, nothing else can stand in for it.
     last_launch = 0
     for step in trace.scan(r.Step, table(r.Step).c.kind.in_(r.OPERATIONS)):
@@ -171,9 +167,7 @@ def _check_launches(
 def _shape_of(trace: Trace, launch: r.Launch) -> Launch:
     with trace.reading():
         x, y, z = map(int, (launch.attributes or {}).get("cluster") or (1, 1, 1))
-    grid = launch.grid_x, launch.grid_y, launch.grid_z
-    block = launch.block_x, launch.block_y, launch.block_z
-    return Launch(grid, block, b"", launch.shared_bytes, cluster=(x, y, z))
+    return Launch(launch.grid, launch.block, b"", launch.shared_bytes, cluster=(x, y, z))
 
 
 def _note_what_run_lacks(trace: Trace, report: Report) -> None:

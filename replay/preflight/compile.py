@@ -126,7 +126,7 @@ def _add_trace(work: _Work, trace: Trace) -> None:
     for launch in trace.scan(r.Launch):
         kernel = trace.get(r.Kernel, launch.kernel)
         of_kernel = shapes.setdefault(kernel.module, {}).setdefault(kernel.name, set())
-        of_kernel.add((launch.block_x, launch.block_y, launch.block_z))
+        of_kernel.add(launch.block)
     for module in trace.scan(r.Module) if is_log(trace) else (trace.get(r.Module, id) for id in shapes):
         code, launched = recorded_code(trace, module), shapes.get(module.id, {})
         whole = is_log(trace) and (code.text or code.without_ptx or not launched)

@@ -58,7 +58,8 @@ def examine_module(code: ModuleCode, device: DeviceInfo, leave_out: Sequence[str
     for name in module.kernels:
         if name not in leave_out:
             findings.append((name, examine(module, name, device).stopping(device)))
-    return [*findings, (None, _unreadable(module))]
+    # What could not be read at the top level may be a kernel.
+    return [*findings, (None, [Cause("module", p.reason, p.line, p.text) for p in module.problems])]
 
 
 def examine(module: ptx.Module, kernel: str, device: DeviceInfo, placed: Collection[str] = ()) -> Needs:
@@ -105,11 +106,6 @@ def causes_of(error: Untranslated) -> list[Cause]:
     for cause in map(_cause, error.blockers):
         causes.setdefault(cause.what, cause)
     return list(causes.values())
-
-
-def _unreadable(module: ptx.Module) -> list[Cause]:
-    """What could not be read at its top level, which may be a kernel."""
-    return [Cause("module", problem.reason, problem.line, problem.text) for problem in module.problems]
 
 
 def _limit(blocker: Blocker) -> Cause:

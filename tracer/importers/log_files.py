@@ -94,7 +94,7 @@ def find_log(path: Path, cleanup: ExitStack) -> Log | None:
             if head[:2] != _first_bytes(path):
                 raise TraceError(f"{path}: a compressed trace or zip file: unpack it first")
             return _in_zip(path, cleanup) if head.startswith(b"PK") and zipfile.is_zipfile(path) else None
-        if is_tar(head):
+        if head[257:262] == b"ustar":
             return _in_tar(path, cleanup)
         if not is_log(head):
             return None
@@ -102,10 +102,6 @@ def find_log(path: Path, cleanup: ExitStack) -> Log | None:
         name = path.absolute().parent.name if path.name == LOG else path.stem
         text = unpacked(path, expansion.LOG, cleanup)
         return Log(path, name, {file.name: _opener(file) for file in beside} | {LOG: _opener(text)})
-
-
-def is_tar(head: bytes) -> bool:
-    return head[257:262] == b"ustar"
 
 
 def _first_bytes(path: Path) -> bytes:
