@@ -82,7 +82,7 @@ def _record(
             recording = Recording(writer, options)
             server = _Server(listener, recording, Window.parse(options.window))
             cleanup.callback(server.close)
-            injections = [*serving, _Agent(library, listener.name, options)]
+            injections = [*serving, _Agent(library, listener.name)]
             program = cleanup.enter_context(Program(command, injections))
         except BaseException:
             writer.discard()
@@ -112,7 +112,6 @@ def _record(
 class _Agent:
     library: Path
     socket_name: str
-    options: Options
 
     @property
     def preload(self) -> Sequence[Path]:

@@ -66,12 +66,7 @@ static void unmap_resources(Call *call) {
     unlock();
 }
 
-static void export(Call *call) {
-    if (proceed(call)) return;
-    lock();
-    share(allocation_at(arg(call, 1)));
-    unlock();
-}
+static void export(Call *call) { share(allocation_at(arg(call, 1))); }
 
 /* The tables are changed first: once the driver has freed an address, another thread may be given it. */
 static void release(Call *call) {
@@ -116,31 +111,22 @@ static bool share_mappings_of(Handle physical) {
 
 /* The variant is true for an import. */
 static void share_handle(Call *call) {
-    if (proceed(call)) return;
     Handle physical = call->variant ? pointee(call, 0) : arg(call, 1);
-    lock();
     map_set(&shared_handles, physical, &shared_handles);
     share_mappings_of(physical);
-    unlock();
 }
 
 static void release_handle(Call *call) {
-    lock();
     if (arg(call, 0)) map_take(&shared_handles, arg(call, 0));
     EACH(mapping, waiting)
         if (mapping->physical == arg(call, 0)) mapping->physical = 0;
     EACH(each, allocations)
         if ((*each)->physical == arg(call, 0)) (*each)->physical = 0;
-    unlock();
-    proceed(call);
 }
 
 static void map(Call *call) {
-    if (proceed(call)) return;
-    lock();
     bool is_shared = share_mappings_of(arg(call, 3)) || map_get(&shared_handles, arg(call, 3));
     PUSH(waiting, (Mapping){arg(call, 0), arg(call, 1), arg(call, 3), is_shared});
-    unlock();
 }
 
 static void take_waiting(const Call *call, bool granted) {
@@ -166,22 +152,15 @@ static void set_access(Call *call) {
     const struct {
         uint32_t type, id, flags;
     } *access = pointer(call, 2);
-    if (proceed(call) || !arg(call, 3) || !access->flags) return;
-    lock();
-    take_waiting(call, true);
-    unlock();
+    if (arg(call, 3) && access->flags) take_waiting(call, true);
 }
 
 static void unmap(Call *call) {
-    finish_group(true);
-    lock();
     scan_before_freeing(call->id, arg(call, 0));
     const Allocation *first = allocation_at(arg(call, 0));
     take_waiting(call, false);
     if (first && first->mapped && first->address == arg(call, 0))
         remove_range(call->id, arg(call, 0), arg(call, 1));
-    unlock();
-    proceed(call);
 }
 
 const Handler allocation_handlers[] = {
@@ -198,18 +177,18 @@ const Handler allocation_handlers[] = {
     {"cuExternalMemoryGetMappedBuffer", import},
     {"cuGraphicsResourceGetMappedPointer_v2", import_mapped},
     {"cuGraphicsUnmapResources", unmap_resources},
-    {"cuIpcGetMemHandle", export},
-    {"cuMemPoolExportPointer", export},
-    {"cuMemImportFromShareableHandle", share_handle, true},
-    {"cuMemExportToShareableHandle", share_handle, false},
-    {"cuMemRelease", release_handle},
+    {"cuIpcGetMemHandle", export, .when = AFTER},
+    {"cuMemPoolExportPointer", export, .when = AFTER},
+    {"cuMemImportFromShareableHandle", share_handle, true, AFTER},
+    {"cuMemExportToShareableHandle", share_handle, false, AFTER},
+    {"cuMemRelease", release_handle, .when = BEFORE},
     {"cuMemFree_v2", release},
     {"cuMemFreeHost", release},
     {"cuMemHostUnregister", release},
     {"cuIpcCloseMemHandle", release},
     {"cuMemFreeAsync", release, 1},
-    {"cuMemMap", map},
-    {"cuMemSetAccess", set_access},
-    {"cuMemUnmap", unmap},
+    {"cuMemMap", map, .when = AFTER},
+    {"cuMemSetAccess", set_access, .when = AFTER},
+    {"cuMemUnmap", unmap, .when = BEFORE_WHEN_IDLE},
     {0},
 };

@@ -8,7 +8,6 @@ static uint64_t next_address = FIRST_ARRAY_ADDRESS;
 enum { ARRAY_2D, ARRAY_3D, MIPMAPPED };
 
 static void create_array(Call *call) {
-    if (proceed(call)) return;
     const ArrayDescriptor *given_3d = pointer(call, 1);
     const struct {
         size_t width, height;
@@ -25,7 +24,6 @@ static void create_array(Call *call) {
     }
     uint64_t size = extent_of(&shape, MAX(shape.levels, 1)).offset;
     if (!size) return note("arrays of format 0x%lx are not captured", shape.format);
-    lock();
     Allocation array = {.address = next_address,
                         .size = size,
                         .kind = MEMORY_ARRAY,
@@ -34,24 +32,16 @@ static void create_array(Call *call) {
                         .shape = shape};
     next_address += (PAGES_IN(size) + 1) * PAGE;
     add_level(array.array, (Level){add_allocation(call->id, 0, array, NULL), 0});
-    unlock();
 }
 
 static void get_level(Call *call) {
-    if (proceed(call)) return;
-    lock();
     const Level *whole = map_get(&levels, arg(call, 1));
     if (whole) add_level(pointee(call, 0), (Level){whole->allocation, arg32(call, 2)});
-    unlock();
 }
 
 static void destroy_array(Call *call) {
-    finish_group(true);
-    lock();
     const Level *level = map_get(&levels, arg(call, 0));
     if (level && level->allocation->array == arg(call, 0)) remove_allocation(call->id, 0, level->allocation);
-    unlock();
-    proceed(call);
 }
 
 static bool locate(const ResourceDescriptor *resource, Place *place, Shape *shape) {
@@ -80,12 +70,10 @@ static void count_surface(const Texture *texture, int change) {
 
 /* The variant is true for a surface. */
 static void create_texture(Call *call) {
-    if (proceed(call)) return;
     const ResourceDescriptor *resource = pointer(call, 1);
     bool surface = call->variant;
     Place place;
     Shape shape;
-    lock();
     if (!surface && arg(call, 3)) note("a texture has a resource view, which is not captured");
     if (!locate(resource, &place, &shape)) {
         PUSH(textures, (Texture){0, pointee(call, 0), 0, current_context(), surface, true});
@@ -100,7 +88,6 @@ static void create_texture(Call *call) {
                    shape.channels, shape.flags, shape.levels),
              pointer(call, 2), surface ? 0 : TEXTURE_DESCRIPTOR_BYTES);
     }
-    unlock();
 }
 
 static void remove_texture(const Call *call, size_t index) {
@@ -111,7 +98,6 @@ static void remove_texture(const Call *call, size_t index) {
 }
 
 static void destroy_texture(Call *call) {
-    lock();
     const Context *context = current_context();
     for (size_t i = textures.count; i--;) {
         const Texture *texture = &textures.items[i];
@@ -119,8 +105,6 @@ static void destroy_texture(Call *call) {
             texture->context == context)
             remove_texture(call, i);
     }
-    unlock();
-    proceed(call);
 }
 
 void forget_textures(const Call *call, const Context *context) {
@@ -129,15 +113,15 @@ void forget_textures(const Call *call, const Context *context) {
 }
 
 const Handler array_handlers[] = {
-    {"cuArrayCreate_v2", create_array, ARRAY_2D},
-    {"cuArray3DCreate_v2", create_array, ARRAY_3D},
-    {"cuMipmappedArrayCreate", create_array, MIPMAPPED},
-    {"cuMipmappedArrayGetLevel", get_level},
-    {"cuArrayDestroy", destroy_array},
-    {"cuMipmappedArrayDestroy", destroy_array},
-    {"cuTexObjectCreate", create_texture, false},
-    {"cuSurfObjectCreate", create_texture, true},
-    {"cuTexObjectDestroy", destroy_texture, false},
-    {"cuSurfObjectDestroy", destroy_texture, true},
+    {"cuArrayCreate_v2", create_array, ARRAY_2D, AFTER},
+    {"cuArray3DCreate_v2", create_array, ARRAY_3D, AFTER},
+    {"cuMipmappedArrayCreate", create_array, MIPMAPPED, AFTER},
+    {"cuMipmappedArrayGetLevel", get_level, .when = AFTER},
+    {"cuArrayDestroy", destroy_array, .when = BEFORE_WHEN_IDLE},
+    {"cuMipmappedArrayDestroy", destroy_array, .when = BEFORE_WHEN_IDLE},
+    {"cuTexObjectCreate", create_texture, false, AFTER},
+    {"cuSurfObjectCreate", create_texture, true, AFTER},
+    {"cuTexObjectDestroy", destroy_texture, false, BEFORE},
+    {"cuSurfObjectDestroy", destroy_texture, true, BEFORE},
     {0},
 };

@@ -261,12 +261,7 @@ static void update_node(Call *call) {
     unlock();
 }
 
-static void destroy(Call *call) {
-    lock();
-    free_graph(map_take(&graphs, arg(call, 0)));
-    unlock();
-    proceed(call);
-}
+static void destroy(Call *call) { free_graph(map_take(&graphs, arg(call, 0))); }
 
 const Handler graph_handlers[] = {
     {"cuGraphInstantiate*", instantiate},
@@ -281,6 +276,6 @@ const Handler graph_handlers[] = {
     {"cuGraphExecEventWaitNodeSetEvent", update_node, BY_VALUE},
     {"cuGraphExecNodeSetParams", update_node, ANY_NODE},
     {"cuGraphNodeSetEnabled", update_node, ENABLING},
-    {"cuGraphExecDestroy", destroy},
+    {"cuGraphExecDestroy", destroy, .when = BEFORE},
     {0},
 };

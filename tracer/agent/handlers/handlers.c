@@ -1,4 +1,4 @@
-/* Finding the handler of a function. */
+/* Finding the handler of a function, and running it. */
 #include "internal.h"
 
 extern const Handler context_handlers[], allocation_handlers[], array_handlers[], module_handlers[],
@@ -27,4 +27,16 @@ const Handler *handler_of(const char *name, size_t length) {
                 return handler;
         }
     return NULL;
+}
+
+void run_handler(Call *call) {
+    const Handler *handler = call->hook->handler;
+    call->variant = handler->variant;
+    if (handler->when == AROUND) return handler->handle(call);
+    if (handler->when == AFTER && proceed(call)) return;
+    if (handler->when == BEFORE_WHEN_IDLE) finish_group(true);
+    lock();
+    handler->handle(call);
+    unlock();
+    if (handler->when != AFTER) proceed(call);
 }

@@ -10,10 +10,18 @@
 
 typedef struct Call Call;
 
+enum When {
+    AROUND, /* the handler must call proceed() or answer() once. The others run with the lock held */
+    AFTER,  /* if the call succeeded */
+    BEFORE,
+    BEFORE_WHEN_IDLE, /* once the watched work has had time to end */
+};
+
 typedef struct {
-    const char *name;       /* the export, less _ptds or _ptsz */
-    void (*handle)(Call *); /* must call proceed() or answer() once */
+    const char *name; /* the export, less _ptds or _ptsz */
+    void (*handle)(Call *);
     int variant;
+    enum When when;
 } Handler;
 
 typedef struct Hook {
@@ -48,6 +56,7 @@ typedef struct File {
 extern __thread int program_errno;
 
 const Handler *handler_of(const char *name, size_t length);
+void run_handler(Call *call);
 void handle_library_call(Call *call);
 void *find_original(const Hook *hook,
                     const char *name); /* the original of a function in the same file, or NULL */

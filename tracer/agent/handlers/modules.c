@@ -33,37 +33,26 @@ static void load_file(Call *call) {
 
 /* The variant is true for a CUkernel. */
 static void get_function(Call *call) {
-    if (proceed(call)) return;
-    lock();
     if (map_get(&images, arg(call, 1)))
         add_function(pointee(call, 0), image_of(arg(call, 1)), pointer(call, 2), call->variant);
-    unlock();
 }
 
 static void get_kernel_function(Call *call) {
-    if (proceed(call)) return;
-    lock();
     const Function *kernel = function_of(arg(call, 1));
     if (kernel && pointee(call, 0) != arg(call, 1))
         add_function(pointee(call, 0), kernel->image, kernel->name, false);
-    unlock();
 }
 
 static void get_module(Call *call) {
-    if (proceed(call)) return;
-    lock();
     Image *image = map_get(&images, arg(call, 1));
     if (image && map_get(&images, pointee(call, 0)) != image) {
         map_set(&images, pointee(call, 0), image);
         PUSH(image->aliases, pointee(call, 0));
     }
-    unlock();
 }
 
 /* The variant is true for a managed variable. */
 static void get_variable(Call *call) {
-    if (proceed(call)) return;
-    lock();
     Context *context = current_context();
     Module *module = context ? module_of(call->id, image_of(arg(call, 2)), context) : NULL;
     if (module && arg(call, 0) && arg(call, 1) &&
@@ -76,16 +65,11 @@ static void get_variable(Call *call) {
                                     .module = module,
                                     .shared = call->variant},
                        pointer(call, 3));
-    unlock();
 }
 
 static void unload(Call *call) {
-    finish_group(true);
-    lock();
     Image *image = map_get(&images, arg(call, 0));
     if (image && image->handle == arg(call, 0)) remove_image(call->id, map_take(&images, image->handle));
-    unlock();
-    proceed(call);
 }
 
 const Handler module_handlers[] = {
@@ -94,14 +78,14 @@ const Handler module_handlers[] = {
     {"cuLibraryLoadData", load_data, true},
     {"cuModuleLoad", load_file, false},
     {"cuLibraryLoadFromFile", load_file, true},
-    {"cuModuleGetFunction", get_function, false},
-    {"cuLibraryGetKernel", get_function, true},
-    {"cuKernelGetFunction", get_kernel_function},
-    {"cuLibraryGetModule", get_module},
-    {"cuModuleGetGlobal_v2", get_variable, false},
-    {"cuLibraryGetGlobal", get_variable, false},
-    {"cuLibraryGetManaged", get_variable, true},
-    {"cuModuleUnload", unload},
-    {"cuLibraryUnload", unload},
+    {"cuModuleGetFunction", get_function, false, AFTER},
+    {"cuLibraryGetKernel", get_function, true, AFTER},
+    {"cuKernelGetFunction", get_kernel_function, .when = AFTER},
+    {"cuLibraryGetModule", get_module, .when = AFTER},
+    {"cuModuleGetGlobal_v2", get_variable, false, AFTER},
+    {"cuLibraryGetGlobal", get_variable, false, AFTER},
+    {"cuLibraryGetManaged", get_variable, true, AFTER},
+    {"cuModuleUnload", unload, .when = BEFORE_WHEN_IDLE},
+    {"cuLibraryUnload", unload, .when = BEFORE_WHEN_IDLE},
     {0},
 };

@@ -115,32 +115,19 @@ static void copy_labels(Handle to, Handle from) {
     free(copies.items), free(originals.items);
 }
 
-static void clone_graph(Call *call) {
-    if (proceed(call)) return;
-    lock();
-    copy_labels(pointee(call, 0), arg(call, 1));
-    unlock();
-}
+static void clone_graph(Call *call) { copy_labels(pointee(call, 0), arg(call, 1)); }
 
-static void add_child(Call *call) {
-    if (proceed(call)) return;
-    lock();
-    copy_labels(child_of(pointee(call, 0)), arg(call, 4));
-    unlock();
-}
+static void add_child(Call *call) { copy_labels(child_of(pointee(call, 0)), arg(call, 4)); }
 
 /* The variant is the place of the node's parameters among the arguments. */
 static void add_any(Call *call) {
-    if (proceed(call)) return;
     const AnyNode *given = pointer(call, call->variant);
-    lock();
     if (given->type == NODE_GRAPH) copy_labels(child_of(pointee(call, 0)), given->handle);
     if (given->type == NODE_CONDITIONAL) {
         Words *graphs = zeroed(sizeof *graphs);
         for (uint32_t i = 0; i < given->conditional.size; i++) PUSH(*graphs, given->conditional.bodies[i]);
         map_set(&bodies, pointee(call, 0), graphs);
     }
-    unlock();
 }
 
 static void forget_graph(Handle graph);
@@ -162,40 +149,27 @@ static void forget_graph(Handle graph) {
     free(nodes.items);
 }
 
-static void destroy_graph(Call *call) {
-    lock();
-    forget_graph(arg(call, 0));
-    unlock();
-    proceed(call);
-}
+static void destroy_graph(Call *call) { forget_graph(arg(call, 0)); }
 
 static void destroy_node(Call *call) {
-    lock();
     if (arg(call, 0)) forget_node(arg(call, 0));
-    unlock();
-    proceed(call);
 }
 
 /* The node is no longer what its library call asked for. */
-static void change_node(Call *call) {
-    if (proceed(call)) return;
-    lock();
-    map_take(&library_calls, arg(call, 0));
-    unlock();
-}
+static void change_node(Call *call) { map_take(&library_calls, arg(call, 0)); }
 
 const Handler stream_capture_handlers[] = {
     {"cuStreamBeginCapture*", begin_capture},
     {"cuStreamEndCapture", end_capture},
-    {"cuGraphClone", clone_graph},
-    {"cuGraphAddChildGraphNode", add_child},
-    {"cuGraphAddNode", add_any, 4},
-    {"cuGraphAddNode_v*", add_any, 5},
-    {"cuGraphDestroy", destroy_graph},
-    {"cuGraphDestroyNode", destroy_node},
-    {"cuGraphKernelNodeSetParams*", change_node},
-    {"cuGraphMemcpyNodeSetParams", change_node},
-    {"cuGraphMemsetNodeSetParams", change_node},
-    {"cuGraphNodeSetParams*", change_node},
+    {"cuGraphClone", clone_graph, .when = AFTER},
+    {"cuGraphAddChildGraphNode", add_child, .when = AFTER},
+    {"cuGraphAddNode", add_any, 4, AFTER},
+    {"cuGraphAddNode_v*", add_any, 5, AFTER},
+    {"cuGraphDestroy", destroy_graph, .when = BEFORE},
+    {"cuGraphDestroyNode", destroy_node, .when = BEFORE},
+    {"cuGraphKernelNodeSetParams*", change_node, .when = AFTER},
+    {"cuGraphMemcpyNodeSetParams", change_node, .when = AFTER},
+    {"cuGraphMemsetNodeSetParams", change_node, .when = AFTER},
+    {"cuGraphNodeSetParams*", change_node, .when = AFTER},
     {0},
 };

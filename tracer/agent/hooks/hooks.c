@@ -203,9 +203,8 @@ static void send_version(const Hook *hook) {
 static inline void run(Call *call) {
     const Hook *hook = call->hook;
     if (hook->handler && !thread.in_handler) {
-        call->variant = hook->handler->variant;
         thread.in_handler = true;
-        hook->handler->handle(call);
+        run_handler(call);
         thread.in_handler = false;
     } else if (hook->traits & TRAITS_COMPUTES && !library_call) {
         handle_library_call(call);
