@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from zluda_trace.executor.interface import Caller, Unsupported
-from zluda_trace.executor.model.arrays import Array, level_offset
+from zluda_trace.executor.model.arrays import Array
 from zluda_trace.executor.model.context import Context, Operation, Stream
 from zluda_trace.executor.model.memory import Allocation, Kind
 from zluda_trace.executor.model.process import Process
@@ -51,7 +51,7 @@ class LiveThread(Thread):
         return allocation
 
     def allocate_array(self, shape: ArrayShape, context: Context) -> Array:
-        size = level_offset(shape, shape.levels or 1)
+        size = shape.level_offset(shape.levels or 1)
         allocation = self.process.memory.allocate("array", size, context, shape=shape)
         return Array(shape, allocation.address, allocation)
 

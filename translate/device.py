@@ -8,10 +8,26 @@ returns when its work is done. Methods may be called from several threads, and a
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from math import prod
 from typing import Literal, NamedTuple
+
+from zluda_trace.common.ptx.errors import Untranslated
 
 Bytes = bytes | bytearray | memoryview
 Dim3 = tuple[int, int, int]
+
+LAYERED, SURFACE_LOAD_STORE, CUBEMAP, GATHER = 1, 2, 4, 8
+"""`CUDA_ARRAY3D_*`."""
+UNSIGNED, SIGNED, FLOAT = range(3)
+FIRST_NORMALISED_FORMAT = 0xC0
+CHANNELS = {
+    **{1 + n: (UNSIGNED, 1 << n) for n in range(3)},
+    **{8 + n: (SIGNED, 1 << n) for n in range(3)},
+    0x10: (FLOAT, 2),
+    0x20: (FLOAT, 4),
+    **{FIRST_NORMALISED_FORMAT + n: (n // 6, 1 + n // 3 % 2) for n in range(12)},
+}
+"""The kind and the size of a channel, by `CUarray_format`."""
 
 
 class Span(NamedTuple):
@@ -53,6 +69,23 @@ class ArrayShape:
     """`CUDA_ARRAY3D_*` bits."""
     levels: int = 0
     """0 for a plain array, else the number of mip levels."""
+
+    @property
+    def texel_bytes(self) -> int:
+        if self.format not in CHANNELS:
+            raise Untranslated(f"array format {self.format:#x} is not supported")
+        return CHANNELS[self.format][1] * self.channels
+
+    def extent(self, level: int = 0) -> Dim3:
+        """Bytes in a row, rows and slices."""
+        depth = self.depth if self.flags & (LAYERED | CUBEMAP) else self.depth >> level
+        return max(self.width >> level, 1) * self.texel_bytes, max(self.height >> level, 1), max(depth, 1)
+
+    def level_bytes(self, level: int) -> int:
+        return prod(self.extent(level))
+
+    def level_offset(self, level: int) -> int:
+        return sum(map(self.level_bytes, range(level)))
 
 
 @dataclass(frozen=True)

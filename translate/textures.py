@@ -13,22 +13,19 @@ from itertools import accumulate, count
 import numpy as np
 
 from zluda_trace.common.ptx.errors import Untranslated
-from zluda_trace.translate.device import Device, Texture
+from zluda_trace.translate.device import (
+    CHANNELS,
+    CUBEMAP,
+    FIRST_NORMALISED_FORMAT,
+    FLOAT,
+    LAYERED,
+    SIGNED,
+    Device,
+    Texture,
+)
 
-UNSIGNED, SIGNED, FLOAT = range(3)
 WRAP, CLAMP, MIRROR, BORDER = range(4)
 AS_INTEGER, NORMALIZED, SRGB, SEAMLESS = 0x1, 0x2, 0x10, 0x40
-FIRST_NORMALISED_FORMAT = 0xC0
-LAYERED, CUBEMAP = 0x1, 0x4
-
-CHANNELS = {
-    **{1 + n: (UNSIGNED, 1 << n) for n in range(3)},
-    **{8 + n: (SIGNED, 1 << n) for n in range(3)},
-    0x10: (FLOAT, 2),
-    0x20: (FLOAT, 4),
-    **{FIRST_NORMALISED_FORMAT + n: (n // 6, 1 + n // 3 % 2) for n in range(12)},
-}
-"""The kind and the size of a channel, by `CUarray_format`."""
 
 MAX_LEVELS = 18
 FIELDS = {
@@ -87,8 +84,7 @@ def describe(key: int, texture: Texture) -> bytes:
     stacked = shape.flags & (LAYERED | CUBEMAP)
     sizes = [max(n, 1) for n in (shape.width, shape.height, 1 if stacked else shape.depth)]
     layers = max(shape.depth, 1) if stacked else 1
-    volumes = (math.prod(max(n >> level, 1) for n in sizes) * layers for level in range(MAX_LEVELS - 1))
-    addresses = accumulate((volume * size * shape.channels for volume in volumes), initial=texture.address)
+    addresses = accumulate(map(shape.level_bytes, range(MAX_LEVELS - 1)), initial=texture.address)
     filters = (texture.filter_mode, texture.mip_filter_mode and shape.levels > 1)
     try:
         return struct.pack(

@@ -7,13 +7,13 @@ from typing import Any
 
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.model import arrays, attributes
-from zluda_trace.executor.model.arrays import CUBEMAP, FORMATS, GATHER, LAYERED, Array, Mipmap
+from zluda_trace.executor.model.arrays import FORMATS, Array, Mipmap
 from zluda_trace.executor.model.context import Context
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
-from zluda_trace.translate.device import ArrayShape, Texture
+from zluda_trace.translate.device import CUBEMAP, GATHER, LAYERED, SURFACE_LOAD_STORE, ArrayShape, Texture
 
 RESOURCE_ARRAY, RESOURCE_MIPMAP, RESOURCE_LINEAR, RESOURCE_PITCHED = range(4)
 
@@ -27,7 +27,7 @@ def _check_format(thread: Thread, format_: int, channels: int) -> None:
 def _shape(thread: Thread, fields: Mapping[str, Any]) -> ArrayShape:
     width, height, depth, flags = (fields.get(name, 0) for name in ("Width", "Height", "Depth", "Flags"))
     _check_format(thread, fields["Format"], fields["NumChannels"])
-    if flags & ~(LAYERED | arrays.SURFACE_LOAD_STORE | CUBEMAP | GATHER):
+    if flags & ~(LAYERED | SURFACE_LOAD_STORE | CUBEMAP | GATHER):
         raise thread.unsupported("sparse, deferred and graphics arrays are not implemented")
     if flags & CUBEMAP:
         thread.expect(width == height and depth and (depth % 6 == 0 if flags & LAYERED else depth == 6))
@@ -103,9 +103,7 @@ def mipmap_level(thread: Thread, call: Call) -> None:
     whole = mipmap.whole
     require(level < whole.shape.levels)
     if level not in mipmap.levels:
-        array = Array(
-            arrays.level_shape(whole.shape, level), whole.address + arrays.level_offset(whole.shape, level)
-        )
+        array = Array(arrays.level_shape(whole.shape, level), whole.address + whole.shape.level_offset(level))
         array.handle = _name(thread, call, "pLevelArray", array)
         mipmap.levels[level] = array
     thread.answer(call, mipmap.levels[level].handle)
@@ -145,7 +143,7 @@ def _texels(thread: Thread, resource: Any) -> Texture:
     memory = where.linear if kind == RESOURCE_LINEAR else where.pitch2D
     _check_format(thread, memory.format, memory.numChannels)
     shape = ArrayShape(0, 0, 0, memory.format, memory.numChannels)
-    texel = arrays.texel_bytes(shape)
+    texel = shape.texel_bytes
     thread.allocation(memory.devPtr)
     if kind == RESOURCE_LINEAR:
         require(memory.devPtr % texel == 0)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from zluda_trace.executor.interface import Unsupported
-from zluda_trace.executor.model.arrays import Array, texel_bytes
+from zluda_trace.executor.model.arrays import Array
 from zluda_trace.executor.model.context import NOTHING, Operation
 from zluda_trace.executor.model.memory import Allocation
 from zluda_trace.executor.model.transfers import ARRAY, DEVICE, HOST, UNIFIED, Copy, Endpoint, Extent, Fill
@@ -32,8 +32,8 @@ def resolve(thread: Thread, side: Endpoint, extent: Extent) -> Endpoint:
     """Check that the box fits, and find the allocation that holds it."""
     width, rows, slices = extent
     if side.array:
-        side.base, (side.pitch, side.height, depth) = side.array.address, side.array.extent
-        unit = texel_bytes(side.array.shape)
+        side.base, (side.pitch, side.height, depth) = side.array.address, side.array.shape.extent()
+        unit = side.array.shape.texel_bytes
         thread.expect(
             side.x + width <= side.pitch and side.y + rows <= side.height and side.z + slices <= depth
         )

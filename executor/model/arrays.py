@@ -5,8 +5,6 @@ from dataclasses import dataclass, field, replace
 from zluda_trace.executor.model.memory import Allocation
 from zluda_trace.translate.device import ArrayShape
 
-LAYERED, SURFACE_LOAD_STORE, CUBEMAP, GATHER = 1, 2, 4, 8
-"""`CUDA_ARRAY3D_*`."""
 SIGNED, UNSIGNED, FLOAT = range(3)
 """`cudaChannelFormatKind`."""
 FORMATS = {
@@ -22,21 +20,10 @@ FORMATS = {
 """The kind and the bytes of one channel, by `CUarray_format`."""
 
 
-def texel_bytes(shape: ArrayShape) -> int:
-    return FORMATS[shape.format][1] * shape.channels
-
-
 def level_shape(shape: ArrayShape, level: int) -> ArrayShape:
-    width, height, depth = (
-        size and max(size >> level, 1) for size in (shape.width, shape.height, shape.depth)
-    )
-    depth = shape.depth if shape.flags & (LAYERED | CUBEMAP) else depth
+    row, rows, slices = shape.extent(level)
+    width, height, depth = row // shape.texel_bytes, shape.height and rows, shape.depth and slices
     return replace(shape, width=width, height=height, depth=depth, levels=0)
-
-
-def level_offset(shape: ArrayShape, level: int) -> int:
-    shapes = (level_shape(shape, earlier) for earlier in range(level))
-    return sum(texel_bytes(s) * s.width * (s.height or 1) * (s.depth or 1) for s in shapes)
 
 
 @dataclass(eq=False)
@@ -46,11 +33,6 @@ class Array:
     allocation: Allocation | None = None
     """None for a level of a mipmap, and in a replay."""
     handle: int = 0
-
-    @property
-    def extent(self) -> tuple[int, int, int]:
-        """Bytes in a row, rows and slices."""
-        return self.shape.width * texel_bytes(self.shape), self.shape.height or 1, self.shape.depth or 1
 
 
 @dataclass(eq=False)

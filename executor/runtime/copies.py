@@ -3,7 +3,7 @@
 from typing import Any
 
 from zluda_trace.executor.live import LiveThread
-from zluda_trace.executor.model.arrays import Array, texel_bytes
+from zluda_trace.executor.model.arrays import Array
 from zluda_trace.executor.model.transfers import ARRAY, DEVICE, HOST, UNIFIED
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.runtime.memory import call_in_stream
@@ -95,7 +95,7 @@ def copy_rows(thread: LiveThread, call: Call) -> None:
 def copy_wrapping(thread: LiveThread, call: Call) -> None:
     """A run of bytes that wraps at the array's edge: part of a row, whole rows, then part of a row."""
     inside, outside = ("dst", "src") if "ToArray" in call.function.name else ("src", "dst")
-    row = thread.get(Array, call[inside]).extent[0]
+    row = thread.get(Array, call[inside]).shape.extent()[0]
     x, y, address, left = call["wOffset"], call["hOffset"], call.word(outside), call["count"]
     require(x < row)
     while left:
@@ -110,7 +110,7 @@ def copy_wrapping(thread: LiveThread, call: Call) -> None:
 
 def _texel(thread: LiveThread, *handles: int) -> int:
     """The unit of widths: an array's texel if there is one, else a byte."""
-    sizes = {texel_bytes(thread.get(Array, handle).shape) for handle in handles if handle}
+    sizes = {thread.get(Array, handle).shape.texel_bytes for handle in handles if handle}
     require(len(sizes) <= 1)
     return max(sizes, default=1)
 

@@ -9,7 +9,6 @@ parameter that points into it is turned to the driver's copy, so that one kernel
 import ctypes
 import os
 import re
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -22,7 +21,7 @@ from zluda_trace.common.system.console import Console
 from zluda_trace.translate.device import ArrayShape, Launch, Module, Outcome, Program, Span, Texture
 from zluda_trace.translate.devices import DeviceChoice
 from zluda_trace.translate.devices.cuda.driver import Launcher
-from zluda_trace.translate.devices.cuda.memory import CudaDevice
+from zluda_trace.translate.devices.cuda.memory import CudaDevice, with_words_moved
 from zluda_trace.translate.devices.cuda.textures import Textures
 from zluda_trace.translate.devices.gpu.memory import Mapping, merge
 from zluda_trace.translate.errors import DeviceError, KernelFault
@@ -80,7 +79,7 @@ class NativeModule(Module):
             return Span(alias.address, alias.size)
         if name not in self._own and (found := self._find(name)):
             self._own[name] = found
-            self._device.map_driver_memory(found, name)
+            self._device.map_driver_memory(found)
         return self._own.get(name)
 
     def function(self, kernel: str) -> int:
@@ -139,12 +138,13 @@ class NativeModule(Module):
         self._driver.unload_image(self.handle)
 
     def _parameters(self, params: bytes) -> bytes:
-        moved = bytearray(self._device.relocate(params))
-        for alias in self._aliases.values():
-            for index, (word,) in enumerate(struct.iter_unpack("Q", params[: len(params) & ~7])):
+        def move(word: int) -> int:
+            for alias in self._aliases.values():
                 if 0 <= word - alias.address < alias.size:
-                    struct.pack_into("Q", moved, index * 8, word - alias.address + alias.native)
-        return bytes(moved)
+                    return word - alias.address + alias.native
+            return self._device.moved(word) if self._device.relocated else word
+
+        return with_words_moved(params, move)
 
     @contextmanager
     def _variables_synced(self) -> Iterator[None]:
@@ -175,11 +175,11 @@ class NativeDevice(CudaDevice):
     def load(self, program: Program) -> NativeModule:
         return NativeModule(self, program)
 
-    def map_driver_memory(self, span: Span, label: str) -> None:
+    def map_driver_memory(self, span: Span) -> None:
         """Let `read` and `write` reach memory that the driver owns."""
         with self.lock:
             self.check_room(span.size, span.address)
-            mapping = Mapping(*span, label, native=span.address)
+            mapping = Mapping(*span, native=span.address)
             self._driver_owned.add(mapping)
             self.add_mapping(mapping, zero=False)
 
@@ -187,7 +187,7 @@ class NativeDevice(CudaDevice):
         with self.lock:
             self.check_room(size, address)
             native = self.driver.allocate(size)
-            mapping = Mapping(address or native, size, "array", native)
+            mapping = Mapping(address or native, size, native)
             self.textures.declare(mapping, shape)
             return self.add_mapping(mapping, zero=True)
 

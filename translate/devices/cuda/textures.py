@@ -18,9 +18,6 @@ from zluda_trace.translate.devices.cuda.memory import CudaDevice
 from zluda_trace.translate.devices.gpu.memory import Mapping
 from zluda_trace.translate.errors import DeviceError
 
-CHANNEL_BYTES = {0x01: 1, 0x02: 2, 0x03: 4, 0x08: 1, 0x09: 2, 0x0A: 4, 0x10: 2, 0x20: 4}
-CHANNEL_BYTES |= {0xC0 + n: 1 + n // 3 % 2 for n in range(12)}
-LAYERED, SURFACE, CUBEMAP = 1, 2, 4
 DEVICE_MEMORY, ARRAY_MEMORY = 2, 3
 COPY_END = struct.Struct("4QI4x6Q")
 RESOURCE_SIZE = 144
@@ -105,7 +102,7 @@ class Textures:
             return struct.pack("iQ", 0, next(level[0] for level in self._levels(array) if level[1] >= offset))
         head = (self._device.native_address(texture.address), shape.format, shape.channels)
         if texture.resource == "linear":
-            return struct.pack("iQiIQ", 2, *head, shape.width * texel_bytes(shape))
+            return struct.pack("iQiIQ", 2, *head, shape.width * shape.texel_bytes)
         return struct.pack("iQiI3Q", 3, *head, shape.width, shape.height, texture.pitch)
 
     def declare(self, mapping: Mapping, shape: ArrayShape) -> None:
@@ -114,7 +111,7 @@ class Textures:
             self._make_array(mapping, shape)
 
     def _make_array(self, mapping: Mapping, shape: ArrayShape) -> Array:
-        texel_bytes(shape)
+        shape.extent()  # Refuses a format whose size we do not know.
         sizes = (shape.width, shape.height, shape.depth)
         descriptor = struct.pack("3Q3I4x", *sizes, shape.format, shape.channels, shape.flags)
         if shape.levels:
@@ -126,15 +123,12 @@ class Textures:
 
     def _levels(self, array: Array) -> Iterator[tuple[int, int, int, int, int]]:
         """Each level's handle, offset, bytes in a row, rows and slices."""
-        shape, offset = array.shape, 0
+        shape = array.shape
         for level in range(max(shape.levels, 1)):
             handle = array.handle
             if shape.levels:
                 handle = self._driver.get("cuMipmappedArrayGetLevel", handle, level)
-            row, rows = max(shape.width >> level, 1) * texel_bytes(shape), max(shape.height >> level, 1)
-            slices = max(shape.depth if shape.flags & (LAYERED | CUBEMAP) else shape.depth >> level, 1)
-            yield handle, offset, row, rows, slices
-            offset += row * rows * slices
+            yield handle, shape.level_offset(level), *shape.extent(level)
 
     def _transfer(self, mapping: Mapping, array: Array, to_array: bool) -> None:
         for handle, offset, row, rows, slices in self._levels(array):
@@ -163,9 +157,3 @@ class Textures:
     def _destroy(self, handle: int, surface: bool) -> None:
         if not self._driver.lost:
             self._driver.call("cuSurfObjectDestroy" if surface else "cuTexObjectDestroy", handle)
-
-
-def texel_bytes(shape: ArrayShape) -> int:
-    if shape.format not in CHANNEL_BYTES:
-        raise Untranslated(f"array format {shape.format:#x} is not supported")
-    return CHANNEL_BYTES[shape.format] * shape.channels

@@ -19,7 +19,6 @@ from zluda_trace.translate.errors import DeviceError, OutOfMemory
 class Mapping:
     address: int
     size: int
-    label: str = ""
     native: int | None = None
     """An allocation of its own. None where the mapping lies in `Pages`."""
     host: memoryview | None = None
@@ -65,7 +64,6 @@ class GpuDevice(Device):
         with self.lock:
             self.check_room(size, address)
             mapping = self.place(size, address, None if host is None else host.cast("B")[:size])
-            mapping.label = label
             return self.add_mapping(mapping, zero=host is None)
 
     def check_room(self, size: int, address: int | None) -> None:

@@ -48,14 +48,9 @@ class Report:
             kind, message = FAULTS[fault]
             message = texts[1][0].decode(errors="replace") if texts[1] else message
             raise KernelFault(kind, message, line or None, printed=b"".join(texts[0]))
-        if fault:
-            raise Untranslated(
-                f"device malloc needs more than the {SIZES[abi.HEAP] >> 20} MiB that it has here"
-            )
-        if used > SIZES[abi.PRINTED]:
-            raise Untranslated(
-                f"device printf needs more than the {SIZES[abi.PRINTED] >> 20} MiB that it has here"
-            )
+        if fault or used > SIZES[abi.PRINTED]:
+            service, size = ("malloc", SIZES[abi.HEAP]) if fault else ("printf", SIZES[abi.PRINTED])
+            raise Untranslated(f"device {service} needs more than the {size >> 20} MiB that it has here")
         return b"".join(texts[0])
 
 

@@ -9,11 +9,12 @@ integers are filtered as 16-bit ones. Every step is exact in a double.
 from functools import cache, reduce
 from pathlib import Path
 
+from zluda_trace.translate.device import FLOAT, SIGNED
 from zluda_trace.translate.lowering.instructions.formats import absolute, compare, flush, is_nan, with_sign
 from zluda_trace.translate.lowering.instructions.integer import clamp_index, extreme
 from zluda_trace.translate.lowering.instructions.tables import look_up
 from zluda_trace.translate.lowering.ir import Value
-from zluda_trace.translate.textures import AS_INTEGER, BORDER, FLOAT, MIRROR, NORMALIZED, SIGNED, SRGB, WRAP
+from zluda_trace.translate.textures import AS_INTEGER, BORDER, MIRROR, NORMALIZED, SRGB, WRAP
 
 ONE = 256
 
