@@ -13,7 +13,7 @@ from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import LIBRARIES, constant, library
 from zluda_trace.translate.mathlib.dtypes import CUDA_TYPES, DType
-from zluda_trace.translate.mathlib.operands import Array, HostValue, Operand, turn
+from zluda_trace.translate.mathlib.operands import Array, HostValue, Operand, apply_op
 
 WORK_BYTES = 256
 """The work area that we ask for, and do not use. Not 0, since programs allocate the size that they are told,
@@ -147,4 +147,4 @@ def scalar(
 def operation(call: Call, matrix: Operand, code: int) -> Operand:
     """A matrix as it is (0), transposed (1), or transposed and conjugated (2)."""
     require_valid(call, code in range(3))
-    return turn(matrix, code != 0, code == 2)
+    return apply_op(matrix, code != 0, code == 2)

@@ -184,16 +184,16 @@ def _product(thread: Thread, call: Call, handle: SparseHandle) -> Routine:
     a = thread.get(SpMat, call.word("matA"), INVALID_VALUE).matrix()
     names = ("vecX", "vecY") if "vecX" in call else ("matB", "matC")
     known, c = (thread.get(DnMat, call.word(name), INVALID_VALUE).array() for name in names)
-    b, turned = operation(call, known, call.get("opB", 0)), call["opA"]
-    require(turned in range(3), INVALID_VALUE)
-    require((c.shape[1], b.shape[1]) == a.shape[:: -1 if turned else 1], INVALID_VALUE)
+    b, op_a = operation(call, known, call.get("opB", 0)), call["opA"]
+    require(op_a in range(3), INVALID_VALUE)
+    require((c.shape[1], b.shape[1]) == a.shape[:: -1 if op_a else 1], INVALID_VALUE)
     require(b.shape[2] == c.shape[2] and a.values.shape[0] == b.shape[0] == c.shape[0], INVALID_VALUE)
     dtype = data_type(call["computeType"])
     alpha, beta = (scalar(thread, call, name, dtype, bool(handle.pointer_mode)) for name in ("alpha", "beta"))
     # Some algorithms add into the output with atomics, and so round to its type at each addition.
     precision = Precision(dtype, partial_sums=c.dtype)
-    turns = (turned != 0, turned == 2)
-    return partial(sparse_product, alpha=alpha, a=a, turned=turns, b=b, beta=beta, c=c, precision=precision)
+    op_flags = (op_a != 0, op_a == 2)
+    return partial(sparse_product, alpha=alpha, a=a, op_a=op_flags, b=b, beta=beta, c=c, precision=precision)
 
 
 @handles("cusparseSp{MV,MM}{,_preprocess,_bufferSize}")

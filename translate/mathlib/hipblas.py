@@ -18,7 +18,7 @@ from zluda_trace.translate.errors import DeviceError
 from zluda_trace.translate.library import Library
 from zluda_trace.translate.mathlib.dtypes import C64, C128, CUDA_TYPES, F16, F32, F64, I32
 from zluda_trace.translate.mathlib.matrices import Term, combine, multiply
-from zluda_trace.translate.mathlib.operands import Array, Operand, Turned
+from zluda_trace.translate.mathlib.operands import Array, Operand, OpMatrix
 from zluda_trace.translate.mathlib.precision import Precision
 from zluda_trace.translate.mathlib.workspace import Workspace
 
@@ -107,7 +107,7 @@ def _on_gpu(
 
 
 def _unwrap(operand: Operand) -> tuple[int | None, Operand]:
-    if not isinstance(operand, Turned):
+    if not isinstance(operand, OpMatrix):
         return _PLAIN, operand
     return (_CONJUGATED if operand.conjugate else _TRANSPOSED) if operand.transpose else None, operand.inner
 

@@ -194,8 +194,8 @@ class HostValue(Operand):
         return []
 
 
-class Turned(Operand):
-    """A matrix transposed, conjugated or both. `turn` makes one."""
+class OpMatrix(Operand):
+    """BLAS's op(A): a matrix transposed, conjugated or both. `apply_op` makes one."""
 
     def __init__(self, inner: Operand, transpose: bool, conjugate: bool) -> None:
         self.inner, self.transpose, self.conjugate = inner, transpose, conjugate
@@ -203,22 +203,22 @@ class Turned(Operand):
         self.dtype, self.shape = inner.dtype, (*batch, columns, rows) if transpose else inner.shape
 
     def read(self, device: Device) -> Values:
-        return self._turn(self.inner.read(device))
+        return self._apply(self.inner.read(device))
 
     def write(self, device: Device, values: Values) -> None:
-        self.inner.write(device, self._turn(np.broadcast_to(values, self.shape)))
+        self.inner.write(device, self._apply(np.broadcast_to(values, self.shape)))
 
     def arrays(self, device: Device) -> list[Array]:
         return self.inner.arrays(device)
 
     def as_stored(self, values: Values) -> list[Values]:
-        return self.inner.as_stored(self._turn(values))
+        return self.inner.as_stored(self._apply(values))
 
-    def _turn(self, values: Values) -> Values:
+    def _apply(self, values: Values) -> Values:
         values = values.mT if self.transpose else values
         return values.conj() if self.conjugate else values
 
 
-def turn(matrix: Operand, transpose: bool = True, conjugate: bool = False) -> Operand:
+def apply_op(matrix: Operand, transpose: bool = True, conjugate: bool = False) -> Operand:
     conjugate = conjugate and matrix.dtype.kind == "c"
-    return Turned(matrix, transpose, conjugate) if transpose or conjugate else matrix
+    return OpMatrix(matrix, transpose, conjugate) if transpose or conjugate else matrix

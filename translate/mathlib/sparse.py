@@ -51,17 +51,17 @@ def sparse_product(
     space: Workspace,
     alpha: Operand,
     a: SparseMatrix,
-    turned: tuple[bool, bool],
+    op_a: tuple[bool, bool],
     b: Operand,
     beta: Operand,
     c: Operand,
     precision: Precision,
 ) -> None:
-    """`c = alpha * a @ b + beta * c` for each of a batch. `turned`: is a transposed, and conjugated?"""
+    """`c = alpha * a @ b + beta * c` for each of a batch. `op_a`: is a transposed, and conjugated?"""
     if not c.size:
         return
     dense = space.load(b)
-    members = [_member(space, a, member, turned, dense[member], precision) for member in range(len(dense))]
+    members = [_member(space, a, member, op_a, dense[member], precision) for member in range(len(dense))]
     whole = Estimate(
         np.stack([m.values for m in members]), np.stack([np.atleast_2d(m.error) for m in members])
     )
@@ -69,9 +69,9 @@ def sparse_product(
 
 
 def _member(
-    space: Workspace, a: SparseMatrix, member: int, turned: tuple[bool, bool], b: Values, precision: Precision
+    space: Workspace, a: SparseMatrix, member: int, op_a: tuple[bool, bool], b: Values, precision: Precision
 ) -> Estimate:
-    order = slice(None, None, -1 if turned[0] else 1)
+    order = slice(None, None, -1 if op_a[0] else 1)
     places = a.places(space, member)[order]
     values = space.load(a.values.at(member))[: len(places[0])]
     values = values.astype(np.result_type(values, working(precision.accumulator)), copy=False)
@@ -79,5 +79,5 @@ def _member(
     def multiply(entries: Values, dense: Values) -> Values:
         return np.asarray(coo_array((entries, places), a.shape[order]) @ dense).reshape(-1, b.shape[1])
 
-    lengths = np.bincount(places[0], minlength=a.shape[turned[0]])[:, None] if space.judged else 0
-    return bilinear(space, multiply, values.conj() if turned[1] else values, b, lengths, precision)
+    lengths = np.bincount(places[0], minlength=a.shape[op_a[0]])[:, None] if space.judged else 0
+    return bilinear(space, multiply, values.conj() if op_a[1] else values, b, lengths, precision)

@@ -77,7 +77,7 @@ class Packed(_Compact):
         return row, column, np.arange(len(row))
 
 
-class Half(Operand):
+class Triangle(Operand):
     """A square matrix of which one triangle is stored. The other is neither used nor changed."""
 
     def __init__(self, inner: Operand, upper: bool, kind: Kind) -> None:

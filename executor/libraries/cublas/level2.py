@@ -7,7 +7,7 @@ from zluda_trace.executor.libraries.cublas.request import INVALID_VALUE, Request
 from zluda_trace.executor.libraries.work import Routine
 from zluda_trace.executor.status import require
 from zluda_trace.translate.mathlib.matrices import Term, multiply, solve
-from zluda_trace.translate.mathlib.operands import HostValue, Operand, turn
+from zluda_trace.translate.mathlib.operands import HostValue, Operand, apply_op
 from zluda_trace.translate.mathlib.structures import Band, Packed
 from zluda_trace.translate.mathlib.vectors import copy
 
@@ -73,7 +73,7 @@ def _update(r: Request, a: Operand, *terms: Term) -> Routine:
 @routine("{S,D}ger", "{C,Z}ger{u,c}")
 def ger(r: Request) -> Routine:
     m, n = r.size("m"), r.size("n")
-    row = turn(r.vector("y", n), conjugate=r.stem == "gerc")
+    row = apply_op(r.vector("y", n), conjugate=r.stem == "gerc")
     return _update(r, r.matrix("A", m, n), Term(r.scalar("alpha"), r.vector("x", m), row))
 
 
@@ -81,10 +81,10 @@ def ger(r: Request) -> Routine:
 def syr(r: Request) -> Routine:
     a, alpha, x, hermitian = _square(r), r.scalar("alpha"), r.vector("x", r["n"]), r.stem[0] == "h"
     if "y" not in r.call:
-        return _update(r, a, Term(alpha, x, turn(x, conjugate=hermitian)))
+        return _update(r, a, Term(alpha, x, apply_op(x, conjugate=hermitian)))
     y = r.vector("y", r["n"])
-    mirrored = Term(alpha, y, turn(x, conjugate=hermitian), conjugate_alpha=hermitian)
-    return _update(r, a, Term(alpha, x, turn(y, conjugate=hermitian)), mirrored)
+    mirrored = Term(alpha, y, apply_op(x, conjugate=hermitian), conjugate_alpha=hermitian)
+    return _update(r, a, Term(alpha, x, apply_op(y, conjugate=hermitian)), mirrored)
 
 
 @routine("{S,D,C,Z}{tpttr,trttp}")

@@ -9,7 +9,7 @@ from zluda_trace.executor.status import require
 from zluda_trace.translate.mathlib import factors, matrices
 from zluda_trace.translate.mathlib.dtypes import I32
 from zluda_trace.translate.mathlib.matrices import Term, multiply
-from zluda_trace.translate.mathlib.operands import Array, HostValue, Operand, turn
+from zluda_trace.translate.mathlib.operands import Array, HostValue, Operand, apply_op
 from zluda_trace.translate.mathlib.workspace import Workspace
 
 LARGEST_MATINV = 32
@@ -53,9 +53,9 @@ def rank_k(r: Request) -> Routine:
     trans = trans and 1 + hermitian
     alpha, a = r.scalar("alpha"), r.matrix("A", n, k, trans)
     b = r.matrix("B", n, k, trans) if "B" in r.call else a
-    terms = [Term(alpha, a, turn(b, conjugate=hermitian))]
+    terms = [Term(alpha, a, apply_op(b, conjugate=hermitian))]
     if r.stem.endswith("2k"):
-        terms.append(Term(alpha, b, turn(a, conjugate=hermitian), conjugate_alpha=hermitian))
+        terms.append(Term(alpha, b, apply_op(a, conjugate=hermitian), conjugate_alpha=hermitian))
     return _multiply(r, r.half(r.matrix("C", n, n)), *terms)
 
 
@@ -69,7 +69,7 @@ def geam(r: Request) -> Routine:
 @routine("{S,D,C,Z}dgmm")
 def dgmm(r: Request) -> Routine:
     m, n, right = r.size("m"), r.size("n"), r.choice("mode")
-    x = turn(r.vector("x", n if right else m, zero_step=True), transpose=right)
+    x = apply_op(r.vector("x", n if right else m, zero_step=True), transpose=right)
     return partial(matrices.dgmm, a=r.matrix("A", m, n), x=x, c=r.matrix("C", m, n))
 
 

@@ -28,7 +28,7 @@ from zluda_trace.translate.mathlib.dtypes import (
 )
 from zluda_trace.translate.mathlib.operands import Array, HostValue, Operand, PointerBatch
 from zluda_trace.translate.mathlib.precision import Precision
-from zluda_trace.translate.mathlib.structures import Half, Kind
+from zluda_trace.translate.mathlib.structures import Kind, Triangle
 
 NOT_INITIALIZED, INVALID_VALUE, MAPPING_ERROR, NOT_SUPPORTED = 1, 7, 11, 15
 TENSOR_OP_MATH, TF32_MATH, EMULATED_MATH, NO_REDUCED_REDUCTION = 1, 3, 4, 16
@@ -109,11 +109,11 @@ class Request:
         stored = self._placed(name, lambda at: Array.matrix(at, self.dtype(name), rows, columns, leading))
         return operation(self.call, stored, trans)
 
-    def half(self, matrix: Operand, kind: Kind | None = None) -> Half:
+    def half(self, matrix: Operand, kind: Kind | None = None) -> Triangle:
         """The triangle `uplo` of a matrix, of the kind that the routine's name gives."""
         if kind is None and self.stem[0] == "t":
             kind = "unit" if self.choice("diag") else "triangular"
-        return Half(
+        return Triangle(
             matrix, self.choice("uplo"), kind or ("hermitian" if self.stem[0] == "h" else "symmetric")
         )
 
