@@ -20,7 +20,7 @@ from pathlib import Path
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.errors import Untranslated
-from zluda_trace.common.worker import run_here
+from zluda_trace.common.worker import listeners
 from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.compare.verdicts import DIVERGENT
 from zluda_trace.replay.engine.messages import DifferingPages, Reached
@@ -110,7 +110,10 @@ def faults_in(path: Path) -> Iterator[Fault]:
 
 def replayed(path: Path, options: Options) -> dict[int, tuple[Verdict, bool]]:
     """By step: the verdict, and whether any page differs from the recording."""
-    messages = run_here(replay_process, Plan(path, 1, options))
+    messages = []
+    listeners[:] = [messages.append]  # A worker for each of so many small replays would take too long.
+    for message in replay_process(Plan(path, 1, options)):
+        messages.append(message)
     differing = {message.step for message in messages if isinstance(message, DifferingPages)}
     verdicts = [found for message in messages if isinstance(message, Reached) for found in message.verdicts]
     return {found.id: (found, found.id in differing) for found in verdicts}

@@ -15,6 +15,7 @@ from contextlib import ExitStack, suppress
 from multiprocessing.connection import wait
 from typing import Any, Generic, Self, TypeVar
 
+from zluda_trace.common.progress import Progress, no_progress
 from zluda_trace.common.system.children import CLOSED, Child, Link, kill_self
 
 Item = TypeVar("Item")
@@ -24,7 +25,8 @@ _LOG_TAIL_BYTES = 4096
 _LONGEST_WAIT = 2e6
 """In seconds. The system takes no longer timeout."""
 
-_listeners: list[Callable[[Any], None]] = []
+listeners: list[Callable[[Any], None]] = []
+"""The last one gets what this process tells."""
 
 
 class WorkerLost(Exception):
@@ -94,7 +96,7 @@ def map_in_workers(
     function: Callable[[Item], Message],
     items: Sequence[Item],
     count: int,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = no_progress,
     timeout: float | None = None,
 ) -> list[Message | WorkerLost]:
     """`function` of each item, by `count` workers. A worker's end costs only the item that it was at."""
@@ -144,20 +146,8 @@ def once(function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
 
 def tell(message: Any) -> None:
     """Inside a worker: send a message from anywhere, as if the work had yielded it."""
-    if _listeners:
-        _listeners[-1](message)
-
-
-def run_here(work: Callable[..., Iterator[Message]], *arguments: Any) -> list[Message]:
-    """A worker's messages with no worker, and so no protection: for many small runs of trusted work."""
-    messages: list[Message] = []
-    _listeners.append(messages.append)
-    try:
-        for message in work(*arguments):
-            tell(message)
-    finally:
-        _listeners.pop()
-    return messages
+    if listeners:
+        listeners[-1](message)
 
 
 def main(link: Link, scratch: str) -> None:
@@ -166,7 +156,7 @@ def main(link: Link, scratch: str) -> None:
     def send(message: Any, error: Exception | None = None) -> None:
         link.send_bytes(pickle.dumps((message, error), pickle.HIGHEST_PROTOCOL))
 
-    _listeners.append(send)
+    listeners.append(send)
     try:
         work, arguments = link.recv()
         threading.Thread(target=_die_with_parent, args=(link, scratch), daemon=True).start()

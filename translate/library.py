@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-from zluda_trace.common.system.libraries import real_path
 from zluda_trace.translate.errors import DeviceError, OutOfMemory
 
 ARGUMENT_TYPES: dict[str, Any] = {
@@ -54,9 +53,6 @@ class Library:
 
     def describe(self, status: int) -> str:
         return f"status {status}"
-
-    def real_path(self, function: str) -> str:
-        return real_path(self.library, function)
 
     def _bind(self, name: str) -> Callable[..., int]:
         try:

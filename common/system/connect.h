@@ -2,6 +2,7 @@
 #pragma once
 
 #include <errno.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -31,4 +32,24 @@ static inline int connect_to_listener(const char *name, pid_t *owner) {
     }
     if (owner) *owner = peer.pid;
     return channel;
+}
+
+static inline bool send_all(int channel, const void *data, size_t size) {
+    for (ssize_t sent; size; data = (const char *)data + sent, size -= sent)
+        if ((sent = TEMP_FAILURE_RETRY(send(channel, data, size, MSG_NOSIGNAL))) <= 0) return false;
+    return true;
+}
+
+/* `handles` gets those that come with the bytes, which are two at most. */
+static inline bool receive_all(int channel, void *data, size_t size, int handles[2]) {
+    for (ssize_t got; size; data = (char *)data + got, size -= got) {
+        _Alignas(struct cmsghdr) char control[CMSG_SPACE(2 * sizeof(int))];
+        struct iovec part = {data, size};
+        struct msghdr message = {
+            .msg_iov = &part, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+        if ((got = TEMP_FAILURE_RETRY(recvmsg(channel, &message, MSG_CMSG_CLOEXEC))) <= 0) return false;
+        struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
+        if (rights) memcpy(handles, CMSG_DATA(rights), rights->cmsg_len - CMSG_LEN(0));
+    }
+    return true;
 }

@@ -14,90 +14,78 @@ from zluda_trace.common.system.sockets import Listener
 from zluda_trace.executor.serve.build import LOADER, Stubs, build_stubs
 from zluda_trace.tracer.errors import TracerError
 from zluda_trace.tracer.images.symbols import function_symbols
-from zluda_trace.tracer.launcher.program import Program
+from zluda_trace.tracer.launcher.program import Injection, Program
 
 _SECONDS_TO_END = 2
 _REPLACED = ("cudaGetDeviceProperties", "nvrtcGetCUBIN")
 """A module that defines one of these has work for loader/replace.js."""
 
 
-class _Worker(Child):
-    def __init__(self, backend: str, capability: int | None) -> None:
-        super().__init__(f"{__package__}.worker", backend, capability)
-        self.capability = capability
-
-    def wait_for_device(self) -> tuple[str, str]:
-        """Its back end and its name."""
-        try:
-            report: tuple[str, str] | UserError = self.link.recv()
-        except CLOSED:
-            report = UserError(f"the worker {self.ending()} as it opened its device")
-        if isinstance(report, UserError):
-            raise report
-        return report
+def _start_worker(backend: str, capability: int | None) -> Child:
+    return Child(f"{__package__}.worker", backend, capability)
 
 
-class Server:
-    """The launcher's `Injection` for a served program."""
+def _wait_for_device(worker: Child) -> tuple[str, str]:
+    """Its back end and its name."""
+    try:
+        report: tuple[str, str] | UserError = worker.link.recv()
+    except CLOSED:
+        report = UserError(f"the worker {worker.ending()} as it opened its device")
+    if isinstance(report, UserError):
+        raise report
+    return report
 
-    preload: Sequence[Path] = ()
 
-    def __init__(self, stubs: Stubs, spare: _Worker, name: str, tell: Callable[[str], None]) -> None:
-        self.backend, self.device_name = spare.wait_for_device()
-        self.environment = redirecting(stubs.redirector, stubs.folder) | {"ZLUDA_TRACE_SERVER": name}
-        self._stubs, self._spares, self._tell = stubs, [spare], tell
-        self._capability = spare.capability
-
-    def is_needed_by(self, module: Path) -> bool:
+def _injection(stubs: Stubs, server_name: str) -> Injection:
+    def needs_replacing(module: Path) -> bool:
         with suppress(OSError, TracerError):
-            is_stub = module in self._stubs.runtimes.values()
-            return not is_stub and any(function_symbols(module, _REPLACED).values())
+            return module not in stubs.runtimes.values() and any(function_symbols(module, _REPLACED).values())
         return False
 
-    def script(self) -> str:
-        paths = json.dumps({cuda: str(path) for cuda, path in self._stubs.runtimes.items()})
-        return f"const STUBS = {paths};\n{(LOADER / 'replace.js').read_text()}"
+    environment = redirecting(stubs.redirector, stubs.folder) | {"ZLUDA_TRACE_SERVER": server_name}
+    paths = json.dumps({cuda: str(path) for cuda, path in stubs.runtimes.items()})
+    script = f"const STUBS = {paths};\n{(LOADER / 'replace.js').read_text()}"
+    return Injection(environment, script, needs_replacing)
 
-    def serve(self, connection: socket.socket, pid: int) -> None:
+
+@contextmanager
+def served(
+    backend: str, tell: Callable[[str], None], capability: int | None
+) -> Iterator[tuple[Injection, str]]:
+    """What the launcher needs for `backend`, and which one that is. Raises `UserError` if it is absent."""
+
+    def serve(connection: socket.socket, pid: int) -> None:
         """A worker ends with its process. One whose process outlives the program goes on serving it."""
         with connection:
             try:
-                worker = self._ready_worker()
+                if not (worker := next(spares, None)):
+                    _wait_for_device(worker := _start_worker(chosen, capability))
                 with worker.link:
                     worker.send(pid)
                     worker.send_handle(connection.fileno())
             except (UserError, OSError) as error:
-                self._tell(f"process {pid} gets no worker: {error}")
+                tell(f"process {pid} gets no worker: {error}")
                 return
         if worker.wait():
-            self._tell(f"the worker of process {pid} {worker.ending()}")
+            tell(f"the worker of process {pid} {worker.ending()}")
 
-    def _ready_worker(self) -> _Worker:
-        with suppress(IndexError):
-            return self._spares.pop()
-        worker = _Worker(self.backend, self._capability)
-        worker.wait_for_device()
-        return worker
-
-
-@contextmanager
-def served(backend: str, tell: Callable[[str], None], capability: int | None) -> Iterator[Server]:
-    """What the launcher needs to start a program on `backend`. Raises `UserError` if it is absent."""
     require_supported_system()
-    spare = _Worker(backend, capability)
-    with closing(Listener("run")) as listener, spare.link:
-        server = Server(build_stubs(), spare, listener.name, tell)
+    first = _start_worker(backend, capability)
+    spares = iter([first])
+    with closing(Listener("run")) as listener, first.link:
+        injection = _injection(build_stubs(), listener.name)
+        chosen, device_name = _wait_for_device(first)
         if backend == "auto":
-            tell(f"running on {server.backend} ({server.device_name})")
-        with listener.serving(server.serve, _SECONDS_TO_END):
-            yield server
+            tell(f"running on {chosen} ({device_name})")
+        with listener.serving(serve, _SECONDS_TO_END):
+            yield injection, chosen
 
 
 def run_program(
     command: Sequence[str], backend: str, tell: Callable[[str], None], capability: int | None
 ) -> int:
     """Run it to its end, and give its exit status as a shell would."""
-    with served(backend, tell, capability) as server, Program(command, [server]) as program:
+    with served(backend, tell, capability) as (injection, _), Program(command, [injection]) as program:
         status = program.wait()
     for problem in program.problems:
         tell(problem)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from zluda_trace.common.progress import Progress
 from zluda_trace.common.worker import Worker, WorkerLost, once
 from zluda_trace.replay.compare.results import ResultWriter, check_result, result_path
 from zluda_trace.replay.compare.verdicts import DIVERGENT
@@ -19,9 +20,6 @@ from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.translate.device import DeviceInfo
 from zluda_trace.translate.errors import DeviceError, FaultKind, KernelFault
-
-Progress = Callable[[int, int], None]
-"""Takes how much is done, and how much there is."""
 
 Found = TypeVar("Found")
 

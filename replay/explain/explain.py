@@ -4,12 +4,13 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from zluda_trace.common.progress import Progress
 from zluda_trace.common.worker import WorkerLost
 from zluda_trace.replay.compare.report import report
 from zluda_trace.replay.compare.verdicts import DIVERGENT
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.engine.stored_options import UNNAMED_DRIVER
-from zluda_trace.replay.engine.supervisor import Progress, replay, run_supervised
+from zluda_trace.replay.engine.supervisor import replay, run_supervised
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.explain.explanation import Explanation
 from zluda_trace.replay.explain.search import search_launch

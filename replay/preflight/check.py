@@ -1,8 +1,8 @@
 """Will it run? Every blocker in a trace, a binary or PTX, found with no GPU and without running LLVM."""
 
-from collections.abc import Callable
 from pathlib import Path
 
+from zluda_trace.common.progress import Progress, no_progress
 from zluda_trace.replay.preflight.check_program import check_program
 from zluda_trace.replay.preflight.check_trace import check_trace
 from zluda_trace.replay.preflight.devices import device_for
@@ -13,7 +13,7 @@ from zluda_trace.replay.preflight.report import Report
 def check(
     path: Path,
     backend: str,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = no_progress,
     arch: str | None = None,
 ) -> Report:
     device = device_for(backend, arch)

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from zluda_trace.common.progress import Progress
 from zluda_trace.common.system.host import core_count
 from zluda_trace.common.worker import WorkerLost, map_in_workers
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.preflight.kernels import examine_module
-from zluda_trace.replay.preflight.pool import Progress
 from zluda_trace.replay.preflight.programs import CodeFile, Program, run_lacks
 from zluda_trace.replay.preflight.report import Cause, KernelCauses, Report
 from zluda_trace.tracer.api.description import find

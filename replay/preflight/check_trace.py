@@ -1,8 +1,8 @@
 """Checking a trace. Its calls go through the executor as in a replay, so the two agree on what we lack."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
 
+from zluda_trace.common.progress import Progress
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.executor.interface import Answer, Unsupported
 from zluda_trace.executor.registry import supported
@@ -45,7 +45,7 @@ class _UnsupportedCalls(Replay):
             raise
 
 
-def check_trace(trace: Trace, device: DeviceInfo, progress: Callable[[int, int], None]) -> Report:
+def check_trace(trace: Trace, device: DeviceInfo, progress: Progress) -> Report:
     if trace.is_result:
         raise ReplayError(f"{trace.path} is a replay's result: check {trace.meta.get('parent_name')} instead")
     report = Report("trace", device.backend, device.arch)

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from zluda_trace.common import ptx
 from zluda_trace.common.outputs import writing_folder
+from zluda_trace.common.progress import Progress
 from zluda_trace.common.ptx.errors import Blocker, Untranslated
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.preflight import jobs
-from zluda_trace.replay.preflight.pool import Progress, Result, Task, run_all
+from zluda_trace.replay.preflight.pool import Result, Task, run_all
 from zluda_trace.replay.preflight.programs import ModuleCode, Program, open_input
 from zluda_trace.replay.preflight.recorded import is_log, placed_variables, recorded_code
 from zluda_trace.tracer import kernel_glob

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from zluda_trace.common.progress import Progress
 from zluda_trace.common.ptx.errors import Blocker, Untranslated
 from zluda_trace.common.system.host import core_count
 from zluda_trace.common.worker import WorkerLost, map_in_workers
@@ -12,8 +13,6 @@ from zluda_trace.translate.device import Dim3
 
 TIMEOUT_SECONDS = 900
 KERNELS_FOR_A_WORKER = 4
-
-Progress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from tests.tui import sample
+from zluda_trace.common.progress import no_progress
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.writer import TraceWriter
-from zluda_trace.tui.models import no_progress
 from zluda_trace.tui.models.addresses import Places
 from zluda_trace.tui.models.buffers import Buffer
 from zluda_trace.tui.models.comparison import EQUAL, NOT_FINITE, Comparison, Grid, bins

@@ -5,10 +5,10 @@ import os
 import shutil
 import socket
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Protocol, Self
+from typing import NamedTuple, Self
 
 from zluda_trace.common.cache import FOLDER_VARIABLE
 from zluda_trace.common.native import build_library
@@ -26,20 +26,15 @@ class LaunchError(TracerError):
     """The program cannot be started, or Frida cannot get into it."""
 
 
-class Injection(Protocol):
+class Injection(NamedTuple):
     """Something to put into the program."""
 
-    @property
-    def preload(self) -> Sequence[Path]: ...
-
-    @property
-    def environment(self) -> Mapping[str, str]: ...
-
-    def is_needed_by(self, module: Path) -> bool:
-        """A process that starts with no such module is left alone until it first loads a library."""
-
-    def script(self) -> str:
-        """JavaScript for Frida. Frida attaches once, so a process gets the scripts of all injections."""
+    environment: Mapping[str, str]
+    script: str
+    """JavaScript for Frida. Frida attaches once, so a process gets the scripts of all injections."""
+    is_needed_by: Callable[[Path], bool]
+    """Of a module. A process that starts with no such module is left alone until it first loads a library."""
+    preload: Sequence[Path] = ()
 
 
 def check_runnable(name: str) -> None:
@@ -125,7 +120,7 @@ class Program:
             self.gated = True
             if occasion == _STARTING and not self._is_needed_by(pid):
                 channel.sendall(_LATER)
-            elif not (problem := self._injector.inject(pid, [each.script() for each in self.injections])):
+            elif not (problem := self._injector.inject(pid, [each.script for each in self.injections])):
                 self._has_worked = True
                 channel.sendall(_GO)
             elif wait_for_hangup(channel, 0.2):

@@ -8,9 +8,8 @@ import os
 import socket
 import struct
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
@@ -82,7 +81,9 @@ def _record(
             recording = Recording(writer, options)
             server = _Server(listener, recording, Window.parse(options.window))
             cleanup.callback(server.close)
-            injections = [*serving, _Agent(library, listener.name)]
+            nvtx = os.environ.get("NVTX_INJECTION64_PATH") or str(library)
+            environment = {"ZLUDA_TRACE_RECORDER": listener.name, "NVTX_INJECTION64_PATH": nvtx}
+            injections = [*serving, Injection(environment, agent.script(), _has_cuda, [library])]
             program = cleanup.enter_context(Program(command, injections))
         except BaseException:
             writer.discard()
@@ -106,27 +107,6 @@ def _record(
         recording.commit()
         writer.close(complete=True)
     return Summary(program.gated, status, recording.calls, recording.launches, list(recording.notes))
-
-
-@dataclass
-class _Agent:
-    library: Path
-    socket_name: str
-
-    @property
-    def preload(self) -> Sequence[Path]:
-        return [self.library]
-
-    @property
-    def environment(self) -> Mapping[str, str]:
-        nvtx = os.environ.get("NVTX_INJECTION64_PATH") or str(self.library)
-        return {"ZLUDA_TRACE_RECORDER": self.socket_name, "NVTX_INJECTION64_PATH": nvtx}
-
-    def is_needed_by(self, module: Path) -> bool:
-        return _has_cuda(module)
-
-    def script(self) -> str:
-        return agent.script()
 
 
 @lru_cache(1024)

@@ -69,8 +69,8 @@ def record(
             if backend:
                 from zluda_trace.executor.serve.server import served
 
-                serving.append(cleanup.enter_context(served(backend, complain, capability)))
-                backend = serving[0].backend
+                injection, backend = cleanup.enter_context(served(backend, complain, capability))
+                serving.append(injection)
             options = Options(capture, size, kernel, window, examine, timeout, backend)
             summary = session.record(command, output, options, force=force, serving=serving, tell=complain)
     except (TracerError, BuildError, OutputError) as error:

@@ -12,12 +12,12 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Select, column, false, func, or_, select, text
 
+from zluda_trace.common.progress import Progress, no_progress
 from zluda_trace.tracer.api import display
 from zluda_trace.tracer.api.model import base_name
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
-from zluda_trace.tui.models import Progress, no_progress
 from zluda_trace.tui.models.filters import CallFilter, matches, matches_kernel
 
 _FREQUENT_QUERIES = {

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from zluda_trace.common.progress import Progress
 from zluda_trace.replay.analysis import elements
 from zluda_trace.replay.analysis.elements import DTYPES, Array
 from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.pages import PAGE_SIZE, page_count
 from zluda_trace.tracer.format.records import Step
-from zluda_trace.tui.models import Progress
 from zluda_trace.tui.models.buffers import Buffer
 from zluda_trace.tui.models.rows import Row
 

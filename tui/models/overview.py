@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select
 
+from zluda_trace.common.progress import Progress
 from zluda_trace.replay.compare.report import readable_name
 from zluda_trace.replay.compare.verdicts import outputs_of
 from zluda_trace.replay.failures import Failures
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
-from zluda_trace.tui.models import Progress
 from zluda_trace.tui.models.entries import SEVERITY, Browser
 from zluda_trace.tui.models.wording import short_name
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from zluda_trace.tui.models import Progress
+from zluda_trace.common.progress import Progress
 from zluda_trace.tui.models.entries import Action, Browser, Entry
 from zluda_trace.tui.models.filters import CallFilter, matches_kernel
 from zluda_trace.tui.models.wording import counted

@@ -20,12 +20,12 @@ from textual.containers import Horizontal, Vertical
 from textual.screen import Screen
 from textual.widgets import Footer
 
+from zluda_trace.common.progress import Progress
 from zluda_trace.common.text import one_line
 from zluda_trace.replay.compare.verdicts import DIVERGENT
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.failures import Failures
 from zluda_trace.tracer.format.database import BUNDLED_TRACE
-from zluda_trace.tui.models import Progress
 from zluda_trace.tui.models.entries import Browser
 from zluda_trace.tui.models.filters import TERMS, CallFilter, parse_filter
 from zluda_trace.tui.models.opening import browse_result, first_call

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 from textual.dom import DOMNode
 from textual.worker import WorkType
 
+from zluda_trace.common.progress import Progress
 from zluda_trace.common.text import printable
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.errors import TracerError
-from zluda_trace.tui.models import Progress
 
 Answer = TypeVar("Answer")
 _PROGRESS_SECONDS = 0.25

@@ -14,9 +14,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from zluda_trace.common.progress import Progress
 from zluda_trace.common.system.signals import INTERRUPT
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.tui.models import Progress
 from zluda_trace.tui.statuses import BAD_INPUT, PROGRESS_VARIABLE
 
 COMMAND: Sequence[str] = (sys.executable, "-P", "-m", "zluda_trace.tui.cli")

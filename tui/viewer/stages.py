@@ -5,9 +5,9 @@ from pathlib import Path
 from textwrap import wrap
 from typing import NamedTuple
 
+from zluda_trace.common.progress import no_progress
 from zluda_trace.common.ptx.errors import Blocker
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.tui.models import no_progress
 from zluda_trace.tui.models.code import Listing, text_listing
 from zluda_trace.tui.viewer.jobs import run_command
 

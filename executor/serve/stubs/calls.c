@@ -54,9 +54,7 @@ static const ApiPlan *plan_of(Channel *channel, Export *export, const ApiFrame *
 
 static bool store_outputs(const Message *answer) {
     for (const uint8_t *next = answer->payload; next < answer->payload + answer->size;) {
-        struct {
-            uint64_t address, size;
-        } store;
+        Span store;
         uint8_t probe;
         memcpy(&store, next, sizeof store);
         if (!api_read(NULL, &probe, store.address, 1)) return false;

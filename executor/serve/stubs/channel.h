@@ -20,6 +20,10 @@ typedef struct {
     uint8_t payload[];
 } Message;
 
+typedef struct {
+    uint64_t address, size;
+} Span;
+
 typedef struct Channel {
     int socket;
     unsigned generation;   // a fork starts a new one
@@ -50,8 +54,7 @@ void run_command(Channel *channel);
 // memory.c
 void *reserve(size_t size, size_t alignment);
 void *share(size_t size, size_t alignment);
-bool adopt(uint64_t address, size_t size);
-bool restore(uint64_t address, size_t size);
+int make_shared(void *span), make_private(void *span);
 bool note_adopted(const void *spans, size_t size);
 
 // pause.c: gives what `work` gave, which is 0 or an errno, or EPERM if the threads cannot be stopped.

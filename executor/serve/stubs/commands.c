@@ -55,8 +55,8 @@ void run_command(Channel *channel) {
     case RESERVE: fine = (done.a = (uintptr_t)reserve(b, a)); break;
     case RELEASE: fine = !munmap((void *)a, b); break;
     case SHARE: fine = (done.a = (uintptr_t)share(b, a)); break;
-    case ADOPT: fine = adopt(a, b); break;
-    case RESTORE: fine = restore(a, b); break;
+    case ADOPT: fine = !(errno = while_paused(make_shared, &(Span){a, b})); break;
+    case RESTORE: fine = !(errno = while_paused(make_private, &(Span){a, b})); break;
     case ADOPTED: fine = note_adopted(message->payload, message->size); break;
     case SPAWN: fine = !(errno = spawn_callback_thread()); break;
     default: errno = ENOSYS, fine = false;

@@ -1,16 +1,12 @@
 // The program's channels to its worker. The first call gets a worker from `run`; that first channel then stays
 // open for the worker's commands, and the worker ends when it closes. Each calling thread has a channel of its own.
-#include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 #include "channel.h"
 #include "connect.h"
@@ -48,13 +44,7 @@ static void close_channels(void *first) {
 }
 
 static bool send_message(Channel *channel) {
-    const char *bytes = (const char *)channel->message;
-    for (size_t left = sizeof(Message) + channel->message->size; left;) {
-        ssize_t sent = TEMP_FAILURE_RETRY(send(channel->socket, bytes, left, MSG_NOSIGNAL));
-        if (sent <= 0) return false;
-        bytes += sent, left -= sent;
-    }
-    return true;
+    return send_all(channel->socket, channel->message, sizeof(Message) + channel->message->size);
 }
 
 static bool receive_message(Channel *channel) {
@@ -128,19 +118,13 @@ int spawn_callback_thread(void) {
 
 // The welcome has the worker's process id and its socket's name, and brings the file of shared memory.
 static bool receive_welcome(Channel *channel) {
-    union {
-        struct cmsghdr header;
-        char bytes[CMSG_SPACE(sizeof(int))];
-    } rights;
-    struct iovec part = {channel->message, sizeof(Message) + sizeof worker_name - 1};
-    struct msghdr welcome = {
-        .msg_iov = &part, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof rights};
-    ssize_t got = TEMP_FAILURE_RETRY(recvmsg(channel->socket, &welcome, MSG_CMSG_CLOEXEC));
-    if (got <= (ssize_t)sizeof(Message) || !CMSG_FIRSTHDR(&welcome)) return false;
-    memcpy(&shared_file, CMSG_DATA(&rights.header), sizeof shared_file);
-    shared_file = move_up(shared_file);
+    int files[2] = {-1};
     memset(worker_name, 0, sizeof worker_name);
-    memcpy(worker_name, channel->message->payload, got - sizeof(Message));
+    if (!receive_all(channel->socket, channel->message, sizeof(Message), files) || files[0] < 0 ||
+        channel->message->size >= sizeof worker_name ||
+        !receive_all(channel->socket, worker_name, channel->message->size, files))
+        return false;
+    shared_file = move_up(files[0]);
     worker_pid = channel->message->a;
     prctl(PR_SET_PTRACER, worker_pid);  // so that Yama lets it read and write our memory directly
     *channel->message = (Message){.operation = DONE};

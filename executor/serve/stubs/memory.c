@@ -11,10 +11,6 @@
 
 enum { PAGE = 4096, READ_WRITE = PROT_READ | PROT_WRITE };
 
-typedef struct {
-    uint64_t address, size;
-} Span;
-
 static Span *adopted;
 static size_t adopted_count;
 
@@ -50,13 +46,9 @@ static int swap_pages(Span span, int file) {
     return EFAULT;
 }
 
-static int make_shared(void *span) { return swap_pages(*(Span *)span, shared_file); }
+int make_shared(void *span) { return swap_pages(*(Span *)span, shared_file); }
 
-static int make_private(void *span) { return swap_pages(*(Span *)span, -1); }
-
-bool adopt(uint64_t address, size_t size) { return !(errno = while_paused(make_shared, &(Span){address, size})); }
-
-bool restore(uint64_t address, size_t size) { return !(errno = while_paused(make_private, &(Span){address, size})); }
+int make_private(void *span) { return swap_pages(*(Span *)span, -1); }
 
 bool note_adopted(const void *spans, size_t size) {
     Span *fresh = malloc(size + 1), *stale = adopted;

@@ -93,7 +93,7 @@ int while_paused(int (*work)(void *), void *argument) {
     pause->work = work, pause->argument = argument, pause->caller = syscall(SYS_gettid), pause->error = EPERM;
     if ((pause->threads = open("/proc/self/task", O_RDONLY | O_DIRECTORY | O_CLOEXEC)) >= 0) {
         run_helper(pause);
-        // Two threads are the one that waits for this call and the one that obeys the worker.
+        // Two threads are the one that waits for this call and the one that runs the worker's commands.
         if (pause->error == EPERM && each_thread(pause, count) <= 2) pause->error = work(argument);
         close(pause->threads);
     }

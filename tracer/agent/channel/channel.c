@@ -4,7 +4,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -57,25 +56,6 @@ static void acquire(char *flag) {
 }
 
 static void release(char *flag) { __atomic_clear(flag, __ATOMIC_RELEASE); }
-
-static bool send_all(int channel, const void *data, size_t size) {
-    for (ssize_t sent; size; data = (const char *)data + sent, size -= sent)
-        if ((sent = TEMP_FAILURE_RETRY(send(channel, data, size, MSG_NOSIGNAL))) <= 0) return false;
-    return true;
-}
-
-static bool receive_all(int channel, void *data, size_t size, int descriptors[2]) {
-    for (ssize_t got; size; data = (char *)data + got, size -= got) {
-        _Alignas(struct cmsghdr) char control[CMSG_SPACE(2 * sizeof(int))];
-        struct msghdr message = {.msg_iov = &(struct iovec){data, size},
-                                 .msg_iovlen = 1,
-                                 .msg_control = control,
-                                 .msg_controllen = sizeof control};
-        if ((got = TEMP_FAILURE_RETRY(recvmsg(channel, &message, MSG_CMSG_CLOEXEC))) <= 0) return false;
-        if (CMSG_FIRSTHDR(&message)) memcpy(descriptors, CMSG_DATA(CMSG_FIRSTHDR(&message)), 2 * sizeof(int));
-    }
-    return true;
-}
 
 static int open_socket(void) {
     static char listener[LISTENER_NAME_BYTES]; /* the program may change its environment */

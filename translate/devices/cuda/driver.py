@@ -11,6 +11,7 @@ from math import prod
 from pathlib import Path
 
 from zluda_trace.common.ptx.errors import Untranslated
+from zluda_trace.common.system.libraries import real_path
 from zluda_trace.translate.device import DeviceInfo, Launch
 from zluda_trace.translate.devices import driver_file
 from zluda_trace.translate.devices.gpu.runtime import address_of
@@ -188,7 +189,7 @@ class Driver(StreamRuntime):
             multiprocessors=attribute(MULTIPROCESSORS, 1),
             max_shared_bytes=attribute(SHARED_OPT_IN, SHARED_WITHOUT_ASKING),
             details={
-                "library": self.real_path("cuInit"),
+                "library": real_path(self.library, "cuInit"),
                 "version": f"{version // 1000}.{version % 1000 // 10}",
             },
         )

@@ -7,6 +7,7 @@ from ctypes import c_int
 from typing import ClassVar
 
 from zluda_trace.common.ptx.errors import Untranslated
+from zluda_trace.common.system.libraries import real_path
 from zluda_trace.translate import rocm
 from zluda_trace.translate.device import DeviceInfo, Launch
 from zluda_trace.translate.devices.gpu.runtime import address_of
@@ -67,7 +68,7 @@ class Hip(StreamRuntime):
         except OSError as error:
             raise DeviceUnavailable(f"no HIP runtime: {error}") from None
         if not hip.has("hipGetDevicePropertiesR0600"):
-            raise DeviceUnavailable(f"{hip.real_path('hipInit')} is older than HIP 6")
+            raise DeviceUnavailable(f"{real_path(hip.library, 'hipInit')} is older than HIP 6")
         try:
             hip.call("hipInit", 0)
             count = hip.get("hipGetDeviceCount", kind=c_int)
@@ -96,7 +97,7 @@ class Hip(StreamRuntime):
             multiprocessors=self._attribute(MULTIPROCESSORS),
             max_shared_bytes=self._attribute(SHARED_PER_BLOCK),
             details={
-                "library": self.real_path("hipInit"),
+                "library": real_path(self.library, "hipInit"),
                 "version": f"{version // 10**7}.{version // 10**5 % 100}",
             },
         )

@@ -9,10 +9,10 @@ from textual.containers import Container, Vertical
 from textual.content import Content
 from textual.widgets import Static
 
+from zluda_trace.common.progress import Progress
 from zluda_trace.replay.analysis.elements import DTYPES
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.format.records import Step
-from zluda_trace.tui.models import Progress
 from zluda_trace.tui.models.buffers import Buffer, buffers_of
 from zluda_trace.tui.models.comparison import Comparison
 from zluda_trace.tui.models.entries import Browser

@@ -7,9 +7,9 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container
 
+from zluda_trace.common.progress import Progress
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.format.records import Kernel, Module
-from zluda_trace.tui.models import Progress
 from zluda_trace.tui.models.code import Listing, changed_lines, why_no_ptx
 from zluda_trace.tui.models.entries import Browser
 from zluda_trace.tui.models.rows import Row

@@ -3,9 +3,9 @@
 from textual.content import Content
 from textual.widget import Widget
 
+from zluda_trace.common.progress import Progress
 from zluda_trace.replay.compare.verdicts import divergence_count, verdict_counts
 from zluda_trace.replay.failures import Failures
-from zluda_trace.tui.models import Progress
 from zluda_trace.tui.models.entries import Browser
 from zluda_trace.tui.models.results import machine_name, results_of
 from zluda_trace.tui.models.wording import counted

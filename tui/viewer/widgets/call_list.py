@@ -8,7 +8,7 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.message import Message
 
-from zluda_trace.tui.models import Progress
+from zluda_trace.common.progress import Progress
 from zluda_trace.tui.models.entries import Browser
 from zluda_trace.tui.models.filters import CallFilter
 from zluda_trace.tui.models.rows import Row, window
