@@ -101,7 +101,7 @@ def test_the_examples_of_the_compiler_and_the_api_description(tmp_path, monkeypa
 
 
 def test_the_example_of_a_handler_is_the_real_one():
-    assert python_examples("architecture.md")[1] in (ROOT / "executor/driver/streams.py").read_text()
+    assert python_examples("architecture.md")[-1] in (ROOT / "executor/driver/streams.py").read_text()
 
 
 def test_the_example_of_check(cli):
