@@ -4,8 +4,9 @@ import hashlib
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.effects import leaves
+from zluda_trace.translate.lowering.function import storage
 from zluda_trace.translate.lowering.ir import Value
-from zluda_trace.translate.lowering.op import Op, storage
+from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.targets.scalar import ScalarFlow, ScalarTarget
 
 
