@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from zluda_trace.translate.device import Texture
+from zluda_trace.translate.lowering import rules
 
 ROUNDINGS = ("rn", "rz", "rm", "rp")
 
@@ -65,3 +66,7 @@ def typed(pattern, results, inputs, **options):
 
 def vector(prefix, start, count):
     return "{" + ", ".join(f"%{prefix}{start + i}" for i in range(count)) + "}"
+
+
+def all_rules():
+    return [(opcode, rule) for opcode, entries in sorted(rules.table().items()) for rule in entries]

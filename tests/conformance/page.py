@@ -13,10 +13,11 @@ from pathlib import Path
 from string import Template
 
 from tests.conformance import forms, kernels
+from tests.conformance.form import all_rules
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.lowering.kernel import lower, prepare
-from zluda_trace.translate.lowering.rules import all_rules, find
+from zluda_trace.translate.lowering.rules import find
 from zluda_trace.translate.targets.cpu.machine import host
 from zluda_trace.translate.targets.cpu.target import CpuTarget
 from zluda_trace.translate.targets.gpu.compiler import compile_kernel, make_target

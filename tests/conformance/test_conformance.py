@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from tests.conformance import forms, kernels, recording, runner, values
+from tests.conformance.form import all_rules
 from zluda_trace.common import ptx
 from zluda_trace.translate.devices import DeviceChoice, open_device
 from zluda_trace.translate.lowering.kernel import prepare
-from zluda_trace.translate.lowering.rules import all_rules, find
+from zluda_trace.translate.lowering.rules import find
 
 DEVICES = [
     pytest.param(DeviceChoice("cpu"), id="cpu"),

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.conformance import forms, kernels, page, recording, values
-from tests.conformance.form import form
+from tests.conformance.form import all_rules, form
 from tests.conformance.forms.surface import surface
 from tests.conformance.forms.texture import image
 from zluda_trace.common import ptx
@@ -16,7 +16,6 @@ from zluda_trace.translate.device import Program
 from zluda_trace.translate.devices import DeviceChoice, open_device
 from zluda_trace.translate.errors import KernelFault
 from zluda_trace.translate.lowering.kernel import blockers
-from zluda_trace.translate.lowering.rules import all_rules
 
 
 @pytest.fixture

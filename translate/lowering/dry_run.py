@@ -1,6 +1,7 @@
 """A target that keeps no code. Running each form of instruction on it finds all that the rules refuse."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable
+from typing import Any
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.effects import Effect, has
@@ -10,13 +11,24 @@ from zluda_trace.translate.lowering.flow import Flow
 from zluda_trace.translate.lowering.function import storage
 from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.lowering.rules import Unsupported
-from zluda_trace.translate.lowering.target import WIDE_SPECIALS, Barrier, Target
+from zluda_trace.translate.lowering.target import WIDE_SPECIALS, Target
 from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.passes.calls import word_count
 
 _PASSED: set[Hashable] = set()
 """Forms that are known to lower, in any kernel."""
 _MAX_PASSED = 1 << 16
+
+
+def _stub(result: str = "i32", *, needs: Effect | None = None) -> Callable[..., Any]:
+    """A method that gives any value of a type."""
+
+    def method(self: "DryRunTarget", *arguments: object) -> Value:
+        if needs:
+            self._expect(needs)
+        return self._some(result)
+
+    return method
 
 
 class DryRunTarget(Target):
@@ -61,67 +73,20 @@ class DryRunTarget(Target):
     def hardware_register(self, name: str) -> Value:
         return self._some("i64" if name in WIDE_SPECIALS else "i32")
 
-    def symbol_at(self, index: int) -> Value:
-        return self._some("i64")
-
-    def variable_address(self, variable: ptx.Variable) -> Value:
-        return self._some("i64")
-
-    def to_generic(self, space: str, address: Value) -> Value:
-        return address
-
-    def from_generic(self, space: str, address: Value) -> Value:
-        return address
-
-    def in_space(self, space: str, address: Value) -> Value:
-        return self._some("i1")
-
     def load(self, access: Access) -> list[Value]:
         self._expect(Effect.LOAD | Effect.IMAGE | Effect.CONTROL)
         return [self._some(access.type)] * access.count
-
-    def store(self, access: Access, values: Sequence[Value]) -> None:
-        self._expect(Effect.STORE | Effect.CONTROL)
 
     def atomic(self, access: Access, update: Update) -> Value:
         self._expect(Effect.ATOMIC)
         return update.combine(self._some(access.type), *update.operands)
 
-    def fence(self, order: str, scope: str) -> None:
-        self._expect(Effect.FENCE)
-
-    def barrier(self, barrier: Barrier) -> Value | None:
-        self._expect(Effect.BARRIER)
-        return self._some("i32")
-
-    def sync_warp(self, members: Value) -> None:
-        self._expect(Effect.MEET)
-
-    def active(self) -> Value:
-        return self._some("i32")
-
-    def ballot(self, predicate: Value, members: Value) -> Value:
-        self._expect(Effect.MEET)
-        return self._some("i32")
-
-    def shuffle(self, value: Value, lane: Value, members: Value | None = None) -> Value:
-        self._expect(Effect.MEET)
-        return value
-
-    def trap(self) -> None:
-        pass
-
-    def service(self, name: str, arguments: Sequence[Value]) -> Value:
-        return self._some("i64")
-
-    def allocate(self, size: Value, align: int) -> Value:
-        return self._some("i64")
-
-    def save_stack(self) -> Value:
-        return self._some("i64")
-
-    def restore_stack(self, mark: Value) -> None:
-        pass
+    symbol_at = variable_address = service = allocate = save_stack = _stub("i64")
+    active = trap = restore_stack = _stub()
+    store = _stub(needs=Effect.STORE | Effect.CONTROL)
+    fence = _stub(needs=Effect.FENCE)
+    barrier = _stub(needs=Effect.BARRIER)
+    sync_warp = ballot = shuffle = fold = match = _stub(needs=Effect.MEET)
 
 
 class _NoFlow(Flow):

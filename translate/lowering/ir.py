@@ -335,6 +335,13 @@ class Builder:
             whole = self.emit(type, lanes, f"insertelement {whole}, {element}, i32 {n}")
         return whole
 
+    def gather(self, type: str, pointers: Value, space: int = 0) -> Value:
+        """A load from each of a vector of pointers."""
+        lanes = pointers.lanes
+        rest = self.widen(self.const("i1", 1), lanes), Value(self, type, "poison", lanes)
+        name = f"llvm.masked.gather.{mangle(type, lanes)}.v{lanes}p{space}"
+        return self.call(name, type, pointers, *rest, lanes=lanes)
+
     def structure(self, members: Sequence[Value]) -> Value:
         whole = Value(self, structure_of(member.llvm_type for member in members), "poison")
         for n, member in enumerate(members):

@@ -14,7 +14,7 @@ kept in `common/ptx/effects.py` also for instructions that have no rule yet.
 """
 
 import pkgutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib import import_module
@@ -78,10 +78,6 @@ def table() -> dict[str, list[Rule]]:
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             import_module(module.name)
     return _RULES
-
-
-def all_rules() -> Iterator[tuple[str, Rule]]:
-    return ((opcode, entry) for opcode, entries in sorted(table().items()) for entry in entries)
 
 
 @lru_cache(maxsize=1 << 14)

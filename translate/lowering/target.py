@@ -6,8 +6,8 @@ thread's own 32. `members` is always an `i32` mask of the lanes that take part, 
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import ClassVar, NamedTuple
 
 from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.access import Access, Update
@@ -75,10 +75,13 @@ class Barrier(NamedTuple):
 
 
 class Target(ABC):
+    windows: ClassVar[Mapping[str, int]] = {"shared": 1 << 56, "local": 2 << 56, "param": 3 << 56}
+    """Where generic addresses show each space: above any address that a program can have."""
+    window_bits = 56
     flow: FunctionState
 
     def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+        self.plan: Plan = plan
         self.unit = Unit()
 
     @property
@@ -139,16 +142,15 @@ class Target(ABC):
     def variable_address(self, variable: ptx.Variable) -> Value:
         """`address_of` where `plan.space_of(variable)` is `local`."""
 
-    @abstractmethod
     def to_generic(self, space: str, address: Value) -> Value:
-        """From `shared`, `local` or `param`; all `i64`. Global and constant addresses are generic already."""
+        """From one of `windows`; all `i64`. Global and constant addresses are generic already."""
+        return address + self.windows[space]
 
-    @abstractmethod
-    def from_generic(self, space: str, address: Value) -> Value: ...
+    def from_generic(self, space: str, address: Value) -> Value:
+        return address - self.windows[space]
 
-    @abstractmethod
     def in_space(self, space: str, address: Value) -> Value:
-        """Whether a generic address is in `shared`, `local` or `param`."""
+        return (address >> self.window_bits).eq(self.windows[space] >> self.window_bits)
 
     # Memory
 
@@ -233,13 +235,9 @@ class Target(ABC):
             total = combine(name, total, other)
         return total
 
+    @abstractmethod
     def match(self, value: Value, members: Value) -> Value:
         """The mask of the members whose `i32` `value` equals this lane's."""
-        same = self.b.const("i32", 0)
-        for lane in range(WARP):
-            other = self.shuffle(value, self.b.const("i32", lane), members)
-            same |= other.eq(value).select(1 << lane, 0, "i32")
-        return same & self.ballot(self.b.const("i1", 1), members)
 
     # The rest
 

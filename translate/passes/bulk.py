@@ -13,16 +13,12 @@ _REDUCTIONS = {"add", "min", "max", "inc", "dec", "and", "or", "xor", "noftz", *
 
 
 def expand_bulk_copies(statements: list[Statement], names: Names) -> list[Statement]:
-    result: list[Statement] = []
-    for statement in statements:
-        if isinstance(statement, ptx.Instruction) and statement.opcode == "cp":
-            result += _loop(statement, names) or [statement]
-        else:
-            result.append(statement)
-    return result
+    return [new for statement in statements for new in _loop(statement, names) or [statement]]
 
 
-def _loop(copy: ptx.Instruction, names: Names) -> list[Statement] | None:
+def _loop(copy: Statement, names: Names) -> list[Statement] | None:
+    if isinstance(copy, ptx.Label) or copy.opcode != "cp":
+        return None
     modifiers = copy.modifiers
     spaces = [modifier for modifier in modifiers if modifier in _SPACES]
     reduction = [modifier for modifier in modifiers if modifier not in _KNOWN]

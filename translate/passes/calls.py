@@ -22,22 +22,16 @@ def in_memory(variables: Iterable[ptx.Variable]) -> tuple[ptx.Variable, ...]:
 
 def pass_in_memory(function: ptx.Function, statements: list[Statement], names: Names) -> list[Statement]:
     origin = ptx.Instruction("ret", (), (), line=function.line)
-    entry = [
-        _move(origin, "ld", _register(v), *in_memory([v]))
-        for v in function.signature.params
-        if v.space == "reg"
-    ]
-    leave = [
-        _move(origin, "st", _register(v), *in_memory([v]))
-        for v in function.signature.results
-        if v.space == "reg"
-    ]
-    result: list[Statement] = list(entry)
+
+    def moves(opcode: str, variables: Iterable[ptx.Variable]) -> list[Statement]:
+        return [_move(origin, opcode, _register(v), *in_memory([v])) for v in variables if v.space == "reg"]
+
+    result = moves("ld", function.signature.params)
     for statement in [*statements, origin]:
         if isinstance(statement, ptx.Instruction) and statement.opcode == "call":
             result += _call(function.module, statement, names)
         elif isinstance(statement, ptx.Instruction) and statement.opcode == "ret":
-            result += [*(replace(move) for move in leave), statement]
+            result += [*moves("st", function.signature.results), statement]
         else:
             result.append(statement)
     return result

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.conformance.form import all_rules
 from tests.translate.devices.cpu.harness import HEADER, kernel, line_of
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.constants import constant
@@ -15,7 +16,6 @@ from zluda_trace.common.ptx.effects import effects_of
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.ptx.syntax import MAX_NESTING
 from zluda_trace.translate.lowering.kernel import blockers, lower, prepare
-from zluda_trace.translate.lowering.rules import all_rules
 from zluda_trace.translate.targets.cpu import codegen
 from zluda_trace.translate.targets.cpu.machine import host
 from zluda_trace.translate.targets.cpu.target import CpuTarget

@@ -4,12 +4,12 @@ import ctypes
 from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_double, c_uint8, c_uint32, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from zluda_trace.common.errors import BuildError
 from zluda_trace.common.native import load_library
 from zluda_trace.translate.errors import DeviceUnavailable
 from zluda_trace.translate.targets.cpu import abi
+from zluda_trace.translate.targets.cpu.abi import fields
 from zluda_trace.translate.targets.cpu.machine import Machine
 
 SOURCES = Path(__file__).with_name("runtime")
@@ -26,20 +26,16 @@ STATES = ("runnable", "at a barrier", "at an exchange", "done")
 Service = CFUNCTYPE(c_uint32, c_uint32, c_void_p, c_uint32, POINTER(c_uint64))
 
 
-def _fields(type: Any, names: str) -> list[tuple[str, Any]]:
-    return [(name, type) for name in names.split()]
-
-
 class WarpPosition(Structure):
-    _fields_ = _fields(c_uint32, "warp lanes state line barrier")
+    _fields_ = fields(c_uint32, "warp lanes state line barrier")
 
 
 class Fault(Structure):
     _fields_ = (
         ("address", c_uint64),
-        *_fields(c_uint32, "kind line"),
+        *fields(c_uint32, "kind line"),
         ("block", c_uint32 * 3),
-        *_fields(c_uint32, "thread space size writing position_count"),
+        *fields(c_uint32, "thread space size writing position_count"),
         ("positions", WarpPosition * 64),
     )
 
@@ -48,18 +44,18 @@ class Launch(Structure):
     _fields_ = (
         ("entry", c_void_p),
         ("service", Service),
-        *_fields(c_char_p, "params symbols"),
+        *fields(c_char_p, "params symbols"),
         ("mappings", c_void_p),
         ("tids", c_char_p),
         ("written", POINTER(c_uint64)),
-        *_fields(c_uint64, "written_count mapping_count pages stack_bytes stack_margin stride shift"),
-        *_fields(c_double, "timeout optimise_after"),
-        *_fields(c_uint32 * 3, "grid block cluster"),
-        *_fields(
+        *fields(c_uint64, "written_count mapping_count pages stack_bytes stack_margin stride shift"),
+        *fields(c_double, "timeout optimise_after"),
+        *fields(c_uint32 * 3, "grid block cluster"),
+        *fields(
             c_uint32, "param_bytes shared_bytes local_bytes sites waits spins cooperative workers reversed"
         ),
         ("may_defer", c_uint32),
-        *_fields(c_uint8 * 32, "warp_order lane_order"),
+        *fields(c_uint8 * 32, "warp_order lane_order"),
         ("fault", Fault),
     )
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+from dataclasses import dataclass
 
 from zluda_trace.common.gaps import Gaps, round_up
 from zluda_trace.translate.device import Device, Dim3
@@ -55,15 +56,15 @@ class Heap:
             self._free.give(start, self._used.pop(start))
 
 
+@dataclass
 class Caller:
     """One thread, during one call."""
 
-    def __init__(self, runtime: ctypes.CDLL, heap: Heap, warp: int, lane: int, printed: bytearray) -> None:
-        self.runtime = runtime
-        self.heap = heap
-        self.warp = warp
-        self.lane = lane
-        self.printed = printed
+    runtime: ctypes.CDLL
+    heap: Heap
+    warp: int
+    lane: int
+    printed: bytearray
 
     @property
     def place(self) -> tuple[Dim3, Dim3]:

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Sequence
 
-from zluda_trace.translate.lowering.ir import Value, mangle, spell
+from zluda_trace.translate.lowering.ir import Value
 
 
 def look_up(name: str, type: str, numbers: Sequence[float], index: Value) -> Value:
@@ -14,10 +14,4 @@ def look_up(name: str, type: str, numbers: Sequence[float], index: Value) -> Val
     b.unit.add(name, f"@{name} = internal addrspace(1) constant [{len(numbers)} x {type}] [{items}]")
     array = f"[{len(numbers)} x {type}], ptr addrspace(1) @{name}, i32 0"
     pointer = b.emit("ptr addrspace(1)", lanes, f"getelementptr {array}, {index}")
-    if lanes == 1:
-        return b.emit(type, 1, f"load {type}, {pointer}")
-    gather, everywhere = (
-        f"llvm.masked.gather.{mangle(type, lanes)}.v{lanes}p1",
-        b.widen(b.const("i1", 1), lanes),
-    )
-    return b.call(gather, type, pointer, everywhere, f"{spell(type, lanes)} poison", lanes=lanes)
+    return b.emit(type, 1, f"load {type}, {pointer}") if lanes == 1 else b.gather(type, pointer, space=1)

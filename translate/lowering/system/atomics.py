@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.access import SCOPES, Update
@@ -62,16 +61,15 @@ def floating(op: Op) -> None:
     access = op.access(first, f"i{width}")
     name = op.choice("add|min|max") + (".ftz" if op.type == "f32" and access.space != "shared" else "")
     name = f"{name}.{op.type}"
-    combine = partial(_apply, op, name.replace("add", "add.rn"))
+
+    def combine(old: Value, operand: Value) -> Value:
+        return op.apply(name.replace("add", "add.rn"), old, operand).as_int()
+
     for n, item in enumerate(op.items(first + 1, count)):
         element = replace(access, offset=access.offset + n * width // 8)
         old = op.target.atomic(element, Update(name, combine, (op.read(item, op.type).as_int(),)))
         if first:
             op.write(op.items(0, count)[n], old)
-
-
-def _apply(op: Op, name: str, old: Value, operand: Value) -> Value:
-    return op.apply(name, old, operand).as_int()
 
 
 @rule(

@@ -20,8 +20,6 @@ HINTS = (
     "{L2::evict_normal|L2::evict_first|L2::evict_last} {L2::cache_hint} {L2::64B|L2::128B|L2::256B}"
 )
 _ACCESS = f"{{{SPACES}}} {HINTS} {{{VECTORS}}} {TYPES}"
-WINDOWS = ("shared", "local", "param")
-"""The spaces whose addresses differ from their generic ones."""
 
 
 def vector_length(op: Op) -> int:
@@ -80,7 +78,7 @@ def convert_address(op: Op) -> Value:
             raise Unsupported(f"{source.variable.name} is not in that space")
         space = op.target.plan.space_of(source.variable)
     address = op.source(1).resize(64)
-    if space in WINDOWS:
+    if space in op.target.windows:
         address = (op.target.from_generic if op.has("to") else op.target.to_generic)(space, address)
     return address.resize(ptx.TYPE_BITS[op.type])
 
@@ -101,7 +99,7 @@ def is_in_space(op: Op) -> Value:
     space, address = space_of(op.modifiers), op.source(1, "b64")
     if space == "global":
         return ~(op.target.in_space("shared", address) | op.target.in_space("local", address))
-    return op.target.in_space(space, address) if space in WINDOWS else op.b.const("i1", 0)
+    return op.target.in_space(space, address) if space in op.target.windows else op.b.const("i1", 0)
 
 
 @rule(

@@ -2,10 +2,10 @@
 
 from ctypes import Structure, c_int32, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
+from typing import Any
 
 SPACES = ("generic", "global", "shared", "local", "param")
 WINDOWS = {"shared": 2 << 48, "local": 3 << 48, "param": 4 << 48}
-"""Where generic addresses show each space: above any address that a program can have."""
 NATIVE_UPDATES = ("", "add", "xchg", "cas")
 """Atomic operations that the runtime does without calling back."""
 FAULTS = ("", "out-of-bounds", "misaligned", "trap", "assert", "stack", "deadlock", "timeout", "crash")
@@ -37,27 +37,18 @@ FUNCTIONS = (
 """The runtime's entries, each with `warp_` before it."""
 
 
+def fields(type: Any, names: str) -> list[tuple[str, Any]]:
+    return [(name, type) for name in names.split()]
+
+
 class Warp(Structure):
     """The start of the runtime's `Warp`."""
 
     _fields_ = (
-        ("params", c_void_p),
-        ("symbols", c_void_p),
-        ("shared", c_void_p),
-        ("local", c_void_p),
-        ("sites", c_void_p),
-        ("scratch", c_void_p),
-        ("tids", c_void_p),
+        *fields(c_void_p, "params symbols shared local sites scratch tids"),
         ("stack_limit", c_uint64),
-        ("ctaid", c_uint32 * 3),
-        ("nctaid", c_uint32 * 3),
-        ("ntid", c_uint32 * 3),
-        ("cluster_nctaid", c_uint32 * 3),
-        ("shared_size", c_uint32),
-        ("reversed", c_uint32),
-        ("live", c_uint32),
-        ("alive", c_uint32),
-        ("after_barrier", c_uint32),
+        *fields(c_uint32 * 3, "ctaid nctaid ntid cluster_nctaid"),
+        *fields(c_uint32, "shared_size reversed live alive after_barrier"),
         ("fuel", c_int32),
     )
 

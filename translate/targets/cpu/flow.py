@@ -219,14 +219,11 @@ class WarpFlow(WarpFunction):
             b.do("ret void")
             header = "void @kernel(ptr %warp)"
         else:
-            self._return()
+            self.mask = Value(b, "i32", "%lanes")
+            b.do(f"ret {b.structure(target.load_params(routine.results))}")
             params = ", ".join(["ptr %warp, i32 %caller, i32 %lanes, i32 %frame", *map(str, words)])
             header = f"internal {_returned(routine)} @{routine.symbol}({params})"
         target.unit.items[routine.symbol] = b.define(f"{header} nounwind {target.unit.attributes}")
-
-    def _return(self) -> None:
-        self.mask = Value(self.b, "i32", "%lanes")
-        self.b.do(f"ret {self.b.structure(self.target.load_params(self.routine.results))}")
 
     def _emit_block(self, block: Block) -> None:
         b = self.b

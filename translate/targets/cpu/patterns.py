@@ -32,10 +32,7 @@ def load(at: Value, type: str, count: int, indices: Sequence[int]) -> list[Value
         if indices == list(range(whole.lanes)):
             return [whole]
         return [permute(whole, [index + n for index in indices]) for n in range(count)]
-    lanes = len(indices)
-    name = f"llvm.masked.gather.{mangle(type, lanes)}.v{lanes}p0"
-    rest = b.widen(b.const("i1", 1), lanes), Value(b, type, "poison", lanes)
-    return [b.call(name, type, _pointers(at, size, indices, n), *rest, lanes=lanes) for n in range(count)]
+    return [b.gather(type, _pointers(at, size, indices, n)) for n in range(count)]
 
 
 def store(at: Value, values: Sequence[Value], indices: Sequence[int], active: Value | None) -> None:

@@ -30,6 +30,7 @@ _SHORTEST_SLEEP = 100_000
 
 
 class CpuTarget(Target):
+    windows, window_bits = abi.WINDOWS, 32
     flow: WarpFlow
 
     def __init__(self, plan: Plan, machine: Machine, block: Dim3 | None = None, quick: bool = False) -> None:
@@ -140,15 +141,6 @@ class CpuTarget(Target):
 
     def variable_address(self, variable: ptx.Variable) -> Value:
         return self.flow.local_address(variable)
-
-    def to_generic(self, space: str, address: Value) -> Value:
-        return address + abi.WINDOWS[space]
-
-    def from_generic(self, space: str, address: Value) -> Value:
-        return address - abi.WINDOWS[space]
-
-    def in_space(self, space: str, address: Value) -> Value:
-        return (address >> 32).eq(abi.WINDOWS[space] >> 32)
 
     # Memory
 

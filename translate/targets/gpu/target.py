@@ -23,8 +23,6 @@ from zluda_trace.translate.targets.gpu.convergence import recursive_functions
 from zluda_trace.translate.targets.scalar import ScalarTarget
 
 GLOBAL, SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
-TAGS = {"shared": 1, "local": 2, "param": 3}
-TAG_SHIFT = 56
 MAX_THREADS = 1024
 INTRINSICS = {
     "fma.rn.f16": "fma",
@@ -153,15 +151,6 @@ class GpuTarget(ScalarTarget):
     def variable_address(self, variable: ptx.Variable) -> Value:
         return self.local_address(self.local_pointer(variable))
 
-    def to_generic(self, space: str, address: Value) -> Value:
-        return address + (TAGS[space] << TAG_SHIFT)
-
-    def from_generic(self, space: str, address: Value) -> Value:
-        return address - (TAGS[space] << TAG_SHIFT)
-
-    def in_space(self, space: str, address: Value) -> Value:
-        return (address >> TAG_SHIFT).eq(TAGS[space])
-
     def pointer(self, space: str, address: Value) -> Value:
         """To an address of any space but `generic`."""
         if space in ("global", "const"):
@@ -203,7 +192,7 @@ class GpuTarget(ScalarTarget):
                 lambda: among(spaces[1:]),
             )
 
-        spaces = [space for space in TAGS if space in self.plan.generic_spaces]
+        spaces = [space for space in self.windows if space in self.plan.generic_spaces]
         return among([space for space in spaces if space != "param" or not self._writing])
 
     def load(self, access: Access) -> list[Value]:

@@ -265,24 +265,23 @@ INLINE bool is_deferring(Warp *warp, How how) {
     return how.space <= GLOBAL && warp->block->worker->deferral.mode != DIRECT;
 }
 
-EXPORT void warp_load(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset) {
+INLINE void move(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset, bool writing) {
     Places places;
-    if (!mask || (is_deferring(warp, how) && move_deferring(warp, mask, how, site, offset, false))) return;
-    if (how.paired) move_pairs(warp, line, mask, how, site, offset, false);
-    else if (!locate(warp, mask, how, site, offset, false, &places))
-        move_each(warp, line, mask, how, offset, false);
-    else if (places.local) move_local(warp, mask, how, &places, false);
+    if (!mask || (is_deferring(warp, how) && move_deferring(warp, mask, how, site, offset, writing))) return;
+    if (how.paired) move_pairs(warp, line, mask, how, site, offset, writing);
+    else if (!locate(warp, mask, how, site, offset, writing, &places))
+        move_each(warp, line, mask, how, offset, writing);
+    else if (places.local) move_local(warp, mask, how, &places, writing);
+    else if (writing) BY_SIZE(store_rows, warp, mask, how, &places);
     else BY_SIZE(load_rows, warp, mask, how, &places);
 }
 
+EXPORT void warp_load(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset) {
+    move(warp, line, mask, how, site, offset, false);
+}
+
 EXPORT void warp_store(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset) {
-    Places places;
-    if (!mask || (is_deferring(warp, how) && move_deferring(warp, mask, how, site, offset, true))) return;
-    if (how.paired) move_pairs(warp, line, mask, how, site, offset, true);
-    else if (!locate(warp, mask, how, site, offset, true, &places))
-        move_each(warp, line, mask, how, offset, true);
-    else if (places.local) move_local(warp, mask, how, &places, true);
-    else BY_SIZE(store_rows, warp, mask, how, &places);
+    move(warp, line, mask, how, site, offset, true);
 }
 
 /* Atomics. The operands are in the scratch's first rows, and the old values replace them. */
