@@ -50,8 +50,8 @@ class LiveThread(Thread):
         call.set(name, allocation.address)
         return allocation
 
-    def allocate_array(self, shape: ArrayShape, context: Context) -> Array:
-        size = shape.level_offset(shape.levels or 1)
+    def allocate_array(self, shape: ArrayShape) -> Array:
+        context, size = self.uncaptured_context(), shape.level_offset(shape.levels or 1)
         allocation = self.process.memory.allocate("array", size, context, shape=shape)
         return Array(shape, allocation.address, allocation)
 

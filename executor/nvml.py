@@ -14,6 +14,7 @@ DEVICE = 0x40
 """The handle of the one device."""
 DRIVER_RELEASE = "580.0.0"
 """The first series of drivers for `attributes.DRIVER_VERSION`. Programs compare it with what they need."""
+_PCI = {"busIdLegacy": attributes.PCI_BUS_ID, "bus": 1, "busId": f"0000{attributes.PCI_BUS_ID}"}
 ARCHITECTURES = {0: 2, 50: 3, 60: 4, 70: 5, 75: 6, 80: 7, 89: 8, 90: 9, 100: 10}
 """`nvmlDeviceArchitecture_t`, Kepler to Blackwell, by the capability that each starts at."""
 
@@ -71,10 +72,6 @@ def _architecture(thread: Thread, call: Call) -> tuple[int]:
     return (max(number for first, number in ARCHITECTURES.items() if first <= capability),)
 
 
-def _pci(thread: Thread, call: Call) -> tuple[dict[str, object]]:
-    return ({"busIdLegacy": attributes.PCI_BUS_ID, "bus": 1, "busId": f"0000{attributes.PCI_BUS_ID}"},)
-
-
 _ANSWERS: dict[str, Callable[[Thread, Call], tuple[object, ...]]] = {
     "nvmlSystemGetDriverVersion": lambda *_: (DRIVER_RELEASE,),
     "nvmlSystemGetNVMLVersion": lambda *_: (f"{attributes.DRIVER_VERSION // 1000}.{DRIVER_RELEASE}",),
@@ -88,7 +85,7 @@ _ANSWERS: dict[str, Callable[[Thread, Call], tuple[object, ...]]] = {
     "nvmlDeviceGetName": lambda thread, _: (attributes.device_name(thread.process.device.info),),
     "nvmlDeviceGetUUID": lambda thread, _: (_uuid(thread),),
     "nvmlDeviceGetMemoryInfo": _memory,
-    "nvmlDeviceGetPciInfo_v3": _pci,
+    "nvmlDeviceGetPciInfo_v3": lambda *_: (_PCI,),
 }
 """The values of each function's out-parameters, in order."""
 

@@ -14,6 +14,7 @@ from zluda_trace.executor.status import CudaError, Status
 from zluda_trace.executor.thread import PER_THREAD_STREAM, Computation, Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import find
+from zluda_trace.tracer.api.model import Function
 from zluda_trace.tracer.format.arguments import Arguments
 from zluda_trace.translate.device import ArrayShape
 
@@ -58,7 +59,8 @@ class ReplayedThread(Thread):
     ) -> Allocation:
         return self.process.memory.add(Allocation(kind, self.choose(call, name, 0), size, context, flags))
 
-    def allocate_array(self, shape: ArrayShape, context: Context) -> Array:
+    def allocate_array(self, shape: ArrayShape) -> Array:
+        self.uncaptured_context()
         return Array(shape)
 
     def make_operation(self, make: Callable[[], Operation]) -> Operation:
@@ -109,17 +111,13 @@ class Replay:
         return function is None or bool((entry := lookup(function.library, name)) and not entry.replay)
 
     def replay(self, thread: int, name: str, arguments: Arguments, status: int) -> Answer:
-        function = find(name)
-        if function is None:
-            raise Unresolved(f"{name} is in no public header")
+        function = _described(name)
         entry = lookup(function.library, name)
         if entry is None and not (status or function.role in _WITHOUT_EFFECT or _HOST_ONLY.match(name)):
             raise Unsupported(f"{name} is not implemented")
         if entry is None or entry.replay is None:
             raise Unresolved("the answer depends on the recorded machine")
-        call = Call.bind(name, Arguments(arguments.words, arguments.inputs, dict(arguments.outputs)))
-        if len(arguments.words) != len(call.function.params):
-            raise Unresolved("the trace does not hold the arguments")
+        call = bound(name, Arguments(arguments.words, arguments.inputs, dict(arguments.outputs)))
         if thread not in self._threads:
             self._threads[thread] = ReplayedThread(self._process, thread)
         calling = self._threads[thread]
@@ -133,3 +131,18 @@ class Replay:
             if calling.in_doubt or circumstantial:
                 raise Unresolved("the recorded failure may have a cause that the trace does not hold")
         return Answer(ours, calling.work)
+
+
+def _described(name: str) -> Function:
+    if (function := find(name)) is None:
+        raise Unresolved(f"{name} is in no public header")
+    return function
+
+
+def bound(name: str, arguments: Arguments) -> Call:
+    """Raises `Unresolved`."""
+    _described(name)
+    call = Call.bind(name, arguments)
+    if len(arguments.words) != len(call.function.params):
+        raise Unresolved("the trace does not hold the arguments")
+    return call

@@ -79,7 +79,7 @@ class Thread(ABC):
         """A new allocation, or the recorded one. Its address is the out-parameter `name`."""
 
     @abstractmethod
-    def allocate_array(self, shape: ArrayShape, context: Context) -> Array: ...
+    def allocate_array(self, shape: ArrayShape) -> Array: ...
 
     @abstractmethod
     def make_operation(self, make: Callable[[], Operation]) -> Operation:
@@ -199,12 +199,14 @@ class Thread(ABC):
         self.forbid_capture(self.process.capture_of(stream))
         return stream
 
-    def forbid_unsafe_call(self) -> None:
-        """For calls such as `cuMemAlloc`, whose effect a graph would not repeat."""
+    def uncaptured_context(self) -> Context:
+        """The context of a call such as `cuMemAlloc`, whose effect a graph would not repeat."""
+        context = self.context()
         for capture in self.process.captures:
             own = capture.thread == self.number and capture.mode != RELAXED
             if self.capture_mode != RELAXED and (own or capture.mode == self.capture_mode == GLOBAL):
                 self.forbid_capture(capture)
+        return context
 
     def allocation(self, address: int, status: int = Status.INVALID_VALUE) -> Allocation:
         found = self.process.memory.find(address)

@@ -42,12 +42,6 @@ def _shape(thread: Thread, fields: Mapping[str, Any]) -> ArrayShape:
     return ArrayShape(width, height, depth, fields["Format"], fields["NumChannels"], flags)
 
 
-def _make_array(thread: Thread, shape: ArrayShape) -> Array:
-    context = thread.context()
-    thread.forbid_unsafe_call()
-    return thread.allocate_array(shape, context)
-
-
 def _name(thread: Thread, call: Call, parameter: str, thing: Array | Mipmap) -> int:
     handle = thread.create(call, parameter, thing)
     thread.context().own(handle)
@@ -66,7 +60,7 @@ def _release(thread: Thread, array: Array, *named: Array | Mipmap) -> None:
 
 @handles("cuArrayCreate", "cuArray3DCreate")
 def create_array(thread: Thread, call: Call) -> None:
-    array = _make_array(thread, _shape(thread, thread.pointee(call, "pAllocateArray")))
+    array = thread.allocate_array(_shape(thread, thread.pointee(call, "pAllocateArray")))
     array.handle = _name(thread, call, "pHandle", array)
 
 
@@ -94,7 +88,7 @@ def create_mipmap(thread: Thread, call: Call) -> None:
     shape = _shape(thread, thread.pointee(call, "pMipmappedArrayDesc"))
     longest = max(shape.width, shape.height, 0 if shape.flags & (LAYERED | CUBEMAP) else shape.depth)
     levels = min(max(call["numMipmapLevels"], 1), longest.bit_length())
-    _name(thread, call, "pHandle", Mipmap(_make_array(thread, replace(shape, levels=levels))))
+    _name(thread, call, "pHandle", Mipmap(thread.allocate_array(replace(shape, levels=levels))))
 
 
 @handles("cuMipmappedArrayGetLevel")

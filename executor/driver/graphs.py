@@ -106,14 +106,10 @@ def _list(thread: Thread, call: Call, *columns: Sequence[Node]) -> None:
     call.set(names[-1], count)
 
 
-@handles("cuGraphGetNodes", live_only=True)
+@handles("cuGraphGet{,Root}Nodes", live_only=True)
 def list_nodes(thread: Thread, call: Call) -> None:
-    _list(thread, call, graph_at(thread, call["hGraph"]).nodes)
-
-
-@handles("cuGraphGetRootNodes", live_only=True)
-def list_roots(thread: Thread, call: Call) -> None:
-    _list(thread, call, [node for node in graph_at(thread, call["hGraph"]).nodes if not node.after])
+    nodes, roots_only = graph_at(thread, call["hGraph"]).nodes, "Root" in call.function.name
+    _list(thread, call, [node for node in nodes if not (roots_only and node.after)])
 
 
 @handles("cuGraphGetEdges", live_only=True)

@@ -32,25 +32,23 @@ def allocation_to_free(thread: Thread, address: int, *kinds: Kind) -> Allocation
 
 def _free(thread: Thread, allocation: Allocation) -> None:
     """Freeing waits for the device, since a kernel may still be using the memory."""
-    thread.forbid_unsafe_call()
+    current = thread.uncaptured_context()
     for context in thread.process.contexts:
         context.synchronize()
-    thread.waited(thread.context())
-    Free(allocation).run(thread.context())
+    thread.waited(current)
+    Free(allocation).run(current)
 
 
 @handles("cuMemAlloc")
 def allocate_device(thread: Thread, call: Call) -> None:
-    thread.context()
-    thread.forbid_unsafe_call()
+    thread.uncaptured_context()
     require(call["bytesize"])
     allocate(thread, call, "dptr", "device", call["bytesize"])
 
 
 @handles("cuMemAllocPitch")
 def allocate_pitched(thread: Thread, call: Call) -> None:
-    thread.context()
-    thread.forbid_unsafe_call()
+    thread.uncaptured_context()
     require(call["WidthInBytes"] and call["Height"] and call.word("pPitch"))
     thread.expect(call["ElementSizeBytes"] in (4, 8, 16))
     pitch = thread.choose(call, "pPitch", round_up(call["WidthInBytes"], ALIGNMENT))
@@ -60,8 +58,7 @@ def allocate_pitched(thread: Thread, call: Call) -> None:
 
 @handles("cuMemAllocManaged")
 def allocate_managed(thread: Thread, call: Call) -> None:
-    thread.context()
-    thread.forbid_unsafe_call()
+    thread.uncaptured_context()
     require(call["bytesize"] and call["flags"] in (1, 2))
     allocate(thread, call, "dptr", "managed", call["bytesize"], call["flags"])
 
@@ -75,8 +72,7 @@ def free_device(thread: Thread, call: Call) -> None:
 
 @handles("cuMemAllocHost", "cuMemHostAlloc")
 def allocate_pinned(thread: Thread, call: Call) -> None:
-    thread.context()
-    thread.forbid_unsafe_call()
+    thread.uncaptured_context()
     flags = call.get("Flags", 0)
     require(flags < 8)
     if call["bytesize"]:

@@ -1,7 +1,5 @@
 """Modules, libraries and the linker."""
 
-from dataclasses import dataclass, field
-
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.model import images
 from zluda_trace.executor.model.code import Kernel, Library, Module
@@ -123,9 +121,8 @@ def kernel_function(thread: Thread, call: Call) -> None:
     thread.answer(call, thread.get(Kernel, call["kernel"]).function(thread.context()).handle)
 
 
-@dataclass
-class Linker:
-    parts: list[Code] = field(default_factory=list)
+class Linker(list[Code]):
+    """The parts added so far."""
 
 
 @handles("cuLinkCreate", live_only=True)
@@ -151,13 +148,13 @@ def add_to_linker(thread: Thread, call: Call) -> None:
     if not code.ptx:
         thread.process.warn(f"a module cannot be linked: {code.note}")
     require(code.ptx, Status.NO_BINARY_FOR_GPU)
-    linker.parts.append(code)
+    linker.append(code)
 
 
 @handles("cuLinkComplete", live_only=True)
 def complete_linker(thread: Thread, call: Call) -> None:
     """The image is PTX where NVIDIA's is a cubin. Either is only ever handed back to the driver."""
-    image = (images.joined(thread.get(Linker, call["state"]).parts).ptx or b"") + b"\0"
+    image = (images.joined(thread.get(Linker, call["state"])).ptx or b"") + b"\0"
     call.set("cubinOut", thread.process.place(image))
     call.set("sizeOut", len(image))
 

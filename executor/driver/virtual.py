@@ -4,7 +4,7 @@ Where kernels work on the host's memory, physical memory is a block of ours that
 On other devices it lives in its one mapping, and is kept on the host while it has none.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from zluda_trace.common.system.memory import zero_pages
@@ -32,14 +32,13 @@ class PhysicalMemory:
     contents: memoryview | bytes | None = None
 
 
-@dataclass
-class Reservations:
-    sizes: dict[int, int] = field(default_factory=dict)
+class Reservations(dict[int, int]):
+    """Their sizes, by address."""
 
     def hold(self, address: int, size: int) -> bool:
         """Whether every address of the range is reserved. It may run from one reservation into the next."""
         end = address + size
-        return size == sum(max(min(end, at + n) - max(address, at), 0) for at, n in self.sizes.items())
+        return size == sum(max(min(end, at + n) - max(address, at), 0) for at, n in self.items())
 
 
 @handles("cuMemGetAllocationGranularity", live_only=True)
@@ -55,13 +54,13 @@ def reserve(thread: Thread, call: Call) -> None:
     require(size and size % GRANULARITY == 0 and not alignment & (alignment - 1) and call.word("ptr"))
     require(size < 1 << 46, Status.OUT_OF_MEMORY)
     address = thread.process.memory.addresses.take_blocks(size, alignment, call["addr"])
-    thread.process.state(Reservations).sizes[address] = size
+    thread.process.state(Reservations)[address] = size
     call.set("ptr", address)
 
 
 @handles("cuMemAddressFree", live_only=True)
 def unreserve(thread: Thread, call: Call) -> None:
-    sizes, memory = thread.process.state(Reservations).sizes, thread.process.memory
+    sizes, memory = thread.process.state(Reservations), thread.process.memory
     require(sizes.get(call["ptr"]) == call["size"] and not memory.within(call["ptr"], call["size"]))
     memory.addresses.give(call["ptr"], sizes.pop(call["ptr"]))
 

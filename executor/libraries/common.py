@@ -74,6 +74,15 @@ def destructor(kind: type, destroy: str, unknown: int) -> None:
         thread.destroy(kind, first_word(call), unknown)
 
 
+def _give(call: Call, value: int, inputs: int) -> None:
+    """Through the last parameter, if there are more than `inputs`; or else as the function's result."""
+    if len(call.function.params) > inputs:
+        require_valid(call, call.arguments.words[-1])
+        answer(call, value)
+    else:
+        call.set("return", value)
+
+
 def getter_and_setter(
     kind: type, field: str, names: str, unknown: int, allowed: Container[int] | None = None, bad: int = 0
 ) -> None:
@@ -88,35 +97,24 @@ def getter_and_setter(
 
     @handles(names.format("Get"))
     def _get(thread: Thread, call: Call) -> None:
-        value = getattr(thread.get(kind, first_word(call), unknown), field)
-        if len(call.function.params) == 1:
-            return call.set("return", value)
-        require_valid(call, call.arguments.words[1])
-        return answer(call, value)
+        _give(call, getattr(thread.get(kind, first_word(call), unknown), field), 1)
 
 
 def version_functions(prefix: str, release: tuple[int, int, int], version: int, *of_status: str) -> None:
     """Serve the functions that tell a library's version, and put a status into words."""
 
-    def tell(call: Call, value: int) -> None:
-        if call.function.params:
-            require_valid(call, call.arguments.words[-1])
-            answer(call, value)
-        else:
-            call.set("return", value)
-
     @handles(f"{prefix}GetVersion" + "_v2" * (prefix == "cublas"), live_only=True)
     def _version(thread: Thread, call: Call) -> None:
-        tell(call, version)
+        _give(call, version, 0)
 
     @handles(f"{prefix}GetCudartVersion", live_only=True)
     def _runtime_version(thread: Thread, call: Call) -> None:
-        tell(call, DRIVER_VERSION)
+        _give(call, DRIVER_VERSION, 0)
 
     @handles(f"{prefix}GetProperty", live_only=True)
     def _property(thread: Thread, call: Call) -> None:
         require_valid(call, call["type"] in range(3))
-        tell(call, release[call["type"]])
+        _give(call, release[call["type"]], 1)
 
     @handles(*(prefix + name for name in of_status), live_only=True)
     def _status(thread: Thread, call: Call) -> None:

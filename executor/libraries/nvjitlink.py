@@ -13,6 +13,7 @@ from zluda_trace.common.system.processes import mapped_files, path_in
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.live import LiveThread
 from zluda_trace.executor.model import images
+from zluda_trace.executor.model.attributes import DRIVER_VERSION
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import CudaError, require
 from zluda_trace.tracer.api.call import Call
@@ -21,7 +22,6 @@ from zluda_trace.tracer.images.code import Code
 
 MISSING_ARCH, INVALID_INPUT, NULL_INPUT = 2, 3, 10
 LTO_IR, OBJECT, LIBRARY = 3, 5, 6
-VERSION = (13, 0)
 _BESIDE_A_COMPILER = (".", "../../nvjitlink/lib", "../../lib64")
 """From the folder of libnvrtc or libnvvm, in the layouts of wheels and of the toolkit."""
 
@@ -40,8 +40,8 @@ def _link(thread: LiveThread, call: Call) -> Link:
 
 @handles("nvJitLinkVersion", live_only=True)
 def version(thread: LiveThread, call: Call) -> None:
-    for name, number in zip(("major", "minor"), VERSION, strict=True):
-        call.set(name, number)
+    call.set("major", DRIVER_VERSION // 1000)
+    call.set("minor", 0)
 
 
 @handles("nvJitLinkCreate", live_only=True)

@@ -97,13 +97,7 @@ _FIXED = {
     "GLOBAL_MEMORY_BUS_WIDTH": 128,
     "L2_CACHE_SIZE": 4 << 20,
 }
-_BY_CAPABILITY: dict[str, Callable[[DeviceInfo, int], int]] = {
-    "COMPUTE_CAPABILITY_MAJOR": lambda _, capability: capability // 10,
-    "COMPUTE_CAPABILITY_MINOR": lambda _, capability: capability % 10,
-    "CLUSTER_LAUNCH": lambda info, capability: int(
-        info.backend == "cpu" and capability >= FIRST_WITH_CLUSTERS
-    ),
-}
+_BY_CAPABILITY = {"COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "CLUSTER_LAUNCH"}
 
 
 def most_shared_bytes(info: DeviceInfo) -> int:
@@ -112,11 +106,10 @@ def most_shared_bytes(info: DeviceInfo) -> int:
 
 def attributes(info: DeviceInfo, capability: int) -> dict[str, int]:
     """By name, without the prefix."""
-    return _of_any_capability(info) | {name: of(info, capability) for name, of in _BY_CAPABILITY.items()}
-
-
-def _of_any_capability(info: DeviceInfo) -> dict[str, int]:
     return _FIXED | {
+        "COMPUTE_CAPABILITY_MAJOR": capability // 10,
+        "COMPUTE_CAPABILITY_MINOR": capability % 10,
+        "CLUSTER_LAUNCH": int(info.backend == "cpu" and capability >= FIRST_WITH_CLUSTERS),
         "MAX_THREADS_PER_BLOCK": min(info.max_threads_per_block, MAX_THREADS),
         "MULTIPROCESSOR_COUNT": info.multiprocessors,
         "MAX_SHARED_MEMORY_PER_BLOCK": min(DEFAULT_SHARED_BYTES, most_shared_bytes(info)),
@@ -131,9 +124,7 @@ def attribute(info: DeviceInfo, number: int, capability: Callable[[], int]) -> i
     only if the answer depends on it."""
     if number not in _names():
         return None
-    values = _of_any_capability(info)
-    if _BY_CAPABILITY.keys() & _names()[number]:
-        values = attributes(info, capability())
+    values = attributes(info, capability() if _BY_CAPABILITY.intersection(_names()[number]) else 0)
     return next((values[name] for name in _names()[number] if name in values), 0)
 
 

@@ -1,5 +1,6 @@
 """The program's unified address space: which addresses are CUDA's, and of what kind."""
 
+import itertools
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -53,7 +54,7 @@ class Memory:
         self._lock = threading.RLock()
         self._allocations: RangeMap[Allocation] = RangeMap()
         self.addresses = Addresses(lambda size, alignment: process.caller.reserve(size, alignment))
-        self._count = 0
+        self._ids = itertools.count(1)
         self.used = 0
 
     def find(self, address: int) -> Allocation | None:
@@ -72,8 +73,7 @@ class Memory:
             for stale in self.within(allocation.address, allocation.size):
                 self.forget(stale)
             self._allocations.add(allocation)
-            self._count += 1
-            allocation.id = self._count
+            allocation.id = next(self._ids)
         if allocation.context:
             allocation.context.owned[allocation] = allocation.free
         return allocation

@@ -5,7 +5,7 @@ versions of a function, the newest one whose parameters fit is meant.
 """
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from zluda_trace.executor.live import LiveThread
@@ -69,6 +69,11 @@ TARGETS = {f"cuda{name}": f"cu{name}" for name in _SAME_NAME.split()} | {
     "cudaStreamCreateWithFlags": "cuStreamCreate",
     "cudaThreadSynchronize": "cuCtxSynchronize",
 }
+_WITH_NO_FLAGS = {
+    "cudaEventCreate": "cuEventCreate",
+    "cudaMallocHost": "cuMemHostAlloc",
+    "cudaStreamCreate": "cuStreamCreate",
+}
 WITHOUT_CONTEXT = {
     "cudaDeviceCanAccessPeer": "cuDeviceCanAccessPeer",
     "cudaDeviceGetAttribute": "cuDeviceGetAttribute",
@@ -88,26 +93,19 @@ def _exports_by_base() -> dict[str, list[str]]:
     return found
 
 
-def _versions(base: str) -> list[Function]:
-    return [library("driver").function(export) for export in _exports_by_base()[base]]
-
-
-def _newest(versions: Iterable[Function], per_thread: bool) -> Function:
-    return max(versions, key=lambda f: (f.since <= DRIVER_VERSION, f.per_thread == per_thread, f.since))
-
-
 @functools.cache
-def driver_function(base: str, per_thread: bool = False) -> Function:
-    return _newest(_versions(base), per_thread)
+def driver_function(base: str, per_thread: bool = False, records: tuple[bool, ...] | None = None) -> Function:
+    """The newest version. With `records`, the newest that has structures by value in just those places."""
+    versions = map(library("driver").function, _exports_by_base()[base])
+    fitting = (f for f in versions if records in (None, tuple(param.type.is_record for param in f.params)))
+    return max(fitting, key=lambda f: (f.since <= DRIVER_VERSION, f.per_thread == per_thread, f.since))
 
 
 @functools.cache
 def counterpart(outer: Function, base: str, more: int = 0) -> Function:
     """The version that takes `outer`'s parameters, and `more` words after them."""
-    shape = [param.type.is_record for param in outer.params] + [False] * more
-    return _newest(
-        (f for f in _versions(base) if [p.type.is_record for p in f.params] == shape), outer.per_thread
-    )
+    records = [param.type.is_record for param in outer.params] + [False] * more
+    return driver_function(base, outer.per_thread, tuple(records))
 
 
 def driver_name(call: Call) -> str:
@@ -144,26 +142,16 @@ def forward(thread: LiveThread, call: Call, base: str, more: Sequence[int] = (),
         given.outputs.update({to: outputs[at] for to, at in pairs if at in outputs})
 
 
-@handles(*TARGETS)
+@handles(*TARGETS, *_WITH_NO_FLAGS)
 def with_context(thread: LiveThread, call: Call) -> None:
     thread.activate()
-    forward(thread, call, TARGETS[call.function.base])
+    if (base := call.function.base) in TARGETS:
+        forward(thread, call, TARGETS[base])
+    else:
+        forward(thread, call, _WITH_NO_FLAGS[base], [0])
 
 
 @handles(*WITHOUT_CONTEXT)
 def without_context(thread: LiveThread, call: Call) -> None:
     thread.initialize()
     forward(thread, call, WITHOUT_CONTEXT[call.function.base])
-
-
-_WITH_NO_FLAGS = {
-    "cudaEventCreate": "cuEventCreate",
-    "cudaMallocHost": "cuMemHostAlloc",
-    "cudaStreamCreate": "cuStreamCreate",
-}
-
-
-@handles(*_WITH_NO_FLAGS)
-def with_no_flags(thread: LiveThread, call: Call) -> None:
-    thread.activate()
-    forward(thread, call, _WITH_NO_FLAGS[call.function.base], [0])

@@ -1,7 +1,7 @@
 """Vector routines. They refuse nothing: a length below one, or a step that makes no sense, is no work."""
 
 from functools import partial
-from typing import TypedDict
+from typing import Any
 
 from zluda_trace.executor.libraries.cublas.request import Request, routine
 from zluda_trace.executor.libraries.work import Routine
@@ -9,14 +9,8 @@ from zluda_trace.translate.mathlib import vectors
 from zluda_trace.translate.mathlib.operands import Operand
 
 
-class _Pair(TypedDict):
-    x: Operand
-    y: Operand
-
-
-def _pair(r: Request) -> _Pair:
-    x, y = (r.vector(name, max(r["n"], 0), zero_step=True) for name in "xy")
-    return {"x": x, "y": y}
+def _pair(r: Request) -> dict[str, Any]:
+    return {name: r.vector(name, max(r["n"], 0), zero_step=True) for name in "xy"}
 
 
 def _single(r: Request) -> Operand:

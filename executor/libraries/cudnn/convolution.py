@@ -1,7 +1,7 @@
 """The three passes of a convolution, its bias, and the choice of an algorithm."""
 
 from functools import partial
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 from zluda_trace.executor.libraries.common import answer, scalar
 from zluda_trace.executor.libraries.cudnn.descriptors import (
@@ -18,7 +18,7 @@ from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.mathlib.convolution import Target, add_tensor, bias_gradient, convolve
 from zluda_trace.translate.mathlib.dtypes import F32, DType, working
-from zluda_trace.translate.mathlib.operands import Array, Operand
+from zluda_trace.translate.mathlib.operands import Array
 from zluda_trace.translate.mathlib.precision import Precision
 
 ALLOW_CONVERSION, FMA_MATH = 2, 3
@@ -44,11 +44,6 @@ _PASSES = {
 _ANY_PASS = "{" + ",".join(_PASSES) + "}"
 
 
-class _Factors(TypedDict):
-    alpha: Operand
-    beta: Operand
-
-
 def _pass(call: Call) -> Pass:
     return next(found for name, found in _PASSES.items() if name in call.function.name)
 
@@ -58,9 +53,8 @@ def _tensor(thread: Thread, call: Call, name: str) -> Array:
     return thread.get(Tensor, call.word(f"{name.lower()}Desc"), BAD_PARAM).array(call.word(name))
 
 
-def _factors(thread: Thread, call: Call, dtype: DType) -> _Factors:
-    alpha, beta = (scalar(thread, call, name, working(dtype)) for name in ("alpha", "beta"))
-    return {"alpha": alpha, "beta": beta}
+def _factors(thread: Thread, call: Call, dtype: DType) -> dict[str, Any]:
+    return {name: scalar(thread, call, name, working(dtype)) for name in ("alpha", "beta")}
 
 
 def _stream(thread: Thread, call: Call) -> int:

@@ -7,10 +7,10 @@ from functools import partial
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.worker import tell
 from zluda_trace.executor.interface import Answer, Unresolved, Unsupported
-from zluda_trace.executor.replayed import Replay
+from zluda_trace.executor.replayed import Replay, bound
 from zluda_trace.replay.engine.calls.call_replay import STICKY_ERRORS, CallReplay
 from zluda_trace.replay.engine.calls.forward.foreign import LAUNCHES, ForeignCalls
-from zluda_trace.replay.engine.calls.forward.forwarder import LibraryForwarder, bound
+from zluda_trace.replay.engine.calls.forward.forwarder import LibraryForwarder
 from zluda_trace.replay.engine.calls.forward.handles import Handles
 from zluda_trace.replay.engine.device.runner import COMPILE_SECONDS
 from zluda_trace.replay.engine.messages import Attempt

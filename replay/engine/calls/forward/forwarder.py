@@ -3,11 +3,10 @@
 from pathlib import Path
 
 from zluda_trace.executor.interface import Answer, Unresolved, Unsupported
-from zluda_trace.executor.replayed import Replay
+from zluda_trace.executor.replayed import Replay, bound
 from zluda_trace.replay.engine.calls.forward.driver import DriverCalls
 from zluda_trace.replay.engine.calls.forward.handles import Handles
 from zluda_trace.replay.engine.calls.forward.libraries import LibraryCalls
-from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.api.libraries import LIBRARIES
 from zluda_trace.tracer.format.arguments import Arguments
@@ -59,14 +58,3 @@ class LibraryForwarder:
                 raise
             ours = None
         return self._libraries.forward(call, status, ours)
-
-
-def bound(name: str, arguments: Arguments) -> Call:
-    """Raises `Unresolved`."""
-    try:
-        call = Call.bind(name, arguments)
-    except KeyError:
-        raise Unresolved(f"{name} is in no public header") from None
-    if len(arguments.words) != len(call.function.params):
-        raise Unresolved("the trace does not hold the arguments")
-    return call
