@@ -18,4 +18,5 @@ def selects(glob: str | None, name: str) -> bool:
     bare = full.replace("(anonymous namespace)::", "").partition("(")[0]
     barer = bare.partition("<")[0].rpartition(" ")[2]
     forms = (name, full, bare, barer, barer.rpartition("::")[2])
-    return any(form == glob or fnmatchcase(form, glob) for form in forms)
+    glob = glob.replace(" ", "")  # Demanglers differ in their spaces, as in `> >`.
+    return any(form == glob or fnmatchcase(form, glob) for form in (form.replace(" ", "") for form in forms))

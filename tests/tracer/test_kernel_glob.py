@@ -15,6 +15,11 @@ def test_but_not_by_a_part_of_it(glob):
     assert not selects(glob, SCALE)
 
 
+@pytest.mark.parametrize("glob", ["void f<A<int> >(int, int)", "void f<A<int>>(int,int)", "*<int> >(*"])
+def test_spaces_are_spelled_as_any_demangler_does(glob):
+    assert selects(glob, "_Z1fI1AIiEEvii")
+
+
 def test_only_a_library_function_loses_its_suffix():
     assert selects("cublasSgemm", "cublasSgemm_v2")
     assert selects("cublasSgemm_v2", "cublasSgemm_v2")

@@ -4,6 +4,7 @@ A command is a function with its own name in the file of that name. A file may i
 a command with subcommands, and `SETTINGS`, the context settings of its command.
 """
 
+import gc
 import os
 import sys
 import traceback
@@ -87,3 +88,5 @@ def main() -> None:
         traceback.print_exc()
         complain("this is a bug in zluda-trace; please report it with the text above")
         sys.exit(OUR_BUG)
+    finally:
+        gc.freeze()  # or Python collects every object on its way out, which can take a second
