@@ -3,10 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 from sqlalchemy import func, select
 
-from zluda_trace.replay.compare.verdicts import DIVERGENT, UNJUDGED, divergence_count, verdict_counts
+from zluda_trace.replay.compare.verdicts import (
+    DIVERGENT,
+    UNJUDGED,
+    divergence_count,
+    first_findings,
+    verdict_counts,
+)
 from zluda_trace.replay.failures import FailedCall, Failures
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
@@ -87,8 +94,7 @@ class Report:
         return _ranked(found)
 
     def to_json(self) -> r.Json:
-        listed = zip(range(MOST_LISTED), self.operations(*r.VERDICTS[1:]), strict=False)
-        calls = zip(range(MOST_LISTED), self.divergent_calls(), strict=False)
+        listed = islice(self.operations(*r.VERDICTS[1:]), MOST_LISTED)
         return {
             "backend": self.backend,
             "device": self.result.meta.get("device"),
@@ -102,8 +108,8 @@ class Report:
                 {"call": found.call, "function": found.function, "status": found.status}
                 for found in self.recorded_failures
             ],
-            "operations": [operation_json(self.trace, verdict) for _, verdict in listed],
-            "calls": [_call_json(divergence) for _, divergence in calls],
+            "operations": [operation_json(self.trace, verdict) for verdict in listed],
+            "calls": list(map(_call_json, islice(self.divergent_calls(), MOST_LISTED))),
             "unsupported_calls": [
                 {
                     "function": found.name,
@@ -117,14 +123,10 @@ class Report:
 
 
 def report(trace: Trace, result: Trace) -> Report:
-    verdicts, calls = table(r.Verdict).c, table(r.Divergence).c
     counts = verdict_counts(result)
     firsts = [
-        *(
-            operation_json(trace, verdict)
-            for verdict in result.find(r.Verdict, verdicts.verdict.in_(DIVERGENT), order=verdicts.id, limit=1)
-        ),
-        *map(_call_json, result.find(r.Divergence, calls.unsupported == 0, order=calls.id, limit=1)),
+        operation_json(trace, row) if isinstance(row, r.Verdict) else _call_json(row)
+        for row in first_findings(result, DIVERGENT)
     ]
     first = min(firsts, key=lambda first: first["call"], default=None)
     return Report(trace, result, counts, divergence_count(result), _unsupported(result), first)

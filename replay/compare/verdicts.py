@@ -1,5 +1,7 @@
 """The groups of verdicts, and reading the verdicts of a result."""
 
+from collections.abc import Iterator
+
 from sqlalchemy import func, select
 
 from zluda_trace.tracer.format import records as r
@@ -26,6 +28,14 @@ def divergence_count(result: Trace, *, unsupported: bool = False) -> int:
     c = table(r.Divergence).c
     count: int = result.query(select(func.count()).where(c.unsupported == unsupported))[0][0]
     return count
+
+
+def first_findings(result: Trace, verdicts: tuple[str, ...]) -> Iterator[r.Verdict | r.Divergence]:
+    """The first operation with one of these verdicts; and for `different`, the first call that diverged."""
+    judged, diverged = table(r.Verdict).c, table(r.Divergence).c
+    yield from result.find(r.Verdict, judged.verdict.in_(verdicts), order=judged.id, limit=1)
+    if "different" in verdicts:
+        yield from result.find(r.Divergence, diverged.unsupported == 0, order=diverged.id, limit=1)
 
 
 def listed(verdict: r.Verdict | None, key: str) -> list[object]:

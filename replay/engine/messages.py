@@ -1,4 +1,4 @@
-"""What a replay's worker tells its supervisor. `Divergence` records travel as they are."""
+"""What a replay's worker tells its supervisor. `DeviceInfo` and `Divergence` travel as they are."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,11 +6,6 @@ from typing import NamedTuple
 from zluda_trace.tracer.format.pages import Hashes
 from zluda_trace.tracer.format.records import Divergence, Verdict
 from zluda_trace.translate.device import DeviceInfo
-
-
-@dataclass(frozen=True)
-class Opened:
-    device: DeviceInfo
 
 
 class Attempt(NamedTuple):
@@ -43,4 +38,4 @@ class DeviceLost(Exception):
     """The device is unusable after a fault that has been reported: a new worker must go on."""
 
 
-Message = Opened | Attempt | Reached | DifferingPages | Divergence
+Message = DeviceInfo | Attempt | Reached | DifferingPages | Divergence

@@ -17,7 +17,7 @@ from zluda_trace.replay.engine.device.conditions import UNJUDGED
 from zluda_trace.replay.engine.device.replay_device import ReplayDevice, open_for
 from zluda_trace.replay.engine.device.runner import OperationRunner, Run
 from zluda_trace.replay.engine.finder import OperationFinder
-from zluda_trace.replay.engine.messages import DeviceLost, DifferingPages, Message, Opened, Reached
+from zluda_trace.replay.engine.messages import DeviceLost, DifferingPages, Message, Reached
 from zluda_trace.replay.engine.operations import Operation
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.sourcecode import SourceCode
@@ -52,9 +52,9 @@ class Plan:
 def replay_process(plan: Plan) -> Iterator[Message]:
     with Trace(plan.path) as trace:
         device = open_for(trace, plan.process, plan.options.device)
-        yield Opened(device.info)
+        yield device.info
         Session(trace, device, plan).run()
-        yield Opened(device.info)
+        yield device.info
 
 
 def _calls_for(trace: Trace, device: Device, plan: Plan) -> CallReplay:
@@ -118,7 +118,8 @@ class Session:
                 self._report(operation, Judgement("untranslated", operation.refusal))
             return False
         # With hashes only, what comes later needs this one's outputs, whether or not it is judged.
-        if not wanted and not (end.captured and self._lacks_outputs(operation)):
+        writes = operation.recorded_writes(self.trace)
+        if not wanted and not (end.captured and transfers.lacks_contents(self.memory, writes)):
             self._pass(start, end.id)
             return True
         run = None
@@ -151,9 +152,6 @@ class Session:
                 ]
                 transfers.keep_differences(self.memory, touched)
         return True
-
-    def _lacks_outputs(self, operation: Operation) -> bool:
-        return transfers.lacks_contents(self.memory, operation.recorded_writes(self.trace))
 
     def _try(self, runner: OperationRunner, wanted: bool) -> tuple[Judgement, Run | None]:
         operation, kernels = runner.operation, runner.kernels

@@ -11,7 +11,7 @@ from zluda_trace.common.worker import Worker, WorkerLost, once
 from zluda_trace.replay.compare.results import ResultWriter, check_result, result_path
 from zluda_trace.replay.compare.verdicts import DIVERGENT
 from zluda_trace.replay.engine.device.memory_sync import is_address_collision
-from zluda_trace.replay.engine.messages import Attempt, DeviceLost, DifferingPages, Message, Opened, Reached
+from zluda_trace.replay.engine.messages import Attempt, DeviceLost, DifferingPages, Message, Reached
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.engine.session import Plan, replay_process
 from zluda_trace.replay.engine.stored_options import as_meta
@@ -39,11 +39,7 @@ def replay(
     if output:
         check_result(output)
     with ExitStack() as stack:
-
-        def open_result(backend: str) -> ResultWriter:
-            return stack.enter_context(ResultWriter(trace, output or result_path(trace, backend)))
-
-        supervisor = _Supervisor(trace, open_result, progress)
+        supervisor = _Supervisor(trace, output, stack, progress)
         for process in _processes(trace):
             supervisor.replay(Plan(trace.file, process, options))
         device = supervisor.device
@@ -89,10 +85,10 @@ class _Supervisor:
     """There once the device is: the back end is part of its name."""
 
     def __init__(
-        self, trace: Trace, open_result: Callable[[str], ResultWriter], progress: Progress | None
+        self, trace: Trace, output: Path | None, stack: ExitStack, progress: Progress | None
     ) -> None:
         self.device: DeviceInfo | None = None
-        self._open_result = open_result
+        self._trace, self._output, self._stack = trace, output, stack
         self._progress = progress
         self._calls = trace.last_id(r.Call)
         self._attempt: Attempt | None = None
@@ -127,9 +123,10 @@ class _Supervisor:
 
     def _receive(self, message: Message, plan: Plan) -> None:
         match message:
-            case Opened(device):
+            case DeviceInfo() as device:
                 if not self.device:
-                    self.result = self._open_result(device.backend)
+                    path = self._output or result_path(self._trace, device.backend)
+                    self.result = self._stack.enter_context(ResultWriter(self._trace, path))
                 self.device = device
             case Attempt():
                 self._attempt = message

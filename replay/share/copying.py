@@ -15,12 +15,11 @@ from sqlalchemy import select
 
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.replay.compare.allocations import title_of
-from zluda_trace.replay.compare.judge import PAGES_AT_A_TIME
 from zluda_trace.replay.compare.results import ResultWriter
 from zluda_trace.replay.diff.pair import carried_meta
 from zluda_trace.replay.diff.rejudge import carry_pages
 from zluda_trace.replay.engine.operations import Operation
-from zluda_trace.replay.share.needs import Needs, Scope, needs_of, set_up_calls
+from zluda_trace.replay.share.needs import Needs, Scope, held_pages, needs_of, set_up_calls
 from zluda_trace.replay.share.privacy import Privacy
 from zluda_trace.replay.sourcecode import SourceCode, only_what_is_reached
 from zluda_trace.tracer.format import records as r
@@ -214,9 +213,7 @@ class Copy:
         if self.privacy.no_data or not len(hashes):  # The hash of a few bytes would give them away.
             return
         self.writer.add_write(step, allocation.id, first, np.ascontiguousarray(hashes))
-        pages = np.flatnonzero((hashes != ZERO_PAGE) & self._memory.held(hashes))
-        for start in range(0, len(pages), PAGES_AT_A_TIME):
-            batch = pages[start : start + PAGES_AT_A_TIME]
+        for batch in held_pages(self._memory, hashes):
             contents = self._memory.gather(allocation, batch + first, hashes[batch])
             if not (allocation.name or "").startswith(_LITERALS):
                 self.privacy.check_data(contents, title_of(allocation))

@@ -24,7 +24,7 @@ from zluda_trace.tracer.api.libraries import LIBRARIES
 from zluda_trace.tracer.errors import NotCaptured, TracerError
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.memory import RecordedMemory
-from zluda_trace.tracer.format.pages import PAGE_SIZE, ZERO_PAGE
+from zluda_trace.tracer.format.pages import PAGE_SIZE, ZERO_PAGE, Hashes
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 from zluda_trace.translate.devices import DeviceChoice
@@ -82,7 +82,7 @@ def needs_of(
 
 
 def _reachable(source: SourceCode, operation: Operation, *, ends: bool) -> list[r.Allocation]:
-    trace, before = source.trace, operation.first - 1
+    trace, memory, before = source.trace, RecordedMemory(source.trace), operation.first - 1
     live = AllocationMap(trace.live(r.Allocation, operation.last.id, operation.last.process))
     written = {write.allocation for write in operation.recorded_writes(trace)}
     found = [allocation for allocation in live if allocation.id in written]
@@ -105,8 +105,11 @@ def _reachable(source: SourceCode, operation: Operation, *, ends: bool) -> list[
             found.append(behind)
     found = list({allocation.id: allocation for allocation in found}.values())
     for allocation in found if chases else ():
-        for data in _contents(RecordedMemory(trace), allocation, before):
-            found += [target for target in _pointed_to(live, data, ends) if target not in found]
+        hashes = memory.hashes(allocation, before)
+        for batch in held_pages(memory, hashes):
+            with suppress(NotCaptured):
+                data = memory.gather(allocation, batch, hashes[batch])
+                found += [target for target in _pointed_to(live, data, ends) if target not in found]
     return found
 
 
@@ -138,13 +141,10 @@ def set_up_calls(trace: Trace, library: str, before: int) -> Iterator[r.Call]:
     return trace.scan(r.Call, calls.function.in_(functions), calls.id < before)
 
 
-def _contents(memory: RecordedMemory, allocation: r.Allocation, step: int) -> Iterator[bytes]:
-    hashes = memory.hashes(allocation, step)
+def held_pages(memory: RecordedMemory, hashes: Hashes) -> list[Pages]:
+    """The indices of those that are not zeros and whose contents the trace has, in batches."""
     pages = np.flatnonzero((hashes != ZERO_PAGE) & memory.held(hashes))
-    for start in range(0, len(pages), PAGES_AT_A_TIME):
-        batch = pages[start : start + PAGES_AT_A_TIME]
-        with suppress(NotCaptured):
-            yield memory.gather(allocation, batch, hashes[batch])
+    return [pages[start : start + PAGES_AT_A_TIME] for start in range(0, len(pages), PAGES_AT_A_TIME)]
 
 
 def _touched_in_worker(trace: Trace, step: r.Step, patches: Sequence[str]) -> dict[int, Pages]:

@@ -5,32 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from zluda_trace.tui.cli import verdicts
-from zluda_trace.tui.cli.output import (
-    DriverOption,
-    JsonFlag,
-    PatchOption,
-    TraceArgument,
-    progress,
-    say,
-    say_json,
-)
-from zluda_trace.tui.cli.replay import TranslateFlag
-from zluda_trace.tui.cli.results import (
-    Given,
-    IgnoreResultFlag,
-    ResultArgument,
-    ResultsBackendOption,
-    ResultsDeviceOption,
-    ResultsTimeoutOption,
-    open_with_result,
-)
+from zluda_trace.tui.cli.output import JsonFlag, TraceArgument, progress, say, say_json
+from zluda_trace.tui.cli.results import Given, IgnoreResultFlag, ResultArgument, open_with_result, takes_given
 from zluda_trace.tui.statuses import FINE, INCOMPLETE
 
 if TYPE_CHECKING:
     from zluda_trace.replay.explain.explanation import Explanation
 
 
+@takes_given
 def explain(
     trace: TraceArgument,
     result: ResultArgument = None,
@@ -38,26 +21,18 @@ def explain(
         str | None,
         typer.Option(metavar="N", help="412, or 412.3 for a graph's node. [default: the first to diverge]"),
     ] = None,
-    backend: ResultsBackendOption = None,
-    driver: DriverOption = None,
-    translate: TranslateFlag = False,
-    patch: PatchOption = None,
     reference: Annotated[
         str | None,
         typer.Option(metavar="cpu|cuda", help="[default: the first that reproduces the recording]"),
     ] = None,
-    device: ResultsDeviceOption = None,
-    timeout: ResultsTimeoutOption = None,
-    exact: verdicts.ExactFlag = False,
-    tolerance: verdicts.ToleranceOption = None,
-    dtype: verdicts.DtypeOption = None,
+    *,
+    given: Given,
     ignore_result: IgnoreResultFlag = False,
     json: JsonFlag = False,
 ) -> None:
     """Find the PTX instruction that makes a launch differ."""
     from zluda_trace.replay.explain.explain import explain as run
 
-    given = Given(backend, driver, translate, device, patch, timeout, exact, tolerance, dtype)
     with (
         open_with_result(trace, result, ignore_result) as (recording, replayed),
         progress("Looking for the launch") as advance,

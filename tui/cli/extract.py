@@ -9,29 +9,18 @@ import typer
 
 from zluda_trace.common.outputs import writing
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.tui.cli import verdicts
 from zluda_trace.tui.cli.output import (
-    DriverOption,
     ForceFlag,
     JsonFlag,
     KeepArgumentsFlag,
-    PatchOption,
     TraceArgument,
     complain,
     reporting_beside,
     say,
     say_json,
 )
-from zluda_trace.tui.cli.replay import CallsOption, TranslateFlag, call_range
-from zluda_trace.tui.cli.results import (
-    Given,
-    IgnoreResultFlag,
-    ResultArgument,
-    ResultsBackendOption,
-    ResultsDeviceOption,
-    ResultsTimeoutOption,
-    open_with_result,
-)
+from zluda_trace.tui.cli.replay import CallsOption, call_range
+from zluda_trace.tui.cli.results import Given, IgnoreResultFlag, ResultArgument, open_with_result, takes_given
 from zluda_trace.tui.statuses import INCOMPLETE
 
 
@@ -42,6 +31,7 @@ class Format(StrEnum):
     PTX = "ptx"
 
 
+@takes_given
 def extract(
     trace: TraceArgument,
     output: Annotated[Path, typer.Option("-o", "--output", metavar="OUT", help="The file to write.")],
@@ -54,15 +44,8 @@ def extract(
             help="A trace, a stand-alone program, a test of the guilty instruction, or the kernel's PTX."
         ),
     ] = Format.TRACE,
-    backend: ResultsBackendOption = None,
-    driver: DriverOption = None,
-    translate: TranslateFlag = False,
-    patch: PatchOption = None,
-    device: ResultsDeviceOption = None,
-    timeout: ResultsTimeoutOption = None,
-    exact: verdicts.ExactFlag = False,
-    tolerance: verdicts.ToleranceOption = None,
-    dtype: verdicts.DtypeOption = None,
+    *,
+    given: Given,
     ignore_result: IgnoreResultFlag = False,
     keep_arguments: KeepArgumentsFlag = False,
     force: ForceFlag = False,
@@ -73,8 +56,8 @@ def extract(
     The options that it shares with `explain` say what goes wrong. What is written is replayed with them.
     """
     from zluda_trace.replay.explain.explain import explain
-    from zluda_trace.replay.share import extract as excerpts
     from zluda_trace.replay.share.confirm import CopyCheck, CopyChecks
+    from zluda_trace.replay.share.extract import LACKS_INPUTS, select_calls, select_steps, write_excerpt
     from zluda_trace.replay.share.privacy import Privacy
     from zluda_trace.replay.share.standalone import standalone_program
     from zluda_trace.replay.share.zluda_test import zluda_test
@@ -84,12 +67,13 @@ def extract(
 
     if (call is None) == (calls is None) or (calls is not None and format != Format.TRACE):
         raise ReplayError("give either --call N, or --calls A:B with --format trace")
-    given = Given(backend, driver, translate, device, patch, timeout, exact, tolerance, dtype)
     notes, written, text = [], None, None
     with (
         open_with_result(trace, result, ignore_result) as (recording, replayed),
         writing(
-            output, replace=force, inputs=[trace, result, driver and driver_file(driver), *(patch or ())]
+            output,
+            replace=force,
+            inputs=[trace, result, given.driver and driver_file(given.driver), *(given.patch or ())],
         ) as draft,
     ):
         options = given.options(recording, replayed)
@@ -98,13 +82,11 @@ def extract(
         )
         checks = CopyChecks(recording, [check := CopyCheck(recording, options)])
         step = None if call is None else find_operation(recording, call)
-        if step is None:
-            selection = excerpts.select_calls(recording, *call_range(calls))
-            written = excerpts.write_excerpt(recording, selection, draft, privacy, checks)
-        elif format == Format.TRACE:
-            written = excerpts.write_excerpt(
-                recording, excerpts.select_steps(recording, [step]), draft, privacy, checks
+        if step is None or format == Format.TRACE:
+            selection = (
+                select_steps(recording, [step]) if step else select_calls(recording, *call_range(calls))
             )
+            written = write_excerpt(recording, selection, draft, privacy, checks)
         elif step.kind != "launch":
             raise ReplayError(f"call {call} is a library call, which has no PTX: --format trace takes it")
         elif format == Format.CUDA:
@@ -125,7 +107,7 @@ def extract(
         if text is not None:
             draft.write_text(as_file(text), encoding="utf-8")
         size = draft.stat().st_size
-    notes += [excerpts.LACKS_INPUTS] * bool(written and written.copy.lacks_inputs)
+    notes += [LACKS_INPUTS] * bool(written and written.copy.lacks_inputs)
     replays = list(written.sentences()) if written else []
     with reporting_beside(output):
         if json:

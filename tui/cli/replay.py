@@ -16,15 +16,8 @@ from zluda_trace.tui.cli.output import (
     TraceArgument,
     progress,
 )
-from zluda_trace.tui.cli.results import note_bundled_options
+from zluda_trace.tui.cli.results import DEVICE, TIMEOUT, TranslateFlag, note_bundled_options
 
-TranslateFlag = Annotated[
-    bool, typer.Option("--translate", help="With --backend cuda: put the kernels through our compiler first.")
-]
-DeviceOption = Annotated[int, typer.Option(metavar="N", min=0, help="Which of the back end's devices.")]
-TimeoutOption = Annotated[
-    float, typer.Option(metavar="SECONDS", min=0.001, max=1e6, help="The limit for one operation.")
-]
 CallsOption = Annotated[
     str | None, typer.Option(metavar="A:B", help="Only calls A to B, both included; either may be left out.")
 ]
@@ -59,8 +52,8 @@ def replay(
     translate: TranslateFlag = False,
     patch: PatchOption = None,
     junit: verdicts.JunitOption = None,
-    device: DeviceOption = 0,
-    timeout: TimeoutOption = 120,
+    device: Annotated[int, DEVICE] = 0,
+    timeout: Annotated[float, TIMEOUT] = 120,
     exact: verdicts.ExactFlag = False,
     tolerance: verdicts.ToleranceOption = None,
     dtype: verdicts.DtypeOption = None,

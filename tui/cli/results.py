@@ -1,17 +1,19 @@
 """What the commands that run a trace's launches again share: taking their options from its result."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import update_wrapper
+from inspect import Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from zluda_trace.common.text import shell_command
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tui.cli import verdicts
-from zluda_trace.tui.cli.output import complain
+from zluda_trace.tui.cli.output import DriverOption, PatchOption, complain
 
 if TYPE_CHECKING:
     from zluda_trace.replay.engine.options import Options
@@ -23,16 +25,12 @@ ResultArgument = Annotated[
         metavar="[RESULT]", help="A replay's result, which supplies the options. A bundle brings its own."
     ),
 ]
-ResultsBackendOption = Annotated[
-    str | None,
-    typer.Option("--backend", help="cpu, hip, cuda, intel or auto. [default: the result's, else auto]"),
+TranslateFlag = Annotated[
+    bool, typer.Option("--translate", help="With --backend cuda: put the kernels through our compiler first.")
 ]
-ResultsDeviceOption = Annotated[
-    int | None, typer.Option(metavar="N", min=0, help="Which of the back end's devices.")
-]
-ResultsTimeoutOption = Annotated[
-    float | None, typer.Option(metavar="SECONDS", min=0.001, max=1e6, help="The limit for one operation.")
-]
+DEVICE = typer.Option(metavar="N", min=0, help="Which of the back end's devices.")
+TIMEOUT = typer.Option(metavar="SECONDS", min=0.001, max=1e6, help="The limit for one operation.")
+_BACKEND = typer.Option("--backend", help="cpu, hip, cuda, intel or auto. [default: the result's, else auto]")
 IgnoreResultFlag = Annotated[
     bool, typer.Option("--ignore-result", help="Take no patch or other option from a bundle's result.")
 ]
@@ -59,15 +57,15 @@ def open_with_result(
 class Given:
     """Options from the command line. Each takes the place of the result's."""
 
-    backend: str | None = None
-    driver: Path | None = None
-    translate: bool = False
-    device: int | None = None
-    patch: list[Path] | None = None
-    timeout: float | None = None
-    exact: bool = False
-    tolerance: float | None = None
-    dtype: str | None = None
+    backend: Annotated[str | None, _BACKEND] = None
+    driver: DriverOption = None
+    translate: TranslateFlag = False
+    patch: PatchOption = None
+    device: Annotated[int | None, DEVICE] = None
+    timeout: Annotated[float | None, TIMEOUT] = None
+    exact: verdicts.ExactFlag = False
+    tolerance: verdicts.ToleranceOption = None
+    dtype: verdicts.DtypeOption = None
 
     def options(self, trace: "Trace", result: "Trace | None") -> "Options":
         from zluda_trace.replay.engine.options import Options, choose_device
@@ -91,6 +89,18 @@ class Given:
             patch=read_patches(self.patch, trace) or stored.patch,
             timeout=self.timeout or stored.timeout,
         )
+
+
+def takes_given(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer has no groups of options: this puts the fields of `Given` in place of the parameter `given`."""
+    own, shared = signature(command).parameters, signature(Given).parameters
+    parameters = [new for old in own.values() for new in (shared.values() if old.name == "given" else [old])]
+
+    def run(**values: Any) -> None:
+        command(given=Given(**{name: values.pop(name) for name in shared}), **values)
+
+    vars(update_wrapper(run, command))["__signature__"] = Signature(parameters)
+    return run
 
 
 def note_bundled_options(trace: "Trace", options: "Options") -> None:

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from zluda_trace.replay.diff.pair import open_pair, open_result
+from zluda_trace.replay.compare.verdicts import first_findings
+from zluda_trace.replay.diff.pair import open_pair
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.failures import Failures
 from zluda_trace.tracer.format import records as r
-from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 from zluda_trace.tui.models.entries import Browser
-from zluda_trace.tui.models.results import first_finding
 
 _NOTABLE = (("different", "faulted"), ("unstable", "untranslated"), ("close",))
 
@@ -27,17 +26,12 @@ def open_browser(path: Path, other: Path | None = None) -> Iterator[Browser]:
         yield Browser(trace, result)
 
 
-@contextmanager
-def browse_result(trace: Trace, path: Path, member: str) -> Iterator[Browser]:
-    with open_result(trace, path, member) as result:
-        yield Browser(trace, result)
-
-
 def first_call(browser: Browser) -> int:
     """The first divergence; else the first failure, or the nearest thing to either; else the first launch."""
-    result = browser.result
-    found = (first_finding(result, verdicts) for verdicts in _NOTABLE) if result else ()
-    if call := next(filter(None, found), None) or Failures(browser.trace).first_call():
+    for verdicts in _NOTABLE:
+        if browser.result and (rows := list(first_findings(browser.result, verdicts))):
+            return min(row.call if isinstance(row, r.Verdict) else row.id for row in rows)
+    if call := Failures(browser.trace).first_call():
         return call
     c = table(r.Step).c
     return next(

@@ -8,10 +8,8 @@ from typing import NamedTuple
 
 from zluda_trace.replay.diff.pair import bundle_members
 from zluda_trace.tracer.errors import TraceError
-from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.database import BUNDLED_TRACE
 from zluda_trace.tracer.format.reader import Trace
-from zluda_trace.tracer.format.schema import table
 
 _MOST_RESULTS = 32
 _REMARKS = {"patch": "patched", "chained": "chained"}
@@ -58,14 +56,3 @@ def machine_name(trace: Trace) -> str:
     how = [str(backend), *(word for key, word in _REMARKS.items() if meta.get(key))]
     said = f"{', '.join(how)}: " if backend else ""
     return said + _TRADEMARKS.sub("", str(name)) + (f" ({arch})" if arch and arch != backend else "")
-
-
-def first_finding(result: Trace, verdicts: tuple[str, ...]) -> int | None:
-    """The first call with one of these verdicts. A divergence of the call itself counts as `different`."""
-    judged, diverged = table(r.Verdict).c, table(r.Divergence).c
-    calls = [v.call for v in result.find(r.Verdict, judged.verdict.in_(verdicts), order=judged.id, limit=1)]
-    if "different" in verdicts:
-        calls += [
-            d.id for d in result.find(r.Divergence, diverged.unsupported == 0, order=diverged.id, limit=1)
-        ]
-    return min(calls, default=None)

@@ -23,12 +23,13 @@ from textual.widgets import Footer
 from zluda_trace.common.progress import Progress
 from zluda_trace.common.text import one_line
 from zluda_trace.replay.compare.verdicts import DIVERGENT
+from zluda_trace.replay.diff.pair import open_result
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.failures import Failures
 from zluda_trace.tracer.format.database import BUNDLED_TRACE
 from zluda_trace.tui.models.entries import Browser
 from zluda_trace.tui.models.filters import TERMS, CallFilter, parse_filter
-from zluda_trace.tui.models.opening import browse_result, first_call
+from zluda_trace.tui.models.opening import first_call
 from zluda_trace.tui.models.results import Result, results_of
 from zluda_trace.tui.models.rows import Row
 from zluda_trace.tui.models.wording import size_text
@@ -159,7 +160,7 @@ class Viewer(App[None]):
         owners = event.widget.ancestors
         if event.widget.has_focus and (self._left in owners or self._right in owners):
             self.active = "calls" if self._left in owners else self._beside
-            self._tabs.activate(self.active)
+            self._tabs.active = self.active
 
     def action_show(self, name: str) -> None:
         self.active, self._beside = name, self._beside if name == "calls" else name
@@ -183,7 +184,7 @@ class Viewer(App[None]):
         self._left.set_class(self._zoomed, "-zoomed")
         for name, pane in self.panes.items():
             pane.display = name == self._beside
-        self._tabs.activate(self.active)
+        self._tabs.active = self.active
         self._update_pane()
 
     def _update_pane(self) -> None:
@@ -310,7 +311,8 @@ class Viewer(App[None]):
 
     def _open(self, path: Path, member: str = BUNDLED_TRACE) -> None:
         def open_it(_: Progress) -> Browser:
-            return self._cleanup.enter_context(browse_result(self.browser.trace, path, member))
+            trace = self.browser.trace
+            return Browser(trace, self._cleanup.enter_context(open_result(trace, path, member)))
 
         self._opener.ask(open_it, self._adopt)
 

@@ -1,6 +1,7 @@
 """The panes' names and keys, on one line."""
 
 from textual.content import Content
+from textual.reactive import reactive
 from textual.style import Style
 from textual.widget import Widget
 
@@ -8,21 +9,17 @@ from zluda_trace.tui.viewer.theme import DIM, joined, key_hint, spread, styled
 
 
 class TabBar(Widget):
-    _active = ""
+    active = reactive("")
 
     def __init__(self, titles: dict[str, str]) -> None:
         super().__init__()
         self._titles = titles
         self.auto_links = False
 
-    def activate(self, name: str) -> None:
-        self._active = name
-        self.refresh()
-
     def render(self) -> Content:
         tabs = []
         for number, (name, title) in enumerate(self._titles.items(), 1):
-            if name == self._active:
+            if name == self.active:
                 tab = styled(f" {number} {title} ", "bold reverse $text-primary")
             else:
                 tab = joined(styled(f" {number} ", DIM), f"{title} ")

@@ -183,7 +183,7 @@ class LibraryCalls:
                     call.replace(param.name, allocate(size))
                     if _SCRATCH[param.name]:
                         call.replace(_SCRATCH[param.name], size)
-                elif table := self._moved_table(call, param):
+                elif table := self._relocated_table(call, param):
                     call.replace(param.name, place := allocate(len(table)))
                     driver.upload(place, table)
                 elif param.space == "device" or (param.space == "either" and self._on_device(call, param)):
@@ -199,7 +199,7 @@ class LibraryCalls:
             raise Unresolved(f"the trace does not hold {param.name}")
         return not stored
 
-    def _moved_table(self, call: Call, param: Param) -> bytes | None:
+    def _relocated_table(self, call: Call, param: Param) -> bytes | None:
         target = param.type.target
         if not (self._device.relocated and param.space == "device" and target and target.kind == "pointer"):
             return None

@@ -28,6 +28,7 @@ class Block:
 class CallMemory:
     def __init__(self) -> None:
         self._blocks = RangeMap[Block]()
+        self.find = self._blocks.find
         self._held: dict[Block, None] = {}
         """Those that can be given up, the one used longest ago first."""
         self._held_bytes = 0
@@ -47,9 +48,6 @@ class CallMemory:
         if block := self._blocks.starting_at(address):
             self._blocks.remove(block)
             self._drop(block)
-
-    def find(self, address: int) -> Block | None:
-        return self._blocks.find(address)
 
     def native(self, address: int, size: int = 1) -> int:
         """Where these bytes are here, until the next `trim`. Raises `Unresolved`."""
