@@ -7,6 +7,7 @@ with none it is untranslated.
 from collections.abc import Iterator
 from dataclasses import replace
 from heapq import merge
+from operator import attrgetter
 
 from zluda_trace.executor.interface import LibraryWork
 from zluda_trace.replay.engine.calls.call_replay import CallReplay
@@ -65,18 +66,21 @@ class OperationFinder:
             self.pending[end.id] = Operation((end,), end.first or end.id, work)
 
 
-def judged_steps(trace: Trace) -> Iterator[r.Step]:
+def operations_of(trace: Trace, process: int, calls: CallReplay) -> Iterator[Operation]:
     """Those that a replay gives a verdict, found without running any."""
-    processes = {thread.process for thread in trace.scan(r.Thread)}
-    return merge(*(_judged_steps(trace, process) for process in processes), key=lambda step: step.id)
-
-
-def _judged_steps(trace: Trace, process: int) -> Iterator[r.Step]:
-    finder, ours, done = OperationFinder(trace, CallReplay(trace, process)), _steps.process == process, 0
+    finder, ours, done = OperationFinder(trace, calls), _steps.process == process, 0
     has_libraries = trace.find(r.Step, ours, _steps.kind == "library", limit=1)
     for step in trace.scan(r.Step, ours, _steps.kind.in_(r.OPERATIONS)):
         if has_libraries:
             finder.reach(step)
         if step.id > done and (operation := finder.starting_at(step)):
             done = operation.last.id
-            yield from operation.steps if not operation.refusal or trace.writes_of(step.id) else ()
+            if not operation.refusal or trace.writes_of(step.id):
+                yield operation
+
+
+def judged_steps(trace: Trace) -> Iterator[r.Step]:
+    """The steps of every process's operations, in order."""
+    processes = {thread.process for thread in trace.scan(r.Thread)}
+    found = (operations_of(trace, process, CallReplay(trace, process)) for process in processes)
+    return merge(*((step for each in ours for step in each.steps) for ours in found), key=attrgetter("id"))

@@ -1,6 +1,8 @@
 """Checking a trace. Its calls go through the executor as in a replay, so the two agree on what we lack."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import repeat
 
 from zluda_trace.common.progress import Progress
 from zluda_trace.common.ptx.errors import Untranslated
@@ -8,6 +10,7 @@ from zluda_trace.executor.interface import Answer, Unsupported
 from zluda_trace.executor.registry import supported
 from zluda_trace.executor.replayed import Replay
 from zluda_trace.replay.engine.calls.call_replay import CallReplay
+from zluda_trace.replay.engine.finder import operations_of
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.failures import Failures
 from zluda_trace.replay.preflight.kernels import Needs, causes_of, examine, examine_module, index_for
@@ -49,15 +52,11 @@ def check_trace(trace: Trace, device: DeviceInfo, progress: Progress) -> Report:
     if trace.is_result:
         raise ReplayError(f"{trace.path} is a replay's result: check {trace.meta.get('parent_name')} instead")
     report = Report("trace", device.backend, device.arch)
-    translated, refusals = (set(), {}) if device.runs_binaries else _follow_calls(trace, report)
-    report.translated_calls = len(translated)
     launches: defaultdict[int, defaultdict[int, Launches]] = defaultdict(lambda: defaultdict(Counter))
-    for step in trace.scan(r.Step, table(r.Step).c.kind == "launch"):
-        around = _library_calls_around(trace, step.call)
-        if not translated & {call.id for call in around}:
-            launch = trace.get(r.Launch, step.launch)
-            of_kernel = launches[trace.get(r.Kernel, launch.kernel).module][launch.kernel]
-            of_kernel[launch.id, _why_untranslated(trace, around[-1], refusals) if around else ""] += 1
+    steps = trace.scan(r.Step, table(r.Step).c.kind == "launch")
+    for step, lack in zip(steps, repeat("")) if device.runs_binaries else _follow_calls(trace, report):
+        launch = trace.get(r.Launch, step.launch)
+        launches[trace.get(r.Kernel, launch.kernel).module][launch.kernel][launch.id, lack] += 1
     modules = sorted({*launches, *(module.id for module in trace.scan(r.Module) if is_log(trace))})
     for done, module in enumerate(modules):
         progress(done, len(modules))
@@ -86,29 +85,23 @@ def _check_recording(trace: Trace, report: Report) -> None:
         report.notes += trace.meta.get("notes") or ()
 
 
-def _follow_calls(trace: Trace, report: Report) -> tuple[set[int], dict[int, str]]:
-    """The library calls that we translate, and why we refuse others that we know."""
-    translated: set[int] = set()
-    refusals: dict[int, str] = {}
+def _follow_calls(trace: Trace, report: Report) -> Iterator[tuple[r.Step, str]]:
+    """The launches that a replay would run, each with why we lack the library call around it, if any."""
     declined: set[str] = set()
     for process in sorted({thread.process for thread in trace.scan(r.Thread)}):
         calls = CallReplay(trace, process, _UnsupportedCalls(report, declined))
+        for operation in operations_of(trace, process, calls):
+            if operation.work:
+                report.translated_calls += 1
+            elif operation.refusal:
+                name = trace.function_of(trace.get(r.Call, operation.last.call)).name
+                report.add(Cause("call", _with_name(name, operation.refusal)), calls=1)
+            else:
+                for step in operation.steps:
+                    around = _library_calls_around(trace, step.call)
+                    yield step, _why_untranslated(trace, around[-1], calls.refusals) if around else ""
         calls.until(None)
-        translated |= calls.work.keys()
-        refusals |= calls.refusals
     report.notes += [f"`run` would refuse a call: {reason}" for reason in sorted(declined)]
-    # Where no launch was recorded under a library call, nothing else can stand in for it.
-    last_launch = 0
-    for step in trace.scan(r.Step, table(r.Step).c.kind.in_(r.OPERATIONS)):
-        if step.kind == "launch":
-            last_launch = step.id
-        elif (
-            step.call not in translated and last_launch < (step.first or step.id) and trace.writes_of(step.id)
-        ):
-            report.add(
-                Cause("call", _why_untranslated(trace, trace.get(r.Call, step.call), refusals)), calls=1
-            )
-    return translated, refusals
 
 
 def _library_calls_around(trace: Trace, number: int) -> list[r.Call]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from zluda_trace.common.native import build_library
 
 FOLDER = Path(__file__).parent
+HASH_KERNEL = FOLDER / "capture" / "hash_pages.ptx"
 LIBRARY_NAME = "libzluda-trace-agent.so"
 
 

@@ -9,13 +9,13 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from importlib.resources import files
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from zluda_trace.common.ptx.errors import Untranslated
+from zluda_trace.tracer.agent import HASH_KERNEL
 from zluda_trace.tracer.format.pages import Hashes, hash_pages, page_count
 from zluda_trace.translate.device import Device, Launch, Module, Program, Span
 from zluda_trace.translate.errors import DeviceError
@@ -61,8 +61,10 @@ class Hasher:
     def _kernel(self) -> Module | None:
         sample = np.arange(_SAMPLE_BYTES // 4 + 5, dtype=np.uint32).tobytes()
         with suppress(Untranslated, DeviceError):
-            text = files("zluda_trace.tracer").joinpath("agent/hash_pages.ptx").read_text()
-            module, address = self._device.load(Program(text)), self._device.map(len(sample))
+            module, address = (
+                self._device.load(Program(HASH_KERNEL.read_text())),
+                self._device.map(len(sample)),
+            )
             self._device.write(address, sample)
             spans = [Span(address, len(sample))]
             right = np.array_equal(self._on_device(module, spans)[0], hash_pages(sample))

@@ -83,7 +83,7 @@ def test_the_hash_kernel_computes_the_formats_hash(backend):
     device.write(table, np.array(spans, np.uint64).tobytes())
     device.write(hashes, expected[:64].tobytes())  # the first group is unchanged
     parameters = struct.pack("<Q7I", table, len(spans), firsts[-1], 9, 0x7F10, 4, 0x8000_0001, 0)
-    device.load(Program((agent.FOLDER / "capture" / "hash_pages.ptx").read_text())).launch(
+    device.load(Program(agent.HASH_KERNEL.read_text())).launch(
         "hash_pages", Launch((3, 1, 1), (64, 1, 1), parameters)
     )
     assert device.read(hashes, expected.nbytes) == expected.tobytes()
