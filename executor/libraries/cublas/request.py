@@ -40,8 +40,14 @@ _C_TYPES = {
 _STEM = re.compile(r"cublas[A-Z]+")
 
 
+class LtHandle(LibraryHandle):
+    """cuBLASLt's handle."""
+
+
 @dataclass
-class BlasHandle(LibraryHandle):
+class BlasHandle(LtHandle):
+    """It holds a cuBLASLt handle, and may be passed as one."""
+
     math_mode: int = 0
     atomics_mode: int = 0
     sm_count: int = 0

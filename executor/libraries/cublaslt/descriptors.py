@@ -5,14 +5,13 @@ from typing import ClassVar
 
 from zluda_trace.executor.interface import Unresolved, Unsupported
 from zluda_trace.executor.libraries.common import (
-    LibraryHandle,
     create_and_destroy,
     create_handle,
     destructor,
     first_word,
     version_functions,
 )
-from zluda_trace.executor.libraries.cublas.request import INVALID_VALUE, NOT_INITIALIZED
+from zluda_trace.executor.libraries.cublas.request import INVALID_VALUE, NOT_INITIALIZED, LtHandle
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import require
 from zluda_trace.executor.thread import Thread
@@ -20,10 +19,6 @@ from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import constant
 
 _INT, _LONG, _POINTER = ("i", 0), ("q", 0), ("Q", 0)
-
-
-class LtHandle(LibraryHandle):
-    pass
 
 
 class Descriptor:

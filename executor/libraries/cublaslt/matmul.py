@@ -8,9 +8,13 @@ from typing import Literal
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.libraries.common import data_type, operation, scalar
 from zluda_trace.executor.libraries.cublas.gemm import COMPUTE_TYPES
-from zluda_trace.executor.libraries.cublas.request import INVALID_VALUE, NOT_INITIALIZED, NOT_SUPPORTED
-from zluda_trace.executor.libraries.cublaslt.descriptors import (
+from zluda_trace.executor.libraries.cublas.request import (
+    INVALID_VALUE,
+    NOT_INITIALIZED,
+    NOT_SUPPORTED,
     LtHandle,
+)
+from zluda_trace.executor.libraries.cublaslt.descriptors import (
     MatmulDesc,
     MatrixLayout,
     MatrixTransformDesc,
