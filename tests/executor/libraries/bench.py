@@ -16,9 +16,10 @@ ON_H200 = EXPECTED.with_name("h200.json.zst")
 
 
 def load_expected():
-    """The H100's answers, and an H200's to the cases that the H100 was not given."""
-    h200, h100 = (json.loads(zstandard.decompress(path.read_bytes())) for path in (ON_H200, EXPECTED))
-    return h200 | h100
+    """The answers in every recording. The first H100 recording supersedes that of the H200."""
+    first = [ON_H200, EXPECTED]
+    paths = first + sorted(set(EXPECTED.parent.glob("*.json.zst")) - set(first))
+    return {k: v for path in paths for k, v in json.loads(zstandard.decompress(path.read_bytes())).items()}
 
 
 class Bench:
