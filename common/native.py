@@ -8,38 +8,41 @@ import ctypes
 import hashlib
 import os
 import platform
-import shlex
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from zluda_trace.common import system
 from zluda_trace.common.cache import FOLDER_VARIABLE, native_folder, read_entry, write_entry
 from zluda_trace.common.errors import BuildError
 from zluda_trace.common.system import host
-from zluda_trace.common.system.files import locked
-from zluda_trace.common.system.libraries import BUILD_FLAGS, load_from_memory
+from zluda_trace.common.system.files import locked, split_words
+from zluda_trace.common.system.libraries import BUILD_FLAGS, COMPILERS, HEADERS, ZIG_TARGET, load_built
 
 Generated = Mapping[str, str | bytes]
+_ADVICE = f"Set {FOLDER_VARIABLE} to a folder that you can write"
 
 
 def require_supported_system() -> None:
-    if not host.is_supported():
-        raise BuildError(f"recording and running programs needs {host.SUPPORTED}")
+    """For `record` and `run`."""
+    if not host.can_hook_programs():
+        raise BuildError("`record` and `run` need Linux on x86-64. A trace from there replays on Windows too")
 
 
 def find_compiler() -> list[str]:
-    """The command, with the program's full path. Raises `BuildError` if there is none."""
-    named = shlex.split(os.environ.get("CC", ""))
-    names = named[:1] or ["cc", "gcc", "clang"]
+    """The command: `CC`, the system's compiler, or else Zig's. Raises `BuildError` if there is none."""
+    named = split_words(os.environ.get("CC", ""))
+    names = named[:1] or COMPILERS
     if found := next(filter(None, map(shutil.which, names)), None):
         return [str(Path(found).absolute()), *named[1:]]
-    raise BuildError(
-        f"this needs a C compiler, and there is none (tried {', '.join(names)}). "
-        "Install gcc or clang, or set CC"
-    )
+    if named:
+        raise BuildError(f"this needs a C compiler, and there is no {named[0]}, which CC names")
+    if not (zig := find_spec("ziglang")) or not zig.origin:
+        raise BuildError("this needs a C compiler, and there is none: pip install ziglang, or set CC")
+    return [str(Path(zig.origin).with_name("zig")), "cc", "-target", ZIG_TARGET, "-mcpu=baseline"]
 
 
 def build_library(
@@ -55,35 +58,36 @@ def build_library(
     try:
         build.cached()
     except OSError as error:
-        raise BuildError(
-            f"cannot create {build.path}: {error.strerror}. "
-            f"Set {FOLDER_VARIABLE} to a folder that you can write"
-        ) from error
+        raise BuildError(f"cannot create {build.path}: {error.strerror}. {_ADVICE}") from error
     return build.path
 
 
 def load_library(
     name: str, sources: Sequence[Path], *, flags: Sequence[str] = (), generated: Generated | None = None
 ) -> ctypes.CDLL:
-    """As `build_library`, for this process. It needs no cache that can be written, or executed from."""
+    """As `build_library`, for this process. On Linux it needs no cache that can be written."""
     build = _Build(name, sources, flags, generated or {})
     try:
         code = build.cached()
     except OSError:
         code = build.compile()
-    return load_from_memory(name, code)
+    try:
+        return load_built(build.path, code)
+    except OSError as error:
+        raise BuildError(f"cannot load {build.path}: {error}. {_ADVICE}") from error
 
 
 class _Build:
     def __init__(
         self, name: str, sources: Sequence[Path], flags: Sequence[str], generated: Generated
     ) -> None:
-        require_supported_system()
+        if not host.is_supported():
+            raise BuildError(f"our C code needs {host.SUPPORTED}")
         self._files = {
             file: text.encode() if isinstance(text, str) else text for file, text in generated.items()
         }
-        folders = sorted({Path(system.__file__).parent, *(source.parent for source in sources)})
-        headers = [header for folder in folders for header in sorted(folder.glob("*.h"))]
+        folders = sorted({Path(system.__file__).parent, HEADERS, *(source.parent for source in sources)})
+        headers = [header for folder in folders for header in sorted(folder.glob("*.[hS]"))]
         compiled = [*map(str, sources), *(file for file in generated if file.endswith((".c", ".S")))]
         includes = [f"-I{folder}" for folder in (".", *folders)]
         self._arguments = ["-o", name, *BUILD_FLAGS, *includes, *compiled, *flags]

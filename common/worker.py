@@ -16,7 +16,7 @@ from multiprocessing.connection import wait
 from typing import Any, Generic, Self, TypeVar
 
 from zluda_trace.common.progress import Progress, no_progress
-from zluda_trace.common.system.children import CLOSED, Child, Link, kill_self
+from zluda_trace.common.system.children import CLOSED, MOST_AWAITED, Child, Link, kill_self
 
 Item = TypeVar("Item")
 Message = TypeVar("Message")
@@ -51,7 +51,8 @@ class Worker(Generic[Message]):
                 tempfile.TemporaryDirectory(prefix="zluda-trace-", ignore_cleanup_errors=True)
             )
             self._log = cleanup.enter_context(tempfile.TemporaryFile())
-            self._child = Child(__name__, scratch, environment={"TMPDIR": scratch}, log=self._log)
+            environment = {"TMPDIR": scratch, "TMP": scratch}
+            self._child = Child(__name__, scratch, environment=environment, log=self._log)
             self._link = cleanup.enter_context(self._child.link)
             cleanup.callback(self._child.kill)
             self._child.send((work, arguments))
@@ -126,7 +127,7 @@ def map_in_workers(
 
 def _first_ready(workers: Sequence[Worker[Message]]) -> Worker[Message]:
     """Waits for one that has a message, has died or has run out of time."""
-    by_urgency = sorted(workers, key=Worker._seconds_left)
+    by_urgency = sorted(workers, key=Worker._seconds_left)[:MOST_AWAITED]
     ready = wait([worker._link for worker in by_urgency], by_urgency[0]._seconds_left())
     return next((worker for worker in by_urgency if worker._link in ready), by_urgency[0])
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
+from zluda_trace.common.system.libraries import open_library
 from zluda_trace.translate.errors import DeviceError, OutOfMemory
 
 ARGUMENT_TYPES: dict[str, Any] = {
@@ -25,7 +26,7 @@ class Library:
 
     def __init__(self, path: Path | str) -> None:
         """Raises `OSError` if the library does not load."""
-        self.library = ctypes.CDLL(str(path))
+        self.library = open_library(path)
         self._functions: dict[str, Callable[..., int]] = {}
 
     def has(self, name: str) -> bool:

@@ -1,5 +1,6 @@
 """The operating system's services, one module each.
 
-A module's public names are its interface, and say nothing of Linux; their bodies are Linux's. Every module
-can be imported on any system, since reading a trace works everywhere. A *handle* is a file descriptor.
+A module here is a service's interface, and takes what differs from the module of its name in `linux/` or
+`windows/`. Those folders also hold the C headers that differ. What only `record` and `run` use has no Windows
+side, but can be imported there. A *handle* is a file descriptor.
 """

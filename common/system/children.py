@@ -1,27 +1,32 @@
 """Starting and ending our worker processes."""
 
 import os
-import select
-import signal
 import subprocess
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
 from multiprocessing import reduction
-from multiprocessing.connection import Connection, Pipe
-from typing import IO, Any, NoReturn, TypeAlias
+from multiprocessing.connection import Pipe
+from typing import IO, NoReturn, TypeAlias
 
-Link: TypeAlias = "Connection[Any, Any]"
+if sys.platform == "win32":
+    from zluda_trace.common.system.windows import children as _side
+else:
+    from zluda_trace.common.system.linux import children as _side
+
+Link: TypeAlias = "_side.Link"
 CLOSED = (EOFError, OSError)
 """What a link raises once its other end has gone."""
+MOST_AWAITED = _side.MOST_AWAITED
+kill_self = _side.kill_self
 
 # Unlike `multiprocessing.Process`, this does not import the user's main script again.
-_START = f"""import sys
-from multiprocessing.connection import Connection
-link = Connection(int(sys.argv[1]))
+_START = """import sys
+from multiprocessing.connection import {kind}
+link = {kind}(int(sys.argv[1]))
 sys.path[:] = link.recv()
-from {__name__} import _run
+from {module} import _run
 _run(link)"""
 
 
@@ -39,24 +44,20 @@ class Child:
         log: IO[bytes] | int | None = None,
     ) -> None:
         self.link, theirs = Pipe()
+        start = _START.format(kind=type(theirs).__name__, module=__name__)
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _START, str(theirs.fileno())],
+            self._process: subprocess.Popen[bytes] = subprocess.Popen(
+                [sys.executable, "-P", "-c", start, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=log or subprocess.DEVNULL,
                 stderr=log,
                 env={**os.environ, **environment},
-                pass_fds=[theirs.fileno()],
-                process_group=0,
+                **_side.start_options(theirs),
             )
-        self._readable = select.poll()
-        self._readable.register(self.link, select.POLLIN)
+        self.poll = _side.poller(self.link)
+        """Whether a message comes within so many seconds."""
         self.send(sys.path)
         self.send((module, arguments))
-
-    def poll(self, timeout: float) -> bool:
-        """As `link.poll`, which takes 10 µs longer: more than the message does."""
-        return bool(self._readable.poll(timeout * 1000))
 
     def send(self, message: object) -> None:
         """If it has died, that shows when its answer is awaited."""
@@ -76,31 +77,25 @@ class Child:
     def kill(self) -> None:
         """Ends it and all that it started, such as a compiler."""
         if self._process.returncode is None:  # Once it has been waited for, its number may be another's.
-            os.killpg(self._process.pid, signal.SIGKILL)
+            _side.kill(self._process)
             self._process.wait()
 
     def ending(self) -> str:
         """Waits for its end, and says how that came. What it started is ended too."""
         if self._process.returncode is None:
-            os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOWAIT)
+            _side.wait_for_end(self._process)
             self.kill()
         status = self._process.returncode
-        return f"was killed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
+        return f"was killed ({cause})" if (cause := _side.killer(status)) else f"exited with status {status}"
 
 
 def receive_handle(link: Link) -> int:
     return reduction.recv_handle(link)
 
 
-def kill_self() -> None:
-    """In a child: ends it and all that it started."""
-    os.killpg(0, signal.SIGKILL)
-
-
 def _run(link: Link) -> NoReturn:
-    os.set_inheritable(link.fileno(), False)
-    signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # A terminal may stop a background group that prints.
+    _side.prepare_child(link)
     module, arguments = link.recv()
     with suppress(EOFError, ConnectionError):
         import_module(module).main(link, *arguments)
-    os._exit(0)  # Kernels may still be running, and a driver in a bad state may hang in its exit handlers.
+    _side.leave()  # Kernels may still be running, and a driver in a bad state may hang in its exit handlers.

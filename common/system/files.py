@@ -1,24 +1,18 @@
 """What `pathlib` and `os` do not do alike on every system."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+import sys
 
-STANDARD_INPUT = "/dev/stdin"
+from zluda_trace.common.system.linux import files as _linux
 
+if sys.platform == "win32":
+    from zluda_trace.common.system.windows import files as _side
+else:
+    from zluda_trace.common.system.linux import files as _side
 
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Waits until no other process or thread holds the lock. One that dies lets go of it."""
-    import fcntl
+locked = _side.locked
+quote_word = _side.quote_word
+split_words = _side.split_words
 
-    with path.open("w") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield
-
-
-def raise_open_file_limit() -> None:
-    import resource
-
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+# For `record` and `run`.
+STANDARD_INPUT = _linux.STANDARD_INPUT
+raise_open_file_limit = _linux.raise_open_file_limit

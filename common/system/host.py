@@ -1,46 +1,28 @@
 """This machine: its system, processor, memory and devices."""
 
-import os
 import platform
-import re
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
-from typing import NamedTuple
+import sys
 
-SUPPORTED = "Linux on x86-64"
-AMD_DRIVER = Path("/dev/kfd")
-PCI_DEVICES = Path("/sys/bus/pci/devices")
+if sys.platform == "win32":
+    from zluda_trace.common.system.windows import host as _side
+else:
+    from zluda_trace.common.system.linux import host as _side
 
+SYSTEM = _side.SYSTEM
+core_count = _side.core_count
+description = _side.description
+graphics_cards = _side.graphics_cards
+has_amd_driver = _side.has_amd_driver
+memory_bytes = _side.memory_bytes
+processor = _side.processor
 
-class Processor(NamedTuple):
-    name: str
-    features: frozenset[str]
+SUPPORTED = "Linux or Windows on x86-64"
 
 
 def is_supported() -> bool:
-    """Whether programs and kernels can run here."""
-    return (platform.system(), platform.machine()) == ("Linux", "x86_64")
+    """Whether kernels can run here."""
+    return platform.system() == SYSTEM and platform.machine() in ("x86_64", "AMD64")
 
 
-def description() -> str:
-    name = "Linux"
-    with suppress(OSError):
-        name = platform.freedesktop_os_release()["PRETTY_NAME"]
-    return f"{name}, kernel {platform.release()}, {' '.join(platform.libc_ver())}, {platform.machine()}"
-
-
-@cache
-def processor() -> Processor:
-    with Path("/proc/cpuinfo").open() as file:
-        first = dict(re.findall(r"(?m)^(.+?)\s*: (.*)$", file.read(1 << 14).partition("\n\n")[0]))
-    return Processor(first.get("model name", "x86-64"), frozenset(first.get("flags", "").split()))
-
-
-def core_count() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0))
-
-
-def memory_bytes() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+def can_hook_programs() -> bool:
+    return is_supported() and SYSTEM == "Linux"

@@ -1,82 +1,26 @@
 """Shared libraries: building one, loading one, and where the dynamic loader looks for one."""
 
-import ctypes
-import os
-import re
-import shutil
-import subprocess
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
+import sys
 
-from zluda_trace.common.system.libc import libc
-from zluda_trace.common.system.memory import create_memory_file
+from zluda_trace.common.system.linux import libraries as _linux
 
-BUILD_FLAGS = ("-O2", "-std=gnu11", "-D_GNU_SOURCE", "-fPIC", "-shared", "-pthread")
-PATH_VARIABLE = "LD_LIBRARY_PATH"
-_MORE_STATIC_TLS = "glibc.rtld.optional_static_tls=8192"
-"""With an audit library, glibc sizes static TLS before it has seen the libraries that need it."""
-_BUILT_IN = ("/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu", "/lib64", "/usr/lib64", "/lib", "/usr/lib")
+if sys.platform == "win32":
+    from zluda_trace.common.system.windows import libraries as _side
+else:
+    from zluda_trace.common.system.linux import libraries as _side
 
+BUILD_FLAGS = _side.BUILD_FLAGS
+COMPILERS = _side.COMPILERS
+HEADERS = _side.HEADERS
+PATH_VARIABLE = _side.PATH_VARIABLE
+ZIG_TARGET = _side.ZIG_TARGET
+library_path = _side.library_path
+load_built = _side.load_built
+load_compiler_runtime = _side.load_compiler_runtime
+open_library = _side.open_library
+real_path = _side.real_path
+system_folders = _side.system_folders
 
-def library_path() -> list[str]:
-    """The folders that the environment names, as they are written."""
-    value = os.environ.get(PATH_VARIABLE)
-    return re.split("[:;]", value) if value else []
-
-
-@cache
-def system_folders() -> tuple[Path, ...]:
-    """Those of the loader's cache, then those that it knows by itself."""
-    folders = []
-    with suppress(OSError):
-        command = [shutil.which("ldconfig") or "/sbin/ldconfig", "-p"]
-        cached = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
-        folders = [Path(path).parent for path in re.findall(r"x86-64.* => (.+)", cached)]
-    return tuple(dict.fromkeys([*folders, *map(Path, _BUILT_IN)]))
-
-
-def load_from_memory(name: str, code: bytes) -> ctypes.CDLL:
-    handle = create_memory_file(name)  # It stays open: the loader tells libraries apart by path.
-    os.write(handle, code)
-    return ctypes.CDLL(f"/proc/self/fd/{handle}")
-
-
-def load_compiler_runtime() -> None:
-    """Lets generated code link to what LLVM calls where the processor lacks an instruction, such as `fma`."""
-    for name in ("libm.so.6", "libgcc_s.so.1"):
-        with suppress(OSError):
-            ctypes.CDLL(name, ctypes.RTLD_GLOBAL)
-
-
-def real_path(library: ctypes.CDLL, function: str) -> str:
-    """The file that the loader took `function` from."""
-    info = (ctypes.c_char_p * 4)()
-    found = libc().dladdr(library[function], info)
-    return str(Path(os.fsdecode(path)).resolve()) if found and (path := info[0]) else library._name
-
-
-def preloading(libraries: Sequence[Path], environment: Mapping[str, str]) -> dict[str, str]:
-    """The variables that load these into a program and its descendants. Raises `ValueError`."""
-    for path in libraries:
-        if {" ", ":"} & set(str(path)):
-            raise ValueError(f"{path} cannot be preloaded, as its path has a space or a colon")
-    return {
-        "LD_PRELOAD": _joined(environment.get("LD_PRELOAD"), *libraries),
-        # AddressSanitizer works beside our libraries, but would refuse to start after any.
-        "ASAN_OPTIONS": _joined("verify_asan_link_order=0", environment.get("ASAN_OPTIONS")),
-    }
-
-
-def redirecting(redirector: Path, folder: Path) -> dict[str, str]:
-    """The variables that have `redirector` choose a program's libraries, and `folder` searched last."""
-    return {
-        "LD_AUDIT": _joined(redirector, os.environ.get("LD_AUDIT")),
-        "GLIBC_TUNABLES": _joined(_MORE_STATIC_TLS, os.environ.get("GLIBC_TUNABLES")),
-        **{name: _joined(os.environ.get(name), folder) for name in (PATH_VARIABLE, "LIBRARY_PATH")},
-    }
-
-
-def _joined(*entries: Path | str | None) -> str:
-    return ":".join(str(entry) for entry in entries if entry)
+# For `record` and `run`.
+preloading = _linux.preloading
+redirecting = _linux.redirecting

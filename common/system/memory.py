@@ -1,48 +1,18 @@
 """Pages of this process's own, and pages that it shares with others."""
 
-import ctypes
-import mmap
-import os
-import weakref
-from contextlib import suppress
+import sys
 
-from zluda_trace.common.system.libc import checked, libc
+from zluda_trace.common.system.linux import memory as _linux
 
-_MEMFD_CREATE, _CLOSE_ON_EXEC = 319, 1  # on x86-64
-_MAP_NORESERVE = 0x4000
-_PUNCH_HOLE = 3
-_HUGE_PAGES = range(4 << 20, 4 << 30)
+if sys.platform == "win32":
+    from zluda_trace.common.system.windows import memory as _side
+else:
+    from zluda_trace.common.system.linux import memory as _side
 
+is_occupied = _side.is_occupied
+zero_pages = _side.zero_pages
 
-def zero_pages(size: int) -> memoryview:
-    """Private memory that costs nothing until it is touched."""
-    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | _MAP_NORESERVE)
-    with suppress(OSError):
-        pages.madvise(mmap.MADV_HUGEPAGE if size in _HUGE_PAGES else mmap.MADV_NOHUGEPAGE)
-    return memoryview(pages)
-
-
-def create_memory_file(label: str, size: int = 0) -> int:
-    """A handle that children do not inherit, to memory that is in no folder. `label` names its mappings.
-
-    The system call is made by number: a Python that was built against an old C library, as conda's and uv's
-    are, has no `os.memfd_create`.
-    """
-    result = libc().syscall(ctypes.c_long(_MEMFD_CREATE), label.encode(), ctypes.c_long(_CLOSE_ON_EXEC))
-    handle = checked(result, "create shared memory")
-    os.ftruncate(handle, size)
-    return handle
-
-
-def map_shared(handle: int, size: int, offset: int = 0) -> memoryview:
-    """Mapped for as long as any view of it lives. Python's own `mmap` would keep a handle open for each."""
-    access = mmap.PROT_READ | mmap.PROT_WRITE
-    start = checked(libc().mmap(None, size, access, mmap.MAP_SHARED, handle, offset), "map shared memory")
-    array = (ctypes.c_char * size).from_address(start)
-    weakref.finalize(array, libc().munmap, start, size).atexit = False  # other threads may still use it
-    return memoryview(array).cast("B")
-
-
-def discard(handle: int, size: int, offset: int) -> None:
-    """Frees these pages of a memory file. They read as zeros afterwards."""
-    libc().fallocate(handle, _PUNCH_HOLE, offset, size)
+# For `record` and `run`.
+create_memory_file = _linux.create_memory_file
+discard = _linux.discard
+map_shared = _linux.map_shared

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from zluda_trace.common.system.libc import IoVector, libc
+from zluda_trace.common.system.linux.libc import IoVector, libc
 
 ATTACH_ADVICE = (
     "Attaching needs ptrace. In a container, start it with --cap-add=SYS_PTRACE (and, on kernels before 4.8, "

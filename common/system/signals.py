@@ -1,54 +1,23 @@
 """Signals: those that end this process, and those that are meant for a program that it runs."""
 
-import os
 import signal
-import subprocess
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 
-INTERRUPT = signal.SIGINT if os.name == "posix" else signal.SIGTERM
-"""Asks another process to stop, as Ctrl-C would."""
+from zluda_trace.common.system.linux import signals as _linux
+
+if sys.platform == "win32":
+    from zluda_trace.common.system.windows import signals as _side
+else:
+    from zluda_trace.common.system.linux import signals as _side
+
+INTERRUPT = _side.INTERRUPT
+INTERRUPTIBLE = _side.INTERRUPTIBLE
+is_broken_pipe = _side.is_broken_pipe
+prepare_command = _side.prepare_command
+
+# For `record` and `run`.
+forwarding = _linux.forwarding
 
 
 def signal_name(number: int) -> str | None:
     return signal.Signals(number).name if number in set(signal.Signals) else None
-
-
-def exit_on_termination() -> None:
-    """Has a request to end unwind the stack, as Ctrl-C does."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:  # nohup has SIGHUP ignored
-            signal.signal(number, lambda number, _: sys.exit(128 + number))
-
-
-def _in_foreground() -> bool:
-    with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:  # noqa: PTH123
-        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return False
-
-
-@contextmanager
-def forwarding(process: subprocess.Popen[bytes]) -> Iterator[threading.Event]:
-    """Signals reach `process` once, as they would without us in between.
-
-    The terminal sends Ctrl-C and Ctrl-\\ to the whole foreground group, so it has had those already.
-    The event is set by a signal that comes when it has ended.
-    """
-    from_keyboard = (signal.SIGINT, signal.SIGQUIT)
-    forwarded = (*from_keyboard, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
-    late = threading.Event()
-
-    def forward(number: int, _: object) -> None:
-        if process.returncode is not None:
-            late.set()
-        elif not (number in from_keyboard and _in_foreground()):
-            process.send_signal(number)
-
-    before = {number: signal.signal(number, forward) for number in forwarded}
-    try:
-        yield late
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from functools import cache
 
-from zluda_trace.common.system.host import AMD_DRIVER
+from zluda_trace.common.system.host import has_amd_driver
 from zluda_trace.common.worker import WorkerLost, call_in_worker
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.translate.device import DeviceInfo
@@ -56,7 +56,7 @@ def device_for(backend: str, arch: str | None = None) -> DeviceInfo:
         if backend not in ("auto", device.backend):
             raise ReplayError(f"{device.arch} belongs to the back end {device.backend}, not to {backend}")
         return device
-    if backend == "intel" or (backend in ("auto", "hip") and AMD_DRIVER.exists()):
+    if backend == "intel" or (backend in ("auto", "hip") and has_amd_driver()):
         try:
             return device_here(backend)
         except DeviceUnavailable:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from zluda_trace.common.system.host import graphics_cards
 from zluda_trace.replay.preflight import machine
 from zluda_trace.replay.preflight.finding import Finding
 from zluda_trace.replay.preflight.selftest import examine_backend
@@ -26,4 +27,4 @@ def diagnose(backend: str | None = None, driver: Path | None = None) -> Diagnosi
     backends = [backend] if backend else BACKENDS
     choices = [DeviceChoice(name, driver=driver if name == "cuda" else None) for name in backends]
     devices = [finding for choice in choices for finding in examine_backend(choice, required=bool(backend))]
-    return Diagnosis(machine.tools(), machine.gpus(), machine.libraries(driver), devices)
+    return Diagnosis(machine.tools(), machine.gpus(graphics_cards()), machine.libraries(driver), devices)

@@ -1,9 +1,9 @@
 """What can be learnt without opening a device. No vendor's library is loaded here."""
 
-import os
 import platform
 import re
 import sysconfig
+from collections.abc import Iterable
 from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -11,6 +11,7 @@ from pathlib import Path
 from zluda_trace.common.errors import BuildError
 from zluda_trace.common.native import find_compiler
 from zluda_trace.common.system import host
+from zluda_trace.common.system.hardware import GraphicsCard
 from zluda_trace.common.system.libraries import library_path, system_folders
 from zluda_trace.replay.preflight.finding import Finding
 from zluda_trace.tracer.api.libraries import LIBRARIES
@@ -18,9 +19,6 @@ from zluda_trace.tracer.recorder.probe import recording_problem
 from zluda_trace.translate import rocm
 
 _PACKAGES = {"frida": "record needs it", "llvmlite": "every translation needs it", "numpy": "", "scipy": ""}
-_VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}
-_GPU_CLASSES = ("0x03", "0x12")
-"""Display controllers, and the accelerators that AMD's Instinct cards say they are."""
 _NVIDIA_LIBRARIES = ("driver", "runtime", "cublas", "cublaslt", "cufft", "cusparse", "cudnn", "nvrtc")
 _ROCM_ADVICE = {
     "amdhip64": "the hip back end needs it: install ROCm's HIP runtime, or set ROCM_PATH",
@@ -62,28 +60,12 @@ def _recording(tools: list[Finding]) -> Finding:
     return Finding("record", "broken", problem)
 
 
-def gpus(devices: Path = host.PCI_DEVICES) -> list[Finding]:
+def gpus(cards: Iterable[GraphicsCard]) -> list[Finding]:
     found = []
-    for folder in sorted(devices.glob("*")):
-        vendor = _VENDORS.get(_text(folder / "vendor"))
-        if not vendor or not _text(folder / "class").startswith(_GPU_CLASSES):
-            continue
-        name, text = f"{vendor} GPU", f"device {_text(folder / 'device')} at {folder.name}"
-        if not (folder / "driver").exists():
-            found.append(
-                Finding(name, "absent", f"{text}, with no kernel driver", f"install {vendor}'s driver")
-            )
-            continue
-        text += (
-            f", kernel driver {(folder / 'driver').resolve().name} {_text(folder / 'driver/module/version')}"
-        )
-        if vendor == "AMD" and not os.access(host.AMD_DRIVER, os.R_OK | os.W_OK):
-            advice = (
-                "HIP cannot open /dev/kfd: join the group render, or give the container /dev/kfd and /dev/dri"
-            )
-            found.append(Finding(name, "absent", text.strip(), advice))
-        else:
-            found.append(Finding(name, "ok", text.strip()))
+    for vendor, card, driver, problem in cards:
+        text = f"{card}, kernel driver {driver}" if driver else f"{card}, with no kernel driver"
+        advice = problem if driver else f"install {vendor}'s driver"
+        found.append(Finding(f"{vendor} GPU", "absent" if advice else "ok", text, advice))
     return found
 
 
@@ -109,10 +91,3 @@ def _library(name: str, paths: list[Path], advice: str) -> Finding:
         return Finding(name, "absent", "not found", advice)
     number = re.search(r"\.so\.([\d.]+)", path.resolve().name)
     return Finding(name, "ok", f"{number[1]} at {path}" if number else str(path))
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text().strip()
-    except OSError:
-        return ""

@@ -1,13 +1,15 @@
 """Opening a stranger's SQLite file: read-only, and with no trust in its schema."""
 
 import json
+import os
 import shutil
 import sqlite3
 import tempfile
 import zipfile
 from contextlib import ExitStack, closing
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
+from urllib.parse import quote
 
 from zluda_trace.common import expansion
 from zluda_trace.tracer.errors import TraceError
@@ -24,8 +26,13 @@ class NotATrace(TraceError):
     """The file is of another kind altogether."""
 
 
+def sqlite_uri(path: PurePath) -> str:
+    """SQLite refuses a URI that names a server, but takes a network path where the path goes."""
+    return f"file:{quote(os.fsencode(path))}" if path.drive else f"file://{quote(os.fsencode(path))}"
+
+
 def connect(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, check_same_thread=False)
+    connection = sqlite3.connect(f"{sqlite_uri(path.absolute())}?mode=ro", uri=True, check_same_thread=False)
     try:
         for pragma in ("trusted_schema=OFF", "query_only=ON", "cell_size_check=ON", "mmap_size=0"):
             connection.execute(f"PRAGMA {pragma}")

@@ -17,7 +17,7 @@ import typer
 from typer.core import TyperCommand, TyperOption
 
 from zluda_trace.common.errors import UserError
-from zluda_trace.common.system.signals import exit_on_termination
+from zluda_trace.common.system.signals import is_broken_pipe, prepare_command
 from zluda_trace.tui.cli.output import complain
 from zluda_trace.tui.statuses import BAD_INPUT, OUR_BUG
 
@@ -73,15 +73,16 @@ for _name in COMMANDS:
 
 
 def main() -> None:
-    exit_on_termination()  # so that drafts are removed and workers are ended
+    prepare_command()  # so that, however it is ended, drafts are removed and workers are ended
     try:
         app(prog_name="zluda-trace")
     except UserError as error:
         complain(str(error))
         sys.exit(BAD_INPUT)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
+        if is_broken_pipe(error):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return
         complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         sys.exit(BAD_INPUT)
     except Exception:

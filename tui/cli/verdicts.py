@@ -2,7 +2,6 @@
 
 import math
 import os
-import shlex
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
@@ -12,6 +11,7 @@ import typer
 
 from zluda_trace.common.errors import OutputError
 from zluda_trace.common.outputs import check_output, writing
+from zluda_trace.common.system.files import quote_word
 from zluda_trace.common.text import one_line
 from zluda_trace.tui.cli.output import say, say_json
 from zluda_trace.tui.models.wording import cut
@@ -180,5 +180,5 @@ def _print_summary(report: "Report", total: int, result: Path | None) -> None:
     if result and not report.result.meta.get("recording"):
         say(f"Result: {result}")
     if (first := report.first_divergence) and result:
-        both = shlex.join([str(report.trace.path), str(result)])
+        both = f"{quote_word(str(report.trace.path))} {quote_word(str(result))}"
         say(f"First divergence: call {first['call']}. Look at it: zluda-trace view {both}")

@@ -56,7 +56,7 @@ def test_a_use_is_found(source):
 def test_no_other_folder_depends_on_the_system():
     files = [file for package in PACKAGES for file in (SYSTEM.parents[1] / package).rglob("*.py")]
     assert len(files) > 100
-    assert not [(file, use) for file in files if file.parent != SYSTEM for use in uses(file.read_text())]
+    assert not [(file, use) for file in files if SYSTEM not in file.parents for use in uses(file.read_text())]
 
 
 def test_every_service_can_be_imported_without_posix():

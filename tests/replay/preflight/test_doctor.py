@@ -1,5 +1,6 @@
 import json
 
+from zluda_trace.common.system.linux.host import graphics_cards
 from zluda_trace.replay.preflight import machine
 
 
@@ -31,7 +32,7 @@ def test_gpus_are_found_among_the_pci_devices(tmp_path):
     (tmp_path / "nvidia/module").mkdir(parents=True)
     (tmp_path / "nvidia/module/version").write_text("580.1\n")
     (tmp_path / "01/driver").symlink_to(tmp_path / "nvidia")
-    nvidia, amd = machine.gpus(tmp_path)
+    nvidia, amd = machine.gpus(graphics_cards(tmp_path))
     assert (nvidia.state, nvidia.text) == ("ok", "device 0x2330 at 01, kernel driver nvidia 580.1")
     assert (amd.name, amd.state, amd.advice) == ("AMD GPU", "absent", "install AMD's driver")
 

@@ -94,7 +94,7 @@ class Version:
 
     def _key(self, optimised: bool) -> str:
         kernel = self.kernel
-        return cache_key("cpu", kernel.machine, kernel.digest, kernel.name, self.block, optimised)
+        return cache_key(codegen.TRIPLE, kernel.machine, kernel.digest, kernel.name, self.block, optimised)
 
     def _fetch(self, optimised: bool) -> bytes:
         return KernelCache().fetch(self._key(optimised), lambda: self._build(optimised))

@@ -11,13 +11,12 @@ its mappings are plain allocations, and pointers to them are rewritten in launch
 """
 
 import ctypes
-import os
 import struct
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from zluda_trace.common.system.processes import regions
+from zluda_trace.common.system.memory import is_occupied
 from zluda_trace.translate.device import Span
 from zluda_trace.translate.devices import DeviceChoice
 from zluda_trace.translate.devices.cuda.driver import Driver, open_driver
@@ -108,7 +107,7 @@ class VirtualPages(Pages):
 
 
 def occupied(span: Span) -> bool:
-    return any(regions(os.getpid(), span.address, span.address + span.size))
+    return is_occupied(span.address, span.address + span.size)
 
 
 class CudaDevice(GpuDevice):

@@ -4,9 +4,11 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
+from zluda_trace.common.system.host import SYSTEM
 from zluda_trace.translate.targets.cpu.machine import Machine
 
-TRIPLE = "x86_64-unknown-linux-gnu"
+TRIPLE = {"Linux": "x86_64-unknown-linux-gnu", "Windows": "x86_64-pc-windows-msvc-elf"}[SYSTEM]
+"""The system's calling convention, and ELF on both, which is what LLVM's JIT linker knows best."""
 
 
 def target_machine(machine: Machine, optimised: bool) -> llvm.TargetMachine:

@@ -11,8 +11,8 @@ from zluda_trace.translate.targets.cpu import lanes
 LEVEL_VARIABLE = "ZLUDA_TRACE_CPU_LEVEL"
 _LEVELS = {
     "x86-64": "",
-    "x86-64-v2": "cx16 popcnt sse4_2 ssse3",
-    "x86-64-v3": "avx2 bmi1 bmi2 f16c fma abm movbe",
+    "x86-64-v2": "cx16 popcnt sse4.2 ssse3",
+    "x86-64-v3": "avx2 bmi bmi2 f16c fma lzcnt movbe",
     "x86-64-v4": "avx512f avx512bw avx512cd avx512dq avx512vl",
 }
 
@@ -30,8 +30,7 @@ class Machine:
     def compiler_flags(self) -> list[str]:
         """The same for a C compiler, which may be older than the levels' names."""
         levels = list(_LEVELS)[: list(_LEVELS).index(self.level) + 1]
-        names = {"sse4_2": "sse4.2", "bmi1": "bmi", "abm": "lzcnt"}
-        return [f"-m{names.get(flag, flag)}" for level in levels for flag in _LEVELS[level].split()]
+        return [f"-m{flag}" for level in levels for flag in _LEVELS[level].split()]
 
     def permute(self, value: Value, lane: Value) -> Value:
         """Each lane takes the `i32` of the lane that it names. LLVM folds this if those are constants."""

@@ -1,10 +1,11 @@
 /* One worker's share of a launch: its blocks, and the fibers of their warps. */
+#include "pages.h"
 #include "runtime.h"
+#include "stacks.h"
 
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <time.h>
 
 enum {
@@ -13,21 +14,6 @@ enum {
     MAX_RESIDENT_WARPS = 1 << 14, /* For one worker, unless the launch is cooperative. */
     LONGEST_SLEEP = 1000000,      /* Nanoseconds, as in PTX. */
 };
-
-__asm__(".text\n"
-        ".globl switch_stack\n.hidden switch_stack\n.type switch_stack, @function\n"
-        "switch_stack:\n"
-        "  push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15\n"
-        "  mov %rsp, (%rdi)\n"
-        "  mov %rsi, %rsp\n"
-        "  pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp\n"
-        "  ret\n"
-        ".globl start_fiber\n.hidden start_fiber\n.type start_fiber, @function\n"
-        "start_fiber:\n"
-        "  mov %r15, %rdi\n"
-        "  call *%r14\n"
-        "  ud2\n");
-void start_fiber(void);
 
 double now(void) {
     struct timespec time;
@@ -133,11 +119,9 @@ static void *enter(Worker *worker, Fiber *fiber) {
     warp->block->turn = fiber->position;
     warp->alive = fiber->lanes & warp->live;
     if (!fiber->sp) {
-        void **frame = (void **)warp->stack_top - 7;
-        frame[0] = warp;
-        frame[1] = worker->launch->waits ? run_one_warp : run_all_warps;
-        frame[6] = start_fiber;
-        fiber->sp = frame;
+        const Launch *launch = worker->launch;
+        u8 *bottom = (u8 *)warp->stack_limit - launch->stack_margin;
+        fiber->sp = prepare_stack(warp->stack_top, bottom, launch->waits ? run_one_warp : run_all_warps, warp);
     }
     return fiber->sp;
 }
@@ -269,9 +253,7 @@ static Block *make_block(Worker *worker) {
     worker->spare = NULL;
     if (!block || block->bytes < bytes) {
         if (block) release_block(block);
-        block = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-        if (block == MAP_FAILED) return NULL;
-        madvise(block, bytes, MADV_NOHUGEPAGE);
+        if (!(block = map_small_pages(bytes))) return NULL;
         block->bytes = bytes;
     }
     u8 *base = (u8 *)block;
@@ -309,7 +291,7 @@ static void forget_fibers(Block *block) {
     block->fiber_count = 0;
 }
 
-void release_block(Block *block) { munmap(block, block->bytes); }
+void release_block(Block *block) { unmap_pages(block, block->bytes); }
 
 static void split_index(u64 index, const u32 sizes[3], u32 parts[3]) {
     parts[0] = index, parts[1] = parts[2] = 0;

@@ -9,11 +9,11 @@
  * unless the grid's loads and stores may overlap, it applies its log and leaves the rest to compiled code.
  * Until then, a site is left empty whenever its accesses have to come here.
  */
+#include "pages.h"
 #include "runtime.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 enum {
     SAMPLES = 2,
@@ -152,11 +152,7 @@ void begin_deferring(Worker *worker) {
     u64 warps = (thread_count(launch) + LANES - 1) / LANES, blocks = worker->run->clusters;
     if (!launch->may_defer || launch->stride || launch->cooperative || cluster_size(launch) > 1) return;
     if (blocks > MAX_WARPS_TOGETHER / warps || blocks * warps == 1) return;
-    if (!deferral->log) {
-        u8 *log =
-            mmap(NULL, LOG_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-        deferral->log = log == MAP_FAILED ? NULL : log;
-    }
+    if (!deferral->log) deferral->log = map_pages(LOG_BYTES);
     deferral->footprints = calloc(launch->sites, sizeof(Footprint));
     if (deferral->log && deferral->footprints) deferral->mode = SAMPLING;
     else report(worker, NULL, &(Fault){.kind = CRASH});

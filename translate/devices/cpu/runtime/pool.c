@@ -3,13 +3,13 @@
  * The caller works on its own launch and idle helpers join it, so one launch never waits for another. Each
  * worker notes the pages that it writes in a map of its own; the maps are merged when the launch has ended.
  */
+#include "helper_threads.h"
+#include "pages.h"
 #include "runtime.h"
 
 #include <xmmintrin.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 enum { DEFAULT_MXCSR = 0x1F80, CHUNKS_PER_WORKER = 32, MAX_CHUNK = 64 };
 
@@ -25,23 +25,21 @@ static void forget_helpers(void) {
     runs = NULL, idle_workers = NULL, helpers = 0;
 }
 
-__attribute__((constructor)) static void survive_fork(void) { pthread_atfork(NULL, NULL, forget_helpers); }
+__attribute__((constructor)) static void survive_fork(void) { call_in_forked_child(forget_helpers); }
 
 /* With `lock` held. */
 static Worker *join(Run *run) {
     Worker *worker = idle_workers;
     if (worker) idle_workers = worker->next;
-    else if ((worker = aligned_alloc(_Alignof(Worker), sizeof(Worker)))) memset(worker, 0, sizeof(Worker));
-    else return NULL;
+    else if (!(worker = map_pages(sizeof(Worker)))) return NULL;
     if (worker->dirty_bytes < run->launch->pages + 64) {
         u64 bytes = 2 * run->launch->pages + (1 << 20);
-        u8 *dirty =
-            mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-        if (dirty == MAP_FAILED) {
+        u8 *dirty = map_pages(bytes);
+        if (!dirty) {
             worker->next = idle_workers, idle_workers = worker;
             return NULL;
         }
-        if (worker->dirty) munmap(worker->dirty, worker->dirty_bytes);
+        if (worker->dirty) unmap_pages(worker->dirty, worker->dirty_bytes);
         worker->dirty = dirty, worker->dirty_bytes = bytes;
     }
     worker->run = run, worker->launch = run->launch;
@@ -79,16 +77,6 @@ static void *help(void *unused) {
         if (!--run->helping) pthread_cond_broadcast(&left);
     }
     return unused;
-}
-
-static void start_helpers(u32 count) {
-    if (helpers >= count) return;
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    for (pthread_t thread; helpers < count && !pthread_create(&thread, NULL, help, NULL); helpers++)
-        pthread_detach(thread);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 static bool add_written(Launch *launch, u64 start, u64 size) {
@@ -137,7 +125,7 @@ EXPORT void launch_kernel(Launch *launch) {
     pthread_mutex_lock(&lock);
     Worker *leader = run.touched ? join(&run) : NULL;
     if (!leader) run.wanted = 0;
-    start_helpers(run.wanted);
+    while (helpers < run.wanted && start_helper_thread(help)) helpers++;
     run.next = runs, runs = &run;
     for (u32 n = 0; n < run.wanted; n++) pthread_cond_signal(&posted);
     pthread_mutex_unlock(&lock);

@@ -1,0 +1,3 @@
+/* Marks what a library exports. */
+#pragma once
+#define EXPORT __attribute__((visibility("default")))

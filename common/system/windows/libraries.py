@@ -1,0 +1,62 @@
+"""DLLs, and the loader's search."""
+
+import ctypes
+import errno
+import os
+import sys
+from functools import cache
+from pathlib import Path
+
+assert sys.platform == "win32"
+
+from zluda_trace.common.system.windows.kernel32 import kernel32
+
+HEADERS = Path(__file__).parent
+BUILD_FLAGS = ("-O2", "-std=gnu11", "-shared", "-s", str(HEADERS / "compiler_runtime.S"))
+COMPILERS: tuple[str, ...] = ()
+"""One on the path may be for 32 bits, or need DLLs of its own."""
+ZIG_TARGET = "x86_64-windows-gnu"
+PATH_VARIABLE = "PATH"
+_LONGEST_PATH = 1 << 15
+_ALTERED_SEARCH_PATH = 8
+
+
+def library_path() -> list[str]:
+    return [folder.strip('"') for folder in os.environ.get(PATH_VARIABLE, "").split(";") if folder]
+
+
+@cache
+def system_folders() -> tuple[Path, ...]:
+    root = Path(os.environ.get("SYSTEMROOT", r"C:\Windows"))
+    return root / "System32", root
+
+
+def open_library(path: Path | str) -> ctypes.CDLL:
+    """What it imports is looked for beside it and on the path, as for a program. Python's default leaves out
+    the path, where the HIP SDK is. The current folder is left out, since it may hold a stranger's files.
+    """
+    folders = [*system_folders(), *filter(Path.is_absolute, map(Path, library_path()))]
+    places = [folder / path for folder in folders] if Path(path).name == str(path) else [Path(path)]
+    if not (file := next(filter(os.path.isfile, places), None)):
+        raise OSError(f"{path}: {os.strerror(errno.ENOENT)}")
+    kernel32.SetDllDirectoryW("")
+    try:
+        return ctypes.CDLL(str(file.absolute()), winmode=_ALTERED_SEARCH_PATH)
+    except FileNotFoundError:
+        raise OSError(f"{file} needs a DLL that is missing, which `zluda-trace doctor` names") from None
+    except OSError as error:
+        raise OSError(f"{file}: {error.strerror}") from None
+
+
+def load_built(path: Path, code: bytes) -> ctypes.CDLL:
+    """Windows loads only files."""
+    return ctypes.CDLL(str(path))
+
+
+def load_compiler_runtime() -> None:
+    """The libraries that we build export it: see compiler_runtime.S."""
+
+
+def real_path(library: ctypes.CDLL, function: str) -> str:
+    path = ctypes.create_unicode_buffer(_LONGEST_PATH)
+    return path.value if kernel32.GetModuleFileNameW(library._handle, path, len(path)) else library._name
