@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from zluda_trace.common.ptx import Instruction
 from zluda_trace.common.ptx.effects import Effect, has
 from zluda_trace.replay.analysis import elements
-from zluda_trace.replay.analysis.elements import FLOATS, FROM_PTX, Array
+from zluda_trace.replay.analysis.elements import DTYPES, FLOATS, FROM_PTX, Array
 
 EPSILONS: Mapping[str, tuple[int, int]] = {
     # The allowance in units of the type's epsilon: for 32 bits and more, and for fewer.
@@ -45,6 +45,8 @@ class Tolerance:
     """The floor only guesses at an element's terms, so it may allow no more than chance would: `in_doubt`."""
     guessed: bool = False
     """The type is not certain, so what may be a small integer is not close: a subnormal, or an odd NaN."""
+    may_be: tuple[tuple[str, float], ...] = ()
+    """For integers that may be floats: each such type and its `relative`. All that they allow is in doubt."""
 
     @classmethod
     def earned(cls, relative: float, *, guessed: bool = False) -> "Tolerance":
@@ -59,7 +61,13 @@ class Tolerance:
         """
         if not elements.is_float(recorded):
             flipped = elements.bits(recorded) ^ elements.bits(replayed)
-            return np.asarray(flipped == (0 if bounds is None else flipped & bounds.astype(flipped.dtype)))
+            allowed = flipped == (0 if bounds is None else flipped & bounds.astype(flipped.dtype))
+            for dtype, relative in self.may_be:
+                ours, theirs, around = (side.view(FLOATS[dtype]) for side in (recorded, replayed, neighbours))
+                parts = Tolerance.earned(relative, guessed=True).allows(ours, theirs, around)
+                parts |= elements.bits(ours) == elements.bits(theirs)
+                allowed |= parts.reshape(-1, recorded.itemsize // ours.itemsize).all(axis=1)
+            return np.asarray(allowed)
         a, b = elements.as_float64(recorded), elements.as_float64(replayed)
         close: NDArray[np.bool_] = np.isnan(a) & np.isnan(b)
         if self.relative or self.absolute:
@@ -78,6 +86,8 @@ class Tolerance:
         About one sum in n cancels to 1/n of the usual size. A row or a column of small values that are all
         far off is no such accident: it is wrong, or it cancels by design, and the outputs do not say which.
         """
+        if self.may_be:
+            return close
         if not (self.floor_is_guess and self.relative and len(close) > FEW):
             return close[:0]
         a, b = elements.as_float64(recorded[close]), elements.as_float64(replayed[close])
@@ -85,7 +95,7 @@ class Tolerance:
             own = self.relative * np.maximum(np.abs(a), elements.smallest_normal(recorded.dtype.name))
             excess = np.abs(b - a) / own
         leaning, excess = close[excess > 1], excess[excess > 1]
-        unlikely = np.zeros(len(leaning), np.bool_)
+        doubted = np.zeros(len(leaning), np.bool_)
         for width in (STRETCH, max(STRETCH, len(recorded))):
             order = np.lexsort((-excess, leaning // width))
             stretch = leaning[order] // width
@@ -94,8 +104,8 @@ class Tolerance:
                 unlikely = excess[order] * (rank - FEW) > MARGIN * width
             last = np.zeros(len(recorded) // width + 1, np.int64)
             np.maximum.at(last, stretch[unlikely], rank[unlikely])
-            unlikely[order] |= rank <= last[stretch]
-        return leaning[unlikely]
+            doubted[order] |= rank <= last[stretch]
+        return leaning[doubted]
 
 
 def _plainly_floats(values: Array) -> NDArray[np.bool_]:
@@ -160,6 +170,12 @@ class Earned:
             return Tolerance(guessed=guessed)
         earned = self.wide if dtype == "float64" else self.narrow
         return Tolerance.earned(max(earned, 2 * elements.epsilon(dtype)), guessed=guessed)
+
+    def if_floats(self, dtype: str, candidates: Iterable[str]) -> Tolerance:
+        """For what is compared as this integer type, and may hold floats of the candidate types."""
+        size = DTYPES[dtype].itemsize
+        fitting = sorted(name for name in candidates if self.kinds and FLOATS[name].itemsize <= size)
+        return Tolerance(may_be=tuple((name, self.tolerance(name).relative) for name in fitting))
 
 
 def lower_quartile(values: Array) -> float:

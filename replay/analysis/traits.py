@@ -6,7 +6,7 @@ arithmetic made a value. The analysis ignores control flow. `strides` adds where
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from zluda_trace.common import ptx
@@ -82,6 +82,11 @@ class Traits:
 
     def stores_through(self, origins: Iterable[Origin]) -> list[Store]:
         return [store for store in self.stores if not store.origins.isdisjoint(origins)]
+
+    def floats_among(self, stores: Sequence[Store]) -> set[str]:
+        """The float types that these stores may write. If all are copies, any that the kernel stores."""
+        sources = self.stores if all(store.opaque for store in stores) else stores
+        return {dtype for store in sources for dtype in _types_of(store) if dtype in FLOATS}
 
 
 def dtype_of(stores: Iterable[Store]) -> str | None:

@@ -90,7 +90,7 @@ class Summary:
     hashes_only: bool = False
     """The recorded contents are absent: `first_index` is the start of the first page whose hash differs."""
     in_doubt: int = 0
-    """Small elements that may be wrong, or sums that cancel. With none wrong, `first_index` is of these."""
+    """Elements that may be wrong or only rounded. With none wrong, `first_index` is of these."""
     stride: int | None = None
     """In an array of structures, their size. Indices still count in `dtype` from `address`."""
 
@@ -128,10 +128,14 @@ def describe(output: Mapping[str, Any]) -> str:
     if output["hashes_only"] and not output["beyond_tolerance"]:
         return f"{where}: the page at index {output['first_index']} differs; the trace has only its hash"
     if output.get("in_doubt") and not output["beyond_tolerance"]:
+        what, excuse = (
+            ("small values are far off for their size", "sums that cancel")
+            if output["dtype"] in FLOATS
+            else ("values differ a little", "floats, which the PTX does not tell and --dtype does")
+        )
         return (
-            f"{where}: {output['in_doubt']} small values are far off for their size, first at index "
-            f"{output['first_index']}: {output['replayed']}, recorded {output['recorded']}; "
-            "they are wrong unless they are sums that cancel"
+            f"{where}: {output['in_doubt']} {what}, first at index {output['first_index']}: "
+            f"{output['replayed']}, recorded {output['recorded']}; they are wrong unless they are {excuse}"
         )
     if not output["beyond_tolerance"]:
         how = (

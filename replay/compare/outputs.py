@@ -134,9 +134,10 @@ def launch_ranges(
         # Where fields cannot be told apart, a copy among the floats may be an integer.
         guessed = not (given or fields) and any(store.opaque for store in stores)
         for dtype in types:
-            tolerance = criteria.decide(
-                traits.earned.tolerance(dtype, guessed=guessed and dtype == "float32")
-            )
+            earned = traits.earned.tolerance(dtype, guessed=guessed and dtype == "float32")
+            if dtype not in FLOATS and not (given or fields):
+                earned = traits.earned.if_floats(dtype, traits.floats_among(stores))
+            tolerance = criteria.decide(earned)
             ranges.append(Range(allocation, start, whole, dtype, name, tolerance, fields=fields.get(dtype)))
         ranges.append(Range(allocation, start + whole, stop - start - whole, "uint8", name))
     return [found for found in ranges if found.size]

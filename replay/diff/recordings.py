@@ -177,4 +177,5 @@ class _Comparison:
 
 def _passed_on(found: Range) -> float:
     """The tolerance that those who read this range need."""
-    return max(found.tolerance.relative, LIBRARY_TOLERANCE.get(found.dtype, 0.0) if found.layout else 0.0)
+    library = LIBRARY_TOLERANCE.get(found.dtype, 0.0) if found.layout else 0.0
+    return max(found.tolerance.relative, library, *(relative for _, relative in found.tolerance.may_be))

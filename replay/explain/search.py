@@ -86,7 +86,7 @@ class BlameSearch:
         try:
             run = self.suspect.run()
         except KernelFault as fault:
-            relocation.review(self.suspect, judgement := Judgement("faulted", str(fault)), None)
+            relocation.review(self.suspect, judgement := Judgement("faulted", str(fault)))
             self._stop_if_unchecked(judgement)
             self.found.verdict, self.found.symptom = "faulted", str(fault)
             if fault.device_lost:
@@ -94,7 +94,7 @@ class BlameSearch:
             return fault
         judgement = self.suspect.judge(run, self.options.criteria)
         stability.review(self.suspect, run, judgement, self.options, cpu)
-        relocation.review(self.suspect, judgement, run)
+        relocation.review(self.suspect, judgement)
         self._stop_if_unchecked(judgement)
         self.found.notes += judgement.detail.get("hints", [])
         self.found.verdict, self.found.symptom = judgement.verdict, judgement.reason

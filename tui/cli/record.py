@@ -12,6 +12,7 @@ from zluda_trace.tracer.errors import TracerError
 from zluda_trace.tracer.recorder.options import Capture, Examine, Options, Window
 from zluda_trace.tui.cli.output import ForceFlag, complain, parse_size
 from zluda_trace.tui.cli.run import OUR_FAILURE, CapabilityOption
+from zluda_trace.tui.models.wording import counted
 
 SETTINGS = {"allow_interspersed_args": False}
 
@@ -78,5 +79,5 @@ def record(
         raise typer.Exit(OUR_FAILURE) from error
     for sentence in summary.notes:
         complain(sentence)
-    complain(f"wrote {output}: {summary.calls:,} calls, {summary.launches:,} launches")
+    complain(f"wrote {output}: {counted(summary.calls, 'call')}, {counted(summary.launches, 'launch')}")
     raise typer.Exit(summary.exit_status)

@@ -22,6 +22,7 @@ from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.translate.errors import KernelFault
 
 _UNKNOWN_INPUT = "it uses memory whose contents at that moment the recorder could not know"
+_PERHAPS_UNKNOWN_INPUT = "it may use memory that changed unseen, and the CPU cannot run it to tell"
 _HOST = "the recorder cannot tell whether it or the host wrote this"
 _HEAP = "the device heap is not in the trace"
 _HOST_MEMORY = "it is given ordinary host memory, which is not in the trace"
@@ -78,7 +79,10 @@ def review_unknown_inputs(runner: OperationRunner, judgement: Judgement, cpu: Cp
     if any(buffer.kept for buffer in buffers.values()):
         return
     unknown = [b.allocation for b in buffers.values() if _is_unexamined(runner, b) and _may_differ(runner, b)]
-    if not unknown or not (second := cpu.with_all_memory(runner)):
+    if not unknown or not runner.kernels:
+        return
+    if not (second := cpu.with_all_memory(runner) or cpu.with_its_reach(runner, None)):
+        judgement.leave_unchecked(_PERHAPS_UNKNOWN_INPUT)
         return
 
     def unmap() -> None:
@@ -95,7 +99,7 @@ def review_unknown_inputs(runner: OperationRunner, judgement: Judgement, cpu: Cp
         with suppress(KernelFault):
             second.run()  # With hashes only, the next operation starts from what this one leaves.
     except Untranslated:
-        pass
+        judgement.leave_unchecked(_PERHAPS_UNKNOWN_INPUT)
 
 
 def _lacks(steps: Sequence[r.Step]) -> str:

@@ -5,7 +5,7 @@ places everything. We rewrite the plain pointers among a launch's parameters, an
 others: they may be in memory, unaligned, split, encoded, or an offset from another allocation, and a kernel
 may store them. So we experiment. The CPU runs the launch with memory where the driver has it, and the same
 parameters. If that goes wrong where the recorded addresses do not, a sound driver would go wrong too, and
-the launch is beyond judging. So is one that diverges in relocated memory and that the CPU cannot run.
+the launch is beyond judging. So is one that diverges where anything was moved, and that the CPU cannot run.
 
 That is done for every launch that diverges, and beforehand for a kernel that looks as if it would follow a
 stale pointer, so that the driver is not given one.
@@ -23,7 +23,7 @@ from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.engine.checks.cpu import CpuCrossCheck
 from zluda_trace.replay.engine.checks.relocated_device import Relocate
 from zluda_trace.replay.engine.device.replay_device import ReplayDevice
-from zluda_trace.replay.engine.device.runner import OperationRunner, Run, printed_words
+from zluda_trace.replay.engine.device.runner import OperationRunner, printed_words
 from zluda_trace.tracer.format import records as r
 from zluda_trace.translate.devices.cuda.memory import CudaDevice
 from zluda_trace.translate.errors import DeviceError, KernelFault
@@ -68,8 +68,8 @@ class RelocationCheck:
         self._cleared |= kernels
         return None
 
-    def review(self, runner: OperationRunner, judgement: Judgement, run: Run | None) -> None:
-        """Amend the verdict on a launch that was run. There is no `run` after a fault."""
+    def review(self, runner: OperationRunner, judgement: Judgement) -> None:
+        """Amend the verdict on a launch that was run."""
         kernels = runner.kernels
         if not judgement.diverges or not kernels or not self._device:
             return
@@ -79,8 +79,6 @@ class RelocationCheck:
         elif not (self._relocated or self._has_relocated_variables(kernels)):
             return
         elif (finding := self._experiment(runner)) is _Finding.UNKNOWN:
-            if not (self._relocated or (run and self._stored_address_of_variable(runner, run))):
-                return
             cause = f"{_MAY_DEPEND}: {judgement.reason}"
             self.device_corrupt = self._relocated and self._may_follow_stale_pointer(runner)
         elif finding is _Finding.HARMLESS:
@@ -140,15 +138,6 @@ class RelocationCheck:
         if second.judge(run, self._criteria).matches:
             return None
         return second.fingerprint(run), printed_words(run.printed)
-
-    def _stored_address_of_variable(self, runner: OperationRunner, run: Run) -> bool:
-        memory = runner.memory
-        for number, pages in run.differing.items():
-            if memory.recorded.held(runner.expected(number, pages)).all():
-                recorded = runner.sides.recorded(memory.buffers[number].allocation, pages)
-                if any(found.module is not None for found in memory.live.pointed_into(recorded)):
-                    return True
-        return False
 
     def _may_follow_stale_pointer(self, runner: OperationRunner) -> bool:
         if any(self._replay_device.source.traits(kernel).chases_pointers for kernel in runner.kernels):

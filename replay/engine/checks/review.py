@@ -32,7 +32,7 @@ class Review:
             stability.review(runner, run, judgement, options, self._cpu)
         if self.uninitialised:
             self.uninitialised.review(runner, run, judgement, options.criteria)
-        self.relocation.review(runner, judgement, run)
+        self.relocation.review(runner, judgement)
         recording_gaps.review_unknown_inputs(runner, judgement, self._cpu)
 
     def after_fault(self, runner: OperationRunner, fault: KernelFault) -> Judgement:
@@ -51,7 +51,7 @@ class Review:
         elif operation.never_ended(runner.trace):
             judgement.hint(NEVER_ENDED)
         recording_gaps.review_fault(runner.trace, operation.steps, judgement, fault.kind)
-        self.relocation.review(runner, judgement, None)
+        self.relocation.review(runner, judgement)
         recording_gaps.review_unknown_inputs(runner, judgement, self._cpu)
         return judgement
 

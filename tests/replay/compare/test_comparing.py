@@ -126,6 +126,13 @@ def test_sums_that_cancel_by_chance_are_close_and_a_row_of_them_is_in_doubt():
     assert judged(recorded, replayed, tolerance).verdict == "unchecked"
 
 
+def test_a_row_that_is_unlikely_only_in_its_own_stretch_is_in_doubt():
+    recorded = np.ones(1 << 16, np.float32)
+    recorded[1024:1056] = 1e-3
+    replayed = recorded + np.float32(3e-7) * (recorded < 1)
+    assert judged(recorded, replayed, Tolerance.earned(64 * 2.0**-23)).verdict == "unchecked"
+
+
 @pytest.mark.parametrize(("flipped", "verdict"), [(0b0100, "close"), (0b0110, "different")])
 def test_only_the_undecided_bits_of_a_mask_may_flip(flipped, verdict):
     def ranges(allocation):

@@ -2,6 +2,7 @@
 
 import re
 import struct
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,18 @@ def test_in_a_replay(trace, tmp_path, factor, addend, verdict, kind):
 def test_in_two_recordings(trace, record_on_cpu, factor, addend, verdict, kind):
     found = api.diff(trace, record_on_cpu(SOURCE, f"structures-{factor}-{addend}", factor, addend))
     assert judged(found) == dict.fromkeys(KERNELS, (verdict, kind))
+
+
+def test_where_debug_code_hides_the_types_rounding_is_not_blamed(nvcc, cli, tmp_path):
+    program, trace = tmp_path / "debug", tmp_path / "debug.db"
+    subprocess.run([nvcc, "-G", "-arch=compute_90", SOURCE, "-o", program], check=True)
+    assert cli("record", "--backend", "cpu", "-o", trace, program, 1, 0).returncode == 0
+    rounded, wrong = (
+        api.replay(with_arguments(trace, tmp_path / f"{factor}.db", factor, 0), "cpu").verdicts
+        for factor in (1.000001, 1.01)
+    )
+    assert (rounded["close"] + rounded["unchecked"], wrong["different"]) == (len(KERNELS), len(KERNELS))
+    assert rounded["unchecked"]
 
 
 def test_the_report_names_the_structure_and_the_byte(trace, record_on_cpu):

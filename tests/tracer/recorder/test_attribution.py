@@ -1,6 +1,7 @@
 """No write is lost, and no launch is blamed for one that may not be its own."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -47,6 +48,17 @@ def test_where_sweeps_are_skipped_the_write_is_nobodys(record, verdicts):
     stray, peek, add = launches(trace)
     assert peek.id < found.id < add.id
     assert (stray.detail, trace.writes_of(stray.id)) == ({"examined": "reach"}, [])
+    assert verdicts() == {"unchecked": 2, "identical": 1}
+
+
+@pytest.mark.parametrize("refused", [["with_all_memory"], ["with_all_memory", "with_its_reach"]])
+def test_a_stray_read_blames_nobody_where_the_cpu_has_no_room(record, verdicts, monkeypatch, refused):
+    """As beside a GPU that holds more than the host can."""
+    record("alloc=4000 upload=0 hide stray peek add=1", examine="reachable")
+    lines = ["from zluda_trace.replay.engine.checks.cpu import CpuCrossCheck"]
+    lines += [f"CpuCrossCheck.{name} = lambda *_: None" for name in refused]
+    Path("sitecustomize.py").write_text("\n".join(lines))
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()), prepend=os.pathsep)
     assert verdicts() == {"unchecked": 2, "identical": 1}
 
 
