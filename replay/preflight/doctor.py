@@ -1,13 +1,14 @@
 """What this machine has, whether each device works, and what to install for what is missing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from zluda_trace.common.system.host import graphics_cards
-from zluda_trace.replay.preflight import machine
+from zluda_trace.replay.preflight import dlls, machine
 from zluda_trace.replay.preflight.finding import Finding
 from zluda_trace.replay.preflight.selftest import examine_backend
-from zluda_trace.translate.devices import BACKENDS, DeviceChoice
+from zluda_trace.translate.devices import BACKENDS, DeviceChoice, driver_file
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,14 @@ class Diagnosis:
         return any(finding.state == "broken" for section in vars(self).values() for finding in section)
 
 
-def diagnose(backend: str | None = None, driver: Path | None = None) -> Diagnosis:
+def diagnose(backend: str | None = None, driver: Path | None = None, files: Sequence[Path] = ()) -> Diagnosis:
+    named = list(map(dlls.examine, files))
     backends = [backend] if backend else BACKENDS
     choices = [DeviceChoice(name, driver=driver if name == "cuda" else None) for name in backends]
     devices = [finding for choice in choices for finding in examine_backend(choice, required=bool(backend))]
-    return Diagnosis(machine.tools(), machine.gpus(graphics_cards()), machine.libraries(driver), devices)
+    return Diagnosis(
+        machine.tools(),
+        machine.gpus(graphics_cards()),
+        named + machine.libraries(driver and driver_file(driver)),
+        devices,
+    )

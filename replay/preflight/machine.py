@@ -1,4 +1,4 @@
-"""What can be learnt without opening a device. No vendor's library is loaded here."""
+"""What can be learnt without opening a device. No vendor's library is loaded in this process."""
 
 import platform
 import re
@@ -13,8 +13,10 @@ from zluda_trace.common.native import find_compiler
 from zluda_trace.common.system import host
 from zluda_trace.common.system.hardware import GraphicsCard
 from zluda_trace.common.system.libraries import library_path, system_folders
+from zluda_trace.replay.preflight import dlls
 from zluda_trace.replay.preflight.finding import Finding
 from zluda_trace.tracer.api.libraries import LIBRARIES
+from zluda_trace.tracer.api.library_files import file_names
 from zluda_trace.tracer.recorder.probe import recording_problem
 from zluda_trace.translate import rocm
 
@@ -22,7 +24,7 @@ _PACKAGES = {"frida": "record needs it", "llvmlite": "every translation needs it
 _NVIDIA_LIBRARIES = ("driver", "runtime", "cublas", "cublaslt", "cufft", "cusparse", "cudnn", "nvrtc")
 _ROCM_ADVICE = {
     "amdhip64": "the hip back end needs it: install ROCm's HIP runtime, or set ROCM_PATH",
-    "amd_comgr": "it links AMD kernels, and comes with HIP; without it, pip install ziglang",
+    "amd_comgr": "it links AMD kernels, and comes with HIP; without it, Zig does that",
     "hipblas": "optional: without it, GEMMs on hip run on the host",
 }
 
@@ -34,6 +36,8 @@ def tools() -> list[Finding]:
     else:
         found = [Finding("system", "absent", system, "only info, dump, diff and view work on this system")]
     for name, use in _PACKAGES.items():
+        if name == "frida" and not host.can_hook_programs():
+            continue
         try:
             found.append(Finding(name, "ok", version(name)))
         except PackageNotFoundError:
@@ -43,7 +47,7 @@ def tools() -> list[Finding]:
     try:
         found.append(Finding("C compiler", "ok", find_compiler()[0]))
     except BuildError:
-        found.append(Finding("C compiler", "absent", "not found", "record, run and cpu need gcc or clang"))
+        found.append(Finding("C compiler", "absent", "not found", "pip install ziglang, or set CC"))
     recording = _recording(found)
     if recording.state == "broken" and recording.text.startswith("Frida"):
         found = [replace(tool, state="broken") if tool.name == "frida" else tool for tool in found]
@@ -52,7 +56,9 @@ def tools() -> list[Finding]:
 
 def _recording(tools: list[Finding]) -> Finding:
     """Whether Frida is new enough and may attach shows only when it is tried."""
-    needs = ("system", "frida", "C compiler")
+    if not host.can_hook_programs():
+        return Finding("record", "absent", "`record` and `run` need Linux on x86-64")
+    needs = ("frida", "C compiler")
     if lacking := [tool.name for tool in tools if tool.name in needs and tool.state != "ok"]:
         return Finding("record", "absent", f"it needs what is absent above: {', '.join(lacking)}")
     if not (problem := recording_problem()):
@@ -71,15 +77,17 @@ def gpus(cards: Iterable[GraphicsCard]) -> list[Finding]:
 
 def libraries(driver: Path | None = None) -> list[Finding]:
     """With a foreign driver, the CUDA libraries are those beside it."""
+    if host.SYSTEM == "Windows":
+        return dlls.libraries(_NVIDIA_LIBRARIES, driver)
     folders = [*map(Path, filter(None, library_path())), *system_folders()]
     wheels = sorted(Path(sysconfig.get_path("purelib")).glob("nvidia/*/lib"))
     cuda_folders = (
         [driver.absolute().parent] if driver else [*folders, Path("/usr/local/cuda/lib64"), *wheels]
     )
     found = []
-    for known in map(LIBRARIES.__getitem__, _NVIDIA_LIBRARIES):
-        files = (*known.sonames.values(), f"{known.stem}.so")
-        found.append(_library(known.stem, [folder / file for folder in cuda_folders for file in files], ""))
+    for name in _NVIDIA_LIBRARIES:
+        paths = [folder / file for folder in cuda_folders for file in file_names(name)]
+        found.append(_library(LIBRARIES[name].stem, paths, ""))
     for name, advice in _ROCM_ADVICE.items():
         paths = [folder / file for file in rocm.candidates(name) for folder in folders]
         found.append(_library(f"lib{name}", paths, advice))

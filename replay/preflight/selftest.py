@@ -24,9 +24,9 @@ MOST_DEVICES = 16
 TIMEOUT_SECONDS = 120.0
 _THREADS = 64
 _ADVICE = {
-    "cpu": "it needs Linux on x86-64, llvmlite and a C compiler",
-    "hip": "for an AMD GPU: install ROCm's HIP runtime, 6.3 or newer, or set ROCM_PATH",
-    "cuda": "for an NVIDIA GPU: install its driver. For ZLUDA or SCALE: give --driver its libcuda.so",
+    "cpu": "it needs Linux or Windows on x86-64, llvmlite, and ziglang or another C compiler",
+    "hip": "for an AMD GPU: install HIP 6.3 or newer, or set ROCM_PATH (on Windows, HIP_PATH)",
+    "cuda": "for an NVIDIA GPU: install its driver. For ZLUDA or SCALE: give --driver its folder",
     "intel": "for an Intel GPU: pip install pyopencl, and Intel's OpenCL runtime",
 }
 

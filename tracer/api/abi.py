@@ -7,7 +7,7 @@ vector registers, and from 14 on come the words of the stack. marshal.h numbers 
 from functools import cache
 from typing import NamedTuple
 
-from zluda_trace.tracer.api.model import Function
+from zluda_trace.tracer.api.model import Function, Type
 
 FIRST_VECTOR, FIRST_STACK = 6, 14
 
@@ -20,6 +20,12 @@ class Placement(NamedTuple):
     """The caller passes, at location 0, the address for the returned structure."""
 
 
+def vector_parts(kind: Type) -> list[bool]:
+    """For each eight bytes, whether they hold only floats."""
+    whole = {offset // 8 for offset, leaf in kind.leaves if leaf.kind != "float"}
+    return [n not in whole for n in range(-(-kind.size // 8))]
+
+
 @cache
 def place(function: Function) -> Placement:
     hidden_result = function.returns.size > 16
@@ -29,9 +35,9 @@ def place(function: Function) -> Placement:
     for param in function.params:
         parts = -(-param.type.size // 8)
         if parts <= 2:
-            whole = {offset // 8 for offset, leaf in param.type.leaves if leaf.kind != "float"}
-            if len(whole) <= len(integers) and parts - len(whole) <= len(vectors):
-                locations.append(tuple((integers if n in whole else vectors).pop(0) for n in range(parts)))
+            kinds = vector_parts(param.type)
+            if kinds.count(False) <= len(integers) and kinds.count(True) <= len(vectors):
+                locations.append(tuple((vectors if is_vector else integers).pop(0) for is_vector in kinds))
                 continue
         locations.append(tuple(range(stack, stack + parts)))
         stack += parts

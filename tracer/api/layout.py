@@ -7,10 +7,12 @@ side and has no stored pointee is passed on: the caller must know it to be the d
 
 import ctypes
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from typing import Any
 
-from zluda_trace.tracer.api.abi import FIRST_STACK, FIRST_VECTOR, place
+from zluda_trace.tracer.api.abi import FIRST_STACK, place, vector_parts
 from zluda_trace.tracer.api.call import Call
-from zluda_trace.tracer.api.model import RETURN, Slot
+from zluda_trace.tracer.api.model import RETURN, Slot, Type
 from zluda_trace.tracer.api.values import encode
 from zluda_trace.tracer.format.arguments import Arguments
 
@@ -171,14 +173,23 @@ def invoke(
     start = -(-ctypes.addressof(memory) // _ALIGNMENT) * _ALIGNMENT
     locations = layout.at(start)
     ctypes.memmove(start, bytes(layout.image), len(layout.image))
-    values = [
-        ctypes.c_double.from_buffer_copy(value.to_bytes(8, "little"))
-        if FIRST_VECTOR <= location < FIRST_STACK
-        else ctypes.c_uint64(value)
-        for location, value in enumerate(locations)
-    ]
+    placement = place(call.function)
+    values: list[Any] = [ctypes.c_uint64(locations[0])] if placement.hidden_result else []
+    for param, parts in zip(call.function.params, placement.locations, strict=True):
+        data = b"".join(locations[part].to_bytes(8, "little") for part in parts)
+        values.append(_carrier(param.type).from_buffer_copy(data))
     result = ctypes.CFUNCTYPE(ctypes.c_uint64, *map(type, values))(address)(*values)
     image = ctypes.string_at(start, len(layout.image))
     if buffers:
         buffers.update({name: layout.buffer(image, name) for name in buffers})
     return layout.collect(image, result, ctypes.string_at)
+
+
+@cache
+def _carrier(kind: Type) -> Any:
+    """A type that ctypes passes as it would this one, under any system's calling convention."""
+    words = [ctypes.c_double if is_vector else ctypes.c_uint64 for is_vector in vector_parts(kind)]
+    if not kind.is_record:
+        return words[0]
+    fields = [(f"word{n}", word) for n, word in enumerate(words)]
+    return type("Record", (ctypes.Structure,), {"_fields_": fields})

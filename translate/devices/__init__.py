@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
+from zluda_trace.common.system.host import SYSTEM
 from zluda_trace.translate.device import Device
 from zluda_trace.translate.errors import DeviceUnavailable
 
 BACKENDS = ("cpu", "hip", "cuda", "intel")
-_DRIVER_FILES = ("libcuda.so.1", "libcuda.so", "libnvcuda.so")
+DRIVER_FILES = ("nvcuda.dll",) if SYSTEM == "Windows" else ("libcuda.so.1", "libcuda.so", "libnvcuda.so")
+"""The system's own driver has the first name."""
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,9 @@ def driver_file(path: Path) -> Path:
     """The libcuda that `path` is, or that is in that folder."""
     if not path.is_dir():
         return path
-    if found := next(filter(Path.is_file, (path / name for name in _DRIVER_FILES)), None):
+    if found := next(filter(Path.is_file, (path / name for name in DRIVER_FILES)), None):
         return found
-    raise DeviceUnavailable(f"there is no CUDA driver in {path}: none of {', '.join(_DRIVER_FILES)}")
+    raise DeviceUnavailable(f"there is no CUDA driver in {path}: none of {', '.join(DRIVER_FILES)}")
 
 
 def open_device(choice: DeviceChoice) -> Device:

@@ -68,9 +68,9 @@ class NvptxTarget(GpuTarget):
         """NVIDIA's assembler allots the registers, so there are figures only where it is installed."""
         if not (ptxas := shutil.which("ptxas")):
             return {}
-        with tempfile.NamedTemporaryFile(suffix=".ptx") as source:
-            Path(source.name).write_bytes(code)
-            command = [ptxas, "-v", f"-arch={self.arch}", "-o", os.devnull, source.name]
+        with tempfile.TemporaryDirectory() as folder:
+            (source := Path(folder, "kernel.ptx")).write_bytes(code)
+            command = [ptxas, "-v", f"-arch={self.arch}", "-o", os.devnull, str(source)]
             said = subprocess.run(command, capture_output=True, text=True).stderr
         return {name: int(found[1]) for name, words in FIGURES.items() if (found := re.search(words, said))}
 

@@ -1,4 +1,5 @@
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,12 +15,16 @@ def doctor(
         str | None, typer.Option("--backend", help="Try only cpu, hip, cuda or intel.")
     ] = None,
     driver: DriverOption = None,
+    dll: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Name what this DLL or Windows program lacks. It may be repeated."),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show the GPUs, drivers and libraries here, try each device, and say what to install."""
     from zluda_trace.replay.preflight.doctor import diagnose
 
-    diagnosis = diagnose(backend, driver)
+    diagnosis = diagnose(backend, driver, dll or ())
     if as_json:
         say_json({"broken": diagnosis.broken, **asdict(diagnosis)})
     for section, title in () if as_json else _TITLES.items():

@@ -13,7 +13,7 @@ from pathlib import Path
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.system.libraries import real_path
 from zluda_trace.translate.device import DeviceInfo, Launch
-from zluda_trace.translate.devices import driver_file
+from zluda_trace.translate.devices import DRIVER_FILES, driver_file
 from zluda_trace.translate.devices.gpu.runtime import address_of
 from zluda_trace.translate.devices.gpu.streams import NON_BLOCKING, STACK_LIMIT, StreamCalls, StreamRuntime
 from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, FaultKind
@@ -353,4 +353,4 @@ class ForeignDriver(Driver):
 
 
 def open_driver(path: Path | None, ordinal: int) -> Driver:
-    return ForeignDriver(driver_file(path).absolute(), ordinal) if path else Driver("libcuda.so.1", ordinal)
+    return ForeignDriver(driver_file(path).absolute(), ordinal) if path else Driver(DRIVER_FILES[0], ordinal)

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from zluda_trace.executor.interface import Unresolved
 from zluda_trace.replay.engine.calls.forward.handles import Handles
@@ -160,10 +161,9 @@ def _load(request: Request) -> None:
     if source.space == "opaque":
         request.own[source.name] = address_of(image)
     else:
-        file = request.cleanup.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
-        file.write(image)
-        file.flush()
-        call.replace(source.name, file.name)
+        file = Path(request.cleanup.enter_context(tempfile.TemporaryDirectory()), "module")
+        file.write_bytes(image)
+        call.replace(source.name, str(file))
     if len(call.function.params) > 2:
         _jit_options(request)
 

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from zluda_trace.common.ptx.errors import Untranslated
+from zluda_trace.common.system.libraries import open_library
 from zluda_trace.executor.interface import Answer, LibraryResult, Unresolved, Unsupported
 from zluda_trace.executor.libraries.work import Work
 from zluda_trace.replay.engine.calls.forward.handles import Handles, copy_of
@@ -18,6 +19,7 @@ from zluda_trace.replay.engine.calls.forward.native import address_in, host_memo
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import LIBRARIES
 from zluda_trace.tracer.api.display import status_name
+from zluda_trace.tracer.api.library_files import file_names
 from zluda_trace.tracer.api.model import Param
 from zluda_trace.translate.device import Device
 from zluda_trace.translate.devices.cuda.memory import CudaDevice
@@ -66,12 +68,11 @@ class LibraryCalls:
 
     def _library(self, name: str) -> ctypes.CDLL:
         if name not in self._loaded:
-            known = LIBRARIES[name]
-            paths = [self._folder / file for file in (*known.sonames.values(), f"{known.stem}.so")]
-            self._loaded[name] = f"there is no {known.stem} beside the driver"
+            paths = [self._folder / file for file in file_names(name)]
+            self._loaded[name] = f"there is no {LIBRARIES[name].stem} beside the driver"
             for path in filter(Path.exists, paths):
                 try:
-                    self._loaded[name] = ctypes.CDLL(str(path))
+                    self._loaded[name] = open_library(path)
                     break
                 except OSError as error:
                     self._loaded[name] = str(error)

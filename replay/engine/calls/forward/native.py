@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +30,7 @@ def missing(library: ctypes.CDLL, function: Function, recorded_status: int) -> A
     if recorded_status:
         raise Unresolved("the function is missing, but it failed when it was recorded too")
     status = constant(LIBRARIES[function.library].unsupported)
-    return Answer(status, mismatch=f"{library._name.rpartition('/')[2]} has no function {function.name}")
+    return Answer(status, mismatch=f"{Path(library._name).name} has no function {function.name}")
 
 
 def make(call: Call, address: int, own: Mapping[str, object] | None = None) -> int:

@@ -1,0 +1,37 @@
+"""What NVIDIA's libraries are called on Windows, and so on the system that we run on."""
+
+import re
+
+from zluda_trace.common.system.host import SYSTEM
+from zluda_trace.tracer.api.libraries import LIBRARIES
+
+_IRREGULAR = {
+    "driver": "nvcuda.dll",
+    "nvml": "nvml.dll",
+    "nvrtc": "nvrtc64_{}0_0.dll",
+    "nvjitlink": "nvJitLink_{}0_0.dll",
+}
+_DLL_NAME = re.compile(r"([a-z]+)(?:(?:64)?_(\d\d?)[\d_]*)?(?:-[0-9a-f]+)?(?:\.alt)?\.dll")
+"""A minor version may follow the major one, as in cudart64_110.dll. Wheels add a hash to their copies."""
+
+
+def dll_names(library: str) -> list[str]:
+    """The newest first."""
+    known = LIBRARIES[library]
+    pattern = _IRREGULAR.get(library, known.stem.removeprefix("lib") + "64_{}.dll")
+    return list(dict.fromkeys(map(pattern.format, known.majors)))
+
+
+def library_in_dll(file_name: str) -> tuple[str, int | None] | None:
+    """As `library_in_file`."""
+    if found := _DLL_NAME.fullmatch(file_name.lower()):
+        for name in LIBRARIES:
+            if re.match(rf"{found[1]}[^a-z]", dll_names(name)[0].lower()):
+                return name, int(found[2]) if found[2] else None
+    return None
+
+
+def file_names(library: str) -> list[str]:
+    """On this system, the newest first."""
+    known = LIBRARIES[library]
+    return dll_names(library) if SYSTEM == "Windows" else [*known.sonames.values(), f"{known.stem}.so"]

@@ -1,0 +1,139 @@
+"""The little of PE that Windows programs and DLLs need: sections, imports and exports.
+
+It is not read with pefile, which is made for malware: that drops a table that is damaged, or that has more
+than 8,192 names, with only a warning, and a library that we missed would count as checked.
+"""
+
+import mmap
+import struct
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from zluda_trace.tracer.images.errors import ImageError
+
+MAGIC = b"MZ"
+_HEADER_OFFSET = struct.Struct("<60xI")
+_HEADER = struct.Struct("<4sHH12xH2xH")  # signature, machine, sections, the next header's size and its magic
+_OPTIONAL_HEADER, _DIRECTORY_COUNT, _PE32_PLUS = 24, 108, 0x20B
+_SECTION = struct.Struct("<8sIIII16x")
+_WORD, _THUNK = struct.Struct("<I"), struct.Struct("<Q")
+_EXPORTS, _IMPORTS, _DELAYED_IMPORTS = 0, 1, 13
+_EXPORT_TABLE = struct.Struct("<24xI4xI")  # how many names, and where
+_IMPORT = struct.Struct("<I8xII")  # its functions, its name, and the addresses, which start as the functions
+_DELAYED_IMPORT = struct.Struct("<4xI8xI12x")  # its name and its functions
+_BY_ORDINAL, _HINT_BYTES = 1 << 63, 2
+_SECTION_NAME_BYTES = 8
+_MOST_SECTIONS = 96
+
+
+class _Section(NamedTuple):
+    name: bytes
+    size: int
+    address: int
+    stored_size: int
+    offset: int
+
+
+class Import(NamedTuple):
+    library: str
+    functions: list[str]
+    delayed: bool
+    """It is loaded when one of them is first called."""
+
+
+class Pe:
+    is_object = False
+
+    def __init__(self, data: bytes | mmap.mmap) -> None:
+        self.data = data
+        self._room = 2 * len(data)
+        """Names may overlap, so a small file can stand for endless ones."""
+        (start,) = self._unpack(_HEADER_OFFSET, 0)
+        signature, self.machine, sections, optional_size, magic = self._unpack(_HEADER, start)
+        if signature != b"PE\0\0" or sections > _MOST_SECTIONS:
+            raise ImageError("not a PE file")
+        if magic != _PE32_PLUS:
+            raise ImageError("a 32-bit Windows binary: only 64-bit ones are supported")
+        self._directories = start + _OPTIONAL_HEADER + _DIRECTORY_COUNT
+        table = start + _OPTIONAL_HEADER + optional_size
+        self._sections = [
+            _Section(*self._unpack(_SECTION, table + n * _SECTION.size)) for n in range(sections)
+        ]
+        if any(section.offset + section.stored_size > len(data) for section in self._sections):
+            raise ImageError("the PE file is cut short")
+
+    @classmethod
+    def open(cls, path: Path) -> "Pe":
+        """Only the parts that are used are read from the disk."""
+        with path.open("rb") as file:
+            if file.read(len(MAGIC)) != MAGIC:
+                raise ImageError("not a PE file")
+            return cls(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+    def section(self, name: str) -> memoryview | None:
+        """The linker cuts a name short."""
+        for section in self._sections:
+            if section.name.rstrip(b"\0") == name.encode()[:_SECTION_NAME_BYTES]:
+                return memoryview(self.data)[section.offset :][: min(section.size, section.stored_size)]
+        return None
+
+    @cached_property
+    def libraries(self) -> list[Import]:
+        found = []
+        for functions, name, addresses in self._rows(_IMPORT, self._directory(_IMPORTS)):
+            found.append(Import(self._name(name), self._functions(functions or addresses), False))
+        for name, functions in self._rows(_DELAYED_IMPORT, self._directory(_DELAYED_IMPORTS)):
+            found.append(Import(self._name(name), self._functions(functions), True))
+        return found
+
+    def imports(self) -> set[str]:
+        return {name for library in self.libraries for name in library.functions}
+
+    @cached_property
+    def exports(self) -> set[str]:
+        if not (table := self._directory(_EXPORTS)):
+            return set()
+        number, names = self._unpack(_EXPORT_TABLE, self._offset(table))
+        places = (self._offset(names + n * _WORD.size) for n in range(number))
+        return {self._name(*self._unpack(_WORD, place)) for place in places}
+
+    def _functions(self, table: int) -> list[str]:
+        return [self._name(at + _HINT_BYTES) for (at,) in self._rows(_THUNK, table) if not at & _BY_ORDINAL]
+
+    def _directory(self, index: int) -> int:
+        (number,) = self._unpack(_WORD, self._directories)
+        return self._unpack(_WORD, self._directories + _WORD.size + 8 * index)[0] if index < number else 0
+
+    def _rows(self, row: struct.Struct, address: int) -> Iterator[tuple[int, ...]]:
+        """Those of a table that ends with zeros."""
+        for offset in count(self._offset(address), row.size) if address else ():
+            if not any(values := self._unpack(row, offset)):
+                return
+            self._spend(row.size)
+            yield values
+
+    def _name(self, address: int) -> str:
+        start = self._offset(address)
+        if (end := self.data.find(b"\0", start)) < 0:
+            raise ImageError("the PE file is cut short")
+        self._spend(end + 1 - start)
+        return self.data[start:end].decode(errors="replace")
+
+    def _spend(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0:
+            raise ImageError("the tables of the PE file are longer than the file")
+
+    def _offset(self, address: int) -> int:
+        for section in self._sections:
+            if 0 <= address - section.address < section.stored_size:
+                return section.offset + address - section.address
+        raise ImageError("a table lies outside the sections of the PE file, which may be packed")
+
+    def _unpack(self, row: struct.Struct, offset: int) -> tuple[Any, ...]:
+        if offset + row.size > len(self.data):
+            raise ImageError("the PE file is cut short")
+        return row.unpack_from(self.data, offset)
