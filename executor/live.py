@@ -108,11 +108,14 @@ class Executor:
         self.process.primary.handle = self.process.new_handle(self.process.primary)
         self._threads: dict[int, LiveThread] = {}
 
+    def thread(self, number: int) -> LiveThread:
+        if number not in self._threads:
+            self._threads[number] = LiveThread(self.process, number)
+        return self._threads[number]
+
     def serve(self, thread: int, call: Call, cuda: int = 13) -> int:
         """Do the call, fill in its outputs and give its status. Raises `Unsupported`."""
-        if thread not in self._threads:
-            self._threads[thread] = LiveThread(self.process, thread)
-        function, calling = call.function, self._threads[thread]
+        function, calling = call.function, self.thread(thread)
         outer, calling.serving = calling.serving, function.name
         if function.library == "runtime":
             calling.cuda = cuda

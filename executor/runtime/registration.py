@@ -4,6 +4,7 @@ A fatbin is loaded only when something in it is first used.
 """
 
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -93,15 +94,23 @@ def nothing_to_keep(thread: LiveThread, call: Call) -> None:
     thread.get(Fatbin, call.word("fatCubinHandle"))
 
 
+def register_symbols(
+    thread: LiveThread, handle: int, symbols: Iterable[tuple[int, ...]], *, functions: bool
+) -> None:
+    """Each symbol is its address on the host, and that of its name."""
+    fatbin, registered = thread.get(Fatbin, handle), thread.process.state(Registered)
+    table = registered.functions if functions else registered.variables
+    for host, name in symbols:
+        table.setdefault(host, Symbol(fatbin, name))
+        fatbin.hosts.append(host)
+    if functions:
+        thread.process.capability.register(fatbin.address)
+
+
 @handles("__cudaRegisterFunction", "__cudaRegisterVar")
 def register_symbol(thread: LiveThread, call: Call) -> None:
     handle, host, _, name, *_ = call.arguments.words
-    fatbin, registered = thread.get(Fatbin, handle), thread.process.state(Registered)
-    table = registered.functions if "hostFun" in call else registered.variables
-    table.setdefault(host, Symbol(fatbin, name))
-    fatbin.hosts.append(host)
-    if "hostFun" in call:
-        thread.process.capability.register(fatbin.address)
+    register_symbols(thread, handle, [(host, name)], functions="hostFun" in call)
 
 
 @handles("__cudaRegisterManagedVar")

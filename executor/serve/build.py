@@ -37,8 +37,8 @@ _WITH_THE_DRIVER = ("driver", "nvml")
 _KINDS = {
     "__cudaRegisterFatBinary": Kind.REGISTER_BINARY,
     "__cudaRegisterFatBinaryEnd": Kind.REGISTER,
-    "__cudaRegisterFunction": Kind.REGISTER,
-    "__cudaRegisterVar": Kind.REGISTER,
+    "__cudaRegisterFunction": Kind.REGISTER_FUNCTION,
+    "__cudaRegisterVar": Kind.REGISTER_VARIABLE,
     "__cudaRegisterHostVar": Kind.REGISTER,
     "__cudaRegisterManagedVar": Kind.REGISTER,
     "__cudaInitModule": Kind.USE_BINARY,

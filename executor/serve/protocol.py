@@ -12,6 +12,8 @@ MOST_PAYLOAD = 16 << 20
 
 HEADER = struct.Struct("<IIQQQ")
 SPAN = struct.Struct("<QQ")
+SYMBOL = struct.Struct("<QQ")
+"""Where a kernel or a variable is on the host, and where its name is."""
 _USUAL_MESSAGE = 1 << 14
 
 
@@ -20,6 +22,7 @@ class Operation(IntEnum):
     HELLO = auto()  # a: the Purpose; b: the driver's first stub, or the thread's scratch memory; c: Facts
     DESCRIBE = auto()  # a: the CUDA version; payload: an export. The answer's payload is its plan.
     CALL = auto()  # a: the CUDA version; b: the length of the name; c: location 0; payload: name, arguments
+    SYMBOLS = auto()  # a: a fatbin's handle; b: a Kind; payload: a SYMBOL for each call of that kind
     DONE = auto()  # a: the command's result; b: errno
     # From the worker.
     ANSWER = auto()  # a: the result; b: that if a store fails; c: Facts; payload: stores (a SPAN, then bytes)
@@ -47,6 +50,7 @@ class Facts(IntFlag):
 
 class Kind(IntEnum):
     PLAIN, RETURNS_TEXT, REGISTER_BINARY, REGISTER, USE_BINARY, UNREGISTER_BINARY, PUSH, POP = range(8)
+    REGISTER_FUNCTION, REGISTER_VARIABLE = range(8, 10)
 
 
 def c_header() -> str:

@@ -8,9 +8,19 @@ from functools import cache, partial
 from zluda_trace.common.system.processes import mapped_files
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.live import Executor
+from zluda_trace.executor.runtime.registration import register_symbols
 from zluda_trace.executor.serve.caller import LiveProgram
 from zluda_trace.executor.serve.entry_points import ENTRY_POINT_CALLS, get_entry_point
-from zluda_trace.executor.serve.protocol import SPAN, Channel, Facts, Message, Operation, Purpose
+from zluda_trace.executor.serve.protocol import (
+    SPAN,
+    SYMBOL,
+    Channel,
+    Facts,
+    Kind,
+    Message,
+    Operation,
+    Purpose,
+)
 from zluda_trace.tracer.api.abi import place
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import constant, find, library
@@ -61,6 +71,11 @@ class Session:
         """Send this, and serve the thread's calls until it is done."""
         channel.send(operation, a, b, 0, payload)
         while (message := channel.receive()).operation != Operation.DONE:
+            if message.operation == Operation.SYMBOLS:
+                symbols, functions = SYMBOL.iter_unpack(message.payload), message.b == Kind.REGISTER_FUNCTION
+                register_symbols(self.executor.thread(thread), message.a, symbols, functions=functions)
+                channel.send(Operation.ANSWER)
+                continue
             function = _function(message.payload[: message.b], message.a)
             if message.operation == Operation.DESCRIBE:
                 channel.send(Operation.ANSWER, payload=plan(function))

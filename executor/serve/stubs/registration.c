@@ -16,6 +16,10 @@ typedef struct Saved {
     struct Saved *next;
 } Saved;
 
+typedef struct {
+    uint64_t host, name;
+} Symbol;
+
 // Its address is the handle that the program has.
 typedef struct Binary {
     uint64_t image;   // first, as programs may look behind the handle
@@ -43,17 +47,40 @@ static uint64_t forward_for(const Binary *binary, Export *export, ApiFrame frame
     return forward(export, &frame);
 }
 
+// Libraries register tens of thousands of kernels and variables, so these are sent many to a message.
+static void send_symbols(const Binary *binary, enum Kind kind) {
+    Channel *channel = own_channel();
+    for (const Saved *saved = *binary->unsent; channel && saved;) {
+        Message *message = channel->message;
+        *message = (Message){SYMBOLS, 0, binary->handle, kind, 0};
+        for (; saved && message->size + sizeof(Symbol) <= MOST_PAYLOAD; saved = saved->next) {
+            if (saved->export->kind != kind) continue;
+            Symbol symbol = {saved->frame.gpr[1], saved->frame.gpr[3]};
+            memcpy(message->payload + message->size, &symbol, sizeof symbol);
+            message->size += sizeof symbol;
+        }
+        if (message->size && !exchange(channel)) return;
+    }
+}
+
+static void send_binary(Binary *binary) {
+    if (binary->unsent == &binary->first) {
+        binary->unsent = &binary->first->next;
+        binary->handle = forward(binary->first->export, &binary->first->frame);
+    }
+    send_symbols(binary, REGISTER_FUNCTION);
+    send_symbols(binary, REGISTER_VARIABLE);
+    for (Saved *saved; (saved = *binary->unsent);) {
+        binary->unsent = &saved->next;
+        if (saved->export->kind == REGISTER) forward_for(binary, saved->export, saved->frame);
+    }
+}
+
 void send_registrations(void) {
     if (!__atomic_load_n(&pending, __ATOMIC_ACQUIRE)) return;
     pthread_mutex_lock(&lock);
     for (Binary *binary = binaries; binary; binary = binary->next)
-        for (Saved *saved; (saved = *binary->unsent);) {
-            binary->unsent = &saved->next;
-            if (saved == binary->first)
-                binary->handle = forward(saved->export, &saved->frame);
-            else
-                forward_for(binary, saved->export, saved->frame);
-        }
+        if (*binary->unsent) send_binary(binary);
     __atomic_store_n(&pending, false, __ATOMIC_RELEASE);
     pthread_mutex_unlock(&lock);
 }
