@@ -10,7 +10,7 @@ import os
 import random
 import re
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
@@ -26,6 +26,7 @@ DEFAULT_LIMIT = 1 << 30
 OURS = re.compile(r"[0-9a-f]{64}\.kernel(\..+)?")
 """Entries and their half-written forms. Nothing else in the folder is ever counted or removed."""
 _COMPILER = Path(__file__).parent, Path(common.__file__).parent
+_NOT_COMPILER = Path(__file__).with_name("mathlib")
 
 
 @cache
@@ -33,7 +34,7 @@ def compiler_identity() -> bytes:
     """Changes whenever the compiler does, also in a checkout that is being edited."""
     digest = xxhash.xxh3_128(version("llvmlite").encode())
     for path in sorted(path for folder in _COMPILER for path in folder.rglob("*")):
-        if path.is_file() and path.suffix != ".pyc":
+        if path.is_file() and path.suffix != ".pyc" and _NOT_COMPILER not in path.parents:
             digest.update(path.read_bytes())
     return digest.digest()
 
@@ -61,6 +62,9 @@ class CacheUsage:
 
 
 class KernelCache:
+    watch: Callable[[str], AbstractContextManager[object]] = nullcontext
+    """Surrounds each build in this process. It is set on the class, by whoever shows progress."""
+
     def __init__(self, folder: Path | None = None, limit: int | None = None) -> None:
         self.folder = folder or kernel_folder()
         mebibytes = os.environ.get(LIMIT_VARIABLE, "")
@@ -84,11 +88,12 @@ class KernelCache:
             if random.SystemRandom().random() * self.limit < len(data) * 100:
                 self.trim(self.limit)
 
-    def fetch(self, key: str, build: Callable[[], bytes]) -> bytes:
-        """The entry, which is built and stored if it is missing."""
+    def fetch(self, key: str, build: Callable[[], bytes], kernel: str = "") -> bytes:
+        """The entry, which is built and stored if it is missing. `kernel` names it for `watch`."""
         data = self.get(key)
         if data is None:
-            data = build()
+            with KernelCache.watch(kernel):
+                data = build()
             self.put(key, data)
         return data
 

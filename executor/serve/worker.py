@@ -14,14 +14,18 @@ from zluda_trace.common.system.children import Link, receive_handle
 from zluda_trace.common.system.files import raise_open_file_limit
 from zluda_trace.common.system.sockets import Listener, send_with_handles, wait_for_hangup
 from zluda_trace.executor.serve.caller import LiveProgram
+from zluda_trace.executor.serve.progress import CompileProgress, can_show_progress
 from zluda_trace.executor.serve.protocol import HEADER, Channel, Operation
 from zluda_trace.executor.serve.session import Session
+from zluda_trace.translate.cache import KernelCache
 from zluda_trace.translate.devices import DeviceChoice, open_device
 
 
 def main(link: Link, backend: str, capability: int | None) -> None:
     threading.excepthook = _report_unless_the_program_has_gone
     raise_open_file_limit()
+    if can_show_progress():
+        KernelCache.watch = CompileProgress().compiling
     with link:
         try:
             device = open_device(DeviceChoice(backend))

@@ -1,5 +1,7 @@
 """`run`: how a program finds our libraries, and how its processes and threads are served."""
 
+import os
+import re
 import signal
 import subprocess
 import sys
@@ -8,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from zluda_trace.common.cache import native_folder
 from zluda_trace.executor.serve.build import build_stubs
 
 SUM = "999000\n"
@@ -148,3 +151,16 @@ def test_nvrtc_gives_ptx_for_a_cubin(run, built):
     subprocess.run([*cc, "-DLIBRARY", "-shared", "-fPIC", "-o", "libnvrtc.so"], cwd=built, check=True)
     subprocess.run([*cc, build_stubs().driver, "./libnvrtc.so", "-o", "compiler"], cwd=built, check=True)
     assert outcome(run("./compiler")) == (0, "4 PTX 0\n", "")
+
+
+def test_a_cold_compile_shows_on_a_terminal_and_is_erased(built, tmp_path):
+    (tmp_path / "native").symlink_to(native_folder())
+    command = [sys.executable, "-m", "zluda_trace.tui.cli", "run", "--backend", "cpu", "./shared", "sum"]
+    environment = os.environ | {"ZLUDA_TRACE_CACHE": str(tmp_path), "TERM": "xterm"}
+    screen, terminal = os.openpty()
+    subprocess.run(command, cwd=built, env=environment, stderr=terminal, check=True, timeout=60)
+    shown = re.findall(r"\x1b\[K([^\x1b]*)", os.read(screen, 1 << 16).decode())
+    os.close(screen)
+    os.close(terminal)
+    assert shown[0].startswith("zluda-trace: compiling kernel 1 (0 s so far): ")
+    assert shown[-1] == ""

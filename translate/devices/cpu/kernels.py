@@ -48,9 +48,8 @@ class Kernel:
         """Raises `Untranslated`, without so much as parsing a kernel that has passed before."""
         with self.lock:
             if not self._versions:
-                KernelCache().fetch(
-                    cache_key("lowers", self.digest, self.name), lambda: self.plan.kernel.name.encode()
-                )
+                key = cache_key("lowers", self.digest, self.name)
+                KernelCache().fetch(key, lambda: self.plan.kernel.name.encode(), self.name)
 
     def version(self, block: Dim3) -> "Version":
         if found := self._versions.get(block):
@@ -97,7 +96,7 @@ class Version:
         return cache_key(codegen.TRIPLE, kernel.machine, kernel.digest, kernel.name, self.block, optimised)
 
     def _fetch(self, optimised: bool) -> bytes:
-        return KernelCache().fetch(self._key(optimised), lambda: self._build(optimised))
+        return KernelCache().fetch(self._key(optimised), lambda: self._build(optimised), self.kernel.name)
 
     def _build(self, optimised: bool) -> bytes:
         self.kernel.plan.symbols.clear()

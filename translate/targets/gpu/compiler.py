@@ -63,7 +63,7 @@ class Source:
             return compile_kernel(self.module, name, arch).to_bytes()
 
         key = cache_key(self._digest, name, arch, emulator.enabled())
-        return Kernel.from_bytes(KernelCache().fetch(key, build))
+        return Kernel.from_bytes(KernelCache().fetch(key, build, name))
 
 
 def make_target(module: ptx.Module, kernel: str, arch: str) -> GpuTarget:
