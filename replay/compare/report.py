@@ -190,7 +190,18 @@ def _remarks(trace: Trace, result: Trace) -> Iterator[str]:
             yield f"The trace was recorded on {backend}, through zluda-trace, and is no native reference."
     if not trace.complete:
         yield "The recording was cut short: this is all that it holds."
+    if _lacks_pytorch_ptx(trace, result):
+        yield (
+            "This PyTorch has no PTX for its own kernels, as PyPI's builds have none. "
+            "Record conda-forge's instead: micromamba install -c conda-forge 'pytorch=*=cuda*'"
+        )
     device = meta.get("device")
     details = device.get("details") if isinstance(device, dict) else None
     if isinstance(details, dict) and details.get("addresses") == "relocated":
         yield "The driver has other addresses, so memory was relocated. A launch that minds is unchecked."
+
+
+def _lacks_pytorch_ptx(trace: Trace, result: Trace) -> bool:
+    modules = (module for module in trace.scan(r.Module) if module.ptx is None)
+    is_pytorch = any("torch_cuda" in str(module.detail.get("origin")) for module in modules)
+    return is_pytorch and verdict_counts(result)["untranslated"] > 0

@@ -262,6 +262,14 @@ def test_ptx_that_is_not_what_ran_proves_nothing(replay, tmp_path):
     assert "sm_120" in smooth["reason"]
 
 
+@pytest.mark.parametrize(("origin", "remarks"), [("/site/torch/lib/libtorch_cuda.so", 1), ("/bin/app", 0)])
+def test_a_pytorch_without_ptx_is_told_which_build_to_record(replay, tmp_path, origin, remarks):
+    change = "UPDATE modules SET ptx = NULL, detail = ?", [json.dumps({"origin": origin})]
+    found = replay(altered(HAZARDS, tmp_path / "t.db", change), kernel="smooth")
+    assert by_kernel(found)["smooth"]["verdict"] == "untranslated"
+    assert sum("conda-forge" in remark for remark in found.to_json()["remarks"]) == remarks
+
+
 def test_a_call_that_comes_out_otherwise_diverges(replay, tmp_path):
     """A GPU refuses to allocate no bytes, and this trace says that it did not."""
     call = "SELECT max(c.id) FROM calls c JOIN functions f ON f.id = function WHERE name = 'cuMemAlloc_v2'"
