@@ -20,7 +20,8 @@ def kernel_folder() -> Path:
 
 
 def native_folder() -> Path:
-    return Path(os.environ.get(FOLDER_VARIABLE) or _default_folder()).absolute() / "native"
+    """Without links, as a process lists the libraries that it has loaded."""
+    return Path(os.environ.get(FOLDER_VARIABLE) or _default_folder(), "native").resolve()
 
 
 def read_entry(path: Path) -> bytes | None:
