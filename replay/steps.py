@@ -1,6 +1,7 @@
 """Naming and finding the steps and operations of a trace."""
 
 import re
+from typing import Protocol
 
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.format import records as r
@@ -23,7 +24,14 @@ def blank_verdict(
     return r.Verdict(step.id, step.call, step.node, names_of(trace, step)[0], verdict, reason, detail)
 
 
-def label(operation: r.Step | r.Verdict) -> str:
+class Numbered(Protocol):
+    @property
+    def call(self) -> int: ...
+    @property
+    def node(self) -> int | None: ...
+
+
+def label(operation: Numbered) -> str:
     """As `--call` takes it: `412`, or `412.3` for a node of a graph."""
     return f"{operation.call}.{operation.node}" if operation.node else str(operation.call)
 

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from zluda_trace.common.ptx import TYPE_BITS
 from zluda_trace.common.ptx.effects import space_of
 from zluda_trace.replay.analysis import elements
 from zluda_trace.replay.analysis.tolerance import allowance
 from zluda_trace.replay.explain.logs import Execution, Logs, unpack
-from zluda_trace.replay.explain.sites import is_load, is_store
+from zluda_trace.replay.explain.sites import access_size, is_load, is_store
 
 _MOST_EXECUTIONS = 2_000_000
 _ABSOLUTE_NEAR_ZERO = {"sin", "cos", "lg2", "tex", "tld4"}
@@ -155,7 +154,7 @@ def _through_memory(logs: Logs, load: Execution) -> Blame:
     if not loads or site.changed:
         return Blame(load, "its operands agree in every thread, and its result does not")
     address, space = int(logs.reference.value[load.place("address")]), space_of(instruction.modifiers)
-    stores = _stores_to(logs, address, _size(load), space)
+    stores = _stores_to(logs, address, access_size(instruction), space)
     stores = [
         s
         for s in stores
@@ -174,13 +173,6 @@ def _through_memory(logs: Logs, load: Execution) -> Blame:
     )
 
 
-def _size(execution: Execution) -> int:
-    instruction = execution.site.instruction
-    count = next((int(m[1:]) for m in instruction.modifiers if m in ("v2", "v4", "v8")), 1)
-    whole_rows = instruction.opcode in ("ldmatrix", "stmatrix", "cp")
-    return 16 if whole_rows else count * TYPE_BITS[(instruction.types or ("b8",))[-1]] // 8
-
-
 def _stores_to(logs: Logs, address: int, size: int, space: str) -> list[Execution]:
     """The reference's stores that overlap these bytes, in the order of time."""
     slots = [
@@ -194,5 +186,6 @@ def _stores_to(logs: Logs, address: int, size: int, space: str) -> list[Executio
     near = np.isin(log.slot, slots) & log.executed & (np.uint64(address + size - 1) - log.value < size + 32)
     found = [logs.execution_at(*place) for place in np.argwhere(near)[-4096:].tolist()]
     return sorted(
-        (e for e in found if int(log.value[e.thread, e.index]) + _size(e) > address), key=logs.time_of
+        (e for e in found if int(log.value[e.thread, e.index]) + access_size(e.site.instruction) > address),
+        key=logs.time_of,
     )

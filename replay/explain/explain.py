@@ -33,12 +33,7 @@ def explain(
 
     With no `reference`, each is tried.
     """
-    if reference not in (None, *REFERENCES):
-        raise ReplayError(f"unknown reference {reference!r}: choose from {', '.join(REFERENCES)}")
-    if options.device.driver == UNNAMED_DRIVER:
-        raise ReplayError(
-            "the result was made on another libcuda: name it with --driver, or give another --backend"
-        )
+    check_devices(options, reference)
     step: r.Step | Explanation
     if call is not None:
         step = find_operation(trace, call)
@@ -58,14 +53,28 @@ def explain(
     return found
 
 
+def check_devices(options: Options, reference: str | None) -> None:
+    if reference not in (None, *REFERENCES):
+        raise ReplayError(f"unknown reference {reference!r}: choose from {', '.join(REFERENCES)}")
+    if options.device.driver == UNNAMED_DRIVER:
+        raise ReplayError(
+            "the result was made on another libcuda: name it with --driver, or give another --backend"
+        )
+
+
+def why_not_alone(step: r.Step) -> str | None:
+    """Why an operation cannot be instrumented and run by itself."""
+    if step.kind != "launch":
+        return f"call {label(step)} is a library call, which has no PTX to look into"
+    if (step.detail or {}).get("overlapped"):
+        return "the launch overlapped others, so its own outputs are not known"
+    return None
+
+
 def _explain_step(trace: Trace, step: r.Step, options: Options, reference: str | None) -> Explanation:
     unexplained = Explanation("", step.call, step.node, *names_of(trace, step))
-    if step.kind != "launch":
-        return replace(
-            unexplained, reason=f"call {label(step)} is a library call, which has no PTX to look into"
-        )
-    if (step.detail or {}).get("overlapped"):
-        return replace(unexplained, reason="the launch overlapped others, so its own outputs are not known")
+    if reason := why_not_alone(step):
+        return replace(unexplained, reason=reason)
     try:
         return run_supervised(
             search_launch, trace.file, step.id, options, [reference] if reference else REFERENCES

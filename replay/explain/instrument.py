@@ -32,7 +32,7 @@ def _snippet(*names: str, **values: int) -> str:
 class _Edit:
     """A kernel with one more parameter, and code that is still to be put in."""
 
-    def __init__(self, source: KernelSource, block: Dim3, *opening: str) -> None:
+    def __init__(self, source: KernelSource, block: Dim3, *opening: str, **values: int) -> None:
         self._source = source
         self._insertions: list[tuple[int, str]] = []
         self.functions = [f for f in ptx.reach(source.module, source.function).functions if f.defined]
@@ -45,7 +45,7 @@ class _Edit:
                 if function.is_kernel
                 else ["enter_function"]
             )
-            self.insert(function.body_start, _snippet("declare", *enter, "locate", *opening))
+            self.insert(function.body_start, _snippet("declare", *enter, "locate", *opening, **values))
 
     def insert(self, position: int, *code: str) -> None:
         self._insertions.append((position, " ".join(code)))
@@ -69,6 +69,18 @@ def with_logs(sites: Sites, block: Dim3, *, reference: bool) -> str:
     """Logs every site of one block. The reference also follows the suspect wherever PTX leaves a result open,
     so that from there on the two must still agree to the bit."""
     edit = _Edit(sites.reference if reference else sites.suspect, block, "open_log", "resume")
+    return _logged(edit, sites, reference)
+
+
+def with_history(sites: Sites, block: Dim3, threads: range) -> str:
+    """Logs every site, for these threads of one block."""
+    opening = "open_log", "narrow_log", "resume"
+    return _logged(
+        _Edit(sites.suspect, block, *opening, first=threads.start, count=len(threads)), sites, False
+    )
+
+
+def _logged(edit: _Edit, sites: Sites, reference: bool) -> str:
     calls = [i for function in edit.functions for i in function.body.instructions if i.opcode == "call"]
     for call in calls:
         edit.insert(call.end, _snippet("resume"))

@@ -11,6 +11,7 @@ from zluda_trace.common.ptx.effects import Effect, has
 from zluda_trace.replay.analysis import elements
 from zluda_trace.replay.analysis.elements import DTYPES, FLOATS, FROM_PTX, Array
 from zluda_trace.replay.explain.sites import Site, Sites, takes_address
+from zluda_trace.translate.device import Dim3
 
 _LINEAR = {"add", "sub", "mad", "mov", "cvt", "selp"}
 
@@ -188,6 +189,12 @@ def shown(value: int, register: Register, dtype: str | None) -> str:
     width = TYPE_BITS[register.type]
     if width == 1:
         return str(bool(value)).lower()
+    return f"{value:#0{2 + width // 4}x} ({', '.join(map(str, numbers_in(value, register, dtype)))})"
+
+
+def numbers_in(value: int, register: Register, dtype: str | None) -> list[int | float | str]:
+    """A register's bits as `dtype`, where that fits it."""
+    width = TYPE_BITS[register.type]
     dtype = FROM_PTX.get(register.type) if register.type[0] == "f" else dtype
     if (
         not dtype
@@ -196,4 +203,13 @@ def shown(value: int, register: Register, dtype: str | None) -> str:
     ):
         dtype = f"{'' if (dtype or '').startswith('int') else 'u'}int{width}"
     numbers = unpack(np.array([value], np.uint64), dtype)[0, : width // (8 * DTYPES[dtype].itemsize)]
-    return f"{value:#0{2 + width // 4}x} ({', '.join(str(elements.plain(number)) for number in numbers)})"
+    return [elements.plain(number) for number in numbers]
+
+
+def ravel(index: Dim3, shape: Dim3) -> int:
+    """The number of a block or a thread, as the probes count them."""
+    return index[0] + shape[0] * (index[1] + shape[1] * index[2])
+
+
+def unravel(number: int, shape: Dim3) -> Dim3:
+    return number % shape[0], number // shape[0] % shape[1], number // (shape[0] * shape[1])

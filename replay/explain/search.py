@@ -21,19 +21,19 @@ from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.explain import instrument
 from zluda_trace.replay.explain.blame import Blame, find_blame
 from zluda_trace.replay.explain.explanation import Explanation, Operand, Result, source_of
-from zluda_trace.replay.explain.logs import Log, Logs, result_type, shown
+from zluda_trace.replay.explain.logs import Log, Logs, ravel, result_type, shown, unravel
 from zluda_trace.replay.explain.probing import Probed, probe
 from zluda_trace.replay.explain.sites import address_of, find_sites
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
-from zluda_trace.translate.device import Dim3
 from zluda_trace.translate.devices import DeviceChoice
 from zluda_trace.translate.errors import DeviceUnavailable, KernelFault
 
 MOST_BLOCKS = 8
 """Tried one after another, until one shows the fault."""
 LOG_BYTES = (4 << 20, 48 << 20, 384 << 20)
+LACKS_INPUTS = "the trace lacks this launch's inputs: record it with --capture full, --kernel or --window"
 _MOST_CHECKSUMS = 1 << 22
 _CONTEXT_LINES = 3
 _MATCHING = ("identical", "close")
@@ -41,6 +41,11 @@ _MATCHING = ("identical", "close")
 
 class _Unexplained(Exception):
     """No instruction can be named. The message says why."""
+
+
+def has_inputs(runner: OperationRunner) -> bool:
+    step = runner.operation.last
+    return bool(step.captured or step.status) and runner.inputs_known
 
 
 def search_launch(path: Path, step: int, options: Options, references: Sequence[str]) -> Explanation:
@@ -76,10 +81,8 @@ class BlameSearch:
         return OperationRunner.alone(self.source, self.step, choice, self.options.timeout)
 
     def _symptom(self) -> Judgement | KernelFault:
-        if not (self.step.captured or self.step.status) or not self.suspect.inputs_known:
-            raise _Unexplained(
-                "the trace lacks this launch's inputs: record it with --capture full, --kernel or --window"
-            )
+        if not has_inputs(self.suspect):
+            raise _Unexplained(LACKS_INPUTS)
         cpu = CpuCrossCheck()
         relocation = RelocationCheck(self.suspect.replay_device, self.options.criteria, cpu)
         self._stop_if_unchecked(relocation.before_run(self.suspect))
@@ -155,8 +158,7 @@ class BlameSearch:
             watched = outputs[0]["address"] + outputs[0]["first_index"] * DTYPES[outputs[0]["dtype"]].itemsize
         blocks = self._rank_blocks(watched)
         if isinstance(symptom, KernelFault) and symptom.block:
-            x, y, z = symptom.block
-            blocks.insert(0, x + self.launch.grid_x * (y + self.launch.grid_y * z))
+            blocks.insert(0, ravel(symptom.block, self.launch.grid))
         tried: list[int] = []
         while len(tried) < MOST_BLOCKS and (untried := [b for b in blocks if b not in tried]):
             tried.append(block := untried[0])
@@ -223,8 +225,8 @@ class BlameSearch:
         found, execution = self.found, blame.execution
         site, instruction = execution.site, execution.site.instruction
         self._name_instruction(site.near, blame.why)
-        found.block = _unravel(block, self.launch.grid)
-        found.thread = _unravel(execution.thread, self.launch.block)
+        found.block = unravel(block, self.launch.grid)
+        found.thread = unravel(execution.thread, self.launch.block)
         if self.source.is_patched(self.kernel) and (theirs := site.suspect.instruction):
             found.patch_line, found.patch_instruction = theirs.line, theirs.text
         if not (site.reference.instruction and site.suspect.instruction):
@@ -261,7 +263,3 @@ class BlameSearch:
 
         name = register[0].name if register else "address" if kind == "address" else "instruction"
         return Result(name, text(bits[0]), text(bits[1]), bits[0], bits[1])
-
-
-def _unravel(number: int, shape: Dim3) -> Dim3:
-    return number % shape[0], number // shape[0] % shape[1], number // (shape[0] * shape[1])

@@ -12,7 +12,7 @@ from difflib import SequenceMatcher
 from functools import cached_property
 
 from zluda_trace.common import ptx
-from zluda_trace.common.ptx import Address, Instruction, Label, Register
+from zluda_trace.common.ptx import TYPE_BITS, Address, Instruction, Label, Register
 from zluda_trace.common.ptx.effects import Effect, addresses_of, has, leaves, space_of
 from zluda_trace.replay.analysis.tolerance import looseness
 from zluda_trace.replay.sourcecode import KernelSource
@@ -78,6 +78,9 @@ class Site:
     @cached_property
     def slots(self) -> list[tuple[str, int]]:
         """What it logs, in order: `address`, `stored` values, a bare `mark`, and `result`s."""
+        return self._value_slots()
+
+    def _value_slots(self) -> list[tuple[str, int]]:
         sides = [side for side in (self.reference, self.suspect) if side.instruction]
         slots = [("address", 0)] if all(side.address for side in sides) else []
         slots += [("stored", n) for n in range(min(len(side.stored) for side in sides))]
@@ -127,6 +130,12 @@ class Site:
         return [*ptx.reads(instruction), *filter(None, [instruction.guard])]
 
 
+class _AlwaysLogged(Site):
+    @cached_property
+    def slots(self) -> list[tuple[str, int]]:
+        return self._value_slots() or [("mark", 0)]
+
+
 @dataclass
 class Sites:
     reference: KernelSource
@@ -134,6 +143,11 @@ class Sites:
     sites: list[Site] = field(default_factory=list)
     by_slot: list[Site | None] = field(default_factory=lambda: [None])
     """Slot 0 is the end of a log."""
+
+    def add(self, site: Site) -> None:
+        site.first_slot = len(self.by_slot)
+        self.sites.append(site)
+        self.by_slot += [site] * len(site.slots)
 
 
 def is_load(instruction: Instruction) -> bool:
@@ -153,6 +167,15 @@ def address_of(instruction: Instruction) -> Address | None:
     return None if has(instruction, Effect.IMAGE) else next(iter(addresses_of(instruction)), None)
 
 
+def access_size(instruction: Instruction) -> int:
+    """The bytes that it reaches at its address."""
+    if instruction.opcode in ("ldmatrix", "stmatrix", "cp"):
+        sizes = (o.value for o in instruction.operands[2:3] if isinstance(o, ptx.Immediate))
+        return next(sizes, 16)
+    count = next((int(m[1:]) for m in instruction.modifiers if m in ("v2", "v4", "v8")), 1)
+    return count * TYPE_BITS[(instruction.types or ("b8",))[-1]] // 8
+
+
 def find_sites(reference: KernelSource, suspect: KernelSource) -> Sites:
     found = Sites(reference, suspect)
     theirs = {f.name: f for f in ptx.reach(suspect.module, suspect.function).functions if f.defined}
@@ -160,10 +183,18 @@ def find_sites(reference: KernelSource, suspect: KernelSource) -> Sites:
         if function.defined and function.name in theirs:
             sites = [site for site in _Pairing(function, theirs[function.name]).sites() if site.slots]
             _mark_dataflow(sites)
-            found.sites += sites
-    for site in found.sites:
-        site.first_slot = len(found.by_slot)
-        found.by_slot += [site] * len(site.slots)
+            for site in sites:
+                found.add(site)
+    return found
+
+
+def every_site(source: KernelSource) -> Sites:
+    """One version alone, in which each instruction logs something."""
+    found = Sites(source, source)
+    for function in ptx.reach(source.module, source.function).functions:
+        for instruction in function.body.instructions if function.defined else ():
+            side = Side(function, instruction, instruction.end, _results(instruction))
+            found.add(_AlwaysLogged(side, side, instruction))
     return found
 
 

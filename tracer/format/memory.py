@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from zluda_trace.common.progress import Progress, no_progress
 from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.tracer.format.pages import PAGE_SIZE, UNKNOWN, ZERO_PAGE, Hashes, page_count
 from zluda_trace.tracer.format.reader import Trace
@@ -116,10 +117,24 @@ class RecordedMemory:
         data = self.pages_at(step, allocation, np.arange(first, page_count(stop)))
         return data[offset - first * PAGE_SIZE : stop - first * PAGE_SIZE]
 
-    def last_write(self, allocation: Allocation, step: int, offset: int) -> int | None:
-        """The last step, up to `step`, that changed the page at `offset`."""
-        writes = RecordedMemory(self.trace)._newest_first(allocation, step, offset // PAGE_SIZE, 1)
-        return next((write.step for write in writes), None)
+    def last_change(
+        self, allocation: Allocation, step: int, offset: int, size: int, progress: Progress = no_progress
+    ) -> int | None:
+        """The recording's last step, up to `step`, that changed these bytes; with hashes only, their page."""
+        recorded = RecordedMemory(self.trace) if self.result else self
+
+        def held(at: int) -> bytes | None:
+            try:
+                return recorded.read(allocation, at, offset, size)
+            except NotCaptured:
+                return None
+
+        value = held(step)
+        for write in recorded._newest_first(allocation, step, offset // PAGE_SIZE, 1):
+            progress(step - write.step, step)
+            if value is None or held(write.step - 1) != value:
+                return write.step
+        return None
 
     def _newest_first(self, allocation: Allocation, step: int, first: int, count: int) -> Iterator[Write]:
         if self.result:

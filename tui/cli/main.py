@@ -22,7 +22,7 @@ from zluda_trace.tui.cli.output import complain
 from zluda_trace.tui.statuses import BAD_INPUT, OUR_BUG
 
 COMMANDS = (
-    *("record", "replay", "diff", "explain", "view", "info", "dump"),
+    *("record", "replay", "diff", "explain", "step", "view", "info", "dump"),
     *("check", "extract", "bundle", "compile", "run", "doctor", "cache"),
 )
 

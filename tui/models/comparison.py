@@ -153,17 +153,11 @@ class Comparison:
     def last_writer(self, index: int, progress: Progress) -> Step | None:
         """The last step before this call that changed the element; with hashes only, its page."""
         side = self.sides[0]
-        offset, step = self.buffer.offset + index * self.dtype.itemsize, side.step
-        value = self.read(side, index, index + 1)
-        while (writer := side.memory.last_write(self.buffer.allocation, step, offset)) is not None:
-            progress(side.step - writer, side.step)
-            step = writer - 1
-            earlier = self.read(side._replace(step=step), index, index + 1)
-            if not (
-                value.known[0] and earlier.known[0] and earlier.values.tobytes() == value.values.tobytes()
-            ):
-                return side.memory.trace.get(Step, writer)
-        return None
+        offset = self.buffer.offset + index * self.dtype.itemsize
+        writer = side.memory.last_change(
+            self.buffer.allocation, side.step, offset, self.dtype.itemsize, progress
+        )
+        return None if writer is None else side.memory.trace.get(Step, writer)
 
     @cached_property
     def _suspect_spans(self) -> list[tuple[int, int]]:
