@@ -263,11 +263,12 @@ def test_ptx_that_is_not_what_ran_proves_nothing(replay, tmp_path):
 
 
 @pytest.mark.parametrize(("origin", "remarks"), [("/site/torch/lib/libtorch_cuda.so", 1), ("/bin/app", 0)])
-def test_a_pytorch_without_ptx_is_told_which_build_to_record(replay, tmp_path, origin, remarks):
+def test_a_pytorch_without_ptx_is_told_which_build_to_record(cli, tmp_path, origin, remarks):
     change = "UPDATE modules SET ptx = NULL, detail = ?", [json.dumps({"origin": origin})]
-    found = replay(altered(HAZARDS, tmp_path / "t.db", change), kernel="smooth")
-    assert by_kernel(found)["smooth"]["verdict"] == "untranslated"
-    assert sum("conda-forge" in remark for remark in found.to_json()["remarks"]) == remarks
+    trace = altered(HAZARDS, tmp_path / "t.db", change)
+    done = cli("replay", trace, "--backend", "cpu", "--kernel", "smooth")
+    assert "1 untranslated" in done.stdout
+    assert done.stdout.count("Record conda-forge's instead") == remarks
 
 
 def test_a_call_that_comes_out_otherwise_diverges(replay, tmp_path):
