@@ -1,9 +1,9 @@
 """Make tracer/api/tables/ from the headers in NVIDIA's wheels. docs/api-description.md gives the commands.
 
-    python -m tools.api_table CUDA13_FOLDER CUDA12_FOLDER [LIBRARY...]
+    python -m tools.api_table CUDA13_FOLDER CUDA12_FOLDER CUDA11_FOLDER [LIBRARY...]
 
-A table holds facts alone, one to a line, in tab-separated columns: a keyword, the CUDA version that the line
-is for (`*` for both), a name, and then
+A table holds facts alone, one to a line, in tab-separated columns: a keyword, the CUDA versions that the line
+is for (such as `13,12`, or `*` for all), a name, and then
 
     function  the returned type, the driver version that brought it or 0, and NAME:TYPE for each parameter
     struct    its size, and NAME:TYPE@OFFSET for each field (OFFSET.BIT+BITS for a bit field); so too `union`
@@ -18,8 +18,8 @@ Types are read from left to right: `f32 const**` is a pointer to a pointer to co
 import re
 import subprocess
 import sys
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import ChainMap, defaultdict
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from clang import cindex
@@ -52,7 +52,7 @@ SOURCES = {
     "nvtx": [("nvtx3/nvToolsExt.h nvtx3/nvToolsExtCuda.h nvtx3/nvToolsExtCudaRt.h", "NVTX_NO_IMPL")],
 }
 UNVERSIONED = ("driver", "cudnn", "nvml", "nvtx", "nvjitlink")
-"""One build of these serves programs of either version."""
+"""One build of these serves programs of every version."""
 
 _INTERNALS = Path(__file__).with_name("runtime_internals.h")
 _INTEGER = re.compile(r"\(*(-?(?:0[xX][0-9a-fA-F]+|[1-9]\d*|0))[uUlL]*\)*")
@@ -235,7 +235,7 @@ def _describe(library: str, root: Path) -> Lines:
     return lines
 
 
-def _date_driver_exports(lines: Lines, roots: list[Path]) -> None:
+def _date_driver_exports(lines: Mapping[tuple[str, str], list[str]], roots: list[Path]) -> None:
     """cudaTypedefs.h has a type for each version of a function. They pair off with exports, newest first."""
     versions = defaultdict(set)
     for root in roots:
@@ -257,35 +257,40 @@ def _graphics_exports(root: Path) -> Lines:
     return {("export", name): [] for name in names}
 
 
-def _merge(library: str, new: Lines, old: Lines) -> Iterator[tuple[str, str, str, list[str]]]:
-    def types(columns: list[str]) -> list[str]:
-        return [column.rpartition(":")[2] for column in columns]
-
-    newest, oldest = map(str, CUDA_VERSIONS)
-    for key in sorted(new | old):
+def _merge(library: str, described: list[Lines]) -> Iterator[tuple[str, str, str, list[str]]]:
+    """`described` is in the order of `CUDA_VERSIONS`. Versions that agree share the newest one's line."""
+    for key in sorted({key for lines in described for key in lines}):
         keyword, name = key
-        ours, theirs = new.get(key), old.get(key)
-        if keyword == "enum" and ours and theirs:
-            known = {member.partition("=")[0] for member in ours}
-            yield keyword, "*", name, ours + [m for m in theirs[1:] if m.partition("=")[0] not in known]
-        elif library in UNVERSIONED or (keyword == "define" and not (ours and theirs)):
-            yield keyword, "*", name, (old | new)[key]
-        elif ours is not None and theirs is not None and types(ours) == types(theirs):
-            yield keyword, "*", name, ours
+        found = {
+            cuda: lines[key] for cuda, lines in zip(CUDA_VERSIONS, described, strict=True) if key in lines
+        }
+        newest = next(iter(found.values()))
+        if keyword == "enum" and len(found) > 1:
+            members: dict[str, str] = {}
+            for member in (member for columns in found.values() for member in columns[1:]):
+                members.setdefault(member.partition("=")[0], member)
+            yield keyword, "*", name, [newest[0], *members.values()]
+            continue
+        alike: dict[tuple[str, ...], list[int]] = defaultdict(list)
+        for cuda, columns in found.items():
+            alike[tuple(column.rpartition(":")[2] for column in columns)].append(cuda)
+        if library in UNVERSIONED or (
+            len(alike) == 1 and (keyword == "define" or len(found) == len(described))
+        ):
+            yield keyword, "*", name, newest
         else:
-            for version, columns in ((newest, ours), (oldest, theirs)):
-                if columns is not None:
-                    yield keyword, version, name, columns
+            for versions in alike.values():
+                yield keyword, ",".join(map(str, versions)), name, found[versions[0]]
 
 
-def main(newest: str, oldest: str, *libraries: str) -> None:
-    roots = [Path(newest).resolve(), Path(oldest).resolve()]
-    for library in libraries or LIBRARIES:
-        new, old = (_describe(library, root) for root in roots)
+def main(*arguments: str) -> None:
+    roots = [Path(folder).resolve() for folder in arguments[: len(CUDA_VERSIONS)]]
+    for library in arguments[len(roots) :] or LIBRARIES:
+        described = [_describe(library, root) for root in roots]
         if library == "driver":
-            _date_driver_exports(old | new, roots)
-            new |= _graphics_exports(roots[0])
-        rows = ("\t".join([*head, *rest]) + "\n" for *head, rest in _merge(library, new, old))
+            _date_driver_exports(ChainMap(*described), roots)
+            described[0] |= _graphics_exports(roots[0])
+        rows = ("\t".join([*head, *rest]) + "\n" for *head, rest in _merge(library, described))
         (TABLES / f"{library}.tsv").write_text("".join(rows))
 
 

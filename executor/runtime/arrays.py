@@ -7,7 +7,7 @@ from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.live import LiveThread
 from zluda_trace.executor.model.arrays import FLOAT, FORMATS, Array
 from zluda_trace.executor.registry import handles
-from zluda_trace.executor.runtime.forwarding import call_like, forward
+from zluda_trace.executor.runtime.forwarding import call_like, forward, known_fields
 from zluda_trace.executor.status import Status, require
 from zluda_trace.tracer.api.call import Call
 
@@ -104,7 +104,7 @@ def create_texture(thread: LiveThread, call: Call) -> None:
     require(call.word("pTexObject"))
     resource, format_ = _resource(thread, thread.pointee(call, "pResDesc"))
     sampling, (kind, size) = thread.pointee(call, "pTexDesc"), FORMATS[format_]
-    flags = sum(bit for name, bit in _FLAGS.items() if sampling[name])
+    flags = sum(bit for name, bit in _FLAGS.items() if sampling.get(name))
     if sampling.readMode:
         require(size < 4, Status.INVALID_NORM_SETTING)
     else:
@@ -150,4 +150,5 @@ def get_sampling(thread: LiveThread, call: Call) -> None:
     )
     fields = {name: sampling[name] for name in _SAME_FIELDS}
     fields |= {name: int(bool(sampling.flags & bit)) for name, bit in _FLAGS.items()}
-    thread.answer(call, fields | {"readMode": int(not sampling.flags & READ_AS_INTEGER)})
+    fields["readMode"] = int(not sampling.flags & READ_AS_INTEGER)
+    thread.answer(call, known_fields(call, "pTexDesc", fields))

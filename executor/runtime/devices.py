@@ -9,7 +9,7 @@ from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, error_name, error_text, require
 from zluda_trace.tracer.api.call import Call
 
-RUNTIME_VERSIONS = {12: 12090, 13: 13000}
+RUNTIME_VERSIONS = {11: 11080, 12: 12090, 13: 13000}
 
 _PROPERTIES = {
     "deviceNumaId": "NUMA_ID",

@@ -58,7 +58,6 @@ TARGETS = {f"cuda{name}": f"cu{name}" for name in _SAME_NAME.split()} | {
     "cudaFreeAsync": "cuMemFreeAsync",
     "cudaFreeHost": "cuMemFreeHost",
     "cudaGetMipmappedArrayLevel": "cuMipmappedArrayGetLevel",
-    "cudaGraphInstantiate": "cuGraphInstantiateWithFlags",
     "cudaHostAlloc": "cuMemHostAlloc",
     "cudaHostGetDevicePointer": "cuMemHostGetDevicePointer",
     "cudaHostGetFlags": "cuMemHostGetFlags",
@@ -111,6 +110,12 @@ def counterpart(outer: Function, base: str, more: int = 0) -> Function:
 def driver_name(call: Call) -> str:
     """`cuX` for a call of `cudaX`."""
     return "cu" + call.function.base.removeprefix("cuda")
+
+
+def known_fields(call: Call, name: str, fields: dict[str, Any]) -> dict[str, Any]:
+    """Those that the structure behind this parameter has in the caller's version of CUDA."""
+    known = call.function.slot[name].type.fields
+    return {field: value for field, value in fields.items() if field in known}
 
 
 def call_like(thread: LiveThread, call: Call, base: str, /, **values: Any) -> Call:

@@ -40,6 +40,13 @@ def _kernel_fields(thread: LiveThread, params: Any) -> dict[str, int]:
     }
 
 
+@handles("cudaGraphInstantiate")
+def instantiate(thread: LiveThread, call: Call) -> None:
+    """CUDA 11's takes a buffer for a log where later ones take flags."""
+    thread.activate()
+    forward(thread, call, "cuGraphInstantiateWithFlags" if "flags" in call else "cuGraphInstantiate")
+
+
 @handles("cudaGraphAddKernelNode", "cudaGraph{,Exec}KernelNodeSetParams")
 def set_kernel(thread: LiveThread, call: Call) -> None:
     _pass_on(thread, call, _kernel_fields(thread, _last(thread, call)))

@@ -13,6 +13,7 @@ from zluda_trace.executor.runtime.forwarding import (
     driver_function,
     driver_name,
     forward,
+    known_fields,
 )
 from zluda_trace.executor.runtime.registration import kernel_handle
 from zluda_trace.executor.status import Status, require
@@ -121,7 +122,8 @@ def get_function(thread: LiveThread, call: Call) -> None:
 @handles("cudaFuncGetAttributes")
 def get_attributes(thread: LiveThread, call: Call) -> None:
     values = kernel_attributes(function_of(thread, _function(thread, call.word("func"))).kernel)
-    thread.answer(call, {field: values[number] for number, field in enumerate(_ATTRIBUTE_FIELDS)})
+    fields = {field: values[number] for number, field in enumerate(_ATTRIBUTE_FIELDS)}
+    thread.answer(call, known_fields(call, "attr", fields))
 
 
 @handles("cudaFunc{GetName,GetParamInfo,SetAttribute,SetCacheConfig,SetSharedMemConfig}")

@@ -68,7 +68,7 @@ def build_stubs() -> Stubs:
             paths[name, cuda] = _build(described, cuda, [], ["-Wl,--no-as-needed", str(driver)])
     rows = []
     for (name, _), path in paths.items():
-        stem, _, major = path.name.partition(".so.")
+        stem, _, major, *_ = path.name.split(".")
         row = [stem, "" if name in _WITH_THE_DRIVER else major, str(path)]
         rows.append("{" + ", ".join(json.dumps(text, ensure_ascii=False) for text in row) + "},\n")
     redirector = build_library(

@@ -12,6 +12,7 @@ from zluda_trace.common.system.children import CLOSED, Child
 from zluda_trace.common.system.libraries import redirecting
 from zluda_trace.common.system.sockets import Listener
 from zluda_trace.executor.serve.build import LOADER, Stubs, build_stubs
+from zluda_trace.tracer.api.libraries import RUNTIME_MARKS
 from zluda_trace.tracer.errors import TracerError
 from zluda_trace.tracer.images.symbols import function_symbols
 from zluda_trace.tracer.launcher.program import Injection, Program
@@ -44,7 +45,8 @@ def _injection(stubs: Stubs, server_name: str) -> Injection:
 
     environment = redirecting(stubs.redirector, stubs.folder) | {"ZLUDA_TRACE_SERVER": server_name}
     paths = json.dumps({cuda: str(path) for cuda, path in stubs.runtimes.items()})
-    script = f"const STUBS = {paths};\n{(LOADER / 'replace.js').read_text()}"
+    script = f"const STUBS = {paths}, RUNTIME_MARKS = {json.dumps(RUNTIME_MARKS)};\n"
+    script += (LOADER / "replace.js").read_text()
     return Injection(environment, script, needs_replacing)
 
 

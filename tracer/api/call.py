@@ -25,7 +25,7 @@ class Call:
 
     @classmethod
     def bind(cls, export: str, arguments: Arguments) -> "Call":
-        """With the signature, of CUDA 13's and 12's, that fits. Raises `KeyError` for an unknown export."""
+        """With the signature, of the newest CUDA, that fits. Raises `KeyError` for an unknown export."""
         for cuda in CUDA_VERSIONS:
             if _fits(function := description.function(export, cuda), arguments):
                 return cls(function, arguments)

@@ -34,13 +34,18 @@ _BASIC = {
 }
 
 
+@cache
+def _versions(column: str) -> tuple[int, ...]:
+    return CUDA_VERSIONS if column == "*" else tuple(map(int, column.split(",")))
+
+
 class Library:
     def __init__(self, name: str) -> None:
         self.name = name
         self.identity = LIBRARIES[name]
         self.sonames = self.identity.sonames
         self._lines: dict[str, dict[str, tuple[str, str]]] = {}
-        """By name, then by CUDA version: the keyword and the further columns."""
+        """By name, then by the column of CUDA versions: the keyword and the further columns."""
         self._functions: dict[tuple[str, int], Function] = {}
         self._types: dict[tuple[str, int], Type] = {}
         for line in (TABLES / f"{name}.tsv").read_text().splitlines():
@@ -107,7 +112,7 @@ class Library:
             name
             for name, lines in self._lines.items()
             if any(
-                line[0] == keyword and (cuda is None or version in ("*", str(cuda)))
+                line[0] == keyword and (cuda is None or cuda in _versions(version))
                 for version, line in lines.items()
             )
         ]
@@ -116,9 +121,9 @@ class Library:
         lines = {version: line for version, line in self._lines[name].items() if keyword in ("", line[0])}
         if not lines:
             raise KeyError(name)
-        version = str(cuda) if str(cuda) in lines else next(iter(lines))
+        version = next((column for column in lines if cuda in _versions(column)), next(iter(lines)))
         found, columns = lines[version]
-        return CUDA_VERSIONS if version == "*" else (int(version),), found, columns.split("\t")
+        return _versions(version), found, columns.split("\t")
 
     def _make_type(self, spelled: str, cuda: int) -> Type:
         if derived := _DERIVED.fullmatch(spelled):

@@ -3,16 +3,20 @@
 import re
 from typing import NamedTuple
 
-CUDA_VERSIONS = (13, 12)
+CUDA_VERSIONS = (13, 12, 11)
 """The major versions that are described, newest first."""
 _FILE_NAME = re.compile(r"(lib[\w-]+?)(?:-[0-9a-f]+)?(?:\.alt)?\.so(?:\.(\d+)[\d.]*)?")
 """Wheels rename their copies, as in libcudart-9335f6a2.so.12."""
+_WITH_A_MINOR = {"libcudart.so.11": "libcudart.so.11.0", "libnvrtc.so.11": "libnvrtc.so.11.2"}
+"""The sonames that hold more than a major version."""
+RUNTIME_MARKS = (("cudaBindTexture", 11), ("cudaGetDeviceProperties_v2", 12), ("__cudaLaunchKernel", 13))
+"""The first of these functions that a statically linked runtime has tells its version."""
 
 
 class Identity(NamedTuple):
     prefixes: tuple[str, ...]
     stem: str
-    majors: tuple[int, int]
+    majors: tuple[int, int, int]
     """The number in its soname, for each of `CUDA_VERSIONS`."""
     status: str
     """The enum that its functions return."""
@@ -27,7 +31,8 @@ class Identity(NamedTuple):
 
     @property
     def sonames(self) -> dict[int, str]:
-        return {cuda: f"{self.stem}.so.{n}" for cuda, n in zip(CUDA_VERSIONS, self.majors, strict=True)}
+        names = {cuda: f"{self.stem}.so.{n}" for cuda, n in zip(CUDA_VERSIONS, self.majors, strict=True)}
+        return {cuda: _WITH_A_MINOR.get(name, name) for cuda, name in names.items()}
 
 
 def _statuses(prefix: str, unsupported: str, invalid: str, broken: str) -> tuple[str, str, str]:
@@ -39,50 +44,52 @@ _USUAL = ("NOT_SUPPORTED", "INVALID_VALUE", "EXECUTION_FAILED")
 # An export belongs to the first library here that has a prefix of it.
 LIBRARIES = {
     "runtime": Identity(
-        ("cuda", "__cuda"), "libcudart", (13, 12), "cudaError_t",
+        ("cuda", "__cuda"), "libcudart", (13, 12, 11), "cudaError_t",
         *_statuses("cudaError", "NotSupported", "InvalidValue", "LaunchFailure"),
     ),
     "cublaslt": Identity(
-        ("cublasLt",), "libcublasLt", (13, 12), "cublasStatus_t", *_statuses("CUBLAS_STATUS_", *_USUAL)
+        ("cublasLt",), "libcublasLt", (13, 12, 11), "cublasStatus_t", *_statuses("CUBLAS_STATUS_", *_USUAL)
     ),
     "cublas": Identity(
-        ("cublas",), "libcublas", (13, 12), "cublasStatus_t", *_statuses("CUBLAS_STATUS_", *_USUAL)
+        ("cublas",), "libcublas", (13, 12, 11), "cublasStatus_t", *_statuses("CUBLAS_STATUS_", *_USUAL)
     ),
     "cufft": Identity(
-        ("cufft",), "libcufft", (12, 11), "cufftResult",
+        ("cufft",), "libcufft", (12, 11, 10), "cufftResult",
         *_statuses("CUFFT_", "NOT_SUPPORTED", "INVALID_VALUE", "EXEC_FAILED"),
     ),
     "cusparse": Identity(
-        ("cusparse",), "libcusparse", (12, 12), "cusparseStatus_t", *_statuses("CUSPARSE_STATUS_", *_USUAL)
+        ("cusparse",), "libcusparse", (12, 12, 11), "cusparseStatus_t",
+        *_statuses("CUSPARSE_STATUS_", *_USUAL),
     ),
     "curand": Identity(
-        ("curand",), "libcurand", (10, 10), "curandStatus_t",
+        ("curand",), "libcurand", (10, 10, 10), "curandStatus_t",
         *_statuses("CURAND_STATUS_", "ARCH_MISMATCH", "OUT_OF_RANGE", "LAUNCH_FAILURE"), stateful=True,
     ),
     "cusolver": Identity(
-        ("cusolver",), "libcusolver", (12, 11), "cusolverStatus_t", *_statuses("CUSOLVER_STATUS_", *_USUAL)
+        ("cusolver",), "libcusolver", (12, 11, 11), "cusolverStatus_t",
+        *_statuses("CUSOLVER_STATUS_", *_USUAL),
     ),
     "cudnn": Identity(
-        ("cudnn",), "libcudnn", (9, 9), "cudnnStatus_t",
+        ("cudnn",), "libcudnn", (9, 9, 8), "cudnnStatus_t",
         *_statuses("CUDNN_STATUS_", "NOT_SUPPORTED", "BAD_PARAM", "EXECUTION_FAILED"),
     ),
     "driver": Identity(
-        ("cu",), "libcuda", (1, 1), "CUresult",
+        ("cu",), "libcuda", (1, 1, 1), "CUresult",
         *_statuses("CUDA_ERROR_", "NOT_SUPPORTED", "INVALID_VALUE", "LAUNCH_FAILED"),
     ),
     "nvrtc": Identity(
-        ("nvrtc",), "libnvrtc", (13, 12), "nvrtcResult",
+        ("nvrtc",), "libnvrtc", (13, 12, 11), "nvrtcResult",
         *_statuses("NVRTC_ERROR_", "INTERNAL_ERROR", "INVALID_INPUT", "INTERNAL_ERROR"),
     ),
     "nvjitlink": Identity(
-        ("nvJitLink", "__nvJitLink"), "libnvJitLink", (13, 12), "nvJitLinkResult",
+        ("nvJitLink", "__nvJitLink"), "libnvJitLink", (13, 12, 12), "nvJitLinkResult",
         *_statuses("NVJITLINK_ERROR_", "INTERNAL", "INVALID_INPUT", "INTERNAL"),
     ),
     "nvml": Identity(
-        ("nvml",), "libnvidia-ml", (1, 1), "nvmlReturn_t",
+        ("nvml",), "libnvidia-ml", (1, 1, 1), "nvmlReturn_t",
         *_statuses("NVML_ERROR_", "NOT_SUPPORTED", "INVALID_ARGUMENT", "GPU_IS_LOST"),
     ),
-    "nvtx": Identity(("nvtx",), "libnvToolsExt", (1, 1), "", "", "", ""),
+    "nvtx": Identity(("nvtx",), "libnvToolsExt", (1, 1, 1), "", "", "", ""),
 }  # fmt: skip
 
 

@@ -4,7 +4,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from zluda_trace.tracer.api.description import library
-from zluda_trace.tracer.api.libraries import CUDA_VERSIONS, LIBRARIES, library_in_file, library_of
+from zluda_trace.tracer.api.libraries import (
+    CUDA_VERSIONS,
+    LIBRARIES,
+    RUNTIME_MARKS,
+    library_in_file,
+    library_of,
+)
 from zluda_trace.tracer.images.errors import ImageError
 from zluda_trace.tracer.images.symbols import Symbol, function_symbols
 
@@ -16,7 +22,6 @@ _STATIC_PREFIXES = [
 ]
 _FORWARDER = "_cudart_tramp_resolve"
 """A file with this has, as XLA's do, only stubs that jump to the real libraries."""
-_ONLY_IN_CUDA_12 = "cudaGetDeviceProperties_v2"
 
 
 @dataclass
@@ -47,8 +52,7 @@ def find_functions(path: Path, *, static: bool = True) -> HookedFile:
             return file
     except (ImageError, OSError):  # such as the vDSO, which has no file
         return file
-    if _ONLY_IN_CUDA_12 in symbols:
-        file.cuda = 12
+    file.cuda = next((cuda for mark, cuda in RUNTIME_MARKS if mark in symbols), file.cuda)
     # Of two names for one function, the longer tells more.
     names = {symbols[name].offset: name for name in sorted(symbols, key=len)}
     file.functions = {name: symbols[name] for name in names.values()}

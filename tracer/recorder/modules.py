@@ -17,7 +17,8 @@ from zluda_trace.tracer.recorder.options import Options
 from zluda_trace.tracer.recorder.protocol import Answer
 
 _UNSEEN = (
-    "the module was loaded through a private interface, as CUDA 11's runtime does, so its code is unknown"
+    "the module was loaded through a private interface, and no registered fatbin is known to be its code: "
+    "CUDA 11's runtime loads so, and cannot be seen to register any if it is linked statically and stripped"
 )
 _PAIR = struct.Struct("<II")
 

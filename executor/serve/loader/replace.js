@@ -1,13 +1,13 @@
 // Replaces functions that the loader cannot redirect, in each module that has them, before its constructors run.
 //
 // - nvcc links the CUDA runtime statically unless it is told otherwise: its public functions go to our stubs.
-//   `STUBS` gives the path of the stub library for each CUDA version.
+//   `STUBS` gives the path of the stub library for each CUDA version, and `RUNTIME_MARKS` tells the versions apart.
 // - NVRTC's cubins hold no PTX, so a program that asks for one gets the PTX, which the driver takes in its place.
 
 const JUMP_BYTES = 16; // these functions are aligned to that
 const PTX_FOR_CUBIN = { nvrtcGetCUBIN: "nvrtcGetPTX", nvrtcGetCUBINSize: "nvrtcGetPTXSize" };
 
-// Loading a library from inside the observer would crash, so both are loaded first.
+// Loading a library from inside the observer would crash, so all are loaded first.
 const stubs = new Map(Object.entries(STUBS).map(([cuda, path]) => [Number(cuda), Module.load(path)]));
 
 // Not findExportByName, which opens the module and so runs its constructors too early.
@@ -28,8 +28,7 @@ function replace(original, replacement) {
 
 function runtimeVersion(module) {
   if (Object.values(STUBS).includes(module.path)) return null;
-  if (definedFunction(module, "cudaGetDeviceProperties_v2")) return 12;
-  return definedFunction(module, "__cudaLaunchKernel") ? 13 : null;
+  return RUNTIME_MARKS.find(([name]) => definedFunction(module, name))?.[1];
 }
 
 Process.attachModuleObserver({

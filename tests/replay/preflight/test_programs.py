@@ -67,14 +67,14 @@ def test_a_librarys_kernels_count_and_a_missing_library_is_no_pass(nvcc, cli, tm
 
 def test_imports_that_run_cannot_serve_and_code_that_is_loaded_later(tmp_path):
     build(tmp_path, "libcuda.so.1", "void cuModuleLoadData() {} void cuFromTheFuture() {}")
-    build(tmp_path, "libcudart.so.11.0", "")
+    build(tmp_path, "libcudart.so.10.2", "")
     build(tmp_path, "libown.so", "void cuOwn() {}")
     calls = "void cuModuleLoadData(), cuFromTheFuture(), cuOwn();"
     source = calls + "int main() { cuModuleLoadData(); cuFromTheFuture(); cuOwn(); }"
-    app = build(tmp_path, "app", source, "libcuda.so.1", "libcudart.so.11.0", "libown.so", RPATH + "$ORIGIN")
+    app = build(tmp_path, "app", source, "libcuda.so.1", "libcudart.so.10.2", "libown.so", RPATH + "$ORIGIN")
     assert whats(check(app, "cpu")) == [
         ("call", "cuFromTheFuture is not implemented"),
-        ("call", "libcudart.so.11.0 is not served by `run`, which has version 12 and 13"),
+        ("call", "libcudart.so.10.2 is not served by `run`, which has version 11 and 12 and 13"),
         ("unchecked", "the code that it loads with cuModuleLoadData as it runs was not checked"),
     ]
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import LIBRARIES, find, function, library
 from zluda_trace.tracer.api.display import as_json, format_call, status_name
+from zluda_trace.tracer.api.libraries import CUDA_VERSIONS
 from zluda_trace.tracer.api.model import ROLES
 from zluda_trace.tracer.api.plan import plan
 from zluda_trace.tracer.format.arguments import Arguments
@@ -19,7 +20,9 @@ from zluda_trace.tracer.format.arguments import Arguments
 @pytest.mark.parametrize("name", LIBRARIES)
 def test_every_function_has_a_plan_and_every_overlay_clause_a_use(name):
     described = library(name)
-    functions = [described.function(export, cuda) for cuda in (12, 13) for export in described.exports(cuda)]
+    functions = [
+        described.function(export, cuda) for cuda in CUDA_VERSIONS for export in described.exports(cuda)
+    ]
     assert all(plan(found) and found.role in ROLES for found in functions)
     for rule in described.overlay.rules:
         matched = [f for f in functions if rule.functions.match(f.base) or rule.functions.match(f.name)]
@@ -72,7 +75,7 @@ def test_names():
 def test_the_signature_is_chosen_by_the_arguments():
     for cuda, where in ((12, {"device": 1}), (13, {"location": {"id": 1}})):
         arguments = Call.build(function("cudaMemAdvise", cuda), **where).arguments
-        assert Call.bind("cudaMemAdvise", arguments).function.cuda == (cuda,)
+        assert Call.bind("cudaMemAdvise", arguments).function.cuda[0] == cuda
 
 
 def test_handles_are_mapped_in_words_arrays_and_structures():

@@ -26,7 +26,9 @@ def test_structures_match_the_header(cuda_headers):
 
 def test_every_function_that_the_agent_names_exists():
     source = "".join(path.read_text() for path in agent.FOLDER.rglob("*.[ch]"))
-    exports = [name for owner in ("driver", "nvrtc", "nvjitlink") for name in library(owner).exports()]
+    exports = [
+        name for owner in ("driver", "runtime", "nvrtc", "nvjitlink") for name in library(owner).exports()
+    ]
     named = re.findall(r'\{"(\w+\*?)", \w+[,}]', source) + re.findall(r"X\((cu\w+)\)", source)
     assert len(named) > 150
     missing = [name for name in named if not any(re.fullmatch(name.replace("*", ".*"), e) for e in exports)]

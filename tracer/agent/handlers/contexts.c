@@ -20,6 +20,7 @@ static void forget_context(const Call *call, Handle handle) {
             if (allocation->outlives_context) allocation->context = NULL;
             else step = remove_allocation(call->id, step, allocation);
         }
+        forget_loaded_in(call, context);
         forget_modules(context);
         forget_markers(context);
         forget_hasher(context);

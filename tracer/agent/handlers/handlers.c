@@ -3,12 +3,13 @@
 
 extern const Handler context_handlers[], allocation_handlers[], array_handlers[], module_handlers[],
     compiler_handlers[], launch_handlers[], transfer_handlers[], graph_handlers[], stream_handlers[],
-    stream_capture_handlers[], graph_launch_handlers[], breakpoint_handlers[];
+    stream_capture_handlers[], graph_launch_handlers[], breakpoint_handlers[], registration_handlers[];
 
 static const Handler *const HANDLERS[] = {context_handlers,      allocation_handlers, array_handlers,
                                           module_handlers,       compiler_handlers,   launch_handlers,
                                           transfer_handlers,     graph_handlers,      stream_capture_handlers,
-                                          graph_launch_handlers, stream_handlers,     breakpoint_handlers};
+                                          graph_launch_handlers, stream_handlers,     breakpoint_handlers,
+                                          registration_handlers};
 
 __thread int program_errno;
 

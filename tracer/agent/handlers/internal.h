@@ -18,6 +18,15 @@ static inline Handle stream_arg(const Call *call, int index) {
 
 static inline int issue_call(void *call) { return proceed(call); }
 
+Image image_at(const void *given); /* a fatbin, its wrapper, a cubin or PTX. Our lock must not be held */
+
+/* The modules that CUDA 11's runtime loaded. The first two take the lock, and the others need it held. */
+void identify_module(const Call *call, Handle module, const char *name);
+void identify_launched(Handle function);
+bool is_ambiguous(Handle module);
+void forget_loaded(Handle module);
+void forget_loaded_in(const Call *call, const Context *context);
+
 void forget_textures(const Call *call, const Context *context);
 bool describe_launch(const Call *call, Launch *launch, void **parameters, void **extra);
 Transfer copy_transfer(const Copy3D *copy);

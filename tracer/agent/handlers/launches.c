@@ -66,6 +66,7 @@ static void launch_unseen(Call *call) {
 }
 
 static void handle(Call *call, Launch launch, Handle stream, void **parameters, void **extra) {
+    identify_launched(launch.function);
     if (is_capturing(stream)) return (void)proceed(call);
     Handle owner = 0;
     lock();

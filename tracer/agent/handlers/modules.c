@@ -6,22 +6,26 @@
 static void add_image(const Call *call, Image image) {
     image.handle = pointee(call, 0), image.is_library = call->variant, image.call = call->id;
     lock();
+    forget_loaded(image.handle);
     map_set(&images, image.handle, copy_of(&image, sizeof image));
     unlock();
 }
 
-/* The variant is true for a library. */
-static void load_data(Call *call) {
-    if (proceed(call)) return;
-    Image image = {.data = unwrapped(pointer(call, 1))};
+Image image_at(const void *given) {
+    Image image = {.data = unwrapped(given)};
     image.size = image_size(image.data);
     Dl_info file;
     bool in_file = dladdr(image.data, &file) && file.dli_fname;
     if (in_file) image.origin = copy_of(file.dli_fname, strlen(file.dli_fname));
-    if (image.data != pointer(call, 1) && dladdr(pointer(call, 1), &file)) image.wrapper = pointer(call, 1);
+    if (image.data != given && dladdr(given, &file)) image.wrapper = given;
     /* A fatbin that was linked into a file stays as long as its kernels can be launched. */
     if ((image.owned = !(in_file && image.wrapper))) image.data = copy_of(image.data, image.size);
-    add_image(call, image);
+    return image;
+}
+
+/* The variant is true for a library. */
+static void load_data(Call *call) {
+    if (!proceed(call)) add_image(call, image_at(pointer(call, 1)));
 }
 
 static void load_file(Call *call) {
@@ -33,8 +37,12 @@ static void load_file(Call *call) {
 
 /* The variant is true for a CUkernel. */
 static void get_function(Call *call) {
+    if (proceed(call)) return;
+    identify_module(call, arg(call, 1), pointer(call, 2));
+    lock();
     if (map_get(&images, arg(call, 1)))
         add_function(pointee(call, 0), image_of(arg(call, 1)), pointer(call, 2), call->variant);
+    unlock();
 }
 
 static void get_kernel_function(Call *call) {
@@ -51,8 +59,7 @@ static void get_module(Call *call) {
     }
 }
 
-/* The variant is true for a managed variable. */
-static void get_variable(Call *call) {
+static void note_variable(Call *call) {
     Context *context = current_context();
     Module *module = context ? module_of(call->id, image_of(arg(call, 2)), context) : NULL;
     if (module && arg(call, 0) && arg(call, 1) &&
@@ -67,7 +74,17 @@ static void get_variable(Call *call) {
                        pointer(call, 3));
 }
 
+/* The variant is true for a managed variable. Those of an ambiguous module are added at its first launch. */
+static void get_variable(Call *call) {
+    if (proceed(call)) return;
+    identify_module(call, arg(call, 2), pointer(call, 3));
+    lock();
+    if (!is_ambiguous(arg(call, 2))) note_variable(call);
+    unlock();
+}
+
 static void unload(Call *call) {
+    forget_loaded(arg(call, 0));
     Image *image = map_get(&images, arg(call, 0));
     if (image && image->handle == arg(call, 0)) remove_image(call->id, map_take(&images, image->handle));
 }
@@ -78,13 +95,13 @@ const Handler module_handlers[] = {
     {"cuLibraryLoadData", load_data, true},
     {"cuModuleLoad", load_file, false},
     {"cuLibraryLoadFromFile", load_file, true},
-    {"cuModuleGetFunction", get_function, false, AFTER},
-    {"cuLibraryGetKernel", get_function, true, AFTER},
+    {"cuModuleGetFunction", get_function, false},
+    {"cuLibraryGetKernel", get_function, true},
     {"cuKernelGetFunction", get_kernel_function, .when = AFTER},
     {"cuLibraryGetModule", get_module, .when = AFTER},
-    {"cuModuleGetGlobal_v2", get_variable, false, AFTER},
-    {"cuLibraryGetGlobal", get_variable, false, AFTER},
-    {"cuLibraryGetManaged", get_variable, true, AFTER},
+    {"cuModuleGetGlobal_v2", get_variable, false},
+    {"cuLibraryGetGlobal", get_variable, false},
+    {"cuLibraryGetManaged", get_variable, true},
     {"cuModuleUnload", unload, .when = BEFORE_WHEN_IDLE},
     {"cuLibraryUnload", unload, .when = BEFORE_WHEN_IDLE},
     {0},
