@@ -25,13 +25,14 @@ test-oldest:
 	$(PYTHON) -m venv build/oldest
 	sed -nE 's/.*"([A-Za-z0-9_-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml | grep -v setuptools > build/oldest/bounds.txt
 	build/oldest/bin/python -m pip install $(PIP_QUIETLY) --constraint build/oldest/bounds.txt \
-		'.[link,intel$(WITH_NVCC)]' hypothesis pytest pytest-timeout pytest-xdist
+		'.[intel$(WITH_NVCC)]' hypothesis pytest pytest-timeout pytest-xdist
 	build/oldest/bin/python -m pytest -n auto --dist worksteal $(OLDEST_TESTS) $(PYTEST_ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --follow-imports silent --cache-dir .mypy_cache/win32 -p zluda_trace.common.system.windows
 	PYTHONPATH=tests/typing $(BIN)/lint-imports --no-cache
 
 bench: .venv/installed-dev
