@@ -1,7 +1,7 @@
 """This machine: its system, processor, memory and devices."""
 
-import platform
 import sys
+import sysconfig
 
 if sys.platform == "win32":
     from zluda_trace.common.system.windows import host as _side
@@ -21,7 +21,7 @@ SUPPORTED = "Linux or Windows on x86-64"
 
 def is_supported() -> bool:
     """Whether kernels can run here."""
-    return platform.system() == SYSTEM and platform.machine() in ("x86_64", "AMD64")
+    return sysconfig.get_platform() in ("linux-x86_64", "win-amd64")
 
 
 def can_hook_programs() -> bool:

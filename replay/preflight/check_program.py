@@ -14,6 +14,7 @@ from zluda_trace.replay.preflight.report import Cause, KernelCauses, Report
 from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.api.libraries import LIBRARIES, library_of
 from zluda_trace.tracer.api.loading import loads_code
+from zluda_trace.tracer.images.pe import Pe
 from zluda_trace.tracer.images.symbols import function_symbols
 from zluda_trace.translate.device import DeviceInfo
 
@@ -47,10 +48,11 @@ def check_program(program: Program, device: DeviceInfo, progress: Progress) -> R
             _check_import(name, report)
         for file in program.files:
             _check_static_runtime(file, imports[file], report)
-        if openers := [
-            file.path.name for file in program.files if file.host and "dlopen" in file.host.imports()
-        ]:
-            report.unseen.append(f"any library that {', '.join(openers)} opens with dlopen")
+        for call in ("dlopen", "LoadLibrary"):
+            if openers := [file.path.name for file in program.files if _imports_any(file, call)]:
+                report.unseen.append(f"any library that {', '.join(openers)} opens with {call}")
+    if isinstance(program.files[0].host, Pe):
+        report.notes.append("`run` cannot start a Windows program: this is about its kernels and its calls")
     return report
 
 
@@ -81,13 +83,22 @@ def _cuda_imports(files: Sequence[CodeFile]) -> dict[CodeFile, set[str]]:
     for file in files:
         with file.reading():
             imports[file] = set(filter(_CUDA_NAME.match, file.host.imports() if file.host else ()))
-            own.update(function_symbols(file.contents, _PREFIXES, exported=True) if file.host else ())
+            if isinstance(file.host, Pe):
+                own.update(file.host.exports)
+            elif file.host:
+                own.update(function_symbols(file.contents, _PREFIXES, exported=True))
     return {
         file: {
             name for name in names if find(name) or not (name in own or (file.host and file.host.is_object))
         }
         for file, names in imports.items()
     }
+
+
+def _imports_any(file: CodeFile, function: str) -> bool:
+    """Windows has several forms of a function."""
+    forms = {function + suffix for suffix in ("", "A", "W", "ExA", "ExW")}
+    return bool(file.host and forms & file.host.imports())
 
 
 def _check_import(name: str, report: Report) -> None:
@@ -101,7 +112,8 @@ def _check_import(name: str, report: Report) -> None:
 def _check_static_runtime(file: CodeFile, imports: set[str], report: Report) -> None:
     if not file.host or file.host.is_object or _REGISTRATION in imports:
         return
-    if function_symbols(file.contents, [_REGISTRATION]):
+    is_pe = isinstance(file.host, Pe)  # which never keeps its symbols
+    if file.modules if is_pe else function_symbols(file.contents, [_REGISTRATION]):
         report.unseen.append(f"which calls {file.path.name} makes of its runtime, which is linked statically")
     elif file.modules:
         what = f"{file.path.name} has a static runtime whose symbols are stripped, which `run` cannot serve"

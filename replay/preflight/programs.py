@@ -9,14 +9,16 @@ from pathlib import Path
 
 from zluda_trace.common import expansion
 from zluda_trace.common.ptx.outline import PtxOutline
+from zluda_trace.common.system.libraries import PATH_VARIABLE
 from zluda_trace.executor.model.images import joined
 from zluda_trace.executor.registry import supported
 from zluda_trace.executor.serve.build import SERVED
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.preflight.report import Cause
 from zluda_trace.tracer.api.libraries import LIBRARIES, library_in_file
+from zluda_trace.tracer.api.library_files import library_in_dll
 from zluda_trace.tracer.format.reader import Trace
-from zluda_trace.tracer.images import elf, fatbin
+from zluda_trace.tracer.images import elf, fatbin, pe
 from zluda_trace.tracer.images.architecture import USUAL_CAPABILITY, Targets, best_capability
 from zluda_trace.tracer.images.code import (
     Code,
@@ -29,6 +31,7 @@ from zluda_trace.tracer.images.code import (
     targets_of,
 )
 from zluda_trace.tracer.images.dependencies import Dependency, dependencies
+from zluda_trace.tracer.images.dlls import Dll, imported_dlls, is_runtime
 from zluda_trace.tracer.images.errors import ImageError
 from zluda_trace.tracer.importers import open_trace
 from zluda_trace.tracer.importers.compressed import head_of, unpacked
@@ -70,7 +73,7 @@ class CodeFile:
             raise ImageError(f"{self.path}: {str(error).removeprefix(f'{self.contents}: ')}") from error
 
     @cached_property
-    def host(self) -> elf.Elf | None:
+    def host(self) -> elf.Elf | pe.Pe | None:
         """None for device code."""
         with self.reading():
             return host_binary(self.contents)
@@ -170,7 +173,7 @@ def _open_program(path: Path, cleanup: ExitStack) -> Program | None:
             raise ReplayError(f"{path}: not a regular file")
         return None
     head = head_of(path, SNIFFED)
-    if (kind := kind_of(head)) == "ptx":
+    if (kind := "cubin" if head.startswith(pe.MAGIC) else kind_of(head)) == "ptx":  # as an ELF binary is
         is_text = bool(head) and b"\0" not in head.rstrip(b"\0")
         if not is_text or not (".ptx" in path.suffixes[-2:] or (is_code(head) and not is_log(head))):
             return None
@@ -182,24 +185,28 @@ def _open_program(path: Path, cleanup: ExitStack) -> Program | None:
         raise ReplayError(f"{path} {refusal}. If you trust it, unpack it yourself")
     program = Program([file])
     with file.reading():
-        for library in dependencies(file.host, path, _is_followed) if file.host else ():
-            _add(program, library)
+        if isinstance(file.host, pe.Pe):
+            for dll in imported_dlls(file.host, path, _is_followed):
+                _add(program, dll, f"put it beside {path.name}, or add its folder to {PATH_VARIABLE}")
+        elif file.host:
+            for library in dependencies(file.host, path, _is_followed):
+                _add(program, library, "add its folder to LD_LIBRARY_PATH")
     modules = (each.targets(number) for each, number in program.modules)
     capability = best_capability(Counter(parts[0] for parts in modules if parts))
     program.files = [replace(each, capability=capability) for each in program.files]
     return program
 
 
-def _add(program: Program, library: Dependency) -> None:
+def _add(program: Program, library: Dependency | Dll, remedy: str) -> None:
     name, needed = library.name, f"{library.needed_by.name} needs it"
     if library.path:
         program.files.append(CodeFile(library.path, library.path))
     elif _is_followed(name):
-        advice = f"{needed}: add its folder to LD_LIBRARY_PATH"
+        advice = f"{needed}: {remedy}"
         program.missing.append(
             Cause("unchecked", f"{name} was not found, so it was not checked", text=advice)
         )
-    elif (nvidia := library_in_file(Path(name).name)) and nvidia[0] in SERVED:
+    elif (nvidia := _nvidia_library(name)) and nvidia[0] in SERVED:
         majors = LIBRARIES[nvidia[0]].majors
         if nvidia[1] is not None and nvidia[1] not in majors:
             served = " and ".join(map(str, sorted(set(majors))))
@@ -209,7 +216,11 @@ def _add(program: Program, library: Dependency) -> None:
 
 def _is_followed(name: str) -> bool:
     """`run` stands in for NVIDIA's libraries, or they hold no kernels."""
-    return not library_in_file(Path(name).name)
+    return not (_nvidia_library(name) or is_runtime(name))
+
+
+def _nvidia_library(name: str) -> tuple[str, int | None] | None:
+    return library_in_file(Path(name).name) or library_in_dll(name)
 
 
 def run_lacks(library: str, function: str) -> bool:

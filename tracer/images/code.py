@@ -7,7 +7,7 @@ from pathlib import Path
 
 from zluda_trace.common.ptx.architecture import Architecture, newest_ptx_architecture, ptx_architecture
 from zluda_trace.common.ptx.outline import PtxOutline
-from zluda_trace.tracer.images import elf, fatbin
+from zluda_trace.tracer.images import elf, fatbin, pe
 from zluda_trace.tracer.images.architecture import Targets
 from zluda_trace.tracer.images.cubin import Cubin
 from zluda_trace.tracer.images.errors import ImageError
@@ -45,11 +45,13 @@ def is_code(image: bytes) -> bool:
     return kind_of(image) != "ptx" or b".version" in image
 
 
-def host_binary(path: Path) -> elf.Elf | None:
+def host_binary(path: Path) -> elf.Elf | pe.Pe | None:
     """None if the file is no program, library or object file."""
     with path.open("rb") as file:
-        is_elf = file.read(4) == elf.MAGIC
-    return binary if is_elf and not (binary := elf.Elf.open(path)).is_cubin else None
+        head = file.read(4)
+    if head.startswith(pe.MAGIC):
+        return pe.Pe.open(path)
+    return binary if head == elf.MAGIC and not (binary := elf.Elf.open(path)).is_cubin else None
 
 
 def images_in(path: Path) -> Iterator[bytes | memoryview]:
@@ -63,7 +65,7 @@ def images_in(path: Path) -> Iterator[bytes | memoryview]:
         elif is_code(data):
             yield data
         else:
-            raise ImageError("neither PTX, a fatbin, a cubin nor an ELF binary")
+            raise ImageError("neither PTX, a fatbin, a cubin nor an ELF or PE binary")
     except ImageError as error:
         raise ImageError(f"{path}: {error}") from error
 
