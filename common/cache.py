@@ -24,6 +24,10 @@ def native_folder() -> Path:
     return Path(os.environ.get(FOLDER_VARIABLE) or _default_folder(), "native").resolve()
 
 
+def triage_folder() -> Path:
+    return native_folder().with_name("triage")
+
+
 def read_entry(path: Path) -> bytes | None:
     """None if it is missing or damaged."""
     try:

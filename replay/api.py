@@ -1,22 +1,29 @@
 """The documented Python API: docs/python.md. All other modules may change from release to release."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from zluda_trace.common.outputs import writing
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.replay.analysis.elements import dtype_named
 from zluda_trace.replay.compare.allocations import AllocationMap
 from zluda_trace.replay.compare.outputs import Criteria, written_ranges
 from zluda_trace.replay.compare.report import Report, operation_json, report
+from zluda_trace.replay.diff.changes import Change, Changes, changes_between
 from zluda_trace.replay.diff.pair import open_pair, open_result
 from zluda_trace.replay.engine.options import DEFAULT_TIMEOUT, Options, choose_device
+from zluda_trace.replay.engine.stored_options import options_of
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.replay.sourcecode import read_patches
+from zluda_trace.replay.explain.explanation import Explanation
+from zluda_trace.replay.explain.history import MOST_STEPS, History, Request
+from zluda_trace.replay.share.formats import Extracted, write_extract
+from zluda_trace.replay.sourcecode import SourceCode, only_what_is_reached, read_patches
 from zluda_trace.replay.steps import find_operation, names_of, step_before, steps_under
 from zluda_trace.tracer.api.display import as_json
 from zluda_trace.tracer.errors import NotCaptured, TraceError
@@ -29,16 +36,25 @@ from zluda_trace.translate.errors import DeviceUnavailable
 __all__ = [
     "Buffer",
     "Call",
+    "Change",
+    "Changes",
     "Comparison",
     "DeviceUnavailable",
+    "Explanation",
+    "Extracted",
+    "History",
     "NotCaptured",
     "Operation",
     "Recording",
     "ReplayError",
     "TraceError",
+    "changes",
     "diff",
+    "explain",
+    "extract",
     "open",
     "replay",
+    "step",
 ]
 
 
@@ -87,6 +103,7 @@ class Comparison:
 
 
 Target = int | str | Operation
+Patches = Path | str | Sequence[Path | str] | None
 
 
 class Recording:
@@ -127,6 +144,27 @@ class Recording:
         """What an operation changed, with the types inferred from its PTX."""
         ranges = written_ranges(self._trace, find_operation(self._trace, _label(call)))
         return [Buffer(found.name, found.address, found.size, found.dtype) for found in ranges]
+
+    def ptx(self, call: Target) -> str:
+        """A launch's kernel and what it reaches, on the lines that it has in its module."""
+        try:
+            return only_what_is_reached(
+                SourceCode(self._trace).recorded(self._trace.kernel_of(self._launch(call)))
+            )
+        except Untranslated as error:
+            raise ReplayError(str(error)) from None
+
+    def parameters(self, call: Target) -> list[bytes]:
+        """Each parameter of a launch."""
+        step = self._launch(call)
+        data = self._trace.get(r.Launch, step.launch).params
+        with self._trace.reading():
+            return [data[offset : offset + size] for offset, size in self._trace.kernel_of(step).params]
+
+    def _launch(self, call: Target) -> r.Step:
+        if (step := find_operation(self._trace, _label(call))).kind != "launch":
+            raise ReplayError(f"call {_label(call)} is a library call, not a launch")
+        return step
 
     def before(
         self, call: Target, buffer: Buffer | int, dtype: DTypeLike | None = None, count: int | None = None
@@ -197,7 +235,7 @@ def replay(
     calls: tuple[int, int | None] = (1, None),
     kernel: str | None = None,
     chained: bool = False,
-    patch: Path | str | Sequence[Path | str] | None = None,
+    patch: Patches = None,
     driver: Path | str | None = None,
     exact: bool = False,
     tolerance: float | None = None,
@@ -211,7 +249,6 @@ def replay(
     """As `zluda-trace replay`. Raises `TraceError`, `ReplayError` or `DeviceUnavailable`."""
     from zluda_trace.replay.engine import supervisor
 
-    patches = [patch] if isinstance(patch, Path | str) else patch or ()
     with open_trace(trace) as recording:
         options = Options(
             choose_device(backend, device, Path(driver) if driver else None, translate),
@@ -219,7 +256,7 @@ def replay(
             *calls,
             kernel,
             chained,
-            read_patches([Path(each) for each in patches if each], recording),
+            read_patches(_paths(patch), recording),
             timeout,
             repeat,
             poison,
@@ -245,6 +282,102 @@ def diff(
         if result is None:
             raise ReplayError(f"{trace}: name a result or another recording to compare it with")
         return _comparison(report(recording, result), None)
+
+
+def changes(before: Path | str, after: Path | str) -> Changes:
+    """As `zluda-trace diff` of two results."""
+    return changes_between(Path(before), Path(after))
+
+
+def explain(
+    trace: Path | str,
+    call: Target | None = None,
+    *,
+    result: Path | str | None = None,
+    backend: str | None = None,
+    driver: Path | str | None = None,
+    patch: Patches = None,
+    exact: bool = False,
+    reference: str | None = None,
+) -> Explanation:
+    """As `zluda-trace explain`."""
+    from zluda_trace.replay.explain.explain import explain as run
+
+    with _with_options(trace, result, backend, driver, patch, exact) as (recording, replayed, options):
+        return run(recording, options, None if call is None else _label(call), reference, None, replayed)
+
+
+def step(
+    trace: Path | str,
+    call: Target,
+    block: tuple[int, int, int] = (0, 0, 0),
+    thread: tuple[int, int, int] = (0, 0, 0),
+    *,
+    result: Path | str | None = None,
+    backend: str | None = None,
+    driver: Path | str | None = None,
+    patch: Patches = None,
+    lanes: bool = False,
+    reference: str | None = None,
+    limit: int = MOST_STEPS,
+) -> History:
+    """As `zluda-trace step`."""
+    from zluda_trace.replay.explain.stepping import step_through
+
+    with _with_options(trace, result, backend, driver, patch, exact=False) as (recording, _, options):
+        return step_through(recording, options, _label(call), Request(block, thread, limit, lanes, reference))
+
+
+def extract(
+    trace: Path | str,
+    call: Target,
+    output: Path | str,
+    format: str = "trace",
+    *,
+    result: Path | str | None = None,
+    backend: str | None = None,
+    driver: Path | str | None = None,
+    patch: Patches = None,
+    exact: bool = False,
+    keep_arguments: bool = False,
+    force: bool = False,
+) -> Extracted:
+    """As `zluda-trace extract`."""
+    with _with_options(trace, result, backend, driver, patch, exact) as (recording, _, options):
+        inputs = [*_paths([trace, result or ""]), *_paths(patch), options.device.driver]
+        with writing(Path(output), replace=force, inputs=inputs) as draft:
+            return write_extract(
+                recording, options, _label(call), format, draft, keep_arguments=keep_arguments
+            )
+
+
+@contextmanager
+def _with_options(
+    trace: Path | str,
+    result: Path | str | None,
+    backend: str | None,
+    driver: Path | str | None,
+    patch: Patches,
+    exact: bool,
+) -> Iterator[tuple[Trace, Trace | None, Options]]:
+    """The result's options, or a bundle's, with those that are given in their place."""
+    with open_pair(trace, result) as (recording, replayed):
+        options = (replayed and options_of(replayed)) or Options()
+        if backend or driver:
+            options = replace(
+                options, device=choose_device(backend or "auto", 0, Path(driver) if driver else None)
+            )
+        if exact:
+            options = replace(options, criteria=replace(options.criteria, exact=True, tolerance=None))
+        yield (
+            recording,
+            replayed,
+            replace(options, patch=read_patches(_paths(patch), recording) or options.patch),
+        )
+
+
+def _paths(given: Patches) -> list[Path]:
+    return [Path(each) for each in ([given] if isinstance(given, Path | str) else given or ()) if each]
 
 
 def _comparison(found: Report, result: Path | None) -> Comparison:

@@ -1,36 +1,71 @@
-"""A result as JUnit XML: one test case an operation, so that a folder of traces is a regression suite."""
+"""Results as JUnit XML: one test case an operation, so that a folder of traces is a regression suite."""
 
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
+from zluda_trace.common.outputs import writing
 from zluda_trace.common.text import one_line
 from zluda_trace.replay.compare.report import Report, readable_name
 from zluda_trace.replay.compare.verdicts import UNJUDGED
 from zluda_trace.replay.steps import label
 
-_OUTCOMES = {"different": "failure", "faulted": "error", **dict.fromkeys(UNJUDGED, "skipped")}
+CALL_DIVERGENCE = "call divergence"
+OUTCOMES = {
+    "different": "failure",
+    CALL_DIVERGENCE: "failure",
+    "faulted": "error",
+    **dict.fromkeys(UNJUDGED, "skipped"),
+}
 
 
-def write_junit(report: Report, path: Path) -> None:
-    group = one_line(f"{report.trace.path.stem}.{report.backend}")
-    suite = Element("testsuite", name=group)
+class Case(NamedTuple):
+    name: str
+    outcome: str | None = None
+    """`failure`, `error` or `skipped`; None if it passed."""
+    kind: str = ""
+    message: str = ""
 
-    def add(name: str, outcome: str | None, kind: str, message: str) -> None:
-        case = SubElement(suite, "testcase", classname=group, name=one_line(name))
-        if outcome:
-            SubElement(case, outcome, type=kind, message=one_line(message))
 
+class Judged(NamedTuple):
+    """An operation, a call that diverged, or a function's unsupported calls."""
+
+    call: str
+    name: str
+    """As recorded."""
+    readable: str
+    verdict: str
+    reason: str
+
+    @property
+    def case(self) -> Case:
+        return Case(
+            f"call {self.call} {self.readable}", OUTCOMES.get(self.verdict), self.verdict, self.reason
+        )
+
+
+def judged_in(report: Report) -> Iterator[Judged]:
     for verdict in report.operations():
-        name = f"call {label(verdict)} {readable_name(report.trace, verdict)}"
-        add(name, _OUTCOMES.get(verdict.verdict), verdict.verdict, verdict.reason)
+        readable = readable_name(report.trace, verdict)
+        yield Judged(label(verdict), verdict.name, readable, verdict.verdict, verdict.reason)
     for call in report.divergent_calls():
-        add(f"call {call.id} {call.name}", "failure", "call divergence", call.reason)
+        yield Judged(str(call.id), call.name, call.name, CALL_DIVERGENCE, call.reason)
     for found in report.unsupported_calls:
-        add(f"call {found.first_call} {found.name}", "skipped", found.verdict, found.reason)
-    suite.set("tests", str(len(suite)))
-    for attribute, outcome in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
-        suite.set(attribute, str(len(suite.findall(f"testcase/{outcome}"))))
+        yield Judged(str(found.first_call), found.name, found.name, found.verdict, found.reason)
+
+
+def write_junit(suites: Mapping[str, Iterable[Case]], path: Path) -> None:
     root = Element("testsuites")
-    root.append(suite)
+    for name, cases in suites.items():
+        suite = SubElement(root, "testsuite", name=one_line(name))
+        for case in cases:
+            element = SubElement(suite, "testcase", classname=one_line(name), name=one_line(case.name))
+            if case.outcome:
+                SubElement(element, case.outcome, type=case.kind, message=one_line(case.message))
+        suite.set("tests", str(len(suite)))
+        for attribute, outcome in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+            suite.set(attribute, str(len(suite.findall(f"testcase/{outcome}"))))
     indent(root)
-    ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
+    with writing(path, replace=True) as draft:
+        ElementTree(root).write(draft, encoding="utf-8", xml_declaration=True)

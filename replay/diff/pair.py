@@ -1,5 +1,6 @@
 """Opening any two traces as a recording and a result, so that all that shows a difference has one case."""
 
+import glob
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from zluda_trace.tracer.format.schema import table
 from zluda_trace.tracer.importers import open_trace
 
 BUNDLED_RESULTS = "results/"
+_MOST_RESULTS = 32
 _WRITERS_KEYS = (
     "id",
     "created",
@@ -91,6 +93,19 @@ def bundle_members(path: Path) -> list[zipfile.ZipInfo]:
 def bundled_results(path: Path) -> list[str]:
     names = (member.filename for member in bundle_members(path))
     return [name for name in names if name.startswith(BUNDLED_RESULTS) and name.endswith(".db")]
+
+
+def result_places(trace: Trace) -> Iterator[tuple[Path, str]]:
+    """The file and member of each of this recording's results: in its bundle, or beside it as `STEM.*.db`."""
+    places = [(trace.path, name) for name in bundled_results(trace.path)]
+    beside = sorted(trace.path.parent.glob(f"{glob.escape(trace.path.stem)}.*.db"))
+    for path, member in (places + [(path, BUNDLED_TRACE) for path in beside])[:_MOST_RESULTS]:
+        try:
+            with Trace(path, member) as result:
+                check_parent(trace, result)
+        except (TraceError, ReplayError):
+            continue  # a neighbour that nobody asked for
+        yield path, member
 
 
 def check_parent(trace: Trace, result: Trace) -> None:

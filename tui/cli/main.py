@@ -23,7 +23,7 @@ from zluda_trace.tui.statuses import BAD_INPUT, OUR_BUG
 
 COMMANDS = (
     *("record", "replay", "diff", "explain", "step", "view", "info", "dump"),
-    *("check", "extract", "bundle", "compile", "run", "doctor", "cache"),
+    *("triage", "check", "extract", "bundle", "compile", "run", "doctor", "cache"),
 )
 
 app = typer.Typer(

@@ -1,22 +1,24 @@
 """`zluda-trace replay`"""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from zluda_trace.common.outputs import check_output
+from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tui.cli import verdicts
 from zluda_trace.tui.cli.output import (
     BackendOption,
     DriverOption,
     JsonFlag,
     PatchOption,
-    TraceArgument,
     progress,
 )
 from zluda_trace.tui.cli.results import DEVICE, TIMEOUT, TranslateFlag, note_bundled_options
+from zluda_trace.tui.cli.suite import ShardOption, parse_shard, replay_suite
 
 CallsOption = Annotated[
     str | None, typer.Option(metavar="A:B", help="Only calls A to B, both included; either may be left out.")
@@ -36,7 +38,10 @@ def call_range(text: str | None) -> tuple[int, int | None]:
 
 
 def replay(
-    trace: TraceArgument,
+    traces: Annotated[
+        list[Path],
+        typer.Argument(metavar="TRACE...", help="A trace or a bundle; or several, or folders of them."),
+    ],
     backend: BackendOption = "auto",
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="RESULT", help="[default: TRACE.BACKEND.db]")
@@ -52,6 +57,11 @@ def replay(
     translate: TranslateFlag = False,
     patch: PatchOption = None,
     junit: verdicts.JunitOption = None,
+    expected_failures: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A list of the traces and kernels that are known to fail."),
+    ] = None,
+    shard: ShardOption = None,
     device: Annotated[int, DEVICE] = 0,
     timeout: Annotated[float, TIMEOUT] = 120,
     exact: verdicts.ExactFlag = False,
@@ -73,25 +83,33 @@ def replay(
     from zluda_trace.replay.engine.options import Options, choose_device
     from zluda_trace.replay.engine.supervisor import replay as run
     from zluda_trace.replay.sourcecode import read_patches
+    from zluda_trace.replay.suite.inputs import find_inputs, is_one_input
     from zluda_trace.tracer.format.reader import Trace
     from zluda_trace.tracer.importers import open_trace
     from zluda_trace.translate.devices import BACKENDS
 
     first_call, last_call = call_range(calls)
     criteria = verdicts.criteria_from(exact, tolerance, dtype)
-    with open_trace(trace) as recording:
-        options = Options(
-            choose_device(backend, device, driver, translate),
-            criteria,
-            first_call,
-            last_call,
-            kernel,
-            chained,
-            read_patches(patch, recording),
-            timeout,
-            repeat,
-            poison,
+    chosen = choose_device(backend, device, driver, translate)
+    options = Options(chosen, criteria, first_call, last_call, kernel, chained, None, timeout, repeat, poison)
+    trace = traces[0]
+    if len(traces) > 1 or expected_failures or shard is not None or not is_one_input(trace):
+        for name, value in (("-o", output), ("--calls", calls), ("--patch", patch)):
+            if value:
+                raise ReplayError(f"{name} is for one trace, not for a suite")
+        suite = find_inputs(traces, parse_shard(shard))
+        verdicts.check_junit(junit, [*suite.values(), expected_failures, chosen.driver])
+        replay_suite(
+            suite,
+            options,
+            expected_failures,
+            junit=junit,
+            allow=allow_untranslated,
+            everything=everything,
+            json=json,
         )
+    with open_trace(trace) as recording:
+        options = replace(options, patch=read_patches(patch, recording))
         inputs = [trace, *(patch or ()), options.device.driver]
         if output:
             check_output(output, replace=True, inputs=inputs)

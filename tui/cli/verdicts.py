@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from zluda_trace.common.errors import OutputError
-from zluda_trace.common.outputs import check_output, writing
+from zluda_trace.common.outputs import check_output
 from zluda_trace.common.system.files import quote_word
 from zluda_trace.common.text import one_line
 from zluda_trace.tui.cli.output import say, say_json
@@ -47,6 +47,7 @@ MOST_SHOWN = 12
 _NAME_WIDTH = 72
 _TRACES_AND_BUNDLES = (b"SQLite format 3", b"PK")
 _COLOURS = {"identical": "green", "close": "green", "different": "red", "faulted": "red", "diverged": "red"}
+_COLOURS |= {"mended": "green", "broken": "red"}
 
 
 def criteria_from(exact: bool, tolerance: float | None, dtype: str | None) -> "Criteria":
@@ -77,11 +78,11 @@ def conclude(
     report: "Report", result: Path | None, *, json: bool, everything: bool, junit: Path | None, allow: bool
 ) -> NoReturn:
     """Print the report, and exit with its status. `result` is the file that holds it, if there is one."""
-    from zluda_trace.replay.compare.junit import write_junit
+    from zluda_trace.replay.compare.junit import judged_in, write_junit
 
     if junit:
-        with writing(junit, replace=True) as draft:
-            write_junit(report, draft)
+        cases = (judged.case for judged in judged_in(report))
+        write_junit({f"{report.trace.path.stem}.{report.backend}": cases}, junit)
     if json:
         say_json(report.to_json() | {"result": result and str(result)})
     else:
@@ -113,14 +114,14 @@ def print_report(report: "Report", result: Path | None, everything: bool) -> Non
         for group in (("unstable",), DIVERGENT):
             for verdict in islice(report.operations(*group), MOST_SHOWN):
                 _print_operation(report, verdict)
-            _print_rest(sum(report.verdicts[name] for name in group))
+            print_rest(sum(report.verdicts[name] for name in group))
         unjudged = report.unjudged()
         for found in unjudged[:MOST_SHOWN]:
             _print_finding(found, found.verdict)
-        _print_rest(len(unjudged))
+        print_rest(len(unjudged))
     for call in islice(report.divergent_calls(), None if everything else MOST_SHOWN):
-        _print_row(str(call.id), "diverged", call.name, call.reason)
-    _print_rest(0 if everything else report.call_divergences)
+        print_row(str(call.id), "diverged", call.name, call.reason)
+    print_rest(0 if everything else report.call_divergences)
     for found in report.unsupported_calls:
         _print_finding(found, "unsupported")
     matching = report.verdicts["identical"] + report.verdicts["close"]
@@ -141,14 +142,14 @@ def _print_operation(report: "Report", verdict: "Verdict") -> None:
         ):
             lines += describe(output) if number else "", measures(output)
         lines += [f"note: {hint}" for hint in detail.get("hints", ()) if verdict.verdict != "close"]
-    _print_row(label(verdict), verdict.verdict, readable_name(report.trace, verdict), *lines)
+    print_row(label(verdict), verdict.verdict, readable_name(report.trace, verdict), *lines)
 
 
 def _print_finding(found: "Finding", verdict: str) -> None:
-    _print_row(f"{found.count}×", verdict, found.name, f"{found.reason} (first: call {found.first_call})")
+    print_row(f"{found.count}×", verdict, found.name, f"{found.reason} (first: call {found.first_call})")
 
 
-def _print_row(number: str, verdict: str, name: str, *lines: str) -> None:
+def print_row(number: str, verdict: str, name: str, *lines: str) -> None:
     coloured = typer.style(f"{verdict:<12}", fg=_COLOURS.get(verdict, "yellow"))
     row = f"{number:>8}  {coloured}  {one_line(cut(name, _NAME_WIDTH))}"
     typer.echo(row, color=False if "NO_COLOR" in os.environ else None)
@@ -156,7 +157,7 @@ def _print_row(number: str, verdict: str, name: str, *lines: str) -> None:
         say(f"{'':>12}{line}")
 
 
-def _print_rest(count: int) -> None:
+def print_rest(count: int) -> None:
     if count > MOST_SHOWN:
         say(f"{'':>10}and {count - MOST_SHOWN} more (--all lists them)")
 

@@ -1,17 +1,14 @@
 """The results that go with a trace, and what they say as a whole."""
 
-import glob
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from zluda_trace.replay.diff.pair import bundle_members
-from zluda_trace.tracer.errors import TraceError
+from zluda_trace.replay.diff.pair import result_places
 from zluda_trace.tracer.format.database import BUNDLED_TRACE
 from zluda_trace.tracer.format.reader import Trace
 
-_MOST_RESULTS = 32
 _REMARKS = {"patch": "patched", "chained": "chained"}
 _TRADEMARKS = re.compile(r"\((?:R|TM)\)| Processor| CPU| @ .*")
 
@@ -28,17 +25,9 @@ class Result(NamedTuple):
 
 
 def results_of(trace: Trace) -> Iterator[Result]:
-    """The results of this very recording that are in its bundle, or beside it as `STEM.*.db`."""
-    names = [member.filename for member in bundle_members(trace.path)]
-    places = [(trace.path, name) for name in names if name.endswith(".db") and name != BUNDLED_TRACE]
-    beside = sorted(trace.path.parent.glob(f"{glob.escape(trace.path.stem)}.*.db"))
-    for path, member in (places + [(path, BUNDLED_TRACE) for path in beside])[:_MOST_RESULTS]:
-        try:
-            with Trace(path, member) as result:
-                if result.is_result and result.meta.get("parent") == trace.meta.get("id"):
-                    yield Result(path, member, machine_name(result))
-        except TraceError:
-            continue  # a neighbour that nobody asked for
+    for path, member in result_places(trace):
+        with Trace(path, member) as result:
+            yield Result(path, member, machine_name(result))
 
 
 def machine_name(trace: Trace) -> str:
