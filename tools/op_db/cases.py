@@ -128,7 +128,7 @@ def our_messages() -> Iterator[list[str]]:
 
 def judge(op: Any, mode: str, request: dict[str, Any], causes: dict[str, str]) -> tuple[str, str]:
     """`run` names a lack only once, so `causes` keeps its message for each of PyTorch's errors."""
-    with our_messages() as messages:
+    with our_messages() as messages, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         try:
             return run_case(op, mode, request["inputs"], request["seed"]), ""
         except Wrong as wrong:
@@ -165,7 +165,6 @@ def main() -> None:
     request = json.load(sys.stdin)
     path, causes = Path(request["results"]), dict[str, str]()
     warnings.simplefilter("ignore")
-    torch.backends.cudnn.allow_tf32 = False
     for op in chosen_operators(request):
         for mode in request["modes"]:
             if [op.full_name, mode] in request["done"]:
