@@ -9,6 +9,7 @@ import hashlib
 import os
 import platform
 import shutil
+import struct
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -20,10 +21,12 @@ from zluda_trace.common.cache import FOLDER_VARIABLE, native_folder, read_entry,
 from zluda_trace.common.errors import BuildError
 from zluda_trace.common.system import host
 from zluda_trace.common.system.files import locked, split_words
-from zluda_trace.common.system.libraries import BUILD_FLAGS, COMPILERS, HEADERS, ZIG_TARGET, load_built
+from zluda_trace.common.system.libraries import BUILD_FLAGS, COMPILERS, HEADERS, ZIG_FLAGS, load_built
 
 Generated = Mapping[str, str | bytes]
 _ADVICE = f"Set {FOLDER_VARIABLE} to a folder that you can write"
+_INIT_FIRST = "-Wl,-z,initfirst"
+_DT_FLAGS_1, _DF_1_NOW, _DF_1_INITFIRST = 0x6FFF_FFFB, 0x1, 0x20
 
 
 def require_supported_system() -> None:
@@ -32,17 +35,48 @@ def require_supported_system() -> None:
         raise BuildError("`record` and `run` need Linux on x86-64. A trace from there replays on Windows too")
 
 
-def find_compiler() -> list[str]:
-    """The command: `CC`, the system's compiler, or else Zig's. Raises `BuildError` if there is none."""
+class Compiler:
+    def __init__(self, program: Path, *options: str) -> None:
+        self.program, self._options = program, options
+
+    def build(self, output: Path, arguments: Sequence[str]) -> bytes:
+        """It runs in the folder of `output`. Raises `BuildError`."""
+        done = subprocess.run(
+            [self.program, *self._options, "-o", output.name, *arguments],
+            cwd=output.parent,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        if done.returncode:
+            raise BuildError(f"{self.program} could not build {output.name}:\n{done.stderr.strip()[-4000:]}")
+        return output.read_bytes()
+
+
+class Zig(Compiler):
+    """It refuses `-z initfirst`, so we set that bit ourselves, beside the one for `-z now`."""
+
+    def build(self, output: Path, arguments: Sequence[str]) -> bytes:
+        if _INIT_FIRST not in arguments:
+            return super().build(output, arguments)
+        code = super().build(output, ["-Wl,-z,now" if word == _INIT_FIRST else word for word in arguments])
+        entry = struct.pack("<QQ", _DT_FLAGS_1, _DF_1_NOW)
+        if code.count(entry) != 1:
+            raise BuildError(f"{self.program} cannot build {output.name}: install gcc or clang")
+        return code.replace(entry, struct.pack("<QQ", _DT_FLAGS_1, _DF_1_NOW | _DF_1_INITFIRST))
+
+
+def find_compiler() -> Compiler:
+    """That of `CC`, the system's, or else Zig's. Raises `BuildError` if there is none."""
     named = split_words(os.environ.get("CC", ""))
-    names = named[:1] or COMPILERS
-    if found := next(filter(None, map(shutil.which, names)), None):
-        return [str(Path(found).absolute()), *named[1:]]
+    if found := next(filter(None, map(shutil.which, named[:1] or COMPILERS)), None):
+        return Compiler(Path(found).absolute(), *named[1:])
     if named:
         raise BuildError(f"this needs a C compiler, and there is no {named[0]}, which CC names")
     if not (zig := find_spec("ziglang")) or not zig.origin:
         raise BuildError("this needs a C compiler, and there is none: pip install ziglang, or set CC")
-    return [str(Path(zig.origin).with_name("zig")), "cc", "-target", ZIG_TARGET, "-mcpu=baseline"]
+    return Zig(Path(zig.origin).with_name("zig"), "cc", "-mcpu=baseline", *ZIG_FLAGS)
 
 
 def build_library(
@@ -90,7 +124,7 @@ class _Build:
         headers = [header for folder in folders for header in sorted(folder.glob("*.[hS]"))]
         compiled = [*map(str, sources), *(file for file in generated if file.endswith((".c", ".S")))]
         includes = [f"-I{folder}" for folder in (".", *folders)]
-        self._arguments = ["-o", name, *BUILD_FLAGS, *includes, *compiled, *flags]
+        self._arguments = [*BUILD_FLAGS, *includes, *compiled, *flags]
         digest = hashlib.sha256(repr([name, BUILD_FLAGS, flags, platform.libc_ver(), *generated]).encode())
         for data in (*self._files.values(), *(file.read_bytes() for file in (*sources, *headers))):
             digest.update(len(data).to_bytes(8) + data)
@@ -111,15 +145,4 @@ class _Build:
         with tempfile.TemporaryDirectory() as scratch:
             for file, data in self._files.items():
                 Path(scratch, file).write_bytes(data)
-            done = subprocess.run(
-                [*compiler, *self._arguments],
-                cwd=scratch,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-            )
-            if done.returncode:
-                said = done.stderr.strip()[-4000:]
-                raise BuildError(f"{compiler[0]} could not build {self.path.name}:\n{said}")
-            return Path(scratch, self.path.name).read_bytes()
+            return compiler.build(Path(scratch, self.path.name), self._arguments)

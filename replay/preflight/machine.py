@@ -45,7 +45,7 @@ def tools() -> list[Finding]:
                 Finding(name, "absent", "not installed", f"pip install {name}" + (use and f": {use}"))
             )
     try:
-        found.append(Finding("C compiler", "ok", find_compiler()[0]))
+        found.append(Finding("C compiler", "ok", str(find_compiler().program)))
     except BuildError:
         found.append(Finding("C compiler", "absent", "not found", "pip install ziglang, or set CC"))
     recording = _recording(found)

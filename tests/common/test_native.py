@@ -1,3 +1,4 @@
+import subprocess
 from functools import partial
 
 import pytest
@@ -34,3 +35,13 @@ def test_only_a_library_for_another_process_needs_the_cache(tmp_path):
     assert load_library("libseven.so", [], generated=SEVEN).seven() == 7
     with pytest.raises(BuildError, match="Set ZLUDA_TRACE_CACHE"):
         build_library("libseven.so", [], generated=SEVEN)
+
+
+def test_zig_builds_where_there_is_no_compiler(monkeypatch):
+    with monkeypatch.context() as bare:
+        bare.setenv("PATH", "")
+        bare.delenv("CC", raising=False)
+        flags = ["-Wl,-z,initfirst", "-nostdlib", "-fno-builtin"]
+        path = build_library("libseven.so", [], generated=SEVEN, flags=flags)
+        assert load_library("libseven.so", [], generated=SEVEN, flags=flags).seven() == 7
+    assert "INITFIRST" in subprocess.check_output(["readelf", "--dynamic", path], text=True)

@@ -15,7 +15,7 @@ HEADERS = Path(__file__).parent
 BUILD_FLAGS = ("-O2", "-std=gnu11", "-shared", "-s", str(HEADERS / "compiler_runtime.S"))
 COMPILERS: tuple[str, ...] = ()
 """One on the path may be for 32 bits, or need DLLs of its own."""
-ZIG_TARGET = "x86_64-windows-gnu"
+ZIG_FLAGS = ("-target", "x86_64-windows-gnu")
 PATH_VARIABLE = "PATH"
 _LONGEST_PATH = 1 << 15
 _ALTERED_SEARCH_PATH = 8
