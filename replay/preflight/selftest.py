@@ -72,7 +72,7 @@ def _kernel(device: Device) -> tuple[bool, str]:
 
 
 def _gemm(device: Device) -> tuple[bool, str]:
-    from zluda_trace.translate.mathlib.hipblas import gemm
+    from zluda_trace.translate.mathlib.hipblas import gemm, open_hipblas
     from zluda_trace.translate.mathlib.matrices import Term
 
     a, b, c = (Array.matrix(device.map(16), F32, 2, 2, 2) for _ in range(3))
@@ -81,4 +81,7 @@ def _gemm(device: Device) -> tuple[bool, str]:
     space = Workspace(device)
     gemm(space, Term(HostValue.of(1, F32), a, b), HostValue(F32), c, Precision(F32))
     right = c.read(device).tolist() == [[19, 22], [43, 50]]
-    return right, f"GEMM {'right' if right else 'WRONG'} on {space.implementation}"
+    text = f"GEMM {'right' if right else 'WRONG'} on {space.implementation}"
+    if device.info.backend == "hip" and isinstance(reason := open_hipblas(device), str):
+        text += f" ({reason})"
+    return right, text

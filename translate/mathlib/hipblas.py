@@ -1,22 +1,25 @@
 """The GEMM family on AMD's hipBLAS, for a hip device on a machine that has it.
 
-NOT YET RUN against hipBLAS itself. The prototypes and numbers are those of AMD's published Python bindings
-(rocm-bindings-libraries), and the tests drive this file against a stand-in with the same interface. Whatever
-hipBLAS lacks or refuses is done by the host reference, and `Workspace.implementation` says which ran.
+It has not run against hipBLAS itself: the tests check it against AMD's headers, and drive it on a stand-in.
+Whatever hipBLAS lacks or refuses is done by the host reference, and `Workspace.implementation` says
+which ran.
 """
 
 import os
-from contextlib import suppress
+import threading
 from dataclasses import replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
+from zluda_trace.common.worker import WorkerLost, call_in_worker
 from zluda_trace.translate import rocm
 from zluda_trace.translate.device import Device
 from zluda_trace.translate.devices.gpu.memory import GpuDevice
 from zluda_trace.translate.errors import DeviceError
 from zluda_trace.translate.library import Library
-from zluda_trace.translate.mathlib.dtypes import C64, C128, CUDA_TYPES, F16, F32, F64, I32
+from zluda_trace.translate.mathlib.dtypes import BF16, C64, C128, CUDA_TYPES, F16, F32, F64, I8, I32, DType
 from zluda_trace.translate.mathlib.matrices import Term, combine, multiply
 from zluda_trace.translate.mathlib.operands import Array, Operand, OpMatrix
 from zluda_trace.translate.mathlib.precision import Precision
@@ -30,47 +33,102 @@ _GEMM_ARGUMENTS = "qiiiii" + "p" + "qiiq" * 2 + "p" + "qiiq" + "iii"
 PROTOTYPES = {
     "hipblasCreate": "p",
     "hipDeviceSynchronize": "",
+    "hipMalloc": "pq",
+    "hipMemcpy": "qqqi",
+    "hipSetDevice": "i",
     _GEMM: _GEMM_ARGUMENTS,
     f"{_GEMM}_v2": _GEMM_ARGUMENTS,
 }
 _PLAIN, _TRANSPOSED, _CONJUGATED = 111, 112, 113
 _DEFAULT_ALGORITHM = 160
+_INFERRED_DIRECTION = 4
 _DECLINED = (3, 7, 8, 10)
 """INVALID_VALUE, NOT_SUPPORTED, ARCH_MISMATCH and INVALID_ENUM, all given before anything is written."""
 _COMPUTE_TYPES = {F16: 0, F32: 2, C64: 2, F64: 7, C128: 7, I32: 9}
 _DATA_TYPES = {dtype: code for code, dtype in CUDA_TYPES.items()}
 """`hipDataType` has CUDA's numbers."""
+_TRIED = ((F32, F32), (F16, F32), (F16, F16), (BF16, F32), (F64, F64), (C64, C64), (C128, C128), (I8, I32))
+"""The operands' type and the accumulator's. rocBLAS loads the kernels for each when they are first used."""
+_TRIAL_SIZE = 8
+_TRIAL_SECONDS = 60
 
 
 class HipBlas(Library):
-    """HIP's own function is found through hipBLAS, which links it."""
+    """HIP's own functions are found through hipBLAS, which links it."""
 
     prototypes = PROTOTYPES
 
-    def __init__(self, path: Path | str) -> None:
+    def __init__(self, path: Path | str, ordinal: int) -> None:
         super().__init__(path)
+        self.ordinal = ordinal
         # ROCm 6 keeps an older prototype under the plain name; ROCm 7 has only the newer one.
         self.gemm = f"{_GEMM}_v2" if self.has(f"{_GEMM}_v2") else _GEMM
+        self.call("hipSetDevice", ordinal)
         self.handle = self.get("hipblasCreate")
 
+    def multiply(self, arguments: tuple[object, ...], accumulator: DType) -> int:
+        """`arguments` are those from the first operation to the batch count. Gives the status."""
+        self.call("hipSetDevice", self.ordinal)
+        return self.status(
+            self.gemm, self.handle, *arguments, _COMPUTE_TYPES[accumulator], _DEFAULT_ALGORITHM
+        )
 
-_opened: WeakKeyDictionary[Device, HipBlas | None] = WeakKeyDictionary()
+
+def _load(ordinal: int) -> HipBlas:
+    return rocm.load("hipblas", lambda path: HipBlas(path, ordinal))
 
 
-def open_hipblas(device: Device) -> HipBlas | None:
-    if device.info.backend != "hip":
-        return None
-    if device not in _opened:
-        _opened[device] = None
-        with suppress(OSError, DeviceError):
-            _opened[device] = None if os.environ.get(SETTING) == "off" else rocm.load("hipblas", HipBlas)
-    return _opened[device]
+def _try_products(ordinal: int) -> None:
+    """Square a small matrix of ones in each type. Raises `DeviceError` unless that is right or declined."""
+    library, n = _load(ordinal), _TRIAL_SIZE
+    for dtype, accumulator in _TRIED:
+        ones, product = np.ones(n * n, dtype), np.zeros(n * n, I32 if dtype == I8 else dtype)
+        a, c = (library.get("hipMalloc", array.nbytes) for array in (ones, product))
+        for native, array in ((a, ones), (c, product)):
+            library.call("hipMemcpy", native, array.ctypes.data, array.nbytes, _INFERRED_DIRECTION)
+        alpha, beta = (np.array(value, accumulator).tobytes() for value in (1, 0))
+        operand, result = (a, _DATA_TYPES[dtype], n, 0), (c, _DATA_TYPES[product.dtype], n, 0)
+        arguments = (_PLAIN, _PLAIN, n, n, n, alpha, *operand, *operand, beta, *result, 1)
+        if (status := library.multiply(arguments, accumulator)) in _DECLINED:
+            continue
+        library.check(library.gemm, status)
+        library.call("hipDeviceSynchronize")
+        library.call("hipMemcpy", product.ctypes.data, c, product.nbytes, _INFERRED_DIRECTION)
+        if (product != n).any():
+            raise DeviceError(f"a product in {dtype} came out wrong")
+
+
+def _open(ordinal: int) -> HipBlas | str:
+    """It is tried in another process first: rocBLAS calls `abort` on a GPU that it has no kernels for."""
+    if os.environ.get(SETTING) == "off":
+        return f"{SETTING} is off"
+    try:
+        rocm.load("hipblas", Library)
+        call_in_worker(_try_products, ordinal, timeout=_TRIAL_SECONDS)
+        return _load(ordinal)
+    except OSError as error:
+        return str(error)
+    except (WorkerLost, DeviceError) as error:
+        return f"hipBLAS does not work on this GPU: {error}"
+
+
+_opened: WeakKeyDictionary[Device, HipBlas | str] = WeakKeyDictionary()
+_opening = threading.Lock()
+
+
+def open_hipblas(device: Device) -> HipBlas | str:
+    """The library for a hip device, or else why it is not used."""
+    with _opening:
+        if device not in _opened:
+            _opened[device] = _open(int(device.info.details["device"]))
+        return _opened[device]
 
 
 def gemm(space: Workspace, term: Term, beta: Operand, c: Operand, precision: Precision) -> None:
     """`c = term + beta * c`, on the GPU where that can be done."""
-    library = None if space.dry or not c.size else open_hipblas(space.device)
-    if library is not None and isinstance(space.device, GpuDevice):
+    on_hip = not space.dry and c.size and space.device.info.backend == "hip"
+    library = open_hipblas(space.device) if on_hip else None
+    if isinstance(library, HipBlas) and isinstance(space.device, GpuDevice):
         reference = combine(space, [term], beta, c, precision) if space.judged else None
         if _on_gpu(library, space.device, term, beta, c, precision):
             space.implementation = "hipblas"
@@ -97,8 +155,7 @@ def _on_gpu(
             return False
         for index, (first, second, result) in enumerate(calls):
             arguments = (operation_a, operation_b, *sizes, alpha, *first, *second, factor, *result, count)
-            compute = _COMPUTE_TYPES[precision.accumulator]
-            status = library.status(library.gemm, library.handle, *arguments, compute, _DEFAULT_ALGORITHM)
+            status = library.multiply(arguments, precision.accumulator)
             if status in _DECLINED and not index:
                 return False
             library.check(library.gemm, status)
