@@ -13,7 +13,7 @@ from elftools.elf.elffile import ELFFile
 
 from zluda_trace.translate import rocm
 from zluda_trace.translate.devices import DeviceChoice, open_device
-from zluda_trace.translate.errors import DeviceUnavailable
+from zluda_trace.translate.errors import DeviceError, DeviceUnavailable
 from zluda_trace.translate.targets.amdgpu import link
 from zluda_trace.translate.targets.gpu.abi import ENTRY, HEADER_SIZE
 from zluda_trace.translate.targets.gpu.compiler import Source, compile_kernel
@@ -91,6 +91,15 @@ def test_zig_links_the_code_that_comgr_does(module, monkeypatch):
     assert CodeObject(by_zig).kernel(".symbol") == f"{ENTRY}.kd"
 
 
+def test_a_processor_that_comgr_refuses_is_linked_by_zig(module, monkeypatch):
+    class Refusing:
+        def link(self, relocatable, arch):
+            raise DeviceError("status 1")
+
+    monkeypatch.setattr(link, "linker", Refusing)
+    assert ELFFile(io.BytesIO(compile_kernel(module, "saxpy", "gfx1153").code))["e_type"] == "ET_DYN"
+
+
 def with_rocm(script, **environment):
     """In a new process: HIP may need a newer C++ library than this one has loaded."""
     hip = next((path for path in rocm.candidates("amdhip64") if "/" in path), None)
@@ -121,4 +130,34 @@ def test_with_no_amd_gpu_hip_is_an_error_and_auto_is_the_cpu():
 def test_a_missing_runtime_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("ROCM_PATH", str(tmp_path))
     with pytest.raises(DeviceUnavailable, match=f"no libamdhip64.so under ROCM_PATH .{tmp_path}"):
+        open_device(DeviceChoice("hip"))
+
+
+@pytest.fixture
+def two_gpus(tmp_path, monkeypatch):
+    (tmp_path / "lib").mkdir()
+    path = tmp_path / "lib/libamdhip64.so.7"
+    subprocess.run(["cc", "-shared", "-fPIC", Path(__file__).with_name("hip.c"), "-o", path], check=True)
+    monkeypatch.setenv("ROCM_PATH", str(tmp_path))
+    return ctypes.c_int.in_dll(ctypes.CDLL(str(path)), "current_device")
+
+
+def test_a_discrete_gpu_comes_before_an_integrated_one(two_gpus):
+    for ordinal, arch, in_hip in ((0, "gfx1100", 1), (1, "gfx1036", 0)):
+        device = open_device(DeviceChoice("hip", ordinal))
+        device.map(16)
+        assert (device.info.arch, two_gpus.value) == (arch, in_hip)
+        device.close()
+
+
+def test_target_features_and_an_override_are_reported(two_gpus, monkeypatch):
+    monkeypatch.setenv("TARGET", "gfx90a:sramecc+:xnack-")
+    monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "9.0.10")
+    device = open_device(DeviceChoice("hip"))
+    assert (device.info.arch, device.info.details["target"]) == ("gfx90a", "gfx90a:sramecc+:xnack-")
+    assert device.info.details["HSA_OVERRIDE_GFX_VERSION"] == "9.0.10"
+    device.close()
+    monkeypatch.setenv("TARGET", "gfx803")
+    monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "8.0.3")
+    with pytest.raises(DeviceUnavailable, match=r"gfx803 by HSA_OVERRIDE_GFX_VERSION=8\.0\.3, for which"):
         open_device(DeviceChoice("hip"))

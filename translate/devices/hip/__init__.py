@@ -2,7 +2,7 @@
 
 from zluda_trace.translate.device import Device
 from zluda_trace.translate.devices import DeviceChoice
-from zluda_trace.translate.devices.hip.runtime import Hip
+from zluda_trace.translate.devices.hip.runtime import OVERRIDE, Hip
 from zluda_trace.translate.errors import DeviceUnavailable
 
 
@@ -15,7 +15,8 @@ def open_device(choice: DeviceChoice) -> Device:
 
     info = hip.info()
     if info.arch not in WAVE_SIZES:
-        raise DeviceUnavailable(f"{info.name} is a {info.arch}, for which there is no target")
+        overridden = f" by {OVERRIDE}={info.details[OVERRIDE]}" if OVERRIDE in info.details else ""
+        raise DeviceUnavailable(f"{info.name} is a {info.arch}{overridden}, for which there is no target")
     linker()
     hip.through_host = emulator.enabled()
     return PagedDevice(hip, info, info.arch)

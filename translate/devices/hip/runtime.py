@@ -1,6 +1,7 @@
 """AMD's HIP runtime, version 6 or 7, through ctypes."""
 
 import ctypes
+import os
 import struct
 import time
 from ctypes import c_int
@@ -41,10 +42,12 @@ PROTOTYPES = {
     "hipStreamSynchronize": "q",
 }
 ILLEGAL_ADDRESS = 700
-MULTIPROCESSORS, SHARED_PER_BLOCK = 63, 74
+INTEGRATED, MULTIPROCESSORS, SHARED_PER_BLOCK = 16, 63, 74
 PROPERTIES_SIZE, ARCH_NAME_OFFSET = 1472, 1160
 """Of `hipDeviceProp_tR0600`, which starts with the device's name."""
 PARAMETER_BUFFER, PARAMETER_SIZE, PARAMETERS_END = 1, 2, 3
+OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
+"""Has ROCm take a GPU for another. With a suffix such as `_1`, it is for one GPU."""
 
 
 class Hip(StreamRuntime):
@@ -58,11 +61,12 @@ class Hip(StreamRuntime):
     def __init__(self, path: str) -> None:
         super().__init__(path)
         self.ordinal = 0
+        """HIP's number for the device."""
         self._modules: dict[int, tuple[int, bytes]] = {}
 
     @classmethod
     def open(cls, ordinal: int) -> "Hip":
-        """Raises `DeviceUnavailable`."""
+        """`ordinal` counts discrete GPUs first. Raises `DeviceUnavailable`."""
         try:
             hip = rocm.load("amdhip64", cls)
         except OSError as error:
@@ -76,7 +80,7 @@ class Hip(StreamRuntime):
             raise DeviceUnavailable(f"HIP finds no AMD GPU: {error}") from None
         if not 0 <= ordinal < count:
             raise DeviceUnavailable(f"HIP has no device {ordinal}: it finds {count}")
-        hip.ordinal = ordinal
+        hip.ordinal = sorted(range(count), key=hip._is_integrated)[ordinal]
         return hip
 
     def describe(self, status: int) -> str:
@@ -99,6 +103,9 @@ class Hip(StreamRuntime):
             details={
                 "library": real_path(self.library, "hipInit"),
                 "version": f"{version // 10**7}.{version // 10**5 % 100}",
+                "device": str(self.ordinal),
+                "target": target,
+                **{name: value for name, value in os.environ.items() if name.startswith(OVERRIDE)},
             },
         )
 
@@ -127,10 +134,12 @@ class Hip(StreamRuntime):
         self.call("hipModuleUnload", self._modules.pop(kernel)[0])
 
     def resident_blocks(self, kernel: int, threads: int, shared_bytes: int) -> int:
+        self.call("hipSetDevice", self.ordinal)
         query = "hipModuleOccupancyMaxActiveBlocksPerMultiprocessor"
         return self.get(query, kernel, threads, shared_bytes, kind=c_int) * self._attribute(MULTIPROCESSORS)
 
     def grow_stack(self, size: int) -> None:
+        self.call("hipSetDevice", self.ordinal)
         if self.get("hipDeviceGetLimit", STACK_LIMIT) < size:
             self.call("hipDeviceSetLimit", STACK_LIMIT, size)
 
@@ -146,3 +155,6 @@ class Hip(StreamRuntime):
 
     def _attribute(self, number: int) -> int:
         return self.get("hipDeviceGetAttribute", number, self.ordinal, kind=c_int)
+
+    def _is_integrated(self, ordinal: int) -> bool:
+        return bool(self.get("hipDeviceGetAttribute", INTEGRATED, ordinal, kind=c_int))

@@ -62,8 +62,7 @@ class Comgr(Library):
             inputs, outputs = (make("create_data_set", "destroy_data_set") for _ in range(2))
             self.call("amd_comgr_data_set_add", inputs, data)
             action = make("create_action_info", "destroy_action_info")
-            # The linker takes the processor from the object, so one that this comgr has not heard of is fine.
-            self.status("amd_comgr_action_info_set_isa_name", action, f"amdgcn-amd-amdhsa--{arch}".encode())
+            self.call("amd_comgr_action_info_set_isa_name", action, f"amdgcn-amd-amdhsa--{arch}".encode())
             self.call(
                 "amd_comgr_do_action", LINK_ACTION[min(self.major_version(), 3)], action, inputs, outputs
             )
@@ -101,7 +100,13 @@ def linker() -> Comgr | Zig:
 
 def link(relocatable: bytes, arch: str) -> bytes:
     try:
-        return linker().link(relocatable, arch)
+        try:
+            return linker().link(relocatable, arch)
+        except DeviceError:
+            # comgr refuses a processor that is newer than it is. Zig's linker takes it from the object.
+            if isinstance(linker(), Zig) or not find_spec("ziglang"):
+                raise
+            return Zig().link(relocatable, arch)
     except DeviceUnavailable as error:
         raise Untranslated(str(error)) from None
     except DeviceError as error:
