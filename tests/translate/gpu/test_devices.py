@@ -4,10 +4,12 @@ import mmap
 import multiprocessing
 import struct
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pytest
 
+from tests.translate.gpu.waves import on_the_host
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.device import ArrayShape, Launch, Program, Texture
 from zluda_trace.translate.devices import DeviceChoice, open_device
@@ -55,11 +57,12 @@ class Bench:
             self.device.unmap(address)
 
 
-@pytest.fixture(scope="module", params=CHOICES)
+@pytest.fixture(scope="module", params=[*CHOICES, "gfx1100", "gfx942"])
 def device(request):
-    device = open_device(request.param)
-    yield device
-    device.close()
+    """For the name of an AMD GPU, that target's IR runs on the host."""
+    choice = request.param
+    with on_the_host(choice) if isinstance(choice, str) else closing(open_device(choice)) as device:
+        yield device
 
 
 @pytest.fixture
@@ -187,6 +190,7 @@ def test_a_spin_lock_inside_a_warp(bench):
     assert bench.get(total, 1) == [32]
 
 
+@pytest.mark.parametrize("device", CHOICES, indirect=True)  # It is the hardware's accesses that could tear.
 def test_a_vector_between_blocks_is_never_torn(bench):
     torn, pairs = bench.put([0]), bench.put([-1] * 64, np.int64)
     bench.run("whole_vectors", "QQi", torn, pairs, 20_000, grid=4, block=32)
