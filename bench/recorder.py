@@ -1,6 +1,6 @@
 """What recording costs, on an NVIDIA GPU. Each figure is a ratio to a peer from the same run.
 
-    python -m bench.recorder [calls|torch|hashes|full]... [--training COMMAND]
+    python -m bench.recorder [calls|torch|stacks|hashes|full]... [--training COMMAND]
 
 A workload prints the seconds of its timed part and a result, which must be the same when it is recorded.
 `--training` gives another workload for `hashes`; its timed part must be an NVTX range named `timed`.
@@ -49,8 +49,8 @@ class Bench:
         stubs = f"-L{self.toolkit}/lib64/stubs"
         subprocess.run([nvcc, "-O2", FOLDER / "recorder.cu", stubs, "-lcuda", "-o", self.program], check=True)
 
-    def record(self, command: Command, capture: str, plain: Timing) -> Timing:
-        options = ["--force", "-o", self.trace, "--capture", capture, "--budget", "16GiB"]
+    def record(self, command: Command, capture: str, plain: Timing, *more: str) -> Timing:
+        options = ["--force", "-o", self.trace, "--capture", capture, "--budget", "16GiB", *more]
         timing = run([sys.executable, "-m", "zluda_trace.tui.cli", "record", *options, *command])
         assert timing.result == plain.result, f"recording changed {plain.result} to {timing.result}"
         return timing
@@ -80,6 +80,15 @@ class Bench:
         with Trace(self.trace) as trace:
             size = f"{trace.launch_count:,} launches, {trace.call_count:,} calls, {plain.seconds:.2f} s"
         print(f"--capture calls, launch-bound PyTorch: {recorded.seconds / plain.seconds:.2f}× ({size})")
+
+    def stacks(self, passes: int = 2000, rounds: int = 3) -> None:
+        command = [sys.executable, FOLDER / "recorder_torch.py", passes]
+        plain, choices = run(command), (["--no-stacks"], [])
+        times = [
+            [self.record(command, "calls", plain, *more).seconds for more in choices] for _ in range(rounds)
+        ]
+        without, with_stacks = map(min, zip(*times, strict=True))
+        print(f"host stacks: {with_stacks / without:.3f}× --no-stacks ({with_stacks:.3f} s, {without:.3f} s)")
 
     def hashes(self) -> None:
         plain = run(self.training)
@@ -116,7 +125,7 @@ class Bench:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["calls", "torch", "hashes", "full"])
+    parser.add_argument("parts", nargs="*", default=["calls", "torch", "stacks", "hashes", "full"])
     parser.add_argument("--training")
     arguments = parser.parse_args()
     if not (nvcc := shutil.which("nvcc")) or not shutil.which("nvidia-smi"):

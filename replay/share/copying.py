@@ -60,6 +60,8 @@ class Copy:
         self._source = SourceCode(trace)
         self._memory = RecordedMemory(trace)
         self._functions: set[int] = set()
+        self._stacks: set[int] = set()
+        self._frames: set[int] = set()
         self._kernels: dict[int, int] = {}
         """Those that are launched, each with a call that does."""
         writer.set_meta(**privacy.meta(carried_meta(trace)))
@@ -180,7 +182,22 @@ class Copy:
             self.writer.add_calls(
                 [call._replace(arguments=self.privacy.arguments(self.trace, call)) for call in batch]
             )
+            if self.trace.holds(r.Caller):
+                self._callers({call.id for call in batch})
             self.writer.commit()
+
+    def _callers(self, calls: set[int]) -> None:
+        ids = table(r.Caller).c.id
+        for caller in self.trace.scan(r.Caller, ids <= max(calls), start=min(calls)):
+            if caller.id not in calls:
+                continue
+            self.writer.put(caller)
+            if caller.stack not in self._stacks:
+                self._stacks.add(caller.stack)
+                self.writer.put(stack := self.trace.get(r.Stack, caller.stack))
+                for frame in set(stack.frames) - self._frames:
+                    self._frames.add(frame)
+                    self.writer.put(self.privacy.frame(self.trace.get(r.Frame, frame)))
 
     def _steps(self, steps: Iterable[r.Step], allocations: Collection[int] | None) -> None:
         for number, step in enumerate(steps, 1):

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from zluda_trace.replay.errors import ReplayError
@@ -137,6 +137,16 @@ class Privacy:
                         side[name] = self.values.masked(data)
             blob = arguments.encode(function.pointees)
         return self.masked(blob)
+
+    def frame(self, frame: r.Frame) -> r.Frame:
+        if not self.anonymous:
+            return frame
+        file, library = (
+            path and self.text(PureWindowsPath(path).name) for path in (frame.file, frame.library)
+        )
+        return frame._replace(
+            function=frame.function and self.paths(frame.function), file=file, library=library
+        )
 
     def step(self, step: r.Step) -> r.Step:
         if step.detail:

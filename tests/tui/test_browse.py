@@ -150,6 +150,15 @@ def test_only_the_pages_in_sight_or_in_dispute_are_read(tmp_path, monkeypatch):
         ("(anonymous namespace)::step(void (*)(int), int)", "step"),
         ("triton_kernel", "triton_kernel"),
         (
+            "std::enable_if<!(false), void>::type internal::gemvx::kernel<int, float>(P<int>)",
+            "kernel<int, float>",
+        ),
+        ("void outer::Dispatch<float, some::long_tag_name>::sweep<256>(float*)", "sweep<256>"),
+        (
+            "void at::native::vectorized_kernel<4, at::native::Gelu(at::Iterator&)::'lambda'(float)>(int)",
+            "vectorized_kernel<4, Gelu>",
+        ),
+        (
             "void ns::inner::elementwise_kernel<4, ns::Add<float, ns::Tag>, std::array<char*, 3ul> >(int)",
             "elementwise_kernel<4, Add, array>",
         ),

@@ -19,7 +19,7 @@ def build_agent() -> Path:
     return build_library(
         LIBRARY_NAME,
         sources,
-        flags=["-fvisibility=hidden", "-ftls-model=initial-exec", "-Wl,-z,now", "-ldl"],
+        flags=["-fvisibility=hidden", "-ftls-model=initial-exec", "-Wl,-z,now", "-ldl", "-static-libgcc"],
         generated={path.name: path.read_bytes() for path in FOLDER.rglob("*.ptx")},
     )
 

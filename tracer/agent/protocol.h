@@ -44,6 +44,9 @@ enum Event {
     EVENT_LIBRARY,  /* step, call, node, the library's call, first step, captured, scanned all;
                        the allocations scanned */
     EVENT_VARIABLE, /* module, length of the name; the name and first contents of a table of functions */
+    EVENT_STACK,    /* hash, count of native frames; three strings a frame: a binary, nothing and an offset, or
+                       for Python a file, a function and a line */
+    EVENT_CALLER,   /* call, hash of its stack */
 };
 
 enum Question {
@@ -63,7 +66,13 @@ enum Question {
 
 enum Level { LEVEL_CALLS, LEVEL_HASHES, LEVEL_FULL };
 enum Scope { SCOPE_AUTO, SCOPE_ALL, SCOPE_REACHABLE };
-enum Traits { TRAITS_COMPUTES = 1, TRAITS_SELECTED = 2, TRAITS_NOISE = 4 };
+enum Traits {
+    TRAITS_COMPUTES = 1,
+    TRAITS_SELECTED = 2,
+    TRAITS_NOISE = 4,
+    TRAITS_STACK = 8,
+    TRAITS_STACK_IF_FAILED = 16,
+};
 enum StepKind { STEP_ALLOCATE, STEP_FREE, STEP_FOUND, STEP_UPLOAD, STEP_COPY, STEP_FILL };
 enum MemoryKind { MEMORY_DEVICE, MEMORY_PINNED, MEMORY_MANAGED, MEMORY_GLOBAL, MEMORY_ARRAY };
 enum Outcome {

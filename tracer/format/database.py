@@ -128,6 +128,11 @@ def _check_header(path: Path, head: bytes, size: int) -> None:
         raise _Refused(f"the file is cut short: it has {size:,} of {expected:,} bytes")
 
 
+def table_names(connection: sqlite3.Connection) -> set[str]:
+    """Views count too."""
+    return {name for (name,) in connection.execute("SELECT lower(name) FROM sqlite_master")}
+
+
 def _check_contents(connection: sqlite3.Connection) -> dict[str, Any]:
     # A view, a virtual table or a generated column would run the file's own SQL when we read it.
     stored = {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE rootpage > 0")}
@@ -146,6 +151,8 @@ def _check_contents(connection: sqlite3.Connection) -> dict[str, Any]:
             f"written by a newer zluda-trace: it needs format version {needed}, and this one reads up to "
             f"{schema.FORMAT_VERSION}. Upgrade zluda-trace"
         )
+    present = table_names(connection)
     for name in schema.metadata.tables:
-        check(name)
+        if name in present or name not in schema.OPTIONAL_TABLES:
+            check(name)
     return meta

@@ -16,7 +16,7 @@ from zluda_trace.common import expansion
 from zluda_trace.tracer.errors import TraceError
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.arguments import Arguments
-from zluda_trace.tracer.format.database import BUNDLED_TRACE, open_checked
+from zluda_trace.tracer.format.database import BUNDLED_TRACE, open_checked, table_names
 from zluda_trace.tracer.format.schema import LAYOUTS, Record, table
 
 _BATCH = 2048
@@ -56,6 +56,15 @@ class Trace:
     @property
     def is_result(self) -> bool:
         return self.meta.get("kind") == "result"
+
+    def holds(self, record: type) -> bool:
+        """Whether it has this table, which only matters for an optional one."""
+        return table(record).name in self._tables
+
+    @cached_property
+    def _tables(self) -> set[str]:
+        with self._lock, self.reading():
+            return table_names(self._raw)
 
     def damaged(self, cause: object) -> TraceError:
         return TraceError(f"{self.path}: the trace is damaged: {cause}")

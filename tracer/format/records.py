@@ -77,6 +77,36 @@ class Call(NamedTuple):
     arguments: bytes
 
 
+class Frame(NamedTuple):
+    """A place in the host's code."""
+
+    id: int
+    function: str | None
+    """Demangled."""
+    file: str | None
+    line: int | None
+    library: str | None
+    """The program or library that holds it; None for Python."""
+    offset: int | None
+    """The address, as that file counts them."""
+    installed: bool
+    """It is in a system library, a header or a Python package, and so not the program's own."""
+
+
+class Stack(NamedTuple):
+    id: int
+    frames: list[int]
+    """Innermost first."""
+
+
+class Caller(NamedTuple):
+    """The stack of an outermost call that launches, computes or fails, itself or by a call under it."""
+
+    id: int
+    """The call."""
+    stack: int
+
+
 class Image(NamedTuple):
     """Device code. Use `TraceWriter.add_image` and `Trace.image`, which compress and expand it."""
 

@@ -14,6 +14,9 @@ FORMAT_VERSION = 1
 MIN_READER_VERSION = 1
 """The oldest reader that can make sense of what this version writes."""
 
+OPTIONAL_TABLES = ("frames", "stacks", "callers")
+"""Traces of release 0.1.0 lack them."""
+
 Record = TypeVar("Record", bound=tuple[Any, ...])
 
 metadata = MetaData()
@@ -91,6 +94,9 @@ LAYOUTS: dict[type, Layout[Any]] = {
         "ranges": r.Range,
         "functions": r.Function,
         "calls": r.Call,
+        "frames": r.Frame,
+        "stacks": r.Stack,
+        "callers": r.Caller,
         "images": r.Image,
         "modules": r.Module,
         "kernels": r.Kernel,

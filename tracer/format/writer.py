@@ -155,6 +155,10 @@ class TraceWriter:
         cells[:, -1] = np.fromiter(arguments, object, len(table))
         self._insert("calls", _CALL_ROW, cells)
 
+    def add_callers(self, rows: NDArray[np.int64]) -> None:
+        """Store many `Caller`s."""
+        self._insert("callers", "(?, ?)", rows)
+
     def finish_calls(self, calls: Sequence[tuple[Any, ...]]) -> None:
         """Store again calls that were added while they were in flight."""
         self._failures.update(_function_of(call) for call in calls if call[_STATUS])

@@ -1,12 +1,14 @@
 """The functions of a host binary or library, by name."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from zluda_trace.tracer.images.elf import DYNSYM, FUNCTION, SYMTAB, Elf
+from zluda_trace.tracer.images.errors import ImageError
 
 
 class Symbol(NamedTuple):
@@ -33,3 +35,24 @@ def function_symbols(path: Path, prefixes: Sequence[str], *, exported: bool = Fa
                 names = elf.strings(strings, chosen["name"].tolist())
                 found.update(zip(names, map(Symbol._make, chosen[["value", "size"]].tolist()), strict=True))
     return found
+
+
+class FunctionIndex:
+    """The functions of a file, by address."""
+
+    def __init__(self, path: Path) -> None:
+        self._elf = Elf.open(path)
+        self.has_lines = ".debug_line" in self._elf.names
+        self._tables = []
+        for symbols, strings in self._elf.symbol_tables(SYMTAB) or self._elf.symbol_tables(DYNSYM):
+            functions = symbols[(symbols["info"] & 0xF == FUNCTION) & (symbols["size"] > 0)]
+            functions = functions[functions["value"].argsort()]
+            self._tables.append((np.ascontiguousarray(functions["value"]), functions, strings))
+
+    def name_at(self, offset: int) -> str | None:
+        for starts, functions, strings in self._tables:
+            at = int(starts.searchsorted(np.uint64(offset), "right")) - 1
+            if at >= 0 and offset - int(starts[at]) < functions["size"][at]:
+                with suppress(ImageError):
+                    return self._elf.strings(strings, [int(functions["name"][at])])[0]
+        return None

@@ -1,5 +1,5 @@
 /* Reads a stretch of a ring. Calls come by the million, so they are paired with their returns here, and leave
- * as finished rows. Every other event is only pointed out. ring.py has the other half.
+ * as finished rows, as do their callers. Every other event is only pointed out. ring.py has the other half.
  */
 #include <stddef.h>
 #include <string.h>
@@ -11,16 +11,18 @@ enum { MOST_EVENT_BYTES = LIMIT_EVENT + 4096 };
 enum { ID, PARENT, DEPTH, THREAD, FUNCTION, START, DURATION, STATUS, STREAM, RANGE, COLUMNS };
 
 typedef struct {
-    uint64_t call_count, other_count, end, damaged;
+    uint64_t call_count, other_count, end, damaged, caller_count;
     int64_t calls[MOST_CALLS][COLUMNS]; /* a duration of -1: it is still in flight */
     int64_t blob_ends[MOST_CALLS + 1];
+    int64_t callers[MOST_CALLS][2];
     uint64_t others[MOST_OTHERS]; /* where they are in the stretch */
     uint8_t blobs[STRETCH + MOST_EVENT_BYTES];
     const Header *entered[MOST_CALLS], *left[MOST_CALLS];
 } Batch;
 
 const size_t batch_layout[] = {sizeof(Batch),           offsetof(Batch, calls), offsetof(Batch, blob_ends),
-                               offsetof(Batch, others), offsetof(Batch, blobs), offsetof(Ring, read)};
+                               offsetof(Batch, others), offsetof(Batch, blobs), offsetof(Ring, read),
+                               offsetof(Batch, callers)};
 
 static size_t append_bytes(uint8_t *to, const Header *event) {
     size_t start = sizeof *event + 8 * event->word_count;
@@ -37,8 +39,9 @@ static int is_damaged(const Header *event, size_t room) {
 /* Only the first `present` bytes of the stretch may be at hand. */
 void drain(const uint8_t *data, size_t present, size_t size, Batch *batch) {
     size_t at = 0, calls = 0, others = 0, open[MOST_OPEN], open_count = 0;
-    batch->damaged = 0;
-    while (at < present && calls < MOST_CALLS && others < MOST_OTHERS && at < STRETCH) {
+    batch->damaged = batch->caller_count = 0;
+    while (at < present && calls < MOST_CALLS && others < MOST_OTHERS && at < STRETCH &&
+           batch->caller_count < MOST_CALLS) {
         size_t offset = at;
         const Header *event = (const Header *)(data + offset);
         const int64_t *words = (const int64_t *)(event + 1);
@@ -63,6 +66,8 @@ void drain(const uint8_t *data, size_t present, size_t size, Batch *batch) {
             batch->entered[calls] = event, batch->left[calls] = NULL;
             if (open_count < MOST_OPEN) open[open_count++] = calls;
             calls++;
+        } else if (event->kind == EVENT_CALLER && event->word_count == 2) {
+            memcpy(batch->callers[batch->caller_count++], words, sizeof *batch->callers);
         } else {
             batch->others[others++] = offset;
         }

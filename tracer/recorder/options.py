@@ -54,6 +54,7 @@ class Options:
     """Seconds that work may run alone before other work is let overlap it."""
     backend: str | None = None
     """What serves the program, if NVIDIA's driver does not."""
+    stacks: bool = True
 
     @property
     def overlap_timeout(self) -> float:

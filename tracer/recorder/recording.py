@@ -4,6 +4,7 @@ Methods named `on_` or `ask_` and a message of protocol.h take that message's by
 """
 
 import os
+import re
 import struct
 from collections.abc import Callable
 from contextlib import suppress
@@ -26,10 +27,12 @@ from zluda_trace.tracer.recorder.modules import Modules
 from zluda_trace.tracer.recorder.options import Capture, Options
 from zluda_trace.tracer.recorder.protocol import EVENTS, TRAITS, Answer, text_of
 from zluda_trace.tracer.recorder.ring import Batch, Ring
+from zluda_trace.tracer.recorder.stacks import Stacks
 from zluda_trace.tracer.recorder.steps import Steps
 
 _DURATION = r.Call._fields.index("duration")
 _MOST_NOTES = 100
+_LAUNCHES = re.compile(r"_*cu(da)?(Graph)?Launch(?!HostFunc)")
 
 
 class Process:
@@ -55,6 +58,7 @@ class Recording:
         self.processes: dict[int, Process] = {}
         """Those that may still send something, by pid."""
         self.modules = Modules(writer, options)
+        self.stacks = Stacks(writer)
         self.notes: list[str] = []
         self._gaps: list[str] = []
         self.calls = self.launches = self.captured = 0
@@ -135,6 +139,8 @@ class Recording:
             self._add_calls(batch)
             for kind, words, data in batch.events:
                 handlers[kind](data, *words)
+            if len(batch.callers):
+                self.stacks.add_callers(process.id, batch.callers)
 
     def commit(self) -> None:
         for process in self.processes.values():
@@ -180,6 +186,9 @@ class Recording:
 
     def on_range(self, _: Process, name: memoryview, id: int, parent: int) -> None:
         self.writer.put(r.Range(id, parent or None, text_of(name)))
+
+    def on_stack(self, process: Process, frames: memoryview, hash: int, natives: int) -> None:
+        self.stacks.add(process.id, process.pid, hash, natives, bytes(frames))
 
     def on_note(self, _: Process, sentence: memoryview) -> None:
         self.note(text_of(sentence))
@@ -234,6 +243,8 @@ class Recording:
         selected = computes and kernel_glob.selects(self.options.kernel, name)
         self.modules.selected |= selected
         traits = {"computes": computes, "selected": selected, "noise": function.role == "noise"}
+        if self.options.stacks:
+            traits |= {"stack": computes or _LAUNCHES.match(name) is not None, "stack_if_failed": True}
         stream = 0 if function.stream is None else function.stream + 1
         return Answer(
             [id, stream, sum(TRAITS[trait] for trait, has in traits.items() if has)], plan(function)

@@ -41,6 +41,8 @@ class Batch(NamedTuple):
     blobs: bytes
     events: Iterator[tuple[int, tuple[int, ...], memoryview]]
     """The kind, words and bytes of each other event."""
+    callers: NDArray[np.int64]
+    """Rows of a call and the hash of its stack, which may be among the events."""
 
 
 class _Drain:
@@ -49,8 +51,8 @@ class _Drain:
         self.library = load_library(
             "libzluda-trace-drain.so", [Path(__file__).with_name("drain.c")], generated=header
         )
-        layout = (ctypes.c_size_t * 6).in_dll(self.library, "batch_layout")
-        size, self.calls, self.blob_ends, self.others, self.blobs, self.read_position = layout
+        layout = (ctypes.c_size_t * 7).in_dll(self.library, "batch_layout")
+        size, self.calls, self.blob_ends, self.others, self.blobs, self.read_position, self.callers = layout
         self.batch = np.zeros(size, np.uint8)
 
     def words(self, offset: int, count: int) -> NDArray[np.int64]:
@@ -89,13 +91,14 @@ class Ring:
         data, size = overflow.oldest() if overflow else (stretch := self._stretch(), len(stretch))
         addresses = (np.frombuffer(data, np.uint8).ctypes.data, len(data), size, drain.batch.ctypes.data)
         drain.library.drain(*map(ctypes.c_void_p, addresses))
-        calls, others, used, damaged = drain.words(0, 4).tolist()
+        calls, others, used, damaged, callers = drain.words(0, 5).tolist()
         ends = drain.words(drain.blob_ends, calls + 1)
         yield Batch(
             drain.words(drain.calls, calls * CALL_COLUMNS).reshape(calls, CALL_COLUMNS),
             ends,
             drain.batch[drain.blobs : drain.blobs + ends[-1]].tobytes(),
             _events(data, drain.words(drain.others, others).tolist()),
+            drain.words(drain.callers, 2 * callers).reshape(callers, 2),
         )
         if damaged:
             raise TracerError("the program overwrote the recorder's ring, which lies in its memory")

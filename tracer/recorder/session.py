@@ -105,6 +105,7 @@ def _record(
         status = program.wait()
         writer.set_meta(exit_status=status, signal=program.signal)
         recording.commit()
+        recording.stacks.add_lines()
         writer.close(complete=True)
     return Summary(program.gated, status, recording.calls, recording.launches, list(recording.notes))
 

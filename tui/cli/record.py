@@ -54,6 +54,10 @@ def record(
             help="How long work may run alone before other work is let overlap it. [default: 5; served, 60]",
         ),
     ] = None,
+    no_stacks: Annotated[
+        bool,
+        typer.Option("--no-stacks", help="Do not keep who made each launch, library call and failed call."),
+    ] = False,
     force: ForceFlag = False,
 ) -> None:
     """Run a CUDA program and write its trace. Exits with the program's status."""
@@ -72,7 +76,7 @@ def record(
 
                 injection, backend = cleanup.enter_context(served(backend, complain, capability))
                 serving.append(injection)
-            options = Options(capture, size, kernel, window, examine, timeout, backend)
+            options = Options(capture, size, kernel, window, examine, timeout, backend, not no_stacks)
             summary = session.record(command, output, options, force=force, serving=serving, tell=complain)
     except (TracerError, BuildError, OutputError) as error:
         complain(str(error))

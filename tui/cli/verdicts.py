@@ -14,7 +14,7 @@ from zluda_trace.common.outputs import check_output
 from zluda_trace.common.system.files import quote_word
 from zluda_trace.common.text import one_line
 from zluda_trace.tui.cli.output import say, say_json
-from zluda_trace.tui.models.wording import cut
+from zluda_trace.tui.models.wording import cut, short_name
 
 if TYPE_CHECKING:
     from zluda_trace.replay.compare.outputs import Criteria
@@ -133,7 +133,9 @@ def print_report(report: "Report", result: Path | None, everything: bool) -> Non
 def _print_operation(report: "Report", verdict: "Verdict") -> None:
     from zluda_trace.replay.compare.judge import describe, measures
     from zluda_trace.replay.compare.report import readable_name
+    from zluda_trace.replay.compare.verdicts import MATCHING
     from zluda_trace.replay.steps import label
+    from zluda_trace.tui.models.stacks import caller_text
 
     lines, detail = [verdict.reason], verdict.detail or {}
     with report.result.reading():
@@ -142,7 +144,9 @@ def _print_operation(report: "Report", verdict: "Verdict") -> None:
         ):
             lines += describe(output) if number else "", measures(output)
         lines += [f"note: {hint}" for hint in detail.get("hints", ()) if verdict.verdict != "close"]
-    print_row(label(verdict), verdict.verdict, readable_name(report.trace, verdict), *lines)
+    name = readable_name(report.trace, verdict)
+    lines += [] if verdict.verdict in MATCHING else [caller_text(report.trace, verdict.call, name)]
+    print_row(label(verdict), verdict.verdict, name, *lines)
 
 
 def _print_finding(found: "Finding", verdict: str) -> None:
@@ -151,7 +155,8 @@ def _print_finding(found: "Finding", verdict: str) -> None:
 
 def print_row(number: str, verdict: str, name: str, *lines: str) -> None:
     coloured = typer.style(f"{verdict:<12}", fg=_COLOURS.get(verdict, "yellow"))
-    row = f"{number:>8}  {coloured}  {one_line(cut(name, _NAME_WIDTH))}"
+    fitting = name if len(name) <= _NAME_WIDTH else short_name(name)
+    row = f"{number:>8}  {coloured}  {one_line(cut(fitting, _NAME_WIDTH))}"
     typer.echo(row, color=False if "NO_COLOR" in os.environ else None)
     for line in filter(None, lines):
         say(f"{'':>12}{line}")
@@ -163,6 +168,8 @@ def print_rest(count: int) -> None:
 
 
 def _print_summary(report: "Report", total: int, result: Path | None) -> None:
+    from zluda_trace.tui.models.stacks import caller_text
+
     counts = ", ".join(f"{count} {verdict}" for verdict, count in report.verdicts.items() if count)
     calls, unjudged = report.call_divergences, sum(found.count for found in report.unsupported_calls)
     say(
@@ -178,6 +185,8 @@ def _print_summary(report: "Report", total: int, result: Path | None) -> None:
         say(f"Not in the trace: {gap}")
     for failure in report.recorded_failures[:MOST_SHOWN]:
         say(failure.sentence)
+        if caller := caller_text(report.trace, failure.call):
+            say(f"  {caller}")
     if result and not report.result.meta.get("recording"):
         say(f"Result: {result}")
     if (first := report.first_divergence) and result:

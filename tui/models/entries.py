@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+from zluda_trace.replay.callers import stack_of
 from zluda_trace.replay.steps import label, step_before
 from zluda_trace.tracer.api.display import Shown, as_json, describe, status_name
 from zluda_trace.tracer.format import records as r
@@ -17,6 +18,7 @@ from zluda_trace.tui.models.addresses import Place, Places
 from zluda_trace.tui.models.calls import CallIndex, among
 from zluda_trace.tui.models.code import KernelListings
 from zluda_trace.tui.models.parameters import Parameter, ParameterReader
+from zluda_trace.tui.models.stacks import caller_text
 from zluda_trace.tui.models.wording import shape_text, short_name
 
 NEVER_RETURNED = "never returned"
@@ -139,6 +141,19 @@ class Entry:
     @property
     def launches(self) -> list[Action]:
         return [action for action in self.actions if action.step.kind == "launch"]
+
+    @property
+    def operates(self) -> bool:
+        return any(action.step.kind in r.OPERATIONS for action in self.actions)
+
+    @property
+    def stack(self) -> list[r.Frame]:
+        return stack_of(self.browser.trace, self.call.id)
+
+    @property
+    def caller(self) -> str:
+        kernels = (action.kernel.demangled for action in self.actions if action.kernel)
+        return caller_text(self.browser.trace, self.call.id, next(kernels, ""))
 
     @property
     def verdict(self) -> str | None:

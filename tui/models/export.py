@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from zluda_trace.replay.callers import frame_json
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tui.models.calls import is_noise
 from zluda_trace.tui.models.entries import Action, Browser, Entry
@@ -39,6 +40,8 @@ def _text(browser: Browser, entries: Iterable[Entry], wanted: CallFilter) -> Ite
         yield f"{call.id:{width}}{thread}{indent}{entry.function.name}({entry.argument_text}){status}{took}"
         for action in entry.actions:
             yield from (f"{margin}{indent}  {line}" for line in _action_lines(action))
+        if (entry.operates or (entry.failed and call.parent is None)) and (caller := entry.caller):
+            yield f"{margin}{indent}  {caller}"
         if entry.divergence:
             yield f"{margin}{indent}  {entry.verdict}: {entry.divergence.reason}"
     folded = sum(f.calls - f.failures for f in browser.trace.functions.values() if is_noise(f.name))
@@ -77,6 +80,7 @@ def as_object(entry: Entry) -> dict[str, Any]:
         "pointers": {a.name: [str(place) for place in a.places] for a in entry.arguments if a.places},
         "launches": [_launch_object(a, a.launch, a.kernel) for a in entry.actions if a.launch and a.kernel],
         "verdict": entry.verdict,
+        "stack": [frame_json(frame) for frame in entry.stack],
     }
 
 

@@ -1,5 +1,7 @@
 """Sizes, times, counts and names as a person reads them."""
 
+import re
+
 _SIZE_UNITS = ("KiB", "MiB", "GiB", "TiB")
 _TIME_UNITS = ((10**9, "s"), (10**6, "ms"), (10**3, "µs"))
 _ANONYMOUS = "(anonymous namespace)::"
@@ -58,13 +60,17 @@ def split_signature(demangled: str) -> tuple[str, list[str] | None]:
 
 
 def short_name(demangled: str) -> str:
-    """A kernel's name with no parameters; if that is long, with no namespaces and a cut template list."""
-    name = split_signature(demangled)[0]
+    """A function's name with no parameters. If that is long, it has no result type and no namespaces, and its
+    template list is cut."""
+    name = split_signature(demangled.removesuffix(" const"))[0]
     if len(name) <= 40:
         return name
-    base, bracket, arguments = name.partition("<")
-    arguments = ", ".join(
-        argument.partition("<")[0].rpartition("::")[2].strip()
-        for argument in split_outside_brackets(arguments.removesuffix(">"), ",")
-    )
-    return cut(base.rpartition("::")[2], 80) + (f"<{cut(arguments, 48)}>" if bracket else "")
+    own = split_outside_brackets(split_outside_brackets(name, " ")[-1], ":")[-1]
+    base, bracket, arguments = own.partition("<")
+    arguments = ", ".join(map(_telling_part, split_outside_brackets(arguments.removesuffix(">"), ",")))
+    return cut(base, 80) + (f"<{cut(arguments, 48)}>" if bracket else "")
+
+
+def _telling_part(argument: str) -> str:
+    """A type's bare name; for a lambda, that of the function that it is in."""
+    return re.split(r"(?<=\w)[<(]", argument, maxsplit=1)[0].rpartition("::")[2].strip()

@@ -65,6 +65,8 @@ def test_stored_traces_open_whole(path):
     with Trace(path) as trace, closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True)) as raw:
         assert trace.complete
         for record, layout in schema.LAYOUTS.items():
+            if layout.table.name in schema.OPTIONAL_TABLES and not trace.holds(record):
+                continue
             columns = [row[1] for row in raw.execute(f"PRAGMA table_info({layout.table.name})")]
             assert columns == list(record._fields)
             assert (

@@ -10,6 +10,7 @@
 
 #include "handlers/handlers.h"
 #include "hooks.h"
+#include "stacks.h"
 
 enum { BLOB_BYTES = 64 << 10, UNKNOWN_STACK_WORDS = 24 };
 
@@ -21,11 +22,13 @@ static const File *driver;
 static Map stream_ids;
 static pthread_mutex_t naming = PTHREAD_MUTEX_INITIALIZER;
 static pthread_key_t blob_key;
+static __thread bool wants_stack; /* of the outermost call, for the sake of one inside it */
 
 /* The child is a process of its own in the trace. CUDA's objects are of no use to it. */
 static void after_fork(void) {
     naming = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     stream_ids = (Map){0};
+    forget_stacks();
     channel_after_fork();
     tables_after_fork();
     capture_after_fork();
@@ -34,6 +37,7 @@ static void after_fork(void) {
 static void end_thread(void *blob) {
     free(blob);
     thread.blob = NULL;
+    forget_stacks();
 }
 
 /* `start_brk`, the 47th field; 0 if the system does not say. */
@@ -235,6 +239,9 @@ void dispatch(uint32_t index, Registers *registers) {
          WORDS(call.id, parent, thread.depth, thread.id, hook->function, start, stream, thread.range),
          thread.blob, size);
 
+    bool has_stack = !parent && hook->traits & TRAITS_STACK; /* before the call, which may never return */
+    if (has_stack) send_stack(call.id, (uintptr_t)frame->stack);
+
     thread.depth++;
     run(&call);
     if (!connected) return; /* it forked, and this is the child */
@@ -245,6 +252,11 @@ void dispatch(uint32_t index, Registers *registers) {
     int64_t status = plan ? api_status(plan, result) : 0;
     size = plan ? api_exit(plan, frame, result, thread.blob, BLOB_BYTES) : 0;
     emit(EVENT_LEAVE, WORDS(call.id, duration, status), thread.blob, size);
+    wants_stack |= (hook->traits & (status ? TRAITS_STACK | TRAITS_STACK_IF_FAILED : TRAITS_STACK)) != 0;
+    if (!parent && wants_stack) {
+        wants_stack = false;
+        if (!has_stack) send_stack(call.id, (uintptr_t)frame->stack);
+    }
     if (!hook->file->versioned && !parent && !status && !(hook->traits & TRAITS_NOISE)) {
         untraced = true;
         send_version(hook);

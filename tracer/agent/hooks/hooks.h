@@ -2,6 +2,7 @@
  *
  *   thunks.S, hooks.c   a hooked function; hooks.js installs the hooks, through the zluda_trace_* functions
  *   nvtx.c              NVTX's injection interface
+ *   stacks.c            with python_frames.c, who made a call
  *   threads.c           pthread_create
  */
 #pragma once

@@ -12,6 +12,7 @@ from zluda_trace.tui.models.addresses import Place
 from zluda_trace.tui.models.entries import Action, Entry
 from zluda_trace.tui.models.rows import Row
 from zluda_trace.tui.models.sections import flattened
+from zluda_trace.tui.models.stacks import caller_text, frame_text
 from zluda_trace.tui.models.wording import counted, cut, size_text, time_text
 from zluda_trace.tui.viewer.background import BackgroundTask
 from zluda_trace.tui.viewer.theme import ACCENT, BAD, DIM, POINTER, WARNING, badge, joined, plain, styled
@@ -44,6 +45,7 @@ def _describe(row: Row) -> list[Paragraph]:
     entry, action = row.entry, row.action
     with entry.browser.trace.reading():
         parts = [_errors(row), _launch(action) if action else (), _arguments(entry), _circumstances(entry)]
+        parts.append(_stack(entry))
         groups = [[Content(), *found] for part in parts if (found := list(islice(part, _MOST_LINES)))]
     return list(chain(*groups))[1:]
 
@@ -96,6 +98,8 @@ def _launch(action: Action) -> Iterator[Paragraph]:
         shape += [f"{size_text(launch.shared_bytes)} dynamic shared"] * bool(launch.shared_bytes)
         shape += [f"{name} {value}" for name, value in (launch.attributes or {}).items()]
         yield styled("  ".join(shape), DIM)
+        if caller := caller_text(action.browser.trace, action.step.call, kernel.demangled):
+            yield styled(caller, ACCENT)
         yield from _table([(str(n), p.type, p.text, p.places) for n, p in enumerate(action.parameters)])
     for line in (action.step.printed or b"").decode(errors="replace").splitlines()[:_MOST_LINES]:
         yield joined(styled("printf ", DIM), line)
@@ -131,3 +135,8 @@ def _circumstances(entry: Entry) -> Iterator[Paragraph]:
     yield styled(", ".join(said), DIM)
     if entry.ranges:
         yield styled(" / ".join(entry.ranges), ACCENT)
+
+
+def _stack(entry: Entry) -> Iterator[Paragraph]:
+    for depth, frame in enumerate(entry.stack):
+        yield styled(f"#{depth:<3}", DIM), styled(frame_text(frame), DIM if frame.installed else "")
