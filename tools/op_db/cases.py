@@ -27,7 +27,7 @@ MOST_INPUTS = 64
 OURS = "zluda-trace: "
 
 
-class Wrong(Exception):
+class Different(Exception):
     pass
 
 
@@ -92,10 +92,9 @@ def check(op: Any, sample: Any, mode: str) -> bool:
         except (RuntimeError, TypeError, ValueError):
             continue
     found = evaluate(op, sample, arguments, backward)
-    if references and is_comparable(op):
-        differences = [difference(found, expected, TOLERANCES[DTYPES[mode]]) for expected in references]
-        if all(differences):
-            raise Wrong(f"{differences[-1]} [{sample.summary()}]")
+    differences = [difference(found, expected, TOLERANCES[DTYPES[mode]]) for expected in references]
+    if differences and all(differences):
+        raise Different(f"{differences[-1]} [{sample.summary()}]")
     return bool(references)
 
 
@@ -107,7 +106,7 @@ def run_case(op: Any, mode: str, inputs: int, seed: int) -> str:
     chosen = random.Random(seed).sample(samples, min(inputs, len(samples)))
     compared = sum(check(op, sample, mode) for sample in chosen)
     torch.cuda.synchronize()
-    return "absent" if not compared else "match" if is_comparable(op) else "ran"
+    return "match" if compared else "absent"
 
 
 @contextmanager
@@ -131,8 +130,8 @@ def judge(op: Any, mode: str, request: dict[str, Any], causes: dict[str, str]) -
     with our_messages() as messages, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         try:
             return run_case(op, mode, request["inputs"], request["seed"]), ""
-        except Wrong as wrong:
-            return "wrong", str(wrong)
+        except Different as different:
+            return "wrong" if is_comparable(op) else "ran", str(different)
         except Exception as raised:
             error = f"{type(raised).__name__}: {raised}".partition("\n")[0]
     if not is_usable() or any("a bug of ours" in message for message in messages):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 MODES = ("f32", "f16", "bf16", "backward")
 OUTCOMES = {
     "match": "equal to the CPU path within tolerance",
-    "ran": "ran, but its values cannot be compared, as random ones cannot",
+    "ran": "differs, and PyTorch says that it may, as random numbers do",
     "lacking": "an error that names what we lack",
     "error": "an error that names no lack of ours",
     "crashed": "the process died or hung",
