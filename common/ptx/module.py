@@ -11,6 +11,7 @@ import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from zluda_trace.common.ptx.body import parse_body
 from zluda_trace.common.ptx.errors import Blocker
@@ -138,12 +139,15 @@ class Module:
         return self._initial[variable]
 
 
+_IN_USE = WeakValueDictionary[str, Module]()
+
+
 def index(text: str) -> Module:
-    """Raises `PtxError` only if `text` as a whole is not PTX."""
-    module = _index(text)
+    """Raises `PtxError` only if `text` as a whole is not PTX. Those who hold one text share its index."""
+    module = _IN_USE.get(text) or _index(text)
     if any(name in module.functions and not module.functions[name].defined for name in _GRID_GROUPS):
-        return _index(f"{text}\n{Path(__file__).with_name('grid_groups.ptx').read_text()}")
-    return module
+        module = _index(f"{text}\n{Path(__file__).with_name('grid_groups.ptx').read_text()}")
+    return _IN_USE.setdefault(module.text, module)
 
 
 def _index(text: str) -> Module:

@@ -35,7 +35,9 @@ def _refusal(process: Process, message: str, status: int = Status.INVALID_PTX) -
 class Library:
     def __init__(self, process: Process, code: Code) -> None:
         self.process = process
-        self.code = code
+        self._text = (code.ptx or b"").decode(errors="replace")
+        """Nothing else of the code is kept, as a framework's modules come to gigabytes."""
+        self._note, self._has_binary = code.note, bool(code.binary)
         self.capability = process.capability.provisional()
         self.handle = process.new_handle(self)
         self.kernels: dict[str, Kernel] = {}
@@ -44,25 +46,25 @@ class Library:
 
     @cached_property
     def index(self) -> ptx.Module:
-        if not self.code.ptx:
+        if not self._text:
             raise self._without_code("a module cannot be loaded")
         try:
-            return ptx.index(self.code.ptx.decode(errors="replace"))
+            return ptx.index(self._text)
         except ptx.PtxError as error:
             raise _refusal(self.process, f"a module cannot be loaded: {error}") from None
 
     def kernel(self, name: str) -> "Kernel":
         with self.process.lock:
             if name not in self.kernels:
-                if not self.code.ptx:
+                if not self._text:
                     raise self._without_code(f"{demangle(name)} cannot run")
                 require(name in self.index.kernels, Status.NOT_FOUND)
                 self.kernels[name] = Kernel(self, self.index.kernels[name])
             return self.kernels[name]
 
     def _without_code(self, what: str) -> CudaError:
-        status = Status.NO_BINARY_FOR_GPU if self.code.binary else Status.INVALID_PTX
-        return _refusal(self.process, f"{what}: {self.code.note}", status)
+        status = Status.NO_BINARY_FOR_GPU if self._has_binary else Status.INVALID_PTX
+        return _refusal(self.process, f"{what}: {self._note}", status)
 
     def module(self, context: Context) -> "Module":
         with self.process.lock:

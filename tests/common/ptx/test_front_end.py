@@ -1,9 +1,11 @@
+import gc
 import random
 import re
 import struct
 import subprocess
 import sys
 import time
+import weakref
 from pathlib import Path
 
 import pytest
@@ -180,3 +182,13 @@ def test_a_rule_that_needs_memory_or_other_threads_has_a_row_of_effects():
     addresses = {"mov", "cvta", "mapa", "getctarank", "isspacep"}
     hints = {"prefetch", "prefetchu", "applypriority", "discard", "createpolicy", "griddepcontrol"}
     assert without == addresses | hints | {"mbarrier"}  # Its `inval` and `pending_count`.
+
+
+def test_those_who_hold_one_text_share_its_index_and_no_one_else_keeps_it():
+    text = HEADER + ".entry alone() { ret; }"
+    module = ptx.index(text)
+    assert ptx.index(text.encode().decode()) is module
+    kept = weakref.ref(module)
+    del module
+    gc.collect()
+    assert kept() is None
