@@ -16,18 +16,8 @@ from zluda_trace.executor.serve.protocol import Kind, c_header
 from zluda_trace.tracer.api.description import NEWEST, Library, library
 from zluda_trace.tracer.api.plan import MARSHAL_SOURCE, REGISTERS_SOURCE
 
-SERVED = (
-    "runtime",
-    "cublas",
-    "cublaslt",
-    "cufft",
-    "cusparse",
-    "curand",
-    "cusolver",
-    "cudnn",
-    "nvml",
-    "nvjitlink",
-)
+MATH_LIBRARIES = ("cublas", "cublaslt", "cufft", "cusparse", "curand", "cusolver", "cudnn")
+SERVED = ("runtime", *MATH_LIBRARIES, "nvml", "nvjitlink")
 STUB_BYTES = 32
 
 _STUBS = Path(__file__).with_name("stubs")
@@ -51,15 +41,19 @@ _KINDS = {
 class Stubs(NamedTuple):
     redirector: Path
     driver: Path
-    runtimes: dict[int, Path]
-    """By CUDA version."""
+    paths: dict[str, dict[int, Path]]
+    """By library and CUDA version. Versions that have one soname are listed under the newest."""
     folder: Path
     """Links to them all, for a program that looks for a library as a file or links against it."""
+
+    @property
+    def runtimes(self) -> dict[int, Path]:
+        return self.paths["runtime"]
 
 
 def build_stubs() -> Stubs:
     shared = [*sorted(_STUBS.glob("*.[cS]")), MARSHAL_SOURCE, REGISTERS_SOURCE]
-    driver = _build(library("driver"), NEWEST, shared, [])
+    driver = _build(library("driver"), NEWEST, shared, ["-ldl"])
     paths = {("driver", NEWEST): driver}
     for name in SERVED:
         described = library(name)
@@ -77,8 +71,10 @@ def build_stubs() -> Stubs:
         flags=["-nostdlib", "-ffreestanding", "-fno-stack-protector"],
         generated={"stubs.inc": "".join(rows)},
     )
-    runtimes = {cuda: path for (name, cuda), path in paths.items() if name == "runtime"}
-    return Stubs(redirector, driver, runtimes, _link(paths.values(), redirector.with_name("lib")))
+    by_library = {
+        name: {cuda: paths[name, cuda] for each, cuda in paths if each == name} for name, _ in paths
+    }
+    return Stubs(redirector, driver, by_library, _link(paths.values(), redirector.with_name("lib")))
 
 
 def _link(newest_first: Iterable[Path], folder: Path) -> Path:
@@ -118,6 +114,6 @@ def _build(described: Library, cuda: int, sources: list[Path], flags: list[str])
             "stubs.S": "\n".join(lines) + "\n",
             "stub.h": (_STUBS / "stub.h").read_text(),
             "protocol.h": c_header(),
-            "exports.map": f"{version} {{ global: cu*; __cu*; nv*; __nv*; zluda_trace_enter; local: *; }};",
+            "exports.map": f"{version} {{ global: cu*; __cu*; nv*; __nv*; zluda_trace_*; local: *; }};",
         },
     )

@@ -1,25 +1,18 @@
 """Gives each process that uses CUDA a worker, and tells the launcher what to put into the processes."""
 
-import json
 import socket
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from contextlib import closing, contextmanager
 
 from zluda_trace.common.errors import UserError
 from zluda_trace.common.native import require_supported_system
 from zluda_trace.common.system.children import CLOSED, Child
-from zluda_trace.common.system.libraries import redirecting
 from zluda_trace.common.system.sockets import Listener
-from zluda_trace.executor.serve.build import LOADER, Stubs, build_stubs
-from zluda_trace.tracer.api.libraries import RUNTIME_MARKS
-from zluda_trace.tracer.errors import TracerError
-from zluda_trace.tracer.images.symbols import function_symbols
+from zluda_trace.executor.serve.build import build_stubs
+from zluda_trace.executor.serve.injection import injection_for
 from zluda_trace.tracer.launcher.program import Injection, Program
 
 _SECONDS_TO_END = 2
-_REPLACED = ("cudaGetDeviceProperties", "nvrtcGetCUBIN")
-"""A module that defines one of these has work for loader/replace.js."""
 
 
 def _start_worker(backend: str, capability: int | None) -> Child:
@@ -35,19 +28,6 @@ def _wait_for_device(worker: Child) -> tuple[str, str]:
     if isinstance(report, UserError):
         raise report
     return report
-
-
-def _injection(stubs: Stubs, server_name: str) -> Injection:
-    def needs_replacing(module: Path) -> bool:
-        with suppress(OSError, TracerError):
-            return module not in stubs.runtimes.values() and any(function_symbols(module, _REPLACED).values())
-        return False
-
-    environment = redirecting(stubs.redirector, stubs.folder) | {"ZLUDA_TRACE_SERVER": server_name}
-    paths = json.dumps({cuda: str(path) for cuda, path in stubs.runtimes.items()})
-    script = f"const STUBS = {paths}, RUNTIME_MARKS = {json.dumps(RUNTIME_MARKS)};\n"
-    script += (LOADER / "replace.js").read_text()
-    return Injection(environment, script, needs_replacing)
 
 
 @contextmanager
@@ -75,7 +55,7 @@ def served(
     first = _start_worker(backend, capability)
     spares = iter([first])
     with closing(Listener("run")) as listener, first.link:
-        injection = _injection(build_stubs(), listener.name)
+        injection = injection_for(build_stubs(), listener.name)
         chosen, device_name = _wait_for_device(first)
         if backend == "auto":
             tell(f"running on {chosen} ({device_name})")

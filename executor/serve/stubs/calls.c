@@ -1,6 +1,8 @@
 // What happens to a call that reaches a stub. Nearly all go to the worker.
+#include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -98,4 +100,12 @@ static uint64_t serve(Export *export, const ApiFrame *frame) {
 __attribute__((visibility("hidden"))) void dispatch(Export *export, Registers *registers) {
     registers->frame.stack_low = registers->frame.stack_high = 0;
     registers->result[0] = serve(export, &registers->frame);
+}
+
+// For lazy_entry.S.
+__attribute__((visibility("hidden"))) void *find_stub(const char *path, const char *name) {
+    void *library = dlopen(path, RTLD_NOW), *stub = library ? dlsym(library, name) : NULL;
+    if (stub) return stub;
+    fprintf(stderr, "zluda-trace: %s cannot be served: %s\n", name, dlerror());
+    abort();
 }

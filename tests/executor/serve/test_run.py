@@ -12,6 +12,8 @@ import pytest
 
 from zluda_trace.common.cache import native_folder
 from zluda_trace.executor.serve.build import build_stubs
+from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.tracer.format.records import Call
 
 SUM = "999000\n"
 """Twice the sum of 0 to 999."""
@@ -164,3 +166,16 @@ def test_a_cold_compile_shows_on_a_terminal_and_is_erased(built, tmp_path):
     os.close(terminal)
     assert shown[0].startswith("zluda-trace: compiling kernel 1 (0 s so far): ")
     assert shown[-1] == ""
+
+
+def test_a_static_math_library_is_served_and_recorded(cli, tmp_path):
+    source = Path(__file__).with_name("static_math.c")
+    subprocess.run(["cc", "-DLIBRARY", "-c", source], cwd=tmp_path, check=True)
+    link = ["cc", source, "static_math.o", build_stubs().runtimes[13], "-Wl,--allow-shlib-undefined"]
+    subprocess.run([*link, "-o", "program"], cwd=tmp_path, check=True)
+    subprocess.run([*link, "-shared", "-fPIC", "-o", "library.so"], cwd=tmp_path, check=True)
+    both = f"./program && {sys.executable} -c 'import ctypes; ctypes.CDLL(\"./library.so\").main()'"
+    done = cli("record", "--backend", "cpu", "-o", "t.db", "sh", "-c", both, cwd=tmp_path, timeout=60)
+    assert done.stdout.splitlines()[:2] == ["100 25"] * 2, done.stderr
+    with Trace(tmp_path / "t.db") as trace:
+        assert [trace.function_of(call).name for call in trace.scan(Call)].count("cublasSdot_v2") == 2
