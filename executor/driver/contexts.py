@@ -1,6 +1,5 @@
 """Contexts: the primary one, those that a program creates, and each thread's stack of them."""
 
-from zluda_trace.executor.interface import Unresolved
 from zluda_trace.executor.model import attributes
 from zluda_trace.executor.model.context import NOTHING, Context
 from zluda_trace.executor.model.operations import Event
@@ -21,9 +20,7 @@ def _named_or_current(thread: Thread, call: Call, name: str = "ctx") -> Context:
 
 def _primary(thread: Thread, call: Call) -> Context:
     thread.check_device(call["dev"])
-    if call["dev"]:
-        raise Unresolved("only the first device's primary context is followed")
-    return thread.process.primary
+    return thread.process.primary_of(call["dev"])
 
 
 @handles("cuDevicePrimaryCtxRetain")
@@ -42,7 +39,7 @@ def release(thread: Thread, call: Call) -> None:
     context.retained = max(context.retained - 1, 0)
     if not context.retained:
         context.end()
-        thread.process.runtime_holds_primary = False
+        thread.process.runtime_holds_primary &= context is not thread.process.primary
 
 
 @handles("cuDevicePrimaryCtxReset")

@@ -19,9 +19,16 @@ class Process(ProcessBase):
         self.memory = Memory(self)
         self.capability = Capability(self, capability)
         self.primary = Context(self, primary=True)
+        self._primaries = {0: self.primary}
         self.contexts = [self.primary]
         self.captures: list[Capture] = []
         """Those that have not ended. The list is replaced, never changed, as other threads read it."""
+
+    def primary_of(self, ordinal: int) -> Context:
+        """A live program has one device, but a recorded one may have had several."""
+        if ordinal not in self._primaries:
+            self._primaries[ordinal] = Context(self, primary=True)
+        return self._primaries[ordinal]
 
     def replace_capture(self, old: Capture | None, *new: Capture) -> None:
         with self.lock:

@@ -16,6 +16,7 @@ from zluda_trace.replay.compare.verdicts import (
 )
 from zluda_trace.replay.failures import FailedCall, Failures
 from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.layers import layer_of, was_served
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 
@@ -102,6 +103,7 @@ class Report:
             "call_divergences": self.call_divergences,
             "first_divergence": self.first_divergence,
             "trace_complete": self.trace.complete,
+            "layer": layer_of(self.trace.meta),
             "gaps": self.gaps,
             "remarks": self.remarks,
             "recorded_failures": [
@@ -177,9 +179,19 @@ def _ranked(findings: list[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: (-finding.count, finding.first_call))
 
 
+def _layer_remark(layer: str, result: r.Json) -> str:
+    recorded = f"The trace was recorded under {layer}"
+    if result.get("foreign"):
+        return f"{recorded}. A match on a layer shows that the run repeats, not that it is right."
+    reference = "the other recording" if result.get("recording") else result.get("backend")
+    return f"{recorded}: the recording is the suspect, and {reference} is the reference."
+
+
 def _remarks(trace: Trace, result: Trace) -> Iterator[str]:
     meta = result.meta
-    if trace.meta.get("native") is False:
+    if layer := layer_of(trace.meta):
+        yield _layer_remark(layer, meta)
+    elif was_served(trace.meta):
         backend = trace.meta.get("backend")
         if backend == meta.get("backend") and not meta.get("foreign"):
             yield (
@@ -188,6 +200,8 @@ def _remarks(trace: Trace, result: Trace) -> Iterator[str]:
             )
         else:
             yield f"The trace was recorded on {backend}, through zluda-trace, and is no native reference."
+    if len(gpus := trace.query_sql("SELECT DISTINCT device FROM modules")) > 1 and not meta.get("recording"):
+        yield f"The program launched kernels on {len(gpus)} GPUs. Each launch is judged alone, on one device."
     if not trace.complete:
         yield "The recording was cut short: this is all that it holds."
     if _lacks_pytorch_ptx(trace, result):

@@ -7,10 +7,12 @@
 
 typedef uint64_t Handle;
 
-enum { NOT_READY = 600, PER_THREAD_STREAM = 2, NON_BLOCKING = 1, NO_TIMING = 2, RELAXED = 2 };
+enum { NOT_READY = 600, NOT_SUPPORTED = 801 };
+enum { PER_THREAD_STREAM = 2, NON_BLOCKING = 1, NO_TIMING = 2, RELAXED = 2 };
 enum { MULTIPROCESSORS = 16, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76 };
-enum { IN_HOST = 1, IN_DEVICE, IN_ARRAY };
+enum { IN_HOST = 1, IN_DEVICE, IN_ARRAY, IN_EITHER };
 enum { ATTRIBUTE_COOPERATIVE = 2, ATTRIBUTE_CLUSTER = 4, EXTRA_BUFFER = 1, EXTRA_SIZE = 2 };
+enum { PTX_TARGET = 5 };        /* an attribute of a function */
 enum { REQUIRED_CLUSTER = 11 }; /* the first of a function's three attributes */
 enum { RESOURCE_ARRAY, RESOURCE_MIPMAP, RESOURCE_LINEAR, RESOURCE_PITCHED };
 enum { ARRAY_LAYERED = 1, ARRAY_CUBEMAP = 4 };
@@ -140,7 +142,7 @@ typedef struct {
     X(cuModuleLoadData) X(cuModuleGetFunction) X(cuModuleGetGlobal_v2) X(cuLibraryGetGlobal) \
     X(cuLibraryGetManaged) X(cuLibraryGetModule) X(cuLibraryGetKernel) \
     X(cuFuncGetName) X(cuFuncGetModule) X(cuFuncGetParamInfo) X(cuKernelGetName) X(cuKernelGetLibrary) \
-    X(cuFuncGetAttribute) X(cuKernelGetFunction) \
+    X(cuFuncGetAttribute) X(cuKernelGetFunction) X(cuKernelGetAttribute) X(cuMemcpy3D_v2) X(cuMemcpyAsync) \
     X(cuKernelGetParamInfo) X(cuLaunchKernel) X(cuLaunchKernelEx) X(cuLaunchHostFunc) \
     X(cuGraphGetNodes) X(cuGraphGetEdges) X(cuGraphGetEdges_v2) X(cuGraphNodeGetType) \
     X(cuGraphKernelNodeGetParams) X(cuGraphKernelNodeGetParams_v2) X(cuGraphKernelNodeGetAttribute) \

@@ -25,7 +25,6 @@ enum Event {
     EVENT_GAP,      /* ; a sentence on GPU work that the trace lacks */
     EVENT_UNHOOKED, /* ; the name of a function that Frida refused */
     EVENT_VERSION,  /* file, major, minor, patch; the function that said so */
-    EVENT_DEVICE,   /* ordinal, capability, bytes of memory, driver version; name */
     EVENT_STEP,     /* step, call, kind: one that has nothing more to it */
     EVENT_ALLOCATE, /* step, allocation, device, kind, address, size, module, an array's Shape; name */
     EVENT_FREE,     /* step, allocation */
@@ -54,10 +53,14 @@ enum Question {
     ASK_ALIVE,    /* -> */
     ASK_PLAN,     /* base; path -> file, count; an address and a size for each function, then their names */
     ASK_FUNCTION, /* file; name -> function, stream parameter + 1, Traits; the marshaller's plan */
+    ASK_EXPORT,   /* CUDA version, flags; a name -> ; the export that cuGetProcAddress gives for it */
+    ASK_DEVICE,   /* ordinal, capability, bytes of memory, driver version; name
+                     -> whether the driver is a translation layer */
     ASK_MODULE,   /* call, device, capability, force PTX, origin's length; origin, image
                      -> module, prints; variables' names, each after a letter:
                         M if managed, T for a table of functions */
-    ASK_KERNEL,   /* module, whether the layout is known, parameter count; offsets and sizes, name
+    ASK_KERNEL,   /* module, whether the layout is known, parameter count, the target of the PTX that a
+                     layer chose or 0; offsets and sizes, name
                      -> kernel, selected; offsets and sizes */
     ASK_SOURCE,   /* job; an input of a compiler or linker -> */
     ASK_BUILT,    /* job; what it made of its inputs -> */
@@ -72,6 +75,8 @@ enum Traits {
     TRAITS_NOISE = 4,
     TRAITS_STACK = 8,
     TRAITS_STACK_IF_FAILED = 16,
+    TRAITS_MERGED = 32,   /* it stands for many functions with one address */
+    TRAITS_LOOKS_UP = 64, /* it is cuGetProcAddress */
 };
 enum StepKind { STEP_ALLOCATE, STEP_FREE, STEP_FOUND, STEP_UPLOAD, STEP_COPY, STEP_FILL };
 enum MemoryKind { MEMORY_DEVICE, MEMORY_PINNED, MEMORY_MANAGED, MEMORY_GLOBAL, MEMORY_ARRAY };

@@ -11,6 +11,14 @@ _WITH_A_MINOR = {"libcudart.so.11": "libcudart.so.11.0", "libnvrtc.so.11": "libn
 """The sonames that hold more than a major version."""
 RUNTIME_MARKS = (("cudaBindTexture", 11), ("cudaGetDeviceProperties_v2", 12), ("__cudaLaunchKernel", 13))
 """The first of these functions that a statically linked runtime has tells its version."""
+_ZLUDA_STEMS = {
+    "libnvcuda": "libcuda",
+    "libnvml": "libnvidia-ml",
+    "libcublaslt": "libcublasLt",
+    "libcudnn64_8": "libcudnn",
+    "libcudnn64_9": "libcudnn",
+}
+"""ZLUDA's files have these names, and NVIDIA's names are links to them."""
 
 
 class Identity(NamedTuple):
@@ -103,7 +111,8 @@ def library_in_file(file_name: str) -> tuple[str, int | None] | None:
     if not (found := _FILE_NAME.fullmatch(file_name)):
         return None
     major = int(found[2]) if found[2] else None
-    return next(((name, major) for name, known in LIBRARIES.items() if known.stem == found[1]), None)
+    stem = _ZLUDA_STEMS.get(found[1], found[1])
+    return next(((name, major) for name, known in LIBRARIES.items() if known.stem == stem), None)
 
 
 def base_of_versioned(export: str) -> str:

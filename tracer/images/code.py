@@ -86,6 +86,24 @@ def choose(image: bytes | memoryview, capability: int | None = None, *, force_pt
     return _choose_entries(fatbin.entries(image), capability, force_ptx)
 
 
+def only(entry: fatbin.Entry) -> Code:
+    """A module of just this PTX."""
+    return Code(entry.data(), binary=fatbin.join([entry]))
+
+
+def layer_choices(image: bytes) -> dict[int, fatbin.Entry]:
+    """What a translation layer can run of an image, by target: any PTX in it, whatever the device.
+
+    ZLUDA takes the last that it can parse, so that comes last.
+    """
+    if kind_of(image) != "fatbin":
+        return {}
+    entries = [entry for entry in fatbin.entries(image) if entry.kind == "ptx"]
+    last = {entry.architecture.number: entry for entry in entries}
+    kept = (entry for entry in entries if entry is last[entry.architecture.number])
+    return {entry.architecture.number: entry for entry in kept}
+
+
 def targets_of(image: bytes | memoryview) -> Targets:
     if kind_of(image) == "fatbin":
         return Targets.of((entry.kind, entry.architecture) for entry in fatbin.entries(image))

@@ -5,8 +5,7 @@ from contextlib import suppress
 
 from zluda_trace.common.system.processes import ancestors, mapped_files, name_of, running
 from zluda_trace.tracer.agent import LIBRARY_NAME
-
-_DRIVERS = ("libcuda.so", "libnvcuda.so")
+from zluda_trace.tracer.api.libraries import library_in_file
 
 
 class Descendants:
@@ -23,5 +22,5 @@ class Descendants:
         for pid in self._ours:
             with suppress(OSError):
                 files = [file.name for file in mapped_files(pid)]
-                if any(name.startswith(_DRIVERS) for name in files):
+                if any(found[0] == "driver" for found in filter(None, map(library_in_file, files))):
                     yield name_of(pid), LIBRARY_NAME in files

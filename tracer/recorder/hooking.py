@@ -1,9 +1,10 @@
 """Which functions of a file to hook."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from zluda_trace.tracer.api.description import library
+from zluda_trace.tracer.api.description import find, library
 from zluda_trace.tracer.api.libraries import (
     CUDA_VERSIONS,
     LIBRARIES,
@@ -11,6 +12,7 @@ from zluda_trace.tracer.api.libraries import (
     library_in_file,
     library_of,
 )
+from zluda_trace.tracer.api.model import Function, base_name
 from zluda_trace.tracer.images.errors import ImageError
 from zluda_trace.tracer.images.symbols import Symbol, function_symbols
 
@@ -20,6 +22,7 @@ _HOOKED = {name: identity for name, identity in LIBRARIES.items() if name != "nv
 _STATIC_PREFIXES = [
     prefix for name in _HOOKED.keys() - {"driver", "nvml"} for prefix in _HOOKED[name].prefixes
 ]
+_MERGED = "<merged>"
 _FORWARDER = "_cudart_tramp_resolve"
 """A file with this has, as XLA's do, only stubs that jump to the real libraries."""
 
@@ -32,6 +35,7 @@ class HookedFile:
     """None for a program or library that has CUDA's linked into it."""
     cuda: int = CUDA_VERSIONS[0]
     functions: dict[str, Symbol] = field(default_factory=dict)
+    """Names with one address follow one another, and a call to that address is logged under the first."""
     version: str | None = None
 
 
@@ -53,10 +57,32 @@ def find_functions(path: Path, *, static: bool = True) -> HookedFile:
     except (ImageError, OSError):  # such as the vDSO, which has no file
         return file
     file.cuda = next((cuda for mark, cuda in RUNTIME_MARKS if mark in symbols), file.cuda)
-    # Of two names for one function, the longer tells more.
-    names = {symbols[name].offset: name for name in sorted(symbols, key=len)}
-    file.functions = {name: symbols[name] for name in names.values()}
+    names: defaultdict[int, list[str]] = defaultdict(list)
+    for name, symbol in symbols.items():
+        names[symbol.offset].append(name)
+    for aliases in names.values():
+        file.functions |= dict.fromkeys([_name_for(aliases, file.cuda), *aliases], symbols[aliases[0]])
     return file
+
+
+def _name_for(aliases: list[str], cuda: int) -> str:
+    """What to call a function that has these names. An optimiser merges all whose code is equal."""
+    if len({*map(base_name, aliases)}) == 1:
+        return max(aliases, key=len)
+    functions = [function for name in aliases if (function := find(name, cuda))]
+    plainest = min(functions, key=lambda function: (len(function.params), len(function.name)), default=None)
+    if plainest and plainest.params and len(functions) == len(aliases):
+        count = len(plainest.params)
+        if len({(f.role, *(param.type.name for param in f.params[:count])) for f in functions}) == 1:
+            return plainest.name
+    return LIBRARIES[library_of(aliases[0]) or "driver"].prefixes[0] + _MERGED
+
+
+def merged_function(name: str) -> Function | None:
+    """For the name of many merged functions: all that is known of a call, which is its status."""
+    if not name.endswith(_MERGED) or not (status := library(owner := library_of(name) or "driver").status):
+        return None
+    return Function(owner, name, CUDA_VERSIONS, status, (), (), status=status)
 
 
 def _described(symbols: dict[str, Symbol]) -> dict[str, Symbol]:

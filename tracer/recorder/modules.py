@@ -2,16 +2,18 @@
 
 import struct
 from collections import Counter
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from zluda_trace.common.ptx.outline import PtxOutline
 from zluda_trace.tracer import kernel_glob
 from zluda_trace.tracer.format.records import Kernel, Module
 from zluda_trace.tracer.format.writer import TraceWriter
-from zluda_trace.tracer.images.code import Code, choose, kind_of, own_parts, targets_of
+from zluda_trace.tracer.images.code import Code, choose, kind_of, layer_choices, only, own_parts, targets_of
 from zluda_trace.tracer.images.demangle import demangle
 from zluda_trace.tracer.images.errors import ImageError
+from zluda_trace.tracer.images.fatbin import Entry
 from zluda_trace.tracer.recorder.builds import Builds
 from zluda_trace.tracer.recorder.options import Options
 from zluda_trace.tracer.recorder.protocol import Answer
@@ -27,6 +29,8 @@ _PAIR = struct.Struct("<II")
 class _Used:
     row: Module
     code: Code
+    choices: dict[int, Entry] = field(default_factory=dict)
+    """The PTX that a layer may have chosen, by target, until a kernel has told which it did."""
 
     @cached_property
     def tables(self) -> dict[str, dict[int, str]]:
@@ -41,6 +45,8 @@ class Modules:
         """How many kernels have none, by the file that they came from."""
         self.selected = False
         """Whether --kernel has matched any."""
+        self.layer: str | None = None
+        """The translation layer that the driver is, if it is one."""
         self._writer = writer
         self._options = options
         self._used: dict[int, _Used] = {}
@@ -50,8 +56,11 @@ class Modules:
         """Store a module. `row` lacks its id and images."""
         code, variables, prints = Code(note=_UNSEEN), [], False
         parts, served = [image], bool(self._options.backend)
+        choices = {}
         try:
-            if image:
+            if self.layer and (choices := layer_choices(image)):
+                code = only([*choices.values()][-1])
+            elif image:
                 code = choose(image, capability, force_ptx=force_ptx and not served)
             if not code.ptx and (ptx := self.builds.ptx_of(image, capability)):
                 code, parts = replace(code, ptx=ptx, note=""), self.builds.inputs_of(image)
@@ -62,18 +71,23 @@ class Modules:
             variables, prints = list(code.outline.variables), code.outline.prints
         except ImageError as error:
             code = Code(binary=image, note=f"the image cannot be read: {error}")
+        row = row._replace(id=self._writer.next_id(Module))
+        used = self._store(row, code)
+        used.choices = choices
+        managed = code.outline.managed if variables else set()
+        tags = {name: "M" if name in managed else "T" if name in used.tables else " " for name in variables}
+        return Answer([row.id, prints], "".join(f"{tag}{name}\0" for name, tag in tags.items()).encode())
+
+    def _store(self, row: Module, code: Code) -> _Used:
         add_image = self._writer.add_image
         row = row._replace(
-            id=self._writer.next_id(Module),
             binary=add_image(kind_of(code.binary), code.binary) if code.binary else None,
             ptx=add_image("ptx", code.ptx) if code.ptx else None,
             detail=row.detail | ({"note": code.note} if code.note else {}),
         )
         self._writer.put(row)
-        used = self._used[row.id] = _Used(row, code)
-        managed = code.outline.managed if variables else set()
-        tags = {name: "M" if name in managed else "T" if name in used.tables else " " for name in variables}
-        return Answer([row.id, prints], "".join(f"{tag}{name}\0" for name, tag in tags.items()).encode())
+        self._used[row.id] = _Used(row, code)
+        return self._used[row.id]
 
     def add_table(self, module: int, name: str, contents: bytes) -> None:
         """Learn the addresses of functions from a variable that is initialised with them."""
@@ -83,9 +97,12 @@ class Modules:
             addresses[function] = int.from_bytes(contents[offset : offset + 8], "little")
         self._writer.put(used.row)
 
-    def add_kernel(self, module: int, name: str, packed_layout: bytes | None) -> Answer:
-        """`packed_layout` is what the driver says of the parameters, if it says."""
+    def add_kernel(self, module: int, name: str, packed_layout: bytes | None, target: int) -> Answer:
+        """The driver may say how the parameters lie, and a layer which `target` the kernel's PTX has."""
         used = self._used[module]
+        if chosen := used.choices.get(target):
+            with suppress(ImageError):
+                used = self._store(used.row, only(chosen))
         layout = (
             list(_PAIR.iter_unpack(packed_layout)) if packed_layout is not None else _layout(used.code, name)
         )

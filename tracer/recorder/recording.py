@@ -16,12 +16,14 @@ import numpy as np
 from zluda_trace.common.system.processes import ancestors, command_line, path_in, start_time
 from zluda_trace.tracer import kernel_glob
 from zluda_trace.tracer.api.description import find
+from zluda_trace.tracer.api.exports import PER_THREAD, choose_export
 from zluda_trace.tracer.api.libraries import library_of
 from zluda_trace.tracer.api.plan import plan
 from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.layers import layer_behind
 from zluda_trace.tracer.format.writer import TraceWriter
 from zluda_trace.tracer.images.elf import Elf
-from zluda_trace.tracer.recorder.hooking import HookedFile, find_functions
+from zluda_trace.tracer.recorder.hooking import HookedFile, find_functions, merged_function
 from zluda_trace.tracer.recorder.machine import Machine
 from zluda_trace.tracer.recorder.modules import Modules
 from zluda_trace.tracer.recorder.options import Capture, Options
@@ -205,10 +207,6 @@ class Recording:
         self._files[file].version = ".".join(map(str, parts if has_patch else parts[:2]))
         self._meta_changed = True
 
-    def on_device(self, _: Process, name: memoryview, ordinal: int, *facts: int) -> None:
-        self._machine.add_gpu(ordinal, text_of(name), *facts)
-        self._meta_changed = True
-
     def on_variable(self, _: Process, data: memoryview, module: int, length: int) -> None:
         self.modules.add_table(module, text_of(data[:length]), bytes(data[length:]))
 
@@ -229,7 +227,7 @@ class Recording:
 
     def ask_function(self, pid: int, data: bytes, file: int) -> Answer:
         name = text_of(data)
-        function = find(name, self._files[file].cuda)
+        function = (merged := merged_function(name)) or find(name, self._files[file].cuda)
         slots = function.slots if function else []
         if (id := self._functions.get((name, tuple(slots)))) is None:
             id = self._functions[name, tuple(slots)] = self.writer.next_id(r.Function)
@@ -245,10 +243,23 @@ class Recording:
         traits = {"computes": computes, "selected": selected, "noise": function.role == "noise"}
         if self.options.stacks:
             traits |= {"stack": computes or _LAUNCHES.match(name) is not None, "stack_if_failed": True}
+        traits |= {"merged": bool(merged), "looks_up": function.base == "cuGetProcAddress"}
         stream = 0 if function.stream is None else function.stream + 1
         return Answer(
             [id, stream, sum(TRAITS[trait] for trait, has in traits.items() if has)], plan(function)
         )
+
+    def ask_export(self, pid: int, symbol: bytes, version: int, flags: int) -> Answer:
+        export = choose_export(text_of(symbol), version, flags == PER_THREAD) or ""
+        return Answer(data=f"{export}\0".encode())
+
+    def ask_device(self, pid: int, name: bytes, ordinal: int, *facts: int) -> Answer:
+        self._machine.add_gpu(ordinal, text_of(name), *facts)
+        self._meta_changed = True
+        if layer := None if self.options.backend else layer_behind(text_of(name)):
+            self.modules.layer = layer
+            self.writer.set_meta(native=False, layer=layer)
+        return Answer([bool(layer)])
 
     def ask_module(self, pid: int, data: bytes, call: int, device: int, *more: int) -> Answer:
         capability, force_ptx, length = more
@@ -256,9 +267,9 @@ class Recording:
         row = r.Module(0, self.processes[pid].id, device, call or None, None, None, detail)
         return self.modules.add(row, data[length:], capability, force_ptx=bool(force_ptx))
 
-    def ask_kernel(self, pid: int, data: bytes, module: int, known: int, count: int) -> Answer:
+    def ask_kernel(self, pid: int, data: bytes, module: int, known: int, count: int, target: int) -> Answer:
         return self.modules.add_kernel(
-            module, text_of(data[8 * count :]), data[: 8 * count] if known else None
+            module, text_of(data[8 * count :]), data[: 8 * count] if known else None, target
         )
 
     def ask_source(self, pid: int, image: bytes, job: int) -> Answer:

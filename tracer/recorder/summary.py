@@ -33,6 +33,8 @@ def closing_notes(recording: Recording, program: Program) -> Iterator[str]:
         yield "the program made no CUDA call"
     elif not options.backend and _lacked_a_driver(recording):
         yield "the CUDA runtime never reached a driver. With no NVIDIA GPU, record with --backend cpu"
+    if layer := recording.modules.layer:
+        yield f"recorded under {layer}: replay it with --backend cpu to find the launches that are wrong"
     if program.signal or recording.in_flight:
         innermost = {call.thread: call for call in sorted(recording.in_flight.values())}.values()
         inside = ", ".join(

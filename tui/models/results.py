@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from zluda_trace.replay.diff.pair import result_places
 from zluda_trace.tracer.format.database import BUNDLED_TRACE
+from zluda_trace.tracer.format.layers import was_served
 from zluda_trace.tracer.format.reader import Trace
 
 _REMARKS = {"patch": "patched", "chained": "chained"}
@@ -41,7 +42,7 @@ def machine_name(trace: Trace) -> str:
         device = gpus[0] if isinstance(gpus, list) and gpus else None
     device = device if isinstance(device, dict) else {}
     name, arch = device.get("name") or "unknown device", device.get("arch")
-    backend = meta.get("backend") if trace.is_result or meta.get("native") is False else None
+    backend = meta.get("backend") if trace.is_result or was_served(meta) else None
     how = [str(backend), *(word for key, word in _REMARKS.items() if meta.get(key))]
     said = f"{', '.join(how)}: " if backend else ""
     return said + _TRADEMARKS.sub("", str(name)) + (f" ({arch})" if arch and arch != backend else "")

@@ -127,7 +127,8 @@ def _recording(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "source", "a log of ZLUDA's zluda_trace: calls and modules, with no times and no memory"
     else:
         served = "" if summary["native"] in (True, None) else " (not native: the program ran translated)"
-        yield "recorded", f"{summary['created']} on {summary['device_name']}{served}"
+        layer = f" (under {summary['layer']}: the recording is the suspect)" if summary["layer"] else ""
+        yield "recorded", f"{summary['created']} on {summary['device_name']}{layer or served}"
         yield "capture", str(summary["capture"] or "not stated")
         yield "ended", _ending(summary["exit_status"], summary["complete"])
     if not summary["calls"]:

@@ -17,7 +17,7 @@ from zluda_trace.tui.models.results import machine_name, results_of
 
 _PASSED_ON = (
     *("id", "created", "format_version", "source", "command"),
-    *("capture", "native", "backend", "exit_status", "machine"),
+    *("capture", "native", "layer", "backend", "exit_status", "machine"),
 )
 _OF_A_RESULT = ("parent", "parent_name", "device", "chained")
 

@@ -3,6 +3,7 @@
 from zluda_trace.replay.compare.judge import Judgement
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.layers import was_served
 from zluda_trace.tracer.images.architecture import USUAL_CAPABILITY
 from zluda_trace.tracer.images.code import targets_of
 
@@ -10,7 +11,7 @@ from zluda_trace.tracer.images.code import targets_of
 class PtxTargetCheck:
     def __init__(self, source: SourceCode) -> None:
         self._trace, self._source = source.trace, source
-        self._served = source.trace.meta.get("native") is False
+        self._served = was_served(source.trace.meta)
         self._notes: dict[int, str] = {}
 
     def review(self, kernel: r.Kernel, judgement: Judgement) -> None:

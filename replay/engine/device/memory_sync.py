@@ -67,7 +67,10 @@ class MemorySync:
         self.step = step
         self.buffers: dict[int, Buffer] = {}
         self.live = AllocationMap()
-        self.textures = {texture.id: texture for texture in trace.live(r.Texture, step, process)}
+        self._live_textures = {texture.id: texture for texture in trace.live(r.Texture, step, process)}
+        self._gpu = 0
+        self.textures: dict[int, r.Texture] = {}
+        """Those of the live ones that kernels are to see."""
         self.incomplete = False
         """Whether any buffer has been `lacking`, or had a `refusal`."""
         self._bound: dict[int, r.Texture] = {}
@@ -83,6 +86,13 @@ class MemorySync:
         self._writes = Upcoming(trace, r.Write, "step", step)
         for allocation in trace.live(r.Allocation, step, process):
             self._add(allocation).recorded = self.recorded.hashes(allocation, step)
+        self._choose_textures()
+
+    def use_gpu(self, ordinal: int) -> None:
+        """The coming work ran on this one of the program's GPUs."""
+        if ordinal != self._gpu:
+            self._gpu = ordinal
+            self._choose_textures()
 
     def advance(self, step: int) -> None:
         """Move to the moment when `step` is over."""
@@ -94,9 +104,12 @@ class MemorySync:
         for allocation in self._births.until(step):
             if allocation.died is None or allocation.died > step:
                 self._add(allocation)
-        self.textures |= {texture.id: texture for texture in self._new_textures.until(step)}
-        for texture in self._old_textures.until(step):
-            self.textures.pop(texture.id, None)
+        born, died = [*self._new_textures.until(step)], [*self._old_textures.until(step)]
+        self._live_textures |= {texture.id: texture for texture in born}
+        for texture in died:
+            self._live_textures.pop(texture.id, None)
+        if born or died:
+            self._choose_textures()
         for write in self._writes.until(step):
             if buffer := self.buffers.get(write.allocation):
                 hashes = self.recorded.hashes_of(write, buffer.allocation)
@@ -130,7 +143,7 @@ class MemorySync:
 
     def hold_only(self, allocations: set[int]) -> None:
         """From here on, let the device have these allocations, and those behind textures, and no others."""
-        textures = (self.live.find(int(t.description.get("address", 0))) for t in self.textures.values())
+        textures = map(self._memory_of, self._live_textures.values())
         self._wanted = allocations | {found.id for found in textures if found}
         for buffer in self.buffers.values():
             if buffer.held is not None and buffer.allocation.id not in self._wanted:
@@ -244,6 +257,20 @@ class MemorySync:
                 self.device.write(address, data[:size])
                 data = data[size:]
             held[pages] = buffer.recorded[pages]
+
+    def _memory_of(self, texture: r.Texture) -> r.Allocation | None:
+        with self.trace.reading():
+            return self.live.find(int(texture.description.get("address", 0)))
+
+    def _choose_textures(self) -> None:
+        """Each GPU numbers its own textures. Where two have one handle, it means that of the GPU in use."""
+
+        def is_local(texture: r.Texture) -> bool:
+            return bool((memory := self._memory_of(texture)) and memory.device == self._gpu)
+
+        local_last = sorted(self._live_textures.values(), key=is_local)
+        by_handle = {(t.handle, bool(t.description.get("surface"))): t for t in local_last}
+        self.textures = {texture.id: texture for texture in by_handle.values()}
 
     def _bind_textures(self) -> None:
         for key in self._bound.keys() - self.textures.keys():

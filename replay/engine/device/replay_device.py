@@ -4,18 +4,20 @@ import struct
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.replay.engine.device.conditions import sets_conditions, without_conditions
 from zluda_trace.replay.engine.device.memory_sync import Buffer, MemorySync
 from zluda_trace.replay.sourcecode import SourceCode
+from zluda_trace.tracer.api.description import library
 from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 from zluda_trace.translate.device import Device, Launch, Module, Program
 from zluda_trace.translate.devices import DeviceChoice, open_device
+from zluda_trace.translate.devices.cuda.memory import CudaDevice
 from zluda_trace.translate.errors import DeviceError
 
 _MOST_THREADS = 1024
@@ -33,7 +35,10 @@ def open_for(trace: Trace, process: int, choice: DeviceChoice) -> Device:
             process,
         )
         choice = replace(choice, reserve=tuple((int(address), int(size)) for address, size in rows))
-    return open_device(choice)
+    device = open_device(choice)
+    if choice.driver and isinstance(device, CudaDevice) and (statuses := library("driver").status):
+        device.driver.status_names = statuses.names
+    return device
 
 
 def launch_of(trace: Trace, id: int | None, timeout: float | None = None, schedule: int = 0) -> Launch:
@@ -58,6 +63,8 @@ class ReplayDevice:
         self.process = process
         self.memory = MemorySync(self.trace, device, process, step)
         self.launch_of = lru_cache(_REMEMBERED_LAUNCHES)(partial(launch_of, self.trace))
+        self.gpu_of = cache(lambda module: self.trace.get(r.Module, module).device)
+        """Which of the program's GPUs a module was loaded on."""
         self._modules: dict[tuple[int, str | None], Module | Untranslated] = {}
         self._prepared: dict[tuple[int, bool, str | None], Module] = {}
         self._conditional: set[int] = set()

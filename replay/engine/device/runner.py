@@ -67,6 +67,8 @@ class OperationRunner:
         self.kernels = [self.trace.kernel_of(step) for step in operation.steps if step.kind == "launch"]
         """None for a library call."""
         self._rows = tuple(blank_verdict(self.trace, step, "faulted") for step in operation.steps)
+        if self.kernels:
+            self.memory.use_gpu(replay_device.gpu_of(self.kernels[0].module))
         if not self.memory.is_synced_at(operation.first - 1):
             self._announce(COMPILE_SECONDS)
             self.memory.advance(operation.first - 1)

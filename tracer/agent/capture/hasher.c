@@ -157,8 +157,37 @@ static void add_span(Context *context, Pages pages, Scan *scan) {
     hasher->page_count += pages.count;
 }
 
+/* Hashes whole pages and a ragged one, one of which holds a pointer, and checks that on the host. */
+static bool hashes_rightly(Context *context) {
+    enum { WHOLE = 2 * GROUP, PAGES = WHOLE + 1, SIZE = WHOLE * PAGE + 1003, MARKS = 3 };
+    Hasher *hasher = context->hasher;
+    uint64_t *sample = (uint64_t *)context->staging, address;
+    if (CU(cuMemAlloc_v2, &address, SIZE)) return false;
+    for (size_t i = 0; i <= SIZE / 8; i++) sample[i] = (i + 1) * 0x9E3779B97F4A7C15 | 3ul << 62;
+    sample[GROUP * PAGE / 8 + 77] = (uint64_t)pointer_windows[1].low << 32;
+    uint64_t marks = hasher->device_results;
+    hasher->host->spans[0] = (Span){address, SIZE, marks + 8 * MARKS, marks, 0};
+    hasher->count = 1, hasher->page_count = PAGES, hasher->words = MARKS + PAGES;
+    bool right = !CU(cuMemcpyHtoDAsync_v2, address, sample, SIZE, context->stream) &&
+                 !CU(cuMemsetD8Async, marks, 0, 8 * hasher->words, context->stream) && !run_kernel(context);
+    const Mark *marked = (const Mark *)hasher->host->results;
+    for (size_t i = 0; i < PAGES; i++)
+        right &= hasher->host->results[MARKS + i] ==
+                     hash_page(context->staging + i * PAGE, MIN(PAGE, SIZE - i * PAGE)) &&
+                 marked[i / GROUP].changed == hasher->stamp;
+    right &= marked[1].pointers == hasher->stamp;
+    hasher->count = hasher->uploaded = hasher->words = hasher->page_count = 0;
+    PUSH(hasher->unused, address);
+    return right;
+}
+
+/* A translation layer is the suspect, so what it makes of our kernel is tested before it is trusted. */
 void prepare_hasher(Context *context) {
-    if (!context->hasher) context->hasher = make_hasher();
+    if (context->hasher) return;
+    Hasher *hasher = context->hasher = make_hasher();
+    if (!hasher->kernel || !under_layer || (prepare_staging(context) && hashes_rightly(context))) return;
+    note("the driver gets our hash kernel wrong, so memory is read back whole, which is slower");
+    hasher->kernel = 0;
 }
 
 /* False if the kernel cannot run here. */

@@ -34,6 +34,7 @@ static inline bool may_have_strays(const Allocation *it) {
 static inline bool is_stale(const Allocation *allocation) {
     return allocation->shared || allocation->scanned_in != generation || may_have_strays(allocation);
 }
+uint64_t hash_page(const uint8_t *page, size_t size);
 void forget_contents(Allocation *allocation);
 void scan_pages(const Pages *list, size_t count, Scan *scan);
 void compare(Pages pages, const uint64_t *hashes, const bool *pointers, Scan *scan);

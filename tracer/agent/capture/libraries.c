@@ -2,8 +2,8 @@
  * lie together, and what is reachable from its arguments is scanned first, so that it can be replayed as one
  * call.
  *
- * NVIDIA's libraries launch kernels, which have steps of their own. A served library does its work out of our
- * sight, so its writes are looked for when it returns.
+ * NVIDIA's libraries launch kernels, which have steps of their own. A served library, or a translation
+ * layer's, does its work out of our sight, so its writes are looked for when it returns.
  */
 #include "internal.h"
 
@@ -21,7 +21,7 @@ void emit_with_allocations(enum Event kind, const uint64_t *words, size_t word_c
 
 static bool reachable_from(const LibraryCall *library, Scan *before, PageList *reachable) {
     const LibraryArguments *arguments = library->arguments;
-    return find_reachable(arguments->words, 8 * arguments->count, NULL, !session[SESSION_NATIVE], before,
+    return find_reachable(arguments->words, 8 * arguments->count, NULL, libraries_work_unseen(), before,
                           reachable);
 }
 

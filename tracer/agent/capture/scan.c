@@ -27,7 +27,7 @@ hash_words(const uint64_t *words, size_t count) {
     return sum;
 }
 
-static uint64_t hash_page(const uint8_t *page, size_t size) {
+uint64_t hash_page(const uint8_t *page, size_t size) {
     if (size % 8 == 0 && (uintptr_t)page % 8 == 0) return size + hash_words((const uint64_t *)page, size / 8);
     uint64_t words[PAGE / 8];
     words[(size - 1) / 8] = 0;

@@ -61,7 +61,7 @@ static int issue_node(void *argument) {
     if (node->disabled) return 0;
     switch (node->type) {
     case NODE_KERNEL: return issue_kernel(&node->launch, stream);
-    case NODE_COPY: return CU(cuMemcpy3DAsync_v2, &node->copy, stream);
+    case NODE_COPY: return copy_async(&node->copy, stream);
     case NODE_FILL: return issue_fill(&node->fill, stream);
     case NODE_HOST: return CU(cuLaunchHostFunc, stream, node->host.function, node->host.data);
     case NODE_WAIT: return CU(cuStreamWaitEvent, stream, node->event, 0);
@@ -97,7 +97,7 @@ static void follow(const Run *run, const Node *node) {
     case NODE_FREE: remove_range(run->call->id, made.address, 1); break;
     case NODE_VALUES: generation++; break;
     case NODE_UNKNOWN:
-        if (node->library && !session[SESSION_NATIVE]) break;
+        if (node->library && libraries_work_unseen()) break;
         generation++;
         note_gap("the driver would not describe a node of a graph, so its work has no step");
     }
@@ -116,7 +116,7 @@ static bool starts_library_call(const Run *run, size_t index) {
 
 static void end_library_nodes(Run *run) {
     LibraryCall *library = &run->library;
-    bool is_unseen = !library->has_work && !session[SESSION_NATIVE];
+    bool is_unseen = !library->has_work && libraries_work_unseen();
     int status = is_unseen ? wait_for_work(&run->work) : 0;
     library->watched &= !run->library_nodes_left && status != NOT_READY;
     run->library_nodes_left = 0;

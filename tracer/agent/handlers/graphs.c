@@ -59,6 +59,7 @@ static bool read_children(const Call *call, Node *node, const Words *handles) {
 
 static bool read_node(const Call *call, Node *node) {
     Handle handle = node->handle, child;
+    if (recall_node(node)) return true;
     if (CU(cuGraphNodeGetType, handle, &node->type)) return false;
     switch (node->type) {
     case NODE_KERNEL: return read_kernel(call, node);
@@ -107,6 +108,7 @@ static Graph *copy_graph(const Call *call, Handle handle) {
     if (CU(cuGraphGetNodes, handle, NULL, &count)) return NULL;
     Handle *handles = zeroed(8 * count);
     if (count) CU(cuGraphGetNodes, handle, handles, &count);
+    sort_as_captured(handles, count);
     Vertex *vertices = zeroed(count * sizeof *vertices);
     Map places = {0};
     for (size_t i = 0; i < count; i++) map_set(&places, vertices[i].handle = handles[i], (void *)i);

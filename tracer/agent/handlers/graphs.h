@@ -2,6 +2,7 @@
  *
  *   graphs.c           copies a graph when it is instantiated, and follows its updates
  *   stream_capture.c   what a node does not say of itself: its library call, its conditional bodies
+ *   captured_work.c    what went into a capture, for a driver that describes no node
  *   graph_launch.c     runs the nodes one at a time
  *   breakpoints.c      stops a running graph before each node
  */
@@ -52,6 +53,12 @@ bool is_separable(const Graph *graph, const Context *context);
 Words nodes_of(Handle graph); /* the caller frees them */
 const CapturedCall *library_call_of(Handle node);
 const Words *bodies_of(Handle node); /* NULL if they are unknown */
+
+/* ---- captured_work.c ---- */
+
+bool recall_node(Node *node); /* false if its work was not kept */
+void sort_as_captured(Handle *nodes, size_t count);
+void forget_captured_work(Handle node);
 
 /* ---- breakpoints.c ---- */
 

@@ -32,5 +32,7 @@ bool describe_launch(const Call *call, Launch *launch, void **parameters, void *
 Transfer copy_transfer(const Copy3D *copy);
 Transfer fill_transfer(const FillNode *fill);
 bool is_capturing(Handle stream);
+void capture_launch(Call *call, Handle stream, Launch launch, void **parameters, void **extra);
+void capture_transfer(Call *call, Handle stream, const Transfer *transfer); /* NULL if there are several */
 Words measure_captures(void);
 bool label_new_nodes(const Words *sizes, const LibraryArguments *arguments);

@@ -67,7 +67,7 @@ static void launch_unseen(Call *call) {
 
 static void handle(Call *call, Launch launch, Handle stream, void **parameters, void **extra) {
     identify_launched(launch.function);
-    if (is_capturing(stream)) return (void)proceed(call);
+    if (is_capturing(stream)) return capture_launch(call, stream, launch, parameters, extra);
     Handle owner = 0;
     lock();
     launch.context = current_context();

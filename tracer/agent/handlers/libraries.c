@@ -17,7 +17,7 @@ void handle_library_call(Call *call) {
     bool is_captured = label_new_nodes(&sizes, &arguments);
     unlock();
     free(sizes.items);
-    bool is_unseen = !library.has_work && !status && !session[SESSION_NATIVE] && !is_captured;
+    bool is_unseen = !library.has_work && !status && libraries_work_unseen() && !is_captured;
     if (is_unseen && graph_captures) library.watched = false; /* waiting for it would spoil the capture */
     bool waits = is_unseen && !graph_captures && session[SESSION_LEVEL] != LEVEL_CALLS;
     end_library_call(&library, 0, is_unseen, waits ? CU(cuCtxSynchronize, 0) : 0);

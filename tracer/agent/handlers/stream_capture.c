@@ -137,6 +137,7 @@ static void forget_node(Handle node) {
     Words *graphs = map_take(&bodies, node);
     map_take(&library_calls, node);
     forget_breakpoint(node);
+    forget_captured_work(node);
     forget_graph(child_of(node));
     if (!graphs) return;
     EACH(graph, *graphs) forget_graph(*graph);
@@ -155,8 +156,11 @@ static void destroy_node(Call *call) {
     if (arg(call, 0)) forget_node(arg(call, 0));
 }
 
-/* The node is no longer what its library call asked for. */
-static void change_node(Call *call) { map_take(&library_calls, arg(call, 0)); }
+/* The node is no longer what was captured. */
+static void change_node(Call *call) {
+    map_take(&library_calls, arg(call, 0));
+    forget_captured_work(arg(call, 0));
+}
 
 const Handler stream_capture_handlers[] = {
     {"cuStreamBeginCapture*", begin_capture},

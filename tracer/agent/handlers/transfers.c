@@ -36,7 +36,7 @@ static Transfer linear(uint64_t to, uint64_t from, uint64_t size) {
 static int detail_of(const Call *call) { return call->variant >> 4; }
 
 static void run_in(Call *call, Handle stream, const Transfer *transfers, size_t count) {
-    if (is_capturing(stream)) proceed(call);
+    if (is_capturing(stream)) capture_transfer(call, stream, count == 1 ? transfers : NULL);
     else run_transfers((Work){call->id, .stream = stream}, transfers, count, issue_call, call);
 }
 

@@ -146,7 +146,8 @@ static bool describe(Hook *hook) {
         hook->per_thread = !strcmp(suffix, "_ptsz") || !strcmp(suffix, "_ptds");
         hook->handler = handler_of(hook->name, hook->per_thread ? length - 5 : length);
         hook->plan = found.size ? (const ApiPlan *)found.bytes : NULL;
-        hook->stack_words = found.size ? hook->plan->stack_words : UNKNOWN_STACK_WORDS;
+        bool is_known = found.size && !(found.words[2] & TRAITS_MERGED);
+        hook->stack_words = is_known ? hook->plan->stack_words : UNKNOWN_STACK_WORDS;
         hook->stream = found.words[1] - 1;
         hook->traits = found.words[2];
         use_driver(hook);
@@ -204,6 +205,21 @@ static void send_version(const Hook *hook) {
     if (asked) emit(EVENT_VERSION, WORDS(hook->file->id, parts[0], parts[1], parts[2]), asked, strlen(asked));
 }
 
+/* An optimised library has one body for many names. A caller of cuGetProcAddress is given the thunk of the name
+ * that it asked for, so that its calls are logged under that name. */
+static void name_entry_point(const File *file, const uint64_t *arguments) {
+    const char *symbol = (const char *)arguments[0];
+    void **entry = (void **)arguments[1];
+    const Hook *hook = file->hooks, *end = hook + file->count;
+    while (hook + 1 < end && (hook->target != *entry || hook[1].target != *entry)) hook++;
+    if (hook + 1 == end || !hook->original) return;
+    Answer export =
+        ask(ASK_EXPORT, WORDS((uint32_t)arguments[2], arguments[3]), symbol, strlen(symbol), NULL, 0);
+    for (; export.block && hook < end && hook->target == *entry; hook++)
+        if (!strcmp(hook->name, export.bytes)) *entry = hook->thunk;
+    free(export.block);
+}
+
 static inline void run(Call *call) {
     const Hook *hook = call->hook;
     if (hook->handler && !thread.in_handler) {
@@ -212,6 +228,10 @@ static inline void run(Call *call) {
         thread.in_handler = false;
     } else if (hook->traits & TRAITS_COMPUTES && !library_call) {
         handle_library_call(call);
+    } else if (hook->traits & TRAITS_LOOKS_UP) {
+        uint64_t arguments[4];
+        memcpy(arguments, call->registers->frame.gpr, sizeof arguments);
+        if (!proceed(call) && arguments[0] && arguments[1]) name_entry_point(hook->file, arguments);
     } else {
         proceed(call);
     }

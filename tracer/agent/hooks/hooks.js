@@ -95,6 +95,7 @@ function* listFrom(first) {
   for (let hook = first; !hook.isNull(); hook = hook.add(NEXT).readPointer()) yield hook;
 }
 
+// Names that share an address follow one another. The first is the one that is patched in.
 const hooksAt = new Map();
 
 Process.attachModuleObserver({
@@ -102,7 +103,12 @@ Process.attachModuleObserver({
     const first = plan(Memory.allocUtf8String(module.path), module.base);
     if (first.isNull()) return;
     hooksAt.set(module.base.toString(), first);
-    for (const hook of listFrom(first)) install(hook);
+    let installed = null;
+    for (const hook of listFrom(first)) {
+      const isAlias = installed?.add(TARGET).readPointer().equals(hook.add(TARGET).readPointer());
+      if (isAlias) hook.add(ORIGINAL).writePointer(installed.add(ORIGINAL).readPointer());
+      else install((installed = hook));
+    }
     Interceptor.flush();
   },
 

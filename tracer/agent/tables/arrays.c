@@ -68,7 +68,7 @@ int read_array(const Allocation *array, uint8_t *into) {
             extent.slices,
         };
         if (array->shape.levels) status = CU(cuMipmappedArrayGetLevel, &copy.from.array, array->array, level);
-        if (!status) status = CU(cuMemcpy3DAsync_v2, &copy, array->context->stream);
+        if (!status) status = copy_async(&copy, array->context->stream);
     }
     return status ? status : CU(cuStreamSynchronize, array->context->stream);
 }

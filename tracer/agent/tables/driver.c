@@ -1,10 +1,11 @@
 /* The driver as the agent uses it: its functions, and what we keep for each context. */
 #include "tables.h"
 
-enum { NOT_SUPPORTED = 801, PORTABLE = 1 };
+enum { PORTABLE = 1 };
 
 void *driver_functions[DRIVER_FUNCTION_COUNT];
 __thread bool untraced;
+bool under_layer;
 int graph_captures;
 Contexts contexts;
 
@@ -51,7 +52,10 @@ void describe_device(Context *context) {
     CU(cuDeviceGetName, name, sizeof name - 1, context->device);
     CU(cuDeviceTotalMem_v2, &memory, context->device);
     CU(cuDriverGetVersion, &version);
-    emit(EVENT_DEVICE, WORDS(context->device, context->capability, memory, version), name, strlen(name));
+    Answer found = ask(ASK_DEVICE, WORDS(context->device, context->capability, memory, version), name,
+                       strlen(name), NULL, 0);
+    under_layer |= found.block && found.words[0];
+    free(found.block);
 }
 
 Context *context_of(Handle handle) {
@@ -83,4 +87,16 @@ bool prepare_staging(Context *context) {
 int read_back(const Context *context, void *into, uint64_t from, size_t size) {
     int status = CU(cuMemcpyDtoHAsync_v2, into, from, size, context->stream);
     return status ? status : CU(cuStreamSynchronize, context->stream);
+}
+
+/* ZLUDA has no asynchronous 3D copy. It has a blocking one, and an asynchronous copy of one row. */
+int copy_async(const Copy3D *copy, Handle stream) {
+    if (!under_layer) return CU(cuMemcpy3DAsync_v2, copy, stream);
+    const Place3D *from = &copy->from, *to = &copy->to;
+    if (from->type == IN_EITHER && to->type == IN_EITHER && copy->height * copy->depth == 1 &&
+        !(from->y | from->z | to->y | to->z))
+        return CU(cuMemcpyAsync, to->device + to->x, from->device + from->x, copy->width, stream);
+    int status = CU(cuStreamSynchronize, stream);
+    if (!status) status = CU(cuMemcpy3D_v2, copy);
+    return status ? status : CU(cuStreamSynchronize, 0);
 }

@@ -103,14 +103,18 @@ Function *function_of(Handle handle) {
 
 static Kernel *describe_kernel(Handle handle, const Function *function, Module *module) {
     VECTOR(uint32_t) layout = {0};
-    int status = 0;
+    /* A layer runs PTX, which gives the layout. We ask only which of the image's it chose. */
+    int status = under_layer ? NOT_SUPPORTED : 0, target = 0;
+    if (under_layer && function->is_kernel)
+        CU(cuKernelGetAttribute, &target, PTX_TARGET, handle, module->context->device);
+    else if (under_layer) CU(cuFuncGetAttribute, &target, PTX_TARGET, handle);
     for (size_t offset, size; !status && layout.count < 2 * MOST_PARAMETERS;) {
         status = function->is_kernel ? CU(cuKernelGetParamInfo, handle, layout.count / 2, &offset, &size)
                                      : CU(cuFuncGetParamInfo, handle, layout.count / 2, &offset, &size);
         if (!status) PUSH(layout, offset), PUSH(layout, size);
     }
     /* The list ends with "invalid value". A driver older than 12.4 leaves it to the image. */
-    Answer found = ask(ASK_KERNEL, WORDS(module->id, status == 1, layout.count / 2), layout.items,
+    Answer found = ask(ASK_KERNEL, WORDS(module->id, status == 1, layout.count / 2, target), layout.items,
                        4 * layout.count, function->name, strlen(function->name));
     free(layout.items);
     if (!found.block) return NULL;

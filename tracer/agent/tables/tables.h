@@ -73,6 +73,10 @@ extern void *driver_functions[DRIVER_FUNCTION_COUNT];
 extern __thread bool untraced;
 extern Contexts contexts;
 extern int graph_captures; /* how many streams are being captured */
+extern bool under_layer;   /* the driver is a translation layer's. Known once there is a context */
+
+/* NVIDIA's libraries launch kernels through the driver. A layer's and our served ones do not. */
+static inline bool libraries_work_unseen(void) { return under_layer || !session[SESSION_NATIVE]; }
 
 int call_untraced(void *function, const uint64_t arguments[11]);
 int call_driver(int function, const uint64_t *arguments);
@@ -83,6 +87,7 @@ Context *context_of(Handle handle);
 Context *current_context(void);         /* NULL if there is none */
 bool prepare_staging(Context *context); /* with a stream and staging memory; it must be current */
 int read_back(const Context *context, void *into, uint64_t from, size_t size);
+int copy_async(const Copy3D *copy, Handle stream);
 
 /* ---- allocations.c, arrays.c ---- */
 

@@ -3,7 +3,7 @@
 import ctypes
 import struct
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from ctypes import byref, c_int
 from dataclasses import dataclass, field
@@ -130,6 +130,8 @@ class Driver(StreamRuntime):
     def __init__(self, path: Path | str, ordinal: int) -> None:
         """Loads and initialises the driver, and makes no context yet. Raises `DeviceUnavailable`."""
         self.context = 0
+        self.status_names: Mapping[int, str] = {}
+        """For a caller that knows them: ZLUDA names none, and describes few."""
         self._kernels: dict[int, _Kernel] = {}
         try:
             super().__init__(path)
@@ -160,6 +162,8 @@ class Driver(StreamRuntime):
                 self.call("cuCtxSetCurrent", self.context)
 
     def describe(self, status: int) -> str:
+        if status in self.status_names:
+            return f"{self.status_names[status]} ({status})"
         name = ctypes.c_char_p()
         for function in filter(self.has, ("cuGetErrorName", "cuGetErrorString")):
             if not name.value:

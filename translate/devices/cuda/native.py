@@ -26,8 +26,6 @@ from zluda_trace.translate.devices.cuda.textures import Textures
 from zluda_trace.translate.devices.gpu.memory import Mapping, merge
 from zluda_trace.translate.errors import DeviceError, KernelFault
 
-ELF_MAGIC = b"\x7fELF"
-
 
 @dataclass
 class Alias:
@@ -59,8 +57,8 @@ class NativeModule(Module):
         for image in images[:-1]:
             with suppress(Untranslated):
                 module = self._driver.load_image(image)
-                # ZLUDA takes machine code with success, as a module with nothing in it.
-                if self._driver.foreign and image.startswith(ELF_MAGIC) and self._index:
+                # ZLUDA takes machine code, bare or in a fatbin, with success, as a module with nothing in it.
+                if self._driver.foreign and self._index:
                     for kernel in islice(self._index.kernels, 1):
                         self._driver.function(module, kernel)
                 return module
