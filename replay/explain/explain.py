@@ -13,6 +13,7 @@ from zluda_trace.replay.engine.stored_options import UNNAMED_DRIVER
 from zluda_trace.replay.engine.supervisor import replay, run_supervised
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.explain.explanation import Explanation
+from zluda_trace.replay.explain.layered import on_the_cpu, search_layer, suspects_recording
 from zluda_trace.replay.explain.search import search_launch
 from zluda_trace.replay.steps import find_operation, label, names_of
 from zluda_trace.tracer.format import records as r
@@ -34,13 +35,15 @@ def explain(
     With no `reference`, each is tried.
     """
     check_devices(options, reference)
+    if (layered := suspects_recording(trace, options)) and reference not in (None, "cpu"):
+        raise ReplayError("the trace was recorded under a translation layer, so its reference is the CPU")
     step: r.Step | Explanation
     if call is not None:
         step = find_operation(trace, call)
     elif result and (first := next(report(trace, result).operations(*DIVERGENT), None)):
         step = trace.get(r.Step, first.id)
     else:
-        step = _first_divergent(trace, options, progress)
+        step = _first_divergent(trace, on_the_cpu(options) if layered else options, progress)
     if isinstance(step, Explanation):
         return step
     found = _explain_step(trace, step, options, reference)
@@ -75,10 +78,9 @@ def _explain_step(trace: Trace, step: r.Step, options: Options, reference: str |
     unexplained = Explanation("", step.call, step.node, *names_of(trace, step))
     if reason := why_not_alone(step):
         return replace(unexplained, reason=reason)
+    search = search_layer if suspects_recording(trace, options) else search_launch
     try:
-        return run_supervised(
-            search_launch, trace.file, step.id, options, [reference] if reference else REFERENCES
-        )
+        return run_supervised(search, trace.file, step.id, options, [reference] if reference else REFERENCES)
     except WorkerLost as loss:
         return replace(unexplained, reason=f"running the launch ended its process: {loss}")
 

@@ -28,6 +28,16 @@ class Result:
     """None where the instruction was not executed."""
 
 
+@dataclass(frozen=True, order=True)
+class Candidate:
+    """An instruction that may be the one, where the outputs do not tell."""
+
+    line: int
+    instruction: str
+    fault: str | None = None
+    """A fault in it that gives the recorded outputs. None if it only bears on the first wrong element."""
+
+
 @dataclass
 class Explanation:
     """It names an instruction if `line` is set. Otherwise `reason` says why none can be named."""
@@ -55,6 +65,11 @@ class Explanation:
     context: list[tuple[int, str]] = field(default_factory=list)
     """The PTX around it, by line."""
     notes: list[str] = field(default_factory=list)
+    layer: str | None = None
+    """The translation layer that the trace was recorded under, if that is the suspect."""
+    fault: str | None = None
+    """What it seems to do with the instruction, where that was inferred from its outputs."""
+    candidates: list[Candidate] = field(default_factory=list)
 
 
 def source_of(location: Location | None) -> dict[str, str | int] | None:

@@ -1,7 +1,7 @@
 """Writing probes into PTX. What comes out is ordinary PTX, so any device or foreign driver can run it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from string import Template
@@ -106,6 +106,20 @@ def with_checksums(source: KernelSource, block: Dim3) -> str:
             edit.insert(
                 instruction.start, *_locate_access(instruction, address), _snippet("watch", size=size), *sums
             )
+    return edit.text()
+
+
+def with_faults(source: KernelSource, block: Dim3, faults: Sequence[Mapping[Instruction, str]]) -> str:
+    """Each fault is code to run in place of some instructions. A run chooses one by its number, from 1."""
+    edit = _Edit(source, block, "only_block")
+    for number, replacements in enumerate(faults, 1):
+        for instruction, code in replacements.items():
+            label, end = (
+                f"__zt_fault_{instruction.start}_{number}",
+                f"__zt_after_{instruction.start}_{number}",
+            )
+            edit.insert(instruction.start, _snippet("choose_fault", place=instruction.start, number=number))
+            edit.insert(instruction.end, f"bra {end}; {label}: {code} {end}:")
     return edit.text()
 
 

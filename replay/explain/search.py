@@ -34,12 +34,16 @@ MOST_BLOCKS = 8
 """Tried one after another, until one shows the fault."""
 LOG_BYTES = (4 << 20, 48 << 20, 384 << 20)
 LACKS_INPUTS = "the trace lacks this launch's inputs: record it with --capture full, --kernel or --window"
+VANISHES = (
+    "instrumenting the kernel makes the fault vanish, which points to the optimiser, "
+    "register allocation or a race rather than to the meaning of one instruction"
+)
 _MOST_CHECKSUMS = 1 << 22
 _CONTEXT_LINES = 3
 _MATCHING = ("identical", "close")
 
 
-class _Unexplained(Exception):
+class Unexplained(Exception):
     """No instruction can be named. The message says why."""
 
 
@@ -60,7 +64,7 @@ class BlameSearch:
         self.launch = trace.get(r.Launch, step.launch)
         self.source = SourceCode(trace, options.patch)
         self.found = Explanation("", step.call, step.node, self.kernel.name, self.kernel.demangled)
-        self.suspect = self.reference = self._runner(options.device)
+        self.suspect = self.reference = self.runner(options.device)
         self.found.backend = self.suspect.device.info.backend
 
     def run(self, references: Sequence[str]) -> Explanation:
@@ -69,28 +73,35 @@ class BlameSearch:
             symptom = self._symptom()
             if isinstance(symptom, KernelFault) and self._blame_fault(symptom):
                 return self.found
-            self._choose_reference(references)
-            self._search(symptom)
-        except (_Unexplained, Untranslated) as error:
+            self.compare(symptom, references)
+        except (Unexplained, Untranslated) as error:
             self.found.reason = str(error)
         except KernelFault as fault:
             self.found.reason = f"the device did not survive the kernel, so its log is lost: {fault}"
         return self.found
 
-    def _runner(self, choice: DeviceChoice) -> OperationRunner:
+    def compare(self, symptom: Judgement | KernelFault, references: Sequence[str]) -> None:
+        self._choose_reference(references)
+        self.search(symptom)
+
+    def as_suspect_runs(self, text: str) -> str:
+        """The PTX to give the suspect's device, for this instrumented kernel."""
+        return text
+
+    def runner(self, choice: DeviceChoice) -> OperationRunner:
         return OperationRunner.alone(self.source, self.step, choice, self.options.timeout)
 
     def _symptom(self) -> Judgement | KernelFault:
         if not has_inputs(self.suspect):
-            raise _Unexplained(LACKS_INPUTS)
+            raise Unexplained(LACKS_INPUTS)
         cpu = CpuCrossCheck()
         relocation = RelocationCheck(self.suspect.replay_device, self.options.criteria, cpu)
-        self._stop_if_unchecked(relocation.before_run(self.suspect))
+        self.stop_if_unchecked(relocation.before_run(self.suspect))
         try:
             run = self.suspect.run()
         except KernelFault as fault:
             relocation.review(self.suspect, judgement := Judgement("faulted", str(fault)))
-            self._stop_if_unchecked(judgement)
+            self.stop_if_unchecked(judgement)
             self.found.verdict, self.found.symptom = "faulted", str(fault)
             if fault.device_lost:
                 raise
@@ -98,18 +109,18 @@ class BlameSearch:
         judgement = self.suspect.judge(run, self.options.criteria)
         stability.review(self.suspect, run, judgement, self.options, cpu)
         relocation.review(self.suspect, judgement)
-        self._stop_if_unchecked(judgement)
+        self.stop_if_unchecked(judgement)
         self.found.notes += judgement.detail.get("hints", [])
         self.found.verdict, self.found.symptom = judgement.verdict, judgement.reason
         if judgement.verdict != "different":
             advice = ": --exact looks for where the rounding first differs" * (judgement.verdict == "close")
-            raise _Unexplained(f"the launch is {judgement.verdict} on {self.found.backend}{advice}")
+            raise Unexplained(f"the launch is {judgement.verdict} on {self.found.backend}{advice}")
         return judgement
 
-    def _stop_if_unchecked(self, judgement: Judgement | None) -> None:
+    def stop_if_unchecked(self, judgement: Judgement | None) -> None:
         if judgement and judgement.verdict == "unchecked":
             self.found.verdict, self.found.symptom = judgement.verdict, judgement.reason
-            raise _Unexplained(f"the launch is unchecked on {self.found.backend}: {judgement.reason}")
+            raise Unexplained(f"the launch is unchecked on {self.found.backend}: {judgement.reason}")
 
     def _blame_fault(self, fault: KernelFault) -> bool:
         """A fault of the recorded kernel on the CPU needs no comparing: the CPU names the instruction."""
@@ -119,7 +130,7 @@ class BlameSearch:
         instructions = ptx.reach(source.module, source.function).instructions
         if not (instruction := next((i for i in instructions if i.line == fault.line), None)):
             return False
-        self._name_instruction(instruction, "the launch faults here")
+        self.name_instruction(instruction, "the launch faults here")
         self.found.block, self.found.thread = fault.block, fault.thread
         return True
 
@@ -130,7 +141,7 @@ class BlameSearch:
             try:
                 choice = DeviceChoice(backend)
                 same = choice == replace(self.options.device, backend=self.found.backend or "")
-                self.reference = self.suspect if same else self._runner(choice)
+                self.reference = self.suspect if same else self.runner(choice)
                 judgement = self.reference.judge(self.reference.run(patched=False), Criteria())
             except DeviceUnavailable:
                 if len(backends) == 1:
@@ -144,19 +155,20 @@ class BlameSearch:
                     self.found.notes.append(f"the reference is close to the recording: {judgement.reason}")
                 return
             failures.append(f"{backend} is {judgement.verdict} ({judgement.reason})")
-        raise _Unexplained(
+        raise Unexplained(
             f"no reference reproduces the recording, so none can be trusted: {'; '.join(failures)}"
         )
 
-    def _search(self, symptom: Judgement | KernelFault) -> None:
+    def search(self, symptom: Judgement | KernelFault) -> None:
         self.sites = find_sites(self.source.recorded(self.kernel), self.source.current(self.kernel))
-        self.texts = [
-            instrument.with_logs(self.sites, self.launch.block, reference=side) for side in (True, False)
-        ]
+        ours, theirs = (
+            instrument.with_logs(self.sites, self.launch.block, reference=s) for s in (True, False)
+        )
+        self.texts = ours, self.as_suspect_runs(theirs)
         watched = None
         if isinstance(symptom, Judgement) and (outputs := symptom.detail.get("outputs")):
             watched = outputs[0]["address"] + outputs[0]["first_index"] * DTYPES[outputs[0]["dtype"]].itemsize
-        blocks = self._rank_blocks(watched)
+        blocks = self.rank_blocks(watched)
         if isinstance(symptom, KernelFault) and symptom.block:
             blocks.insert(0, ravel(symptom.block, self.launch.grid))
         tried: list[int] = []
@@ -168,19 +180,20 @@ class BlameSearch:
                 if blame.elsewhere is None:
                     return
                 watched = blame.elsewhere
-                blocks = self._rank_blocks(watched, writers_only=True)
+                blocks = self.rank_blocks(watched, writers_only=True)
         if self.found.line is None:
-            raise _Unexplained(f"every logged value agrees in the {len(tried)} most likely blocks")
+            raise Unexplained(f"every logged value agrees in the {len(tried)} most likely blocks")
 
-    def _rank_blocks(self, watched: int | None, *, writers_only: bool = False) -> list[int]:
+    def rank_blocks(self, watched: int | None, *, writers_only: bool = False) -> list[int]:
         """The blocks to look at, the likeliest first."""
         count = prod(self.launch.grid)
         if count == 1:
             return [0]
         entries = min(_MOST_CHECKSUMS, 1 << (count - 1).bit_length())
         tables = []
-        for runner, source in ((self.reference, self.sites.reference), (self.suspect, self.sites.suspect)):
-            text = instrument.with_checksums(source, self.launch.block)
+        sources = self.sites.reference, self.sites.suspect
+        ours, theirs = (instrument.with_checksums(source, self.launch.block) for source in sources)
+        for runner, text in ((self.reference, ours), (self.suspect, self.as_suspect_runs(theirs))):
             tables.append(
                 np.frombuffer(probe(runner, text, watched or 0, entries - 1, 8 * entries).table, np.uint32)
             )
@@ -194,7 +207,7 @@ class BlameSearch:
         for total in LOG_BYTES:
             each = total // threads // instrument.RECORD_BYTES * instrument.RECORD_BYTES
             suspect = probe(self.suspect, self.texts[1], block, each, each * threads)
-            self._check_still_wrong(suspect)
+            self.check_still_wrong(suspect)
             reference = probe(self.reference, self.texts[0], block, each, each * threads, suspect.table)
             sides = [Log(side.table, threads, len(self.sites.by_slot)) for side in (reference, suspect)]
             logs = Logs(self.sites, *sides)
@@ -206,14 +219,11 @@ class BlameSearch:
         )
         return logs, blame
 
-    def _check_still_wrong(self, probed: Probed) -> None:
+    def check_still_wrong(self, probed: Probed) -> None:
         if probed.run and self.suspect.judge(probed.run, self.options.criteria).verdict in _MATCHING:
-            raise _Unexplained(
-                "instrumenting the kernel makes the fault vanish, which points to the optimiser, "
-                "register allocation or a race rather than to the meaning of one instruction"
-            )
+            raise Unexplained(VANISHES)
 
-    def _name_instruction(self, instruction: ptx.Instruction, why: str) -> None:
+    def name_instruction(self, instruction: ptx.Instruction, why: str) -> None:
         found, line = self.found, instruction.line
         found.reason, found.line, found.instruction = why, line, instruction.text
         found.source = source_of(instruction.location)
@@ -224,7 +234,7 @@ class BlameSearch:
     def _describe(self, logs: Logs, blame: Blame, block: int) -> None:
         found, execution = self.found, blame.execution
         site, instruction = execution.site, execution.site.instruction
-        self._name_instruction(site.near, blame.why)
+        self.name_instruction(site.near, blame.why)
         found.block = unravel(block, self.launch.grid)
         found.thread = unravel(execution.thread, self.launch.block)
         if self.source.is_patched(self.kernel) and (theirs := site.suspect.instruction):

@@ -48,10 +48,15 @@ def explain(
 def _print(found: "Explanation") -> None:
     if found.call is not None:
         say(f"Call {found.call}{f'.{found.node}' if found.node else ''}: {found.demangled or found.kernel}")
+    if found.layer:
+        say(f"The recording, made under {found.layer}, is the suspect, and the CPU is the reference.")
     if found.symptom:
         say(f"{found.verdict} on {found.backend}: {found.symptom}")
     if found.line is None:
         say(f"No instruction is named: {found.reason}.")
+        for each in found.candidates:
+            fault = f"if {each.fault}" if each.fault else "bears on the first wrong element"
+            say(f"  {each.line:>6}  {each.instruction}  ({fault})")
     else:
         source = f" ({found.source['file']}:{found.source['line']})" if found.source else ""
         say("", f"PTX line {found.line}{source}: {found.reason}.", "")
