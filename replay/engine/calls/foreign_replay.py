@@ -15,7 +15,7 @@ from zluda_trace.replay.engine.calls.forward.handles import Handles
 from zluda_trace.replay.engine.device.runner import COMPILE_SECONDS
 from zluda_trace.replay.engine.messages import Attempt
 from zluda_trace.replay.engine.options import Options
-from zluda_trace.tracer.api.call import Call
+from zluda_trace.tracer.api.call import PRESENT, Call
 from zluda_trace.tracer.api.description import constant
 from zluda_trace.tracer.api.display import status_name
 from zluda_trace.tracer.api.model import base_name
@@ -116,6 +116,8 @@ class ForeignCallReplay(CallReplay):
             if recorded.function.base in LAUNCHES:
                 self._check_launch(call, recorded)
                 return
+            if call.id in self._modules and "hmod" in recorded:
+                self._load_registered(call, recorded["hmod"])
             # A driver may compile when it loads a module, or when it is first asked for a kernel.
             compiles = role == "load" or any(
                 p.handle in ("CUfunc", "CUkern") for p in recorded.function.params
@@ -129,6 +131,14 @@ class ForeignCallReplay(CallReplay):
             return
         if not quiet:
             self._compare(row, answer)
+
+    def _load_registered(self, call: r.Call, handle: int) -> None:
+        """CUDA 11's runtime loads by no public call, so its module begins at the first call that names it."""
+        load = Call.build("cuModuleLoadData", image=PRESENT)
+        load.set("module", handle)
+        tell(Attempt((self._row(call),), max(self._options.timeout, COMPILE_SECONDS)))
+        with self._trace.reading():
+            self._driver.forward(load, 0, partial(self._image, call))
 
     def _check_launch(self, call: r.Call, recorded: Call) -> None:
         """It is made when its operation is run, and `expect` sees to that."""

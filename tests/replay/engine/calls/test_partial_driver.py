@@ -101,6 +101,15 @@ def test_a_call_that_is_not_made_is_no_match(replay, tmp_path):
     assert (status, report["call_divergences"], verdicts) == (3, 0, [("store", "identical")] * 2)
 
 
+def test_a_module_that_no_recorded_call_loaded_is_loaded_when_it_is_first_named(replay, tmp_path):
+    """As in a trace of CUDA 11's runtime."""
+    trace = altered(
+        CALLS, tmp_path / "11.db", "DELETE FROM calls WHERE id = 20", "UPDATE modules SET call = 21"
+    )
+    status, report, verdicts = replay(trace)
+    assert (status, unjudged(report), verdicts) == (0, set(), [("store", "identical")] * 2)
+
+
 def test_a_lack_of_room_is_neither_a_match_nor_a_divergence(replay):
     status, report, _ = replay(CALLS, fault="full")
     assert (status, report["call_divergences"]) == (3, 0)
