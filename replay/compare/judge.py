@@ -34,6 +34,8 @@ class Sides:
     before: PageReader
     recorded: PageReader
     replayed: PageReader
+    recording_is_suspect: bool = False
+    """Tolerances, patterns and new NaNs are then measured from the replay."""
 
 
 @dataclass
@@ -212,17 +214,18 @@ def _summarise(found: Range, pages: Pages | None, sides: Sides) -> Summary | Non
         unequal = np.flatnonzero(elements.bits(recorded) != elements.bits(replayed))
         if not len(unequal):
             continue
-        wrong = found.wrong(indices, recorded, replayed)
-        _measure(summary, recorded[unequal], replayed[unequal])
+        reference, suspect = (replayed, recorded) if sides.recording_is_suspect else (recorded, replayed)
+        wrong = found.wrong(indices, reference, suspect)
+        _measure(summary, reference[unequal], suspect[unequal])
         if len(wrong):
-            pattern = pattern_of(Sample(recorded, replayed, _before(found, batch, sides), indices, wrong))
+            pattern = pattern_of(Sample(reference, suspect, _before(found, batch, sides), indices, wrong))
             if not summary.beyond_tolerance:
                 summary.first_index, summary.ranges, summary.pattern = None, [], pattern
             elif pattern != summary.pattern:
                 summary.pattern = None
             summary.beyond_tolerance += len(wrong)
         close = np.setdiff1d(unequal, wrong, assume_unique=True)
-        uncertain = found.tolerance.in_doubt(recorded, replayed, close)
+        uncertain = found.tolerance.in_doubt(reference, suspect, close)
         if len(uncertain) and not (summary.beyond_tolerance or summary.in_doubt):
             summary.first_index, summary.ranges = None, []
         summary.in_doubt += len(uncertain)

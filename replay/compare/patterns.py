@@ -42,7 +42,7 @@ def _never_written(s: Sample) -> str | None:
 
 def _stray(s: Sample) -> str | None:
     untouched = s.before is not None and _same(s.before[s.wrong], s.recorded[s.wrong])
-    return "changed where the recording changed nothing" if untouched else None
+    return "changed where the reference changed nothing" if untouched else None
 
 
 def _constant(s: Sample) -> str | None:

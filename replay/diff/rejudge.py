@@ -15,6 +15,7 @@ from zluda_trace.replay.diff.live import LiveByProcess
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.layers import layer_of
 from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.pages import PAGE_SIZE
 from zluda_trace.tracer.format.reader import Trace
@@ -78,7 +79,9 @@ class _Judge:
             return verdict
         before = (step.first or step.id) - 1
         moments = (self._recorded, before), (self._recorded, step.id), (self._replayed, step.id)
-        found = judge(ranges, differing, Sides(*(partial(side.pages_at, at) for side, at in moments)))
+        earlier, recorded, replayed = (partial(side.pages_at, at) for side, at in moments)
+        sides = Sides(earlier, recorded, replayed, bool(layer_of(self._trace.meta)))
+        found = judge(ranges, differing, sides)
         return verdict._replace(verdict=found.verdict, reason=found.reason, detail=detail | found.detail)
 
     @cached_property

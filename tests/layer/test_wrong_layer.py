@@ -40,7 +40,9 @@ def line_of(trace, text):
 
 def test_the_instruction_is_named_from_the_outputs_alone(trace, cli):
     replayed = cli("replay", trace.path, "--backend", "cpu", "--json")
-    assert (replayed.returncode, json.loads(replayed.stdout)["verdicts"]["different"]) == (1, 4)
+    report = json.loads(replayed.stdout)
+    assert (replayed.returncode, report["verdicts"]["different"]) == (1, 4)
+    assert report["operations"][1]["outputs"][0]["pattern"] == "all 12345"  # The suspect's, not the CPU's.
     done = cli("explain", trace.path, "--json")
     found = json.loads(done.stdout)
     assert (done.returncode, found["kernel"], found["line"]) == (0, "quantise", line_of(trace, "shr.s32"))

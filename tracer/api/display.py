@@ -42,7 +42,7 @@ class _Address(_Name):
 def status_name(export: str, status: int | None) -> str:
     if status is None:
         return "never returned"
-    owner = library_of(export)
+    owner = "driver" if export.startswith("{") else library_of(export)  # A private table's, in ZLUDA's logs.
     statuses = library(owner).status if owner else None
     return statuses.names.get(status, str(status)) if statuses else str(status)
 

@@ -11,6 +11,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import find, library
@@ -32,7 +33,10 @@ _ROUTINE_REMARKS = (
     "Created trace directory",
     "Error parsing module",
     "Overriding integrity",
+    "Table length mismatch",
 )
+_ABSENT = "No function "
+"""The tracer's remark on a call that it could not pass on."""
 _BAD_VALUE = (ValueError, KeyError, TypeError, OverflowError, IndexError, struct.error)
 
 
@@ -113,7 +117,8 @@ class _Converter:
     def _status(logged: LoggedCall, described: Function | None) -> int | None:
         if (result := logged.result) is None:
             return None
-        if result == "UNKNOWN" and logged.name.startswith("{") and not logged.remarks:
+        absent = any(remark.startswith(_ABSENT) for remark in logged.remarks)
+        if result == "UNKNOWN" and logged.name.startswith("{") and not absent:
             logged.remarks.append("the log does not say what some calls of private tables returned")
             return 0
         statuses = library(library_of(logged.name) or "driver").status
@@ -147,9 +152,15 @@ def _value(type_: Type, text: str) -> Any:
         return None
     if text.startswith('"'):
         return text[1:-1]
+    if type_.name == "CUuuid":
+        return {"bytes": UUID(text).bytes}
     if type_.is_record:
-        value = {}
-        for name, member in struct_fields(text):
+        value, members = {}, struct_fields(text)
+        # Of a union, the log shows the fields of the member in use, and not that member's name.
+        for name, field in type_.fields.items() if type_.kind == "union" else ():
+            if members and field.type.fields.keys() >= dict(members).keys():
+                return {name: _value(field.type, text)}
+        for name, member in members:
             with suppress(*_BAD_VALUE):
                 value[name] = _value(type_.fields[name].type, member) or 0
         if not value:

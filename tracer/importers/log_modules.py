@@ -8,7 +8,6 @@ from collections import defaultdict
 from functools import cached_property
 from typing import Any
 
-from zluda_trace.common.ptx.architecture import Architecture, ptx_architecture
 from zluda_trace.common.ptx.outline import PtxOutline
 from zluda_trace.tracer.api.loading import loads_code
 from zluda_trace.tracer.api.model import base_name
@@ -23,7 +22,10 @@ _LOOK_UPS = ("cuModuleGetFunction", "cuLibraryGetKernel")
 _ALIASES = ("cuLibraryGetModule", "cuKernelGetFunction")
 _LAUNCHES = ("cuLaunchKernel", "cuLaunchKernelEx", "cuLaunchCooperativeKernel")
 _SHAPE = (*(f"{part}Dim{axis}" for part in ("grid", "block") for axis in "XYZ"), "sharedMemBytes")
+_COOPERATIVE = re.compile(r"_COOPERATIVE = [1-9]")
+_CLUSTER = re.compile(r"ATTRIBUTE_CLUSTER_DIMENSION = \{ x: (\d{1,10}), y: (\d{1,10}), z: (\d{1,10}) \}")
 _ERROR_BYTES = 1 << 20
+_EMPTY_ERRORS = ("", "(0:0)")
 
 
 class LogModules:
@@ -71,22 +73,29 @@ class LogModules:
     def compiler_errors(self, most: int) -> list[str]:
         notes = []
         for name in [name for number in self._saved for name in self._files[number, "log"]][:most]:
-            lines = self._log.read(name)[:_ERROR_BYTES].decode("utf-8-sig", "replace").splitlines()
-            errors = list(dict.fromkeys(filter(None, map(str.strip, lines))))
+            errors = self._errors_in(name)
             more = f", and {len(errors) - 3} more" if len(errors) > 3 else ""
             notes.append(
                 f"ZLUDA's compiler, in {name}: {'; '.join(error[:200] for error in errors[:3])}{more}"
             )
         return notes
 
+    def _errors_in(self, name: str) -> list[str]:
+        lines = self._log.read(name)[:_ERROR_BYTES].decode("utf-8-sig", "replace").splitlines()
+        return [line for line in dict.fromkeys(map(str.strip, lines)) if line not in _EMPTY_ERRORS]
+
     def _launch(self, call: int, fields: dict[str, str], *, cooperative: bool) -> None:
         fields |= struct_fields(fields.get("config", ""))
         shape: Any = [
             int(text) if re.fullmatch(r"[0-9]{1,10}", text := fields.get(n, "")) else 0 for n in _SHAPE
         ]
+        given = fields.get("attrs", "")
+        attributes: r.Json = {"cooperative": True} if cooperative or _COOPERATIVE.search(given) else {}
+        if cluster := _CLUSTER.search(given):
+            attributes["cluster"] = [*map(int, cluster.groups())]
         handle = fields.get("f", "?")
         kernel = self._handles.get(f"kernel {handle}") or self._kernel(None, f"(function {handle})")
-        launch = r.Launch._make((0, kernel, *shape, b"", {"cooperative": True} if cooperative else None))
+        launch = r.Launch._make((0, kernel, *shape, b"", attributes or None))
         self._writer.add_launch(
             r.Step(self._writer.next_id(r.Step), call, 1, "launch", captured=False), launch
         )
@@ -101,8 +110,8 @@ class LogModules:
     def _module(self, number: int | None, call: int | None = None) -> int:
         if number not in self._modules:
             ptx = binary = None
-            if newest := self._newest_ptx(number):
-                ptx, detail = self._writer.add_image("ptx", newest[1]), {"origin": newest[0]}
+            if chosen := self._chosen_ptx(number):
+                ptx, detail = self._writer.add_image("ptx", chosen[1]), {"origin": chosen[0]}
             elif cubins := self._files[number, "elf"]:
                 binary = self._writer.add_image("cubin", self._log.read(cubins[-1]))
                 detail = {"origin": cubins[-1], "note": "the log has only machine code for the module"}
@@ -112,10 +121,15 @@ class LogModules:
             self._writer.put(r.Module(self._modules[number], 1, 0, call, binary, ptx, detail))
         return self._modules[number]
 
-    def _newest_ptx(self, number: int | None) -> tuple[str, bytes] | None:
-        """The file's name, and its text."""
-        files = ((name, self._log.read(name).rstrip(b"\0")) for name in self._files[number, "ptx"])
-        return max(files, key=lambda file: ptx_architecture(file[1]) or Architecture(0), default=None)
+    def _chosen_ptx(self, number: int | None) -> tuple[str, bytes] | None:
+        """The file's name, and its text. ZLUDA runs the last that parses, or else that with fewest errors."""
+
+        def errors(name: str) -> int:
+            log = name.removesuffix("ptx") + "log"
+            return 1 + len(self._errors_in(log)) if log in self._log.files else 0
+
+        name = min(reversed(self._files[number, "ptx"]), key=errors, default=None)
+        return (name, self._log.read(name).rstrip(b"\0")) if name else None
 
     @cached_property
     def _module_of_kernel(self) -> dict[str, int]:
@@ -123,6 +137,6 @@ class LogModules:
         return {
             kernel: number
             for number in self._saved
-            if (newest := self._newest_ptx(number))
-            for kernel in PtxOutline(newest[1]).kernels
+            if (chosen := self._chosen_ptx(number))
+            for kernel in PtxOutline(chosen[1]).kernels
         }

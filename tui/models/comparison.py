@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from zluda_trace.common.progress import Progress
 from zluda_trace.replay.analysis import elements
 from zluda_trace.replay.analysis.elements import DTYPES, Array
+from zluda_trace.tracer.format.layers import layer_of
 from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.pages import PAGE_SIZE, page_count
 from zluda_trace.tracer.format.records import Step
@@ -92,12 +93,13 @@ class Comparison:
         self.judged = bool(action and action.verdict and action.verdict.verdict in _HAVE_OUTPUTS)
         recorded = RecordedMemory(browser.trace)
         before = (action.step.first or step) - 1 if action else step
+        names = ("recorded", "reference") if layer_of(browser.trace.meta) else ("native", "translated")
         self.sides = [
             Side("before", recorded, before),
-            Side("native" if self.judged else "after", recorded, step),
+            Side(names[0] if self.judged else "after", recorded, step),
         ]
         if self.judged:
-            self.sides.append(Side("translated", RecordedMemory(browser.trace, browser.result), step))
+            self.sides.append(Side(names[1], RecordedMemory(browser.trace, browser.result), step))
         self.natural_width = _natural_width(row, buffer.length)
 
     def read(self, side: Side, first: int, stop: int) -> Values:

@@ -20,6 +20,7 @@ from zluda_trace.replay.engine.operations import Operation
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.replay.steps import blank_verdict
 from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.layers import layer_of
 from zluda_trace.tracer.format.pages import PAGE_SIZE, UNKNOWN, Hashes
 from zluda_trace.translate.device import Launch, Module, Outcome, Span
 from zluda_trace.translate.devices import DeviceChoice
@@ -77,7 +78,7 @@ class OperationRunner:
         self._writes: dict[int, list[r.Write]] = {}
         for write in self.memory.coming_writes(operation.last.id):
             self._writes.setdefault(write.allocation, []).append(write)
-        self.sides = Sides(self._before, self._recorded, self.memory.read)
+        self.sides = Sides(self._before, self._recorded, self.memory.read, bool(layer_of(self.trace.meta)))
 
     @classmethod
     def alone(cls, source: SourceCode, step: r.Step, choice: DeviceChoice, timeout: float) -> Self:

@@ -64,9 +64,12 @@ def test_arguments_are_stored_as_values(folder):
     assert (launch["config"].blockDimX, launch["config"].hStream) == (96, 0x77)
 
 
-def test_a_kernel_gets_the_newest_ptx_of_its_own_module(folder):
+def test_a_kernel_gets_the_last_ptx_of_its_own_module_that_zluda_parses(folder):
     with open_trace(folder) as trace:
         summary = summarize(trace)
+        assert trace.ptx(trace.get(r.Module, trace.kernels[1].module)) == sample.PTX.replace("sm_80", "sm_52")
+    (folder / "module_0002_01.log").write_text('Unrecognized statement "a;"\nUnrecognized statement "b;"\n')
+    with open_trace(folder) as trace:
         assert trace.ptx(trace.get(r.Module, trace.kernels[1].module)) == sample.PTX
     assert [(kernel["name"], kernel["ptx"]) for kernel in summary["kernels"][:2]] == [
         ("_Z5scalePKfPff", True),
@@ -153,6 +156,42 @@ def test_a_failure_is_routine_only_if_it_is_known_to_be(tmp_path):
         "cuModuleLoadData": False,
         "cuStreamQuery": False,
     }
+
+
+def test_the_forms_that_the_real_tracer_writes(tmp_path):
+    shape = "gridDimX: 6, gridDimY: 1, gridDimZ: 1, blockDimX: 32, blockDimY: 1, blockDimZ: 1"
+    attributes = (
+        "CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION = { x: 3, y: 1, z: 1 }, CU_LAUNCH_ATTRIBUTE_COOPERATIVE = 1"
+    )
+    (tmp_path / "log.txt").write_text(
+        "cuDeviceGetUuid(uuid: {00112233-4455-6677-8899-AABBCCDDEEFF}, dev: 0) -> CUDA_SUCCESS\n"
+        "    Table length mismatch. Expected: 2, got: 7\n"
+        "cuSurfObjectCreate(pSurfObject: 9, pResDesc: "
+        "{ resType: CU_RESOURCE_TYPE_ARRAY, res: { hArray: 0x70 }, flags: 0 }) -> CUDA_SUCCESS\n"
+        f"cuLaunchKernelEx(config: {{ {shape}, sharedMemBytes: 0, hStream: 0x0, numAttrs: 2, "
+        f"attrs: [{attributes}] }}, f: 0x50, kernelParams: 0x60, extra: NULL) -> CUDA_SUCCESS\n"
+        "{SOME_HOOKS}::get_buffer(ptr: 0x80, size: 14) -> ()\n"
+        "{SOME_CHECKS}::check() -> 0\n"
+        "{SOME_TABLE}::2(...) -> UNKNOWN\n"
+        "    Created trace directory /logs/app \n"
+        "{SOME_STORAGE}::storage_delete(context: 0x10, key: 0x20) -> CUDA_ERROR_DEINITIALIZED\n"
+        "cuCtxSynchronize_v2(...) -> UNKNOWN\n"
+        "    No function cuCtxSynchronize_v2 in the underlying library\n"
+    )
+    with open_trace(tmp_path) as trace:
+        uuid, surface = (
+            Call.bind(trace.function_of(call).name, trace.arguments_of(call))
+            for call in trace.find(r.Call)[:2]
+        )
+        assert trace.get(r.Launch, 1).attributes == {"cooperative": True, "cluster": [3, 1, 1]}
+        summary = summarize(trace)
+    assert uuid.arguments.outputs["uuid"] == bytes(range(0, 256, 0x11))
+    assert surface["pResDesc"].res.array.hArray == 0x70
+    assert [(each["first"][0]["status"], each["routine"]) for each in summary["failures"]] == [
+        ("-1", False),
+        ("CUDA_ERROR_DEINITIALIZED", True),
+    ]
+    assert not any("Table length" in note for note in summary["notes"])
 
 
 def test_a_log_that_is_cut_short_or_newer_than_us(tmp_path):
