@@ -255,6 +255,10 @@ class Target(ABC):
         """`body(*row)` for each row. It is long, and has no effects, so a target may make a loop of it."""
         return [body(*row) for row in rows]
 
+    def gather_operands(self, values: list[Value]) -> list[Value]:
+        """As the function for a matrix product must get them: see `subroutine.py`."""
+        return values
+
     def cut_block(self, results: Iterable[Value]) -> None:  # noqa: B027
         """A stretch of code with no branch has grown long. A target whose compiler minds may end it here."""
 

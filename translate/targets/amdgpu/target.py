@@ -7,6 +7,7 @@ import llvmlite.binding as llvm
 
 from zluda_trace.translate.lowering.ir import UNLIKELY, WARP, Value
 from zluda_trace.translate.lowering.op import Op
+from zluda_trace.translate.lowering.subroutine import call_as_function, is_product
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.targets.amdgpu import arithmetic
 from zluda_trace.translate.targets.amdgpu.link import link
@@ -14,8 +15,8 @@ from zluda_trace.translate.targets.amdgpu.metadata import read_figures
 from zluda_trace.translate.targets.gpu.abi import ENTRY
 from zluda_trace.translate.targets.gpu.lockstep import LockstepTarget
 from zluda_trace.translate.targets.gpu.schedule import ScheduledFlow
-from zluda_trace.translate.targets.gpu.subroutine import call_as_function
 from zluda_trace.translate.targets.gpu.target import MAX_THREADS
+from zluda_trace.translate.targets.scalar import ScalarFlow
 
 WAVE_SIZES = {
     **dict.fromkeys(("gfx900", "gfx906", "gfx908", "gfx90a", "gfx90c", "gfx942", "gfx950"), 64),
@@ -108,11 +109,11 @@ class AmdgpuTarget(LockstepTarget):
         return arithmetic.permute(*operands) if name == "prmt.b32" else super().exact(name, *operands)
 
     def perform(self, op: Op) -> None:
-        if "mma" not in (op.opcode, *op.modifiers[:1]):
+        if not is_product(op):
             return super().perform(op)
         if isinstance(self.flow, ScheduledFlow):
             self.flow.converge(None)
-        return call_as_function(self, op)
+        return call_as_function(op, ScalarFlow(self, self.flow.routine))
 
     def cut_block(self, results: Iterable[Value]) -> None:
         """Several of LLVM's passes take time by the square of a block's length. The branch is never taken."""

@@ -10,12 +10,14 @@ rest, each dropping the lanes that are not `alive` in it, and from then on they 
 runtime. Ordinary code pays for this with one test that never succeeds.
 """
 
+from copy import copy
 from functools import cached_property
 
 from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.function import storage
 from zluda_trace.translate.lowering.ir import UNLIKELY, WARP, Value, spell, structure_of
 from zluda_trace.translate.lowering.op import Op
+from zluda_trace.translate.lowering.subroutine import call_as_function, is_product
 from zluda_trace.translate.lowering.target import Target
 from zluda_trace.translate.passes.affine import Shape, row_offsets
 from zluda_trace.translate.passes.blocks import Block, Routine, members
@@ -38,6 +40,8 @@ class WarpFlow(WarpFunction):
         self.linear = self.shapes.linear
         self.on_bases = False
         """While set, an affine register reads as its base."""
+        self.has_all_lanes = False
+        """Set in a matrix product's function, whose operands have been gathered from the whole warp."""
         self._by_rows = False
         self.site_key = ""
         self._expanded: dict[Affine, Value] = {}
@@ -116,6 +120,13 @@ class WarpFlow(WarpFunction):
         super().lower(instruction)
         for register in ptx.writes(instruction) if shape else ():
             self.put(register, first_active(self.values[register.key], self.mask))
+
+    def perform(self, op: Op) -> None:
+        if not is_product(op):
+            return op.run()
+        inner = copy(self)
+        inner.has_all_lanes = True
+        return call_as_function(op, inner)
 
     def _lower_on_bases(self, instruction: ptx.Instruction, shape: Shape) -> None:
         self.on_bases, self._by_rows = True, instruction in self.shapes.by_rows

@@ -198,23 +198,37 @@ class CpuTarget(Target):
 
     def _exchange(self, value: Value, members: Value | None) -> tuple[Value, Value]:
         """`value` with the lanes of all members in it, and the mask of the lanes that came."""
+        merged, present = self._exchange_all([value], members)
+        return merged, present
+
+    def _exchange_all(self, values: list[Value], members: Value | None) -> list[Value]:
+        """The same for several values. The mask comes last."""
         b, mask = self.b, self.flow.mask
         if not self.kernel.splits:
-            return value, mask
+            return [*values, mask]
         needed = b.const("i32", -1) if members is None else members
         if needed.lanes > 1:
             needed = lanes.reduce("or", to_lanes(mask).select(needed, 0))
         self.flow.reconverge(needed)
-        value = b.widen(value, WARP)
+        values = [b.widen(value, WARP) for value in values]
 
         def through_runtime() -> list[Value]:
-            write(self.memory.row(), value.resize(32))
-            present = self.flow.runtime("exchange", "i32", mask, needed)
-            return [read(self.memory.row(), "i32", WARP).resize(value.bits), present]
+            merged = []
+            for value in values:
+                words = []
+                for word in value.split(32):
+                    write(self.memory.row(), word)
+                    present = self.flow.runtime("exchange", "i32", mask, needed)
+                    words.append(read(self.memory.row(), "i32", WARP))
+                merged.append(b.join(words).resize(value.bits).bitcast(value.type))
+            return [*merged, present]
 
         apart = (needed & self.flow.state("live") & ~mask).ne(0)
-        merged, present = b.either(apart, through_runtime, lambda: [value, mask], UNLIKELY)
-        return merged, present
+        return b.either(apart, through_runtime, lambda: [*values, mask], UNLIKELY)
+
+    def gather_operands(self, values: list[Value]) -> list[Value]:
+        self.sync_warp(self.b.const("i32", -1))
+        return [self.b.widen(value, WARP) for value in self._exchange_all(values, None)[:-1]]
 
     def sync_warp(self, members: Value) -> None:
         self._exchange(self.b.const("i32", 0), members)
@@ -227,7 +241,8 @@ class CpuTarget(Target):
         return to_mask(predicate) & present & members
 
     def shuffle(self, value: Value, lane: Value, members: Value | None = None) -> Value:
-        value, _ = self._exchange(value, members)
+        if not self.flow.has_all_lanes:
+            value, _ = self._exchange(value, members)
         return self.kernel.machine.permute(value, lane)
 
     def fold(self, name: str, value: Value, members: Value) -> Value:
