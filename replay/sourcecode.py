@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.editing import edited, only_reached
@@ -130,3 +130,16 @@ def as_file(text: str) -> str:
 
 def only_what_is_reached(*kernels: KernelSource) -> str:
     return only_reached(kernels[0].module, [kernel.function for kernel in kernels])
+
+
+def source_of(location: ptx.Location | None) -> dict[str, str | int] | None:
+    """For code that was inlined from a CUDA header, the place in the user's own file."""
+    while location and location.inlined_at and "/include/" in location.file:
+        location = location.inlined_at
+    return location and {"file": location.file, "line": location.line, "column": location.column}
+
+
+def source_text(location: ptx.Location | None) -> str | None:
+    """That place as `scan.cu:31`."""
+    found = source_of(location)
+    return f"{PureWindowsPath(str(found['file'])).name}:{found['line']}" if found and found["line"] else None

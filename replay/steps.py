@@ -4,6 +4,7 @@ import re
 from typing import Protocol
 
 from zluda_trace.replay.errors import ReplayError
+from zluda_trace.tracer.api.model import base_name
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
@@ -16,6 +17,11 @@ def names_of(trace: Trace, step: r.Step) -> tuple[str, str]:
         return kernel.name, kernel.demangled or kernel.name
     name = trace.function_of(trace.get(r.Call, step.issued_by)).name
     return name, name
+
+
+def function_of_step(trace: Trace, step: int) -> str:
+    """The function whose call made it, with no version in its name."""
+    return base_name(trace.function_of(trace.get(r.Call, trace.get(r.Step, step).call)).name)
 
 
 def blank_verdict(

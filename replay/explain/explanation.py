@@ -1,9 +1,7 @@
 """What `explain` finds."""
 
 from dataclasses import dataclass, field
-from pathlib import PureWindowsPath
 
-from zluda_trace.common.ptx import Location
 from zluda_trace.translate.device import Dim3
 
 
@@ -70,16 +68,3 @@ class Explanation:
     fault: str | None = None
     """What it seems to do with the instruction, where that was inferred from its outputs."""
     candidates: list[Candidate] = field(default_factory=list)
-
-
-def source_of(location: Location | None) -> dict[str, str | int] | None:
-    """For code that was inlined from a CUDA header, the place in the user's own file."""
-    while location and location.inlined_at and "/include/" in location.file:
-        location = location.inlined_at
-    return location and {"file": location.file, "line": location.line, "column": location.column}
-
-
-def source_text(location: Location | None) -> str | None:
-    """That place as `scan.cu:31`."""
-    found = source_of(location)
-    return f"{PureWindowsPath(str(found['file'])).name}:{found['line']}" if found and found["line"] else None

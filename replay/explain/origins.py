@@ -6,11 +6,11 @@ import numpy as np
 
 from zluda_trace.common.ptx.effects import Effect, has, is_plain_load, space_of
 from zluda_trace.replay.compare.allocations import AllocationMap, title_of
-from zluda_trace.replay.explain.explanation import source_text
 from zluda_trace.replay.explain.history import Origin
 from zluda_trace.replay.explain.logs import Execution, unravel
 from zluda_trace.replay.explain.sites import access_size, is_store
 from zluda_trace.replay.explain.thread_logs import ThreadLogs
+from zluda_trace.replay.sourcecode import source_text
 from zluda_trace.replay.steps import label, names_of
 from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.tracer.format import records as r

@@ -20,11 +20,11 @@ from zluda_trace.replay.engine.device.runner import OperationRunner
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.explain import instrument
 from zluda_trace.replay.explain.blame import Blame, find_blame
-from zluda_trace.replay.explain.explanation import Explanation, Operand, Result, source_of
+from zluda_trace.replay.explain.explanation import Explanation, Operand, Result
 from zluda_trace.replay.explain.logs import Log, Logs, ravel, result_type, shown, unravel
 from zluda_trace.replay.explain.probing import Probed, probe
 from zluda_trace.replay.explain.sites import address_of, find_sites
-from zluda_trace.replay.sourcecode import SourceCode
+from zluda_trace.replay.sourcecode import SourceCode, source_of
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.translate.devices import DeviceChoice

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zluda_trace.common.ptx import TYPE_BITS, Register
-from zluda_trace.replay.explain.explanation import source_text
 from zluda_trace.replay.explain.history import ThreadStep, Value
 from zluda_trace.replay.explain.logs import Execution, Log, numbers_in, result_type
 from zluda_trace.replay.explain.sites import Site, Sites
+from zluda_trace.replay.sourcecode import source_text
 
 WARP = 32
 

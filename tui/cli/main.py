@@ -22,7 +22,7 @@ from zluda_trace.tui.cli.output import complain
 from zluda_trace.tui.statuses import BAD_INPUT, OUR_BUG
 
 COMMANDS = (
-    *("record", "replay", "diff", "explain", "step", "view", "info", "dump"),
+    *("record", "replay", "diff", "explain", "step", "sanitize", "view", "info", "dump"),
     *("triage", "check", "extract", "bundle", "compile", "run", "doctor", "cache"),
 )
 
@@ -36,9 +36,13 @@ app = typer.Typer(
 
 
 class _Command(TyperCommand):
-    """Refuses a second value for an option that takes one, where the parser would drop the first."""
+    """Refuses a second value for an option that takes one, where the parser would drop the first.
+
+    It also notes the words after `--`, which the parser does not tell from the others.
+    """
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.meta["after_dashes"] = args[args.index("--") + 1 :] if "--" in args else None
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         for option, count in Counter(given).items():
             if count > 1 and isinstance(option, TyperOption) and not (option.multiple or option.is_flag):

@@ -1,10 +1,13 @@
 """Running a launch again on the CPU, whichever device the replay is on. All checks do that here."""
 
+from collections.abc import Callable, Hashable
+
 from zluda_trace.common.worker import tell
 from zluda_trace.replay.engine.checks.relocated_device import Relocate, RelocatedDevice
 from zluda_trace.replay.engine.device.replay_device import ReplayDevice
 from zluda_trace.replay.engine.device.runner import OperationRunner
 from zluda_trace.replay.engine.messages import Attempt
+from zluda_trace.translate.device import Device
 from zluda_trace.translate.devices import DeviceChoice, open_device
 from zluda_trace.translate.errors import DeviceUnavailable
 
@@ -12,6 +15,10 @@ MOST_LIVE_BYTES = 2 << 30
 MOST_SECONDS = 10.0
 _MEMORY_SHARE = 0.25
 """Of the machine's memory, for each copy of what a launch reaches."""
+
+
+def _open_cpu() -> Device:
+    return open_device(DeviceChoice("cpu"))
 
 
 class _CpuRunner(OperationRunner):
@@ -24,7 +31,7 @@ class CpuCrossCheck:
     def __init__(self) -> None:
         self.settled: set[int] = set()
         """Kernels to ask no more about: a translator's fault shows in every launch, and one is enough."""
-        self._devices: dict[Relocate | None, ReplayDevice] = {}
+        self._devices: dict[Hashable, ReplayDevice] = {}
 
     def with_all_memory(self, runner: OperationRunner) -> OperationRunner | None:
         """The same launch on the CPU, unless that would cost too much or has told all that it can."""
@@ -38,20 +45,34 @@ class CpuCrossCheck:
 
     def with_its_reach(self, runner: OperationRunner, relocate: Relocate | None) -> OperationRunner | None:
         """The same launch with only the memory that it reaches: relocated, or at the recorded addresses."""
-        return self._runner(runner, {b.allocation.id for b in runner.reach}, runner.timeout, relocate)
+        held = {buffer.allocation.id for buffer in runner.reach}
+        return self._runner(runner, held, runner.timeout, relocate)
+
+    def under_sanitizer(self, runner: OperationRunner) -> OperationRunner | None:
+        """The same launch on a `CheckingDevice`, with all memory unless that is too much."""
+        from zluda_trace.translate.devices.cpu.checking import CheckingDevice
+
+        is_small = sum(allocation.size for allocation in runner.memory.live) <= MOST_LIVE_BYTES
+        held = set(runner.memory.buffers) if is_small else {b.allocation.id for b in runner.reach}
+        return self._runner(runner, held, min(runner.timeout, MOST_SECONDS), make=CheckingDevice)
 
     def _runner(
-        self, runner: OperationRunner, held: set[int], timeout: float, relocate: Relocate | None = None
+        self,
+        runner: OperationRunner,
+        held: set[int],
+        timeout: float,
+        relocate: Relocate | None = None,
+        make: Callable[[], Device] = _open_cpu,
     ) -> OperationRunner | None:
         first, operation = runner.replay_device, runner.operation
-        if relocate not in self._devices:
+        if (key := (make, relocate)) not in self._devices:
             try:
-                device = open_device(DeviceChoice("cpu"))
+                device = make()
             except DeviceUnavailable:
                 return None
             device = RelocatedDevice(device, relocate) if relocate else device
-            self._devices[relocate] = ReplayDevice(first.source, device, first.process, first.memory.step)
-        cpu = self._devices[relocate]
+            self._devices[key] = ReplayDevice(first.source, device, first.process, first.memory.step)
+        cpu = self._devices[key]
         if (
             sum(a.size for a in first.memory.live if a.id in held)
             > _MEMORY_SHARE * cpu.device.info.memory_bytes

@@ -6,6 +6,7 @@ from zluda_trace.replay.engine.checks import recording_gaps, stability
 from zluda_trace.replay.engine.checks.cpu import CpuCrossCheck
 from zluda_trace.replay.engine.checks.ptx_target import PtxTargetCheck
 from zluda_trace.replay.engine.checks.relocation import RelocationCheck
+from zluda_trace.replay.engine.checks.sanitizer.review import ProgramCheck
 from zluda_trace.replay.engine.checks.uninitialised import UninitialisedCheck
 from zluda_trace.replay.engine.device.replay_device import ReplayDevice
 from zluda_trace.replay.engine.device.runner import OperationRunner, Run
@@ -21,6 +22,7 @@ class Review:
     def __init__(self, replay_device: ReplayDevice, options: Options) -> None:
         self._options = options
         self._cpu = CpuCrossCheck()
+        self._program = ProgramCheck(self._cpu)
         self.relocation = RelocationCheck(replay_device, options.criteria, self._cpu)
         self.uninitialised = UninitialisedCheck(replay_device.memory) if options.poison else None
         self.ptx_target = PtxTargetCheck(replay_device.source)
@@ -34,6 +36,8 @@ class Review:
             self.uninitialised.review(runner, run, judgement, options.criteria)
         self.relocation.review(runner, judgement)
         recording_gaps.review_unknown_inputs(runner, judgement, self._cpu)
+        if not options.chained:
+            self._program.review(runner, judgement)
 
     def after_fault(self, runner: OperationRunner, fault: KernelFault) -> Judgement:
         operation = runner.operation

@@ -145,7 +145,7 @@ def _try_registers(runner: OperationRunner, judgement: Judgement) -> None:
             return fault.kind != "timeout"
 
     if finding := find_unwritten(runner.source.recorded(runner.kernels[0]), changes_result):
-        judgement.hint(finding)
+        judgement.hint(finding.sentence)
     if usual.cache_info().currsize:
         runner.run()  # As after a patch.
 

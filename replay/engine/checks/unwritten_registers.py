@@ -22,7 +22,13 @@ class _Suspect(NamedTuple):
     reader: ptx.Instruction
 
 
-def find_unwritten(source: KernelSource, changes_result: Callable[[str], bool]) -> str | None:
+class Unwritten(NamedTuple):
+    sentence: str
+    line: int
+    """Where such a register is first read."""
+
+
+def find_unwritten(source: KernelSource, changes_result: Callable[[str], bool]) -> Unwritten | None:
     """Names such a register. `changes_result` runs the kernel as another text has it."""
     suspects = _suspects(source)
     if not suspects or not changes_result(_starting_otherwise(source, suspects)):
@@ -30,13 +36,16 @@ def find_unwritten(source: KernelSource, changes_result: Callable[[str], bool]) 
     while half := len(suspects) // 2:
         first_matters = changes_result(_starting_otherwise(source, suspects[:half]))
         suspects = suspects[:half] if first_matters else suspects[half:]
-    if not changes_result(_starting_otherwise(source, suspects)):
-        return "the result depends on registers that the kernel reads before it writes them"
     register, _, reader = suspects[0]
-    return (
+    if not changes_result(_starting_otherwise(source, suspects)):
+        return Unwritten(
+            "the result depends on registers that the kernel reads before it writes them", reader.line
+        )
+    sentence = (
         f"the result depends on what {register.name} holds before the kernel writes it, "
         f"as with an uninitialised variable; it is first read at line {reader.line}"
     )
+    return Unwritten(sentence, reader.line)
 
 
 def _suspects(source: KernelSource) -> list[_Suspect]:

@@ -28,10 +28,17 @@ _SECONDS_TO_OPTIMISE = 0.015, 0.0008
 
 class Kernel:
     def __init__(
-        self, module: ptx.Module, digest: bytes, name: str, machine: Machine, tier: str = ""
+        self,
+        module: ptx.Module,
+        digest: bytes,
+        name: str,
+        machine: Machine,
+        tier: str = "",
+        target: type[CpuTarget] = CpuTarget,
     ) -> None:
         """`tier` is `quick` or `optimised`, to use only that one."""
         self.tier = tier
+        self.target = target
         self.module = module
         self.digest = digest
         self.name = name
@@ -93,14 +100,22 @@ class Version:
 
     def _key(self, optimised: bool) -> str:
         kernel = self.kernel
-        return cache_key(codegen.TRIPLE, kernel.machine, kernel.digest, kernel.name, self.block, optimised)
+        return cache_key(
+            codegen.TRIPLE,
+            kernel.target.__name__,
+            kernel.machine,
+            kernel.digest,
+            kernel.name,
+            self.block,
+            optimised,
+        )
 
     def _fetch(self, optimised: bool) -> bytes:
         return KernelCache().fetch(self._key(optimised), lambda: self._build(optimised), self.kernel.name)
 
     def _build(self, optimised: bool) -> bytes:
         self.kernel.plan.symbols.clear()
-        target = CpuTarget(self.kernel.plan, self.kernel.machine, self.block, quick=not optimised)
+        target = self.kernel.target(self.kernel.plan, self.kernel.machine, self.block, quick=not optimised)
         code = codegen.compile_object(lower(target), self.kernel.machine, optimised)
         return json.dumps(asdict(target.needs())).encode() + b"\n" + code
 

@@ -21,6 +21,7 @@ from zluda_trace.translate.errors import DeviceError
 from zluda_trace.translate.lowering.ir import WARP
 from zluda_trace.translate.symbols import GRID_WORKSPACE, SymbolTable
 from zluda_trace.translate.targets.cpu import abi
+from zluda_trace.translate.targets.cpu.target import CpuTarget
 
 _MAX_CLUSTER = 16
 _MAX_GRID = ((1 << 31) - 1, 65535, 65535)
@@ -29,14 +30,9 @@ _Order = ctypes.c_uint8 * WARP
 _IN_ORDER = _Order(*range(WARP))
 
 
-class CpuDevice(HostDevice):
-    def load(self, program: Program) -> Module:
-        if program.ptx is None:
-            raise Untranslated("the module has no PTX")
-        return CpuModule(self, program, program.ptx)
-
-
 class CpuModule(Module):
+    target = CpuTarget
+
     def __init__(self, device: HostDevice, program: Program, text: str) -> None:
         self.device = device
         self.source = ptx.index(text)
@@ -58,7 +54,7 @@ class CpuModule(Module):
     def _kernel(self, name: str) -> Kernel:
         found = self._kernels.get(name)
         return found or self._kernels.setdefault(
-            name, Kernel(self.source, self._digest, name, self.device.machine, self.device.tier)
+            name, Kernel(self.source, self._digest, name, self.device.machine, self.device.tier, self.target)
         )
 
     def launch(self, kernel: str, launch: Launch) -> Outcome:
@@ -134,6 +130,15 @@ class CpuModule(Module):
         if launch.schedule:
             _reorder(record, launch)
         return record
+
+
+class CpuDevice(HostDevice):
+    module = CpuModule
+
+    def load(self, program: Program) -> Module:
+        if program.ptx is None:
+            raise Untranslated("the module has no PTX")
+        return self.module(self, program, program.ptx)
 
 
 class _LaunchServices:

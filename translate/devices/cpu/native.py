@@ -47,6 +47,7 @@ class Launch(Structure):
         *fields(c_char_p, "params symbols"),
         ("mappings", c_void_p),
         ("tids", c_char_p),
+        ("checks", c_void_p),
         ("written", POINTER(c_uint64)),
         *fields(c_uint64, "written_count mapping_count pages stack_bytes stack_margin stride shift"),
         *fields(c_double, "timeout optimise_after"),

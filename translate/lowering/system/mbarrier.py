@@ -9,7 +9,7 @@ from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.lowering.rules import rule
 
 _COUNT_MASK = (1 << 21) - 1
-_EXPECTED, _PHASE, _BYTES = 21, 42, 43
+_EXPECTED, PHASE, _BYTES = 21, 42, 43
 """Where the fields start. The arrivals that are pending come first; the bytes in flight may be negative."""
 _WHERE = "{shared|shared::cta|shared::cluster}"
 _HOW = f"{{release|acquire|relaxed}} {{cta|cluster}} {_WHERE}"
@@ -22,7 +22,7 @@ def _object(op: Op, index: int, order: str) -> Access:
 def _advance(old: Value, change: Value) -> Value:
     state = old + change
     complete = (state & (_COUNT_MASK | -1 << _BYTES)).eq(0)
-    return complete.select(state ^ 1 << _PHASE | state >> _EXPECTED & _COUNT_MASK, state)
+    return complete.select(state ^ 1 << PHASE | state >> _EXPECTED & _COUNT_MASK, state)
 
 
 def _change(op: Op, index: int, change: Value) -> Value:
@@ -67,9 +67,9 @@ def arrive_after_copies(op: Op) -> None:
 
 @rule(f"mbarrier test_wait|try_wait {{parity}} {_HOW} b64")
 def has_passed(op: Op) -> Value:
-    phase = op.source(2, "u32").resize(64) if op.has("parity") else op.source(2) >> _PHASE
+    phase = op.source(2, "u32").resize(64) if op.has("parity") else op.source(2) >> PHASE
     (state,) = op.target.load(_object(op, 1, "acquire"))
-    return ((state >> _PHASE ^ phase) & 1).ne(0)
+    return ((state >> PHASE ^ phase) & 1).ne(0)
 
 
 @rule("mbarrier pending_count b64")

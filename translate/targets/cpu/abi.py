@@ -33,6 +33,10 @@ FUNCTIONS = (
     "arrive",
     "wait",
     "sleep",
+    *(
+        f"check_{what}"
+        for what in ("load", "store", "atomic", "fence", "meet", "barrier", "cluster", "copies")
+    ),
 )
 """The runtime's entries, each with `warp_` before it."""
 

@@ -37,7 +37,7 @@ _LINE = 64
 
 
 @dataclass
-class _Request:
+class Request:
     """An access in the form that the runtime takes: elements of 8 bytes at most, and of 4 or more if
     several."""
 
@@ -58,8 +58,12 @@ class _Request:
     def size(self) -> int:
         return self.element * self.count
 
+    @property
+    def address_bits(self) -> int:
+        return 32 if self.space in abi.WINDOWS else 64
 
-class _Part(NamedTuple):
+
+class Part(NamedTuple):
     """Consecutive lanes that are tested and accessed together: usually the whole warp."""
 
     first: int
@@ -135,7 +139,7 @@ class Memory:
         self._call("atomic", request, f"i32 {native}", combine)
         return b.join(self._rows(request))
 
-    def _request(self, access: Access, writing: bool) -> _Request:
+    def _request(self, access: Access, writing: bool) -> Request:
         base = access.base
         space = "global" if access.space == "const" else access.space
         key = self.flow.site_key or f"line {self.flow.line}"
@@ -150,9 +154,9 @@ class Memory:
         site = 0
         if space not in abi.WINDOWS:
             site = self.sites.setdefault((self.flow.routine.symbol, key, writing), len(self.sites))
-        return _Request(space, base, f"i{element * 8}", access.size // element, mask, site, writing, access)
+        return Request(space, base, f"i{element * 8}", access.size // element, mask, site, writing, access)
 
-    def _parts(self, request: _Request) -> list[_Part]:
+    def _parts(self, request: Request) -> list[Part]:
         """Empty if the runtime must do the access."""
         base, layout = request.base, self.kernel.layout
         if not isinstance(base, Affine) or (request.space not in abi.WINDOWS and base.type != "i64"):
@@ -161,7 +165,7 @@ class Memory:
             return []
         if base.shape.uniform:
             is_per_lane = request.space == "generic" and "local" in self.flow.target.plan.generic_spaces
-            return [] if is_per_lane else [_Part(0, request.access.offset, [0])]
+            return [] if is_per_lane else [Part(0, request.access.offset, [0])]
         if request.space == "local":
             return []
         widths = (WARP // layout.rows,) if base.shape.rows else (WARP, 16, 8)
@@ -172,8 +176,8 @@ class Memory:
 
     def _checked(
         self,
-        request: _Request,
-        parts: list[_Part],
+        request: Request,
+        parts: list[Part],
         fast: Callable[[list[Value]], list[Value]],
         slow: Callable[[], list[Value]],
     ) -> list[Value]:
@@ -232,7 +236,7 @@ class Memory:
         return lambda: advance(self.flow.pointer("params" if space == "param" else space), address)
 
     def _in_site(
-        self, request: _Request, address: Value, span: int, tests: list[Value]
+        self, request: Request, address: Value, span: int, tests: list[Value]
     ) -> Callable[[], Value]:
         site = self._site(request)
         relative, size = address - read(site, "i64"), read(advance(site, abi.Site.size.offset), "i64")
@@ -249,7 +253,7 @@ class Memory:
 
         return locate
 
-    def _prefetch(self, request: _Request, part: _Part, at: Value) -> None:
+    def _prefetch(self, request: Request, part: Part, at: Value) -> None:
         """What the same lanes will want two blocks on. The processor does not see a stream in so short
         runs."""
         block, size = self.kernel.block, len(part.indices) * request.size
@@ -259,12 +263,12 @@ class Memory:
                 ahead = advance(at, max(2 * block[0] * request.size, 2 * _LINE) + line)
                 at.b.call("llvm.prefetch.p0", "void", ahead, "i32 0", "i32 3", "i32 1")
 
-    def _site(self, request: _Request) -> Value:
+    def _site(self, request: Request) -> Value:
         return advance(self.flow.pointer("sites"), request.site * sizeof(abi.Site))
 
     # The fast path
 
-    def _read(self, request: _Request, parts: list[_Part], places: list[Value]) -> list[Value]:
+    def _read(self, request: Request, parts: list[Part], places: list[Value]) -> list[Value]:
         if request.space == "local":
             words = [read(pointer, "i32", WARP) for pointer in self._local_words(request, places[0])]
             if request.size < 4:
@@ -282,11 +286,11 @@ class Memory:
         ]
         return [lanes.concatenate(vectors) for vectors in zip(*loaded, strict=True)]
 
-    def _can_mask(self, request: _Request) -> bool:
+    def _can_mask(self, request: Request) -> bool:
         """AVX2 has no masked store of bytes or halves."""
         return self.kernel.machine.avx512 or request.element >= 4
 
-    def _can_write(self, request: _Request, indices: list[int]) -> bool:
+    def _can_write(self, request: Request, indices: list[int]) -> bool:
         if len(indices) == 1:
             return True
         length = max(indices) + request.count
@@ -300,7 +304,7 @@ class Memory:
         )
 
     def _write(
-        self, request: _Request, parts: list[_Part], places: list[Value], values: Sequence[Value]
+        self, request: Request, parts: list[Part], places: list[Value], values: Sequence[Value]
     ) -> list[Value]:
         b, width = self.b, len(parts[0].indices)
         if request.space == "local":
@@ -333,11 +337,11 @@ class Memory:
         first, last = (mask.b.intrinsic(name, mask, extra="i1 false") for name in ("cttz", "ctlz"))
         return self.flow.fixed("reversed").ne(0).select(last ^ 31, first) & 31
 
-    def _local_words(self, request: _Request, address: Value) -> list[Value]:
+    def _local_words(self, request: Request, address: Value) -> list[Value]:
         first = advance(self.flow.pointer("local"), (address >> 2) * (4 * WARP))
         return [advance(first, n * 4 * WARP) for n in range((request.size + 3) // 4)]
 
-    def _write_local(self, request: _Request, address: Value, values: Sequence[Value]) -> None:
+    def _write_local(self, request: Request, address: Value, values: Sequence[Value]) -> None:
         b, pointers = self.b, self._local_words(request, address)
         if request.size < 4:
             shift = (address.resize(32) & 3) * 8
@@ -349,31 +353,30 @@ class Memory:
 
     # The slow path, through the runtime
 
-    def _call(self, name: str, request: _Request, *more: str, rare: bool = False) -> None:
+    def _call(self, name: str, request: Request, *more: str, rare: bool = False) -> None:
         base = request.base
-        paired = request.count > 1 and _is_indivisible(request.access)
-        unread = request.access.unread * bits(request.access.type) // 8
-        how = f"i32 {abi.describe(request.space, request.element, request.count, paired, unread)}"
-        arguments: list[Value | str] = [
-            request.mask,
-            how,
-            self._site(request),
-            f"i64 {request.access.offset}",
-        ]
-        width = 32 if request.space in abi.WINDOWS else 64
         if (
             (rare or (self.kernel.quick and not more))
             and isinstance(base, Affine)
             and not isinstance(base, SpeculatedAddress)
         ):
             scalars = [base.base, *([] if base.headroom is None else [base.headroom])]
-            listed = ", ".join(map(str, ["ptr %warp", f"i32 {self.flow.line}", *arguments, *scalars]))
-            self.b.do(
-                f"call preserve_mostcc void @{self._slow_path(name, base.shape, scalars, width)}({listed})"
-            )
+            arguments = ["ptr %warp", f"i32 {self.flow.line}", *self._arguments(request), *scalars]
+            symbol = self._slow_path(name, base.shape, scalars, request.address_bits)
+            self.b.do(f"call preserve_mostcc void @{symbol}({', '.join(map(str, arguments))})")
         else:
-            write(self.flow.pointer("scratch"), self.b.widen(self.flow.plain(base).resize(width), WARP))
-            self.flow.runtime(name, "void", *arguments, *more)
+            self._call_with_addresses(name, request, *more)
+
+    def _call_with_addresses(self, name: str, request: Request, *more: str) -> None:
+        addresses = self.flow.plain(request.base).resize(request.address_bits)
+        write(self.flow.pointer("scratch"), self.b.widen(addresses, WARP))
+        self.flow.runtime(name, "void", *self._arguments(request), *more)
+
+    def _arguments(self, request: Request) -> list[Value | str]:
+        paired = request.count > 1 and _is_indivisible(request.access)
+        unread = request.access.unread * bits(request.access.type) // 8
+        how = abi.describe(request.space, request.element, request.count, paired, unread)
+        return [request.mask, f"i32 {how}", self._site(request), f"i64 {request.access.offset}"]
 
     def _slow_path(self, name: str, shape: Shape, scalars: list[Value], width: int) -> str:
         """A function that expands an affine address and calls the runtime, so that each use stays small."""
@@ -396,7 +399,7 @@ class Memory:
     def row(self, number: int = 0, element: int = 4) -> Value:
         return advance(self.flow.pointer("scratch"), abi.Scratch.data.offset + number * WARP * element)
 
-    def _rows(self, request: _Request) -> list[Value]:
+    def _rows(self, request: Request) -> list[Value]:
         return [read(self.row(n, request.element), request.type, WARP) for n in range(request.count)]
 
     def _put_rows(self, values: Sequence[Value]) -> None:
@@ -411,7 +414,7 @@ def _is_indivisible(access: Access) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _split_warp(offsets: tuple[int, ...], element: int, count: int, widths: tuple[int, ...]) -> list[_Part]:
+def _split_warp(offsets: tuple[int, ...], element: int, count: int, widths: tuple[int, ...]) -> list[Part]:
     """Into parts of the first width at which each is compact, or else of the first."""
     if (
         any((offset - offsets[0]) % (element * count) for offset in offsets)
@@ -419,15 +422,15 @@ def _split_warp(offsets: tuple[int, ...], element: int, count: int, widths: tupl
     ):
         return []
 
-    def part(first: int, width: int) -> _Part:
+    def part(first: int, width: int) -> Part:
         low = min(group := offsets[first : first + width])
-        return _Part(first, low, [(offset - low) // element for offset in group])
+        return Part(first, low, [(offset - low) // element for offset in group])
 
     choices = [[part(first, width) for first in range(0, WARP, width)] for width in widths]
     return next((c for c in choices if all(patterns.is_compact(p.indices, count) for p in c)), choices[0])
 
 
-def _upper_bound(shape: Shape, part: _Part) -> int:
+def _upper_bound(shape: Shape, part: Part) -> int:
     """A bound on a part's address in a window."""
     return (
         shape.top + part.offset

@@ -260,6 +260,7 @@ static Block *make_block(Worker *worker) {
     memset(base + sites, 0, launch->sites * sizeof(Site));
     memset(block->barriers, 0, sizeof block->barriers);
     block->worker = worker;
+    block->checked = NULL;
     block->warp_count = warps;
     block->open_barriers = block->partly_arrived = block->exchanging = 0;
     for (u32 n = 0; n < stacks; n++) {
@@ -411,6 +412,7 @@ static bool begin_cluster(Worker *worker, u64 number, Block **idle, Block **resi
         block->next = *resident;
         *resident = block;
         resident = &block->next;
+        if (worker->launch->checks && !begin_checked_block(block)) return false;
     }
     return true;
 }

@@ -28,6 +28,7 @@ static bool try_release(Block *leader) {
     for (u32 rank = size; rank--;)
         for (u32 n = 0; n < leader->warp_count; n++) leader->members[rank]->warps[n].at_cluster_barrier = 0;
     leader->worker->progressed = true;
+    if (leader->checked) pass_cluster_barrier(leader);
     return true;
 }
 

@@ -7,25 +7,9 @@
 
 #include <string.h>
 
-enum { WINDOW_BITS = 48, MAX_ACCESS = 64, REACH = INT32_MAX - MAX_ACCESS };
+enum { MAX_ACCESS = 64, REACH = INT32_MAX - MAX_ACCESS };
 
-typedef u64 (*Combine)(u64 old, u64 operand);
 typedef u64 __attribute__((vector_size(16), aligned(1), may_alias)) Pair;
-
-INLINE u8 *cell(Warp *warp, u32 element, u32 row, u32 lane) {
-    return (u8 *)warp->scratch->data + (row * LANES + lane) * element;
-}
-
-INLINE u64 address_of(Warp *warp, How how, u32 lane, u64 offset) {
-    return how.space > GLOBAL ? (u32)(warp->scratch->narrow[lane] + offset)
-                              : warp->scratch->wide[lane] + offset;
-}
-
-/* The space that an address is really in. */
-INLINE u32 space_of(u32 space, u64 address) {
-    u64 window = address >> WINDOW_BITS;
-    return space != GENERIC ? space : window >= SHARED && window <= PARAM ? window : GLOBAL;
-}
 
 const Mapping *find_mapping(const Launch *launch, u64 address) {
     const Mapping *mapping = launch->mappings;
@@ -53,10 +37,6 @@ static Site find_region(Warp *warp, u32 space, u64 address, bool writing) {
     u8 *touched = &worker->run->touched[mapping - launch->mappings];
     if (writing && !*touched) *touched = 1;
     return (Site){mapping->start, mapping->size, mapping->host, worker->dirty + mapping->first_page};
-}
-
-INLINE u8 *local_byte(Warp *warp, u64 address, u32 lane) {
-    return warp->local + (address / 4 * LANES + lane) * 4 + address % 4;
 }
 
 /* Copies to or from `buffer`, and returns how many bytes there were before a gap. */

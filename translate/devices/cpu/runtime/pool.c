@@ -122,8 +122,9 @@ EXPORT void launch_kernel(Launch *launch) {
     if (run.chunk > MAX_CHUNK) run.chunk = MAX_CHUNK;
     run.wanted = (run.clusters < launch->workers ? run.clusters : launch->workers) - 1;
 
+    bool ready = (!launch->checks || begin_checks(launch)) && run.touched;
     pthread_mutex_lock(&lock);
-    Worker *leader = run.touched ? join(&run) : NULL;
+    Worker *leader = ready ? join(&run) : NULL;
     if (!leader) run.wanted = 0;
     while (helpers < run.wanted && start_helper_thread(help)) helpers++;
     run.next = runs, runs = &run;
@@ -140,6 +141,7 @@ EXPORT void launch_kernel(Launch *launch) {
     pthread_mutex_unlock(&lock);
 
     apply_finished_logs(&run);
+    if (launch->checks) end_checks(launch);
     bool fine = leader;
     for (u8 *flag = run.touched;
          leader && (flag = memchr(flag, 1, run.touched + launch->mapping_count - flag)); flag++)

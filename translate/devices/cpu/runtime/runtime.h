@@ -26,7 +26,7 @@ typedef uint64_t u64;
     for (u32 rest_ = (mask), lane; rest_ && (lane = __builtin_ctz(rest_), 1); rest_ &= rest_ - 1)
 
 enum { LANES = 32, MAX_WARPS = 32, BARRIERS = 16, PAGE_BITS = 12, FUEL = 2048, MAX_POSITIONS = 64 };
-enum { MAX_CLUSTER = 16, RANK_SHIFT = 24 };
+enum { MAX_CLUSTER = 16, RANK_SHIFT = 24, WINDOW_BITS = 48 };
 enum Space { GENERIC, GLOBAL, SHARED, LOCAL, PARAM };
 enum Native { COMBINE, ADD, EXCHANGE, COMPARE };
 enum FaultKind { NO_FAULT, OUT_OF_BOUNDS, MISALIGNED, TRAP, ASSERT, STACK, DEADLOCK, TIMEOUT, CRASH };
@@ -38,6 +38,7 @@ typedef struct Block Block;
 typedef struct Worker Worker;
 typedef struct Run Run;
 typedef struct Footprint Footprint;
+typedef u64 (*Combine)(u64 old, u64 operand);
 
 typedef u16 __attribute__((aligned(1), may_alias)) any16;
 typedef u32 __attribute__((aligned(1), may_alias)) any32;
@@ -108,6 +109,7 @@ typedef struct {
     const u64 *symbols;
     const Mapping *mappings; /* Sorted. */
     const u32 (*tids)[3][LANES];
+    struct Checks *checks; /* Null unless the code is the sanitizer's. */
     u64 *written; /* Result: start and size of each run of pages. The caller frees it. */
     u64 written_count, mapping_count, pages, stack_bytes, stack_margin;
     u64 stride, shift;              /* The nth block to start is (n * stride + shift) % blocks. */
@@ -162,6 +164,7 @@ typedef struct {
 
 struct Block {
     Worker *worker;
+    struct BlockState *checked;
     Block *next;
     Block *leader, *members[MAX_CLUSTER]; /* The first of its cluster, which lists them all by rank. */
     size_t bytes; /* Of the one mapping that holds this, the warps, their memory and their stacks. */
@@ -243,7 +246,35 @@ EXPORT u32 warp_split(Warp *, u32 line, u32 mask);
 /* Let other fibers and blocks run, while this one waits for something that it will look at again. */
 void warp_yield(Warp *, u32 line, u32 mask);
 
+INLINE u8 *cell(Warp *warp, u32 element, u32 row, u32 lane) {
+    return (u8 *)warp->scratch->data + (row * LANES + lane) * element;
+}
+
+INLINE u64 address_of(Warp *warp, How how, u32 lane, u64 offset) {
+    return how.space > GLOBAL ? (u32)(warp->scratch->narrow[lane] + offset)
+                              : warp->scratch->wide[lane] + offset;
+}
+
+/* The space that an address is really in. */
+INLINE u32 space_of(u32 space, u64 address) {
+    u64 window = address >> WINDOW_BITS;
+    return space != GENERIC ? space : window >= SHARED && window <= PARAM ? window : GLOBAL;
+}
+
+INLINE u8 *local_byte(Warp *warp, u64 address, u32 lane) {
+    return warp->local + (address / 4 * LANES + lane) * 4 + address % 4;
+}
+
 const Mapping *find_mapping(const Launch *, u64 address);
+EXPORT void warp_load(Warp *, u32 line, u32 mask, How, Site *, u64 offset);
+EXPORT void warp_atomic(Warp *, u32 line, u32 mask, How, Site *, u64 offset, u32 native, Combine);
+
+/* What the sanitizer is told: see checker.h. Those that begin return false if there is no memory. */
+bool begin_checks(const Launch *);
+void end_checks(const Launch *);
+bool begin_checked_block(Block *);
+void pass_barrier(Block *, u32 number);
+void pass_cluster_barrier(Block *leader);
 
 void begin_deferring(Worker *);
 void defer_for_block(Block *);

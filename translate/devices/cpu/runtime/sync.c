@@ -16,6 +16,7 @@ static bool is_complete(const Block *block, const Barrier *barrier) {
 static void try_release(Block *block, u32 number) {
     Barrier *barrier = &block->barriers[number];
     if (!barrier->count || !is_complete(block, barrier)) return;
+    if (block->checked) pass_barrier(block, number);
     for (Fiber *fiber = block->fibers; fiber < block->fibers + block->fiber_count; fiber++) {
         if (fiber->state == AT_BARRIER && fiber->barrier == number &&
             barrier->warps >> fiber->warp->index & 1) {

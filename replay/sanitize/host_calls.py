@@ -1,0 +1,169 @@
+"""One process's driver calls: the order that they put on streams, and their own use of device memory."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+from sqlalchemy import select
+
+from zluda_trace.replay.compare.box import Box
+from zluda_trace.replay.engine.checks.sanitizer.findings import Finding
+from zluda_trace.replay.engine.checks.sanitizer.wording import call_side, in_global, outside_global
+from zluda_trace.replay.engine.checks.sanitizer.written import WrittenBytes
+from zluda_trace.replay.engine.device.memory_sync import MemorySync
+from zluda_trace.replay.sanitize.streams import Stream, StreamOrder, Stretches, Work, stretches_of
+from zluda_trace.tracer.api.call import Call
+from zluda_trace.tracer.api.model import base_name
+from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.schema import table
+from zluda_trace.translate.device import Span
+from zluda_trace.translate.devices.cpu.checking import STRETCH
+
+CONTEXT_ENDS = ("cuCtxDestroy", "cuDevicePrimaryCtxReset", "cuDevicePrimaryCtxRelease")
+_WAIT_FOR_ALL = ("cuCtxSynchronize", "cuMemFree", "cuMemFreeHost", "cuCtxRecordEvent", *CONTEXT_ENDS[:2])
+_WAIT_FOR_STREAM = ("cuStreamSynchronize", "cuStreamQuery", "cuLaunchHostFunc", "cuStreamAddCallback")
+"""A host function may tell the rest of the program that the stream has come so far."""
+_WAIT_FOR_EVENT = ("cuEventSynchronize", "cuEventQuery")
+_WAIT_FOR_MEMORY = ("cuStreamWaitValue", "cuStreamBatchMemOp", "cuWaitExternalSemaphores")
+_WANTED = re.compile(
+    r"cu(Stream|Event|Mem(cpy|set|Free)|Ctx(Sync|Destroy|Record)|DevicePrimaryCtxReset|Wait|LaunchHost)"
+)
+_LINEAR_FILL = re.compile(r"cuMemsetD(8|16|32)(Async)?")
+_NON_BLOCKING = 1
+_LONGEST_PADDING, _SMALL_STRUCTURE = 7, 32
+
+
+class HostCalls:
+    def __init__(
+        self, memory: MemorySync, process: int, written: WrittenBytes, report: Callable[[Finding], None]
+    ) -> None:
+        self.order = StreamOrder()
+        self._trace = trace = memory.trace
+        self._memory, self._process, self._written, self._report = memory, process, written, report
+        self._captures = 0
+        threads, calls = table(r.Thread).c, table(r.Call).c
+        wanted = [f.id for f in trace.functions.values() if f.library == "driver" and _WANTED.match(f.name)]
+        ours = calls.thread.in_(select(threads.id).where(threads.process == process))
+        self._calls = trace.scan(r.Call, ours, calls.function.in_(wanted))
+        self._next = next(self._calls, None)
+
+    def before(self, call: int | None) -> None:
+        """Follow the calls before this one, or all."""
+        while self._next is not None and (call is None or self._next.id < call):
+            current, self._next = self._next, next(self._calls, None)
+            if current.status is not None:
+                with self._trace.reading():
+                    self._follow(current)
+
+    def stream_of(self, call: r.Call) -> Stream:
+        if call.stream is not None:
+            return self.order.stream(self._trace.get(r.Stream, call.stream).handle, call.thread)
+        return self.order.stream(2 * self._trace.function_of(call).name.endswith("_ptds"), call.thread)
+
+    def add_work(self, call: int, work: Work) -> None:
+        for address, side, other in self.order.add(self.stream_of(self._trace.get(r.Call, call)), work):
+            message = (
+                f"{side.access} {in_global(self._memory, address, 1)}, "
+                f"with nothing to order it after another stream's {other.access}"
+            )
+            self._report(Finding("stream-race", message, side, other, "global", address))
+
+    def add_transfer(self, call: int, target: Box | None, source: Box | None, verb: str = "write") -> None:
+        parts = [stretches_of(box, writes) for box, writes in ((target, True), (source, False)) if box]
+        stretches: Stretches = np.concatenate(parts) if parts else np.zeros(0, STRETCH)
+        sides = call_side(self._trace, call, "read"), call_side(self._trace, call, verb)
+        self.add_work(call, Work(sides[0].function, stretches, lambda site, _: sides[site]))
+
+    def _follow(self, row: r.Call) -> None:
+        export, order = self._trace.function_of(row).name, self.order
+        name, stream = base_name(export), self.stream_of(row)
+        try:
+            call = Call.bind(export, self._trace.arguments_of(row))
+        except KeyError:
+            return
+        if name == "cuStreamEndCapture":
+            self._captures = max(self._captures - 1, 0)
+        elif name.startswith(("cuMemcpy", "cuMemset")):
+            self._transfer(row, name, call, stream)
+        elif row.status:
+            if name in ("cuMemFree", "cuMemFreeAsync"):
+                self._failed_free(row, call.word("dptr"))
+        elif name.startswith("cuStreamBeginCapture"):
+            self._captures += 1
+        elif name.startswith("cuStreamCreate"):
+            order.create(call.output("phStream"), not call.get("Flags", call.get("flags")) & _NON_BLOCKING)
+        elif name.startswith("cuEventRecord"):
+            order.record(call["hEvent"], stream)
+        elif name == "cuStreamWaitEvent":
+            order.wait_for_event(stream, call["hEvent"])
+        elif name.startswith(_WAIT_FOR_MEMORY):
+            order.wait_for_all(stream)
+        elif name in _WAIT_FOR_EVENT:
+            order.synchronize_event(call["hEvent"])
+        elif name in _WAIT_FOR_STREAM:
+            order.synchronize_stream(stream)
+        elif name in _WAIT_FOR_ALL:
+            order.synchronize()
+
+    def _failed_free(self, row: r.Call, address: int) -> None:
+        found = outside_global(
+            self._memory, self._process, call_side(self._trace, row.id, "free"), address, 1
+        )
+        if found.other:
+            message = f"{address:#x} is freed a second time"
+            self._report(Finding(found.kind, message, found.side, found.other, "global", address))
+
+    def _transfer(self, row: r.Call, name: str, call: Call, stream: Stream) -> None:
+        """A copy into ordinary host memory has no step, and returns only when it is done."""
+        target, source = _linear_sides(name, call)
+        if row.status:
+            for span, access in ((target, "write"), (source, "read")):
+                self._failed_transfer(row, span, access)
+            return
+        steps = [step for step in self._trace.steps_of(row.id) if step.kind in r.TRANSFERS]
+        is_async = "Async" in name
+        if name.startswith("cuMemset") or (is_async and (steps or self._captures)):
+            return
+        if not steps and source and self._memory.live.find(source.address):
+            self.add_transfer(row.id, None, Box(source.address, (source.size, 1, 1), (0, 0)))
+            self.check_download(row.id, source)
+        if not (steps and all(map(self._is_within_device, steps))):
+            self.order.synchronize_stream(stream)
+
+    def _is_within_device(self, step: r.Step) -> bool:
+        boxes = (Box.of(self._trace, step, side) for side in ("to", "from"))
+        ends = (box and self._memory.live.find(box.address) for box in boxes)
+        return all(end and end.kind == "device" for end in ends)
+
+    def _failed_transfer(self, row: r.Call, span: Span | None, access: str) -> None:
+        if not span:
+            return
+        side, own = call_side(self._trace, row.id, access), self._memory.live.find(span.address)
+        found = outside_global(self._memory, self._process, side, *span, span.address)
+        if found.other or (own and span.address + span.size > own.address + own.size):
+            self._report(found)
+
+    def check_download(self, call: int, span: Span) -> None:
+        """Short gaps between written bytes are taken for the padding of structures."""
+        if not any(self._written.views(span)):
+            return
+        edges = np.flatnonzero(np.diff(self._written.read(span) == 0, prepend=False, append=False))
+        gaps = edges[1::2] - edges[::2]
+        is_padded = len(gaps) > 1 or _SMALL_STRUCTURE >= span.size > gaps.sum()
+        if len(gaps) and (gaps.max() > _LONGEST_PADDING or not is_padded):
+            address, size = span.address + int(edges[0]), int(gaps.sum())
+            where = in_global(self._memory, address, 1)
+            message = f"{size:,} bytes that nothing has written are copied to the host, the first {where}"
+            side = call_side(self._trace, call, "read")
+            self._report(Finding("uninitialised", message, side, None, "global", address, size))
+
+
+def _linear_sides(name: str, call: Call) -> tuple[Span | None, Span | None]:
+    """What it writes and what it reads, where those are plain ranges that may be on the device."""
+    fill = _LINEAR_FILL.fullmatch(name)
+    size = call["N"] * int(fill[1]) // 8 if fill else call.get("ByteCount")
+    target, source = (
+        next((Span(call.word(n), size) for n in (side, f"{side}Device") if n in call and size), None)
+        for side in ("dst", "src")
+    )
+    return target, source

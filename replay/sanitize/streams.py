@@ -1,0 +1,171 @@
+"""Work in different streams that touches the same bytes, with nothing to order it.
+
+Each stream has a vector clock. The host has one for all its threads, since a trace does not show their locks.
+"""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zluda_trace.replay.compare.box import Box
+from zluda_trace.replay.engine.checks.sanitizer.findings import Side
+from zluda_trace.translate.device import Span
+from zluda_trace.translate.devices.cpu.checking import STRETCH
+from zluda_trace.translate.targets.cpu.checking import Flag
+
+Stretches = NDArray[Any]
+"""Of `STRETCH`s."""
+Clock = dict["Stream", int]
+
+LEGACY_HANDLES, PER_THREAD_HANDLE = (0, 1), 2
+_KINDS = (0, Flag.WRITES, Flag.STRONG, Flag.WRITES | Flag.STRONG)
+
+
+@dataclass(eq=False)
+class Work:
+    """A launch, a transfer, or an allocation or a free in a stream."""
+
+    name: str
+    stretches: Stretches
+    side_at: Callable[[int, int], Side]
+    """Of a site and a thread."""
+    time: int = 0
+
+    def __post_init__(self) -> None:
+        kinds = self.stretches["site"] & (Flag.WRITES | Flag.STRONG).value
+        each = ((kind, self.stretches[kinds == kind]) for kind in _KINDS)
+        self.by_kind = {kind: found[np.argsort(found["address"])] for kind, found in each if len(found)}
+
+    def side(self, stretch: Any, address: int) -> Side:
+        offset, stride = address - int(stretch["address"]), int(stretch["stride"])
+        return self.side_at(
+            int(stretch["site"]), int(stretch["thread"]) + (offset // stride if stride else 0)
+        )
+
+
+@dataclass(eq=False)
+class Stream:
+    blocking: bool = True
+    """It takes turns with the legacy default stream."""
+    clock: Clock = field(default_factory=dict)
+    pending: dict[Hashable, Work] = field(default_factory=dict)
+    """What the host has not waited for, oldest first. Of equal work only the last is kept."""
+
+
+def stretches_of(box: Box, writes: bool) -> Stretches:
+    width, rows, slices = (box.span.size, 1, 1) if box.dense else box.extent
+    found = np.zeros(rows * slices, STRETCH)
+    offsets = np.add.outer(np.arange(slices) * box.strides[1], np.arange(rows) * box.strides[0])
+    found["address"], found["size"], found["site"] = box.address + offsets.ravel(), width, writes
+    return found
+
+
+def _join(clock: Clock, other: Clock) -> None:
+    for stream, time in other.items():
+        clock[stream] = max(time, clock.get(stream, 0))
+
+
+def _overlap(ours: Stretches, theirs: Stretches) -> tuple[Any, Any] | None:
+    """Of two sorted lists, the first two that share a byte."""
+    after = np.searchsorted(theirs["address"] + theirs["size"], ours["address"], "right")
+    near = theirs[np.minimum(after, len(theirs) - 1)]
+    hits = np.flatnonzero((after < len(theirs)) & (near["address"] < ours["address"] + ours["size"]))
+    return (ours[hits[0]], near[hits[0]]) if len(hits) else None
+
+
+class StreamOrder:
+    def __init__(self) -> None:
+        self._legacy = Stream()
+        self._named: dict[Hashable, Stream] = {}
+        self._busy: dict[Stream, None] = {}
+        """The streams that the host has not waited for."""
+        self._host: Clock = {}
+        self._events: dict[int, Clock] = {}
+
+    def stream(self, handle: int, thread: int) -> Stream:
+        if handle in LEGACY_HANDLES:
+            return self._legacy
+        return self._named.setdefault((handle, thread) if handle == PER_THREAD_HANDLE else handle, Stream())
+
+    def create(self, handle: int, blocking: bool) -> None:
+        self._named[handle] = Stream(blocking)
+
+    def _issue(self, stream: Stream) -> Clock:
+        """What the next thing in the stream comes after."""
+        if stream is self._legacy:
+            for other in self._busy:
+                _join(stream.clock, other.clock if other.blocking else {})
+        elif stream.blocking:
+            _join(stream.clock, self._legacy.clock)
+        _join(stream.clock, self._host)
+        self._busy[stream] = None
+        return stream.clock
+
+    def record(self, event: int, stream: Stream) -> None:
+        self._events[event] = dict(self._issue(stream))
+
+    def wait_for_event(self, stream: Stream, event: int) -> None:
+        _join(self._issue(stream), self._events.get(event, {}))
+
+    def wait_for_all(self, stream: Stream) -> None:
+        for other in list(self._busy):
+            _join(self._issue(stream), other.clock)
+
+    def synchronize_event(self, event: int) -> None:
+        self._reach(self._events.get(event, {}))
+
+    def synchronize_stream(self, stream: Stream) -> None:
+        self._reach(self._issue(stream))
+
+    def synchronize(self) -> None:
+        for stream in list(self._busy):
+            self._reach(stream.clock)
+
+    def _reach(self, clock: Clock) -> None:
+        _join(self._host, clock)
+        for stream in list(self._busy):
+            done = self._host.get(stream, 0)
+            stream.pending = {key: work for key, work in stream.pending.items() if work.time > done}
+            if all(time <= self._host.get(other, 0) for other, time in stream.clock.items()):
+                del self._busy[stream]
+
+    def add(self, stream: Stream, work: Work) -> list[tuple[int, Side, Side]]:
+        """Gives the address and both sides of each conflict with earlier work."""
+        clock = self._issue(stream)
+        work.time = clock[stream] = clock.get(stream, 0) + 1
+        conflicts: list[tuple[int, Side, Side]] = []
+        for other in self._busy:
+            for earlier in reversed(other.pending.values()):
+                if earlier.time <= clock.get(other, 0):
+                    break
+                conflicts += _conflicts(work, earlier)
+        key = work.name, *(hash(work.stretches[name].tobytes()) for name in ("address", "size", "site"))
+        stream.pending.pop(key, None)
+        stream.pending[key] = work
+        return conflicts
+
+    def forget(self, span: Span) -> None:
+        """These addresses were freed, and may be given out again."""
+        for work in (work for stream in self._busy for work in stream.pending.values()):
+            outside = {
+                kind: found[
+                    (found["address"] < span.address) | (found["address"] >= span.address + span.size)
+                ]
+                for kind, found in work.by_kind.items()
+            }
+            work.by_kind = {kind: found for kind, found in outside.items() if len(found)}
+
+
+def _conflicts(work: Work, earlier: Work) -> Iterator[tuple[int, Side, Side]]:
+    for (kind, ours), (other, theirs) in product(work.by_kind.items(), earlier.by_kind.items()):
+        if (
+            (kind | other) & Flag.WRITES
+            and not kind & other & Flag.STRONG
+            and (two := _overlap(ours, theirs))
+        ):
+            address = max(int(stretch["address"]) for stretch in two)
+            yield address, work.side(two[0], address), earlier.side(two[1], address)

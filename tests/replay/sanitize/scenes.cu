@@ -1,0 +1,487 @@
+#include <cooperative_groups.h>
+
+#include "scenes.h"
+
+// Bounds, alignment and lifetime. The CPU faults on these, which ends a program's use of it, so a scene is
+// recorded in its mended form, and the test changes the last parameter, `bug`, in the trace.
+
+#define FAULTING(name, threads)                                                                              \
+  __global__ void name(int *in, int *out, int bug);                                                          \
+  SCENE(name) { name<<<1, threads>>>(numbers(100), zeros(100), bug); }                                       \
+  __global__ void name(int *in, int *out, int bug)
+
+FAULTING(read_past_end, 100) { out[T] = in[T + bug]; } // read_past_end: out-of-bounds
+FAULTING(write_past_end, 100) { out[T + bug] = in[T]; } // write_past_end: out-of-bounds
+FAULTING(read_before_start, 100) { out[T] = in[(int)T - bug]; } // read_before_start: out-of-bounds
+FAULTING(one_byte_over, 1) { ((char *)out)[399 + bug] = 1; } // one_byte_over: out-of-bounds
+FAULTING(atomic_past_end, 32) { atomicAdd(out + 99 + bug, 1); } // atomic_past_end: out-of-bounds
+FAULTING(null_pointer, 1) { *out = *(int *)((size_t)in * (1 - bug)); } // null_pointer: out-of-bounds
+FAULTING(odd_address, 1) { *out = *(int *)((char *)in + bug); } // odd_address: misaligned
+FAULTING(odd_vector, 8) { ((int4 *)(out + bug))[T] = make_int4(T, 1, 2, 3); } // odd_vector: misaligned
+
+FAULTING(shared_past_end, 64) {
+  __shared__ int tile[64];
+  tile[T] = in[T];
+  __syncthreads();
+  out[T] = tile[63 - T + bug]; // shared_past_end: out-of-bounds
+}
+
+FAULTING(odd_shared, 1) {
+  __shared__ int tile[4];
+  for (int n = 0; n < 4; n++) tile[n] = in[n];
+  *out = *(int *)((char *)tile + 2 * bug); // odd_shared: misaligned
+}
+
+FAULTING(local_past_end, 32) {
+  int own[8];
+  for (int n = 0; n < 8; n++) own[n] = in[n + T];
+  out[T] = own[T % 8 + bug]; // local_past_end: out-of-bounds
+}
+
+__device__ int table[16];
+FAULTING(variable_past_end, 16) { table[T + bug] = T; } // variable_past_end: out-of-bounds
+
+__global__ void dynamic_past_end(int *out, int bug) {
+  extern __shared__ int dynamic[];
+  dynamic[T + bug] = T; // dynamic_past_end: out-of-bounds
+  __syncthreads();
+  out[T] = dynamic[1];
+}
+SCENE(dynamic_past_end) { dynamic_past_end<<<1, 32, 128>>>(zeros(32), bug); }
+
+__global__ void after_free(int *live, int *freed, int bug) { *(bug ? freed : live) = 1; } // after_free: use-after-free
+SCENE(after_free) {
+  int *live = zeros(64), *freed;
+  cudaMalloc(&freed, 256);
+  cudaFree(freed);
+  after_free<<<1, 1>>>(live, freed, bug);
+}
+
+// Out of bounds, but inside a neighbour.
+
+LAUNCH(into_next_shared, 1, 32) {
+  __shared__ int first[32], second[32];
+  first[T] = second[T] = in[T];
+  __syncthreads();
+  out[T] = first[T + BUG] + second[31 - T]; // into_next_shared: out-of-bounds
+}
+
+KERNEL(into_next_allocation, int *low, long long distance) {
+  low[BUG ? distance : 0] = 1; // into_next_allocation: out-of-bounds
+}
+SCENE(into_next_allocation) {
+  int *low = zeros(128), *high = zeros(128);
+  EITHER(into_next_allocation)<<<1, 1>>>(low, high + 1 - low);
+}
+
+LAUNCH(heap_past_end, 1, 2) {
+  volatile int *block = (int *)malloc(12);
+  block[2 + BUG] = T; // heap_past_end: out-of-bounds
+  free((int *)block);
+}
+
+LAUNCH(heap_after_free, 1, 2) {
+  volatile int *block = (int *)malloc(16);
+  if (BUG) free((int *)block);
+  *block = T; // heap_after_free: use-after-free
+  if (!BUG) free((int *)block);
+}
+
+// Uninitialised values
+
+KERNEL(unwritten_input, int *in, int *out) { out[T] = in[T] + 1; } // unwritten_input: uninitialised
+SCENE(unwritten_input) { EITHER(unwritten_input)<<<1, 32>>>(bug ? fresh(32) : zeros(32), fresh(32)); }
+
+KERNEL(short_memset, int *in, int *out) { out[T] = max(in[T], 5); } // short_memset: uninitialised
+SCENE(short_memset) {
+  int *in = fresh(32);
+  cudaMemset(in, 0, bug ? 32 : 32 * sizeof(int));
+  EITHER(short_memset)<<<1, 32>>>(in, fresh(32));
+}
+
+KERNEL(unzeroed_counter, int *counter) { atomicAdd(counter, T); } // unzeroed_counter: uninitialised
+SCENE(unzeroed_counter) { EITHER(unzeroed_counter)<<<2, 32>>>(bug ? fresh(1) : zeros(1)); }
+
+__global__ void fill(int *out, int value) { out[I] = value; }
+KERNEL(copied_garbage, int *in, int *out) { out[T] = 2 * in[T]; } // copied_garbage: uninitialised
+SCENE(copied_garbage) {
+  int *first = fresh(32), *second = zeros(32);
+  fill<<<1, 32 - bug>>>(first, 0);
+  cudaMemcpy(second, first, 128, cudaMemcpyDeviceToDevice);
+  EITHER(copied_garbage)<<<1, 32>>>(second, fresh(32));
+}
+
+SCENE(short_grid) { // short_grid: uninitialised
+  int *out = fresh(64), host[64];
+  fill<<<2 - bug, 32>>>(out, 7);
+  cudaMemcpy(host, out, sizeof host, cudaMemcpyDeviceToHost);
+}
+
+LAUNCH(unwritten_shared, 1, 64) {
+  __shared__ int tile[64];
+  if (T < 60) tile[T] = in[T];
+  __syncthreads();
+  int other = ((volatile int *)tile)[63 - T]; // unwritten_shared: uninitialised
+  out[T] = BUG || T > 3 ? other : 0;
+}
+
+LAUNCH(unzeroed_histogram, 1, 64) {
+  __shared__ int bins[8];
+  if (!BUG && T < 8) bins[T] = 0;
+  __syncthreads();
+  atomicAdd(&bins[in[T] % 8], 1); // unzeroed_histogram: uninitialised
+  __syncthreads();
+  if (T < 8) out[T] = bins[T];
+}
+
+LAUNCH(unwritten_local, 1, 32) {
+  int own[8];
+  for (int n = 0; n < in[7] - BUG; n++) own[n] = n * T;
+  out[T] = own[T % 8]; // unwritten_local: uninitialised
+}
+
+LAUNCH(unwritten_register, 1, 32) {
+  asm("{ .reg .b32 x; .reg .pred p; setp.lt.u32 p, %1, %2; @p mov.b32 x, 5; add.s32 %0, x, 1; }"
+      : "=r"(out[T]) : "r"(T), "r"(BUG ? 16 : 32)); // unwritten_register: uninitialised
+}
+
+// Races in shared memory
+
+LAUNCH(no_barrier, 1, 64) {
+  __shared__ int tile[64];
+  tile[T] = in[T];
+  if (!BUG) __syncthreads();
+  out[T] = tile[(T + 32) % 64]; // no_barrier: race
+}
+
+LAUNCH(no_second_barrier, 1, 64) {
+  __shared__ int tile[64];
+  int sum = 0;
+  for (int n = 0; n < in[3]; n++) {
+    tile[T] = in[64 * n + T]; // no_second_barrier: race
+    __syncthreads();
+    sum += tile[63 - T];
+    if (!BUG) __syncthreads();
+  }
+  out[T] = sum;
+}
+
+LAUNCH(shared_sum, 1, 64) {
+  __shared__ int sum;
+  if (T == 0) sum = 0;
+  __syncthreads();
+  if (BUG) sum += in[T]; // shared_sum: race
+  else atomicAdd(&sum, in[T]);
+  __syncthreads();
+  out[T] = sum;
+}
+
+LAUNCH(late_zero, 1, 64) {
+  __shared__ int sum;
+  if (T == 0) sum = 0; // late_zero: race
+  if (!BUG) __syncthreads();
+  atomicAdd(&sum, in[T]);
+  __syncthreads();
+  out[T] = sum;
+}
+
+LAUNCH(neighbouring_bytes, 1, 64) {
+  __shared__ char bytes[64];
+  bytes[BUG ? T / 2 : T] = in[T]; // neighbouring_bytes: race
+  __syncthreads();
+  out[T] = bytes[T / 2];
+}
+
+LAUNCH(named_barrier, 1, 96) {
+  __shared__ int tile[32];
+  if (T < 32) {
+    tile[T] = in[T];
+    asm volatile("bar.arrive 1, 64;" ::: "memory");
+  } else if (T < 64) {
+    asm volatile("bar.sync 1, 64;" ::: "memory");
+  }
+  if (T / 32 == (BUG ? 2 : 1)) out[T] = tile[T % 32]; // named_barrier: race
+}
+
+// Lockstep
+
+LAUNCH(volatile_reduction, 1, 32) {
+  __shared__ volatile int sums[64];
+  sums[T] = in[T], sums[T + 32] = 0;
+  __syncwarp();
+  for (int step = 16; step; step /= 2) {
+    int sum = sums[T] + sums[T + step]; // volatile_reduction: race
+    if (!BUG) __syncwarp();
+    sums[T] = sum;
+    if (!BUG) __syncwarp();
+  }
+  out[T] = sums[T];
+}
+
+LAUNCH(half_synced, 1, 32) {
+  __shared__ int tile[32];
+  tile[T] = in[T];
+  __syncwarp(T < 16 ? 0xFFFF : 0xFFFF0000);
+  out[T] = tile[T ^ (BUG ? 16 : 8)]; // half_synced: race
+}
+
+LAUNCH(shuffle_is_no_fence, 1, 32) {
+  __shared__ int tile[32];
+  tile[T] = in[T];
+  int other = __shfl_xor_sync(~0u, T, 1);
+  if (!BUG) __syncwarp();
+  out[T] = tile[other]; // shuffle_is_no_fence: race
+}
+
+// Races in global memory
+
+LAUNCH(global_sum, 4, 1) {
+  if (BUG) *out += in[I]; // global_sum: race
+  else atomicAdd(out, in[I]);
+}
+
+LAUNCH(stencil_in_place, 4, 32) {
+  int sum = in[I] + in[I + 32];
+  (BUG ? in : out)[I] = sum; // stencil_in_place: race
+}
+
+LAUNCH(rewritten_input, 2, 32) {
+  if (blockIdx.x == 0) out[T] = in[T];
+  else in[T + (BUG ? 0 : 32)] = T + (BUG ? 1 : 33); // rewritten_input: race
+}
+
+LAUNCH(narrow_atomic, 2, 32) {
+  if (BUG) atomicAdd_block(out, 1); // narrow_atomic: race
+  else atomicAdd(out, 1);
+}
+
+LAUNCH(last_block, 8, 64) {
+  __shared__ bool is_last;
+  in[I] = T;
+  if (!BUG) __threadfence();
+  __syncthreads();
+  if (T == 0) is_last = atomicInc((unsigned *)out, 8) == 7;
+  __syncthreads();
+  if (is_last) out[1 + T] = in[8 * T]; // last_block: race
+}
+
+LAUNCH(narrow_fence, 2, 1) {
+  volatile int *flag = out;
+  if (blockIdx.x == 1) {
+    *in = 42;
+    BUG ? __threadfence_block() : __threadfence();
+    *flag = 1;
+  } else {
+    while (!*flag) {}
+    __threadfence();
+    out[1] = *in; // narrow_fence: race
+  }
+}
+
+LAUNCH(no_acquire, 2, 1) {
+  if (blockIdx.x == 0) {
+    *in = 42;
+    asm volatile("st.release.gpu.u32 [%0], 1;" ::"l"(out) : "memory");
+    return;
+  }
+  for (int flag = 0; !flag;) {
+    if (BUG) asm volatile("ld.relaxed.gpu.u32 %0, [%1];" : "=r"(flag) : "l"(out) : "memory");
+    else asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(flag) : "l"(out) : "memory");
+  }
+  out[1] = *in; // no_acquire: race
+}
+
+LAUNCH(unfenced_lock, 3, 4) {
+  while (atomicCAS(out, 0, 1)) {}
+  __threadfence();
+  *in += 1; // unfenced_lock: race
+  if (!BUG) __threadfence();
+  atomicExch(out, 0);
+}
+
+KERNEL(no_grid_sync, int *in, int *out) {
+  in[I] = T;
+  BUG ? __syncthreads() : cooperative_groups::this_grid().sync();
+  out[I] = in[(I + 64) % 128]; // no_grid_sync: race
+}
+SCENE(no_grid_sync) {
+  int *in = zeros(128), *out = zeros(128);
+  void *arguments[] = {&in, &out};
+  cudaLaunchCooperativeKernel((void *)EITHER(no_grid_sync), 2, 64, arguments);
+}
+
+template <bool BUG> __global__ void __cluster_dims__(2) no_cluster_sync(int *out) {
+  __shared__ int tile[32];
+  auto cluster = cooperative_groups::this_cluster();
+  tile[T] = 0;
+  cluster.sync();
+  tile[T] = I;
+  BUG ? __syncthreads() : cluster.sync();
+  out[I] = cluster.map_shared_rank(tile, blockIdx.x ^ 1)[T]; // no_cluster_sync: race
+  cluster.sync();
+}
+SCENE(no_cluster_sync) { EITHER(no_cluster_sync)<<<2, 32>>>(zeros(64)); }
+
+// Barriers
+
+LAUNCH(skipped_barrier, 1, 64) {
+  if (!BUG && T >= 48) {
+    in[T] = 0;
+    return;
+  }
+  if (!BUG || in[T] <= 16) __syncthreads(); // skipped_barrier: barrier
+  out[T] = T;
+}
+
+LAUNCH(two_barriers, 1, 64) {
+  if (BUG ? T % 2 : in[0]) {
+    out[T] = 1;
+    __syncthreads(); // two_barriers: barrier
+    out[T + 64] = 2;
+  } else {
+    in[T + 64] = 3;
+    asm volatile("bar.sync 0; // the other" ::: "memory");
+    in[T + 128] = 4;
+  }
+}
+
+LAUNCH(not_in_mask, 1, 32) {
+  if (T < 16 + BUG) __syncwarp(0xFFFF); // not_in_mask: barrier
+  out[T] = T;
+}
+
+// Asynchronous copies and mbarriers
+
+__device__ unsigned in_shared(void *pointer) { return __cvta_generic_to_shared(pointer); }
+#define ASM(...) asm volatile(__VA_ARGS__ : "memory")
+#define COPY_ASYNC(to, from) ASM("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(in_shared(to)), "l"(from))
+
+__device__ void wait_for(long long *mbarrier, int parity) {
+  for (int done = 0; !done;)
+    ASM("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
+        : "=r"(done) : "r"(in_shared(mbarrier)), "r"(parity));
+}
+
+LAUNCH(no_wait, 1, 32) {
+  __shared__ int tile[32];
+  COPY_ASYNC(tile + T, in + T);
+  if (!BUG) ASM("cp.async.wait_all;" ::);
+  __syncthreads();
+  out[T] = tile[T]; // no_wait: race
+}
+
+LAUNCH(wrong_group, 1, 32) {
+  __shared__ int tile[2][32];
+  for (int n = 0; n < 2; n++) {
+    COPY_ASYNC(&tile[n][T], in + 32 * n + T);
+    ASM("cp.async.commit_group;" ::);
+  }
+  ASM("cp.async.wait_group 1;" ::);
+  out[T] = tile[BUG][T]; // wrong_group: race
+  ASM("cp.async.wait_group 0;" ::);
+}
+
+LAUNCH(barrier_before_wait, 1, 64) {
+  __shared__ int tile[64];
+  COPY_ASYNC(tile + T, in + T);
+  if (BUG) __syncthreads();
+  ASM("cp.async.wait_all;" ::);
+  if (!BUG) __syncthreads();
+  out[T] = tile[63 - T]; // barrier_before_wait: race
+}
+
+LAUNCH(early_arrival, 1, 64) {
+  __shared__ int tile[64];
+  __shared__ long long mbarrier;
+  if (T == 0) ASM("mbarrier.init.shared.b64 [%0], 64;" ::"r"(in_shared(&mbarrier)));
+  __syncthreads();
+  if (!BUG) tile[T] = in[T];
+  ASM("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(in_shared(&mbarrier)));
+  if (BUG) tile[T] = in[T];
+  wait_for(&mbarrier, 0);
+  out[T] = tile[63 - T]; // early_arrival: race
+}
+
+LAUNCH(no_bulk_wait, 1, 64) {
+  __shared__ alignas(16) int tile[64];
+  __shared__ long long mbarrier;
+  if (T == 0) {
+    ASM("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async;" ::"r"(in_shared(&mbarrier)));
+    ASM("mbarrier.arrive.expect_tx.shared.b64 _, [%0], 256;" ::"r"(in_shared(&mbarrier)));
+    ASM("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], 256, [%2];" ::"r"(
+        in_shared(tile)), "l"(in), "r"(in_shared(&mbarrier)));
+  }
+  __syncthreads();
+  if (!BUG) wait_for(&mbarrier, 0);
+  out[T] = tile[T]; // no_bulk_wait: race
+}
+
+// Streams, and the host's calls
+
+static cudaStream_t new_stream(unsigned flags = cudaStreamDefault) {
+  cudaStream_t stream;
+  cudaStreamCreateWithFlags(&stream, flags);
+  return stream;
+}
+
+KERNEL(no_event, int *in, int *out) { out[T] = in[T]; } // no_event: stream-race
+SCENE(no_event) {
+  cudaStream_t first = new_stream(), second = new_stream();
+  int *middle = zeros(32), *out = zeros(32);
+  cudaEvent_t event;
+  cudaEventCreate(&event);
+  fill<<<1, 32, 0, first>>>(middle, 3);
+  cudaEventRecord(event, first);
+  if (!bug) cudaStreamWaitEvent(second, event);
+  EITHER(no_event)<<<1, 32, 0, second>>>(middle, out);
+}
+
+KERNEL(interleaved, int *out, int first) { out[2 * T + first] = T; } // interleaved: stream-race
+SCENE(interleaved) {
+  int *out = zeros(66);
+  EITHER(interleaved)<<<1, 32, 0, new_stream()>>>(out, 0);
+  EITHER(interleaved)<<<1, 32, 0, new_stream()>>>(out, bug ? 2 : 1);
+}
+
+KERNEL(early_download, int *out) { out[T] = T; } // early_download: stream-race
+SCENE(early_download) {
+  int *out = fresh(32), host[32];
+  EITHER(early_download)<<<1, 32, 0, new_stream(bug ? cudaStreamNonBlocking : cudaStreamDefault)>>>(out);
+  cudaMemcpy(host, out, sizeof host, cudaMemcpyDeviceToHost);
+}
+
+KERNEL(early_memset, int *in, int *out) { out[T] = in[T]; } // early_memset: stream-race
+SCENE(early_memset) {
+  int *in = numbers(32), *out = fresh(32);
+  cudaStream_t first = new_stream(), second = new_stream();
+  EITHER(early_memset)<<<1, 32, 0, first>>>(in, out);
+  if (!bug) cudaStreamSynchronize(first);
+  cudaMemsetAsync(in, 0, 128, second);
+}
+
+KERNEL(early_free, int *out) { out[T] = T; } // early_free: stream-race
+SCENE(early_free) {
+  cudaStream_t first = new_stream(), second = new_stream();
+  int *out;
+  cudaMallocAsync(&out, 128, first);
+  cudaStreamSynchronize(first);
+  EITHER(early_free)<<<1, 32, 0, first>>>(out);
+  cudaFreeAsync(out, bug ? second : first);
+}
+
+SCENE(long_copy) { // long_copy: out-of-bounds
+  static int host[1024];
+  cudaMemcpy(fresh(100), host, bug ? sizeof host : 400, cudaMemcpyHostToDevice);
+}
+
+SCENE(double_free) { // double_free: use-after-free
+  int *memory;
+  cudaMalloc(&memory, 256);
+  for (int n = 0; n <= bug; n++) cudaFree(memory);
+}
+
+SCENE(never_freed) { // never_freed: leak
+  int *memory;
+  cudaMalloc(&memory, 1000);
+  if (!bug) cudaFree(memory);
+}

@@ -1,0 +1,199 @@
+"""The CPU target under the sanitizer: the runtime is told of every access, and of all that orders threads.
+
+`devices/cpu/runtime/checker.h` is the other half.
+"""
+
+from collections.abc import Sequence
+from enum import IntFlag
+
+from zluda_trace.common import ptx
+from zluda_trace.common.ptx.effects import Effect, addresses_of, has
+from zluda_trace.translate.lowering.access import Access
+from zluda_trace.translate.lowering.flow import Flow
+from zluda_trace.translate.lowering.ir import WARP, Value
+from zluda_trace.translate.lowering.op import Op
+from zluda_trace.translate.lowering.rules import Unsupported
+from zluda_trace.translate.lowering.target import Barrier, Target
+from zluda_trace.translate.passes.blocks import Routine
+from zluda_trace.translate.passes.origins import Origin, find_origins
+from zluda_trace.translate.targets.cpu import abi, lanes
+from zluda_trace.translate.targets.cpu.analysis import KernelAnalysis
+from zluda_trace.translate.targets.cpu.flow import WarpFlow
+from zluda_trace.translate.targets.cpu.lanes import INVARIANT, advance, read, write
+from zluda_trace.translate.targets.cpu.memory import Memory, Part, Request
+from zluda_trace.translate.targets.cpu.target import CpuTarget
+
+
+class Flag(IntFlag):
+    WRITES = 1
+    STRONG = 2
+    NARROW = 4
+    UNPOLLED = 8
+    ASYNC = 16
+    SWAPS = 32
+    ATOMIC = 64
+    ACQUIRES = 256
+    RELEASES = 512
+    MBARRIER = 1024
+    BULK = 2048
+
+
+LINE_SHIFT = 8
+"""A site is a line of the module, shifted by so much, and the flags that fit below it."""
+_MOST_BYTES = 32
+_COPY_EVENTS = ("commit_group", "wait_group", "wait_all", "track", "track bulk")
+_COUNTED, _ALIGNED = 1, 2
+_ORDERS = {
+    "acquire": Flag.ACQUIRES,
+    "release": Flag.RELEASES,
+    "acq_rel": Flag.ACQUIRES | Flag.RELEASES,
+    "sc": Flag.ACQUIRES | Flag.RELEASES,
+}
+
+
+def _ordering(order: str, scope: str) -> Flag:
+    return _ORDERS.get(order, Flag(0)) | (Flag.NARROW if scope == "cta" else 0)
+
+
+def _is_bulk_copy(instruction: ptx.Instruction) -> bool:
+    """Of one that `passes.bulk` has made."""
+    return "cp.async.bulk" in instruction.source
+
+
+class CheckingFlow(WarpFlow):
+    instruction: ptx.Instruction | None = None
+    """The one that is being lowered, if any."""
+
+    def __init__(self, target: Target, routine: Routine, kernel: KernelAnalysis) -> None:
+        super().__init__(target, routine, kernel)
+        self.origins = find_origins(routine)
+
+    def lower(self, instruction: ptx.Instruction) -> None:
+        if instruction.line >> 32 - LINE_SHIFT:
+            raise Unsupported(f"the sanitizer takes modules of up to {1 << 32 - LINE_SHIFT:,} lines")
+        self.instruction = instruction
+        super().lower(instruction)
+        self.instruction = None
+
+    def perform(self, op: Op) -> None:
+        assert self.instruction
+        if op.opcode == "cp" and op.has("mbarrier"):
+            self._track_copies(op, "track")
+        elif op.opcode == "mbarrier" and _is_bulk_copy(self.instruction):
+            self._track_copies(op, "track bulk")
+        elif op.opcode == "cp" and not op.has("bulk") and (event := op.choice(_COPY_EVENTS)):
+            self._copy_event(event, op.integer(0) if event == "wait_group" else 0)
+        super().perform(op)
+
+    def _track_copies(self, op: Op, event: str) -> None:
+        mbarrier = op.access(0, "i64")
+        write(self.pointer("scratch"), self.b.widen(op.base_of(mbarrier).resize(32) + mbarrier.offset, WARP))
+        self._copy_event(event, 0)
+
+    def _copy_event(self, event: str, left_pending: int) -> None:
+        numbers = (self.b.const("i32", number) for number in (_COPY_EVENTS.index(event), left_pending))
+        self.runtime("check_copies", "void", self.mask, *numbers)
+
+
+class CheckingMemory(Memory):
+    """Only loads of the kernel's parameters stay in the code."""
+
+    flow: CheckingFlow
+
+    def _parts(self, request: Request) -> list[Part]:
+        return super()._parts(request) if request.space == "param" and request.base.lanes == 1 else []
+
+    def _call(self, name: str, request: Request, *more: str, rare: bool = False) -> None:
+        if request.size > _MOST_BYTES:
+            raise Unsupported(f"the sanitizer takes accesses of up to {_MOST_BYTES} bytes")
+        flags = f"i32 {self._flags(request.access, name).value}"
+        self._call_with_addresses(f"check_{name}", request, flags, *self._bounds(request), *more)
+
+    def _flags(self, access: Access, name: str) -> Flag:
+        flags = {"load": Flag(0), "store": Flag.WRITES, "atomic": Flag.WRITES | Flag.STRONG | Flag.ATOMIC}[
+            name
+        ]
+        if not (instruction := self.flow.instruction):
+            return flags
+        opcode, modifiers = instruction.opcode, instruction.modifiers
+        if opcode == "mbarrier" or "mbarrier" in modifiers:
+            return flags if name == "store" else flags | Flag.STRONG | Flag.MBARRIER
+        if name == "store" and access.space == "shared" and (opcode == "cp" or _is_bulk_copy(instruction)):
+            return flags | Flag.ASYNC | (0 if opcode == "cp" else Flag.BULK)
+        if opcode == "cp":
+            return flags
+        if access.order != "weak":
+            flags |= Flag.STRONG
+        if access.order == "volatile" and not self.kernel.spins:
+            flags |= Flag.UNPOLLED
+        if "cas" in modifiers:
+            flags |= Flag.SWAPS
+        if opcode == "atom" and access.order == "weak" and {"add", "inc", "dec"} & set(modifiers):
+            flags |= Flag.ACQUIRES  # CUDA's guide has the last block to count read on with no fence.
+        return flags | _ordering(access.order, access.scope)
+
+    def _bounds(self, request: Request) -> tuple[str, str, str]:
+        """The space, the start and the size of the object that the address comes from, if known."""
+        origin, target = self._origin(request), self.flow.target
+        if isinstance(origin, int):
+            space, start, size = (
+                "global",
+                read(advance(self.flow.pointer("params"), origin), "i64", 1, INVARIANT),
+                0,
+            )
+        elif origin is None or origin.space == "param":
+            space, start, size = "generic", self.b.const("i64", 0), 0
+        elif origin.space in abi.WINDOWS:
+            space, start, size = origin.space, target.address_of(origin), origin.size
+        else:
+            space, start, size = "global", target.address_of(origin), 0
+        return f"i32 {abi.SPACES.index(space)}", str(start), f"i32 {size}"
+
+    def _origin(self, request: Request) -> Origin | None:
+        instruction = self.flow.instruction
+        if not instruction or has(instruction, Effect.IMAGE) or not (named := addresses_of(instruction)):
+            return None
+        base = named[0 if request.writing else -1].base
+        return self.flow.origins.get(base.key) if isinstance(base, ptx.Register) else base
+
+
+class CheckingTarget(CpuTarget):
+    flow: CheckingFlow
+    _last_met: ptx.Instruction | None = None
+
+    def make_flow(self, routine: Routine) -> Flow:
+        flow = CheckingFlow(self, routine, self.kernel)
+        self.memory = CheckingMemory(flow, self.tables)
+        return flow
+
+    def _tell(self, name: str, *arguments: Value | int) -> None:
+        values: Sequence[Value] = [a if isinstance(a, Value) else self.b.const("i32", a) for a in arguments]
+        self.flow.runtime(f"check_{name}", "void", self.flow.mask, *values)
+
+    def fence(self, order: str, scope: str) -> None:
+        self._tell("fence", _ordering(order, scope).value)
+
+    def barrier(self, barrier: Barrier) -> Value | None:
+        instruction = self.flow.instruction
+        assert instruction
+        aligned = instruction.opcode == "bar" or "aligned" in instruction.modifiers
+        how = (
+            _COUNTED if barrier.threads is not None else _ALIGNED * (aligned and barrier.number.constant == 0)
+        )
+        self._tell("barrier", lanes.first_active(barrier.number, self.flow.mask) & 15, how)
+        return super().barrier(barrier)
+
+    def cluster_barrier(self, wait: bool) -> None:
+        super().cluster_barrier(wait)
+        self._tell("cluster", int(wait))
+
+    def _exchange(self, value: Value, members: Value | None) -> tuple[Value, Value]:
+        value, present = super()._exchange(value, members)
+        instruction = self.flow.instruction
+        if instruction and instruction is not self._last_met:
+            self._last_met = instruction
+            write(
+                self.memory.row(), self.b.widen(self.b.const("i32", -1) if members is None else members, WARP)
+            )
+            self._tell("meet", present, int(has(instruction, Effect.SYNC)))
+        return value, present
