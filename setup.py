@@ -8,6 +8,7 @@ FOUND = find_packages(include=[*FOLDERS, *(f"{folder}.*" for folder in FOLDERS)]
 setup(
     package_dir={f"zluda_trace.{folder}": folder for folder in FOLDERS},
     packages=[f"zluda_trace.{name}" for name in FOUND],
+    include_package_data=False,
     package_data={"": ["**/*"]},
     exclude_package_data={"": ["*.pyc"]},
 )
