@@ -9,7 +9,7 @@ PIP := $(BIN)/python -m pip install $(PIP_QUIETLY)
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest lint bench clean
+.PHONY: demo test test-oldest test-wheel lint bench clean
 
 demo: .venv/installed
 	$(BIN)/zluda-trace replay traces/demo.db --backend cpu
@@ -27,6 +27,16 @@ test-oldest:
 	build/oldest/bin/python -m pip install $(PIP_QUIETLY) --constraint build/oldest/bounds.txt \
 		'.[intel$(WITH_NVCC)]' hypothesis pytest pytest-timeout pytest-xdist
 	build/oldest/bin/python -m pytest -n auto --dist worksteal $(OLDEST_TESTS) $(PYTEST_ARGS)
+
+# The wheel, installed as a user would: it must record, replay and check.
+test-wheel: .venv/installed-dev
+	rm -rf build
+	$(BIN)/python -m build --quiet --wheel --no-isolation --outdir build/wheel
+	$(PYTHON) -m venv build/wheel/venv
+	build/wheel/venv/bin/python -m pip install $(PIP_QUIETLY) build/wheel/*.whl
+	cp traces/demo.db build/wheel
+	cd build/wheel && venv/bin/zluda-trace doctor && venv/bin/zluda-trace replay demo.db --backend cpu \
+		&& venv/bin/zluda-trace check demo.db --arch gfx1201
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
