@@ -27,7 +27,7 @@ _ADVICE = {
     "cpu": "it needs Linux or Windows on x86-64, llvmlite, and ziglang or another C compiler",
     "hip": "for an AMD GPU: install HIP 6.3 or newer, or set ROCM_PATH (on Windows, HIP_PATH)",
     "cuda": "for an NVIDIA GPU: install its driver. For ZLUDA or SCALE: give --driver its folder",
-    "intel": "for an Intel GPU: pip install pyopencl, and Intel's OpenCL runtime",
+    "intel": "for an Intel GPU: install Intel's Level Zero driver, or its OpenCL runtime and pyopencl",
 }
 
 
