@@ -37,8 +37,8 @@ class LiveThread(Thread):
     def choose(self, call: Call, name: str, ours: int) -> int:
         return ours
 
-    def read(self, call: Call, name: str, size: int) -> bytes:
-        return self.process.caller.read(call.word(name), size)
+    def read_host(self, address: int, size: int, what: str) -> bytes:
+        return self.process.caller.read(address, size)
 
     def allocate(
         self, call: Call, name: str, kind: Kind, size: int, context: Context | None, flags: int
@@ -117,7 +117,7 @@ class Executor:
         """Do the call, fill in its outputs and give its status. Raises `Unsupported`."""
         function, calling = call.function, self.thread(thread)
         outer, calling.serving = calling.serving, function.name
-        if function.library == "runtime":
+        if function.library in ("runtime", "cudnn"):
             calling.cuda = cuda
         status = int(Status.NOT_SUPPORTED)
         try:

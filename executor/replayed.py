@@ -14,6 +14,7 @@ from zluda_trace.executor.status import CudaError, Status
 from zluda_trace.executor.thread import PER_THREAD_STREAM, Computation, Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import find
+from zluda_trace.tracer.api.libraries import CUDA_VERSIONS, status_in
 from zluda_trace.tracer.api.model import Function
 from zluda_trace.tracer.format.arguments import Arguments
 from zluda_trace.translate.device import ArrayShape
@@ -51,8 +52,8 @@ class ReplayedThread(Thread):
             raise self.missing(0, name)
         return value
 
-    def read(self, call: Call, name: str, size: int) -> bytes:
-        raise self.missing(0, name)
+    def read_host(self, address: int, size: int, what: str) -> bytes:
+        raise self.missing(0, what)
 
     def allocate(
         self, call: Call, name: str, kind: Kind, size: int, context: Context | None, flags: int
@@ -126,6 +127,8 @@ class Replay:
             ours = int(entry.replay(calling, call) or 0)
         except CudaError as failure:
             ours = failure.status
+        if status in (status_in(function.library, cuda, ours) for cuda in CUDA_VERSIONS):
+            ours = status
         if status and ours != status:
             circumstantial = function.library == "driver" and (ours or status not in _ARGUMENT_ERRORS)
             if calling.in_doubt or circumstantial:

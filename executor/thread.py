@@ -69,8 +69,12 @@ class Thread(ABC):
         """The value for an out-parameter that is up to the implementation: `ours`, or the recorded one."""
 
     @abstractmethod
+    def read_host(self, address: int, size: int, what: str) -> bytes:
+        """Host memory that the call's inputs do not hold."""
+
     def read(self, call: Call, name: str, size: int) -> bytes:
         """The host memory that a parameter points to, where the call's inputs do not hold it."""
+        return self.read_host(call.word(name), size, name)
 
     @abstractmethod
     def allocate(

@@ -24,7 +24,7 @@ from zluda_trace.executor.serve.protocol import (
 from zluda_trace.tracer.api.abi import place
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import constant, find, library
-from zluda_trace.tracer.api.libraries import library_of
+from zluda_trace.tracer.api.libraries import library_of, status_in
 from zluda_trace.tracer.api.model import RETURN, Function, Type
 from zluda_trace.tracer.api.plan import plan
 from zluda_trace.tracer.format.arguments import Arguments
@@ -81,7 +81,7 @@ class Session:
                 channel.send(Operation.ANSWER, payload=plan(function))
                 continue
             call = Call(function, Arguments.decode(message.payload[message.b :], function.slots))
-            status = self._run(thread, call, message.a)
+            status = status_in(function.library, message.a, self._run(thread, call, message.a))
             result, stores = self._answer(call, status, message.c)
             invalid = _status(function.library, "invalid") if function.status else result
             channel.send(Operation.ANSWER, result, invalid, self.executor.process.initialized, stores)

@@ -120,6 +120,10 @@ def _pointee(slot: Slot, data: bytes) -> Any:
     value = decode_slot(slot, data)
     if isinstance(value, bytes):
         return _Name(value.hex(" ", -4))
+    if slot.shape == "scalars":
+        return [
+            _Name(f"{address:#x}→{word:#x}") for address, word in zip(value[::2], value[1::2], strict=False)
+        ]
     if slot.shape == "array":
         return [_plain(slot.type, element) for element in value]
     return value if slot.shape in ("string", "strings") else _plain(slot.type, value)

@@ -101,6 +101,17 @@ LIBRARIES = {
 }  # fmt: skip
 
 
+CUDNN_8_STATUSES = {0: 0, 1001: 1, 4003: 2, 2000: 3, 4000: 4, 2001: 5, 3007: 6, 4006: 7, 5000: 8, 3000: 9}
+"""By cuDNN 9's numbers, which the tables have. Any other status counts as its thousand."""
+
+
+def status_in(library: str, cuda: int, status: int) -> int:
+    """A status as the library for that version of CUDA numbers it."""
+    if (library, cuda) != ("cudnn", 11):
+        return status
+    return CUDNN_8_STATUSES.get(status, CUDNN_8_STATUSES.get(status // 1000 * 1000) or status)
+
+
 def library_of(export: str) -> str | None:
     """The library that an export of this name would be in."""
     return next((name for name, known in LIBRARIES.items() if export.startswith(known.prefixes)), None)

@@ -93,7 +93,13 @@ static uint8_t *put_bytes(uint8_t *out, const uint8_t *end, unsigned tag, const 
     return out + size;
 }
 
-// The strings are gathered past the place for their heading, and then moved up to it.
+// For bytes that were gathered past the place for their heading: they are moved up to it.
+static uint8_t *put_gathered(uint8_t *out, unsigned tag, const uint8_t *first, const uint8_t *next) {
+    out = put_number(put_number(out, tag), next - first);
+    memmove(out, first, next - first);
+    return out + (next - first);
+}
+
 static uint8_t *put_strings(const ApiFrame *frame, uint8_t *out, const uint8_t *end, unsigned tag,
                             const uint64_t *strings, size_t count) {
     uint8_t *first = out + LONGEST_HEADING, *next = first;
@@ -105,9 +111,21 @@ static uint8_t *put_strings(const ApiFrame *frame, uint8_t *out, const uint8_t *
         next[length] = 0;
         next += length + 1;
     }
-    out = put_number(put_number(out, tag), next - first);
-    memmove(out, first, next - first);
-    return out + (next - first);
+    return put_gathered(out, tag, first, next);
+}
+
+// Each of these pointers that the host can read, and the eight bytes behind it.
+static uint8_t *put_scalars(const ApiFrame *frame, uint8_t *out, const uint8_t *end, unsigned tag,
+                            const uint64_t *pointers, size_t count) {
+    uint8_t *first = out + LONGEST_HEADING, *next = first;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t pair[2] = {pointers[i], 0};
+        if (!api_read(frame, &pair[1], pair[0], sizeof pair[1])) continue;
+        if (sizeof pair > (size_t)(end - next)) return out;
+        memcpy(next, pair, sizeof pair);
+        next += sizeof pair;
+    }
+    return next == first ? out : put_gathered(out, tag, first, next);
 }
 
 static uint8_t *put_slot(const ApiPlan *plan, const ApiFrame *frame, uint64_t result, const ApiSlot *slot,
@@ -135,6 +153,7 @@ static uint8_t *put_slot(const ApiPlan *plan, const ApiFrame *frame, uint64_t re
     size_t found = readable(frame, address, size);
     if (size && !found) return out;
     if (slot->source == API_STRINGS) return put_strings(frame, out, end, tag, (const uint64_t *)address, found / 8);
+    if (slot->source == API_SCALARS) return put_scalars(frame, out, end, tag, (const uint64_t *)address, found / 8);
     return put_bytes(out, end, tag, (const void *)address, found);
 }
 

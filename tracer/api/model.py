@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from zluda_trace.tracer.api.libraries import base_of_versioned
 
 Kind = Literal["void", "int", "float", "enum", "handle", "callback", "pointer", "array", "struct", "union"]
-Shape = Literal["one", "array", "string", "strings", "value"]
+Shape = Literal["one", "array", "string", "strings", "scalars", "value"]
 Space = Literal["value", "host", "device", "either", "opaque"]
 
 ROLES = {
@@ -109,7 +109,8 @@ class Slot:
     reads: bool = False
     writes: bool = False
     shape: Shape = "one"
-    """A `string` ends at its NUL, which is not stored. `strings` are stored with a NUL after each."""
+    """A `string` ends at its NUL, which is not stored. `strings` are stored with a NUL after each.
+    `scalars` are pairs of words: each pointer of an array that the host can read, and what it points to."""
     count: int = 1
     factors: tuple[Operand, ...] = ()
     """There are `count` times all of these elements; for a string, at most so many if there are factors."""

@@ -15,6 +15,7 @@ NAMES=MEANING, where the names are globs on parameters, or paths to a pointer be
     either, either-out  it may be on the device, and is stored if the host can read it; also either-inout
     ...[A*B]            so many elements: numbers, parameters, `*count`, `config.numAttrs`, or `scalar(type)`
                         for a look-up in a `sizes` line, whose first number is the default
+    NAME.*=in[A]        of an array of pointers: the eight bytes behind each one that the host can read
     device, opaque      a device address; host memory that is not stored
     names(GLOB)         an integer whose values or bits are these constants, or the members of this enum
     role=ROLE           one of `model.ROLES`

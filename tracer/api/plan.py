@@ -21,7 +21,7 @@ _ON_ENTRY, _ON_SUCCESS, _ON_FAILURE = 1, 2, 4
 
 
 class _Source(IntEnum):
-    BYTES, STRING, STRINGS, REGISTERS, STACK, RESULT, RESULT_BYTES, RESULT_STRING = range(8)
+    BYTES, STRING, STRINGS, SCALARS, REGISTERS, STACK, RESULT, RESULT_BYTES, RESULT_STRING = range(9)
 
 
 def plan(function: Function) -> bytes:
@@ -65,4 +65,5 @@ def _source(slot: Slot, placement: Placement) -> _Source:
         return (
             _Source.STACK if placement.locations[slot.address.index][0] >= FIRST_STACK else _Source.REGISTERS
         )
-    return {"string": _Source.STRING, "strings": _Source.STRINGS}.get(slot.shape, _Source.BYTES)
+    sources = {"string": _Source.STRING, "strings": _Source.STRINGS, "scalars": _Source.SCALARS}
+    return sources.get(slot.shape, _Source.BYTES)

@@ -27,6 +27,7 @@ _DIRECTIONS = {
     "either-out": (False, True),
     "either-inout": (True, True),
 }
+_EACH = ".*"
 _VECTORS = re.compile(r"(float|double)2|cu\w*Complex|cufft\w*Complex")
 DEVICE_POINTERS = ("CUdeviceptr", "CUdeviceptr_v1", "CUdeviceptr_v2")
 
@@ -109,11 +110,11 @@ class Signature:
 
     def _locate(self, path: str) -> tuple[Operand, Type] | None:
         """Where the value at `count`, `*count` or `config.numAttrs` is, and its type."""
-        name, *fields = path.removeprefix("*").split(".")
+        name, *fields = path.removeprefix("*").removesuffix(_EACH).split(".")
         if name not in self._types:
             return None
         index, type_ = list(self._types).index(name), self._types[name]
-        if path == name:
+        if path in (name, name + _EACH):
             return Operand(index, type_.size), type_
         if type_.kind != "pointer" or not type_.target:
             return None
@@ -138,7 +139,9 @@ class Signature:
         reads, writes = _DIRECTIONS[word]
         strings = element.kind == "pointer" and element.target and element.target.name == "char"
         shape: Shape = "array" if length else "one"
-        if element.name == "char":
+        if path.endswith(_EACH):
+            element, shape = Type("int", "uint64_t", 8), "scalars"
+        elif element.name == "char":
             shape = "string"
         elif strings and length and not writes:
             shape = "strings"

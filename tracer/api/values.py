@@ -104,7 +104,7 @@ def decode_slot(slot: Slot, data: bytes) -> Any:
         return [text_of(text) for text in data.split(b"\0")[:-1]]
     if slot.type.kind == "void":
         return data
-    return _elements(slot.type, data) if slot.shape == "array" else decode(slot.type, data)
+    return _elements(slot.type, data) if slot.shape in ("array", "scalars") else decode(slot.type, data)
 
 
 def encode_slot(slot: Slot, value: Any) -> bytes:

@@ -1,1 +1,1 @@
-"""cuDNN's classic convolution API. Its graph API is not here, so a replay uses the inner launches."""
+"""cuDNN: its classic calls, and in `backend.py` its graph API."""

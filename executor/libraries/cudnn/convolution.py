@@ -1,31 +1,31 @@
 """The three passes of a convolution, its bias, and the choice of an algorithm."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from zluda_trace.executor.libraries.common import answer, scalar
+from zluda_trace.executor.libraries.common import answer
 from zluda_trace.executor.libraries.cudnn.descriptors import (
     BAD_PARAM,
     Convolution,
-    CudnnHandle,
     Tensor,
     element_type,
+    shortened,
 )
-from zluda_trace.executor.libraries.work import submit
+from zluda_trace.executor.libraries.cudnn.pointwise import ActivationSettings
+from zluda_trace.executor.libraries.cudnn.request import Request
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
-from zluda_trace.translate.mathlib.convolution import Target, add_tensor, bias_gradient, convolve
-from zluda_trace.translate.mathlib.dtypes import F32, DType, working
+from zluda_trace.translate.mathlib.dnn.bounded import Bounded
+from zluda_trace.translate.mathlib.dnn.convolution import Passes, Target, convolve, in_order
+from zluda_trace.translate.mathlib.dnn.pointwise import reduced_axes, repeats_to
 from zluda_trace.translate.mathlib.operands import Array
 from zluda_trace.translate.mathlib.precision import Precision
 
-ALLOW_CONVERSION, FMA_MATH = 2, 3
 DETERMINISTIC = 1
 _DIRECT_ALGORITHM = 1
-_TRANSFORM_SLACK = 8
-"""FFT and Winograd algorithms round transformed operands, which are larger than the operands themselves."""
 
 
 class Pass(NamedTuple):
@@ -48,52 +48,49 @@ def _pass(call: Call) -> Pass:
     return next(found for name, found in _PASSES.items() if name in call.function.name)
 
 
-def _tensor(thread: Thread, call: Call, name: str) -> Array:
-    require(call.word(name), BAD_PARAM)
-    return thread.get(Tensor, call.word(f"{name.lower()}Desc"), BAD_PARAM).array(call.word(name))
-
-
-def _factors(thread: Thread, call: Call, dtype: DType) -> dict[str, Any]:
-    return {name: scalar(thread, call, name, working(dtype)) for name in ("alpha", "beta")}
-
-
-def _stream(thread: Thread, call: Call) -> int:
-    return thread.get(CudnnHandle, call.word("handle"), BAD_PARAM).stream
+def _convolution(request: Request, which: Pass) -> tuple[Callable[[Bounded, Bounded], Bounded], list[Array]]:
+    """The pass as a function, and its two operands and its result."""
+    described = request.descriptor(Convolution, "convDesc")
+    x, w, y = (request.tensor(name) for name in which.names)
+    require(described.output_shape(Tensor(shape=x.shape), Tensor(shape=w.shape)) == y.shape, BAD_PARAM)
+    require(x.dtype == w.dtype, BAD_PARAM)
+    precision = Precision(element_type(described.type), shortened(described.math, x.dtype), x.dtype)
+    passes, transformed = (
+        Passes(described.window, x.shape, w.shape, y.shape),
+        request.call["algo"] in which.transforming,
+    )
+    function = partial(convolve, passes, which.target, precision=precision, transformed=transformed)
+    return function, list(in_order(which.target, x, w, y))
 
 
 @handles(f"cudnnConvolution{_ANY_PASS}")
 def convolution(thread: Thread, call: Call) -> None:
-    which, described = _pass(call), thread.get(Convolution, call.word("convDesc"), BAD_PARAM)
-    x, w, y = (_tensor(thread, call, name) for name in which.names)
-    require(described.output_shape(Tensor(shape=x.shape), Tensor(shape=w.shape)) == y.shape, BAD_PARAM)
-    require(x.dtype == w.dtype, BAD_PARAM)
-    shortened = (
-        {FMA_MATH: None, ALLOW_CONVERSION: "f16"}.get(described.math, "tf32") if x.dtype == F32 else None
-    )
-    transformed = call["algo"] in which.transforming
-    slack = _TRANSFORM_SLACK if transformed else 1
-    precision = Precision(element_type(described.type), shortened, x.dtype, slack)
-    factors = _factors(thread, call, x.dtype)
-    work = partial(convolve, target=which.target, window=described.window, x=x, w=w, y=y, precision=precision)
-    submit(thread, call, _stream(thread, call), partial(work, transformed=transformed, **factors))
+    request = Request(thread, call)
+    function, (*operands, result) = _convolution(request, _pass(call))
+    request.submit(function, operands, [request.blend(result)])
+
+
+@handles("cudnnConvolutionBiasActivationForward")
+def convolution_bias_activation(thread: Thread, call: Call) -> None:
+    request = Request(thread, call)
+    function, (x, w, y) = _convolution(request, _PASSES["Forward"])
+    z, bias = request.tensor("z"), request.tensor("bias")
+    require(z.shape == y.shape and repeats_to(bias.shape, y.shape), BAD_PARAM)
+    activate = request.descriptor(ActivationSettings, "activationDesc").activation().forward
+
+    def fused(x: Bounded, w: Bounded, z: Bounded, bias: Bounded, alpha1: Bounded, alpha2: Bounded) -> Bounded:
+        total = function(x, w).rounded(y.dtype) * alpha1 + bias
+        return activate(total + z * alpha2 if alpha2.values else total)
+
+    request.submit(fused, [x, w, z, bias, *(request.factor(f"alpha{n}", y) for n in (1, 2))], [y])
 
 
 @handles("cudnnConvolutionBackwardBias")
 def backward_bias(thread: Thread, call: Call) -> None:
-    dy, db = _tensor(thread, call, "dy"), _tensor(thread, call, "db")
+    request = Request(thread, call)
+    dy, db = request.tensor("dy"), request.tensor("db")
     require(db.shape == (1, dy.shape[1], *(1 for _ in dy.shape[2:])), BAD_PARAM)
-    work = partial(bias_gradient, dy=dy, db=db, **_factors(thread, call, dy.dtype))
-    submit(thread, call, _stream(thread, call), work)
-
-
-@handles("cudnnAddTensor")
-def add(thread: Thread, call: Call) -> None:
-    a, c = _tensor(thread, call, "A"), _tensor(thread, call, "C")
-    require(len(a.shape) == len(c.shape), BAD_PARAM)
-    require(all(size in (1, whole) for size, whole in zip(a.shape, c.shape, strict=True)), BAD_PARAM)
-    submit(
-        thread, call, _stream(thread, call), partial(add_tensor, a=a, c=c, **_factors(thread, call, c.dtype))
-    )
+    request.submit(partial(Bounded.sum, axes=reduced_axes(dy.shape, db.shape)), [dy], [request.blend(db)])
 
 
 @handles(f"cudnnGetConvolution{_ANY_PASS}AlgorithmMaxCount", live_only=True)

@@ -90,4 +90,6 @@ class Bench:
 
 def made_handle(call):
     """The name of the parameter through which the call returns a new handle, if it does."""
+    if call.function.name == "cudnnBackendCreateDescriptor":
+        return "descriptor"
     return call.function.params[0].name if call.function.role == "create" else None

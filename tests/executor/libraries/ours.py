@@ -98,7 +98,8 @@ class ReplayBench(OurBench):
         try:
             answer = self.replayer.replay(1, call.function.name, call.arguments, status)
         except Unresolved:
-            assert call.function.role == "volatile" or status in NOT_ON_THAT_CARD, call
+            its_own = call.function.role == "volatile" or call.function.name == "cudnnSetDropoutDescriptor"
+            assert its_own or status in NOT_ON_THAT_CARD, call
             self.passed_over |= status != 0
             return
         assert answer.status == status, f"{call.function.name} gives {answer.status}, not {status}"

@@ -1,5 +1,6 @@
 """Our libraries against what NVIDIA's did on an H100 and, for the `uneven` cases, on an H200."""
 
+import ctypes
 import re
 
 import numpy as np
@@ -9,6 +10,7 @@ from tests.executor.libraries.bench import load_expected
 from tests.executor.libraries.cases import all_cases, transfers
 from tests.executor.libraries.ours import LiveBench, Memory, ReplayBench, elements
 from zluda_trace.executor.registry import supported
+from zluda_trace.executor.replayed import ReplayedThread
 from zluda_trace.tracer.api.description import function, library
 
 CASES, EXPECTED = all_cases(), load_expected()
@@ -23,6 +25,17 @@ REFUSED = {"curandGenerateLongLong"}
 
 LOOSEST = {"f16-4096": 0.08, "f16-subnormal": 0.025, "e4m3-long-fast": 0.05, "large_solve": 0.07}
 """A tolerance is at most 2% of the largest result, except for long sums in 16 bits and a solve in TF32."""
+LOOSEST |= dict.fromkeys(("dnn/rnn/relu/bf16", "dnn/rnn/tanh/bf16"), 0.03)
+"""Each step rounds to bf16, whose last place is 0.8%."""
+
+
+@pytest.fixture(autouse=True)
+def host_memory(request, monkeypatch):
+    """No trace holds the host memory of a `host` case, so here a replay is let read it."""
+    if "/host/" in request.node.name:
+        monkeypatch.setattr(
+            ReplayedThread, "read_host", lambda self, at, size, what: ctypes.string_at(at, size)
+        )
 
 
 @pytest.mark.parametrize("group", GROUPS)
@@ -31,7 +44,7 @@ def test_a_replay_matches_the_h100(group):
         try:
             bench = ReplayBench(name, EXPECTED[name], Memory(views=index % 2 == 0))
             CASES[name](bench)
-            assert bench.compare_memory() <= LOOSEST.get(name.rpartition("/")[2], 0.02)
+            assert bench.compare_memory() <= LOOSEST.get(name.rpartition("/")[2], LOOSEST.get(name, 0.02))
         except AssertionError as error:
             error.add_note(f"in {name}")
             raise

@@ -8,12 +8,18 @@ int cudaRuntimeGetVersion(), cudaGetDeviceProperties(), cudaMalloc(), cudaMemcpy
     cudaGetTextureObjectTextureDesc(), cudaGraphCreate(), cudaGraphAddEmptyNode(), cudaGraphInstantiate(),
     cudaGraphExecUpdate(), cudaStreamGetCaptureInfo(), cublasCreate_v2(), cublasSscal_v2();
 
-enum { GUARD = 0x55555555, UPDATE_FAILURE = 910, TOPOLOGY_CHANGED = 2, LINEAR = 2, FLOAT = 2, INFERRED = 4 };
+enum { GUARD = 0x55555555, UPDATE_FAILURE = 910, TOPOLOGY_CHANGED = 2, LINEAR = 2, FLOAT = 2, INFERRED = 4, BAD_PARAM = 3 };
 
 int main(void) {
     int version, words[256];
     assert(!cudaRuntimeGetVersion(&version) && version == 11080);
-    assert(dlopen("libcudart.so.11.8.89", RTLD_NOW) && dlopen("libcudnn.so.8", RTLD_NOW));
+    assert(dlopen("libcudart.so.11.8.89", RTLD_NOW));
+
+    void *cudnn = dlopen("libcudnn.so.8", RTLD_NOW);
+    int (*cudnn_version)(void) = dlsym(cudnn, "cudnnGetVersion"), (*set_stream)() = dlsym(cudnn, "cudnnSetStream");
+    const char *(*status_text)(int) = dlsym(cudnn, "cudnnGetErrorString");
+    assert(cudnn && cudnn_version() / 100 == 89 && set_stream(NULL, NULL) == BAD_PARAM);
+    assert(!strcmp(status_text(BAD_PARAM), "CUDNN_STATUS_BAD_PARAM") && dlsym(cudnn, "cudnnSetRNNDescriptor_v6"));
 
     memset(words, GUARD, sizeof words);
     assert(!cudaGetDeviceProperties(words, 0) && words[308 / 4] == 32 && words[728 / 4] == GUARD);

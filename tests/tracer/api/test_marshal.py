@@ -105,6 +105,16 @@ def test_strings(probe):
     )
 
 
+def test_the_host_scalars_of_a_variant_pack(probe):
+    scalar = ctypes.c_uint64(0x3E800000)
+    pointers = (ctypes.c_uint64 * 3)(1 << 46, ctypes.addressof(scalar), 0)
+    as_pointers, as_integers = (
+        probe.marshal("cudnnBackendSetAttribute", 1, 1001, n, 3, pointers) for n in (6, 3)
+    )
+    assert as_pointers.input("arrayOfElements.*") == [ctypes.addressof(scalar), 0x3E800000]
+    assert as_integers.input("arrayOfElements.*") is None
+
+
 def test_a_pointer_behind_a_pointer(probe):
     attributes = text(struct.pack("<i4x3I52x", 4, 2, 1, 1) * 2)
     config = text(struct.pack("<7I4xQQI4x", *[1] * 7, 0, ctypes.addressof(attributes), 2))

@@ -1,5 +1,6 @@
 """The `Replayer`s for `--backend cuda`."""
 
+import re
 from pathlib import Path
 
 from zluda_trace.executor.interface import Answer, Unresolved, Unsupported
@@ -11,6 +12,9 @@ from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.api.libraries import LIBRARIES
 from zluda_trace.tracer.format.arguments import Arguments
 from zluda_trace.translate.devices.cuda.memory import CudaDevice
+
+_PRIVATE_STATE = re.compile(r"cudnn(Backend|\w*(RNN|Dropout))")
+"""These depend on what only the recorded library understands: engines, reserve spaces and random states."""
 
 
 class SystemForwarder:
@@ -39,7 +43,10 @@ class LibraryForwarder:
         self._ours = Replay()
 
     def handles(self, library: str, name: str) -> bool:
-        return library in LIBRARIES and not LIBRARIES[library].stateful and self._ours.handles(library, name)
+        forwardable = (
+            library in LIBRARIES and not LIBRARIES[library].stateful and not _PRIVATE_STATE.match(name)
+        )
+        return forwardable and self._ours.handles(library, name)
 
     def has_library(self, name: str) -> bool:
         return self._libraries.has(name)

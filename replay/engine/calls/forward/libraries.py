@@ -28,7 +28,8 @@ from zluda_trace.translate.mathlib.workspace import Workspace
 
 _OWN_SCRATCH = ("cufftSetWorkArea", "cufftSetAutoAllocation", "_preprocess")
 """These libraries need not want the scratch space that NVIDIA's did, so they get their own."""
-_SCRATCH = {"workspace": "workspaceSizeInBytes", "workSpace": "workSpaceSizeInBytes", "externalBuffer": ""}
+_SCRATCH = ("workspace", "workSpace", "externalBuffer")
+_SCRATCH_SIZES = ("workspaceSizeInBytes", "workSpaceSizeInBytes")
 _SCRATCH_ANSWERS = ("bufferSize", "sizeInBytes")
 _LEAST_SCRATCH, _MOST_SCRATCH = 1 << 20, 1 << 32
 _HOLD_ADDRESSES = ("cusparseSpMatDescr", "cusparseDnVecDescr", "cusparseDnMatDescr", "cublasLtMatmulDesc")
@@ -180,10 +181,11 @@ class LibraryCalls:
 
             for param in call.function.params:
                 if param.name in _SCRATCH:
-                    size = min(max(self._scratch_bytes, call.get(_SCRATCH[param.name], 0)), _MOST_SCRATCH)
+                    sizes = {name: call[name] for name in _SCRATCH_SIZES if name in call}
+                    size = min(max([self._scratch_bytes, *sizes.values()]), _MOST_SCRATCH)
                     call.replace(param.name, allocate(size))
-                    if _SCRATCH[param.name]:
-                        call.replace(_SCRATCH[param.name], size)
+                    for name in sizes:
+                        call.replace(name, size)
                 elif table := self._relocated_table(call, param):
                     call.replace(param.name, place := allocate(len(table)))
                     driver.upload(place, table)

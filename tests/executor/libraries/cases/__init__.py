@@ -7,6 +7,7 @@ so only what NVIDIA's libraries answered is stored.
 from tests.executor.libraries.cases import (
     blas,
     convolution,
+    dnn,
     fourier,
     fused,
     generators,
@@ -18,5 +19,5 @@ from tests.executor.libraries.cases import (
 
 def all_cases():
     """Each case's function of a bench, by name. The name begins with its group."""
-    modules = (blas, fused, fourier, sparse, convolution, generators, transfers, uneven)
+    modules = (blas, fused, fourier, sparse, convolution, dnn, generators, transfers, uneven)
     return {name: case for module in modules for name, case in module.cases()}

@@ -1,0 +1,135 @@
+"""What the recorded cases cannot show of cuDNN: randomness, refusals, and a whole program on the stubs."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.executor.libraries.bench import load_expected
+from tests.executor.libraries.cases import all_cases
+from tests.executor.libraries.cases.dnn import graphs, sequences
+from tests.executor.libraries.ours import LiveBench, ReplayBench, elements
+from zluda_trace.common.ptx.errors import Untranslated
+from zluda_trace.executor.interface import Unsupported
+from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.translate.mathlib.dnn import cells
+from zluda_trace.translate.mathlib.dnn.bounded import Bounded
+from zluda_trace.translate.mathlib.dnn.dropout import Dropout
+from zluda_trace.translate.mathlib.dnn.recurrent import Network, Unrolled
+from zluda_trace.translate.mathlib.dtypes import F32, F64
+from zluda_trace.translate.mathlib.precision import Precision
+from zluda_trace.translate.mathlib.workspace import Workspace
+
+CASES, EXPECTED = all_cases(), load_expected()
+
+
+class FreeBench(LiveBench):
+    """Every call must succeed, and there is no recording to compare it with."""
+
+    def __init__(self):
+        super().__init__("free", {"base": 1 << 32, "calls": []})
+
+    def make(self, call):
+        self.check(call, 0, {})
+
+    def floats(self, address, count):
+        return np.frombuffer(self.device.read(address, 4 * count), F32)
+
+
+def test_a_network_with_dropout_has_the_gradient_of_its_own_output():
+    network = Network(cells.GRU, 3, 4, 4, 3, 2, (), F64, Precision(F64), Dropout(0.5))
+    random, space, key = np.random.default_rng(0), Workspace(None), np.array([1, 2], np.uint64)
+    weights, step, x = (
+        random.normal(size=network.size),
+        random.normal(size=network.size),
+        random.normal(size=(4, 2, 3)),
+    )
+    zero = cells.State(*[Bounded(space, np.zeros((6, 2, 4)))] * 2)
+
+    def run(weights, key=key):
+        return Unrolled(
+            network, Bounded(space, weights), Bounded(space, x), zero, np.ones((4, 2, 1), bool), key
+        )
+
+    slope = run(weights).backward(Bounded(space, np.ones((4, 2, 8))), zero).weights.values @ step
+    above, below = (run(weights + sign * 1e-6 * step).y.values.sum() for sign in (1, -1))
+    assert slope == pytest.approx((above - below) / 2e-6, rel=1e-6)
+    assert not np.allclose(run(weights).y.values, run(weights, None).y.values)
+
+
+def test_a_replay_does_not_judge_a_gradient_whose_forward_input_is_gone():
+    class Overwriting(ReplayBench):
+        def check(self, call, status, outputs):
+            super().check(call, status, outputs)
+            if call.function.name == "cudnnRNNForward":
+                self.upload(call.word("x"), bytes(16))
+
+    with pytest.raises(Untranslated, match="reserve space"):
+        sequences.recurrent(Overwriting(name := "dnn/rnn/lstm/plain", EXPECTED[name]), cell=2)
+
+
+def test_an_attribute_or_an_operation_that_we_lack_is_named():
+    graph = graphs.Graph(FreeBench())
+    x, offsets = graph.tensor(graphs.SHAPE), graph.tensor((2, 1, 1, 1))
+    graph.pointwise("NEG", XDESC=x, YDESC=graph.virtual(graphs.SHAPE), TDESC=offsets)
+    with pytest.raises(Unsupported, match="CUDNN_ATTR_OPERATION_POINTWISE_TDESC"):
+        graph.run()
+    graph.operations.clear()
+    graph.add("RNG", YDESC=x)
+    with pytest.raises(Unsupported, match="operation RNG"):
+        graph.run()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "graph/FORWARD/long",
+        "graph/fused/attention",
+        "graph/norm/LAYER",
+        "batch-norm/spatial",
+        "rnn/lstm/long",
+        "ctc/1",
+    ],
+)
+def test_inputs_that_are_three_percent_off_are_beyond_the_bounds(name):
+    class Skewed(ReplayBench):
+        def noise(self, count, dtype):
+            return (super().noise(count, dtype) * np.resize([1.03, 0.97], count)).astype(dtype)
+
+    CASES[name := f"dnn/{name}"](right := ReplayBench(name, EXPECTED[name]))
+    CASES[name](wrong := Skewed(name, EXPECTED[name]))
+    for ours, theirs in zip(wrong.outputs[:1], right.outputs, strict=False):
+        found, wanted = elements(wrong.device, ours), elements(right.recorded_memory(), theirs)
+        assert np.isclose(found, wanted, ours.relative, ours.bounds).mean() < 0.5
+
+
+def test_a_program_of_each_family_is_recorded_on_our_library_and_replays(cli, tmp_path):
+    names = [
+        "graph/BACKWARD_FILTER/grouped", "graph/fused/attention", "batch-norm/ex-2", "pooling/0",
+        "softmax/1-1", "rnn/lstm/padded", "ctc/1", "transformer/float32",
+    ]  # fmt: skip
+    trace, program = (
+        tmp_path / "trace.db",
+        (sys.executable, "-m", "tests.executor.libraries.record", "--worker"),
+    )
+    asked = {"input": json.dumps([f"dnn/{name}" for name in names]), "cwd": Path(__file__).parents[3]}
+    done = cli("record", "--backend", "cpu", "-o", trace, "--", *program, **asked)
+    printed = dict(json.loads(line[5:]) for line in done.stdout.splitlines() if line.startswith("case "))
+    assert (done.returncode, len(printed)) == (0, len(names)), done.stderr
+    for name, answers in printed.items():
+        CASES[name](checked := ReplayBench(name, EXPECTED[name]))
+        CASES[name](served := ReplayBench(name, answers))
+        checked.compare_memory()
+        left = served.recorded_memory().read(served.base, served.used)
+        assert left == checked.device.read(checked.base, checked.used), name
+
+    assert cli("replay", trace, "--backend", "cpu", "-o", tmp_path / "result.db").returncode == 0
+    with Trace(tmp_path / "result.db") as result:
+        verdicts = result.find(r.Verdict)
+    assert {verdict.verdict for verdict in verdicts} == {"identical"}
+    assert {"cudnnBackendExecute", "cudnnRNNBackwardWeights_v8", "cudnnCTCLoss_v8"} <= {
+        v.name for v in verdicts
+    }

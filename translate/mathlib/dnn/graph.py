@@ -1,0 +1,117 @@
+"""A graph of operations on tensors, run one operation at a time."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from zluda_trace.translate.mathlib.dnn.bounded import Bounded, contract, store, where
+from zluda_trace.translate.mathlib.dtypes import F32, DType, Values, is_integer, working
+from zluda_trace.translate.mathlib.operands import Array, Operand
+from zluda_trace.translate.mathlib.precision import Precision
+from zluda_trace.translate.mathlib.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Tensor:
+    uid: int
+    layout: Array
+    """As if at address 0."""
+    virtual: bool
+    """It only passes from one operation to the next, and has no memory."""
+    by_value: bool
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.layout.shape
+
+
+class Numerics(NamedTuple):
+    """The liberties that the chosen engine takes."""
+
+    shortened: str | None
+    transformed: bool
+    narrow_sums: bool
+
+    def precision(self, accumulator: DType, operands: DType) -> Precision:
+        shortened = self.shortened if operands == F32 else None
+        return Precision(accumulator, shortened, operands if self.narrow_sums else None)
+
+
+class Node(NamedTuple):
+    function: Callable[..., Sequence[Bounded | None]]
+    """Takes the `Numerics` and the inputs, and gives the outputs. Those that the node lacks are None."""
+    inputs: Sequence[Tensor | None]
+    outputs: Sequence[Tensor | None]
+
+
+def run_graph(
+    space: Workspace, nodes: Sequence[Node], operands: Mapping[int, Operand], how: Numerics
+) -> None:
+    """`nodes` are in an order that can be run. Results are stored last, as tensors may overlap."""
+    last_use = {tensor.uid: node for node in nodes for tensor in node.inputs if tensor}
+    known: dict[int, Bounded] = {}
+    results = []
+    for node in nodes:
+        inputs = (t and (known.get(t.uid) or Bounded.load(space, operands[t.uid])) for t in node.inputs)
+        for tensor, result in zip(node.outputs, node.function(how, *inputs), strict=True):
+            if tensor and result:
+                known[tensor.uid] = _as_tensor(result, tensor)
+                if not tensor.virtual:
+                    results.append((operands[tensor.uid], Bounded(space, result.values.copy(), result.error)))
+        known = {uid: value for uid, value in known.items() if last_use.get(uid, node) is not node}
+    for operand, result in results:
+        store(operand, result)
+
+
+def _as_tensor(result: Bounded, tensor: Tensor) -> Bounded:
+    dtype = tensor.layout.dtype
+    values = np.trunc(result.values) if is_integer(dtype) else result.values
+    typed = Bounded(result.space, values.astype(working(dtype), copy=False), result.error)
+    return typed.rounded(dtype).moved(lambda part: np.broadcast_to(part, tensor.shape))
+
+
+def matmul(
+    a: Bounded,
+    b: Bounded,
+    batch: tuple[int, ...],
+    precision: Precision,
+    sizes: Sequence[Bounded | None],
+    padding: float,
+) -> Bounded:
+    """An operand with fewer matrices along an axis of the `batch` repeats each, as grouped attention does.
+
+    `sizes` may give each product an m, an n and a k of its own. The rest of its result is `padding`.
+    """
+
+    def repeated(values: Values) -> Values:
+        for axis, count in enumerate(batch):
+            if values.shape[axis] not in (1, count):
+                values = values.repeat(count // values.shape[axis], axis)
+        return values
+
+    def cut(x: Bounded, size: Bounded | None, axis: int, rest: float) -> Bounded:
+        return where(np.indices(x.shape, sparse=True)[axis] < size.values, x, rest) if size else x
+
+    m, n, k = sizes
+    left, right = cut(a.moved(repeated), k, -1, 0), cut(b.moved(repeated), k, -2, 0)
+    return cut(cut(contract(np.matmul, left, right, a.shape[-1], precision), m, -2, padding), n, -1, padding)
+
+
+def reinterpret(x: Bounded, source: Array, target: Array) -> Bounded:
+    """The elements that `target` finds in memory that was laid out as `source`."""
+
+    def view(values: Values) -> Values:
+        memory = np.zeros(
+            max(array.span()[1] // array.dtype.itemsize for array in (source, target)), values.dtype
+        )
+        written, read = (
+            as_strided(memory, array.shape, [stride * memory.itemsize for stride in array.strides])
+            for array in (source, target)
+        )
+        written[...] = values
+        return read
+
+    return x.moved(view)
