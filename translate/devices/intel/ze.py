@@ -1,6 +1,7 @@
 """The part of Level Zero's interface that we call. Structures and their fields have the header's names."""
 
 import ctypes
+from collections.abc import Sequence
 from ctypes import c_char, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
 from typing import Any, ClassVar
 
@@ -54,7 +55,7 @@ def _words(names: str) -> list[tuple[str, Any]]:
 class Structure(ctypes.Structure):
     """Each starts with its own type's number."""
 
-    _fields_ = (("stype", c_uint32), ("pNext", c_void_p))
+    _fields_: ClassVar[Sequence[tuple[str, Any]]] = (("stype", c_uint32), ("pNext", c_void_p))
     number: ClassVar[int]
 
     def __init__(self, **fields: object) -> None:
