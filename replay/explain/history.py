@@ -1,14 +1,29 @@
 """What `step` finds: all that one thread did in a launch."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+from zluda_trace.common.ptx import Location
 from zluda_trace.translate.device import Dim3
 
 Value = bool | int | float | str | list[int | float | str]
 """A string is `nan`, `inf` or `-inf`. A list is a register that holds several halves."""
 
 MOST_STEPS = 1_000_000
+
+
+class SourceLine(NamedTuple):
+    file: str
+    line: int
+
+
+def source_lines_of(location: Location | None) -> list[SourceLine]:
+    """An instruction's own line, then those that it was inlined into."""
+    lines = []
+    while location:
+        lines += [SourceLine(location.file, location.line)] * (location.line > 0)
+        location = location.inlined_at
+    return lines
 
 
 class Request(NamedTuple):
@@ -77,6 +92,20 @@ class History:
     complete: bool = False
     notes: list[str] = field(default_factory=list)
     steps: list[ThreadStep] = field(default_factory=list)
+    locations: dict[int, list[SourceLine]] = field(default_factory=dict)
+    """By the lines of the steps."""
+
+    @classmethod
+    def from_json(cls, value: dict[str, Any]) -> Self:
+        history = cls(**value | {key: tuple(value[key]) for key in ("block", "thread")})
+        history.locations = {
+            int(n): [SourceLine(*each) for each in its] for n, its in value["locations"].items()
+        }
+        history.steps = [ThreadStep(**step) for step in value["steps"]]
+        for step, stored in zip(history.steps, value["steps"], strict=True):
+            if origin := stored["origin"]:
+                step.origin = Origin(**origin | {"thread": origin["thread"] and tuple(origin["thread"])})
+        return history
 
     def to_json(self) -> dict[str, Any]:
         steps = [vars(step) | {"origin": step.origin and vars(step.origin)} for step in self.steps]

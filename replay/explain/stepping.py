@@ -12,7 +12,7 @@ from zluda_trace.replay.engine.supervisor import run_supervised
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.explain import instrument
 from zluda_trace.replay.explain.explain import check_devices, why_not_alone
-from zluda_trace.replay.explain.history import History, Request, ThreadStep
+from zluda_trace.replay.explain.history import History, Request, ThreadStep, source_lines_of
 from zluda_trace.replay.explain.logs import Execution, Log, ravel
 from zluda_trace.replay.explain.origins import Origins
 from zluda_trace.replay.explain.probing import Probed, probe
@@ -86,6 +86,8 @@ class _Stepper:
         logs, probed = self._log(runner, code)
         executions = self._executions(logs)
         history.steps = logs.steps(executions)
+        reached = {execution.site.instruction for execution in executions}
+        history.locations = {each.line: source_lines_of(each.location) for each in reached}
         self._conclude(runner, logs, probed)
         origins = Origins(logs, self._trace, self._step)
         for step, execution in zip(history.steps, executions, strict=True):

@@ -4,16 +4,19 @@ import json
 import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from zluda_trace.common import ptx
+from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.replay.compare.report import Report, report
 from zluda_trace.replay.compare.verdicts import DIVERGENT
 from zluda_trace.replay.diff.pair import BUNDLED_RESULTS, check_parent
 from zluda_trace.replay.engine.stored_options import options_of
 from zluda_trace.replay.errors import ReplayError
+from zluda_trace.replay.explain.history import source_lines_of
 from zluda_trace.replay.share.confirm import CopyCheck, CopyChecks
 from zluda_trace.replay.share.copying import Copy, copy_result
 from zluda_trace.replay.share.extract import (
@@ -25,9 +28,12 @@ from zluda_trace.replay.share.extract import (
     select_steps,
     write_excerpt,
 )
-from zluda_trace.replay.share.markdown import Replayed, summary
+from zluda_trace.replay.share.findings import Replayed, findings_of
+from zluda_trace.replay.share.markdown import summary
+from zluda_trace.replay.share.page import page
 from zluda_trace.replay.share.privacy import Privacy
-from zluda_trace.replay.sourcecode import as_file
+from zluda_trace.replay.share.source_files import SourceFiles, member_for
+from zluda_trace.replay.sourcecode import SourceCode, as_file
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.database import BUNDLED_TRACE
 from zluda_trace.tracer.format.reader import Trace
@@ -61,11 +67,14 @@ def write_bundle(
     *,
     no_data: bool = False,
     keep_arguments: bool = False,
+    recordings: Sequence[Trace] = (),
+    sources: SourceFiles | None = None,
 ) -> Bundled:
+    """`recordings` are those that some of the results were made from. `sources` are packed only if given."""
     for result in results:
         check_parent(trace, result)
     reports = [report(trace, result) for result in results]
-    privacy = Privacy.for_publishing(trace, no_data=no_data, keep_arguments=keep_arguments)
+    privacy = Privacy.for_publishing(trace, no_data=no_data, keep_arguments=keep_arguments, others=recordings)
     asked = [CopyCheck(trace, options, result) for result in results if (options := options_of(result))]
     checks = None if no_data else CopyChecks(trace, asked)
     smallest = trace.file.stat().st_size
@@ -79,11 +88,11 @@ def write_bundle(
             else:
                 written = _whole(trace, privacy, folder / BUNDLED_TRACE)
             _copy_results(trace, results, privacy, folder)
-            bundled = _pack(written, reports, not selection, folder, path)
+            bundled = _pack(written, reports, not selection, sources, folder, path)
             if checks and not selection and bundled.size <= max_size:
                 sample = select_sample(trace, _divergent(trace, reports)).operations
                 found = checks.run(folder / BUNDLED_TRACE, sample)
-                bundled = _pack(Excerpt(written.copy, found), reports, True, folder, path)
+                bundled = _pack(Excerpt(written.copy, found), reports, True, sources, folder, path)
         if bundled.size <= max_size:
             return bundled
         smallest = min(smallest, bundled.size)
@@ -146,7 +155,14 @@ def _copy_results(trace: Trace, results: Sequence[Trace], privacy: Privacy, fold
             copy_result(result, copied, trace, _result_file(folder, number), privacy)
 
 
-def _pack(written: Excerpt, reports: Sequence[Report], whole: bool, folder: Path, path: Path) -> Bundled:
+def _pack(
+    written: Excerpt,
+    reports: Sequence[Report],
+    whole: bool,
+    sources: SourceFiles | None,
+    folder: Path,
+    path: Path,
+) -> Bundled:
     patches: dict[str, str] = {}
     with ExitStack() as stack:
         copied = stack.enter_context(Trace(folder / BUNDLED_TRACE))
@@ -159,17 +175,37 @@ def _pack(written: Excerpt, reports: Sequence[Report], whole: bool, folder: Path
                 (folder / patch_file).write_text(as_file(options.patch), encoding="utf-8")
             shown.append(Replayed(each, report(copied, result), options, patch_file))
         contents = [*_contents(written.copy, copied, whole, len(reports)), *written.sentences()]
-        text = summary(copied, shown, contents, path.name, written.copy.privacy)
+        texts = dict(_source_texts(copied, sources, written.copy.privacy)) if sources else {}
+        if sources:
+            contents.append(f"{len(texts)} of the kernels' source files, as they are (--source).")
+        found = findings_of(copied, shown, contents, path.name, written.copy.privacy)
         (folder / "machine.json").write_text(json.dumps(copied.meta.get("machine", {}), indent=2))
-    (folder / "README.md").write_text(text, encoding="utf-8")
+    (folder / "README.md").write_text(text := summary(found), encoding="utf-8")
+    (folder / "report.html").write_text(page(found), encoding="utf-8")
     members = {
         file.relative_to(folder).as_posix(): file for file in sorted(folder.rglob("*")) if file.is_file()
     }
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as bundle:
         for name, file in members.items():
             bundle.write(file, name)
-    sizes = {name: file.stat().st_size for name, file in members.items()}
+        for name, source in texts.items():
+            bundle.writestr(name, source)
+        sizes = {member.filename: member.file_size for member in bundle.infolist()}
     return Bundled(path.stat().st_size, sizes, whole, contents, text, written.confirmed)
+
+
+def _source_texts(copied: Trace, sources: SourceFiles, privacy: Privacy) -> Iterator[tuple[str, str]]:
+    """By their names in the bundle: the files of the kernels whose code it holds."""
+    code, names = SourceCode(copied), set()
+    for kernel in copied.kernels.values():
+        with suppress(Untranslated):
+            found = code.recorded(kernel)
+            locations = {each.location for each in ptx.reach(found.module, found.function).instructions}
+            names |= {line.file for location in locations for line in source_lines_of(location)}
+    for name in sorted(names):
+        if (text := sources.text(name)) is not None:
+            privacy.check_data(text.encode(), name)
+            yield member_for(name), text
 
 
 def _contents(copy: Copy, copied: Trace, whole: bool, results: int) -> list[str]:

@@ -19,8 +19,8 @@ _DISTINCTIVE_NUMBER = 12
 
 
 class ArgumentValues:
-    def __init__(self, trace: Trace) -> None:
-        words = sorted(_values(trace), key=len, reverse=True)
+    def __init__(self, *traces: Trace) -> None:
+        words = sorted({word for trace in traces for word in _values(trace)}, key=len, reverse=True)
         starts = {_encoded(word)[:_SHORTEST] for word in words}
         self._starts = re.compile(b"|".join(map(re.escape, starts)) or b"(?!)")
         self._text = _pattern(words)

@@ -15,6 +15,7 @@ from sqlalchemy import select
 
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.replay.compare.allocations import title_of
+from zluda_trace.replay.compare.judge import Pages
 from zluda_trace.replay.compare.results import ResultWriter
 from zluda_trace.replay.diff.pair import carried_meta
 from zluda_trace.replay.diff.rejudge import carry_pages
@@ -22,6 +23,7 @@ from zluda_trace.replay.engine.operations import Operation
 from zluda_trace.replay.share.needs import Needs, Scope, held_pages, needs_of, set_up_calls
 from zluda_trace.replay.share.privacy import Privacy
 from zluda_trace.replay.sourcecode import SourceCode, only_what_is_reached
+from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.pages import PAGE_SIZE, ZERO_PAGE, Hashes, runs
@@ -65,6 +67,7 @@ class Copy:
         self._kernels: dict[int, int] = {}
         """Those that are launched, each with a call that does."""
         writer.set_meta(**privacy.meta(carried_meta(trace)))
+        writer.set_meta(created=trace.meta.get("created"))
         if privacy.no_data:
             writer.set_meta(capture="calls", no_data=True)
         for process in trace.scan(r.Process):
@@ -296,5 +299,16 @@ def copy_result(result: Trace, parent: Trace, original: Trace, path: Path, priva
                 with result.reading():
                     writer.put(privacy.verdict(verdict))
                 if not privacy.no_data:
-                    carry_pages(memory, result, step, writer)
+                    carried = carry_pages(memory, result, step, writer)
+                    if result.meta.get("recording"):  # Another run's data is not derived from this one's.
+                        _check_pages(memory, step, carried, privacy)
         writer.finish(**privacy.meta(carried_meta(result)))
+
+
+def _check_pages(memory: RecordedMemory, step: int, pages: Mapping[int, Pages], privacy: Privacy) -> None:
+    for number, its_pages in pages.items():
+        allocation = memory.trace.get(r.Allocation, number)
+        for start in range(0, len(its_pages), _ROWS_AT_A_TIME):
+            with suppress(NotCaptured):
+                contents = memory.pages_at(step, allocation, its_pages[start : start + _ROWS_AT_A_TIME])
+                privacy.check_data(contents, f"{title_of(allocation)} of the second recording")

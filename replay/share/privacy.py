@@ -4,7 +4,7 @@ import getpass
 import json
 import platform
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
@@ -44,13 +44,19 @@ class Privacy:
 
     @classmethod
     def for_publishing(
-        cls, trace: Trace, *, no_data: bool = False, keep_arguments: bool = False
+        cls,
+        trace: Trace,
+        *,
+        no_data: bool = False,
+        keep_arguments: bool = False,
+        others: Sequence[Trace] = (),
     ) -> "Privacy":
-        names = {found["user"] for found in re.finditer(_HOME, json.dumps(trace.meta)) if found["user"]}
+        metas = json.dumps([each.meta for each in (trace, *others)])
+        names = {found["user"] for found in re.finditer(_HOME, metas) if found["user"]}
         with suppress(KeyError, OSError):
             names.add(getpass.getuser())
         names |= {platform.node(), platform.node().partition(".")[0]}
-        values = None if keep_arguments else ArgumentValues(trace)
+        values = None if keep_arguments else ArgumentValues(trace, *others)
         return cls(True, True, no_data, {name for name in names if len(name) > 1}, values)
 
     def text(self, text: str) -> str:

@@ -26,8 +26,8 @@ panes.__path__.append(sys.argv[1])
 from tests.tui.driver import viewing
 
 async def main():
-    async with viewing(pathlib.Path(sys.argv[2])) as user:
-        for key in "6?":
+    async with viewing(pathlib.Path(sys.argv[2]), size=(100, 24)) as user:
+        for key in "7?":
             await user.press(key)
             print(user.screen)
 asyncio.run(main())
@@ -38,6 +38,6 @@ def test_one_new_file_is_a_pane_with_a_tab_a_key_and_its_help(tmp_path):
     (tmp_path / "thread.py").write_text(PANE)
     command = [sys.executable, "-c", SESSION, tmp_path, GALLERY]
     screens = subprocess.check_output(command, cwd=Path(__file__).parents[2], encoding="utf-8", timeout=60)
-    assert "6 Thread" in screens
+    assert "7 Thread" in screens
     assert "made by thread 1" in screens
-    assert "1 2 3 4 5 6   Calls, Buffer, Code, Errors, Summary, Thread" in screens
+    assert "1 2 3 4 5 6 7 Calls, Buffer, Code, Errors, Summary, Step, Thread" in screens

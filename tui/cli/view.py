@@ -13,11 +13,17 @@ def view(
     other: Annotated[
         Path | None, typer.Argument(metavar="[OTHER]", help="A replay's result, or a second recording.")
     ] = None,
+    source: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FOLDER", help="Look under here for the kernels' source files. It may be repeated."
+        ),
+    ] = None,
 ) -> None:
     """Browse a trace in the terminal, beside its replay."""
     from zluda_trace.tui.models.opening import open_browser
 
-    with open_browser(trace, other) as browser:
+    with open_browser(trace, other, source or ()) as browser:
         if not (sys.stdin.isatty() and sys.stdout.isatty()):
             complain("view needs a terminal: use diff or dump instead")
             raise typer.Exit(BAD_INPUT)

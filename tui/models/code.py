@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.errors import Untranslated
+from zluda_trace.replay.explain.history import SourceLine, source_lines_of
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.records import Kernel, Module
@@ -51,6 +52,15 @@ class KernelListings:
             return _listing_of(function)
         text = self._trace.ptx(self._trace.get(Module, kernel.module))
         return None if text is None else text_listing(text, kernel.name)
+
+    def source_lines(self, kernel: Kernel) -> dict[int, list[SourceLine]]:
+        """For the line of each instruction that the recorded kernel reaches."""
+        try:
+            source = self.source.recorded(kernel)
+            instructions = ptx.reach(source.module, source.function).instructions
+            return {each.line: source_lines_of(each.location) for each in instructions}
+        except Untranslated:
+            return {}
 
     def patched(self, kernel: Kernel) -> Listing | None:
         """What the replay ran, if a patch replaced this kernel."""

@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from zluda_trace.replay.callers import stack_of
+from zluda_trace.replay.share.source_files import SourceFiles
 from zluda_trace.replay.steps import label, step_before
 from zluda_trace.tracer.api.display import Shown, as_json, describe, status_name
 from zluda_trace.tracer.format import records as r
@@ -39,8 +41,11 @@ class Argument(NamedTuple):
 class Browser:
     """A trace, and one of its results if there is one. It may be used from several threads."""
 
-    def __init__(self, trace: Trace, result: Trace | None = None) -> None:
+    def __init__(
+        self, trace: Trace, result: Trace | None = None, source_folders: Sequence[Path] = ()
+    ) -> None:
         self.trace = trace
+        self.sources = SourceFiles(trace.path, source_folders)
         self.result = result
         self.calls = CallIndex(trace, result)
         self.addresses = Places(trace)

@@ -1,7 +1,7 @@
 """A thread's history in words, for `step` and for the viewer."""
 
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from zluda_trace.replay.explain.history import ThreadStep, Value
 
@@ -34,3 +34,12 @@ def lanes_text(values: Sequence[Value | None]) -> str:
     """Neighbours that agree are given once, with their count."""
     runs = ((text, len(list(run))) for text, run in groupby(map(value_text, values)))
     return "  ".join(text + f" ×{count}" * (count > 1) for text, count in runs)
+
+
+def registers_at(steps: Sequence[ThreadStep], index: int) -> dict[str, Value]:
+    """Those of the function that a step is in, once it is over. The last written comes first."""
+    registers: dict[str, Value] = {}
+    for step in takewhile(lambda step: step.depth >= steps[index].depth, steps[index::-1]):
+        for name, value in step.results.items() if step.depth == steps[index].depth else ():
+            registers.setdefault(name, value)
+    return registers

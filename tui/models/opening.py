@@ -1,6 +1,6 @@
 """From the paths that a user gives to a `Browser`, and the call to look at first."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,14 +16,16 @@ _NOTABLE = (("different", "faulted"), ("unstable", "untranslated"), ("close",))
 
 
 @contextmanager
-def open_browser(path: Path, other: Path | None = None) -> Iterator[Browser]:
+def open_browser(
+    path: Path, other: Path | None = None, source_folders: Sequence[Path] = ()
+) -> Iterator[Browser]:
     """`other` is a result, or a second recording. With none, a bundle's own result is taken."""
     with open_pair(path, other) as (trace, result):
         if trace.is_result:
             raise ReplayError(
                 f"{path} is a replay's result: give its recording too, {trace.meta.get('parent_name')}"
             )
-        yield Browser(trace, result)
+        yield Browser(trace, result, source_folders)
 
 
 def first_call(browser: Browser) -> int:

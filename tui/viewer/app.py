@@ -25,6 +25,7 @@ from zluda_trace.common.text import one_line
 from zluda_trace.replay.compare.verdicts import DIVERGENT
 from zluda_trace.replay.diff.pair import open_result
 from zluda_trace.replay.errors import ReplayError
+from zluda_trace.replay.explain.history import History
 from zluda_trace.replay.failures import Failures
 from zluda_trace.tracer.format.database import BUNDLED_TRACE
 from zluda_trace.tui.models.entries import Browser
@@ -35,11 +36,12 @@ from zluda_trace.tui.models.rows import Row
 from zluda_trace.tui.models.wording import size_text
 from zluda_trace.tui.viewer.background import BackgroundTask, start
 from zluda_trace.tui.viewer.jobs import split_options
-from zluda_trace.tui.viewer.messages import GoTo
+from zluda_trace.tui.viewer.messages import GoTo, StepThread
 from zluda_trace.tui.viewer.panes import find_panes
 from zluda_trace.tui.viewer.panes.buffer import BufferPane
 from zluda_trace.tui.viewer.panes.code import CodePane
-from zluda_trace.tui.viewer.requests import request
+from zluda_trace.tui.viewer.panes.step import StepPane
+from zluda_trace.tui.viewer.requests import request, with_thread
 from zluda_trace.tui.viewer.theme import DARK, DIM, LIGHT, joined, styled
 from zluda_trace.tui.viewer.typeahead import Typeahead
 from zluda_trace.tui.viewer.widgets.banner import Banner
@@ -54,6 +56,7 @@ PANES = find_panes()
 _TITLES = {"calls": "Calls"} | {name: pane.TITLE for name, pane in PANES.items()}
 _BUILT_IN_ACTIONS = ("scroll_", "page_", "app.focus_", "screen.copy", "command_palette", "help_quit")
 """Actions that the command palette leaves out."""
+_BUSY = "A job is running: c cancels it."
 _WIDE = 140
 _KEY_REPEAT = 0.05
 """While a key is held down only the list is drawn: the rest follows once the cursor has rested this long."""
@@ -80,6 +83,7 @@ class Viewer(App[None]):
         Binding("L", "switch('operations')", "Only launches and transfers, or all calls", show=False),
         Binding("e", "job('explain')", "Explain", tooltip="Find the instruction that goes wrong"),
         Binding("r", "job('replay')", "Replay", tooltip="Replay the trace, and open the result"),
+        Binding("S", "job('step')", "Step through a thread of this launch", show=False),
         Binding("x", "job('extract')", "Extract this launch", show=False),
         Binding("b", "job('bundle')", "Bundle a bug report", show=False),
         Binding("c", "cancel_job", "Cancel the job", show=False),
@@ -100,6 +104,7 @@ class Viewer(App[None]):
         self._zoomed = False
         self._sought: CallFilter | None = None
         self._history: list[GoTo] = []
+        self._last_step_job: list[str] = []
         self._banner, self._strip, self._tabs = Banner(browser), OverviewStrip(), TabBar(_TITLES)
         self._left, self._right = Vertical(id="left"), Vertical(id="right")
         self._finder, self._opener = BackgroundTask(self, self.calls.say_progress), BackgroundTask(self)
@@ -312,7 +317,8 @@ class Viewer(App[None]):
     def _open(self, path: Path, member: str = BUNDLED_TRACE) -> None:
         def open_it(_: Progress) -> Browser:
             trace = self.browser.trace
-            return Browser(trace, self._cleanup.enter_context(open_result(trace, path, member)))
+            result = self._cleanup.enter_context(open_result(trace, path, member))
+            return Browser(trace, result, self.browser.sources.folders)
 
         self._opener.ask(open_it, self._adopt)
 
@@ -331,21 +337,38 @@ class Viewer(App[None]):
     def action_job(self, command: str) -> None:
         try:
             if self.jobs.busy:
-                raise ReplayError("A job is running: c cancels it.")
-            asked = request(command, self.browser, self.calls.row)
+                raise ReplayError(_BUSY)
+            row = self.calls.row
+            asked = request(command, self.browser, row, self.query_one(CodePane).explained_thread(row))
         except ReplayError as error:
             self.say(str(error))
             return
 
         def run(options: list[str]) -> None:
+            if command == "step":
+                self._last_step_job = asked.fixed + options
             self.jobs.start(asked.label, asked.fixed + options, partial(self._finished, command))
 
         title = f"zluda-trace {command} {self.browser.trace.path.name}"
         Prompt(title, asked.hint, split_options, asked.options + " ").ask(self, run)
 
+    def on_step_thread(self, event: StepThread) -> None:
+        if self.jobs.busy:
+            self.say(_BUSY)
+        else:
+            arguments = with_thread(self._last_step_job, event.thread)
+            self.jobs.start(f"Stepping thread {event.thread}", arguments, partial(self._stepped, event.step))
+
+    def _stepped(self, step: int | None, answer: dict[str, Any]) -> None:
+        self.query_one(StepPane).remember(history := History.from_json(answer), step)
+        self.on_go_to(GoTo(history.call, history.node))
+        self.action_show("step")
+
     def _finished(self, command: str, answer: dict[str, Any]) -> None:
         if command == "replay":
             self._open(Path(answer["result"]))
+        elif command == "step":
+            self._stepped(None, answer)
         elif command == "explain" and answer["call"] is None:
             self.say(f"No instruction is named: {answer['reason']}.")
         elif command == "explain":

@@ -15,3 +15,11 @@ class GoTo(Message):
     """Drop a filter that hides the call."""
     element: tuple[int, int] | None = None
     """An allocation and an offset, to show among that call's buffers."""
+
+
+@dataclass
+class StepThread(Message):
+    """Run the last `step` again for another thread of its block, and show this step of it."""
+
+    thread: tuple[int, int, int]
+    step: int

@@ -2,12 +2,15 @@
 
 import re
 import shlex
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.translate.devices import BACKENDS
 from zluda_trace.tui.models.entries import Browser
 from zluda_trace.tui.models.rows import Row
+
+_STEPS = 20000
 
 
 class Request(NamedTuple):
@@ -18,8 +21,8 @@ class Request(NamedTuple):
     hint: str
 
 
-def request(command: str, browser: Browser, row: Row | None) -> Request:
-    """Raises `ReplayError`."""
+def request(command: str, browser: Browser, row: Row | None, place: Mapping[str, Sequence[int]]) -> Request:
+    """`place` may have the `block` and `thread` to offer for `step`. Raises `ReplayError`."""
     trace, result = browser.trace, browser.result
     fixed = [command, str(trace.path.absolute())]
     used = result.meta.get("backend") if result else None
@@ -40,6 +43,11 @@ def request(command: str, browser: Browser, row: Row | None) -> Request:
     if not (row and row.action and row.action.launch):
         raise ReplayError(f"Move to a launch to {command} it.")
     call = f"--call {row.action.label}"
+    if command == "step":
+        where = " ".join(f"--{key} {_index(place.get(key, (0, 0, 0)))}" for key in ("block", "thread"))
+        options = f"{call} {where} {backend}{' --reference cpu' * bool(result)} --limit {_STEPS}"
+        hint = "The result's patch and options apply. " * bool(result) + "Also --driver LIBCUDA."
+        return Request(f"Stepping {row.label}", [*fixed, "--lanes"], options, hint)
     if command == "extract":
         output = shlex.quote(f"{stem}-call-{row.action.label}.db")
         hint = "--format cuda writes a stand-alone program, and --format zluda-test a PTX test."
@@ -49,3 +57,14 @@ def request(command: str, browser: Browser, row: Row | None) -> Request:
         + "Also --reference cpu|cuda, --driver LIBCUDA."
     )
     return Request(f"Explaining {row.label}", fixed, f"{call} {backend}", hint)
+
+
+def with_thread(arguments: Sequence[str], thread: Sequence[int]) -> list[str]:
+    """The arguments of a `step`, for another thread."""
+    pairs = zip(["", *arguments], arguments, strict=False)
+    kept = [word for before, word in pairs if before != "--thread" and word.partition("=")[0] != "--thread"]
+    return [*kept, "--thread", _index(thread)]
+
+
+def _index(numbers: Sequence[int]) -> str:
+    return ",".join(map(str, numbers))

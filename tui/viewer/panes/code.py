@@ -1,4 +1,4 @@
-"""The kernel's PTX, beside its patch, its AMD assembly or its LLVM IR; and what `explain` found in it."""
+"""The kernel's PTX, beside its source, patch, AMD assembly or LLVM IR; and what `explain` found in it."""
 
 import re
 from typing import Any, ClassVar, NamedTuple
@@ -9,6 +9,7 @@ from textual.containers import Container
 
 from zluda_trace.common.progress import Progress
 from zluda_trace.replay.errors import ReplayError
+from zluda_trace.replay.explain.history import SourceLine
 from zluda_trace.tracer.format.records import Kernel, Module
 from zluda_trace.tui.models.code import Listing, changed_lines, why_no_ptx
 from zluda_trace.tui.models.entries import Browser
@@ -20,6 +21,7 @@ from zluda_trace.tui.viewer.widgets.dialogs import Prompt
 from zluda_trace.tui.viewer.widgets.explanation import explanation_text
 from zluda_trace.tui.viewer.widgets.listing_view import ListingView
 from zluda_trace.tui.viewer.widgets.paragraphs import Paragraphs
+from zluda_trace.tui.viewer.widgets.source_view import SourceView
 
 _AMD = re.compile(r"gfx[0-9a-f]{3,4}")
 _DEFAULT_ARCH = "gfx1100"
@@ -32,6 +34,7 @@ class _Source(NamedTuple):
     patched: Listing | None
     changed: tuple[frozenset[int], frozenset[int]]
     why_none: str
+    lines: dict[int, list[SourceLine]]
 
 
 class CodePane(Pane):
@@ -39,6 +42,8 @@ class CodePane(Pane):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("a", "beside", "Assembly, IR", tooltip="Show the AMD assembly or the LLVM IR beside the PTX"),
         Binding("A", "arch", "Target", tooltip="Choose the AMD GPU to compile for"),
+        Binding("s", "text", "Source", tooltip="Show or hide the source beside the PTX"),
+        Binding("i", "inlined", "Show the next inlined frame", show=False),
         Binding("slash", "search", "Search", tooltip="Search this text"),
         Binding("n", "match(1)", show=False),
         Binding("N", "match(-1)", show=False),
@@ -47,6 +52,8 @@ class CodePane(Pane):
     def __init__(self) -> None:
         super().__init__()
         self.ptx, self.other = ListingView(), ListingView()
+        self.text = SourceView()
+        self._text_wanted = True
         self._verdict = Paragraphs(id="explanation")
         self._browser: Browser | None = None
         self._source: _Source | None = None
@@ -61,7 +68,7 @@ class CodePane(Pane):
     def compose(self) -> ComposeResult:
         yield self._verdict
         with Container(id="listings"):
-            yield from (self.ptx, self.other)
+            yield from (self.ptx, self.other, self.text)
 
     def on_resize(self) -> None:
         self.set_class(self.size.width < _ROOM_FOR_TWO, "-stacked")
@@ -73,6 +80,12 @@ class CodePane(Pane):
     def remember(self, explanation: dict[str, Any]) -> None:
         self._explanations[explanation["call"], explanation.get("node")] = explanation
         self._following = None
+
+    def explained_thread(self, row: Row | None) -> dict[str, Any]:
+        """The `block` and `thread` that `explain` named for this launch, if it did."""
+        step = row.action.step if row and row.action else None
+        found = self._explanations.get((step.call, step.node), {}) if step else {}
+        return {key: found[key] for key in ("block", "thread") if found.get(key)}
 
     def load(self, browser: Browser, row: Row | None) -> None:
         if self._browser and self._browser is not browser:
@@ -86,7 +99,7 @@ class CodePane(Pane):
             recorded, patched = browser.code.listing(kernel), browser.code.patched(kernel)
             changed = changed_lines(recorded, patched) if recorded and patched else (frozenset(), frozenset())
             why_none = why_no_ptx(browser.trace.get(Module, kernel.module))
-            return _Source(kernel, recorded, patched, changed, why_none)
+            return _Source(kernel, recorded, patched, changed, why_none, browser.code.source_lines(kernel))
 
         def adopt(source: _Source | None) -> None:
             self._source, self._explanation = source, explanation
@@ -120,6 +133,28 @@ class CodePane(Pane):
         else:
             self.other.say(title, "Compiling…")
             self.run_worker(self._compile(source, self._target), group="compile", exclusive=True)
+
+    def on_listing_view_moved(self, event: ListingView.Moved) -> None:
+        if event.view is self.ptx:
+            self._draw_text()
+
+    def _draw_text(self) -> None:
+        """For the first instruction from the cursor on that has a line, or else the last."""
+        lines = self._source.lines if self._source and self._text_wanted else {}
+        known = [line for line, frames in lines.items() if frames]
+        nearest = min((line for line in known if line > self.ptx.cursor), default=max(known, default=0))
+        if self._browser:
+            self.text.follow(self._browser.sources, lines.get(nearest, []))
+
+    def action_text(self) -> None:
+        if self._source and any(self._source.lines.values()):
+            self._text_wanted = not self._text_wanted
+            self._draw_text()
+        else:
+            self.notify("This kernel has no line information: build it with nvcc -lineinfo.")
+
+    def action_inlined(self) -> None:
+        self.text.next_frame()
 
     def _marks(self, key: str, otherwise: frozenset[int]) -> frozenset[int]:
         return frozenset([line - 1]) if (line := self._explanation.get(key)) else otherwise
@@ -161,7 +196,7 @@ class CodePane(Pane):
         Prompt("Search this text", "Then n and N.", str).ask(self, search)
 
     def action_match(self, direction: int) -> None:
-        view = self.other if self.screen.focused is self.other else self.ptx
+        view = next((each for each in (self.other, self.text) if each.has_focus), self.ptx)
         lines, start, sought = view.listing.lines, view.cursor, self._sought
 
         def search(_: Progress) -> int | None:

@@ -1,5 +1,6 @@
 """Source text with line numbers. Only the lines in sight are highlighted."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import ClassVar
 
@@ -7,6 +8,7 @@ from pygments.lexers import get_lexer_by_name
 from pygments.token import Token
 from textual.binding import Binding, BindingType
 from textual.content import Content
+from textual.message import Message
 
 from zluda_trace.tui.models.code import Listing
 from zluda_trace.tui.viewer.theme import ACCENT, BAD, DIM, GOOD, NAME, POINTER, WARNING, joined, plain, styled
@@ -39,6 +41,10 @@ def highlighted(line: str, language: str) -> Content:
 
 
 class ListingView(LineView):
+    @dataclass
+    class Moved(Message):
+        view: "ListingView"
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("left,h", "sideways(-1)", show=False),
         Binding("right,l", "sideways(1)", show=False),
@@ -59,6 +65,9 @@ class ListingView(LineView):
     def say(self, title: str, text: str) -> None:
         self.placeholder = text
         self.show(title, Listing([]), "ptx")
+
+    def cursor_moved(self) -> None:
+        self.post_message(self.Moved(self))
 
     def is_marked(self, index: int) -> bool:
         return index in self._marks
