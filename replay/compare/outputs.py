@@ -86,11 +86,16 @@ class Range:
     def wrong(self, indices: NDArray[np.int64], recorded: Array, replayed: Array) -> NDArray[np.int64]:
         """Of the elements with these indices and values, the positions of those beyond tolerance."""
         unequal = np.flatnonzero(elements.bits(recorded) != elements.bits(replayed))
-        bounds = None
-        if self.layout and self.layout.bounds is not None:
-            batch, row, byte = _coordinates(self.layout, indices[unequal] * recorded.itemsize)
-            bounds = self.layout.bounds[batch, row, byte // (_row_bytes(self.layout) // self.layout.count)]
+        bounds = self.bounds_at(indices[unequal])
         return unequal[~self.tolerance.allows(recorded[unequal], replayed[unequal], recorded, bounds)]
+
+    def bounds_at(self, indices: NDArray[np.int64]) -> Array | None:
+        """Those that a library call declares for these elements."""
+        if not self.layout or self.layout.bounds is None:
+            return None
+        batch, row, byte = _coordinates(self.layout, indices * DTYPES[self.dtype].itemsize)
+        bounds: Array = self.layout.bounds[batch, row, byte // (_row_bytes(self.layout) // self.layout.count)]
+        return bounds
 
 
 def launch_ranges(

@@ -10,6 +10,7 @@ from zluda_trace.replay.share.confirm import CopyCheck, CopyChecks
 from zluda_trace.replay.share.extract import LACKS_INPUTS, Excerpt, select_calls, select_steps, write_excerpt
 from zluda_trace.replay.share.privacy import Privacy
 from zluda_trace.replay.share.standalone import standalone_program
+from zluda_trace.replay.share.standalone_library import library_program
 from zluda_trace.replay.share.zluda_test import zluda_test
 from zluda_trace.replay.sourcecode import SourceCode, as_file, only_what_is_reached
 from zluda_trace.replay.steps import find_operation, label
@@ -62,7 +63,13 @@ def _text(
     trace: Trace, step: r.Step, options: Options, form: str, privacy: Privacy, name: str, found: Extracted
 ) -> str:
     if step.kind != "launch":
-        raise ReplayError(f"call {label(step)} is a library call, which has no PTX: --format trace takes it")
+        if form != "cuda":
+            raise ReplayError(
+                f"call {label(step)} is a library call, which has no PTX: --format trace or cuda takes it"
+            )
+        text, written = library_program(trace, step, privacy, CopyCheck(trace, options))
+        _note(found, written)
+        return text
     source, kernel = SourceCode(trace, options.patch), trace.kernel_of(step)
     if form == "cuda":
         text, written = standalone_program(trace, step, privacy, CopyCheck(trace, options))

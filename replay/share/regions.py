@@ -54,6 +54,10 @@ class Layout:
             else:
                 self.regions.add(Region(len(self.regions), each.address, each.size, [each]))
 
+    @property
+    def members(self) -> list[r.Allocation]:
+        return [member for region in self.regions for member in region.members]
+
     def pointers(self, data: bytes) -> Iterator[Pointer]:
         """Any eight bytes of `data` that point into a region, just past it, or within the slack of it."""
         if not self.regions:

@@ -1,8 +1,8 @@
-// One kernel launch, with its inputs and the outputs that it had when it was recorded.
+// One kernel launch or library call, with its inputs and the outputs that it had when it was recorded.
 //
 //     nvcc THIS_FILE -o launch && ./launch         (or: c++ -x c++ THIS_FILE -o launch -ldl)
 //
-// It needs only libcuda.so.1, from any implementation; LD_LIBRARY_PATH chooses which.
+// It needs only libcuda.so.1 and the library that it calls, from any implementation; LD_LIBRARY_PATH chooses which.
 // Exit status: 0 if the outputs match, 1 if they do not, 2 if a CUDA call fails, 3 if it cannot tell.
 
 #include <dlfcn.h>
@@ -13,6 +13,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 #include <vector>
 
 // A variable of the module, or one allocation. Buffers that share it keep their recorded distances.
@@ -24,24 +25,31 @@ struct Bytes { int buffer; uint64_t offset; const char *hex; };
 struct Pointer { int buffer; uint64_t offset; int region; int64_t region_offset; };
 // Elements to compare, `stride` bytes apart. `mantissa` is 0 for integers, which must match exactly.
 // `floor_is_guess`: the floor allows no more than chance would. `guessed`: a subnormal may be an integer.
+// `bounds`, unless empty, has a double for each element: an error that is allowed on top, or the bits that may flip.
 struct Range {
   int buffer; uint64_t offset, count, stride; int size, mantissa; double relative, floor; bool floor_is_guess, guessed;
+  const char *bounds;
 };
 
 // @DATA@
 
-static void *driver;
+static void *driver, *module;
+static std::vector<uint64_t> starts;
 
-template <typename... Arguments> static void call(const char *name, Arguments... arguments) {
-  auto function = (int (*)(Arguments...))dlsym(driver, name);
+template <typename... Arguments> static void call_in(void *library, const char *name, Arguments... arguments) {
+  auto function = (int (*)(Arguments...))dlsym(library, name);
   if (!function) {
-    fprintf(stderr, "the driver has no %s\n", name);
+    fprintf(stderr, "there is no %s\n", name);
     exit(2);
   }
   if (int status = function(arguments...)) {
     fprintf(stderr, "%s failed with CUDA error %d\n", name, status);
     exit(2);
   }
+}
+
+template <typename... Arguments> static void call(const char *name, Arguments... arguments) {
+  call_in(driver, name, arguments...);
 }
 
 static void decode(const char *hex, uint8_t *to) {
@@ -55,8 +63,7 @@ static void lay(std::vector<Data> &memory, const std::vector<Bytes> &pieces) {
   for (const Bytes &piece : pieces) decode(piece.hex, &memory[piece.buffer][piece.offset]);
 }
 
-static void relocate(std::vector<Data> &memory, Data &parameters, const std::vector<Pointer> &pointers,
-                     const std::vector<uint64_t> &starts) {
+static void relocate(std::vector<Data> &memory, Data &parameters, const std::vector<Pointer> &pointers) {
   for (const Pointer &pointer : pointers) {
     uint64_t value = starts[pointer.region] + pointer.region_offset;
     memcpy(&(pointer.buffer < 0 ? parameters : memory[pointer.buffer])[pointer.offset], &value, 8);
@@ -85,17 +92,22 @@ static uint64_t count_wrong(const Range &range, const Data &got, const Data &exp
   uint64_t wrong = 0;
   std::vector<double> everywhere;
   std::vector<std::vector<double>> by_stretch(range.count / stretch + 1);
+  std::vector<double> bounds(strlen(range.bounds) / 16);
+  decode(range.bounds, (uint8_t *)bounds.data());
   for (uint64_t index = 0; index < range.count; index++) {
     uint64_t a = 0, b = 0, at = range.offset + index * range.stride;
     memcpy(&a, &expected[at], range.size);
     memcpy(&b, &got[at], range.size);
     if (a == b) continue;
+    double bound = bounds.empty() ? 0 : bounds[index];
+    if (!range.mantissa && !((a ^ b) & ~uint64_t(bound))) continue;
     if (range.mantissa) {
       double x = as_float(a, range.size, range.mantissa), y = as_float(b, range.size, range.mantissa);
       if (std::isnan(x) && std::isnan(y)) continue;
       double tiny = as_float(1ull << range.mantissa, range.size, range.mantissa), error = fabs(x - y);
       bool integer = range.guessed && ((x && fabs(x) < tiny) || (y && fabs(y) < tiny));
-      if (range.relative && !integer && std::isfinite(x) && error <= range.relative * fmax(fabs(x), range.floor)) {
+      double allowed = bound + range.relative * fmax(fabs(x), range.floor);
+      if ((bound || range.relative) && !integer && std::isfinite(x) && error <= allowed) {
         double excess = error / (range.relative * fmax(fabs(x), tiny));
         if (range.floor_is_guess && excess > 1) everywhere.push_back(excess), by_stretch[index / stretch].push_back(excess);
         continue;
@@ -111,36 +123,21 @@ static uint64_t count_wrong(const Range &range, const Data &got, const Data &exp
   return wrong;
 }
 
-static void launch(void *function, void **arguments) {
-  if (cluster[0] * cluster[1] * cluster[2] == 1)
-    // The cooperative launch takes the same arguments, less the last.
-    return call(cooperative ? "cuLaunchCooperativeKernel" : "cuLaunchKernel", function, grid[0], grid[1], grid[2],
-                block[0], block[1], block[2], shared_bytes, (void *)nullptr, arguments, (void **)nullptr);
-  struct Attribute { uint64_t id; unsigned value[16]; };
-  const uint64_t is_cooperative = 2, cluster_dimension = 4;
-  Attribute attributes[] = {{cluster_dimension, {cluster[0], cluster[1], cluster[2]}}, {is_cooperative, {1}}};
-  struct { unsigned grid[3], block[3], shared_bytes; void *stream; Attribute *attributes; unsigned count; } config = {
-      {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}, shared_bytes, nullptr, attributes, 1u + cooperative};
-  const int non_portable_cluster_size_allowed = 14;
-  if (cluster[0] * cluster[1] * cluster[2] > 8) call("cuFuncSetAttribute", function, non_portable_cluster_size_allowed, 1);
-  call("cuLaunchKernelEx", &config, function, arguments, (void **)nullptr);
-}
-
+// @WORK@
 int main() {
   if (!(driver = dlopen("libcuda.so.1", RTLD_NOW))) {
     fprintf(stderr, "%s\n", dlerror());
     return 2;
   }
   int device;
-  void *context, *module, *function;
+  void *context;
   call("cuInit", 0u);
   call("cuDeviceGet", &device, 0);
   call("cuDevicePrimaryCtxRetain", &context, device);
   call("cuCtxSetCurrent", context);
-  call("cuModuleLoadData", &module, ptx);
-  call("cuModuleGetFunction", &function, module, kernel);
+  load();
 
-  std::vector<uint64_t> starts, addresses;
+  std::vector<uint64_t> addresses;
   for (const Region &region : regions) {
     size_t size;
     uint64_t start;
@@ -148,6 +145,7 @@ int main() {
     else call("cuMemAlloc_v2", &start, region.size);
     starts.push_back(start);
   }
+  set_up();
   std::vector<Data> memory;
   for (const Buffer &buffer : buffers) {
     addresses.push_back(starts[buffer.region] + buffer.offset);
@@ -157,17 +155,13 @@ int main() {
   decode(parameter_bytes, parameters.data());
   lay(memory, before);
   std::vector<Data> expected = memory;
-  relocate(memory, parameters, pointers_before, starts);
+  relocate(memory, parameters, pointers_before);
   lay(expected, after);
-  relocate(expected, parameters, pointers_after, starts);
+  relocate(expected, parameters, pointers_after);
   for (size_t n = 0; n < buffers.size(); n++)
     call("cuMemcpyHtoD_v2", addresses[n], memory[n].data(), memory[n].size());
 
-  std::vector<void *> arguments;
-  for (int offset : parameter_offsets) arguments.push_back(&parameters[offset]);
-  const int max_dynamic_shared_size = 8;
-  if (shared_bytes > 32768) call("cuFuncSetAttribute", function, max_dynamic_shared_size, (int)shared_bytes);
-  launch(function, arguments.data());
+  run(parameters);
   call("cuCtxSynchronize");
 
   uint64_t wrong = 0;

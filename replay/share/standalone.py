@@ -6,7 +6,7 @@ rewritten when it runs.
 
 import json
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from importlib.resources import files
 from pathlib import Path
 
@@ -38,20 +38,41 @@ _LINE_BYTES = 64
 
 def standalone_program(trace: Trace, step: r.Step, privacy: Privacy, check: CopyCheck) -> tuple[str, Excerpt]:
     """It has the patch and the criteria of the check."""
-    if step.kind != "launch" or (step.detail or {}).get("overlapped"):
+    if (step.detail or {}).get("overlapped"):
         raise ReplayError(f"call {step.call} is not a single kernel launch: --format trace takes it")
     options = check.options
     with tempfile.TemporaryDirectory(prefix="zluda-trace-") as folder:
         path = Path(folder) / "excerpt.db"
-        written = write_excerpt(trace, select_steps(trace, [step]), path, privacy, CopyChecks(trace, [check]))
-        if written.copy.lacks_inputs or not step.captured:
-            raise ReplayError(LACKS_INPUTS.replace("the excerpt may not replay", "no program can be made"))
+        written = write_inputs(trace, step, path, privacy, check)
         with Trace(path) as excerpt:
             source = SourceCode(excerpt, options.patch and privacy.code(options.patch))
             step = excerpt.get(r.Step, step.id)
             layout = _layout(source, step, check, Path(folder))
             data = "\n".join(_tables(source, step, layout, options.criteria))
-    return files(__package__).joinpath("standalone.cu").read_text().replace("// @DATA@", data), written
+    return program(data, template("standalone_launch.cu")), written
+
+
+def write_inputs(trace: Trace, step: r.Step, path: Path, privacy: Privacy, check: CopyCheck) -> Excerpt:
+    written = write_excerpt(trace, select_steps(trace, [step]), path, privacy, CopyChecks(trace, [check]))
+    if written.copy.lacks_inputs or not step.captured:
+        raise ReplayError(LACKS_INPUTS.replace("the excerpt may not replay", "no program can be made"))
+    return written
+
+
+def template(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+def program(data: str, work: str) -> str:
+    """`work` defines `load`, `set_up` and `run`. `data` goes in last, since it holds a stranger's text."""
+    return template("standalone.cu").replace("// @WORK@", work).replace("// @DATA@", data, 1)
+
+
+def check_size(layout: Layout) -> None:
+    if sum(region.size for region in layout.regions) > MOST_BUFFER_BYTES:
+        raise ReplayError(
+            f"its buffers hold more than {MOST_BUFFER_BYTES >> 30} GiB: --format trace takes it"
+        )
 
 
 def _layout(source: SourceCode, step: r.Step, check: CopyCheck, folder: Path) -> Layout:
@@ -67,10 +88,7 @@ def _layout(source: SourceCode, step: r.Step, check: CopyCheck, folder: Path) ->
     (expected,) = check.verdicts_in(trace.path, operation)
     for slack in (NEAR,) if expected.verdict in UNJUDGED else (0, NEAR):
         layout = Layout(buffers, slack)
-        if sum(region.size for region in layout.regions) > MOST_BUFFER_BYTES:
-            raise ReplayError(
-                f"its buffers hold more than {MOST_BUFFER_BYTES >> 30} GiB: --format trace takes it"
-            )
+        check_size(layout)
         write_relocated(trace, step, layout, relocated := folder / f"relocated-{slack}.db")
         if is_alike(expected, *check.verdicts_in(relocated, operation)):
             return layout
@@ -84,7 +102,7 @@ def _tables(source: SourceCode, step: r.Step, layout: Layout, criteria: Criteria
     trace = source.trace
     kernel, launch = trace.kernel_of(step), launch_of(trace, step.launch)
     code = source.current(kernel)
-    buffers = [member for region in layout.regions for member in region.members]
+    buffers = layout.members
     memory = RecordedMemory(trace)
     before, after = ([memory.read(buffer, moment) for buffer in buffers] for moment in (step.id - 1, step.id))
     text = as_file(only_what_is_reached(code))
@@ -95,18 +113,31 @@ def _tables(source: SourceCode, step: r.Step, layout: Layout, criteria: Criteria
         + ";"
     )
     yield f"static const unsigned grid[] = {_braced(launch.grid)}, block[] = {_braced(launch.block)};"
-    yield f"static const double few = {FEW}, margin = {MARGIN};"
-    yield f"static const uint64_t stretch = {STRETCH};"
     yield f"static const unsigned shared_bytes = {launch.shared_bytes};"
     yield f"static const bool cooperative = {json.dumps(launch.cooperative)};"
     yield f"static const unsigned cluster[3] = {_braced(launch.cluster or (1, 1, 1))};"
-    yield f'static const char *const parameter_bytes = "{launch.params.hex()}";'
     offsets = (param.offset for param in code.function.signature.params)
     yield f"static const std::vector<int> parameter_offsets = {_braced(offsets)};"
+    ranges = _ranges(source, step, buffers, after, criteria)
+    yield from memory_tables(layout, code.module.variables, launch.params, before, after, ranges)
+
+
+def memory_tables(
+    layout: Layout,
+    variables: Container[str],
+    parameters: bytes,
+    before: list[bytes],
+    after: list[bytes],
+    ranges: Iterable[tuple[object, ...]],
+) -> Iterator[str]:
+    """`before` and `after` are the contents of the layout's members."""
+    yield f"static const double few = {FEW}, margin = {MARGIN};"
+    yield f"static const uint64_t stretch = {STRETCH};"
+    yield f'static const char *const parameter_bytes = "{parameters.hex()}";'
     regions, rows = [], []
     for region in layout.regions:
         name = region.members[0].name
-        regions.append((_literal(name) if name in code.module.variables else "nullptr", region.size))
+        regions.append((_literal(name) if name and name in variables else "nullptr", region.size))
         rows += [
             (_literal(title_of(each)), region.number, each.address - region.address, each.size)
             for each in region.members
@@ -116,10 +147,10 @@ def _tables(source: SourceCode, step: r.Step, layout: Layout, criteria: Criteria
     yield _table("Bytes", "before", _changes([bytes(len(data)) for data in before], before))
     yield _table("Bytes", "after", _changes(before, after))
     yield _table(
-        "Pointer", "pointers_before", [*_pointers(layout, [launch.params], -1), *_pointers(layout, before)]
+        "Pointer", "pointers_before", [*_pointers(layout, [parameters], -1), *_pointers(layout, before)]
     )
     yield _table("Pointer", "pointers_after", _pointers(layout, after))
-    yield _table("Range", "ranges", _ranges(source, step, buffers, after, criteria))
+    yield _table("Range", "ranges", ranges)
 
 
 def _is_set_up(allocation: r.Allocation, module: ptx.Module) -> bool:
@@ -140,8 +171,11 @@ def _changes(old: list[bytes], new: list[bytes]) -> Iterator[tuple[object, ...]]
                 raise ReplayError(
                     f"it has more than {MOST_EMBEDDED_BYTES >> 20} MiB of data: --format trace takes it"
                 )
-            text = (f'\n"{piece[n : n + _LINE_BYTES].hex()}"' for n in range(0, len(piece), _LINE_BYTES))
-            yield number, first * _LINE_BYTES, "".join(text)
+            yield number, first * _LINE_BYTES, hex_literal(piece)
+
+
+def hex_literal(data: bytes) -> str:
+    return "".join(f'\n"{data[n : n + _LINE_BYTES].hex()}"' for n in range(0, len(data), _LINE_BYTES))
 
 
 def _pointers(layout: Layout, contents: list[bytes], first: int = 0) -> Iterator[tuple[int, ...]]:
@@ -165,7 +199,7 @@ def _ranges(
             floor = lower_quartile(values) if mantissa else 0.0
             rule = mantissa, tolerance.relative, floor, int(tolerance.floor_is_guess), int(tolerance.guessed)
             for start, count in stretches:
-                yield number, found.offset + start, count, stride, dtype.itemsize, *rule
+                yield number, found.offset + start, count, stride, dtype.itemsize, *rule, '""'
 
 
 def _table(kind: str, name: str, rows: Iterable[Iterable[object]]) -> str:

@@ -43,6 +43,11 @@ def _version_of(path: Path) -> tuple[int, int] | None:
     return None
 
 
+def _readable(symbol: str) -> str:
+    """Without the suffix that a compiler gives to a part or a copy of a function, such as `.isra.0`."""
+    return demangle(symbol.partition(".")[0] or symbol)
+
+
 class Stacks:
     def __init__(self, writer: TraceWriter) -> None:
         self._writer = writer
@@ -83,7 +88,7 @@ class Stacks:
             for offset, frame in binary.frames.items():
                 for depth, (function, file, line) in enumerate(reversed(lines.get(offset, ()))):
                     id = self._writer.next_id(r.Frame) if depth else frame.id
-                    name = demangle(function) if depth or not frame.function else frame.function
+                    name = _readable(function) if depth or not frame.function else frame.function
                     installed = frame.installed or bool(_INSTALLED.search(file))
                     self._writer.put(r.Frame(id, name, file, line, frame.library, offset, installed))
                     inlined.setdefault(frame.id, []).insert(0, id)
@@ -98,7 +103,7 @@ class Stacks:
             binary = self._binaries[process, name] = self._versions[version]
         if offset not in binary.frames:
             function = binary.functions.name_at(offset) if binary.functions else None
-            binary.frames[offset] = self._put(function and demangle(function), None, None, name, offset)
+            binary.frames[offset] = self._put(function and _readable(function), None, None, name, offset)
         return binary.frames[offset]
 
     def _python_frame(self, row: tuple[bytes, bytes, bytes]) -> r.Frame:

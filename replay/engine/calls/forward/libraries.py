@@ -16,6 +16,14 @@ from zluda_trace.executor.interface import Answer, LibraryResult, Unresolved, Un
 from zluda_trace.executor.libraries.work import Work
 from zluda_trace.replay.engine.calls.forward.handles import Handles, copy_of
 from zluda_trace.replay.engine.calls.forward.native import address_in, host_memory, make, missing
+from zluda_trace.replay.engine.calls.forward.scratch import (
+    IN_PLACE,
+    LEAST_SCRATCH,
+    MOST_SCRATCH,
+    OWN_SCRATCH,
+    SCRATCH,
+    SCRATCH_SIZES,
+)
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import LIBRARIES
 from zluda_trace.tracer.api.display import status_name
@@ -26,14 +34,8 @@ from zluda_trace.translate.devices.cuda.memory import CudaDevice
 from zluda_trace.translate.errors import DeviceError, OutOfMemory
 from zluda_trace.translate.mathlib.workspace import Workspace
 
-_OWN_SCRATCH = ("cufftSetWorkArea", "cufftSetAutoAllocation", "_preprocess")
-"""These libraries need not want the scratch space that NVIDIA's did, so they get their own."""
-_SCRATCH = ("workspace", "workSpace", "externalBuffer")
-_SCRATCH_SIZES = ("workspaceSizeInBytes", "workSpaceSizeInBytes")
 _SCRATCH_ANSWERS = ("bufferSize", "sizeInBytes")
-_LEAST_SCRATCH, _MOST_SCRATCH = 1 << 20, 1 << 32
 _HOLD_ADDRESSES = ("cusparseSpMatDescr", "cusparseDnVecDescr", "cusparseDnMatDescr", "cublasLtMatmulDesc")
-_IN_PLACE = "Init_internal"
 
 
 class LibraryCalls:
@@ -42,7 +44,7 @@ class LibraryCalls:
         self._loaded: dict[str, ctypes.CDLL | str] = {}
         self._history: dict[int, dict[tuple[str, int], Call]] = {}
         """By recorded handle: the calls that filled in a descriptor that holds device addresses."""
-        self._scratch_bytes = _LEAST_SCRATCH
+        self._scratch_bytes = LEAST_SCRATCH
         self._workspaces: dict[int, int] = {}
         """By size. Handles may share one, since their calls run one at a time."""
 
@@ -56,7 +58,7 @@ class LibraryCalls:
         function, library = recorded.function, self._library(recorded.function.library)
         if not (address := address_in(library, function.name)):
             return missing(library, function, status)
-        if function.base.endswith(_OWN_SCRATCH):
+        if function.base.endswith(OWN_SCRATCH):
             raise Unresolved("the library is left to find its own scratch space")
         if function.role == "transfer" or function.base == "cublasSetWorkspace":
             return Answer(self._on_own_memory(recorded, address))
@@ -120,7 +122,7 @@ class LibraryCalls:
         return ours
 
     def _make_again(self, recorded: Call) -> int:
-        if recorded.function.name.endswith(_IN_PLACE):
+        if recorded.function.name.endswith(IN_PLACE):
             recorded = _as_creation(recorded)
         function, call = recorded.function, self._translated(recorded)
         for param in function.params:
@@ -180,9 +182,9 @@ class LibraryCalls:
                 return address
 
             for param in call.function.params:
-                if param.name in _SCRATCH:
-                    sizes = {name: call[name] for name in _SCRATCH_SIZES if name in call}
-                    size = min(max([self._scratch_bytes, *sizes.values()]), _MOST_SCRATCH)
+                if param.name in SCRATCH:
+                    sizes = {name: call[name] for name in SCRATCH_SIZES if name in call}
+                    size = min(max([self._scratch_bytes, *sizes.values()]), MOST_SCRATCH)
                     call.replace(param.name, allocate(size))
                     for name in sizes:
                         call.replace(name, size)
@@ -216,6 +218,6 @@ class LibraryCalls:
 def _as_creation(recorded: Call) -> Call:
     """A descriptor that lay in the program's own memory is made by the library here."""
     first, *others = (name for name in recorded.function.param if name != "size")
-    call = Call.build(recorded.function.name.replace(_IN_PLACE, "Create"), **{n: recorded[n] for n in others})
+    call = Call.build(recorded.function.name.replace(IN_PLACE, "Create"), **{n: recorded[n] for n in others})
     call.set(call.function.params[0].name, recorded.word(first))
     return call
