@@ -76,7 +76,7 @@ def find_compiler() -> Compiler:
         raise BuildError(f"this needs a C compiler, and there is no {named[0]}, which CC names")
     if not (zig := find_spec("ziglang")) or not zig.origin:
         raise BuildError("this needs a C compiler, and there is none: pip install ziglang, or set CC")
-    return Zig(Path(zig.origin).with_name("zig"), "cc", "-mcpu=baseline", *ZIG_FLAGS)
+    return Zig(Path(zig.origin).with_name("zig"), "cc", *ZIG_FLAGS)
 
 
 def build_library(
