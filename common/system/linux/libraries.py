@@ -16,7 +16,7 @@ from zluda_trace.common.system.linux.memory import create_memory_file
 BUILD_FLAGS = ("-O2", "-std=gnu11", "-D_GNU_SOURCE", "-fPIC", "-shared", "-pthread")
 COMPILERS = ("cc", "gcc", "clang")
 """Those to look for before Zig's is used."""
-ZIG_FLAGS = ("-mcpu=baseline", "-Wl,--undefined-version",)
+ZIG_FLAGS = ("-mcpu=baseline", "-Wl,--undefined-version")
 """As with GNU's linker, a version script may name what is not there."""
 HEADERS = Path(__file__).parent
 PATH_VARIABLE = "LD_LIBRARY_PATH"
