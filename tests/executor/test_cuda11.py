@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 from zluda_trace.executor.serve.build import build_stubs
+from zluda_trace.tracer.recorder.hooking import find_functions
 
 
 def test_its_signatures_and_structures_are_served(cli, tmp_path):
@@ -13,3 +14,7 @@ def test_its_signatures_and_structures_are_served(cli, tmp_path):
     subprocess.run(["cc", source, *libraries, "-Wl,--allow-shlib-undefined", "-o", program], check=True)
     done = cli("run", "--backend", "cpu", program)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_each_served_runtime_is_recorded_with_its_own_signatures():
+    assert [find_functions(build_stubs().runtimes[cuda]).cuda for cuda in (11, 12, 13)] == [11, 12, 13]

@@ -41,12 +41,13 @@ class HookedFile:
 
 def find_functions(path: Path, *, static: bool = True) -> HookedFile:
     """`static`: look for statically linked libraries too."""
-    file = HookedFile(path.resolve())
+    file, named = HookedFile(path.resolve()), None
     for known, major in filter(None, map(library_in_file, (file.path.name, path.name))):
         if known in _HOOKED and not file.library:
             file.library = known
             versions = zip(CUDA_VERSIONS, _HOOKED[known].majors, strict=True)
-            file.cuda = next((cuda for cuda, each in versions if each == major), file.cuda)
+            named = next((cuda for cuda, each in versions if each == major), None)
+            file.cuda = named or file.cuda
     try:
         if file.library:
             symbols = function_symbols(path, _HOOKED[file.library].prefixes, exported=True)
@@ -56,7 +57,8 @@ def find_functions(path: Path, *, static: bool = True) -> HookedFile:
             return file
     except (ImageError, OSError):  # such as the vDSO, which has no file
         return file
-    file.cuda = next((cuda for mark, cuda in RUNTIME_MARKS if mark in symbols), file.cuda)
+    if not named:  # Our own stub libraries have the functions of every version.
+        file.cuda = next((cuda for mark, cuda in RUNTIME_MARKS if mark in symbols), file.cuda)
     names: defaultdict[int, list[str]] = defaultdict(list)
     for name, symbol in symbols.items():
         names[symbol.offset].append(name)
