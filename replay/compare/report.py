@@ -181,10 +181,11 @@ def _ranked(findings: list[Finding]) -> list[Finding]:
 
 def _layer_remark(layer: str, result: r.Json) -> str:
     recorded = f"The trace was recorded under {layer}"
+    if result.get("recording"):
+        return f"{recorded}, and is no native reference."
     if result.get("foreign"):
         return f"{recorded}. A match on a layer shows that the run repeats, not that it is right."
-    reference = "the other recording" if result.get("recording") else result.get("backend")
-    return f"{recorded}: the recording is the suspect, and {reference} is the reference."
+    return f"{recorded}: the recording is the suspect, and {result.get('backend')} is the reference."
 
 
 def _remarks(trace: Trace, result: Trace) -> Iterator[str]:

@@ -84,6 +84,7 @@ def _text(
         raise NoInstruction(f"no instruction is named, so there is no test to write: {explained.reason}")
     test = zluda_test(source.recorded(kernel), explained, name)
     found.notes.append(f"its entry for the list of tests is {test.entry}")
+    found.notes.append("the suite needs a .ll file too: the first lines say how to have it written")
     return test.ptx
 
 

@@ -10,6 +10,12 @@ from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.explain.explanation import Explanation
 from zluda_trace.replay.sourcecode import KernelSource
 
+_HOW_TO_ADD = """\
+// Save this as ptx/src/test/spirv_run/{name}.ptx, and add the line above to mod.rs beside it.
+// The suite also reads ptx/src/test/ll/{name}.ll, which only ZLUDA's compiler can write. Create it empty, and
+// run the test {name}_llvm once with TEST_PTX_LLVM_FAIL_DIR set to that folder's full path.
+"""
+
 
 @dataclass(frozen=True)
 class ZludaTest:
@@ -56,7 +62,8 @@ def zluda_test(source: KernelSource, found: Explanation, name: str) -> ZludaTest
         "ret;",
     ]
     major, minor = source.module.version
-    head = f"// {entry}\n\n.version {major}.{minor}\n.target {source.module.target}\n.address_size 64\n\n"
+    head = f"// {entry}\n{_HOW_TO_ADD.format(name=name)}\n"
+    head += f".version {major}.{minor}\n.target {source.module.target}\n.address_size 64\n\n"
     head += f".visible .entry {name}(\n    .param .u64 input,\n    .param .u64 output\n)\n{{\n"
     return ZludaTest(head + "".join(f"    {line}".rstrip() + "\n" for line in body) + "}\n", entry)
 

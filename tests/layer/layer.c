@@ -1,6 +1,6 @@
-/* A translation layer with ZLUDA's habits and only ZLUDA's calls, on two devices. It really runs PTX: the work is
- * passed to INNER_DRIVER, our served driver under a name that the recorder does not hook. conftest.py adds the calls
- * that are passed on as they are, and those that are lacking.
+/* A translation layer with ZLUDA's habits and only ZLUDA's calls, on two devices. It really runs PTX: the
+ * work is passed to INNER_DRIVER, our served driver under a name that the recorder does not hook.
+ * conftest.py adds the calls that are passed on as they are, and those that are lacking.
  *
  * FAULTS in the environment is a list of what it misreads in PTX: RIGHT=WRONG|RIGHT=WRONG.
  */

@@ -1,4 +1,4 @@
-/* A program of the driver API: `program IMAGE SCENE...`. It checks what it can, and is linked against the layer. */
+/* A program of the driver API: `program IMAGE SCENE...`. It is linked against the layer. */
 #include <cuda.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +11,7 @@
 enum { BLOCKS = 8, THREADS = 32, COUNT = BLOCKS * THREADS, BYTES = 4 * COUNT };
 
 int cublasCreate_v2(void **handle);
+int cublasSetStream_v2(void *handle, CUstream stream);
 int cublasSscal_v2(void *handle, int count, const float *alpha, CUdeviceptr x, int step);
 
 typedef struct {
@@ -23,7 +24,8 @@ typedef struct {
 static const char *image;
 static int host[COUNT];
 
-static void launch(const Gpu *gpu, const char *name, int blocks, CUstream stream, uint64_t a, uint64_t b, int c) {
+static void launch(const Gpu *gpu, const char *name, int blocks, CUstream stream, uint64_t a, uint64_t b,
+                   int c) {
     CUfunction kernel;
     CU(cuModuleGetFunction(&kernel, gpu->module, name));
     CU(cuLaunchKernel(kernel, blocks, 1, 1, THREADS, 1, 1, 0, stream, (void *[]){&a, &b, &c}, NULL));
@@ -70,21 +72,41 @@ static void fetch(Gpu *gpu, int value) {
     EXPECT(host[5] == value + 5);
 }
 
-/* Each node needs the one before it. */
-static void graph(Gpu *gpu) {
+static CUstream begin_capture(void) {
     CUstream stream;
-    CUgraph graph;
-    CUgraphExec executable;
     CU(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
     CU(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    return stream;
+}
+
+/* Gives the first of the sums. */
+static float run_capture(Gpu *gpu, CUstream stream) {
+    CUgraph graph;
+    CUgraphExec executable;
+    float sum;
+    CU(cuStreamEndCapture(stream, &graph));
+    CU(cuGraphInstantiate(&executable, graph, 0) || cuGraphDestroy(graph));
+    CU(cuGraphLaunch(executable, stream) || cuStreamSynchronize(stream));
+    CU(cuMemcpyDtoH(&sum, gpu->sums, 4));
+    return sum;
+}
+
+/* Each node needs the one before it. */
+static void graph(Gpu *gpu) {
+    CUstream stream = begin_capture();
     CU(cuMemsetD32Async(gpu->out, 8, COUNT, stream));
     CU(cuMemcpyDtoDAsync(gpu->in, gpu->out, BYTES, stream));
     launch(gpu, "row_sums", 4, stream, gpu->sums, gpu->in, COUNT / 4);
-    CU(cuStreamEndCapture(stream, &graph) || cuGraphInstantiate(&executable, graph, 0) || cuGraphDestroy(graph));
-    CU(cuGraphLaunch(executable, stream) || cuStreamSynchronize(stream));
-    float sum;
-    CU(cuMemcpyDtoH(&sum, gpu->sums, 4));
-    EXPECT(sum == 8 * 0.25 * COUNT / 4);
+    EXPECT(run_capture(gpu, stream) == 8 * 0.25 * COUNT / 4);
+}
+
+static void library_graph(Gpu *gpu) {
+    void *handle;
+    CUstream stream = begin_capture();
+    CU(cuMemsetD32Async(gpu->sums, 8, 4, stream));
+    CU(cublasCreate_v2(&handle) || cublasSetStream_v2(handle, stream));
+    CU(cublasSscal_v2(handle, 4, &(float){0}, gpu->sums, 1));
+    EXPECT(run_capture(gpu, stream) == 0);
 }
 
 /* So much memory that the recorder hashes it on the device. */
@@ -103,7 +125,7 @@ static void lacking(Gpu *gpu) {
     EXPECT(cuMemAllocAsync(&memory, 64, 0) == CUDA_ERROR_NOT_SUPPORTED);
 }
 
-/* A second GPU reads the first one's memory, by a copy and from a kernel, and has a texture of the same handle. */
+/* A second GPU reaches the first one's memory, and has a texture with the same handle. */
 static void two_gpus(Gpu *first) {
     make_texture(first, 700);
     launch(first, "quantise", BLOCKS, 0, first->out, first->in, 4);
@@ -126,7 +148,8 @@ int main(int count, char **arguments) {
     CU(cuInit(0));
     Gpu gpu = open_gpu(0);
     for (char **scene = arguments + 2; *scene; scene++) {
-        SCENE(kernels); SCENE(library); SCENE(graph); SCENE(large); SCENE(lacking); SCENE(two_gpus);
+        SCENE(kernels); SCENE(library); SCENE(graph); SCENE(library_graph);
+        SCENE(large); SCENE(lacking); SCENE(two_gpus);
     }
     return cuCtxSynchronize();
 }

@@ -21,7 +21,7 @@ PLANTED = "|".join(f"{right}={wrong}" for right, wrong in FAULTS.items())
 
 @pytest.fixture(scope="module")
 def trace(record):
-    with Trace(record("large", "kernels", faults=PLANTED)) as found:
+    with Trace(record("large", "kernels", "library_graph", faults=PLANTED)) as found:
         yield found
 
 
@@ -56,6 +56,10 @@ def test_the_instruction_is_named_from_the_outputs_alone(trace, cli):
 
 def test_a_hash_kernel_that_the_layer_gets_wrong_is_not_used(trace):
     assert any("gets our hash kernel wrong" in note for note in trace.meta["notes"])
+
+
+def test_a_graph_with_a_library_call_runs_whole_and_is_a_gap(trace):
+    assert trace.meta["gaps"] == ["the driver would not describe a node of a graph, so its work has no step"]
 
 
 def test_a_fault_of_a_whole_form_is_found_in_one_block_of_many(trace, monkeypatch):

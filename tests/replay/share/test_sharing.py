@@ -89,6 +89,7 @@ def test_the_guilty_instruction_becomes_a_test_that_the_fault_fails(cli, tmp_pat
     )
     assert done.returncode == 0, done.stderr
     text = (tmp_path / "shr.ptx").read_text()
+    assert "ptx/src/test/ll/shr.ll" in text
     given, expected = (
         int(x, 16) for x in re.search(r"test_ptx!\(shr, \[(\w+)u32\], \[(\w+)u32\]\);", text).groups()
     )

@@ -97,7 +97,7 @@ static void follow(const Run *run, const Node *node) {
     case NODE_FREE: remove_range(run->call->id, made.address, 1); break;
     case NODE_VALUES: generation++; break;
     case NODE_UNKNOWN:
-        if (node->library && libraries_work_unseen()) break;
+        if (node->library && !session[SESSION_NATIVE]) break;
         generation++;
         note_gap("the driver would not describe a node of a graph, so its work has no step");
     }

@@ -6,6 +6,7 @@ from textual.widget import Widget
 from zluda_trace.common.progress import Progress
 from zluda_trace.replay.compare.verdicts import divergence_count, verdict_counts
 from zluda_trace.replay.failures import Failures
+from zluda_trace.tracer.format.layers import layer_of
 from zluda_trace.tui.models.entries import Browser
 from zluda_trace.tui.models.results import machine_name, results_of
 from zluda_trace.tui.models.wording import counted
@@ -53,7 +54,8 @@ class Banner(Widget):
     def render(self) -> Content:
         trace, result, width = self._browser.trace, self._browser.result, self.size.width
         sides = {"native" if trace.meta.get("native") is not False else "recorded": machine_name(trace)}
-        sides |= {"translated": machine_name(result)} if result else {}
+        replayed = "reference" if layer_of(trace.meta) else "translated"
+        sides |= {replayed: machine_name(result)} if result else {}
         name = styled(trace.path.name, "bold")
         machines = [joined(styled(f"{side} ", DIM), machine) for side, machine in sides.items()]
         if name.cell_length + sum(machine.cell_length + 3 for machine in machines) > width:

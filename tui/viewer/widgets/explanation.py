@@ -15,6 +15,9 @@ def explanation_text(found: dict[str, Any]) -> Iterator[Paragraph]:
     """`found` is what `explain --json` prints."""
     if found["line"] is None:
         yield styled("No instruction is named: ", f"bold {WARNING}"), plain(f"{found['reason']}.")
+        for each in found.get("candidates", ()):
+            fault = f"  if {each['fault']}" if each["fault"] else ""
+            yield styled(f"line {each['line']}".ljust(_LABEL), DIM), plain(each["instruction"] + fault)
     else:
         yield (
             styled(f"▶ line {found['line']}".ljust(_LABEL - 1) + " ", f"bold {BAD}"),
