@@ -1,9 +1,11 @@
 """`record`, `replay --backend cpu` and `explain`, over a layer that gets instructions wrong."""
 
 import json
+import re
 
 import pytest
 
+from tests.replay.recorded import with_ptx
 from zluda_trace.replay.engine.options import Options, choose_device
 from zluda_trace.replay.explain import layered
 from zluda_trace.replay.explain.explain import explain
@@ -77,6 +79,16 @@ def test_nothing_is_named_where_no_fault_fits_and_the_driver_then_tells(trace, l
     found = explain(trace, Options(choose_device("auto", driver=layer)), found.call)
     assert (found.line, found.backend, found.reference) == (line, "ZLUDA", "cpu")
     assert [(each.reference_bits, each.suspect_bits) for each in found.results] == [(800, 12345)]
+
+
+def test_nothing_is_named_where_the_outputs_fit_two_instructions(trace, tmp_path):
+    """The kernel is made to compute one less than was recorded, in two steps."""
+    register = re.search(r"(%r\d+), 800;", trace.ptx(trace.get(r.Module, 1)))[1]
+    two_steps = f", 12340;\nadd.s32 {register}, {register}, 4;"
+    with Trace(with_ptx(trace.path, tmp_path / "tied.db", "architecture", ", 800;", two_steps)) as tied:
+        found = inferred(tied, "architecture")
+    assert found.line is None
+    assert [each.instruction.split()[-1] for each in found.candidates if each.fault] == ["12340;", "4;"]
 
 
 def test_a_driver_that_has_been_mended_is_not_blamed(trace, layer):

@@ -86,7 +86,7 @@ def choose(image: bytes | memoryview, capability: int | None = None, *, force_pt
     return _choose_entries(fatbin.entries(image), capability, force_ptx)
 
 
-def only(entry: fatbin.Entry) -> Code:
+def ptx_alone(entry: fatbin.Entry) -> Code:
     """A module of just this PTX."""
     return Code(entry.data(), binary=fatbin.join([entry]))
 

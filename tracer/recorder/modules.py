@@ -10,7 +10,15 @@ from zluda_trace.common.ptx.outline import PtxOutline
 from zluda_trace.tracer import kernel_glob
 from zluda_trace.tracer.format.records import Kernel, Module
 from zluda_trace.tracer.format.writer import TraceWriter
-from zluda_trace.tracer.images.code import Code, choose, kind_of, layer_choices, only, own_parts, targets_of
+from zluda_trace.tracer.images.code import (
+    Code,
+    choose,
+    kind_of,
+    layer_choices,
+    own_parts,
+    ptx_alone,
+    targets_of,
+)
 from zluda_trace.tracer.images.demangle import demangle
 from zluda_trace.tracer.images.errors import ImageError
 from zluda_trace.tracer.images.fatbin import Entry
@@ -59,7 +67,7 @@ class Modules:
         choices = {}
         try:
             if self.layer and (choices := layer_choices(image)):
-                code = only([*choices.values()][-1])
+                code = ptx_alone([*choices.values()][-1])
             elif image:
                 code = choose(image, capability, force_ptx=force_ptx and not served)
             if not code.ptx and (ptx := self.builds.ptx_of(image, capability)):
@@ -102,7 +110,7 @@ class Modules:
         used = self._used[module]
         if chosen := used.choices.get(target):
             with suppress(ImageError):
-                used = self._store(used.row, only(chosen))
+                used = self._store(used.row, ptx_alone(chosen))
         layout = (
             list(_PAIR.iter_unpack(packed_layout)) if packed_layout is not None else _layout(used.code, name)
         )
