@@ -84,6 +84,8 @@ class Session:
             status = status_in(function.library, message.a, self._run(thread, call, message.a))
             result, stores = self._answer(call, status, message.c)
             invalid = _status(function.library, "invalid") if function.status else result
+            if place(function).float_result:
+                result, invalid = result & _MASK, result >> 64
             channel.send(Operation.ANSWER, result, invalid, self.executor.process.initialized, stores)
         return message.checked()
 

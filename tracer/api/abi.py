@@ -18,6 +18,8 @@ class Placement(NamedTuple):
     stack_words: int
     hidden_result: bool
     """The caller passes, at location 0, the address for the returned structure."""
+    float_result: bool
+    """The result is in xmm0 and xmm1, not in rax."""
 
 
 def vector_parts(kind: Type) -> list[bool]:
@@ -41,4 +43,5 @@ def place(function: Function) -> Placement:
                 continue
         locations.append(tuple(range(stack, stack + parts)))
         stack += parts
-    return Placement(locations, stack - FIRST_STACK, hidden_result)
+    floats = {leaf.kind for _, leaf in function.returns.leaves} == {"float"}
+    return Placement(locations, stack - FIRST_STACK, hidden_result, floats and not hidden_result)

@@ -13,7 +13,6 @@ from typing import Any
 from zluda_trace.tracer.api.abi import FIRST_STACK, place, vector_parts
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.model import RETURN, Slot, Type
-from zluda_trace.tracer.api.values import encode
 from zluda_trace.tracer.format.arguments import Arguments
 
 _ALIGNMENT = 64
@@ -66,7 +65,8 @@ class Layout:
         return locations
 
     def collect(self, image: bytes, result: int, read: Callable[[int, int], bytes]) -> int:
-        """Take the outputs from the image as the call left it, and give the status. `result` is rax.
+        """Take the outputs from the image as the call left it, and give the status. `result` is rax,
+        or the vector registers that hold a floating-point result.
 
         `read(address, size)` gets those that are in the library's own memory; a size of -1 means a string.
         """
@@ -78,7 +78,7 @@ class Layout:
                 data = image[self._spans[slot.name]]
                 outputs[slot.name] = data.partition(b"\0")[0] if slot.shape == "string" else data
             elif slot.name == RETURN and slot.shape == "value":
-                outputs[RETURN] = encode(slot.type, result)
+                outputs[RETURN] = result.to_bytes(16, "little")[: slot.type.size]
         for slot in function.pointees:
             if slot.name in outputs and slot.shape == "array":
                 outputs[slot.name] = outputs[slot.name][: self._size_on_exit(slot)]
@@ -178,11 +178,14 @@ def invoke(
     for param, parts in zip(call.function.params, placement.locations, strict=True):
         data = b"".join(locations[part].to_bytes(8, "little") for part in parts)
         values.append(_carrier(param.type).from_buffer_copy(data))
-    result = ctypes.CFUNCTYPE(ctypes.c_uint64, *map(type, values))(address)(*values)
+    returns: Any = _carrier(call.function.returns) if placement.float_result else ctypes.c_uint64
+    returned = ctypes.CFUNCTYPE(returns, *map(type, values))(address)(*values)
+    if placement.float_result:
+        returned = int.from_bytes(returns(returned) if isinstance(returned, float) else returned, "little")
     image = ctypes.string_at(start, len(layout.image))
     if buffers:
         buffers.update({name: layout.buffer(image, name) for name in buffers})
-    return layout.collect(image, result, ctypes.string_at)
+    return layout.collect(image, returned, ctypes.string_at)
 
 
 @cache

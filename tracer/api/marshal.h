@@ -23,7 +23,7 @@ extern uintptr_t api_heap_start;
 
 // Then come `word_count` ApiWords, `slot_count` ApiSlots, and the ApiSizes that operands refer to.
 typedef struct {
-    uint8_t word_count, slot_count, stack_words, has_status;
+    uint8_t word_count, slot_count, stack_words, returns;
 } ApiPlan;
 
 typedef struct {
@@ -48,6 +48,7 @@ enum {
     API_BYTES, API_STRING, API_STRINGS, API_SCALARS, API_REGISTERS, API_STACK,
     API_RESULT, API_RESULT_BYTES, API_RESULT_STRING
 };
+enum { API_RETURNS_STATUS = 1, API_RETURNS_FLOATS = 2 };
 enum { API_ON_ENTRY = 1, API_ON_SUCCESS = 2, API_ON_FAILURE = 4 };
 
 typedef struct {
@@ -70,9 +71,10 @@ static inline uint64_t api_word(const ApiPlan *plan, const ApiFrame *frame, unsi
     return api_narrow(api_location(frame, word->location), word->width);
 }
 
-// `result` is rax. A function that returns no status has status 0.
+// `result` is rax, or the address of a copy of a floating-point result.
+// A function that returns no status has status 0.
 static inline int32_t api_status(const ApiPlan *plan, uint64_t result) {
-    return plan->has_status ? (int32_t)result : 0;
+    return plan->returns == API_RETURNS_STATUS ? (int32_t)result : 0;
 }
 
 // Both return how many bytes they wrote, and leave out a pointee that does not fit. `capacity` is at least

@@ -16,6 +16,7 @@ _OPERAND = struct.Struct("<BBHHH")
 _SLOT = struct.Struct("<BBBBI")
 _SIZE = struct.Struct("<II")
 _FACTORS = 2
+_RETURNS_STATUS, _RETURNS_FLOATS = 1, 2
 _ITSELF = 0xFFFF
 _ON_ENTRY, _ON_SUCCESS, _ON_FAILURE = 1, 2, 4
 
@@ -26,9 +27,8 @@ class _Source(IntEnum):
 
 def plan(function: Function) -> bytes:
     placement = place(function)
-    table = _HEAD.pack(
-        len(function.params), len(function.pointees), placement.stack_words, bool(function.status)
-    )
+    returns = _RETURNS_FLOATS if placement.float_result else _RETURNS_STATUS if function.status else 0
+    table = _HEAD.pack(len(function.params), len(function.pointees), placement.stack_words, returns)
     for param, locations in zip(function.params, placement.locations, strict=True):
         table += _WORD.pack(locations[0], 0 if param.type.is_record else param.type.size)
     sizes = bytearray()
@@ -60,7 +60,7 @@ def _source(slot: Slot, placement: Placement) -> _Source:
     if not slot.address:
         if slot.shape == "string":
             return _Source.RESULT_STRING
-        return _Source.RESULT_BYTES if placement.hidden_result else _Source.RESULT
+        return _Source.RESULT_BYTES if placement.hidden_result or placement.float_result else _Source.RESULT
     if slot.shape == "value":
         return (
             _Source.STACK if placement.locations[slot.address.index][0] >= FIRST_STACK else _Source.REGISTERS

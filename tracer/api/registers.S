@@ -32,6 +32,7 @@ enter:
     mov AT_RESULT(%rsp), %rax
     mov AT_RESULT + 8(%rsp), %rdx
     movq AT_RESULT + 16(%rsp), %xmm0
+    movq AT_RESULT + 24(%rsp), %xmm1
     leave
     .cfi_def_cfa %rsp, 8
     ret
@@ -73,6 +74,7 @@ invoke:
     mov %rax, AT_RESULT(%r10)
     mov %rdx, AT_RESULT + 8(%r10)
     movq %xmm0, AT_RESULT + 16(%r10)
+    movq %xmm1, AT_RESULT + 24(%r10)
     leave
     .cfi_def_cfa %rsp, 8
     ret

@@ -3,7 +3,7 @@
 
 #define AT_STACK 112
 #define AT_RESULT 144
-#define REGISTERS_BYTES 168
+#define REGISTERS_BYTES 176
 
 #ifndef __ASSEMBLER__
 #include "marshal.h"
@@ -13,7 +13,7 @@ typedef struct {
         ApiFrame frame;
         uint64_t room[18];
     };
-    uint64_t result[3];
+    uint64_t result[4]; /* rax, rdx, xmm0 and xmm1 */
 } Registers;
 
 _Static_assert(offsetof(Registers, frame.stack) == AT_STACK && offsetof(Registers, result) == AT_RESULT, "offsets");

@@ -5,8 +5,6 @@ Where no clause speaks of a pointer, its type does:
 - `void*` is opaque, and `const char*` is a string;
 - any other pointer to const is one element that is read, and a pointer to non-const one that is written;
 - in a function whose role is `compute`, pointers to numbers, to `void` and to pointers are on the device.
-
-A floating-point result, which only cuBLAS's legacy interface has, is not stored.
 """
 
 import re
@@ -75,9 +73,7 @@ class Signature:
         has_status = status is not None and returns.name == status.name
         if returns.kind == "pointer" and returns.target and returns.target.name == "char":
             slots.append(Slot(RETURN, returns.target, None, writes=True, shape="string"))
-        elif (
-            returns.kind not in ("void", "float") and not has_status and not _VECTORS.fullmatch(returns.name)
-        ):
+        elif returns.kind != "void" and not has_status:
             slots.append(Slot(RETURN, returns, None, writes=True, shape="value"))
         status = status if has_status else None
         return Function(

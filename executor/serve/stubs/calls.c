@@ -100,6 +100,11 @@ static uint64_t serve(Export *export, const ApiFrame *frame) {
 __attribute__((visibility("hidden"))) void dispatch(Export *export, Registers *registers) {
     registers->frame.stack_low = registers->frame.stack_high = 0;
     registers->result[0] = serve(export, &registers->frame);
+    const ApiPlan *plan = __atomic_load_n(&export->plan, __ATOMIC_ACQUIRE);
+    if (plan && plan->returns == API_RETURNS_FLOATS) {  // The answer's two words are xmm0 and xmm1.
+        const Channel *channel = own_channel();
+        registers->result[2] = registers->result[0], registers->result[3] = channel ? channel->message->b : 0;
+    }
 }
 
 // For lazy_entry.S.

@@ -269,6 +269,7 @@ void dispatch(uint32_t index, Registers *registers) {
     thread.call = parent;
 
     uint64_t duration = now() - start, result = registers->result[0];
+    if (plan && plan->returns == API_RETURNS_FLOATS) result = (uintptr_t)&registers->result[2];
     int64_t status = plan ? api_status(plan, result) : 0;
     size = plan ? api_exit(plan, frame, result, thread.blob, BLOB_BYTES) : 0;
     emit(EVENT_LEAVE, WORDS(call.id, duration, status), thread.blob, size);
