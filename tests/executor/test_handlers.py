@@ -20,6 +20,8 @@ OWN = ("driver", "runtime", "nvml")
 class Unrecorded:
     """A caller that is asked for nothing but addresses."""
 
+    pid = 4242
+
     def __init__(self):
         self.arenas = itertools.count(1 << 44, 2 * ARENA_BYTES)
 
@@ -117,4 +119,10 @@ def test_properties_agree_with_attributes_and_nvml(ask, export, cuda):
     memory = ask("nvmlDeviceGetMemoryInfo", device=gpu).output("memory")
     assert (memory.total, memory.used) == (properties.totalGlobalMem, 1 << 20)
     assert memory.free == ask("cudaMemGetInfo").output("free")
+    processes, too_few = "nvmlDeviceGetComputeRunningProcesses_v3", constant("NVML_ERROR_INSUFFICIENT_SIZE")
+    assert ask(processes, device=gpu, infoCount=0, infos=None, expected=too_few).output("infoCount") == 1
+    (listed,) = ask(processes, device=gpu, infoCount=8).output("infos")
+    assert (listed.pid, listed.usedGpuMemory) == (Unrecorded.pid, 1 << 20)
+    assert ask("nvmlDeviceGetGraphicsRunningProcesses_v3", device=gpu, infoCount=0).output("infoCount") == 0
+    ask("nvmlDeviceGetTemperature", device=gpu, expected=constant("NVML_ERROR_NOT_SUPPORTED"))
     ask("cudaFree", devPtr=address)
