@@ -83,8 +83,11 @@ class LibraryResult:
     outputs: tuple[Output, ...]
     mismatch: str = ""
     """In a replay: how a result that goes to host memory differs from the recorded one, beyond tolerance."""
-    inexact: bool = False
-    """In a replay: such a result differs, within tolerance."""
+    inexact: str = ""
+    """In a replay: how the call differs from the recorded one within tolerance, though memory may not."""
+    adopt: Callable[[Device], bool] | None = field(default=None, repr=False, compare=False)
+    """For a call that has several right answers. Given memory as the recorded call left it: where that holds
+    another right answer than the device, it is put on the device. Tells whether any was."""
 
 
 LibraryWork = Callable[[Device], LibraryResult]

@@ -49,9 +49,10 @@ SOURCES = {
     "nvrtc": [("nvrtc.h", "")],
     "nvjitlink": [("nvJitLink.h", "")],
     "nvml": [("nvml.h", ""), ("nvml.h", "NVML_NO_UNVERSIONED_FUNC_DEFS")],
+    "nccl": [("nccl.h", "")],
     "nvtx": [("nvtx3/nvToolsExt.h nvtx3/nvToolsExtCuda.h nvtx3/nvToolsExtCudaRt.h", "NVTX_NO_IMPL")],
 }
-UNVERSIONED = ("driver", "cudnn", "nvml", "nvtx", "nvjitlink")
+UNVERSIONED = ("driver", "cudnn", "nvml", "nvtx", "nvjitlink", "nccl")
 """One build of these serves programs of every version."""
 
 _INTERNALS = Path(__file__).with_name("runtime_internals.h")

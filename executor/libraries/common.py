@@ -8,7 +8,7 @@ from typing import Any
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.model.attributes import DRIVER_VERSION
 from zluda_trace.executor.registry import handles
-from zluda_trace.executor.status import CudaError, error_name, require
+from zluda_trace.executor.status import CudaError, error_name, error_text, require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import LIBRARIES, constant, library
@@ -118,7 +118,8 @@ def version_functions(prefix: str, release: tuple[int, int, int], version: int, 
 
     @handles(*(prefix + name for name in of_status), live_only=True)
     def _status(thread: Thread, call: Call) -> None:
-        call.set("return", error_name(call.function.library, call["status"]) or "unknown status")
+        words = error_text if call.function.name.endswith("String") else error_name
+        call.set("return", words(call.function.library, call["status"]) or "unrecognized error code")
 
 
 def data_type(code: int) -> DType:

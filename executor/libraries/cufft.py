@@ -1,7 +1,7 @@
 """cuFFT. A plan is the layout of its input and its output; we need no work area."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from math import prod
@@ -13,11 +13,12 @@ from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import CudaError, require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
-from zluda_trace.translate.mathlib.dtypes import C64, C128, F32, F64, DType
+from zluda_trace.translate.mathlib.dtypes import BF16, C64, C128, F16, F32, F64, DType
 from zluda_trace.translate.mathlib.fourier import transform
-from zluda_trace.translate.mathlib.operands import Array
+from zluda_trace.translate.mathlib.operands import Array, Operand
+from zluda_trace.translate.mathlib.structures import NarrowComplex
 
-INVALID_PLAN, INVALID_TYPE, INVALID_VALUE, INVALID_SIZE = 1, 3, 4, 8
+INVALID_PLAN, INVALID_TYPE, INVALID_VALUE, INVALID_SIZE, NOT_SUPPORTED = 1, 3, 4, 8, 16
 FORWARD, INVERSE = -1, 1
 
 _TYPES = {
@@ -29,6 +30,8 @@ _TYPES = {
     0x6C: (C128, F64),
 }
 _LETTERS = {"C": C64, "R": F32, "Z": C128, "D": F64}
+_NARROW_TYPES = {2: (F32, F16), 6: (C64, F16), 14: (F32, BF16), 15: (C64, BF16)}
+"""By `cudaDataType`: what we compute in, and what each part of a number is stored as."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,10 @@ class Layout:
     batch: int
     source: Side
     target: Side
+    parts: DType | None = None
+    """The 16-bit type that stands for each float of the sides' types, if one does."""
 
-    def array(self, side: Side, address: int, in_place: bool) -> Array:
+    def array(self, side: Side, address: int, in_place: bool) -> Operand:
         *outer, last = self.shape
         real, half = side.dtype.kind != "c", last // 2 + 1
         halved = not real and self.source.dtype != self.target.dtype
@@ -58,7 +63,10 @@ class Layout:
         else:
             room, stride, distance = tuple(side.embedding), side.stride, side.distance
         strides = tuple(stride * prod(room[axis + 1 :]) for axis in range(len(shape)))
-        return Array(address, side.dtype, shape, strides).batched(self.batch, distance)
+        array = Array(address, side.dtype, shape, strides).batched(self.batch, distance)
+        if self.parts is None:
+            return array
+        return replace(array, dtype=self.parts) if real else NarrowComplex(array, self.parts)
 
 
 @dataclass
@@ -85,13 +93,17 @@ def _plan(thread: Thread, call: Call) -> Plan:
 
 
 def _layout(call: Call) -> Layout:
+    parts = None
     if "type" in call:
         require(call["type"] in _TYPES, INVALID_TYPE)
         source, target = _TYPES[call["type"]]
     else:
-        source, target = data_type(call["inputtype"]), data_type(call["outputtype"])
-        if (source, target) not in _TYPES.values():
-            raise Unsupported(f"a transform from {source} to {target} is not implemented")
+        codes = call["inputtype"], call["outputtype"]
+        (source, parts), (target, same) = (
+            _NARROW_TYPES.get(code) or (data_type(code), None) for code in codes
+        )
+        if (source, target) not in _TYPES.values() or parts is not same:
+            raise Unsupported(f"a transform from {parts or source} to {same or target} is not implemented")
     sides = [Side(source), Side(target)]
     if "rank" in call:
         require(call["rank"] in (1, 2, 3), INVALID_VALUE)
@@ -105,7 +117,8 @@ def _layout(call: Call) -> Layout:
     else:
         shape = [call[name] for name in ("nx", "ny", "nz") if name in call]
     require(min(*shape, call.get("batch", 1)) > 0, INVALID_SIZE)
-    return Layout(shape, call.get("batch", 1), *sides)
+    require(parts is None or all(length.bit_count() == 1 for length in shape), NOT_SUPPORTED)
+    return Layout(shape, call.get("batch", 1), sides[0], sides[1], parts)
 
 
 version_functions("cufft", (12, 0, 0), 12000)
@@ -132,9 +145,14 @@ def make(thread: Thread, call: Call) -> None:
     call.set("workSize", WORK_BYTES)
 
 
-@handles("cufftGetSize{,1d,2d,3d,Many,Many64}", "cufftEstimate{1d,2d,3d,Many}", live_only=True)
+@handles(
+    "cufftGetSize{,1d,2d,3d,Many,Many64}",
+    "cufftXtGetSizeMany",
+    "cufftEstimate{1d,2d,3d,Many}",
+    live_only=True,
+)
 def size(thread: Thread, call: Call) -> None:
-    if "type" in call:
+    if "type" in call or "inputtype" in call:
         _layout(call)
     answer(call, WORK_BYTES)
 
@@ -169,7 +187,7 @@ def execute(thread: Thread, call: Call) -> None:
     _, source, target, *_ = call.arguments.words
     require(source and target, INVALID_VALUE)
     dtypes, name = (layout.source.dtype, layout.target.dtype), call.function.name
-    if "Xt" not in name and dtypes != (_LETTERS[name[-3]], _LETTERS[name[-1]]):
+    if "Xt" not in name and (layout.parts is not None or dtypes != (_LETTERS[name[-3]], _LETTERS[name[-1]])):
         raise Unsupported(f"{name} on a plan of another type is not implemented")
     require(dtypes[0] != dtypes[1] or call["direction"] in (FORWARD, INVERSE), INVALID_VALUE)
     work = partial(
@@ -177,5 +195,6 @@ def execute(thread: Thread, call: Call) -> None:
         source=layout.array(layout.source, source, source == target),
         target=layout.array(layout.target, target, source == target),
         inverse=call.get("direction") == INVERSE,
+        rounded_to=dtypes[1] if layout.parts is None else layout.parts,
     )
     submit(thread, call, plan.stream, work)

@@ -1,8 +1,10 @@
-"""cuRAND's host API, for the XORWOW and Philox generators in their usual order."""
+"""cuRAND's host API, for the XORWOW, Philox, MRG32k3a and Sobol generators in their usual order."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -14,43 +16,160 @@ from zluda_trace.executor.status import require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import library
-from zluda_trace.translate.mathlib import distributions
-from zluda_trace.translate.mathlib.dtypes import F32, F64, DType, narrow
-from zluda_trace.translate.mathlib.generators import Generator, Philox, Words, Xorwow
+from zluda_trace.translate.mathlib import distributions, sobol
+from zluda_trace.translate.mathlib.dtypes import F32, F64, U64, DType, narrow
+from zluda_trace.translate.mathlib.generators import Generator, LegacyMrg32k3a, Mrg32k3a, Philox, Xorwow
 from zluda_trace.translate.mathlib.operands import Array
 from zluda_trace.translate.mathlib.workspace import Estimate, Workspace
 
 NOT_INITIALIZED, TYPE_ERROR, OUT_OF_RANGE, LENGTH_NOT_MULTIPLE = 101, 103, 104, 105
-SEEDED, DYNAMIC = 102, 104
-_KINDS: dict[int, type[Generator]] = {100: Xorwow, 101: Xorwow, 161: Philox}
-_USUAL_ORDERS = (100, 101, 103)
+BEST, DEFAULT, SEEDED, LEGACY, DYNAMIC, QUASI_DEFAULT = 100, 101, 102, 103, 104, 201
+
+Numbers = Callable[[], Estimate]
+"""Works out the numbers that a call has taken. An `Estimate` whose error is None is exact."""
+
+
+@dataclass(frozen=True)
+class Draw:
+    """What a call asks for."""
+
+    distribution: Literal["bits", "uniform", "normal"]
+    dtype: DType
+    count: int
+    mean: float = 0.0
+    deviation: float = 1.0
 
 
 @dataclass
-class GeneratorHandle:
-    kind: type[Generator]
+class GeneratorHandle(ABC):
     on_host: bool
-    seed: int = 0
     offset: int = 0
-    order: int = 101
     stream: int = 0
-    generator: Generator | None = None
-    """Made when it is first needed after a change of the settings."""
     unsupported: str = ""
     """In a replay: a call that we lack has moved the recorded generator on, to where we cannot tell."""
 
-    def rewind(self) -> None:
+    @abstractmethod
+    def configure(self, setting: str, value: int) -> None:
+        """`setting` is the name of the setter's parameter."""
+
+    @abstractmethod
+    def check(self, draw: Draw) -> None: ...
+
+    @abstractmethod
+    def take(self, draw: Draw) -> Numbers:
+        """Move past the numbers."""
+
+    @abstractmethod
+    def restart(self) -> None: ...
+
+
+@dataclass
+class PseudoRandom(GeneratorHandle):
+    kind: type[Generator] = Xorwow
+    seed: int = 0
+    order: int = DEFAULT
+    generator: Generator | None = None
+    """Made when it is first needed after a change of the settings."""
+
+    def configure(self, setting: str, value: int) -> None:
+        require(setting != "num_dimensions", TYPE_ERROR)
+        if setting == "order":
+            others = [SEEDED] * (self.kind is Xorwow) + [DYNAMIC] * (not self.on_host)
+            require(value in (BEST, DEFAULT, LEGACY, *others), OUT_OF_RANGE)
+        if setting == "offset" or value != getattr(self, setting):
+            self._rewind()
+            setattr(self, setting, value)
+
+    def check(self, draw: Draw) -> None:
+        require(draw.dtype != U64, TYPE_ERROR)
+        require(draw.count % self._per_item(draw) == 0, LENGTH_NOT_MULTIPLE)
+        self._started()
+
+    def take(self, draw: Draw) -> Numbers:
+        generator, per_item = self._started(), self._per_item(draw)
+        words, first = generator.take(draw.count // per_item, per_item * generator.words_in(draw.dtype))
+        normal = partial(distributions.normal, mean=draw.mean, deviation=draw.deviation)
+        shapes: dict[str, Callable[..., Estimate]] = {
+            "bits": distributions.bits,
+            "uniform": distributions.uniform,
+        }
+
+        def numbers() -> Estimate:
+            values, error = shapes.get(draw.distribution, normal)(generator, words(), draw.dtype)
+            wanted = slice(first, first + draw.count)
+            return Estimate(values[wanted], None if error is None else error[wanted])
+
+        return numbers
+
+    def restart(self) -> None:
+        self._rewind()
+        self._started()
+
+    def _per_item(self, draw: Draw) -> int:
+        """Both numbers of a normal pair are one item, except in Philox, whose counter has room for pairs."""
+        return 2 if draw.distribution == "normal" and self.kind is not Philox else 1
+
+    def _rewind(self) -> None:
         """Start every stream again, at the offset that the generator has reached."""
         if self.generator:
             self.offset, self.generator = self.generator.offset, None
 
-    def started(self) -> Generator:
-        if self.unsupported:
-            raise Unresolved(self.unsupported)
-        if self.order not in _USUAL_ORDERS:
+    def _started(self) -> Generator:
+        if self.order not in (BEST, DEFAULT, LEGACY):
             raise Unsupported(f"{_name('curandOrdering_t', self.order)} is not implemented")
-        self.generator = self.generator or self.kind(self.seed, self.offset)
+        kind = LegacyMrg32k3a if self.kind is Mrg32k3a and self.order == LEGACY else self.kind
+        self.generator = self.generator or kind(self.seed, self.offset)
         return self.generator
+
+
+@dataclass
+class QuasiRandom(GeneratorHandle):
+    width: int = 32
+    dimensions: int = 1
+
+    def configure(self, setting: str, value: int) -> None:
+        require(setting != "seed", TYPE_ERROR)
+        if setting == "order":
+            require(value == QUASI_DEFAULT, OUT_OF_RANGE)
+        elif setting == "offset":
+            self.offset = value
+        else:
+            require(0 < value <= sobol.MOST_DIMENSIONS, OUT_OF_RANGE)
+            self.dimensions = value
+
+    def check(self, draw: Draw) -> None:
+        require(draw.distribution != "bits" or 8 * draw.dtype.itemsize == self.width, TYPE_ERROR)
+        require(draw.count % self.dimensions == 0, LENGTH_NOT_MULTIPLE)
+
+    def take(self, draw: Draw) -> Numbers:
+        points = partial(
+            sobol.points, self.width, self.dimensions, self.offset, draw.count // self.dimensions
+        )
+        self.offset += draw.count // self.dimensions
+
+        def numbers() -> Estimate:
+            if draw.distribution == "normal":
+                return sobol.normal(points(), self.width, draw.dtype, draw.mean, draw.deviation)
+            if draw.distribution == "uniform":
+                return Estimate(sobol.uniform(points(), self.width, draw.dtype), None)
+            return Estimate(points().astype(draw.dtype), None)
+
+        return numbers
+
+    def restart(self) -> None:
+        """It has no state but its offset."""
+
+
+_KINDS: dict[int, Callable[[bool], GeneratorHandle]] = {
+    100: PseudoRandom,
+    101: PseudoRandom,
+    121: partial(PseudoRandom, kind=Mrg32k3a),
+    161: partial(PseudoRandom, kind=Philox),
+    200: QuasiRandom,
+    201: QuasiRandom,
+    203: partial(QuasiRandom, width=64),
+}
+"""By `curandRngType_t`."""
 
 
 def _name(enum: str, value: int) -> str:
@@ -58,7 +177,14 @@ def _name(enum: str, value: int) -> str:
 
 
 def _handle(thread: Thread, call: Call) -> GeneratorHandle:
-    return thread.get(GeneratorHandle, first_word(call), NOT_INITIALIZED)
+    return thread.get(GeneratorHandle, first_word(call), NOT_INITIALIZED)  # type: ignore[type-abstract]
+
+
+def _located(thread: Thread, call: Call) -> GeneratorHandle:
+    """The generator, if we know how far it has got."""
+    if (handle := _handle(thread, call)).unsupported:
+        raise Unresolved(handle.unsupported)
+    return handle
 
 
 version_functions("curand", (10, 4, 0), 10400)
@@ -71,7 +197,7 @@ def create(thread: Thread, call: Call) -> None:
     require(name := _name("curandRngType_t", kind), TYPE_ERROR)
     if kind not in _KINDS:
         raise Unsupported(f"{name} is not implemented")
-    create_handle(thread, call, GeneratorHandle(_KINDS[kind], call.function.name.endswith("Host")))
+    create_handle(thread, call, _KINDS[kind](call.function.name.endswith("Host")))
 
 
 @handles("curandSetStream")
@@ -79,30 +205,20 @@ def set_stream(thread: Thread, call: Call) -> None:
     _handle(thread, call).stream = call["stream"]
 
 
-@handles("curandSet{PseudoRandomGeneratorSeed,GeneratorOffset,GeneratorOrdering}")
+@handles(
+    "curandSet{PseudoRandomGeneratorSeed,GeneratorOffset,GeneratorOrdering,QuasiRandomGeneratorDimensions}"
+)
 def configure(thread: Thread, call: Call) -> None:
     handle, setting = _handle(thread, call), call.function.params[1].name
-    if setting == "order":
-        others = [SEEDED] * (handle.kind is Xorwow) + [DYNAMIC] * (not handle.on_host)
-        require(call["order"] in (*_USUAL_ORDERS, *others), OUT_OF_RANGE)
-    if setting == "offset" or call[setting] != getattr(handle, setting):
-        handle.rewind()
-        setattr(handle, setting, call[setting])
+    handle.configure(setting, call[setting])
     if setting == "offset":
         handle.unsupported = ""
 
 
-@handles("curandSetQuasiRandomGeneratorDimensions", "curandGenerateLongLong")
-def refuse_for_this_kind(thread: Thread, call: Call) -> int:
-    _handle(thread, call)
-    return TYPE_ERROR
-
-
 @handles("curandGenerateSeeds")
 def start(thread: Thread, call: Call) -> None:
-    handle = _handle(thread, call)
-    handle.rewind()
-    handle.started()
+    handle = _located(thread, call)
+    handle.restart()
     if not handle.on_host:
         submit(thread, call, handle.stream, lambda space: None)
 
@@ -120,57 +236,42 @@ def replay_refused(thread: Thread, call: Call) -> None:
     refuse(thread, call)
 
 
-@dataclass(frozen=True)
-class _Draw:
-    dtype: DType
-    count: int
-    shape: Callable[[Words, DType], Estimate]
-    per_item: int = 1
-    """XORWOW takes both numbers of a normal pair as one item. Philox's counter has room for pairs."""
-
-    def take(self, generator: Generator) -> Callable[[], Estimate]:
-        draw, first = generator.take(self.count // self.per_item, self.per_item * self.dtype.itemsize // 4)
-
-        def result() -> Estimate:
-            values, error = self.shape(draw(), self.dtype)
-            wanted = slice(first, first + self.count)
-            return Estimate(values[wanted], None if error is None else error[wanted])
-
-        return result
-
-
-def _draw_of(call: Call, handle: GeneratorHandle) -> _Draw:
+def _draw_of(call: Call, handle: GeneratorHandle) -> Draw:
     name, count = call.function.name, call.arguments.words[2]
     dtype = F64 if name.endswith("Double") else F32
-    if "Uniform" in name:
-        return _Draw(dtype, count, distributions.uniform)
-    if "Normal" not in name:
-        return _Draw(np.dtype(np.uint32), count, distributions.bits)
-    per_item = 2 if handle.kind is Xorwow else 1
-    require(count % per_item == 0, LENGTH_NOT_MULTIPLE)
-    shape = distributions.log_normal if "LogNormal" in name else distributions.normal
-    return _Draw(dtype, count, partial(shape, mean=call["mean"], deviation=call["stddev"]), per_item)
+    if "Normal" in name:
+        draw = Draw("normal", dtype, count, call["mean"], call["stddev"])
+    elif "Uniform" in name:
+        draw = Draw("uniform", dtype, count)
+    else:
+        draw = Draw("bits", U64 if name.endswith("LongLong") else np.dtype(np.uint32), count)
+    handle.check(draw)
+    return draw
 
 
 def _is_captured(thread: Thread, handle: GeneratorHandle) -> bool:
     return bool(thread.process.captures and thread.process.capture_of(thread.stream(handle.stream)))
 
 
-@handles("curandGenerate{,Uniform,Normal,LogNormal}", "curandGenerate{Uniform,Normal,LogNormal}Double")
+@handles("curandGenerate{,LongLong}", "curandGenerate{Uniform,Normal,LogNormal}{,Double}")
 def generate(thread: Thread, call: Call) -> None:
-    handle, address = _handle(thread, call), call.word("outputPtr")
-    wanted, generator = _draw_of(call, handle), handle.started()
+    handle, address = _located(thread, call), call.word("outputPtr")
+    draw = _draw_of(call, handle)
+
+    def shaped(numbers: Numbers) -> Estimate:
+        return distributions.exponential(numbers(), draw.dtype) if "Log" in call.function.name else numbers()
+
     if handle.on_host:
-        thread.process.caller.write(address, narrow(wanted.take(generator)().values, wanted.dtype).tobytes())
+        thread.process.caller.write(address, narrow(shaped(handle.take(draw)).values, draw.dtype).tobytes())
         return
-    target = Array(address, wanted.dtype, (wanted.count,), (1,))
+    target = Array(address, draw.dtype, (draw.count,), (1,))
     # Each launch of a graph draws new numbers.
-    taken = None if _is_captured(thread, handle) else wanted.take(generator)
+    taken = None if _is_captured(thread, handle) else handle.take(draw)
 
     def fill(space: Workspace) -> None:
-        if wanted.count:  # An absurd count faults before it fills the host's memory.
-            space.raw(target.at(wanted.count - 1))
-        if (found := (taken or wanted.take(generator))()).error is None:
+        if draw.count:  # An absurd count faults before it fills the host's memory.
+            space.raw(target.at(draw.count - 1))
+        if (found := shaped(taken or handle.take(draw))).error is None:
             space.store_exact(target, found.values)
         else:
             space.store(target, found)
@@ -180,9 +281,8 @@ def generate(thread: Thread, call: Call) -> None:
 
 @replays(generate)
 def replay_generate(thread: Thread, call: Call) -> None:
-    handle = _handle(thread, call)
+    handle = _located(thread, call)
     _draw_of(call, handle)
-    handle.started()
     if handle.on_host:
         return
     if _is_captured(thread, handle):

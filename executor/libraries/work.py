@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -53,25 +54,46 @@ class Work:
     def result(self, space: Workspace, found: Mapping[str, bytes]) -> LibraryResult:
         """What the routine declared, and how the host results in `found` compare with the recorded ones."""
         outputs = outputs_of(space.written, space.device)
-        mismatches, inexact = [], False
+        mismatches, inexact = [], ""
         for name, answer in self.answers.items():
             recorded = self.call.arguments.outputs[name]
             theirs, ours = (HostValue(answer.dtype, d, answer.shape).values for d in (recorded, found[name]))
             if is_close(answer, space.written, ours, theirs):
-                inexact |= ours.tobytes() != theirs.tobytes()
+                if ours.tobytes() != theirs.tobytes():
+                    inexact = "the result that goes to the host is within tolerance"
             else:
                 mismatches.append(f"{name} is {ours}, and was recorded as {theirs}")
-        return LibraryResult(space.implementation, outputs, "; ".join(mismatches), inexact)
+        adopt = partial(_adopt, space) if space.alternatives else None
+        return LibraryResult(space.implementation, outputs, "; ".join(mismatches), inexact, adopt)
+
+
+def _adopt(space: Workspace, recorded: Device) -> bool:
+    adopted = False
+    for operands, is_valid in space.alternatives:
+        ours, theirs = ([operand.read(side) for operand in operands] for side in (space.device, recorded))
+        if all(one.tobytes() == other.tobytes() for one, other in zip(ours, theirs, strict=True)):
+            continue
+        with np.errstate(all="ignore"):
+            if is_valid(ours) and is_valid(theirs):
+                adopted = True
+                for operand, values in zip(operands, theirs, strict=True):
+                    operand.write(space.device, values)
+    return adopted
 
 
 def submit(
-    thread: Thread, call: Call, stream: int, routine: Routine, answers: Mapping[str, HostValue] | None = None
+    thread: Thread,
+    call: Call,
+    stream: int,
+    routine: Routine,
+    answers: Mapping[str, HostValue] | None = None,
+    wait: bool = False,
 ) -> None:
-    """Put the routine in stream order. A call with `answers` waits for it."""
+    """Put the routine in stream order. A call with `answers` waits for it in any case."""
     if thread.recorded not in (0, invalid(call)):
         raise Unresolved("what the library supports depends on the card and on its version")
     try:
-        thread.submit(stream, Work(routine, call, answers or {}), wait=bool(answers))
+        thread.submit(stream, Work(routine, call, answers or {}), wait=wait or bool(answers))
     except CudaError:
         raise CudaError(constant(LIBRARIES[call.function.library].broken)) from None
 

@@ -17,7 +17,7 @@ from zluda_trace.tracer.api.description import NEWEST, Library, library
 from zluda_trace.tracer.api.plan import MARSHAL_SOURCE, REGISTERS_SOURCE
 
 MATH_LIBRARIES = ("cublas", "cublaslt", "cufft", "cusparse", "curand", "cusolver", "cudnn")
-SERVED = ("runtime", *MATH_LIBRARIES, "nvml", "nvjitlink")
+SERVED = ("runtime", *MATH_LIBRARIES, "nvml", "nvjitlink", "nccl")
 STUB_BYTES = 32
 
 _STUBS = Path(__file__).with_name("stubs")
@@ -114,6 +114,6 @@ def _build(described: Library, cuda: int, sources: list[Path], flags: list[str])
             "stubs.S": "\n".join(lines) + "\n",
             "stub.h": (_STUBS / "stub.h").read_text(),
             "protocol.h": c_header(),
-            "exports.map": f"{version} {{ global: cu*; __cu*; nv*; __nv*; zluda_trace_*; local: *; }};",
+            "exports.map": f"{version} {{ global: cu*; __cu*; n[vc]*; __nv*; zluda_trace_*; local: *; }};",
         },
     )

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NoReturn
 
 import numpy as np
 
@@ -13,41 +12,18 @@ from zluda_trace.executor.libraries.work import Work, is_close, outputs_of
 from zluda_trace.replay.compare.allocations import AllocationMap
 from zluda_trace.replay.compare.judge import Judgement
 from zluda_trace.replay.compare.outputs import Criteria
+from zluda_trace.replay.compare.recorded_device import RecordedDevice
 from zluda_trace.replay.engine.calls.call_replay import CallReplay
 from zluda_trace.replay.engine.operations import PREPARATIONS
 from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.memory import RecordedMemory
 from zluda_trace.tracer.format.reader import Trace
-from zluda_trace.translate.device import Device, DeviceInfo
-from zluda_trace.translate.errors import DeviceError, KernelFault
+from zluda_trace.translate.device import Device
+from zluda_trace.translate.errors import KernelFault
 from zluda_trace.translate.mathlib.dtypes import C128, F64, is_integer
 from zluda_trace.translate.mathlib.operands import HostValue
 from zluda_trace.translate.mathlib.workspace import Workspace, Written, largest
-
-
-class _RecordedDevice(Device):
-    """A recording's memory at one step, to be read."""
-
-    info = DeviceInfo("recording", "recording", "", 0, 0, 0)
-
-    def __init__(self, memory: RecordedMemory, live: AllocationMap, step: int) -> None:
-        self._memory, self._live, self._step = memory, live, step
-
-    def read(self, address: int, size: int) -> bytes:
-        data = b"".join(
-            self._memory.read(found, self._step, start - found.address, address + size - start)
-            for found in self._live.overlapping(address, size)
-            for start in [max(address, found.address)]
-        )
-        if len(data) != size:
-            raise DeviceError(f"{size:,} bytes at {address:#x} are not all allocated")
-        return data
-
-    def _refuse(self, *arguments: Any, **named: Any) -> NoReturn:
-        raise DeviceError("a recording can only be read")
-
-    map = unmap = write = bind_texture = load = close = _refuse
 
 
 @dataclass(frozen=True)
@@ -98,7 +74,7 @@ class References:
         first = step.first or step.id
         while first < step.id and trace.get(r.Step, first).kind in PREPARATIONS:
             first += 1
-        device = _RecordedDevice(self._memory, live, first - 1)
+        device = RecordedDevice(self._memory, live, first - 1)
         try:
             space = work.run(Workspace(device, judged=True, dry=True))
         except (NotCaptured, Untranslated, KernelFault):

@@ -97,6 +97,10 @@ LIBRARIES = {
         ("nvml",), "libnvidia-ml", (1, 1, 1), "nvmlReturn_t",
         *_statuses("NVML_ERROR_", "NOT_SUPPORTED", "INVALID_ARGUMENT", "GPU_IS_LOST"),
     ),
+    "nccl": Identity(
+        ("nccl",), "libnccl", (2, 2, 2), "ncclResult_t",
+        *_statuses("nccl", "InvalidUsage", "InvalidArgument", "UnhandledCudaError"),
+    ),
     "nvtx": Identity(("nvtx",), "libnvToolsExt", (1, 1, 1), "", "", "", ""),
 }  # fmt: skip
 

@@ -21,6 +21,9 @@ CUDA_TYPES: dict[int, DType] = {
 }  # fmt: skip
 """By `cudaDataType`."""
 
+BLAS_TYPES: dict[str, DType] = {"S": F32, "D": F64, "C": C64, "Z": C128}
+"""By the letter in a routine's name."""
+
 _limits: Any = ml_dtypes.finfo
 
 

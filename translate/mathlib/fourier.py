@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from scipy import fft
 
-from zluda_trace.translate.mathlib.dtypes import Values, epsilon
+from zluda_trace.translate.mathlib.dtypes import DType, Values, epsilon, underflow
 from zluda_trace.translate.mathlib.operands import Operand
 from zluda_trace.translate.mathlib.workspace import Estimate, Workspace, largest
 
 
-def transform(space: Workspace, source: Operand, target: Operand, inverse: bool) -> None:
+def transform(space: Workspace, source: Operand, target: Operand, inverse: bool, rounded_to: DType) -> None:
     """The first axis counts the batch. If one side is real, the other has the first half of the last axis."""
     signal = space.load(source)
     axes = tuple(range(1, signal.ndim))
@@ -28,11 +28,18 @@ def transform(space: Workspace, source: Operand, target: Operand, inverse: bool)
         peak = largest(result, axes)
         shares = np.nan_to_num(np.abs(result) / peak, posinf=0)
         typical = peak * np.sqrt(np.mean(shares**2, axes, keepdims=True))
-        error = 4 * epsilon(target.dtype) * (log2(points + 1) * typical + peak)
+        error = (epsilon(rounded_to) * (log2(points + 1) * typical + peak) + underflow(rounded_to)) * _margin(
+            rounded_to
+        )
         real = next((side for side in (source, target) if side.dtype.kind != "c"), None)
         if real is not None and real.shape[-1] % 2:
             error = _shared_by_pairs(error)
     space.store(target, Estimate(result, error))
+
+
+def _margin(dtype: DType) -> int:
+    """Room for the error of the twiddle factors. In 16 bits it would hide wrong answers."""
+    return 1 if dtype.itemsize == 2 else 4
 
 
 def _shared_by_pairs(error: Values) -> Values:

@@ -1,6 +1,7 @@
-"""The pseudo-random generators XORWOW (Marsaglia, 2003) and Philox 4x32-10 (Salmon et al., 2011).
+"""The pseudo-random generators XORWOW (Marsaglia, 2003), Philox 4x32-10 (Salmon et al., 2011) and MRG32k3a
+(L'Ecuyer, 1999).
 
-A generator is many streams of 32-bit words, which take turns to supply an output. Both kinds can jump to any
+A generator is many streams of 32-bit words, which take turns to supply an output. Each kind can jump to any
 place in a stream, so a generator's state is only how far each stream has got.
 """
 
@@ -12,9 +13,21 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from zluda_trace.translate.mathlib.dtypes import F32, F64, DType, Values
+
 Words = NDArray[np.uint32]
 Places = NDArray[np.uint64]
 _WORD = 0xFFFFFFFF
+
+
+def float_fractions(words: Values) -> Values:
+    """Of 32 bits each."""
+    return np.asarray(words.astype(F32) * F32.type(2.0**-32) + F32.type(2.0**-33))
+
+
+def double_fractions(words: Values) -> Values:
+    """Of 53 bits each."""
+    return np.asarray(words.astype(F64) * 2.0**-53 + 2.0**-54)
 
 
 class Generator(ABC):
@@ -43,6 +56,20 @@ class Generator(ABC):
         self._position = (self._position + count) % (self.streams * self.per_turn)
         self.offset += whole
         return drawn, skipped
+
+    def words_in(self, dtype: DType) -> int:
+        """How many words a number of this type takes."""
+        return dtype.itemsize // 4
+
+    def bits(self, words: Words) -> Words:
+        return words
+
+    def fractions(self, words: Words, dtype: DType) -> Values:
+        """In (0, 1]."""
+        if dtype == F32:
+            return float_fractions(words)
+        low, high = words.reshape(-1, 2).astype(np.uint64).T
+        return double_fractions(low ^ high << np.uint64(21))
 
     def _turns(self, streams: NDArray[np.intp], starts: Places, turns: int, each: int) -> Words:
         rounds = -(-turns // self.streams)
@@ -124,3 +151,67 @@ class Philox(Generator):
             one, other = a * 0xD2511F53, c * 0xCD9E8D57
             a, b, c, d = other >> 32 ^ b ^ keys[0], other & _WORD, one >> 32 ^ d ^ keys[1], one & _WORD
         return np.stack([a, b, c, d], axis=1).astype(np.uint32).reshape(count, len(streams))
+
+
+class Mrg32k3a(Generator):
+    """Two recurrences of three terms. A word is their difference, from 1 to the first modulus.
+
+    A stream starts 2 ** 76 words after the one before it.
+    """
+
+    streams, per_turn = 81920, 1
+
+    def words_in(self, dtype: DType) -> int:
+        return 1
+
+    def bits(self, words: Words) -> Words:
+        return np.asarray(np.minimum(words * 1.000000048662, _WORD), np.uint32)
+
+    def fractions(self, words: Words, dtype: DType) -> Values:
+        return (words * 2.3283065498378288e-10).astype(dtype)
+
+    def draw(self, streams: NDArray[np.intp], starts: Places, count: int) -> Words:
+        terms = []
+        for part in (0, 1):
+            states, rows = _mrg_streams(self.seed, part)[streams], np.empty((count, len(streams)), np.int64)
+            for power in range(int(starts.max(initial=0)).bit_length()):
+                chosen = starts >> np.uint64(power) & np.uint64(1) == 1
+                states[chosen] = _mrg_jump(states[chosen], part, power)
+            for row in rows:
+                states = _mrg_jump(states, part, 0)
+                row[...] = states[:, 2]
+            terms.append(rows)
+        difference = terms[0] - terms[1]
+        return np.where(difference > 0, difference, difference + _MODULI[0]).astype(np.uint32)
+
+
+class LegacyMrg32k3a(Mrg32k3a):
+    streams = 4096
+
+
+_MODULI = (4294967087, 4294944443)
+_RECURRENCES = ((-810728, 1403580, 0), (-1370589, 0, 527612))
+
+
+def _mrg_jump(states: Places, part: int, power: int) -> Places:
+    """Each state of one of the two recurrences, 2 ** power steps on."""
+    modulus = np.uint64(_MODULI[part])
+    jumped: Places = (states[:, :, None] * _mrg_matrix(part, power) % modulus).sum(1) % modulus
+    return jumped
+
+
+@cache
+def _mrg_matrix(part: int, power: int) -> Places:
+    if power:
+        return _mrg_jump(_mrg_matrix(part, power - 1), part, power - 1)
+    return np.asarray(np.array([(0, 1, 0), (0, 0, 1), _RECURRENCES[part]]).T % _MODULI[part], np.uint64)
+
+
+@lru_cache(maxsize=8)
+def _mrg_streams(seed: int, part: int) -> Places:
+    """L'Ecuyer's starting state, multiplied by the seed's halves as cuRAND does."""
+    halves = (seed & _WORD ^ 0x55555555, seed >> 32 ^ 0xAAAAAAAA) if seed else (1, 1)
+    states = np.array([[12345 * halves[(part + n) % 2] % _MODULI[part] for n in range(3)]], np.uint64)
+    while (missing := Mrg32k3a.streams - len(states)) > 0:
+        states = np.concatenate([states, _mrg_jump(states[:missing], part, 75 + len(states).bit_length())])
+    return states

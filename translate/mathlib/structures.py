@@ -77,6 +77,26 @@ class Packed(_Compact):
         return row, column, np.arange(len(row))
 
 
+class NarrowComplex(Operand):
+    """Complex numbers with 16-bit parts, which NumPy has no type for. They read as those of `like` would."""
+
+    def __init__(self, like: Array, parts: DType) -> None:
+        self.dtype, self.shape = like.dtype, like.shape
+        self.storage = Array(like.address, parts, (*like.shape, 2), (*(2 * s for s in like.strides), 1))
+
+    def read(self, device: Device) -> Values:
+        return np.ascontiguousarray(self.storage.read(device), np.float32).view(self.dtype)[..., 0]
+
+    def write(self, device: Device, values: Values) -> None:
+        self.storage.write(device, np.stack([values.real, values.imag], -1).astype(self.storage.dtype))
+
+    def arrays(self, device: Device) -> list[Array]:
+        return self.storage.arrays(device)
+
+    def as_stored(self, values: Values) -> list[Values]:
+        return [np.stack([values, values], -1)]
+
+
 class Triangle(Operand):
     """A square matrix of which one triangle is stored. The other is neither used nor changed."""
 

@@ -1,5 +1,6 @@
 """One routine's way to the device's memory, and the record of what it wrote."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -29,6 +30,14 @@ class Written(NamedTuple):
     """Then `absolute` holds the bits that rounding may flip."""
 
 
+class Alternatives(NamedTuple):
+    """Results that the inputs do not fix, such as pivots that tie or the sign of an eigenvector."""
+
+    operands: tuple[Operand, ...]
+    is_valid: Callable[[Sequence[Values]], bool]
+    """Whether these values of the operands are a right answer, within a bound for each element."""
+
+
 @dataclass
 class Workspace:
     device: Device
@@ -38,6 +47,7 @@ class Workspace:
     """Leave memory as it is: only find what would be written, and its tolerance."""
     implementation: str = "numpy"
     written: list[Written] = field(default_factory=list)
+    alternatives: list[Alternatives] = field(default_factory=list)
 
     def load(self, operand: Operand) -> Values:
         """In the type that we compute in. It may be the device's own memory, so it is not to be changed."""

@@ -1,15 +1,16 @@
-"""Matrix-matrix routines other than GEMM, and the batched LU routines."""
+"""Matrix-matrix routines other than GEMM, and the batched factorisations."""
 
 from functools import partial
 
 from zluda_trace.executor.libraries.common import operation
-from zluda_trace.executor.libraries.cublas.request import INVALID_VALUE, Request, routine
+from zluda_trace.executor.libraries.cublas.request import INVALID_VALUE, NOT_SUPPORTED, Request, routine
 from zluda_trace.executor.libraries.work import Routine
 from zluda_trace.executor.status import require
-from zluda_trace.translate.mathlib import factors, matrices
+from zluda_trace.translate.mathlib import matrices
 from zluda_trace.translate.mathlib.dtypes import I32
+from zluda_trace.translate.mathlib.lapack import lu, qr
 from zluda_trace.translate.mathlib.matrices import Term, multiply
-from zluda_trace.translate.mathlib.operands import Array, HostValue, Operand, apply_op
+from zluda_trace.translate.mathlib.operands import Array, HostValue, Operand, PointerBatch, apply_op
 from zluda_trace.translate.mathlib.workspace import Workspace
 
 LARGEST_MATINV = 32
@@ -85,11 +86,11 @@ def factor(r: Request) -> Routine | None:
     work: Routine
     if "Ainv" in r.call:
         require(n <= LARGEST_MATINV, INVALID_VALUE)
-        work = partial(factors.matinv, a=a, c=r.matrix("Ainv", n, n), info=info)
+        work = partial(lu.matinv, a=a, c=r.matrix("Ainv", n, n), info=info)
     elif "C" in r.call:
-        work = partial(factors.getri, a=a, pivots=_pivots(r, "P"), c=r.matrix("C", n, n), info=info)
+        work = partial(lu.getri, a=a, pivots=_pivots(r, "P"), c=r.matrix("C", n, n), info=info)
     else:
-        work = partial(factors.getrf, a=a, pivots=_pivots(r, "P"), info=info)
+        work = partial(lu.getrf, a=a, pivots=_pivots(r, "P"), info=info)
     return work if a.size else None
 
 
@@ -102,6 +103,25 @@ def getrs(r: Request) -> Routine:
 
     def run(space: Workspace) -> None:
         if b.size:
-            factors.getrs(space, a, pivots, b, trans != 0, trans == 2)
+            lu.getrs(space, a, pivots, b, trans != 0, trans == 2)
 
     return run
+
+
+@routine("{S,D,C,Z}geqrfBatched")
+def geqrf(r: Request) -> Routine | None:
+    m, n = r.size("m"), r.size("n")
+    a = r.matrix("A", m, n)
+    tau = PointerBatch(r.call.word("TauArray"), a.shape[0], Array(0, a.dtype, (min(m, n),), (1,)))
+    r.call.set("info", 0)
+    return partial(qr.geqrf, a=a, tau=tau) if a.size else None
+
+
+@routine("{S,D,C,Z}gelsBatched")
+def gels(r: Request) -> Routine | None:
+    m, n = r.size("m"), r.size("n")
+    require(m >= n and not r["trans"], NOT_SUPPORTED)
+    a, c, address = r.matrix("A", m, n), r.matrix("C", m, r.size("nrhs")), r.call.word("devInfoArray")
+    info = Array(address, I32, a.shape[:1], (1,)) if address else HostValue(I32, shape=a.shape[:1])
+    r.call.set("info", 0)
+    return partial(qr.gels, a=a, c=c, info=info) if a.size and c.size else None

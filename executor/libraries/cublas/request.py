@@ -30,7 +30,15 @@ from zluda_trace.translate.mathlib.operands import Array, HostValue, Operand, Po
 from zluda_trace.translate.mathlib.precision import Precision
 from zluda_trace.translate.mathlib.structures import Kind, Triangle
 
-NOT_INITIALIZED, INVALID_VALUE, MAPPING_ERROR, NOT_SUPPORTED = 1, 7, 11, 15
+VERSION = 130000
+NOT_INITIALIZED, ALLOC_FAILED, INVALID_VALUE, MAPPING_ERROR, INTERNAL_ERROR, NOT_SUPPORTED = (
+    1,
+    3,
+    7,
+    11,
+    14,
+    15,
+)
 TENSOR_OP_MATH, TF32_MATH, EMULATED_MATH, NO_REDUCED_REDUCTION = 1, 3, 4, 16
 
 _C_TYPES = {
@@ -55,9 +63,9 @@ class BlasHandle(LtHandle):
 
 
 class Request:
-    def __init__(self, thread: Thread, call: Call) -> None:
+    def __init__(self, thread: Thread, call: Call, handle: BlasHandle | None = None) -> None:
         self.thread, self.call = thread, call
-        self.handle = thread.get(BlasHandle, call.word("handle"), NOT_INITIALIZED)
+        self.handle = handle or thread.get(BlasHandle, call.word("handle"), NOT_INITIALIZED)
         self.stem = _STEM.sub("", call.function.base)
         """`gemv` for `cublasSgemv_v2`."""
         self.answers: dict[str, HostValue] = {}
@@ -153,6 +161,8 @@ class Request:
 Reader = Callable[[Request], Routine | None]
 """Checks a call, and gives what is to be done; None if nothing is."""
 
+READERS: dict[str, Reader] = {}
+"""By export."""
 
 _EXPORTS = frozenset(library("cublas").exports())
 
@@ -164,9 +174,10 @@ def _names(base: str) -> list[str]:
 
 def routine(*patterns: str) -> Callable[[Reader], Reader]:
     def register(reader: Reader) -> Reader:
-        @handles(
-            *(name for pattern in patterns for base in expand(f"cublas{pattern}") for name in _names(base))
-        )
+        names = [name for pattern in patterns for base in expand(f"cublas{pattern}") for name in _names(base)]
+        READERS.update(dict.fromkeys(names, reader))
+
+        @handles(*names)
         def _serve(thread: Thread, call: Call) -> None:
             request = Request(thread, call)
             work = reader(request) or (lambda space: None)

@@ -17,7 +17,7 @@ from zluda_trace.tracer.format.schema import table
 
 STICKY_ERRORS = frozenset({700, 702, 710, 714, 715, 716, 717, 718, 719})
 """After a kernel's fault, every call returns its error. The fault is the kernel's to answer for."""
-_ONLY_PARENTS = frozenset({"runtime", "nvml", "nvtx", "nvrtc", "nvjitlink"})
+_ONLY_PARENTS = frozenset({"runtime", "nvml", "nvtx", "nvrtc", "nvjitlink", "nccl"})
 
 
 class _Open(NamedTuple):

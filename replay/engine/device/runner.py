@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
@@ -13,12 +14,14 @@ from zluda_trace.common.worker import tell
 from zluda_trace.executor.interface import LibraryResult
 from zluda_trace.replay.compare.judge import Judgement, Pages, Sides, judge
 from zluda_trace.replay.compare.outputs import Criteria, Range, launch_ranges, library_ranges
+from zluda_trace.replay.compare.recorded_device import RecordedDevice
 from zluda_trace.replay.engine.device.memory_sync import Buffer, merged
 from zluda_trace.replay.engine.device.replay_device import ReplayDevice, open_for
 from zluda_trace.replay.engine.messages import Attempt
 from zluda_trace.replay.engine.operations import Operation
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.replay.steps import blank_verdict
+from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.layers import layer_of
 from zluda_trace.tracer.format.pages import PAGE_SIZE, UNKNOWN, Hashes
@@ -253,6 +256,10 @@ class OperationRunner:
     def _call_library(self) -> tuple[Outcome, LibraryResult]:
         assert self.operation.work
         result = self.operation.work(self.device)
+        with suppress(NotCaptured):
+            recorded = RecordedDevice(self.memory.recorded, self.memory.live, self.operation.last.id)
+            if result.adopt and result.adopt(recorded):
+                result = replace(result, inexact="the recording holds another answer that is as right")
         ranges = library_ranges(result.outputs, self.memory.live, Criteria())
         # A library on a GPU also writes its workspace; our own references write their outputs alone.
         exact = not self.device.info.runs_binaries
@@ -290,10 +297,10 @@ class OperationRunner:
         if judgement.verdict != "identical":
             judgement.detail["declared"] = [output.to_json() for output in result.outputs]
         if judgement.verdict != "different" and (result.mismatch or (result.inexact and criteria.exact)):
-            judgement.amend("different", result.mismatch or "the result that goes to the host is not exact")
+            judgement.amend("different", result.mismatch or f"it is not exact: {result.inexact}")
             judgement.detail["beside_memory"] = True
         elif judgement.verdict == "identical" and result.inexact:
-            judgement.amend("close", "the result that goes to the host is within tolerance")
+            judgement.amend("close", result.inexact)
 
     def _judge_printed(self, printed: bytes, judgement: Judgement) -> None:
         texts = [step.printed for step in self.operation.steps if step.printed is not None]

@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import re
 
 import numpy as np
 
@@ -15,8 +16,9 @@ from zluda_trace.translate.device import Device, DeviceInfo
 from zluda_trace.translate.errors import DeviceError
 from zluda_trace.translate.mathlib.dtypes import C128
 
-NOT_ON_THAT_CARD = (13, 15)
-"""cuBLAS's EXECUTION_FAILED and NOT_SUPPORTED: we may do what the H100's library would not."""
+NOT_ON_THAT_CARD = (10, 13, 15)
+"""cuSPARSE's NOT_SUPPORTED, and cuBLAS's EXECUTION_FAILED and NOT_SUPPORTED: we may do what the
+card's library would not."""
 
 
 class Memory(Device):
@@ -85,6 +87,7 @@ class ReplayBench(OurBench):
     def __init__(self, name, expected, device=None):
         super().__init__(name, expected, device)
         self.replayer, self.outputs, self._handles = Replay(), [], itertools.count(0x100)
+        self.adoptions = []
         self.passed_over, self.implementation = False, None
         retain = Call.build("cuDevicePrimaryCtxRetain")
         retain.set("pctx", 0x10)
@@ -98,7 +101,9 @@ class ReplayBench(OurBench):
         try:
             answer = self.replayer.replay(1, call.function.name, call.arguments, status)
         except Unresolved:
-            its_own = call.function.role == "volatile" or call.function.name == "cudnnSetDropoutDescriptor"
+            its_own = call.function.role == "volatile" or call.function.name.endswith(
+                ("cudnnSetDropoutDescriptor", "zeroPivot")
+            )
             assert its_own or status in NOT_ON_THAT_CARD, call
             self.passed_over |= status != 0
             return
@@ -107,12 +112,15 @@ class ReplayBench(OurBench):
             result = answer.work(self.device)
             assert not result.mismatch, result.mismatch
             self.outputs += result.outputs
+            self.adoptions += [result.adopt] if result.adopt else []
             self.implementation = result.implementation
 
     def compare_memory(self):
         """Declared outputs are within their tolerance, and nothing else differs. Gives the widest tolerance,
         as a part of the largest number that it applies to."""
         recorded, widest = self.recorded_memory(), 0.0
+        for adopt in self.adoptions:
+            adopt(recorded)
         pairs = [(elements(self.device, output), elements(recorded, output)) for output in self.outputs]
         for output, (ours, theirs) in zip(self.outputs, pairs, strict=True):
             if ours.dtype.kind in "iu":
@@ -152,7 +160,7 @@ class LiveBench(OurBench):
         self.executor.serve(1, Call.build("cuCtxSynchronize"))
         exact = call.function.role not in ("volatile", "compute") and "AlgoCheck" not in call.function.name
         for slot, data in outputs.items():
-            if slot.startswith("work") or call.function.name.endswith("String"):
+            if slot.startswith("work") or re.match("(?!cusparse|nccl).*String", call.function.name):
                 continue  # Sizes of scratch space, and prose, are each library's own.
             found = call.arguments.outputs[slot]
             assert len(found) == len(data), (call.function.name, slot)

@@ -1,6 +1,6 @@
 """Runs the cases on NVIDIA's libraries, and stores their answers.
 
-    python -m tests.executor.libraries.record [OUT]
+    python -m tests.executor.libraries.record [OUT [PATTERN]]
 
 For each case it keeps each call's status and out-values, and how each array changed. Cases run in worker
 processes, since a bad argument may crash a library or its context; such a case is stored as `crashed`.
@@ -8,6 +8,7 @@ processes, since a bad argument may crash a library or its context; such a case 
 
 import ctypes
 import json
+import re
 import subprocess
 import sys
 import sysconfig
@@ -35,7 +36,7 @@ FOLDERS = [
     ),
     Path("/usr/local/cuda/lib64"),
 ]
-KEPT = {"cublasCreate_v2", "cublasLtCreate", "cusparseCreate", "cudnnCreate"}
+KEPT = {"cublasCreate_v2", "cublasLtCreate", "cusparseCreate", "cudnnCreate", "cusolverDnCreate"}
 """These are slow, so one handle serves every case that does not examine the handle itself."""
 RESETS = {
     "cublasCreate_v2": ("cublasSetPointerMode_v2", "cublasSetMathMode"),
@@ -129,8 +130,8 @@ def gather(names):
     return results
 
 
-def main(target=EXPECTED, prefix=""):
-    names = [name for name in all_cases() if name.startswith(prefix)]
+def main(target=EXPECTED, pattern=""):
+    names = [name for name in all_cases() if re.match(pattern, name)]
     with ThreadPoolExecutor(WORKERS) as pool:
         parts = list(pool.map(gather, (names[start::WORKERS] for start in range(WORKERS))))
     results = {name: result for part in parts for name, result in part.items()}

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.executor.libraries.bench import load_expected
-from tests.executor.libraries.cases import all_cases, transfers
+from tests.executor.libraries.cases import all_cases, collectives, sparse_formats, transfers
 from tests.executor.libraries.ours import LiveBench, Memory, ReplayBench, elements
 from zluda_trace.executor.registry import supported
 from zluda_trace.executor.replayed import ReplayedThread
@@ -17,14 +17,14 @@ CASES, EXPECTED = all_cases(), load_expected()
 GROUPS = {}
 for _name in CASES:
     GROUPS.setdefault(_name.rpartition("/")[0], []).append(_name)
-COPIES = GROUPS.pop(transfers.GROUP)
-"""A replay has no use for these: the copy is a step of the trace."""
-
-REFUSED = {"curandGenerateLongLong"}
-"""An error with the generators that we have, on the H100 too."""
+COPIES = [
+    name for group in (transfers.GROUP, collectives.GROUP, sparse_formats.TEXTS) for name in GROUPS.pop(group)
+]
+"""A replay has no use for these: a copy is a step of the trace."""
 
 LOOSEST = {"f16-4096": 0.08, "f16-subnormal": 0.025, "e4m3-long-fast": 0.05, "large_solve": 0.07}
-"""A tolerance is at most 2% of the largest result, except for long sums in 16 bits and a solve in TF32."""
+LOOSEST |= {"cufft-half/bfloat16": 0.04, "SpGEMM/bf16": 0.04}
+"""A tolerance is at most 2% of the largest result, except for some sums in 16 bits and a solve in TF32."""
 LOOSEST |= dict.fromkeys(("dnn/rnn/relu/bf16", "dnn/rnn/tanh/bf16"), 0.03)
 """Each step rounds to bf16, whose last place is 0.8%."""
 
@@ -44,13 +44,16 @@ def test_a_replay_matches_the_h100(group):
         try:
             bench = ReplayBench(name, EXPECTED[name], Memory(views=index % 2 == 0))
             CASES[name](bench)
-            assert bench.compare_memory() <= LOOSEST.get(name.rpartition("/")[2], LOOSEST.get(name, 0.02))
+            loosest = next((most for part, most in LOOSEST.items() if part in name), 0.02)
+            assert bench.compare_memory() <= loosest
         except AssertionError as error:
             error.add_note(f"in {name}")
             raise
 
 
-@pytest.mark.parametrize("group", [group for group in GROUPS if not re.match("cublas/cublas[CDZ]", group)])
+@pytest.mark.parametrize(
+    "group", [group for group in GROUPS if not re.match("cublas(/cublas|-legacy/)[CDZ]", group)]
+)
 def test_a_live_program_gets_what_a_replay_computes(group):
     compared = 0
     for name in GROUPS[group]:
@@ -72,8 +75,20 @@ def test_the_smallest_values_have_bounds_that_are_smaller_still(name):
     assert np.median(output.bounds[small]) < sizes[small].max() / 8
 
 
+@pytest.mark.parametrize(
+    "name", [name for name in CASES if re.match("cusparse-solvers/bsrs.*/S-.*pivot", name)]
+)
+def test_a_zero_pivot_is_found_where_the_gpu_found_it(name):
+    class Exact(LiveBench):
+        def check(self, call, status, outputs):
+            super().check(call, status, outputs)
+            assert call.arguments.outputs.get("position") == outputs.get("position")
+
+    CASES[name](Exact(name, EXPECTED[name]))
+
+
 @pytest.mark.parametrize("name", COPIES)
-def test_a_live_copy_matches_the_h100(name):
+def test_what_only_a_live_program_asks_matches_the_gpu(name):
     CASES[name](bench := LiveBench(name, EXPECTED[name]))
     assert bench.device.read(bench.base, bench.used) == bench.recorded_memory().read(bench.base, bench.used)
 
@@ -89,9 +104,9 @@ def test_every_function_that_computes_has_a_case_that_the_h100_carried_out():
         case(Listing(name, EXPECTED[name]))
     claimed = {
         export
-        for owner in ("cublas", "cublaslt", "cufft", "cusparse", "cudnn", "curand")
+        for owner in ("cublas", "cublaslt", "cufft", "cusparse", "cudnn", "curand", "cusolver")
         for export in library(owner).exports()
         if supported(owner, export) and function(export).role == "compute"
     }
     assert len(claimed) > 400
-    assert claimed - succeeded == REFUSED
+    assert not claimed - succeeded

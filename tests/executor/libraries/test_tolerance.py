@@ -9,7 +9,8 @@ from zluda_trace.translate.mathlib.dtypes import BF16, F16, F32, I32
 from zluda_trace.translate.mathlib.matrices import Term, multiply
 from zluda_trace.translate.mathlib.operands import Array, HostValue
 from zluda_trace.translate.mathlib.precision import Precision
-from zluda_trace.translate.mathlib.sparse import SparseMatrix, sparse_product
+from zluda_trace.translate.mathlib.sparse.matrix import SparseMatrix
+from zluda_trace.translate.mathlib.sparse.products import sparse_product
 from zluda_trace.translate.mathlib.workspace import Workspace
 
 ONE, ZERO = HostValue.of(1, F32), HostValue(F32)

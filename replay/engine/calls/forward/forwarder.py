@@ -34,6 +34,13 @@ class SystemForwarder:
         return self._driver.forward(bound(name, arguments), status)
 
 
+_OWN_MEMORY = re.compile(
+    r"cusolver|nccl|cublas(Alloc|Free)$|cusparse.*(SpS[VM]|SpGEMM|srs[vm]2|geam|sort|Csr2csc|DenseToSparse)"
+)
+"""These own device memory, or want work space that we cannot size for another library. The driver calls under
+them are replayed."""
+
+
 class LibraryForwarder:
     """Another's driver cannot run NVIDIA's library kernels, so there a library call goes to its own library.
     Driver calls only keep our own handlers up to date."""
@@ -43,9 +50,8 @@ class LibraryForwarder:
         self._ours = Replay()
 
     def handles(self, library: str, name: str) -> bool:
-        forwardable = (
-            library in LIBRARIES and not LIBRARIES[library].stateful and not _PRIVATE_STATE.match(name)
-        )
+        kept_back = _PRIVATE_STATE.match(name) or _OWN_MEMORY.match(name)
+        forwardable = library in LIBRARIES and not LIBRARIES[library].stateful and not kept_back
         return forwardable and self._ours.handles(library, name)
 
     def has_library(self, name: str) -> bool:

@@ -6,12 +6,17 @@ so only what NVIDIA's libraries answered is stored.
 
 from tests.executor.libraries.cases import (
     blas,
+    collectives,
     convolution,
     dnn,
     fourier,
     fused,
     generators,
+    legacy,
+    solvers,
     sparse,
+    sparse_formats,
+    sparse_solvers,
     transfers,
     uneven,
 )
@@ -20,4 +25,5 @@ from tests.executor.libraries.cases import (
 def all_cases():
     """Each case's function of a bench, by name. The name begins with its group."""
     modules = (blas, fused, fourier, sparse, convolution, dnn, generators, transfers, uneven)
+    modules += (collectives, legacy, solvers, sparse_formats, sparse_solvers)
     return {name: case for module in modules for name, case in module.cases()}

@@ -7,7 +7,7 @@ import numpy as np
 
 from tests.executor.libraries.bench import CODES
 from zluda_trace.tracer.api.description import constant
-from zluda_trace.translate.mathlib.dtypes import C64, C128, F32, F64
+from zluda_trace.translate.mathlib.dtypes import BF16, C64, C128, F16, F32, F64
 
 KINDS = {
     "C2C": (C64, C64), "R2C": (F32, C64), "C2R": (C64, F32), "Z2Z": (C128, C128), "D2Z": (F64, C128),
@@ -40,6 +40,25 @@ def cases():
         yield f"cufft/refused/{name}", partial(refused_plan, **changes)
     for name, changes in REFUSED_RUNS.items():
         yield f"cufft/refused/{name}", partial(refused_run, **changes)
+    for dtype in (F16, BF16):
+        for kind in ("C2C", "R2C", "C2R"):
+            for shape in ((8,), (4, 8), (2, 4, 4), (512,)):
+                name = f"cufft-half/{dtype}/{kind}-{'x'.join(map(str, shape))}"
+                yield name, partial(half, dtype=dtype, kind=kind, shape=shape)
+    yield "cufft-half/float16/size-6", partial(half, dtype=F16, kind="C2C", shape=(6,))
+
+
+def half(bench, dtype, kind, shape):
+    """The code of a complex type is that of its parts plus 4 for f16, and plus 1 for bf16."""
+    codes = {"R": CODES[dtype], "C": CODES[dtype] + (4 if dtype == F16 else 1)}
+    plan, values = bench.create("cufftCreate"), np.ascontiguousarray(signal(bench, kind, shape, 2))
+    types = {"inputtype": codes[kind[0]], "outputtype": codes[kind[2]], "executiontype": codes["C"]}
+    bench.call("cufftXtMakePlanMany", plan=plan, rank=len(shape), n=shape, batch=2, **types)
+    if shape[0].bit_count() > 1:  # It is refused, and cuFFT would crash on running the plan.
+        return
+    source = bench.place(values.view(F32).astype(dtype), scratch=kind == "C2R")
+    target = bench.place(np.zeros(4 * prod(shape), dtype))
+    bench.call("cufftXtExec", plan=plan, input=source, output=target, direction=1 if kind == "C2R" else -1)
 
 
 def refused_plan(bench, **changes):

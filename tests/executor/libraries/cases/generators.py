@@ -5,11 +5,14 @@ from functools import partial
 import numpy as np
 
 KINDS = {"default": 100, "xorwow": 101, "philox": 161}
+MORE_KINDS = {"mrg32k3a": 121}
+QUASI_KINDS = {"quasi": 200, "sobol32": 201, "sobol64": 203}
 TYPES = {"": np.uint32, "Uniform": np.float32, "Normal": np.float32, "LogNormal": np.float32}
 TYPES |= {f"{name}Double": np.float64 for name in ("Uniform", "Normal", "LogNormal")}
 SEED = "curandSetPseudoRandomGeneratorSeed", "seed"
 OFFSET = "curandSetGeneratorOffset", "offset"
 ORDER = "curandSetGeneratorOrdering", "order"
+DIMENSIONS = "curandSetQuasiRandomGeneratorDimensions", "num_dimensions"
 SEQUENCES = {
     "unseeded": [("", 7)],
     "each": [(SEED, 0x123456789ABCDEF), *((name, 6) for name in TYPES), ("", 0), ("Uniform", 5)],
@@ -21,6 +24,27 @@ SEQUENCES = {
     "new-order": [("Normal", 10_000), (ORDER, 103), ("", 6), (ORDER, 100), ("", 6), (ORDER, 201)],
     "new-start": [("NormalDouble", 10_002), ("Seeds", None), ("", 6), ("LongLong", 2)],
 }
+QUASI_SEQUENCES = {
+    "each": [*((name, 5) for name in TYPES), ("LongLong", 5), (SEED, 1)],
+    "dimensions": [
+        (DIMENSIONS, 3),
+        ("Uniform", 12),
+        ("Uniform", 4),
+        ("NormalDouble", 6),
+        (DIMENSIONS, 2),
+        ("Uniform", 4),
+    ],
+    "far": [(OFFSET, 2**31 + 77), (DIMENSIONS, 20_000), ("UniformDouble", 40_000), ("Normal", 20_000)],
+    "settings": [
+        (DIMENSIONS, 0),
+        (DIMENSIONS, 20_001),
+        (ORDER, 201),
+        (ORDER, 101),
+        ("Uniform", 3),
+        ("Seeds", None),
+        ("Uniform", 3),
+    ],
+}
 SHOWN = 16
 """A longer output is stored only at its end."""
 
@@ -29,12 +53,16 @@ def cases():
     for kind in KINDS:
         for name, steps in SEQUENCES.items():
             yield f"curand/{kind}/{name}", partial(sequence, kind=kind, steps=steps)
+    for kinds, sequences in ((MORE_KINDS, SEQUENCES), (QUASI_KINDS, QUASI_SEQUENCES)):
+        for kind in kinds:
+            for name, steps in sequences.items():
+                yield f"curand-more/{kind}/{name}", partial(sequence, kind=kind, steps=steps)
     yield "curand/refused/kind", lambda bench: bench.call("curandCreateGenerator", rng_type=7)
     yield "curand/refused/generator", lambda bench: bench.call("curandGenerate", outputPtr=bench.base, num=1)
 
 
 def sequence(bench, kind, steps):
-    generator = bench.create("curandCreateGenerator", rng_type=KINDS[kind])
+    generator = bench.create("curandCreateGenerator", rng_type=(KINDS | MORE_KINDS | QUASI_KINDS)[kind])
     bench.call("curandSetStream", generator=generator, stream=0)
     for what, number in steps:
         if isinstance(what, tuple):

@@ -1,12 +1,10 @@
-"""cuSPARSE's generic SpMV and SpMM, over CSR, CSC and COO matrices."""
+"""cuSPARSE's handle, and the descriptors of its dense and sparse matrices."""
 
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Literal
+from math import prod
 
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.libraries.common import (
-    WORK_BYTES,
     LibraryHandle,
     answer,
     create_and_destroy,
@@ -15,28 +13,25 @@ from zluda_trace.executor.libraries.common import (
     destructor,
     first_word,
     getter_and_setter,
-    operation,
-    scalar,
     version_functions,
 )
-from zluda_trace.executor.libraries.work import Routine, submit
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.mathlib.dtypes import I32, I64
 from zluda_trace.translate.mathlib.operands import Array
-from zluda_trace.translate.mathlib.precision import Precision
-from zluda_trace.translate.mathlib.sparse import SparseMatrix, sparse_product
+from zluda_trace.translate.mathlib.sparse.matrix import Layout, SparseMatrix
 
-NOT_INITIALIZED, INVALID_VALUE = 1, 3
+NOT_INITIALIZED, INVALID_VALUE, MATRIX_TYPE_NOT_SUPPORTED, ZERO_PIVOT, NOT_SUPPORTED = 1, 3, 8, 9, 10
 COLUMN_MAJOR, ROW_MAJOR = 1, 2
 
 _INDEX_TYPES = {2: I32, 3: I64}
-_FORMATS: dict[str, tuple[Literal["csr", "csc", "coo"], int]] = {
+_FORMATS: dict[str, tuple[Layout, int]] = {
     "Csr": ("csr", 1),
     "Csc": ("csc", 2),
     "Coo": ("coo", 3),
+    "Bsr": ("csr", 6),
 }
 
 
@@ -77,6 +72,7 @@ class DnMat:
 class SpMat:
     format: str
     shape: tuple[int, int]
+    """In blocks, as `count` is."""
     count: int
     major: int
     """The offsets; in COO, the rows."""
@@ -86,24 +82,33 @@ class SpMat:
     base: int
     type: int
     batches: int = 1
-    batch_strides: tuple[int, int] = (0, 0)
+    batch_strides: tuple[int, int, int] = (0, 0, 0)
+
+    block: tuple[int, int] = (1, 1)
+    block_order: int = ROW_MAJOR
+    upper: bool = False
+    unit: bool = False
 
     def matrix(self) -> SparseMatrix:
         if not set(self.index_types) <= set(_INDEX_TYPES):
             raise Unsupported("16-bit sparse indices are not implemented")
         length = self.count if self.format == "Coo" else self.shape[self.format == "Csc"] + 1
-        major = Array(
-            self.major, _INDEX_TYPES[self.index_types[0]], (self.batches, length), (self.batch_strides[0], 1)
+        dtypes = (*(_INDEX_TYPES[code] for code in self.index_types), data_type(self.type))
+        addresses, lengths = (
+            (self.major, self.minor, self.values),
+            (length, self.count, self.count * prod(self.block)),
         )
-        minor = Array(
-            self.minor,
-            _INDEX_TYPES[self.index_types[1]],
-            (self.batches, self.count),
-            (self.batch_strides[1], 1),
+        major, minor, values = (
+            Array(address, dtype, (self.batches, count), (stride, 1))
+            for address, dtype, count, stride in zip(
+                addresses, dtypes, lengths, self.batch_strides, strict=True
+            )
         )
         rows, columns = (minor, major) if self.format == "Csc" else (major, minor)
-        values = replace(minor, address=self.values, dtype=data_type(self.type))
-        return SparseMatrix(_FORMATS[self.format][0], self.shape, rows, columns, values, self.base)
+        matrix = SparseMatrix(
+            _FORMATS[self.format][0], self.shape, rows, columns, values, self.base, self.block
+        )
+        return replace(matrix, block_order="C" if self.block_order == ROW_MAJOR else "F")
 
 
 version_functions("cusparse", (12, 6, 3), 12603, "GetErrorName", "GetErrorString")
@@ -142,18 +147,29 @@ def create_sparse(thread: Thread, call: Call) -> None:
     create_handle(thread, call, matrix)
 
 
+@handles("cusparseCreate{,Const}Bsr")
+def create_blocks(thread: Thread, call: Call) -> None:
+    rows, columns, count, down, across, major, minor, values, one, other, base, dtype, order = call.values()[
+        1:
+    ]
+    require(min(rows, columns, count) >= 0 and min(down, across) > 0, INVALID_VALUE)
+    require(base in (0, 1) and order in (COLUMN_MAJOR, ROW_MAJOR), INVALID_VALUE)
+    matrix = SpMat("Bsr", (rows, columns), count, major, minor, values, (one, other), base, dtype)
+    create_handle(thread, call, replace(matrix, block=(down, across), block_order=order))
+
+
 @handles("cusparse{Csr,Csc,Coo}SetPointers")
 def set_pointers(thread: Thread, call: Call) -> None:
     matrix = thread.get(SpMat, first_word(call), INVALID_VALUE)
     matrix.major, matrix.minor, matrix.values = call.arguments.words[1:]
 
 
-@handles("cusparse{Csr,Coo}SetStridedBatch")
+@handles("cusparse{Csr,Coo,Bsr}SetStridedBatch")
 def set_sparse_batch(thread: Thread, call: Call) -> None:
     matrix = thread.get(SpMat, first_word(call), INVALID_VALUE)
     require(call["batchCount"] > 0, INVALID_VALUE)
     matrix.batches, *strides = call.arguments.words[1:]
-    matrix.batch_strides = strides[0], strides[-1]
+    matrix.batch_strides = strides[0], strides[len(strides) // 2], strides[-1]
 
 
 @handles("cusparseDnMatSetStridedBatch")
@@ -163,44 +179,41 @@ def set_dense_batch(thread: Thread, call: Call) -> None:
     matrix.batches, matrix.batch_stride = call["batchCount"], call["batchStride"]
 
 
-@handles("cusparseDnVecGet", "cusparseDnMatGet{,StridedBatch}")
+@handles("cusparse{,Const}Dn{Vec,Mat}Get", "cusparseDnMatGetStridedBatch")
 def describe_dense(thread: Thread, call: Call) -> None:
     d = thread.get(DnMat, first_word(call), INVALID_VALUE)
     answers = {
         "cusparseDnVecGet": (d.rows, d.values, d.type),
         "cusparseDnMatGet": (d.rows, d.columns, d.leading, d.values, d.type, d.order),
     }
-    answer(call, *answers.get(call.function.name, (d.batches, d.batch_stride)))
+    answer(call, *answers.get(call.function.name.replace("Const", ""), (d.batches, d.batch_stride)))
+
+
+@handles("cusparse{,Const}{Csr,Csc,Coo}Get")
+def describe_arrays(thread: Thread, call: Call) -> None:
+    m = thread.get(SpMat, first_word(call), INVALID_VALUE)
+    require(m.format in call.function.name, INVALID_VALUE)
+    types = m.index_types[: 1 if m.format == "Coo" else 2]
+    answer(call, *m.shape, m.count, m.major, m.minor, m.values, *types, m.base, m.type)
 
 
 @handles("cusparseSpMatGet{Size,Format,IndexBase,StridedBatch}")
 def describe_sparse(thread: Thread, call: Call) -> None:
     m = thread.get(SpMat, first_word(call), INVALID_VALUE)
-    answers = {"Size": (*m.shape, m.count), "Format": (_FORMATS[m.format][1],), "IndexBase": (m.base,)}
+    if "nnz" in call and call.word("nnz"):  # A replay may not have run the call that counted them.
+        m.count = thread.choose(call, "nnz", m.count * prod(m.block)) // prod(m.block)
+    size = (m.shape[0] * m.block[0], m.shape[1] * m.block[1], m.count * prod(m.block))
+    answers = {"Size": size, "Format": (_FORMATS[m.format][1],), "IndexBase": (m.base,)}
     answer(call, *answers.get(call.function.name.removeprefix("cusparseSpMatGet"), (m.batches,)))
 
 
-def _product(thread: Thread, call: Call, handle: SparseHandle) -> Routine:
-    a = thread.get(SpMat, call.word("matA"), INVALID_VALUE).matrix()
-    names = ("vecX", "vecY") if "vecX" in call else ("matB", "matC")
-    known, c = (thread.get(DnMat, call.word(name), INVALID_VALUE).array() for name in names)
-    b, op_a = operation(call, known, call.get("opB", 0)), call["opA"]
-    require(op_a in range(3), INVALID_VALUE)
-    require((c.shape[1], b.shape[1]) == a.shape[:: -1 if op_a else 1], INVALID_VALUE)
-    require(b.shape[2] == c.shape[2] and a.values.shape[0] == b.shape[0] == c.shape[0], INVALID_VALUE)
-    dtype = data_type(call["computeType"])
-    alpha, beta = (scalar(thread, call, name, dtype, bool(handle.pointer_mode)) for name in ("alpha", "beta"))
-    # Some algorithms add into the output with atomics, and so round to its type at each addition.
-    precision = Precision(dtype, partial_sums=c.dtype)
-    op_flags = (op_a != 0, op_a == 2)
-    return partial(sparse_product, alpha=alpha, a=a, op_a=op_flags, b=b, beta=beta, c=c, precision=precision)
-
-
-@handles("cusparseSp{MV,MM}{,_preprocess,_bufferSize}")
-def product(thread: Thread, call: Call) -> None:
-    handle = thread.get(SparseHandle, call.word("handle"), NOT_INITIALIZED)
-    work = _product(thread, call, handle)
-    if "bufferSize" not in call:
-        submit(thread, call, handle.stream, (lambda space: None) if "_" in call.function.name else work)
-    else:
-        call.set("bufferSize", WORK_BYTES)
+@handles("cusparseSpMat{Set,Get}Attribute")
+def attribute(thread: Thread, call: Call) -> None:
+    matrix = thread.get(SpMat, first_word(call), INVALID_VALUE)
+    require(call["attribute"] in (0, 1) and call.word("data") and call["dataSize"] == 4, INVALID_VALUE)
+    field = ("upper", "unit")[call["attribute"]]
+    if "Get" in call.function.name:
+        return call.set("data", getattr(matrix, field).to_bytes(4, "little"))
+    value = int.from_bytes(call.arguments.inputs.get("data", b""), "little")
+    require(value in (0, 1), INVALID_VALUE)
+    return setattr(matrix, field, bool(value))
