@@ -51,6 +51,8 @@ class Modules:
         self.builds = Builds()
         self.without_ptx: Counter[str] = Counter()
         """How many kernels have none, by the file that they came from."""
+        self.without_code = 0
+        """How many more kernels are of a module that was loaded unseen."""
         self.selected = False
         """Whether --kernel has matched any."""
         self.layer: str | None = None
@@ -117,7 +119,9 @@ class Modules:
         if (module, name) not in self._kernels:
             id = self._kernels[module, name] = self._writer.next_id(Kernel)
             self._writer.put(Kernel(id, module, name, demangle(name), [list(pair) for pair in layout]))
-            if not used.code.ptx:
+            if used.code.note == _UNSEEN:
+                self.without_code += 1
+            elif not used.code.ptx:
                 self.without_ptx[used.row.detail.get("origin", "")] += 1
         selected = kernel_glob.selects(self._options.kernel, name)
         self.selected |= selected

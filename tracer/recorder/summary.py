@@ -13,6 +13,10 @@ from zluda_trace.tracer.recorder.recording import Recording
 UNTRACEABLE = "the program could not be traced: it is linked statically, is set-uid, or failed to load"
 _IN_MEMORY = "for CuPy or Numba, record with an empty kernel cache; for Triton, leave line information on"
 _IN_A_FILE = "build with PTX, as nvcc's -arch=sm_XX does, or PyTorch with TORCH_CUDA_ARCH_LIST=X.Y+PTX"
+_UNSEEN = (
+    "a CUDA 11 runtime that is linked statically and stripped hides it. "
+    "Keep the symbols, or link with `-cudart shared`"
+)
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,8 @@ def closing_notes(recording: Recording, program: Program) -> Iterator[str]:
         remedy = f"To get it: {'; '.join(advice)}"
         count = "1 kernel has" if missing.total() == 1 else f"{missing.total()} kernels have"
         yield f"{count} no PTX ({origins}) and can replay only on an NVIDIA GPU. {remedy}"
+    if unseen := recording.modules.without_code:
+        yield f"the trace lacks the code of {'1 kernel' if unseen == 1 else f'{unseen} kernels'}: {_UNSEEN}"
 
 
 def _lacked_a_driver(recording: Recording) -> bool:
