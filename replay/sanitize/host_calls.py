@@ -15,12 +15,13 @@ from zluda_trace.replay.sanitize.streams import Stream, StreamOrder, Stretches, 
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.model import base_name
 from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 from zluda_trace.translate.device import Span
 from zluda_trace.translate.devices.cpu.checking import STRETCH
 
-CONTEXT_ENDS = ("cuCtxDestroy", "cuDevicePrimaryCtxReset", "cuDevicePrimaryCtxRelease")
-_WAIT_FOR_ALL = ("cuCtxSynchronize", "cuMemFree", "cuMemFreeHost", "cuCtxRecordEvent", *CONTEXT_ENDS[:2])
+CONTEXT_ENDS = ("cuCtxDestroy", "cuDevicePrimaryCtxReset")
+_WAIT_FOR_ALL = ("cuCtxSynchronize", "cuMemFree", "cuMemFreeHost", "cuCtxRecordEvent", *CONTEXT_ENDS)
 _WAIT_FOR_STREAM = ("cuStreamSynchronize", "cuStreamQuery", "cuLaunchHostFunc", "cuStreamAddCallback")
 """A host function may tell the rest of the program that the stream has come so far."""
 _WAIT_FOR_EVENT = ("cuEventSynchronize", "cuEventQuery")
@@ -31,6 +32,12 @@ _WANTED = re.compile(
 _LINEAR_FILL = re.compile(r"cuMemsetD(8|16|32)(Async)?")
 _NON_BLOCKING = 1
 _LONGEST_PADDING, _SMALL_STRUCTURE = 7, 32
+
+
+def is_in_library(trace: Trace, call: r.Call) -> bool:
+    while call.parent is not None and call.parent < call.id:
+        call = trace.get(r.Call, call.parent)
+    return trace.function_of(call).library not in ("driver", "runtime")
 
 
 class HostCalls:
@@ -145,7 +152,7 @@ class HostCalls:
 
     def check_download(self, call: int, span: Span) -> None:
         """Short gaps between written bytes are taken for the padding of structures."""
-        if not any(self._written.views(span)):
+        if not any(self._written.views(span)) or is_in_library(self._trace, self._trace.get(r.Call, call)):
             return
         edges = np.flatnonzero(np.diff(self._written.read(span) == 0, prepend=False, append=False))
         gaps = edges[1::2] - edges[::2]

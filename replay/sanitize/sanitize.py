@@ -30,6 +30,7 @@ class Unexamined:
 class Report:
     folded: dict[Hashable, Finding] = field(default_factory=dict)
     left_out: dict[Hashable, Unexamined] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
     operations: int = 0
     examined: int = 0
 
@@ -45,6 +46,7 @@ class Report:
         return {
             "findings": [finding.to_json() for finding in self.findings],
             "unexamined": [vars(each) for each in self.left_out.values()],
+            "notes": self.notes,
             "operations": self.operations,
             "examined": self.examined,
         }
@@ -59,10 +61,14 @@ def sanitize(trace: Trace, options: Options, progress: Progress = no_progress) -
     report = Report()
     for process in sorted({thread.process for thread in trace.scan(r.Thread)}):
         _listen(trace, process, options, report, progress)
-    faulted = trace.find(r.Step, table(r.Step).c.status != 0, limit=1)  # After that, nothing can be freed.
+    faulted = trace.find(r.Step, table(r.Step).c.status != 0, limit=1)
+    if faulted and options.last_call is None:
+        report.leave_out(f"all work after call {faulted[0].call}, which faulted when it was recorded")
     ran_to_its_end = trace.complete and not (faulted or trace.meta.get("signal") or "excerpt" in trace.meta)
     for leak in find_leaks(trace) if ran_to_its_end and not options.kernel else ():
-        if options.covers(leak.side.call):
+        if isinstance(leak, str):
+            report.notes.append(leak)
+        elif options.covers(leak.side.call):
             fold(report.folded, leak)
     _note_what_is_missing(trace, options, report)
     return report

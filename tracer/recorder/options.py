@@ -55,6 +55,8 @@ class Options:
     backend: str | None = None
     """What serves the program, if NVIDIA's driver does not."""
     stacks: bool = True
+    memory_stacks: bool = False
+    """Keep those of allocations, frees and transfers too."""
 
     @property
     def overlap_timeout(self) -> float:

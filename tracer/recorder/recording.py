@@ -34,6 +34,7 @@ from zluda_trace.tracer.recorder.steps import Steps
 
 _DURATION = r.Call._fields.index("duration")
 _MOST_NOTES = 100
+_MEMORY_CALLS = re.compile(r"cuMem(Alloc|HostAlloc|Free|cpy|set)|cuArray(3D)?Create")
 _LAUNCHES = re.compile(r"_*cu(da)?(Graph)?Launch(?!HostFunc)")
 
 
@@ -242,7 +243,8 @@ class Recording:
         self.modules.selected |= selected
         traits = {"computes": computes, "selected": selected, "noise": function.role == "noise"}
         if self.options.stacks:
-            traits |= {"stack": computes or _LAUNCHES.match(name) is not None, "stack_if_failed": True}
+            wanted = _LAUNCHES.match(name) or (self.options.memory_stacks and _MEMORY_CALLS.match(name))
+            traits |= {"stack": computes or bool(wanted), "stack_if_failed": True}
         traits |= {"merged": bool(merged), "looks_up": function.base == "cuGetProcAddress"}
         stream = 0 if function.stream is None else function.stream + 1
         return Answer(

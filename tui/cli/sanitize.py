@@ -70,9 +70,12 @@ def _record(command: list[str], path: Path, capability: int | None) -> int:
     from zluda_trace.executor.serve.server import served
     from zluda_trace.tracer.recorder import session
     from zluda_trace.tracer.recorder.options import Options
+    from zluda_trace.translate.devices.cpu.device import FORGIVE_VARIABLE
 
+    os.environ[FORGIVE_VARIABLE] = "1"  # so that the program goes on to its later bugs
     with served("cpu", complain, capability) as (injection, backend):
-        summary = session.record(command, path, Options(backend=backend), serving=[injection], tell=complain)
+        options = Options(backend=backend, memory_stacks=True)
+        summary = session.record(command, path, options, serving=[injection], tell=complain)
     for sentence in summary.notes:
         complain(sentence)
     return summary.exit_status
@@ -101,6 +104,8 @@ def _print(report: "Report") -> None:
         what = ", ".join(filter(None, (each.call and f"call {each.call}", each.name)))
         more = f" and {each.count - 1:,} more" if each.count > 1 else ""
         say(f"not examined: {f'{what}{more}: ' if what else ''}{each.reason}")
+    for note in report.notes:
+        say(f"note: {note}")
     kinds = ", ".join(f"{n} {kind}" for kind, n in Counter(f.kind for f in report.findings).items())
     say(f"{report.examined:,} of {report.operations:,} operations examined. Findings: {kinds or 'none'}.")
 
@@ -110,3 +115,5 @@ def _print_side(side: "Side") -> None:
     say(f"  {side.access} in call {side.call}{f'.{side.node}' if side.node else ''}, {side.function}{who}")
     if side.line:
         say(f"    {f'{side.source}, ' if side.source else ''}PTX line {side.line}: {side.instruction or ''}")
+    if side.caller:
+        say(f"    called from {side.caller}")

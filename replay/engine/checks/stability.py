@@ -7,7 +7,6 @@ passed. The elements that are wrong must be the ones that vary, and by about as 
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +17,7 @@ from zluda_trace.replay.analysis.elements import Array
 from zluda_trace.replay.compare.judge import Judgement, Pages, elements_on, pieces
 from zluda_trace.replay.compare.outputs import Range
 from zluda_trace.replay.engine.checks.cpu import CpuCrossCheck
-from zluda_trace.replay.engine.checks.unwritten_registers import find_unwritten
-from zluda_trace.replay.engine.device.runner import OperationRunner, Run, Variant
+from zluda_trace.replay.engine.device.runner import OperationRunner, Run
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.tracer.errors import NotCaptured
 from zluda_trace.translate.errors import KernelFault
@@ -81,9 +79,6 @@ def review(
                 judgement.hint(f"{options.repeat} runs on this device give {found} different results")
         elif (found := len(_outcomes(runner, None if patched else first, count, watched))) > 1:
             _mark_unstable(judgement, watched, f"{count} {_SCHEDULES if on_cpu else 'native runs'}", found)
-        elif suspicious and on_cpu and runner.kernels[-1].id not in cpu.settled:
-            cpu.settled.add(runner.kernels[-1].id)
-            _try_registers(runner, judgement)
         if patched and (on_cpu or native):
             runner.run()  # With hashes only, the next operation starts from what this one leaves.
     except (Untranslated, KernelFault) as error:
@@ -107,8 +102,6 @@ def _review_on_cpu(
             _mark_unstable(judgement, watched, f"{RUNS_ON_A_DIFFERENCE} {_SCHEDULES}", found)
         elif matches:
             judgement.hint("on the CPU the recorded kernel gives what was recorded, under each schedule")
-        else:
-            _try_registers(runner, judgement)
 
 
 def _outcomes(
@@ -130,24 +123,6 @@ def _mark_unstable(judgement: Judgement, watched: list[_Watched], runs: str, res
         judgement.amend("unstable", "; ".join(filter(None, (finding, judgement.reason))))
     else:
         judgement.hint(finding)
-
-
-def _try_registers(runner: OperationRunner, judgement: Judgement) -> None:
-    """For a launch that the CPU gets wrong in the same way under each schedule."""
-    if len(runner.kernels) > 1 or runner.patched:
-        return
-    usual = cache(lambda: runner.fingerprint(runner.run()))
-
-    def changes_result(text: str) -> bool:
-        try:
-            return usual() != runner.fingerprint(runner.run(variant=Variant(text)))
-        except KernelFault as fault:
-            return fault.kind != "timeout"
-
-    if finding := find_unwritten(runner.source.recorded(runner.kernels[0]), changes_result):
-        judgement.hint(finding.sentence)
-    if usual.cache_info().currsize:
-        runner.run()  # As after a patch.
 
 
 def _watch(runner: OperationRunner, run: Run, options: Options) -> list[_Watched]:

@@ -2,8 +2,7 @@
 
 #include "scenes.h"
 
-// Bounds, alignment and lifetime. The CPU faults on these, which ends a program's use of it, so a scene is
-// recorded in its mended form, and the test changes the last parameter, `bug`, in the trace.
+// Bounds, alignment and lifetime. The mistake is a parameter, so that the compiler cannot see it.
 
 #define FAULTING(name, threads)                                                                              \
   __global__ void name(int *in, int *out, int bug);                                                          \
@@ -111,10 +110,10 @@ SCENE(copied_garbage) {
   EITHER(copied_garbage)<<<1, 32>>>(second, fresh(32));
 }
 
-SCENE(short_grid) { // short_grid: uninitialised
+SCENE(short_grid) {
   int *out = fresh(64), host[64];
   fill<<<2 - bug, 32>>>(out, 7);
-  cudaMemcpy(host, out, sizeof host, cudaMemcpyDeviceToHost);
+  cudaMemcpy(host, out, sizeof host, cudaMemcpyDeviceToHost); // short_grid: uninitialised
 }
 
 LAUNCH(unwritten_shared, 1, 64) {
@@ -325,11 +324,17 @@ SCENE(no_cluster_sync) { EITHER(no_cluster_sync)<<<2, 32>>>(zeros(64)); }
 // Barriers
 
 LAUNCH(skipped_barrier, 1, 64) {
-  if (!BUG && T >= 48) {
+  if (!BUG && T >= 48) return;
+  if (!BUG || in[T] <= 16) __syncthreads(); // skipped_barrier: barrier
+  out[T] = T;
+}
+
+LAUNCH(lanes_leave, 1, 96) {
+  if (T >= (BUG ? 48 : 64)) {
     in[T] = 0;
     return;
   }
-  if (!BUG || in[T] <= 16) __syncthreads(); // skipped_barrier: barrier
+  __syncthreads(); // lanes_leave: barrier
   out[T] = T;
 }
 
@@ -469,19 +474,19 @@ SCENE(early_free) {
   cudaFreeAsync(out, bug ? second : first);
 }
 
-SCENE(long_copy) { // long_copy: out-of-bounds
+SCENE(long_copy) {
   static int host[1024];
-  cudaMemcpy(fresh(100), host, bug ? sizeof host : 400, cudaMemcpyHostToDevice);
+  cudaMemcpy(fresh(100), host, bug ? sizeof host : 400, cudaMemcpyHostToDevice); // long_copy: out-of-bounds
 }
 
-SCENE(double_free) { // double_free: use-after-free
+SCENE(double_free) {
   int *memory;
   cudaMalloc(&memory, 256);
-  for (int n = 0; n <= bug; n++) cudaFree(memory);
+  for (int n = 0; n <= bug; n++) cudaFree(memory); // double_free: use-after-free
 }
 
-SCENE(never_freed) { // never_freed: leak
+SCENE(never_freed) {
   int *memory;
-  cudaMalloc(&memory, 1000);
+  cudaMalloc(&memory, 1000); // never_freed: leak
   if (!bug) cudaFree(memory);
 }

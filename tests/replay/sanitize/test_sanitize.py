@@ -24,18 +24,6 @@ PLANTED = {
     for number, line in enumerate(LINES, 1)
     if (found := re.search(r"// (\w+): ([a-z-]+)$", line))
 }
-FAULTING = list(PLANTED)[: list(PLANTED).index("after_free") + 1]
-IN_CALLS = {
-    "short_grid": "cuMemcpy",
-    "long_copy": "cuMemcpy",
-    "double_free": "cuMemFree",
-    "never_freed": "cuMemAlloc",
-}
-
-
-def report_on(path, **options):
-    with Trace(path) as trace:
-        return sanitize(trace, Options(**options)).to_json()
 
 
 def sides(finding):
@@ -43,44 +31,27 @@ def sides(finding):
 
 
 def is_of(finding, scene):
-    if scene in IN_CALLS:
-        return finding["kind"] == PLANTED[scene][0] and finding["function"].startswith(IN_CALLS[scene])
-    return any(re.search(rf"\b{scene}\b", side["function"]) for side in sides(finding))
+    line = f"scenes.cu:{PLANTED[scene][1]}"
+    return any(
+        side["source"] == line or re.search(rf"\b{scene}\b", side["function"]) for side in sides(finding)
+    )
 
 
 @pytest.fixture(scope="module")
 def program(nvcc, tmp_path_factory):
     path = tmp_path_factory.mktemp("scenes") / "scenes"
-    subprocess.run([nvcc, "-w", "-arch=compute_90", "-lineinfo", SOURCE, "-o", path], check=True)
+    subprocess.run([nvcc, "-w", "-g", "-arch=compute_90", "-lineinfo", SOURCE, "-o", path], check=True)
     return path
 
 
 @pytest.fixture(scope="module")
-def mended(program, cli):
-    recording = cli("record", "-o", program.with_name("mended.db"), "--backend", "cpu", program, "mended")
-    assert recording.stdout.count(": cudaSuccess\n") == len(PLANTED), recording.stdout + recording.stderr
-    return program.with_name("mended.db")
-
-
-@pytest.fixture(scope="module")
-def findings(program, mended, cli):
-    live = cli(
-        "sanitize", "--json", "--", program, "bug", *(name for name in PLANTED if name not in FAULTING)
-    )
+def findings(program, cli):
+    live = cli("sanitize", "--json", "--", program, "bug")
     assert live.returncode == 1, live.stderr
-    assert "never_freed: cudaSuccess" in live.stderr
-    planted = shutil.copy(mended, mended.with_name("planted.db"))
-    with closing(sqlite3.connect(planted)) as database, database:
-        rows = "SELECT l.id, demangled, l.params, call FROM launches l JOIN kernels ON kernels.id = kernel"
-        for id, name, params, call in database.execute(f"{rows} JOIN steps ON launch = l.id").fetchall():
-            if name.partition("(")[0] in FAULTING:
-                database.execute(
-                    "UPDATE launches SET params = ? WHERE id = ?", (params[:-4] + b"\1\0\0\0", id)
-                )
-                last_call = call
-    reports = json.loads(live.stdout), report_on(planted, last_call=last_call)
-    assert [report["unexamined"] for report in reports] == [[], []]
-    return [finding for report in reports for finding in report["findings"]]
+    assert live.stderr.count(": cudaSuccess\n") == len(PLANTED)
+    report = json.loads(live.stdout)
+    assert report["unexamined"] == []
+    return report["findings"]
 
 
 @pytest.mark.parametrize("scene", PLANTED)
@@ -88,8 +59,7 @@ def test_finds_the_planted_bug_at_its_line(scene, findings):
     kind, line = PLANTED[scene]
     own = [finding for finding in findings if is_of(finding, scene)]
     assert {finding["kind"] for finding in own} == {kind}, own
-    if scene not in IN_CALLS:
-        assert f"scenes.cu:{line}" in [side["source"] for finding in own for side in sides(finding)], own
+    assert f"scenes.cu:{line}" in [side["source"] for finding in own for side in sides(finding)], own
 
 
 def test_finds_nothing_else(findings):
@@ -97,10 +67,11 @@ def test_finds_nothing_else(findings):
     assert [finding for finding in findings if not any(is_of(finding, scene) for scene in PLANTED)] == []
 
 
-def test_finds_nothing_in_the_mended_twins(mended):
-    report = report_on(mended)
-    assert (report["findings"], report["unexamined"]) == ([], [])
-    assert report["examined"] == report["operations"] > len(PLANTED) - len(IN_CALLS)
+def test_finds_nothing_in_the_mended_twins(program, cli):
+    live = cli("sanitize", "--", program, "mended")
+    assert live.returncode == 0, live.stdout + live.stderr
+    assert live.stdout.count(": cudaSuccess\n") == len(PLANTED)
+    assert re.search(r"\n(6\d) of \1 operations examined. Findings: none.\n$", live.stdout)
 
 
 def test_a_race_names_both_threads_and_equal_ones_are_folded(findings):
@@ -125,7 +96,15 @@ def test_reports_on_a_recording_from_an_nvidia_gpu(cli):
     assert "just past the end of allocation 4 (4,000 bytes)" in shown.stdout
     assert "smooth, block (7, 0, 0), thread (103, 0, 0)\n    hazards.cu:33, PTX line 208" in shown.stdout
     assert re.search(r"^uninitialised: .*\n.*accumulate.*\n    hazards.cu:22,", shown.stdout, re.MULTILINE)
-    assert shown.stdout.endswith("Findings: 1 uninitialised, 1 out-of-bounds, 3 leak.\n")
+    assert shown.stdout.endswith("Findings: 1 uninitialised, 1 out-of-bounds.\n")
+    assert "note: the program frees none of its 8 allocations" in shown.stdout
+
+
+def test_a_librarys_own_copies_are_no_finding():
+    """cuBLAS copies the result of `amax` to the host from a workspace that our `amax` does not write."""
+    with Trace(TRACES / "gpt.db") as trace:
+        report = sanitize(trace, Options(first_call=2428, last_call=2457))
+    assert (report.examined, report.findings, report.left_out) == (1, [], {})
 
 
 def test_what_cannot_be_examined_gives_status_3(cli, tmp_path):

@@ -20,7 +20,8 @@ from zluda_trace.translate.lowering.system.mbarrier import PHASE
 from zluda_trace.translate.targets.cpu.abi import fields
 from zluda_trace.translate.targets.cpu.checking import CheckingTarget
 
-PROBLEMS = ("outside", "unaligned", "unwritten", "race", "other barrier", "skipped barrier", "not a member")
+BARRIER_PROBLEMS = ("other barrier", "skipped by warp", "skipped by lanes", "not a member")
+PROBLEMS = ("outside", "unaligned", "unwritten", "race", *BARRIER_PROBLEMS)
 WRITTEN_BEFORE, WRITTEN_NOW = 1, 2
 """The bits of `Watch.written`."""
 NO_ORIGIN = (1 << 64) - 1
@@ -143,6 +144,7 @@ class CheckingDevice(CpuDevice):
     def __init__(self) -> None:
         super().__init__()
         self.heap = checking_heap.CheckingHeap(self)
+        self.forgives = True
         self.watching, self.seen = Watching(), Seen()
         self.shadow_bytes = int(_SHADOW_SHARE * self.info.memory_bytes)
         layout = [ctypes.sizeof(_Checks), _Checks.reports.offset, ctypes.sizeof(_Watch), STRETCH.itemsize]

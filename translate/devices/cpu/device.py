@@ -15,6 +15,7 @@ from zluda_trace.translate.textures import TextureTable
 
 TIER_VARIABLE = "ZLUDA_TRACE_CPU_TIER"
 THREADS_VARIABLE = "ZLUDA_TRACE_CPU_THREADS"
+FORGIVE_VARIABLE = "ZLUDA_TRACE_CPU_FORGIVE"
 _MAX_THREADS = 1024
 MAX_SHARED_BYTES = 227 << 10
 """An H100's."""
@@ -28,6 +29,7 @@ class HostDevice(Device):
         self.textures = TextureTable(self)
         self.heap = Heap(self)
         self.workers = _worker_count()
+        self.forgives = os.environ.get(FORGIVE_VARIABLE) == "1"
         self.tier = os.environ.get(TIER_VARIABLE, "")
         if self.tier not in ("", "quick", "optimised"):
             raise DeviceUnavailable(f"{TIER_VARIABLE} is {self.tier!r}, and must be quick or optimised")

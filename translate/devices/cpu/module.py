@@ -26,6 +26,8 @@ from zluda_trace.translate.targets.cpu.target import CpuTarget
 _MAX_CLUSTER = 16
 _MAX_GRID = ((1 << 31) - 1, 65535, 65535)
 _MAX_COOPERATIVE_WARPS = 1 << 15
+_MOST_FORGIVEN = 1 << 24
+"""Bad accesses in one launch. A loop that follows bad pointers might never end."""
 _Order = ctypes.c_uint8 * WARP
 _IN_ORDER = _Order(*range(WARP))
 
@@ -110,6 +112,7 @@ class CpuModule(Module):
             tids=_thread_indices(*launch.block),
             stack_bytes=needs.stack_bytes,
             stack_margin=needs.stack_margin,
+            forgiven=_MOST_FORGIVEN * device.forgives,
             timeout=0 if launch.timeout is None else max(launch.timeout, 1e-9),
             optimise_after=version.optimise_after,
             grid=tuple(launch.grid),

@@ -49,7 +49,7 @@ class Launch(Structure):
         ("tids", c_char_p),
         ("checks", c_void_p),
         ("written", POINTER(c_uint64)),
-        *fields(c_uint64, "written_count mapping_count pages stack_bytes stack_margin stride shift"),
+        *fields(c_uint64, "written_count mapping_count pages stack_bytes stack_margin forgiven stride shift"),
         *fields(c_double, "timeout optimise_after"),
         *fields(c_uint32 * 3, "grid block cluster"),
         *fields(

@@ -6,6 +6,7 @@ from functools import cached_property
 from math import prod
 
 from zluda_trace.common import ptx
+from zluda_trace.replay.callers import calling_frame, place_of
 from zluda_trace.replay.sourcecode import SourceCode, source_of, source_text
 from zluda_trace.replay.steps import names_of
 from zluda_trace.tracer.format import records as r
@@ -30,6 +31,8 @@ class Side:
     file: str | None = None
     block: Dim3 | None = None
     thread: Dim3 | None = None
+    caller: str | None = None
+    """The host code that made the call."""
 
     @property
     def place(self) -> Hashable:
@@ -58,6 +61,8 @@ class Finding:
         return {"kind": fields.pop("kind"), **fields.pop("side"), **fields}
 
     def __str__(self) -> str:
+        if self.space == "register":  # Its message has the line.
+            return f"{self.message}{f' ({self.side.source})' if self.side.source else ''}"
         sides = (side for side in (self.side, self.other) if side and side.line)
         places = " and ".join(f"line {s.line}{f' ({s.source})' if s.source else ''}" for s in sides)
         return f"{self.kind}{f' at {places}' if places else ''}: {self.message}"
@@ -88,7 +93,8 @@ class LaunchPlaces:
     def at_line(self, line: int | None, access: str) -> Side:
         step, instruction = self._step, self._instructions.get(line or 0)
         kernel, function = names_of(self._source.trace, step)
-        side = Side(step.call, function, access, step.node, kernel, line)
+        frame = calling_frame(self._source.trace, step.call, function)
+        side = Side(step.call, function, access, step.node, kernel, line, caller=frame and place_of(frame))
         if not instruction:
             return side
         source, place = source_text(instruction.location), source_of(instruction.location)

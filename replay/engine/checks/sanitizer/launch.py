@@ -11,9 +11,9 @@ from zluda_trace.replay.compare.judge import Judgement
 from zluda_trace.replay.engine.checks import recording_gaps
 from zluda_trace.replay.engine.checks.ptx_target import PtxTargetCheck
 from zluda_trace.replay.engine.checks.sanitizer.findings import Finding
+from zluda_trace.replay.engine.checks.sanitizer.unwritten_registers import find_unwritten
 from zluda_trace.replay.engine.checks.sanitizer.wording import Wording
 from zluda_trace.replay.engine.checks.sanitizer.written import Marks, WrittenBytes
-from zluda_trace.replay.engine.checks.unwritten_registers import find_unwritten
 from zluda_trace.replay.engine.device.runner import OperationRunner, Run, Variant, printed_words
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.translate.device import Span
@@ -117,7 +117,7 @@ class LaunchSanitizer:
 
     def _note_fault(self, fault: KernelFault, found: Examination) -> None:
         kind = {"deadlock": "barrier", "out-of-bounds": "out-of-bounds"}.get(fault.kind)
-        if not kind:
+        if not kind or fault.address is not None:  # Such an access is among the reports.
             found.unexamined.append(f"it did not run to its end: {fault}")
             return
         side = self._wording.places.at_line(fault.line, "barrier" if kind == "barrier" else "call")

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from zluda_trace.common.ranges import distance
+from zluda_trace.replay.callers import calling_frame, place_of
 from zluda_trace.replay.compare.allocations import title_of
 from zluda_trace.replay.engine.checks.sanitizer.findings import Finding, LaunchPlaces, Side, access_of
 from zluda_trace.replay.engine.device.memory_sync import MemorySync
@@ -13,7 +14,7 @@ from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 from zluda_trace.tracer.images.demangle import demangle
 from zluda_trace.translate.devices.cpu import checking_heap
-from zluda_trace.translate.devices.cpu.checking import NO_ORIGIN, PROBLEMS, Report
+from zluda_trace.translate.devices.cpu.checking import BARRIER_PROBLEMS, NO_ORIGIN, PROBLEMS, Report
 from zluda_trace.translate.lowering.ir import WARP
 from zluda_trace.translate.passes.blocks import Block
 from zluda_trace.translate.passes.plan import Plan, make_plan
@@ -25,7 +26,11 @@ _NEAR = 1 << 20
 
 
 def call_side(trace: Trace, call: int, access: str) -> Side:
-    return Side(call, trace.function_of(trace.get(r.Call, call)).name, access)
+    side = Side(call, trace.function_of(trace.get(r.Call, call)).name, access)
+    if not (frame := calling_frame(trace, call)):
+        return side
+    source = place_of(frame) if frame.file and frame.line else None
+    return replace(side, source=source, file=source and frame.file, caller=place_of(frame))
 
 
 def relative_to(name: str, start: int, extent: int, address: int, size: int) -> str:
@@ -79,7 +84,7 @@ class Wording:
     def finding(self, report: Report) -> Finding | None:
         """None if the report shows nothing wrong after all."""
         problem = PROBLEMS[report.problem]
-        if problem in ("other barrier", "skipped barrier", "not a member"):
+        if problem in BARRIER_PROBLEMS:
             return self._barrier(problem, report)
         side, space = self.places.at_site(report.here.site, report.here.thread), abi.SPACES[report.space]
         block = self._heap_block(report)
@@ -134,21 +139,22 @@ class Wording:
         elif problem == "other barrier":
             other = self.places.at_site(there.site, there.thread, "barrier")
             message = "threads of one block wait at different barriers"
-        elif self._only_follows(there.site >> LINE_SHIFT, here.site >> LINE_SHIFT):
+        elif self._goes_round(
+            there.site >> LINE_SHIFT, here.site >> LINE_SHIFT, problem == "skipped by warp"
+        ):
             other = self.places.at_site(there.site, there.thread)
-            message = "some threads of the block go round this barrier, and run the code after it"
+            message = "some threads of the block go round this barrier, and work on"
         else:
             return None
         return Finding("barrier", message, side, other, count=report.count)
 
-    def _only_follows(self, line: int, barrier: int) -> bool:
-        """A thread that leaves early, and does its last store on the way out, has skipped nothing."""
-        blocks = {
-            i.line: b for each in self._plan.routines.values() for b in each.blocks for i in b.instructions
-        }
-        if line not in blocks or barrier not in blocks:
-            return False
-        return _reaches(blocks[barrier], blocks[line]) and not _reaches(blocks[line], blocks[barrier])
+    def _goes_round(self, store: int, barrier: int, whole_warp: bool) -> bool:
+        """Of a thread's last store before it ended. A whole warp may store on a way out of its own."""
+        for routine in self._plan.routines.values():
+            blocks = {i.line: block for block in routine.blocks for i in block.instructions}
+            if store in blocks and barrier in blocks and not _reaches(blocks[store], blocks[barrier]):
+                return not whole_warp or _reaches(blocks[barrier], blocks[store])
+        return False
 
 
 def _reaches(start: Block, goal: Block) -> bool:

@@ -33,7 +33,8 @@ void begin_copy(Touch *touch, u32 offset, bool bulk) {
 
 void mark_copies_complete(BlockState *block, u32 mbarrier) {
     for (WarpState *warp = block->warps; warp < block->warps + block->threads / LANES; warp++)
-        for (u32 n = 0; n < warp->copy_count; n++) warp->copies[n].complete |= warp->copies[n].mbarrier == mbarrier + 1;
+        for (u32 n = 0; n < warp->copy_count; n++)
+            warp->copies[n].complete |= warp->copies[n].mbarrier == mbarrier + 1;
 }
 
 /* They keep the time at which they began, which the mbarrier has released to all that wait on it. */
@@ -52,8 +53,9 @@ static void track(Warp *warp, u32 mask, bool bulk) {
             copy->mbarrier = mbarriers[copy->lane] + 1;
     LAND_IF(block, state, copy->mbarrier > warp->shared_size);
     EACH_LANE(lane, mask) {
-        Signal *signal =
-            mbarriers[lane] < warp->shared_size ? shared_signal(checker_of(warp), block, mbarriers[lane]) : NULL;
+        Signal *signal = mbarriers[lane] < warp->shared_size
+                             ? shared_signal(checker_of(warp), block, mbarriers[lane])
+                             : NULL;
         if (signal) release_to_mbarrier(warp, lane, signal);
     }
 }

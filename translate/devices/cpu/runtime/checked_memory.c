@@ -37,7 +37,8 @@ static MappingState *mapping_state(Checker *checker, const Mapping *mapping) {
 static bool has_strayed(Checker *checker, const Mapping *mapping, Intent intent) {
     if (intent.space != GLOBAL || intent.origin - mapping->start <= mapping->size) return false;
     const Mapping *own = find_mapping(checker->launch, intent.origin);
-    return own && !(mapping_state(checker, own)->watch.joined && mapping_state(checker, mapping)->watch.joined);
+    return own &&
+           !(mapping_state(checker, own)->watch.joined && mapping_state(checker, mapping)->watch.joined);
 }
 
 /* `place` holds the previous lane's. Returns how many bytes there are from the address on. */
@@ -63,7 +64,8 @@ INLINE u64 find_place(Warp *warp, Touch *touch, Intent intent, Place *place) {
     u64 end = touch->space == LOCAL ? checker->launch->local_bytes : checker->launch->param_bytes;
     if (touch->space == SHARED) {
         u64 other = address >> RANK_SHIFT;
-        if (other > MAX_CLUSTER || !(place->host = other ? shared_of(warp, other - 1) : warp->shared)) return 0;
+        if (other > MAX_CLUSTER || !(place->host = other ? shared_of(warp, other - 1) : warp->shared))
+            return 0;
         place->block = other ? warp->block->leader->members[other - 1]->checked : touch->block;
         address &= (1 << RANK_SHIFT) - 1, end = warp->shared_size;
         place->host += address;
@@ -109,8 +111,11 @@ INLINE u32 touch_global(Warp *warp, Touch *touch, const Place *place) {
 }
 
 INLINE u32 touch_shared(Touch *touch, const Place *place) {
-    if (touch->flags & ASYNC && place->block == touch->block) begin_copy(touch, place->offset, touch->flags & BULK);
-    if (touch->flags & MBARRIER && !(touch->flags & WRITES)) land_complete_copies(place->block, place->offset);
+    if (touch->flags & ASYNC && place->block == touch->block)
+        begin_copy(touch, place->offset, touch->flags & BULK);
+    if (touch->flags & MBARRIER && !(touch->flags & WRITES))
+        land_complete_copies(place->block, place->offset);
+    if (touch->flags & WRITES) before_shared_write(touch->checker, place->block, place->offset, place->size);
     touch->owner = place->block->serial;
     touch_cells(touch, place->block->shared, place->offset, place->size);
     return touch->checker->checks->exhausted ? 0 : touch->unwritten;
@@ -129,8 +134,8 @@ INLINE u32 touch_local(Touch *touch, const Place *place) {
 
 static void report_access(Touch *touch, enum Problem problem, Intent intent) {
     bool known = intent.space == touch->space;
-    add_report(touch->checker, (Report){touch->address, known ? intent.origin : UINT64_MAX, 0, problem, touch->space,
-                                        touch->size, known ? intent.extent : 0, touch->stamp});
+    add_report(touch->checker, (Report){touch->address, known ? intent.origin : UINT64_MAX, 0, problem,
+                                        touch->space, touch->size, known ? intent.extent : 0, touch->stamp});
 }
 
 /* Local memory starts with what an earlier thread left, so it reads as zeros to make runs alike. */
@@ -138,7 +143,8 @@ static void read_unwritten(Touch *touch, Intent intent, u32 unwritten, u8 *value
     const Checks *checks = touch->checker->checks;
     report_access(touch, UNWRITTEN, intent);
     bool poisoned = false;
-    for (u32 n = 0; n < checks->poisoned_count; n++) poisoned |= checks->poisoned[n] == touch->stamp.site >> LINE_SHIFT;
+    for (u32 n = 0; n < checks->poisoned_count; n++)
+        poisoned |= checks->poisoned[n] == touch->stamp.site >> LINE_SHIFT;
     EACH_LANE(n, poisoned || touch->space == LOCAL ? unwritten : 0) value[n] = poisoned ? checks->poison : 0;
 }
 
@@ -160,7 +166,8 @@ static void arrive(Warp *warp, Touch *touch, const Place *place, How how, Site *
                    Combine combine) {
     Signal *signal = shared_signal(touch->checker, place->block, place->offset);
     u64 before = get(place->host, 8);
-    warp_atomic(warp, touch->stamp.site >> LINE_SHIFT, 1u << touch->lane, how, site, offset, COMBINE, combine);
+    warp_atomic(warp, touch->stamp.site >> LINE_SHIFT, 1u << touch->lane, how, site, offset, COMBINE,
+                combine);
     if (!signal) return;
     release_to_mbarrier(warp, touch->lane, signal);
     if (!((before ^ get(place->host, 8)) >> touch->checker->checks->phase_bit & 1)) return;
@@ -172,7 +179,8 @@ static void arrive(Warp *warp, Touch *touch, const Place *place, How how, Site *
 INLINE u32 access_each(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset, Intent intent,
                        bool loads, bool stores, Combine combine) {
     u32 size = how.element * how.count, good = 0;
-    Touch touch = {checker_of(warp), warp->block->checked, state_of(warp), .flags = intent.flags, .size = size};
+    Touch touch = {checker_of(warp), warp->block->checked, state_of(warp), .flags = intent.flags,
+                   .size = size};
     Stamp first = stamp_of(warp, 0, line, intent.flags);
     Place place = {0};
     EACH_LANE(lane, mask) {
@@ -185,10 +193,15 @@ INLINE u32 access_each(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 
         place.size = size - how.unread;
         if (room < place.size || address & (size - 1)) {
             report_access(&touch, room < place.size ? OUTSIDE : UNALIGNED, intent);
+            u32 kind = room < place.size ? OUT_OF_BOUNDS : MISALIGNED;
+            if (!forgive(warp))
+                fail(warp, line, lane,
+                     (Fault){touch.address, kind, .space = touch.space, .size = size, .writing = stores});
         } else {
             if (!loads) {
                 for (u32 row = 0; row < how.count; row++)
-                    put(value + row * how.element, how.element, get(cell(warp, how.element, row, lane), how.element));
+                    put(value + row * how.element, how.element,
+                        get(cell(warp, how.element, row, lane), how.element));
                 touch.same_value = touch.space <= SHARED && (size == 4 ? get(place.host, 4) == get(value, 4)
                                                                        : !memcmp(place.host, value, size));
             }
@@ -196,7 +209,8 @@ INLINE u32 access_each(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 
                             : touch.space == SHARED ? touch_shared(&touch, &place)
                             : touch.space == LOCAL  ? touch_local(&touch, &place)
                                                     : 0;
-            if (stores && touch.space != LOCAL) touch.warp->stored |= 1u << lane, touch.warp->last_store[lane] = line;
+            if (stores && touch.space != LOCAL)
+                touch.warp->stored |= 1u << lane, touch.warp->last_store[lane] = line;
             move_bytes(warp, &touch, &place, value, !loads);
             if (loads && unwritten) {
                 read_unwritten(&touch, intent, unwritten, value);
@@ -219,30 +233,50 @@ INLINE u32 access_each(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 
 INLINE bool needs_no_shadow(Warp *warp, u32 mask, How how, u64 offset, Intent intent) {
     if (how.space > GLOBAL) return false;
     Checker *checker = checker_of(warp);
-    const Mapping *mapping = find_mapping(checker->launch, address_of(warp, how, __builtin_ctz(mask), offset));
+    const Mapping *mapping =
+        find_mapping(checker->launch, address_of(warp, how, __builtin_ctz(mask), offset));
     u64 size = how.element * how.count, wrong = 0;
     if (!mapping || mapping->size < size || has_strayed(checker, mapping, intent)) return false;
     MappingState *state = mapping_state(checker, mapping);
     if (state->watch.watched || state->watch.bytes) return false;
     for (u32 lane = 0; lane < LANES; lane++) {
         u64 address = warp->scratch->wide[lane] + offset;
-        wrong |= ((address - mapping->start > mapping->size - size) | (address & (size - 1))) & -(u64)(mask >> lane & 1);
+        wrong |= ((address - mapping->start > mapping->size - size) | (address & (size - 1))) &
+                 -(u64)(mask >> lane & 1);
     }
     state->read_unwatched |= !wrong;
     return !wrong;
+}
+
+/* In a cluster, a block's barrier does not end what other blocks do to its shared memory. */
+INLINE bool is_logged(Warp *warp, u32 line, u32 mask, How how, u64 offset, Intent intent) {
+    if (how.space != SHARED || intent.flags || !warp->shared_size || checker_of(warp)->has_clusters)
+        return false;
+    bool bounded = intent.space == SHARED;
+    u32 end = bounded && intent.extent ? intent.origin + intent.extent : warp->shared_size;
+    return log_shared_load(warp, stamp_of(warp, 0, line, 0), mask, how.element * how.count, offset,
+                           bounded ? intent.origin : 0, end);
+}
+
+/* The commonest access gets a copy of the loop to itself. */
+INLINE void move_checked(Warp *warp, u32 line, u32 mask, How how, u64 offset, Intent intent, bool stores) {
+    if (how.space == GLOBAL && how.element == 4 && how.count == 1)
+        access_each(warp, line, mask, (How){GLOBAL, 4, 1}, NULL, offset, intent, !stores, stores, NULL);
+    else access_each(warp, line, mask, how, NULL, offset, intent, !stores, stores, NULL);
 }
 
 EXPORT void warp_check_load(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset, u32 flags,
                             u32 space, u64 origin, u32 extent) {
     Intent intent = {flags, space, origin, extent};
     if (!mask) return;
-    if (needs_no_shadow(warp, mask, how, offset, intent)) warp_load(warp, line, mask, how, site, offset);
-    else access_each(warp, line, mask, how, site, offset, intent, true, false, NULL);
+    if (needs_no_shadow(warp, mask, how, offset, intent) || is_logged(warp, line, mask, how, offset, intent))
+        warp_load(warp, line, mask, how, site, offset);
+    else move_checked(warp, line, mask, how, offset, intent, false);
 }
 
 EXPORT void warp_check_store(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset, u32 flags,
                              u32 space, u64 origin, u32 extent) {
-    access_each(warp, line, mask, how, site, offset, (Intent){flags, space, origin, extent}, false, true, NULL);
+    move_checked(warp, line, mask, how, offset, (Intent){flags, space, origin, extent}, true);
 }
 
 EXPORT void warp_check_atomic(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset, u32 flags,

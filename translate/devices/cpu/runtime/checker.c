@@ -4,7 +4,27 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CHUNK = 1 << 20, CHUNK_HEADER = 16 };
+enum { CHUNK = 1 << 20, CHUNK_HEADER = 16, MOST_SPARE_CHUNKS = 512 };
+
+/* Kept from launch to launch, since fresh pages cost more than the checks do. Each starts with the next. */
+static pthread_mutex_t spare_lock = PTHREAD_MUTEX_INITIALIZER;
+static u8 *spare_chunks;
+static u32 spare_count;
+
+static u8 *take_chunk(void) {
+    pthread_mutex_lock(&spare_lock);
+    u8 *chunk = spare_chunks;
+    if (chunk) spare_chunks = *(u8 **)chunk, spare_count--;
+    pthread_mutex_unlock(&spare_lock);
+    return chunk ? chunk : malloc(CHUNK);
+}
+
+static void give_chunk(u8 *chunk) {
+    pthread_mutex_lock(&spare_lock);
+    if (spare_count < MOST_SPARE_CHUNKS) *(u8 **)chunk = spare_chunks, spare_chunks = chunk, spare_count++;
+    else free(chunk);
+    pthread_mutex_unlock(&spare_lock);
+}
 
 bool afford(Checker *checker, u64 bytes) {
     Checks *checks = checker->checks;
@@ -15,10 +35,11 @@ bool afford(Checker *checker, u64 bytes) {
 
 void *take_zeros(Checker *checker, u64 bytes) {
     if (bytes > (u64)(checker->chunk_end - checker->chunk_next)) {
-        u8 *chunk = afford(checker, CHUNK) ? malloc(CHUNK) : NULL;
+        u8 *chunk = afford(checker, CHUNK) ? take_chunk() : NULL;
         if (!chunk) return checker->checks->exhausted = true, NULL;
         *(u8 **)chunk = checker->chunk;
-        checker->chunk = chunk, checker->chunk_next = chunk + CHUNK_HEADER, checker->chunk_end = chunk + CHUNK;
+        checker->chunk = chunk, checker->chunk_next = chunk + CHUNK_HEADER,
+        checker->chunk_end = chunk + CHUNK;
     }
     void *taken = checker->chunk_next;
     checker->chunk_next += (bytes + 7) & -8;
@@ -51,6 +72,8 @@ bool begin_checked_block(Block *block) {
         state->next = checker->blocks, checker->blocks = state;
         state->threads = checker->threads;
         if (!(state->shared = calloc(launch->shared_bytes / 4 + 1, sizeof(Cell)))) return false;
+        state->loads.log = malloc(launch->shared_bytes ? LOGGED_LOADS * sizeof(LoggedLoad) : 1);
+        if (!state->loads.log || !(state->loads.written = malloc(launch->shared_bytes + 1))) return false;
         for (u32 n = 0; n < block->warp_count; n++)
             if (!(state->warps[n].local = calloc(launch->local_bytes + 1, sizeof(u32)))) return false;
     }
@@ -60,6 +83,7 @@ bool begin_checked_block(Block *block) {
     state->first = first, state->serial = ++checker->serial;
     state->synced = state->node = state->counted = state->cluster_arrived = state->cluster_passed = 0;
     state->first_arrival.time = 0;
+    begin_shared_loads(&state->loads, launch);
     memset(state->arrived, 0, sizeof state->arrived);
     /* Times only rise, so the order of an earlier block's lanes says nothing of this one's. */
     for (WarpState *warp = state->warps; warp < state->warps + block->warp_count; warp++) {
@@ -78,6 +102,7 @@ bool begin_checks(const Launch *launch) {
     Checker *checker = launch->checks->checker = calloc(1, sizeof(Checker));
     if (!checker) return false;
     checker->checks = launch->checks, checker->launch = launch;
+    checker->has_clusters = cluster_size(launch) > 1;
     checker->now = checker->node_count = 1;
     checker->threads = (thread_count(launch) + LANES - 1) & -LANES;
     checker->mappings = calloc(launch->mapping_count + 1, sizeof(MappingState));
@@ -93,9 +118,9 @@ void end_checks(const Launch *launch) {
         checker->blocks = state->next;
         for (u32 n = 0; n < state->threads / LANES; n++)
             free(state->warps[n].local), free(state->warps[n].copies);
-        free(state->shared);
+        free(state->shared), free(state->loads.log), free(state->loads.written);
     }
-    for (u8 *chunk; (chunk = checker->chunk); free(chunk)) checker->chunk = *(u8 **)chunk;
+    for (u8 *chunk; (chunk = checker->chunk); give_chunk(chunk)) checker->chunk = *(u8 **)chunk;
     free(checker->nodes), free(checker->frontier), free(checker->pages), free(checker->mappings);
     free(checker);
 }
@@ -103,4 +128,5 @@ void end_checks(const Launch *launch) {
 EXPORT void free_stretches(Checks *checks) { free(checks->stretches); }
 
 /* For the check that Python's mirrors of these are right. */
-EXPORT const u64 checks_layout[] = {sizeof(Checks), offsetof(Checks, reports), sizeof(Watch), sizeof(Stretch)};
+EXPORT const u64 checks_layout[] = {sizeof(Checks), offsetof(Checks, reports), sizeof(Watch),
+                                    sizeof(Stretch)};

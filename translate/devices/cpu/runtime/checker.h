@@ -13,10 +13,10 @@
 enum Flag {
     WRITES = 1,
     STRONG = 2,
-    NARROW = 4,    /* Its scope is the block. */
-    UNPOLLED = 8,  /* Volatile, in a kernel that never waits for a value: it cannot be a signal. */
+    NARROW = 4,   /* Its scope is the block. */
+    UNPOLLED = 8, /* Volatile, in a kernel that never waits for a value: it cannot be a signal. */
     ASYNC = 16,
-    SWAPS = 32,    /* A compare-and-swap, which by custom starts from a plain load. */
+    SWAPS = 32, /* A compare-and-swap, which by custom starts from a plain load. */
     ATOMIC = 64,
     ACQUIRES = 256,
     RELEASES = 512,
@@ -24,7 +24,16 @@ enum Flag {
     BULK = 2048,
 };
 enum { LINE_SHIFT = 8, MAX_REPORTS = 1024 };
-enum Problem { OUTSIDE, UNALIGNED, UNWRITTEN, RACE, OTHER_BARRIER, SKIPPED_BARRIER, NOT_A_MEMBER };
+enum Problem {
+    OUTSIDE,
+    UNALIGNED,
+    UNWRITTEN,
+    RACE,
+    OTHER_BARRIER,
+    SKIPPED_BY_WARP,
+    SKIPPED_BY_LANES,
+    NOT_A_MEMBER
+};
 enum Byte { WRITTEN_BEFORE = 1, WRITTEN_NOW = 2, UNALLOCATED = 4 };
 #define IN_FLIGHT UINT32_MAX /* The time of an asynchronous copy that nobody has waited for. */
 
@@ -99,7 +108,7 @@ typedef struct {
     LaneOrder synced, met; /* Lanes that have met, as in a shuffle, have finished their loads. */
     u32 clocks[LANES][CLOCKS], last_seen[LANES];
     bool has_clocks, changed;
-    u32 node; /* For what the whole warp knows; 0 until it is needed. */
+    u32 node;    /* For what the whole warp knows; 0 until it is needed. */
     u32 excused; /* Lanes whose sync another part of the split warp has already noted. */
     u32 stored, last_store[LANES];
     Copy *copies;
@@ -107,9 +116,25 @@ typedef struct {
     u32 *local, local_used; /* For each byte, the lanes that have written it. */
 } WarpState;
 
+enum { LOGGED_LOADS = 4096 };
+
+typedef struct {
+    u32 at[LANES], mask, size;
+    Stamp first; /* Lane 0's. */
+} LoggedLoad;
+
+/* See shared_loads.c. */
+typedef struct {
+    LoggedLoad *log;
+    u8 *written;        /* For each byte. */
+    u64 loaded, stored; /* The parts, since the last barrier. */
+    u32 count, shift, unwritten;
+} SharedLoads;
+
 typedef struct BlockState {
     struct BlockState *next;
     Cell *shared;
+    SharedLoads loads;
     u32 serial, first, threads, synced, node;
     u32 arrived[BARRIERS], counted, cluster_arrived, cluster_passed;
     Stamp first_arrival;
@@ -133,6 +158,7 @@ typedef struct Checker {
     Checks *checks;
     const Launch *launch;
     u32 now, serial, threads;
+    bool has_clusters;
     BlockState *blocks;
     MappingState *mappings;
     Cell **pages;
@@ -140,8 +166,12 @@ typedef struct Checker {
     Node *nodes;
     u32 node_count, node_room;
     u32 *frontier, frontier_count, root, search;
-    struct { u32 search, node; } buckets[BUCKETS];
-    struct { u32 a, b, node; } joins[JOINS];
+    struct {
+        u32 search, node;
+    } buckets[BUCKETS];
+    struct {
+        u32 a, b, node;
+    } joins[JOINS];
     u16 report_index[2 * MAX_REPORTS];
 } Checker;
 
@@ -183,6 +213,12 @@ Cell *global_cells(Checker *, const Mapping *, u64 offset);
 Signal *shared_signal(Checker *, BlockState *, u32 offset);
 void land_copy(BlockState *, const Copy *, u32 thread);
 void collect_stretches(Checker *);
+
+void begin_shared_loads(SharedLoads *, const Launch *);
+/* Returns false if the load needs the shadow after all. */
+bool log_shared_load(Warp *, Stamp first, u32 mask, u32 size, u32 offset, u32 start, u32 end);
+void before_shared_write(Checker *, BlockState *, u32 offset, u32 size);
+void forget_shared_loads(BlockState *);
 
 void begin_copy(Touch *, u32 offset, bool bulk);
 void mark_copies_complete(BlockState *, u32 mbarrier);

@@ -60,7 +60,10 @@ EXPORT u64 peek(Warp *warp, u32 lane, u64 address, u8 *buffer, u64 size) {
     return transfer(warp, GENERIC, lane, address, buffer, size, false);
 }
 
-static void check_each(Warp *warp, u32 line, u32 mask, How how, u64 offset, bool writing) {
+bool forgive(Warp *warp) { return atomic_fetch_sub(&warp->block->worker->launch->forgiven, 1) > 0; }
+
+/* Returns the lanes whose access is right. Another's is a fault, or if it is forgiven gives zeros. */
+static u32 check_each(Warp *warp, u32 line, u32 mask, How how, u64 offset, bool writing) {
     u32 size = how.element * how.count;
     EACH_LANE(lane, mask) {
         u8 buffer[MAX_ACCESS];
@@ -68,15 +71,21 @@ static void check_each(Warp *warp, u32 line, u32 mask, How how, u64 offset, bool
         u32 space = space_of(how.space, address);
         bool inside = transfer(warp, how.space, lane, address, buffer, size, false) >= size - how.unread;
         if (inside && !(address & (size - 1)) && !(writing && space == PARAM)) continue;
+        if (forgive(warp)) {
+            for (u32 row = 0; row < how.count; row++) put(cell(warp, how.element, row, lane), how.element, 0);
+            mask &= ~(1u << lane);
+            continue;
+        }
         if (space > GLOBAL) address &= (1ull << WINDOW_BITS) - 1;
         u32 kind = inside && address & (size - 1) ? MISALIGNED : OUT_OF_BOUNDS;
         fail(warp, line, lane, (Fault){address, kind, .space = space, .size = size, .writing = writing});
     }
+    return mask;
 }
 
 /* Of lanes that write to one place, the first in the launch's order of lanes wins. */
 static void move_each(Warp *warp, u32 line, u32 mask, How how, u64 offset, bool writing) {
-    check_each(warp, line, mask, how, offset, writing);
+    mask = check_each(warp, line, mask, how, offset, writing);
     for (u32 n = LANES; n--;) {
         u32 lane = warp->block->worker->launch->lane_order[n];
         for (u32 row = 0; mask >> lane & 1 && row < how.count; row++) {
@@ -186,7 +195,7 @@ INLINE void store_rows(Warp *warp, u32 mask, u32 element, u32 count, const Place
 static void move_pairs(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset, bool writing) {
     Places places;
     bool together = locate(warp, mask, how, site, offset, writing, &places);
-    if (!together) check_each(warp, line, mask, how, offset, writing);
+    if (!together) mask = check_each(warp, line, mask, how, offset, writing);
     for (u32 n = LANES; n--;) {
         u32 lane = warp->block->worker->launch->lane_order[n];
         if (!(mask >> lane & 1)) continue;
@@ -356,7 +365,7 @@ static bool update_together(Warp *warp, u32 mask, How how, Site *site, u64 offse
 EXPORT void warp_atomic(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset, u32 native,
                         Combine combine) {
     if (!mask || update_together(warp, mask, how, site, offset, native, combine)) return;
-    check_each(warp, line, mask, how, offset, true);
+    mask = check_each(warp, line, mask, how, offset, true);
     for (u32 n = 0; n < LANES; n++) {
         u32 lane = warp->block->worker->launch->lane_order[n];
         if (mask >> lane & 1 && !update_together(warp, 1u << lane, how, site, offset, native, combine))

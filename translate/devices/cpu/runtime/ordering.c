@@ -38,7 +38,8 @@ static u32 join(Checker *checker, u32 a, u32 b) {
     if (a < b) return join(checker, b, a);
     if (checker->nodes[a].parents[0] == b || checker->nodes[a].parents[1] == b) return a;
     __auto_type known = &checker->joins[(a * 31 + b) % JOINS];
-    if (known->a != a || known->b != b) known->a = a, known->b = b, known->node = add_node(checker, a, b, 0, 0, 0);
+    if (known->a != a || known->b != b)
+        known->a = a, known->b = b, known->node = add_node(checker, a, b, 0, 0, 0);
     return known->node;
 }
 
@@ -255,8 +256,8 @@ static void note_absent(Checker *checker, Block *block) {
         WarpState *warp = &state->warps[n];
         EACH_LANE(lane, warp->stored & ~block->warps[n].live) {
             Stamp store = {1, state->first + n * LANES + lane, warp->last_store[lane] << LINE_SHIFT | WRITES};
-            add_report(checker,
-                       (Report){.problem = SKIPPED_BARRIER, .here = state->first_arrival, .there = store});
+            u32 problem = block->warps[n].live ? SKIPPED_BY_LANES : SKIPPED_BY_WARP;
+            add_report(checker, (Report){.problem = problem, .here = state->first_arrival, .there = store});
         }
         warp->stored = 0;
     }
@@ -277,6 +278,7 @@ void pass_barrier(Block *block, u32 number) {
         return;
     }
     note_absent(checker, block);
+    forget_shared_loads(state);
     state->synced = tick(checker), state->node = 0;
     bool changed = false;
     for (WarpState *warp = state->warps; warp < state->warps + block->warp_count; warp++)
@@ -297,4 +299,6 @@ EXPORT void warp_check_cluster(Warp *warp, u32 line, u32 mask, u32 has_waited) {
     leader->cluster_arrived = join(checker, leader->cluster_arrived, own);
 }
 
-void pass_cluster_barrier(Block *leader) { leader->checked->cluster_passed = leader->checked->cluster_arrived; }
+void pass_cluster_barrier(Block *leader) {
+    leader->checked->cluster_passed = leader->checked->cluster_arrived;
+}

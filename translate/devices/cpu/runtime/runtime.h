@@ -112,6 +112,7 @@ typedef struct {
     struct Checks *checks; /* Null unless the code is the sanitizer's. */
     u64 *written; /* Result: start and size of each run of pages. The caller frees it. */
     u64 written_count, mapping_count, pages, stack_bytes, stack_margin;
+    _Atomic int64_t forgiven;       /* So many more bad accesses are left out, and are no fault. */
     u64 stride, shift;              /* The nth block to start is (n * stride + shift) % blocks. */
     double timeout, optimise_after; /* Seconds; 0 for never. */
     u32 grid[3], block[3], cluster[3];
@@ -266,6 +267,7 @@ INLINE u8 *local_byte(Warp *warp, u64 address, u32 lane) {
 }
 
 const Mapping *find_mapping(const Launch *, u64 address);
+bool forgive(Warp *);
 EXPORT void warp_load(Warp *, u32 line, u32 mask, How, Site *, u64 offset);
 EXPORT void warp_atomic(Warp *, u32 line, u32 mask, How, Site *, u64 offset, u32 native, Combine);
 

@@ -94,9 +94,14 @@ static u32 touch_part(Touch *touch, Cell *cell, u32 width, u32 offset, u32 size)
     claim(cell, touch->owner);
     if (!cell->split && size == width) return touch_whole(touch, cell) ? 0 : (1u << size) - 1;
     if (!cell->split && !split(touch->checker, cell)) return 0;
-    u32 half = width / 2, low = offset >= half ? 0 : offset + size > half ? half - offset : size, unwritten = 0;
+    u32 half = width / 2,
+        low = offset >= half         ? 0
+              : offset + size > half ? half - offset
+                                     : size,
+        unwritten = 0;
     if (low) unwritten = touch_part(touch, cell->halves, half, offset, low);
-    if (size > low) unwritten |= touch_part(touch, cell->halves + 1, half, offset + low - half, size - low) << low;
+    if (size > low)
+        unwritten |= touch_part(touch, cell->halves + 1, half, offset + low - half, size - low) << low;
     return unwritten;
 }
 
