@@ -53,3 +53,9 @@ def place_of(frame: r.Frame) -> str:
 def frame_json(frame: r.Frame) -> r.Json:
     known = {key: getattr(frame, key) for key in ("file", "line", "library", "offset")}
     return {"function": frame.function or place_of(frame)} | {k: v for k, v in known.items() if v is not None}
+
+
+def caller_json(trace: Trace, number: int, kernel: str = "") -> r.Json:
+    """The key `caller`, if the trace has a stack for the call."""
+    frame = calling_frame(trace, number, kernel)
+    return {"caller": frame_json(frame)} if frame else {}

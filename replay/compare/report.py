@@ -7,8 +7,10 @@ from itertools import islice
 
 from sqlalchemy import func, select
 
+from zluda_trace.replay.callers import caller_json
 from zluda_trace.replay.compare.verdicts import (
     DIVERGENT,
+    MATCHING,
     UNJUDGED,
     divergence_count,
     first_findings,
@@ -108,6 +110,7 @@ class Report:
             "remarks": self.remarks,
             "recorded_failures": [
                 {"call": found.call, "function": found.function, "status": found.status}
+                | caller_json(self.trace, found.call)
                 for found in self.recorded_failures
             ],
             "operations": [operation_json(self.trace, verdict) for verdict in listed],
@@ -153,6 +156,11 @@ def operation_json(trace: Trace, verdict: r.Verdict) -> r.Json:
         "buffer": output.get("name"),
         "address": output.get("address"),
         "index": output.get("first_index"),
+        **(
+            {}
+            if verdict.verdict in MATCHING
+            else caller_json(trace, verdict.call, readable_name(trace, verdict))
+        ),
         **{key: value for key, value in detail.items() if key not in ("call", "kernel", "verdict")},
     }
 

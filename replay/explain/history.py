@@ -97,7 +97,8 @@ class History:
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> Self:
-        history = cls(**value | {key: tuple(value[key]) for key in ("block", "thread")})
+        history = cls(**value)
+        history.block, history.thread = tuple(value["block"]), tuple(value["thread"])
         history.locations = {
             int(n): [SourceLine(*each) for each in its] for n, its in value["locations"].items()
         }

@@ -42,7 +42,7 @@ def library_program(trace: Trace, step: r.Step, privacy: Privacy, check: CopyChe
             ranges = run_supervised(_declared_outputs, path, step.id, check.options)
         except (Untranslated, KernelFault, WorkerLost) as error:
             raise ReplayError(
-                f"what call {step.call} writes is not known: {error}. --format trace takes it"
+                f"no program can check call {step.call}: {error}. --format trace takes it"
             ) from None
         with Trace(path) as excerpt:
             start = (step.first or step.id) - 1
@@ -77,6 +77,8 @@ def _declared_outputs(path: Path, last: int, options: Options) -> list[Range]:
         runner = OperationRunner(replay_device, operation, options.timeout)
         result = runner.run().library
         assert result
+        if result.adopt:
+            raise Untranslated("it has several right answers, which a program cannot tell from wrong ones")
         return library_ranges(result.outputs, runner.memory.live, options.criteria)
 
 

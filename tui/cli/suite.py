@@ -47,7 +47,7 @@ def replay_suite(
     from zluda_trace.replay.suite.regression import replay_one, worst_status
 
     expectations = read_expectations(expected_failures) if expected_failures else []
-    outcomes = {}
+    outcomes: dict[str, Outcome] = {}
     for name, path in inputs.items():
         expected = [each for each in expectations if each.is_about(name)]
         with progress(f"Replaying {len(outcomes) + 1} of {len(inputs)}") as advance:

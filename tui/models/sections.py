@@ -95,10 +95,17 @@ def _call(example: dict[str, Any]) -> str:
     return f"{example['function']}({cut(example['arguments'], _LONGEST_ARGUMENTS)})"
 
 
+def _caller(example: dict[str, Any]) -> str:
+    if not (frame := example.get("caller")):
+        return ""
+    place = f"{frame['file']}:{frame['line']}" if "line" in frame else short_name(frame["function"])
+    return f", called from {place}"
+
+
 def _in_flight(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for example in summary["in_flight"]:
         thread = f" on thread {example['thread']}" if summary["threads"] > 1 else ""
-        yield f"call {example['call']}", f"{_call(example)} never returned{thread}"
+        yield f"call {example['call']}", f"{_call(example)} never returned{thread}{_caller(example)}"
 
 
 def _fault(fault: dict[str, Any] | None) -> Iterator[tuple[str, str]]:
@@ -113,7 +120,10 @@ def _failures(summary: dict[str, Any], *, routine: bool) -> Iterator[tuple[str, 
             times = f"{failure['function']} failed {counted(failure['count'], 'time')}"
             again = f"  ({times})" if failure["count"] > len(failure["first"]) else ""
             for example in failure["first"]:
-                yield f"call {example['call']}", f"{_call(example)} = {example['status']}{again}"
+                yield (
+                    f"call {example['call']}",
+                    f"{_call(example)} = {example['status']}{_caller(example)}{again}",
+                )
             if not failure["first"]:
                 yield "", f"{times} (dump --errors lists them)"
 

@@ -5,6 +5,7 @@ The writer keeps a count for each function and each kernel, so the calls themsel
 
 from collections import Counter
 
+from zluda_trace.replay.callers import caller_json
 from zluda_trace.replay.compare.verdicts import divergence_count, verdict_counts
 from zluda_trace.replay.diff.pair import bundle_members
 from zluda_trace.replay.failures import FailedCall, FailedFunction, Failures
@@ -72,7 +73,12 @@ def _failed_function(browser: Browser, failed: FailedFunction) -> r.Json:
 def _failed_call(browser: Browser, failed: FailedCall) -> r.Json:
     entry = browser.entry(failed.call)
     shown = {"arguments": entry.argument_text, "status": entry.status, "thread": entry.call.thread}
-    return {"call": failed.call, "function": failed.function, **shown}
+    return {
+        "call": failed.call,
+        "function": failed.function,
+        **shown,
+        **caller_json(browser.trace, failed.call),
+    }
 
 
 def _fault(action: Action) -> r.Json:

@@ -113,3 +113,13 @@ def test_a_history_that_is_cut_or_cannot_be_had_says_so():
     assert "lacks this launch's inputs" in history.notes[0]
     with pytest.raises(ReplayError, match=r"no thread \(0, 1, 0\): the launch has \(256, 1, 1\)"):
         history_of(MANDELBROT, thread=(0, 1, 0))
+
+
+def test_a_thread_is_logged_alone_if_its_block_does_not_fit():
+    head = RECURSIVE[: RECURSIVE.index(".func")] + RECURSIVE[RECURSIVE.index(".visible") :].partition("{")[0]
+    loop = """{ .reg .b32 %n; .reg .pred %p; mov.u32 %n, %tid.x;
+    again: add.u32 %n, %n, 1; setp.lt.u32 %p, %n, 4200; @%p bra again; ret; }"""
+    history = history_of(HISTOGRAM, replace(CPU, patch=head + loop), thread=(70, 0, 0))
+    assert [step.results["%n"] for step in history.steps if "%n" in step.results] == [*range(70, 4201)]
+    assert history.complete
+    assert "too long to keep" in history.notes[0]

@@ -15,6 +15,8 @@ from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tui.models.entries import Browser
 from zluda_trace.tui.models.export import as_object
+from zluda_trace.tui.models.sections import sections
+from zluda_trace.tui.models.summary import summarize
 
 SOURCE = Path(__file__).with_name("callers.cu")
 LINES = {line.rpartition("// ")[2]: n for n, line in enumerate(SOURCE.read_text().splitlines(), 1)}
@@ -50,6 +52,7 @@ def test_launches_and_failures_keep_their_lines_and_a_bundle_drops_their_folders
         failed = next(entry for entry in entries if entry.function.name == "cudaSetDevice")
         assert (failed.stack[0].file, failed.stack[0].line) == (str(SOURCE), LINES["failure"])
         assert trace.last_id(r.Stack) == 4
+        assert f"called from {SOURCE}:{LINES['failure']}" in str(sections(summarize(trace)))
         write_bundle(trace, [], tmp_path / "report.zip", no_data=True)
     with Trace(tmp_path / "report.zip") as copy:
         assert place_of(calling_frame(copy, failed.call.id)) == f"callers.cu:{LINES['failure']}"
