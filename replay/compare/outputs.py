@@ -78,7 +78,7 @@ class Range:
         within = offsets - self.offset
         inside: NDArray[np.bool_] = (within >= 0) & (within < self.size)
         if self.layout:
-            inside &= _coordinates(self.layout, within)[2] < _row_bytes(self.layout)
+            inside &= _coordinates(self.layout, within)[2] < row_bytes(self.layout)
         if self.fields:
             inside &= self.fields.holds(within)
         return inside
@@ -94,7 +94,7 @@ class Range:
         if not self.layout or self.layout.bounds is None:
             return None
         batch, row, byte = _coordinates(self.layout, indices * DTYPES[self.dtype].itemsize)
-        bounds: Array = self.layout.bounds[batch, row, byte // (_row_bytes(self.layout) // self.layout.count)]
+        bounds: Array = self.layout.bounds[batch, row, byte // (row_bytes(self.layout) // self.layout.count)]
         return bounds
 
 
@@ -170,7 +170,7 @@ def library_ranges(outputs: Sequence[Output], live: AllocationMap, criteria: Cri
         row_stride, batch_stride = output.row_stride, output.batch_stride
         start = output.address + min(0, (output.rows - 1) * row_stride)
         start += min(0, (output.batches - 1) * batch_stride)
-        size = _row_bytes(output) + (output.rows - 1) * abs(row_stride)
+        size = row_bytes(output) + (output.rows - 1) * abs(row_stride)
         size += (output.batches - 1) * abs(batch_stride)
         if min(output.count, output.rows, output.batches) <= 0 or not (allocation := live.find(start)):
             continue
@@ -228,7 +228,7 @@ def _coordinates(output: Output, within: NDArray[np.int64]) -> tuple[Array, Arra
     return found[0], found[1], within
 
 
-def _row_bytes(output: Output) -> int:
+def row_bytes(output: Output) -> int:
     parts = 2 if output.dtype in _COMPLEX else 1
     return output.count * parts * DTYPES[_COMPLEX.get(output.dtype, output.dtype)].itemsize
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.worker import tell
 from zluda_trace.replay.compare.box import Box
-from zluda_trace.replay.compare.outputs import Criteria, library_ranges
+from zluda_trace.replay.compare.outputs import Criteria, library_ranges, row_bytes
 from zluda_trace.replay.engine.calls.call_replay import CallReplay
 from zluda_trace.replay.engine.checks.review import NO_INPUTS
 from zluda_trace.replay.engine.checks.sanitizer.findings import Finding, LaunchPlaces
@@ -106,8 +106,8 @@ class _Session:
                 left_out.append(str(error))
         if not has_run:
             self._written.drop(b.allocation.id for step in operation.steps for b in self._memory.reach(step))
-        if end.kind == "library":
-            self._host.order.synchronize()  # The trace need not show its stream, or that it waited.
+            if self._several_streams:  # In the default stream, it orders the others all the same.
+                self._host.add_transfer(self._call_with_stream(operation) or end.call, None, None)
         self._memory.advance(end.id)
         if wanted:
             yield Examined(end.call, name[1], tuple(left_out))
@@ -125,10 +125,7 @@ class _Session:
         if lacking := (end.detail or {}).get("lacks"):
             raise Untranslated(str(lacking))
         if operation.work:
-            library = runner.run().library
-            for output in library_ranges(library.outputs if library else (), self._memory.live, Criteria()):
-                self._written.write(Span(output.address, output.size))
-            return []
+            return self._run_library_call(runner)
         found = LaunchSanitizer(runner, self._written, self._joined).examine(self._several_streams)
         for finding in found.findings:
             self._report(finding)
@@ -136,6 +133,26 @@ class _Session:
             places = LaunchPlaces(runner.source, end)
             self._host.add_work(end.call, Work(runner.kernels[0].name, found.seen.stretches, places.at_site))
         return found.unexamined
+
+    def _run_library_call(self, runner: OperationRunner) -> list[str]:
+        library, call = runner.run().library, self._call_with_stream(runner.operation)
+        for found in library_ranges(library.outputs if library else (), self._memory.live, Criteria()):
+            self._written.write(Span(found.address, found.size))
+            if self._several_streams and call and (shape := found.layout):
+                extent = row_bytes(shape), shape.rows, shape.batches
+                box = Box(found.address, extent, (shape.row_stride, shape.batch_stride))
+                self._host.add_transfer(call, box, None)
+        if call or not self._several_streams:
+            return []
+        self._host.order.synchronize()
+        return ["races between streams around it, since the trace does not show its stream"]
+
+    def _call_with_stream(self, operation: Operation) -> int | None:
+        """The last call that gave it work on the device. A library call on one of our back ends has none."""
+        steps = table(r.Step).c
+        own = steps.id.between(operation.first, operation.last.id), steps.kind.in_(("launch", *r.TRANSFERS))
+        found = self._trace.find(r.Step, *own, steps.process == self._process, order=steps.id.desc(), limit=1)
+        return found[0].call if found else None
 
     # The other steps
 

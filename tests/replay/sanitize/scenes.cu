@@ -144,6 +144,12 @@ LAUNCH(unwritten_register, 1, 32) {
       : "=r"(out[T]) : "r"(T), "r"(BUG ? 16 : 32)); // unwritten_register: uninitialised
 }
 
+LAUNCH(absent_lane, 1, 32) {
+  if (T >= 20) return;
+  int next = __shfl_down_sync(0xFFFFF, in[T], 1); // absent_lane: uninitialised
+  out[T] = BUG || T < 19 ? next : 0;
+}
+
 // Races in shared memory
 
 LAUNCH(no_barrier, 1, 64) {

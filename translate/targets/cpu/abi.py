@@ -35,7 +35,7 @@ FUNCTIONS = (
     "sleep",
     *(
         f"check_{what}"
-        for what in ("load", "store", "atomic", "fence", "meet", "barrier", "cluster", "copies")
+        for what in ("load", "store", "atomic", "fence", "meet", "shuffle", "barrier", "cluster", "copies")
     ),
 )
 """The runtime's entries, each with `warp_` before it."""

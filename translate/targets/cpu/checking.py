@@ -187,6 +187,21 @@ class CheckingTarget(CpuTarget):
         super().cluster_barrier(wait)
         self._tell("cluster", int(wait))
 
+    def shuffle(self, value: Value, lane: Value, members: Value | None = None) -> Value:
+        """What a lane that takes no part gives is undefined."""
+        if members is None:
+            return super().shuffle(value, lane)
+        value, present = self._exchange(value, members)
+        absent = ((present & members) >> lane & 1).eq(0)
+        mask, zero = self.flow.mask, self.b.const("i32", 0)
+        takers = lanes.to_mask(absent) & mask
+
+        def report() -> list[Value]:
+            return [self.flow.runtime("check_shuffle", "i32", mask, takers)]
+
+        (poison,) = self.b.either(takers.ne(0), report, lambda: [zero])
+        return (absent & poison.ne(0)).select(poison, self.kernel.machine.permute(value, lane))
+
     def _exchange(self, value: Value, members: Value | None) -> tuple[Value, Value]:
         value, present = super()._exchange(value, members)
         instruction = self.flow.instruction

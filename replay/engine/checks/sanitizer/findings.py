@@ -2,17 +2,20 @@
 
 from collections.abc import Hashable
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import lru_cache
 from math import prod
 
 from zluda_trace.common import ptx
 from zluda_trace.replay.callers import calling_frame, place_of
-from zluda_trace.replay.sourcecode import SourceCode, source_of, source_text
+from zluda_trace.replay.sourcecode import KernelSource, SourceCode, source_of, source_text
 from zluda_trace.replay.steps import names_of
 from zluda_trace.tracer.format import records as r
 from zluda_trace.translate.device import Dim3
 from zluda_trace.translate.lowering.ir import WARP
+from zluda_trace.translate.passes.plan import Plan, make_plan
 from zluda_trace.translate.targets.cpu.checking import LINE_SHIFT, Flag
+
+REMEMBERED_KERNELS = 64
 
 
 @dataclass(frozen=True)
@@ -79,19 +82,25 @@ def access_of(site: int) -> str:
     return "atomic" if site & Flag.ATOMIC else "write" if site & Flag.WRITES else "read"
 
 
+@lru_cache(REMEMBERED_KERNELS)
+def plan_of(code: KernelSource) -> Plan:
+    return make_plan(code.module, code.function)
+
+
+@lru_cache(REMEMBERED_KERNELS)
+def _instructions(code: KernelSource) -> dict[int, ptx.Instruction]:
+    return {each.line: each for each in ptx.reach(code.module, code.function).instructions}
+
+
 class LaunchPlaces:
     """Turns the runtime's numbers for one launch into sides."""
 
     def __init__(self, source: SourceCode, step: r.Step) -> None:
         self._source, self._step = source, step
 
-    @cached_property
-    def _instructions(self) -> dict[int, ptx.Instruction]:
-        code = self._source.recorded(self._source.trace.kernel_of(self._step))
-        return {each.line: each for each in ptx.reach(code.module, code.function).instructions}
-
     def at_line(self, line: int | None, access: str) -> Side:
-        step, instruction = self._step, self._instructions.get(line or 0)
+        step = self._step
+        instruction = _instructions(self._source.recorded(self._source.trace.kernel_of(step))).get(line or 0)
         kernel, function = names_of(self._source.trace, step)
         frame = calling_frame(self._source.trace, step.call, function)
         side = Side(step.call, function, access, step.node, kernel, line, caller=frame and place_of(frame))

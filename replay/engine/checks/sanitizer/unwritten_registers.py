@@ -4,12 +4,13 @@ On NVIDIA's GPUs it holds whatever an earlier thread left there, and in our code
 have some path that would read one, so only a result that changes with its first value is evidence.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 from zluda_trace.common import ptx
+from zluda_trace.replay.engine.checks.sanitizer.findings import REMEMBERED_KERNELS, plan_of
 from zluda_trace.replay.sourcecode import KernelSource
-from zluda_trace.translate.passes.plan import make_plan
 
 _OTHER_VALUES = {1: "1", 16: "0x3c01", 32: "0x3f800001", 64: "0x3ff0000000000001"}
 """By width: about 1 as a float, and odd as an integer."""
@@ -48,9 +49,10 @@ def find_unwritten(source: KernelSource, changes_result: Callable[[str], bool]) 
     return Unwritten(sentence, reader.line)
 
 
-def _suspects(source: KernelSource) -> list[_Suspect]:
+@lru_cache(REMEMBERED_KERNELS)
+def _suspects(source: KernelSource) -> tuple[_Suspect, ...]:
     found = []
-    for routine in make_plan(source.module, source.function).routines.values():
+    for routine in plan_of(source).routines.values():
         function = routine.function
         readers = {r.key: i for i in reversed(function.body.instructions) for r in ptx.reads(i)}
         for register in routine.registers_in(routine.blocks[0].live_in):
@@ -58,10 +60,11 @@ def _suspects(source: KernelSource) -> list[_Suspect]:
             end = function.body.declaration_ends.get(register.name.rstrip("0123456789"))
             if plain and register.key in readers and end:
                 found.append(_Suspect(register, end, readers[register.key]))
-    return found
+    return tuple(found)
 
 
-def _starting_otherwise(source: KernelSource, suspects: Sequence[_Suspect]) -> str:
+@lru_cache(REMEMBERED_KERNELS)
+def _starting_otherwise(source: KernelSource, suspects: tuple[_Suspect, ...]) -> str:
     moves = []
     for register, position, _ in suspects:
         bits = ptx.TYPE_BITS[register.type]

@@ -1,12 +1,17 @@
 """From the runtime's reports on a launch to findings."""
 
 from dataclasses import replace
-from functools import cached_property
 
 from zluda_trace.common.ranges import distance
 from zluda_trace.replay.callers import calling_frame, place_of
 from zluda_trace.replay.compare.allocations import title_of
-from zluda_trace.replay.engine.checks.sanitizer.findings import Finding, LaunchPlaces, Side, access_of
+from zluda_trace.replay.engine.checks.sanitizer.findings import (
+    Finding,
+    LaunchPlaces,
+    Side,
+    access_of,
+    plan_of,
+)
 from zluda_trace.replay.engine.device.memory_sync import MemorySync
 from zluda_trace.replay.engine.device.runner import OperationRunner
 from zluda_trace.tracer.format import records as r
@@ -17,7 +22,7 @@ from zluda_trace.translate.devices.cpu import checking_heap
 from zluda_trace.translate.devices.cpu.checking import BARRIER_PROBLEMS, NO_ORIGIN, PROBLEMS, Report
 from zluda_trace.translate.lowering.ir import WARP
 from zluda_trace.translate.passes.blocks import Block
-from zluda_trace.translate.passes.plan import Plan, make_plan
+from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.targets.cpu import abi
 from zluda_trace.translate.targets.cpu.checking import LINE_SHIFT, Flag
 
@@ -76,10 +81,9 @@ class Wording:
         self._runner, self._heap = runner, heap
         self.places = LaunchPlaces(runner.source, runner.operation.last)
 
-    @cached_property
+    @property
     def _plan(self) -> Plan:
-        code = self._runner.source.recorded(self._runner.kernels[0])
-        return make_plan(code.module, code.function)
+        return plan_of(self._runner.source.recorded(self._runner.kernels[0]))
 
     def finding(self, report: Report) -> Finding | None:
         """None if the report shows nothing wrong after all."""
@@ -87,6 +91,9 @@ class Wording:
         if problem in BARRIER_PROBLEMS:
             return self._barrier(problem, report)
         side, space = self.places.at_site(report.here.site, report.here.thread), abi.SPACES[report.space]
+        if space == "generic":
+            message = "a shuffle reads from a lane that takes no part in it; that decides the result"
+            return Finding("uninitialised", message, side, space="lane", count=report.count)
         block = self._heap_block(report)
         if problem == "outside" and space == "global" and not block:
             process, memory = self._runner.replay_device.process, self._runner.memory

@@ -138,13 +138,25 @@ static void report_access(Touch *touch, enum Problem problem, Intent intent) {
                                         touch->space, touch->size, known ? intent.extent : 0, touch->stamp});
 }
 
+static bool is_poisoned(const Checks *checks, u32 line) {
+    for (u32 n = 0; n < checks->poisoned_count; n++)
+        if (checks->poisoned[n] == line) return true;
+    return false;
+}
+
+/* The `takers` shuffle from lanes that take no part. Returns what they are to get, or 0 for no poison. */
+EXPORT u32 warp_check_shuffle(Warp *warp, u32 line, u32 mask, u32 takers) {
+    Checker *checker = checker_of(warp);
+    EACH_LANE(lane, takers)
+        add_report(checker, (Report){.problem = UNWRITTEN, .here = stamp_of(warp, lane, line, 0)});
+    return is_poisoned(checker->checks, line) ? checker->checks->poison * 0x01010101 : 0;
+}
+
 /* Local memory starts with what an earlier thread left, so it reads as zeros to make runs alike. */
 static void read_unwritten(Touch *touch, Intent intent, u32 unwritten, u8 *value) {
     const Checks *checks = touch->checker->checks;
     report_access(touch, UNWRITTEN, intent);
-    bool poisoned = false;
-    for (u32 n = 0; n < checks->poisoned_count; n++)
-        poisoned |= checks->poisoned[n] == touch->stamp.site >> LINE_SHIFT;
+    bool poisoned = is_poisoned(checks, touch->stamp.site >> LINE_SHIFT);
     EACH_LANE(n, poisoned || touch->space == LOCAL ? unwritten : 0) value[n] = poisoned ? checks->poison : 0;
 }
 
