@@ -8,14 +8,14 @@ import asyncio
 import json
 import os
 import re
-import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from zluda_trace.common.progress import Progress
-from zluda_trace.common.system.signals import INTERRUPT
+from zluda_trace.common.system.files import split_words
+from zluda_trace.common.system.signals import INTERRUPT, INTERRUPTIBLE
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tui.statuses import BAD_INPUT, PROGRESS_VARIABLE
 
@@ -27,7 +27,7 @@ _PROGRESS = re.compile(r"progress (\d+) (\d+)")
 
 def split_options(text: str) -> list[str]:
     try:
-        return shlex.split(text)
+        return split_words(text)
     except ValueError as error:
         raise ReplayError(str(error).lower()) from None
 
@@ -41,6 +41,7 @@ async def run_command(arguments: Sequence[str], progress: Progress) -> dict[str,
         stderr=asyncio.subprocess.PIPE,
         env={**os.environ, PROGRESS_VARIABLE: "1"},
         limit=_LONGEST_LINE,
+        creationflags=INTERRUPTIBLE,
     )
     assert process.stdout and process.stderr
     try:
@@ -68,7 +69,7 @@ async def _listen(errors: asyncio.StreamReader, progress: Progress) -> str:
 async def _end(process: asyncio.subprocess.Process) -> None:
     """First as Ctrl-C would, so that it removes what it had half written."""
     if process.returncode is None:
-        with suppress(ProcessLookupError):
+        with suppress(OSError):
             process.send_signal(INTERRUPT)
             try:
                 await asyncio.wait_for(process.wait(), _GRACE_SECONDS)

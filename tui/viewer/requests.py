@@ -1,10 +1,10 @@
 """What each job is given."""
 
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from zluda_trace.common.system.files import quote_word
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.translate.devices import BACKENDS
 from zluda_trace.tui.models.entries import Browser
@@ -36,7 +36,7 @@ def request(command: str, browser: Browser, row: Row | None, place: Mapping[str,
     if result and not (command == "bundle" and result.path == trace.path):
         fixed.append(str(result.file.absolute()))
     if command == "bundle":
-        output = shlex.quote(f"{stem}-report.zip")
+        output = quote_word(f"{stem}-report.zip")
         return Request(
             "Bundling", fixed, f"-o {output}", "Also --max-size 25MB, --no-data, --keep-arguments."
         )
@@ -49,7 +49,7 @@ def request(command: str, browser: Browser, row: Row | None, place: Mapping[str,
         hint = "The result's patch and options apply. " * bool(result) + "Also --driver LIBCUDA."
         return Request(f"Stepping {row.label}", [*fixed, "--lanes"], options, hint)
     if command == "extract":
-        output = shlex.quote(f"{stem}-call-{row.action.label}.db")
+        output = quote_word(f"{stem}-call-{row.action.label}.db")
         hint = "--format cuda writes a stand-alone program, and --format zluda-test a PTX test."
         return Request(f"Extracting {row.label}", fixed, f"{call} -o {output}", hint)
     hint = (
