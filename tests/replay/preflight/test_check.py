@@ -10,7 +10,7 @@ from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.writer import TraceWriter
 
 MIXED = Path(__file__).with_name("mixed.ptx")
-SOBOL32 = 201
+MTGP32 = 141
 UNSUPPORTED = ("cuGraphicsMapResources", "cuImportExternalMemory", "cuSignalExternalSemaphoresAsync")
 
 
@@ -66,7 +66,7 @@ def trace(tmp_path_factory):
         scale = Call.build("cublasSscal_v2", handle=0x200, n=1, alpha=2.0, x=0x1000, incx=1)
         recording.launch("closed", 7, parent=recording.call(scale))
         recording.launch("closed", 4, parent=recording.call(Call.build("cudnnBackendExecute")))
-        recording.call(Call.build("curandCreateGenerator", rng_type=SOBOL32))
+        recording.call(Call.build("curandCreateGenerator", rng_type=MTGP32))
         recording.launch("good", parent=recording.call(Call.build("curandGeneratePoisson")))
     return path
 
@@ -87,7 +87,7 @@ def test_every_blocker_is_listed_at_once_and_ranked_by_launches(cli, trace):
         assert (blocker["kind"], blocker["launches"]) == (kind, launches)
         assert words in blocker["what"]
     assert (report["launches"], report["blocked_launches"], report["translated_calls"]) == (26, 15, 1)
-    for lacking in ("curandGeneratePoisson", "CURAND_RNG_QUASI_SOBOL32"):
+    for lacking in ("curandGeneratePoisson", "CURAND_RNG_PSEUDO_MTGP32"):
         assert sum(lacking in note for note in report["notes"]) == 1
 
 
