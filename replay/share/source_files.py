@@ -6,11 +6,13 @@ trace, or under a folder that the user gave.
 
 import os
 import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
+from zluda_trace.common.text import ENCODING_ADVICE
 from zluda_trace.replay.diff.pair import bundle_members
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.format.database import ZIP_METHODS
@@ -43,10 +45,12 @@ class SourceFiles:
             return None
         try:
             data = self._bundled(member_for(name)) or self._on_disk(parts)
-        except (OSError, zipfile.BadZipFile, RuntimeError, EOFError) as error:
+        except (OSError, zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
             raise ReplayError(f"{parts[-1]} cannot be read: {error}") from error
         if data and len(data) > _MOST_BYTES:
             raise ReplayError(f"{parts[-1]} is over the limit of {_MOST_BYTES >> 20} MiB for a source file")
+        if data and b"\0" in data:
+            raise ReplayError(f"{parts[-1]} is not source text. {ENCODING_ADVICE}")
         return None if data is None else data.decode("utf-8-sig", errors="replace")
 
     def _bundled(self, name: str) -> bytes | None:

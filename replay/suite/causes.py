@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from zluda_trace.common.progress import no_progress
-from zluda_trace.common.ptx.errors import Blocker, Untranslated
+from zluda_trace.common.ptx.errors import Blocker, TranslateError, Untranslated
 from zluda_trace.replay.compare.report import Report, readable_name, report
 from zluda_trace.replay.compare.verdicts import DIVERGENT, listed
 from zluda_trace.replay.diff.pair import open_result, result_places
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.engine.stored_options import options_of
 from zluda_trace.replay.engine.supervisor import replay
+from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.explain.explain import explain
 from zluda_trace.replay.failures import Failures
 from zluda_trace.replay.preflight.check_trace import check_trace
@@ -27,7 +28,6 @@ from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.importers import open_trace
-from zluda_trace.translate.errors import DeviceUnavailable
 
 _MOST_EXPLAINED = 8
 """Kernels of one result."""
@@ -59,7 +59,8 @@ def examine(path: Path, options: Options) -> Examined:
             with Trace(replay(trace, options, Path(folder) / "result.db")) as result:
                 found = report(trace, result)
                 causes += _divergences(found, options)
-                causes += _untranslated(found) if options.device.driver or not causes else ()
+                if options.device.driver or not causes:  # Otherwise the blockers have said it better.
+                    causes += _untranslated(found)
                 judged, backend = found.exit_status() == 0, found.backend
         for place in result_places(trace):
             with open_result(trace, *place) as result:
@@ -128,6 +129,11 @@ def _divergences(found: Report, options: Options | None) -> Iterator[Cause]:
         firsts.setdefault(verdict.name, verdict)
     for number, verdict in enumerate(firsts.values()):
         name = readable_name(found.trace, verdict)
+        if bugs := [each for each in listed(verdict, "findings") if isinstance(each, dict)]:
+            yield Cause(
+                "program", f"a bug in the program: {bugs[0].get('kind')}", f"call {label(verdict)}, {name}"
+            )
+            continue
         guilty = _guilty_opcode(found, verdict, options) if options and number < _MOST_EXPLAINED else None
         example = f"call {label(verdict)} on {found.backend}: {verdict.reason}"
         yield guilty or Cause("divergence", f"{name} is {verdict.verdict}", example)
@@ -136,7 +142,7 @@ def _divergences(found: Report, options: Options | None) -> Iterator[Cause]:
 def _guilty_opcode(found: Report, verdict: r.Verdict, options: Options) -> Cause | None:
     try:
         explained = explain(found.trace, options, label(verdict))
-    except DeviceUnavailable:
+    except (TranslateError, ReplayError):  # Most often, the result's back end is not here.
         return None
     if not explained.instruction:
         return None

@@ -12,10 +12,11 @@ from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.engine.supervisor import replay
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.suite.expectations import Expectation
-from zluda_trace.tracer.errors import TraceError
+from zluda_trace.tracer.errors import TracerError
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.importers import open_trace
+from zluda_trace.translate.errors import DeviceError
 
 _WORST_FIRST = (2, 1, 3, 0)
 
@@ -41,12 +42,13 @@ def replay_one(
     expected: Sequence[Expectation],
     allow_untranslated: bool,
     progress: Progress,
+    output: Path | None = None,
 ) -> Outcome:
     """A trace that cannot be read or replayed is an outcome too, so that the others still run."""
     try:
-        with open_trace(path) as trace, Trace(replay(trace, options, None, progress)) as result:
+        with open_trace(path) as trace, Trace(replay(trace, options, output, progress)) as result:
             return _outcome(report(trace, result), expected, options, allow_untranslated)
-    except (TraceError, ReplayError) as error:
+    except (TracerError, ReplayError, DeviceError) as error:
         return Outcome(2, [Case("replay", "error", "not replayed", str(error))], error=str(error))
 
 

@@ -16,6 +16,7 @@ from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.suite.causes import Cause, Examined, examine
 from zluda_trace.tracer.errors import TracerError
+from zluda_trace.translate.errors import DeviceError
 
 
 @dataclass
@@ -103,7 +104,7 @@ def triage(
         else:
             try:
                 journal.write(path, examined := examine(path, options))
-            except (TracerError, ReplayError) as error:
+            except (TracerError, ReplayError, DeviceError) as error:
                 found.unreadable[name] = str(error)
                 continue
         if not examined.causes:

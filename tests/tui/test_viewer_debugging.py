@@ -79,3 +79,6 @@ def test_a_name_in_a_trace_only_chooses_among_files_that_the_user_offers(tmp_pat
     assert files.text(r"C:\work\b\k.cu") == "own/b/k.cu"
     with pytest.raises(ReplayError, match="could be"):
         files.text("/work/k.cu")
+    (tmp_path / "own/a/k.cu").write_text("int k;", encoding="utf-16")
+    with pytest.raises(ReplayError, match="UTF-16"):
+        files.text("/work/a/k.cu")

@@ -12,6 +12,8 @@ from zluda_trace.common.native import build_library
 FOLDER = Path(__file__).parent
 HASH_KERNEL = FOLDER / "capture" / "hash_pages.ptx"
 LIBRARY_NAME = "libzluda-trace-agent.so"
+_OWN_UNWINDER = ("-static-libgcc", "-lgcc_eh")
+"""A preloaded libgcc_s would displace the program's own. Zig links an unwinder only if it is named."""
 
 
 def build_agent() -> Path:
@@ -19,7 +21,7 @@ def build_agent() -> Path:
     return build_library(
         LIBRARY_NAME,
         sources,
-        flags=["-fvisibility=hidden", "-ftls-model=initial-exec", "-Wl,-z,now", "-ldl", "-static-libgcc"],
+        flags=["-fvisibility=hidden", "-ftls-model=initial-exec", "-Wl,-z,now", "-ldl", *_OWN_UNWINDER],
         generated={path.name: path.read_bytes() for path in FOLDER.rglob("*.ptx")},
     )
 

@@ -1,6 +1,7 @@
 """What `replay` does with several traces, and shares with `triage`."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -47,11 +48,15 @@ def replay_suite(
     from zluda_trace.replay.suite.regression import replay_one, worst_status
 
     expectations = read_expectations(expected_failures) if expected_failures else []
+    stems = Counter(path.parent / path.stem for path in inputs.values())
     outcomes: dict[str, Outcome] = {}
     for name, path in inputs.items():
         expected = [each for each in expectations if each.is_about(name)]
+        # a.db and a.zip would have one result.
+        shared = stems[path.parent / path.stem] > 1
+        output = path.with_name(f"{path.name}.{options.device.backend}.db") if shared else None
         with progress(f"Replaying {len(outcomes) + 1} of {len(inputs)}") as advance:
-            outcomes[name] = replay_one(path, options, expected, allow, advance)
+            outcomes[name] = replay_one(path, options, expected, allow, advance, output)
         if not json:
             _print(name, outcomes[name], everything)
     if junit:
