@@ -32,6 +32,5 @@ class Code:
 @cache
 def _linker(machine: Machine) -> llvm.LLJIT:
     load_compiler_runtime()
-    # JITLink keeps an object's sections together. The older linker may put them out of each other's reach.
     backend = codegen.target_machine(machine, optimised=False)
-    return llvm.create_lljit_compiler(backend, use_jit_link=True, suppress_errors=True)
+    return llvm.create_lljit_compiler(backend, use_jit_link=codegen.JIT_LINK, suppress_errors=True)

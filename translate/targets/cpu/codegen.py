@@ -8,16 +8,19 @@ from zluda_trace.common.system.host import SYSTEM
 from zluda_trace.translate.targets.cpu.machine import Machine
 
 TRIPLE = {"Linux": "x86_64-unknown-linux-gnu", "Windows": "x86_64-pc-windows-msvc-elf"}[SYSTEM]
-"""The system's calling convention, and ELF on both, which is what LLVM's JIT linker knows best."""
+"""The system's calling convention, and ELF on both, which is what LLVM's JIT linkers know best."""
+JIT_LINK = SYSTEM == "Linux"
+"""JITLink keeps an object's sections together. On Windows llvmlite has only the older linker, which may put
+them out of each other's reach, so there every address takes 64 bits.
+"""
 
 
 def target_machine(machine: Machine, optimised: bool) -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(TRIPLE)
-    return target.create_target_machine(
-        cpu=machine.level, opt=2 if optimised else 0, reloc="pic", codemodel="small"
-    )
+    reloc, model = ("pic", "small") if JIT_LINK else ("static", "large")
+    return target.create_target_machine(cpu=machine.level, opt=2 * optimised, reloc=reloc, codemodel=model)
 
 
 _shared_machine = cache(target_machine)
