@@ -1,5 +1,6 @@
 """What can go wrong on a device."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -37,6 +38,8 @@ class KernelFault(TranslateError):
     thread: tuple[int, int, int] | None = None
     address: int | None = None
     printed: bytes = b""
+    written: Sequence[tuple[int, int]] = ()
+    """Addresses and sizes that cover what it had written, where the device can tell."""
     device_lost: bool = False
     """The device cannot be used again in this process."""
 

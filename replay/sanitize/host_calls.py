@@ -128,8 +128,7 @@ class HostCalls:
                 self._failed_transfer(row, span, access)
             return
         steps = [step for step in self._trace.steps_of(row.id) if step.kind in r.TRANSFERS]
-        is_async = "Async" in name
-        if name.startswith("cuMemset") or (is_async and (steps or self._captures)):
+        if "Async" in name and (steps or self._captures):
             return
         if not steps and source and self._memory.live.find(source.address):
             self.add_transfer(row.id, None, Box(source.address, (source.size, 1, 1), (0, 0)))
@@ -138,7 +137,9 @@ class HostCalls:
             self.order.synchronize_stream(stream)
 
     def _is_within_device(self, step: r.Step) -> bool:
-        boxes = (Box.of(self._trace, step, side) for side in ("to", "from"))
+        """The host does not wait for such a copy or fill."""
+        sides = ("to",) if step.kind == "fill" else ("to", "from")
+        boxes = (Box.of(self._trace, step, side) for side in sides)
         ends = (box and self._memory.live.find(box.address) for box in boxes)
         return all(end and end.kind == "device" for end in ends)
 

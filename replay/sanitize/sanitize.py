@@ -105,7 +105,9 @@ def _note_what_is_missing(trace: Trace, options: Options, report: Report) -> Non
     for failure in Failures(trace).serious:
         if failure.lost_code and options.covers(failure.call):
             report.leave_out("code that failed to load or to start", call=failure.call)
-    if not report.operations and not report.left_out:
-        report.leave_out(
-            "no launch or library call is selected" if trace.launch_count else "there is no launch"
-        )
+    if not trace.call_count:
+        report.leave_out("the program made no CUDA call")
+    elif trace.launch_count and not (report.operations or report.left_out):
+        report.leave_out("no launch or library call is selected")
+    if trace.find(r.Step, table(r.Step).c.node > 1, limit=1):
+        report.notes.append("a graph's nodes are taken in the order in which they ran, so none races another")

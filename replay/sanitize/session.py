@@ -12,6 +12,7 @@ from zluda_trace.replay.engine.calls.call_replay import CallReplay
 from zluda_trace.replay.engine.checks.review import NO_INPUTS
 from zluda_trace.replay.engine.checks.sanitizer.findings import Finding, LaunchPlaces
 from zluda_trace.replay.engine.checks.sanitizer.launch import LaunchSanitizer, joined_allocations
+from zluda_trace.replay.engine.checks.sanitizer.wording import call_side
 from zluda_trace.replay.engine.checks.sanitizer.written import WrittenBytes
 from zluda_trace.replay.engine.device import transfers
 from zluda_trace.replay.engine.device.replay_device import ReplayDevice
@@ -135,7 +136,15 @@ class _Session:
         return found.unexamined
 
     def _run_library_call(self, runner: OperationRunner) -> list[str]:
-        library, call = runner.run().library, self._call_with_stream(runner.operation)
+        try:
+            library = runner.run().library
+        except KernelFault as fault:
+            if fault.kind != "out-of-bounds":
+                raise
+            side = call_side(self._trace, runner.operation.last.issued_by, "operand")
+            self._report(Finding(fault.kind, str(fault), side, None, "global", fault.address))
+            raise Untranslated("its outputs, since an operand is out of bounds") from None
+        call = self._call_with_stream(runner.operation)
         for found in library_ranges(library.outputs if library else (), self._memory.live, Criteria()):
             self._written.write(Span(found.address, found.size))
             if self._several_streams and call and (shape := found.layout):

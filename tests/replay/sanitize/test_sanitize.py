@@ -107,6 +107,15 @@ def test_a_librarys_own_copies_are_no_finding():
     assert (report.examined, report.findings, report.left_out) == (1, [], {})
 
 
+def test_a_library_call_with_an_operand_out_of_bounds(tmp_path):
+    path = shutil.copy(TRACES / "library.db", tmp_path / "library.db")
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("UPDATE allocations SET address = address - 256 WHERE id = 1")
+    with Trace(path) as trace:
+        (finding,) = sanitize(trace, Options(kernel="cublas*")).findings
+    assert (finding.kind, finding.side.function) == ("out-of-bounds", "cublasSgemm_v2")
+
+
 def test_what_cannot_be_examined_gives_status_3(cli, tmp_path):
     path = shutil.copy(TRACES / "demo.db", tmp_path / "demo.db")
     with closing(sqlite3.connect(path)) as database, database:

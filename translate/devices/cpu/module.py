@@ -77,16 +77,16 @@ class CpuModule(Module):
         device.runtime.free_written(ctypes.byref(record))
         if services.error:
             raise services.error
-        if record.fault.kind:
-            fault = faults.describe(
-                record, self.source.kernels[kernel], launch, device.memory, services.messages
-            )
-            fault.printed = bytes(services.printed)
-            raise fault
         own = self.symbols.addresses.get(GRID_WORKSPACE)
         written = [
             Span(start, size) for start, size in zip(numbers[::2], numbers[1::2], strict=True) if start != own
         ]
+        if record.fault.kind:
+            fault = faults.describe(
+                record, self.source.kernels[kernel], launch, device.memory, services.messages
+            )
+            fault.printed, fault.written = bytes(services.printed), written
+            raise fault
         return Outcome(bytes(services.printed), written, seconds)
 
     def _record(self, kernel: str, launch: Launch, version: Version) -> native.Launch:

@@ -99,14 +99,12 @@ class LaunchSanitizer:
         return found
 
     def _try(self, watching: Watching, text: str | None = None) -> _Trial:
-        runner, memory = self._runner, self._runner.memory
+        runner = self._runner
         self._device.watching = watching
         try:
             run = runner.run(patched=False, variant=Variant(text) if text else None)
         except KernelFault as fault:
-            self._written.take_back(
-                buffer.span(0, len(buffer.recorded)) for buffer in memory.buffers.values()
-            )
+            self._written.take_back(Span(*span) for span in fault.written)
             return _Trial((fault.kind, fault.line), self._device.seen, None, fault, [])
         seen = self._device.seen
         wrong = frozenset(

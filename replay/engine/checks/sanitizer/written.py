@@ -5,14 +5,25 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from zluda_trace.common.system.memory import zero_pages
 from zluda_trace.replay.compare.box import Box
 from zluda_trace.replay.engine.device.memory_sync import MemorySync
+from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.format import records as r
 from zluda_trace.translate.device import Span
 from zluda_trace.translate.devices.cpu.checking import WRITTEN_BEFORE
 
+_LARGE = 1 << 26
 Marks = NDArray[np.uint8]
 """One for each byte, and zero where nothing has written."""
+
+
+def _zeros(size: int) -> Marks:
+    """A GPU's allocation may be larger than this machine's memory, and mostly untouched."""
+    try:
+        return np.zeros(size, np.uint8) if size < _LARGE else np.frombuffer(zero_pages(size), np.uint8)
+    except OSError as error:
+        raise ReplayError(f"there is no memory to follow an allocation of {size:,} bytes: {error}") from None
 
 
 class WrittenBytes:
@@ -26,7 +37,7 @@ class WrittenBytes:
 
     def follow(self, allocation: r.Allocation) -> None:
         if allocation.kind == "device" and not (allocation.detail or {}).get("shared"):
-            self.marks[allocation.id] = np.zeros(allocation.size, np.uint8)
+            self.marks[allocation.id] = _zeros(allocation.size)
             self._missing[allocation.id] = allocation.size
 
     def drop(self, allocations: Iterable[int]) -> None:
@@ -53,9 +64,12 @@ class WrittenBytes:
     def write(self, span: Span, marks: Marks | None = None) -> None:
         """With no `marks`, all of it is written."""
         for number, offset, view in list(self.views(span)):
-            before = np.count_nonzero(view)
-            view[:] = WRITTEN_BEFORE if marks is None else marks[offset : offset + len(view)] != 0
-            self._missing[number] -= int(np.count_nonzero(view) - before)
+            if marks is None and len(view) == len(self.marks[number]):
+                self._missing[number] = 0
+            else:
+                before = np.count_nonzero(view)
+                view[:] = WRITTEN_BEFORE if marks is None else marks[offset : offset + len(view)] != 0
+                self._missing[number] -= int(np.count_nonzero(view) - before)
             if not self._missing[number]:
                 self.drop([number])
                 self._complete.add(number)
