@@ -9,7 +9,7 @@ from tests.toolkit import find_nvcc
 from zluda_trace.translate.devices import DeviceChoice, open_device
 from zluda_trace.translate.errors import DeviceUnavailable
 
-ANYWHERE = ["cpu_device", "compile_time", "scaling", "recorder_growth", "ui", "planted_faults"]
+ANYWHERE = ["cpu_device", "compile_time", "scaling", "recorder_growth", "ui", "planted_faults", "sanitize"]
 ON_NVIDIA = ["recorder", "nvptx", "replay"]
 
 

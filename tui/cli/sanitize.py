@@ -101,7 +101,7 @@ def _print(report: "Report") -> None:
             _print_side(side)
         say()
     for each in report.left_out.values():
-        what = ", ".join(filter(None, (each.call and f"call {each.call}", each.name)))
+        what = ", ".join(filter(None, (f"call {each.call}" if each.call else None, each.name)))
         more = f" and {each.count - 1:,} more" if each.count > 1 else ""
         say(f"not examined: {f'{what}{more}: ' if what else ''}{each.reason}")
     for note in report.notes:

@@ -124,7 +124,7 @@ class CheckingModule(CpuModule):
         watching = device.watching
         heap = Watch(checking_heap.START, device.heap.marks, will_change=True)
         rows = [
-            (w.address, None if w.written is None else w.written.ctypes.data, w.will_change, w.joined)
+            _Watch(w.address, None if w.written is None else w.written.ctypes.data, w.will_change, w.joined)
             for w in sorted([*watching.watches, heap], key=lambda watch: watch.address)
         ]
         checks.watches, checks.watch_count = (_Watch * len(rows))(*rows), len(rows)

@@ -15,6 +15,7 @@ from zluda_trace.replay.engine.checks.sanitizer.unwritten_registers import find_
 from zluda_trace.replay.engine.checks.sanitizer.wording import Wording
 from zluda_trace.replay.engine.checks.sanitizer.written import Marks, WrittenBytes
 from zluda_trace.replay.engine.device.runner import OperationRunner, Run, Variant, printed_words
+from zluda_trace.tracer.format.pages import consecutive
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.translate.device import Span
 from zluda_trace.translate.devices.cpu import checking_heap
@@ -92,11 +93,19 @@ class LaunchSanitizer:
             self._try_unwritten(first, repeatable, unwritten, found)
         if found.findings:
             self._excuse(found, as_recorded=first.run is not None and not first.run.differing)
+        self._keep_written(first)
+        return found
+
+    def _keep_written(self, first: _Trial) -> None:
+        """Where this run did not go as recorded, the recorded one may have written other bytes."""
         for span, marks in first.marks:
             self._written.write(span, marks)
-        if first.fault:
+        if not first.run:
             self._written.drop(buffer.allocation.id for buffer in self._runner.reach)
-        return found
+            return
+        for number, pages in first.run.differing.items():
+            for stretch in consecutive(pages):
+                self._written.write(self._runner.memory.buffers[number].span(*stretch))
 
     def _try(self, watching: Watching, text: str | None = None) -> _Trial:
         runner = self._runner
