@@ -9,6 +9,7 @@ from zluda_trace.replay.engine.calls.forward.scratch import (
     IN_PLACE,
     LEAST_SCRATCH,
     OWN_SCRATCH,
+    PRIVATE_STATE,
     SCRATCH,
     SCRATCH_SIZES,
 )
@@ -87,7 +88,9 @@ class Statements:
 
     def of(self, call: Call) -> Iterator[str]:
         function = call.function
-        if "Backend" in function.name or any(slot.nested for slot in function.pointees):
+        if PRIVATE_STATE.match(function.name):
+            raise _refusal(call, "depends on state that only the recorded library understands")
+        if any(slot.nested for slot in function.pointees):
             raise _refusal(call, "takes structures that hold pointers")
         if function.name.endswith(IN_PLACE):
             yield f'{self._handle(*_made(call))} = host("", {_DESCRIPTOR_BYTES});'

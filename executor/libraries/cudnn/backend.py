@@ -4,6 +4,8 @@ We have one engine, which has no knobs, needs no workspace and takes no numerica
 the recorded choice of an engine only to learn its numerical notes, which set the tolerance.
 """
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,11 +18,11 @@ from zluda_trace.executor.libraries.cudnn.descriptors import BAD_PARAM, enum_nam
 from zluda_trace.executor.libraries.cudnn.operations import nodes_of
 from zluda_trace.executor.libraries.cudnn.request import Request
 from zluda_trace.executor.registry import handles, replays
-from zluda_trace.executor.status import require
+from zluda_trace.executor.status import CudaError, require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import constant
-from zluda_trace.translate.mathlib.dnn.graph import Node, Numerics, Tensor, run_graph
+from zluda_trace.translate.mathlib.dnn.graph import Node, Numerics, Tensor, narrowest_of, run_graph
 from zluda_trace.translate.mathlib.operands import HostValue, Operand
 
 NULL_POINTER, NOT_FINALIZED = 2002, 2004
@@ -80,11 +82,22 @@ def set_attribute(thread: Thread, call: Call) -> None:
 @handles("cudnnBackendFinalize")
 def finalize(thread: Thread, call: Call) -> None:
     descriptor = _descriptor(thread, call.word("descriptor"))
-    if descriptor.kind == "OPERATIONGRAPH":
-        _nodes(descriptor)
-    elif descriptor.kind == "EXECUTION_PLAN":
-        _engine(descriptor)
+    with _accepted_if_recorded(thread):
+        if descriptor.kind == "OPERATIONGRAPH":
+            _nodes(descriptor)
+        elif descriptor.kind == "EXECUTION_PLAN":
+            _engine(descriptor)
     descriptor.finalized = True
+
+
+@contextmanager
+def _accepted_if_recorded(thread: Thread) -> Iterator[None]:
+    """If the recorded library took what we find malformed, the lack is ours."""
+    try:
+        yield
+    except CudaError as error:
+        thread.expect(False, error.status)
+        raise Unsupported("a graph or a plan of this form is not implemented") from None
 
 
 def _nodes(graph: Descriptor) -> list[Node]:
@@ -152,7 +165,7 @@ def follow_attribute(thread: Thread, call: Call) -> None:
             _hand_over(thread, given, descriptor.attributes.get(name, configs))
 
 
-def _numerics(engine: Reader) -> Numerics:
+def _numerics(engine: Reader, tensors: Iterable[Tensor]) -> Numerics:
     """An engine whose notes the program never asked for may use tensor cores."""
     asked, notes = "NUMERICAL_NOTE" in engine, engine.all("NUMERICAL_NOTE")
 
@@ -162,7 +175,8 @@ def _numerics(engine: Reader) -> Numerics:
     shortened = (
         "f16" if noted("DOWN_CONVERT_INPUTS") else "tf32" if not asked or noted("TENSOR_CORE") else None
     )
-    return Numerics(shortened, noted("FFT") or noted("WINOGRAD"), noted("REDUCED_PRECISION_REDUCTION"))
+    transformed = noted("FFT") or noted("WINOGRAD")
+    return Numerics(shortened, transformed, noted("REDUCED_PRECISION_REDUCTION"), narrowest_of(tensors))
 
 
 def _operand(thread: Thread, pack: Descriptor, tensor: Tensor, address: int) -> Operand:
@@ -182,8 +196,9 @@ def _operand(thread: Thread, pack: Descriptor, tensor: Tensor, address: int) -> 
 @handles("cudnnBackendExecute")
 def execute(thread: Thread, call: Call) -> None:
     plan, pack = (_descriptor(thread, call.word(name)) for name in ("executionPlan", "variantPack"))
-    engine, variant = _engine(plan), Reader(pack, "VARIANT_PACK")
-    nodes = _nodes(engine.one("OPERATION_GRAPH"))
+    with _accepted_if_recorded(thread):
+        engine, variant = _engine(plan), Reader(pack, "VARIANT_PACK")
+        nodes = _nodes(engine.one("OPERATION_GRAPH"))
     thread.expect(plan.finalized and pack.finalized, NOT_FINALIZED)
     addresses = dict(zip(variant.integers("UNIQUE_IDS"), variant.integers("DATA_POINTERS"), strict=False))
     variant.ignore("WORKSPACE")
@@ -191,5 +206,5 @@ def execute(thread: Thread, call: Call) -> None:
     tensors = {t.uid: t for node in nodes for t in (*node.inputs, *node.outputs) if t and not t.virtual}
     operands = {uid: _operand(thread, pack, tensor, addresses.get(uid, 0)) for uid, tensor in tensors.items()}
     Request(thread, call).submit_routine(
-        partial(run_graph, nodes=nodes, operands=operands, how=_numerics(engine))
+        partial(run_graph, nodes=nodes, operands=operands, how=_numerics(engine, tensors.values()))
     )

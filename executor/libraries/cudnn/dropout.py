@@ -1,6 +1,7 @@
 """Dropout. The generator's state is in the program's device memory, in each library's own layout."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -80,3 +81,24 @@ def follow_dropout(thread: Thread, call: Call) -> None:
 def get_dropout(thread: Thread, call: Call) -> None:
     how = Request(thread, call).descriptor(DropoutDescriptor, "dropoutDesc")
     answer(call, how.chance, how.states, how.seed)
+
+
+def _operands(request: Request, *names: str) -> tuple[Array, Array, Array]:
+    source, result = (request.tensor(name, f"{name}desc") for name in names)
+    mask = mask_at(request.address("reserveSpace"), source.size)
+    require(source.shape == result.shape and request.call["reserveSpaceSizeInBytes"] >= mask.size, BAD_PARAM)
+    return source, result, mask
+
+
+@handles("cudnnDropoutForward")
+def forward(thread: Thread, call: Call) -> None:
+    request = Request(thread, call)
+    how, (x, y, mask) = request.descriptor(DropoutDescriptor, "dropoutDesc"), _operands(request, "x", "y")
+    request.submit_routine(partial(Dropout(how.chance).forward, state=how.generator(), x=x, y=y, mask=mask))
+
+
+@handles("cudnnDropoutBackward")
+def backward(thread: Thread, call: Call) -> None:
+    request = Request(thread, call)
+    how, (dy, dx, mask) = request.descriptor(DropoutDescriptor, "dropoutDesc"), _operands(request, "dy", "dx")
+    request.submit_routine(partial(Dropout(how.chance).backward, dy=dy, dx=dx, mask=mask))

@@ -14,7 +14,15 @@ from zluda_trace.executor.status import require
 from zluda_trace.translate.mathlib.dnn import normalisation, pointwise
 from zluda_trace.translate.mathlib.dnn.bounded import Bounded
 from zluda_trace.translate.mathlib.dnn.convolution import Passes, Target, Window, convolve, in_order
-from zluda_trace.translate.mathlib.dnn.graph import Node, Numerics, Tensor, matmul, reinterpret
+from zluda_trace.translate.mathlib.dnn.graph import (
+    Node,
+    Numerics,
+    Tensor,
+    attention,
+    matmul,
+    narrowest_of,
+    reinterpret,
+)
 from zluda_trace.translate.mathlib.dnn.pointwise import Activation, reduced_axes, repeats_to
 from zluda_trace.translate.mathlib.dtypes import F32, I32, I64, DType, is_integer, working
 from zluda_trace.translate.mathlib.operands import Array
@@ -96,15 +104,25 @@ def _matmul(operation: Reader) -> Node:
 
     limits = [_optional(operation, f"GEMM_{size}_OVERRIDE_DESC") for size in "MNK"]
     require(all(repeats_to(t.shape, (*batch, 1, 1)) for t in limits if t), BAD_PARAM)
-    narrowest = min(a.layout.dtype, b.layout.dtype, key=lambda dtype: dtype.itemsize)
 
     def function(numerics: Numerics, left: Bounded, right: Bounded, *sizes: Bounded | None) -> list[Bounded]:
+        narrowest = numerics.narrowest if a.virtual and b.virtual else narrowest_of((a, b))
         left, right = (
             x if t.layout.dtype == narrowest else x.rounded(narrowest) for x, t in ((left, a), (right, b))
         )
         return [matmul(left, right, batch, numerics.precision(accumulator, narrowest), sizes, padding)]
 
-    return Node(function, [a, b, *limits], [c])
+    return Node(function, [a, b, *limits], [c], is_product=True)
+
+
+def _attention(operation: Reader) -> Node:
+    q, k, v, o = _tensors(operation, "QDESC", "KDESC", "VDESC", "ODESC")
+    scale, statistics = _optional(operation, "SCALEDESC"), _optional(operation, "STATSDESC")
+    require({len(t.shape) for t in (q, k, v, o)} == {4} and o.shape == (*q.shape[:3], v.shape[3]), BAD_PARAM)
+    require(k.shape[2:] == (v.shape[2], q.shape[3]) and (not scale or scale.layout.size == 1), BAD_PARAM)
+    require(not any(np.mod(q.shape[:2], t.shape[:2]).any() for t in (k, v)), BAD_PARAM)
+    require(not statistics or statistics.shape == (*q.shape[:3], 1), BAD_PARAM)
+    return Node(partial(attention, dtype=q.layout.dtype), [q, k, v, scale], [o, statistics])
 
 
 def _activation(name: str, how: Reader) -> Activation:
@@ -249,6 +267,7 @@ _OPERATIONS: dict[str, tuple[str, Callable[[Reader], Node]]] = {
         partial(_convolution, target="filter", names=("X", "DW", "DY")),
     ),
     "MATMUL": ("MATMUL", _matmul),
+    "SDPA_FWD": ("SDPA_FWD", _attention),
     "POINTWISE": ("POINTWISE", _pointwise),
     "REDUCTION": ("REDUCTION", _reduction),
     "RESHAPE": ("RESHAPE", _reshape),

@@ -10,7 +10,9 @@ from zluda_trace.executor.libraries.common import answer, scalar
 from zluda_trace.executor.libraries.cudnn.descriptors import (
     BAD_PARAM,
     Settings,
+    Tensor,
     enum_name,
+    packed,
     settings_functions,
 )
 from zluda_trace.executor.libraries.cudnn.request import Request
@@ -21,7 +23,7 @@ from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.mathlib.dnn import pointwise
 from zluda_trace.translate.mathlib.dnn.bounded import Blend, Bounded, Function, where
 from zluda_trace.translate.mathlib.dnn.pointwise import Activation, reduced_axes, repeats_to
-from zluda_trace.translate.mathlib.dtypes import working
+from zluda_trace.translate.mathlib.dtypes import I32, working
 from zluda_trace.translate.mathlib.operands import HostValue
 
 _LOG_SOFTMAX, _OVER_CHANNELS = 2, 1
@@ -49,7 +51,15 @@ class OpTensorSettings(Settings):
 
 
 class ReduceSettings(Settings):
-    pass
+    @property
+    def operator(self) -> str:
+        return enum_name("cudnnReduceTensorOp_t", self["reduceTensorOp"], "CUDNN_REDUCE_TENSOR_")
+
+    @property
+    def gives_indices(self) -> bool:
+        if self["reduceTensorIndices"] and self["reduceTensorIndicesType"]:
+            raise Unsupported("a reduction's indices are implemented only in 32 bits")
+        return bool(self["reduceTensorIndices"]) and self.operator in ("MIN", "MAX", "AMAX")
 
 
 settings_functions(
@@ -162,15 +172,26 @@ def reduce_tensor(thread: Thread, call: Call) -> None:
         request.tensor("A"),
         request.tensor("C"),
     )
-    name = enum_name("cudnnReduceTensorOp_t", how["reduceTensorOp"], "CUDNN_REDUCE_TENSOR_")
+    name = how.operator
     require(repeats_to(c.shape, a.shape), BAD_PARAM)
-    if how["reduceTensorIndices"] and name in ("MIN", "MAX", "AMAX"):
-        raise Unsupported("the indices of a reduction are not implemented")
-    request.submit(
-        partial(pointwise.REDUCTIONS[name], axes=reduced_axes(a.shape, c.shape)), [a], [request.blend(c)]
-    )
+    axes, places = reduced_axes(a.shape, c.shape), None
+    if how.gives_indices:
+        require(call["indicesSizeInBytes"] >= c.size * I32.itemsize, BAD_PARAM)
+        places = packed(request.address("indices"), I32, c.shape)
+
+    def layer(a: Bounded) -> list[Bounded | None]:
+        return [pointwise.REDUCTIONS[name](a, axes), pointwise.chosen(a, axes, name) if places else None]
+
+    request.submit(layer, [a], [request.blend(c), places])
 
 
-@handles("cudnnGetReduction{Workspace,Indices}Size", live_only=True)
-def reduction_sizes(thread: Thread, call: Call) -> None:
+@handles("cudnnGetReductionWorkspaceSize", live_only=True)
+def workspace_size(thread: Thread, call: Call) -> None:
     answer(call, 0)
+
+
+@handles("cudnnGetReductionIndicesSize", live_only=True)
+def indices_size(thread: Thread, call: Call) -> None:
+    request = Request(thread, call)
+    wanted = request.descriptor(ReduceSettings, "reduceTensorDesc").gives_indices
+    answer(call, request.descriptor(Tensor, "cDesc").array(0).size * I32.itemsize * wanted)

@@ -18,6 +18,7 @@ from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.mathlib.dnn.bounded import Bounded, store
 from zluda_trace.translate.mathlib.dnn.cells import LSTM
+from zluda_trace.translate.mathlib.dnn.dropout import Dropout
 from zluda_trace.translate.mathlib.dnn.recurrent import Network
 from zluda_trace.translate.mathlib.dnn.recurrent_passes import (
     Backward,
@@ -75,10 +76,11 @@ class NetworkRequest(Request):
         return reserve
 
     def forward(self, x: PaddedSequences) -> Forward:
-        drops = self.training and self.network.dropout.chance
+        network = self.network if self.training else replace(self.network, dropout=Dropout(0))
+        drops = network.dropout.is_random
         key, generator = (self.reserve().key, dropout_of(self).generator()) if drops else (None, None)
         weights = self.weights("weightSpace")
-        return Forward(self.network, weights, x, self.states("{}x"), self.sequences("y"), key, generator)
+        return Forward(network, weights, x, self.states("{}x"), self.sequences("y"), key, generator)
 
     def backward(self, x: PaddedSequences) -> Backward:
         dy, dx = self.sequences("dy"), self.sequences("dx")

@@ -46,7 +46,10 @@ class NetworkSettings(Settings):
 
 
 settings_functions(
-    NetworkSettings, "RNN", "cudnn{SetRNNDescriptor_v8,RNNSetClip}", "cudnn{GetRNNDescriptor_v8,RNNGetClip}"
+    NetworkSettings,
+    "RNN",
+    "cudnn{SetRNNDescriptor_v8,RNNSetClip_v{8,9}}",
+    "cudnn{GetRNNDescriptor_v8,RNNGetClip_v{8,9}}",
 )
 
 

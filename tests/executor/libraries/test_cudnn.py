@@ -9,7 +9,9 @@ import pytest
 
 from tests.executor.libraries.bench import load_expected
 from tests.executor.libraries.cases import all_cases
+from tests.executor.libraries.cases.convolution import tensor
 from tests.executor.libraries.cases.dnn import graphs, sequences
+from tests.executor.libraries.cases.dnn.layers import Layer
 from tests.executor.libraries.ours import LiveBench, ReplayBench, elements
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.executor.interface import Unsupported
@@ -19,7 +21,7 @@ from zluda_trace.translate.mathlib.dnn import cells
 from zluda_trace.translate.mathlib.dnn.bounded import Bounded
 from zluda_trace.translate.mathlib.dnn.dropout import Dropout
 from zluda_trace.translate.mathlib.dnn.recurrent import Network, Unrolled
-from zluda_trace.translate.mathlib.dtypes import F32, F64
+from zluda_trace.translate.mathlib.dtypes import BF16, F32, F64
 from zluda_trace.translate.mathlib.precision import Precision
 from zluda_trace.translate.mathlib.workspace import Workspace
 
@@ -37,6 +39,24 @@ class FreeBench(LiveBench):
 
     def floats(self, address, count):
         return np.frombuffer(self.device.read(address, 4 * count), F32)
+
+
+def test_dropout_keeps_its_share_and_draws_again_and_backward_follows():
+    layer, count = Layer(bench := FreeBench()), 20_000
+    shape, ones = tensor(bench, F32, (1, 1, 1, count)), bench.place(np.ones(count, F32))
+    states, reserve = (bench.base + (1 << 20), 16), (bench.base + (2 << 20), count // 8)
+
+    def drop(how, way="Forward"):
+        layer.call(f"Dropout{way}", how, shape, ones, shape, result := layer.memory(count), *reserve)
+        return bench.floats(result, count)
+
+    how = layer.descriptor("Dropout", layer.handle, 0.75, *states, 5)
+    first = drop(how)
+    assert set(first) == {0, 4} and abs(first.mean() - 1) < 0.06
+    assert (drop(how, "Backward") == first).all()
+    restored = layer.descriptor("Dropout", layer.handle, 0.75, *states, 0, setter="RestoreDropoutDescriptor")
+    assert abs(np.corrcoef(drop(restored), first)[0, 1]) < 0.04
+    assert (drop(layer.descriptor("Dropout", layer.handle, 0.75, *states, 5)) == first).all()
 
 
 def test_a_network_with_dropout_has_the_gradient_of_its_own_output():
@@ -57,7 +77,7 @@ def test_a_network_with_dropout_has_the_gradient_of_its_own_output():
     slope = run(weights).backward(Bounded(space, np.ones((4, 2, 8))), zero).weights.values @ step
     above, below = (run(weights + sign * 1e-6 * step).y.values.sum() for sign in (1, -1))
     assert slope == pytest.approx((above - below) / 2e-6, rel=1e-6)
-    assert not np.allclose(run(weights).y.values, run(weights, None).y.values)
+    assert not np.allclose(run(weights).y.values, run(weights, key + 1).y.values)
 
 
 def test_a_replay_does_not_judge_a_gradient_whose_forward_input_is_gone():
@@ -81,6 +101,29 @@ def test_an_attribute_or_an_operation_that_we_lack_is_named():
     graph.add("RNG", YDESC=x)
     with pytest.raises(Unsupported, match="operation RNG"):
         graph.run()
+
+
+def test_attentions_accumulator_is_no_result_and_virtual_operands_are_bounded_as_bf16():
+    """As in the backward graph of PyTorch's attention on an H200, which has its own layout for dQ's sums."""
+
+    class Accepting(ReplayBench):
+        def make(self, call):
+            reads_handles = call.function.name == "cudnnBackendGetAttribute" and call["attributeType"] == 15
+            self.check(call, 0, call.arguments.inputs if reads_handles else {})
+
+    graph, shape = graphs.Graph(bench := Accepting("free", {"base": 1 << 32, "calls": []})), (1, 8, 8)
+    left, right = (
+        graph.matmul(graph.tensor(shape, BF16), graph.tensor(shape, BF16), graph.virtual(shape))
+        for _ in range(2)
+    )
+    sums = graph.matmul(left, right, graph.tensor(shape))
+    graph.pointwise("IDENTITY", XDESC=sums, YDESC=graph.tensor(shape))
+    graph.run()
+    (result,) = bench.outputs
+    a, b, c, d = (np.frombuffer(data, BF16).astype(F32).reshape(8, 8) for _, data in bench.placed[:4])
+    rounded = (a @ b).astype(BF16).astype(F32) @ (c @ d).astype(BF16).astype(F32)
+    assert result.address == bench.placed[-1][0]
+    assert np.allclose(elements(bench.device, result).ravel(), rounded.ravel(), 0, result.bounds.ravel())
 
 
 @pytest.mark.parametrize(
@@ -109,7 +152,7 @@ def test_inputs_that_are_three_percent_off_are_beyond_the_bounds(name):
 def test_a_program_of_each_family_is_recorded_on_our_library_and_replays(cli, tmp_path):
     names = [
         "graph/BACKWARD_FILTER/grouped", "graph/fused/attention", "batch-norm/ex-2", "pooling/0",
-        "softmax/1-1", "rnn/lstm/padded", "ctc/1", "transformer/float32",
+        "softmax/1-1", "rnn/lstm/projected", "ctc/1", "transformer/float32", "dropout/0.0",
     ]  # fmt: skip
     trace, program = (
         tmp_path / "trace.db",

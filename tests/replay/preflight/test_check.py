@@ -65,7 +65,7 @@ def trace(tmp_path_factory):
         recording.call(create)
         scale = Call.build("cublasSscal_v2", handle=0x200, n=1, alpha=2.0, x=0x1000, incx=1)
         recording.launch("closed", 7, parent=recording.call(scale))
-        recording.launch("closed", 4, parent=recording.call(Call.build("cudnnBackendExecute")))
+        recording.launch("closed", 4, parent=recording.call(Call.build("cudnnMultiHeadAttnForward")))
         recording.call(Call.build("curandCreateGenerator", rng_type=MTGP32))
         recording.launch("good", parent=recording.call(Call.build("curandGeneratePoisson")))
     return path
@@ -77,7 +77,7 @@ def test_every_blocker_is_listed_at_once_and_ranked_by_launches(cli, trace):
     assert done.returncode == 3
     expected = [
         ("instruction", "twiddle", 6),
-        ("call", "cudnnBackendExecute", 4),
+        ("call", "cudnnMultiHeadAttnForward", 4),
         ("limit", "64 KiB", 3),
         ("no-ptx", "only sm_90 code", 2),
         ("instruction", "frobnicate", 1),

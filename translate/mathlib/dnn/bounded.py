@@ -76,7 +76,7 @@ class Bounded:
         return self + -self.exact(other)
 
     def __rsub__(self, other: Any) -> "Bounded":
-        return -self + other
+        return -self + self.exact(other)
 
     def __mul__(self, other: Any) -> "Bounded":
         b = self.exact(other)

@@ -34,8 +34,10 @@ class Dropout:
     def is_random(self) -> bool:
         return 0 < self.chance < 1
 
-    def draw(self, key: Values, shape: tuple[int, ...], stream: int = 0) -> Values:
-        """Which elements are kept."""
+    def draw(self, key: Values | None, shape: tuple[int, ...], stream: int = 0) -> Values:
+        """Which elements are kept. The key is needed only if that `is_random`."""
+        if not self.is_random:
+            return np.full(shape, not self.chance)
         bits = np.random.Philox(counter=[0, 0, 0, stream], key=key).random_raw(shape)
         return np.asarray(bits >> np.uint64(32) >= self.chance * 2**32)
 
@@ -43,11 +45,7 @@ class Dropout:
         return where(kept, x * (1 / (1 - self.chance) if self.chance < 1 else 0), 0)
 
     def forward(self, space: Workspace, state: Array, x: Array, y: Array, mask: Array) -> None:
-        kept = (
-            self.draw(next_key(space, state), x.shape)
-            if self.is_random
-            else np.full(x.shape, not self.chance)
-        )
+        kept = self.draw(next_key(space, state) if self.is_random else None, x.shape)
         store(y, self.apply(Bounded.load(space, x), kept))
         space.store_exact(mask, np.packbits(kept, bitorder="little"))
 

@@ -1,9 +1,12 @@
-"""Batch, layer, instance and RMS normalisation. They differ in the axes of their statistics."""
+"""Batch, layer, instance and RMS normalisation, which differ only in their axes; and local response."""
 
 from typing import NamedTuple
 
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
 from zluda_trace.translate.mathlib.dnn.bounded import Axes, Bounded
-from zluda_trace.translate.mathlib.dnn.pointwise import reduced_axes, rsqrt
+from zluda_trace.translate.mathlib.dnn.pointwise import divide, power, reduced_axes, rsqrt
 from zluda_trace.translate.mathlib.dtypes import epsilon
 
 
@@ -56,3 +59,30 @@ def gradients(
     if mean:
         dx = dx - scaled.mean(axes)
     return dx * inverse, (dy * normal).sum(shared), dy.sum(shared)
+
+
+class LocalResponse(NamedTuple):
+    """`y = x / (k + alpha * m) ** beta`, where m is the mean square of `width` channels around x."""
+
+    width: int
+    alpha: float
+    beta: float
+    k: float
+
+    def forward(self, x: Bounded) -> Bounded:
+        return x * power(self._base(x), x.exact(-self.beta))
+
+    def backward(self, x: Bounded, dy: Bounded) -> Bounded:
+        base = self._base(x)
+        direct = dy * power(base, x.exact(-self.beta))
+        shared = self._mean(divide(direct * x, base), self.width // 2)
+        return direct - x * shared * (2 * self.alpha * self.beta)
+
+    def _base(self, x: Bounded) -> Bounded:
+        return self._mean(x * x, (self.width - 1) // 2) * self.alpha + self.k
+
+    def _mean(self, x: Bounded, behind: int) -> Bounded:
+        margins = [(behind, self.width - 1 - behind) if axis == 1 else (0, 0) for axis in range(len(x.shape))]
+        return x.moved(lambda values: sliding_window_view(np.pad(values, margins), self.width, 1)).mean(
+            (-1,)
+        )[..., 0]

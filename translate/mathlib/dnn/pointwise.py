@@ -50,6 +50,7 @@ log = Function(np.log, _SPECIAL, lambda x: _SPECIAL)
 tanh, sigmoid = _special(np.tanh), _special(_sigmoid)
 root, rsqrt = Function(np.sqrt, _SPECIAL), Function(lambda x: 1 / np.sqrt(x), _SPECIAL)
 divide, absolute = Function(np.divide, _SPECIAL), Function(np.abs, 0)
+power = Function(np.power, _SPECIAL, lambda x, b: _SPECIAL * np.abs(np.nan_to_num(x**b * b * np.log(abs(x)))))
 relu, is_positive = Function(lambda x: np.maximum(x, 0), 0), Function(lambda x: x > 0, 0)
 
 
@@ -84,9 +85,7 @@ BINARY: dict[str, Callable[[Bounded, Bounded], Bounded]] = {
     "MAX": Function(np.fmax, 0),
     "MIN": Function(np.fmin, 0),
     "MOD": Function(np.fmod),
-    "POW": Function(
-        np.power, _SPECIAL, lambda x, b: _SPECIAL * np.abs(np.nan_to_num(x**b * b * np.log(abs(x))))
-    ),
+    "POW": power,
     "ATAN2": Function(np.arctan2, _SPECIAL),
     "CMP_EQ": Function(np.equal, 0),
     "CMP_NEQ": Function(np.not_equal, 0),
@@ -186,6 +185,13 @@ REDUCTIONS: dict[str, Callable[..., Bounded]] = {
     "MUL": _product,
     "MUL_NO_ZEROS": lambda x, axes: _product(where(x.values != 0, x, 1), axes),
 }
+
+
+def chosen(x: Bounded, axes: Axes, name: str) -> Bounded:
+    """Where MIN, MAX or AMAX finds its result: the first such place, counted through the reduced axes."""
+    keys = {"MIN": np.negative, "MAX": np.positive, "AMAX": np.abs}[name](x.values)
+    kept = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    return Bounded(x.space, np.moveaxis(keys, axes, range(-len(axes), 0)).reshape(*kept, -1).argmax(-1))
 
 
 def reduced_axes(whole: tuple[int, ...], part: tuple[int, ...]) -> Axes:

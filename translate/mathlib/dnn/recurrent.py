@@ -155,14 +155,14 @@ class Gradients(NamedTuple):
 
 
 class Unrolled:
-    """A network that has been run forwards. With a `key` it drops out between its layers."""
+    """A network that has been run forwards. The `key` is for the dropout between its layers."""
 
     def __init__(
         self, network: Network, weights: Bounded, x: Bounded, state: State, active: Values, key: Values | None
     ) -> None:
         self._network, self._runs, self._kept = network, [], {}
         for layer in range(network.layers):
-            if layer and key is not None:
+            if layer and network.dropout.chance:
                 self._kept[layer] = network.dropout.draw(key, x.shape, layer)
             x = self._dropped(layer, x)
             for index in self._indices(layer):

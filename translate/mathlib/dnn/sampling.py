@@ -40,7 +40,7 @@ class _Cells:
         places = (grid[:, None] + 1) * self.scales
         lowest = np.floor(places.values + lean * places.error)
         beyond = places - lowest
-        self.weights = (1 - beyond, beyond)
+        self.weights: tuple[Bounded, Bounded] = (1 - beyond, beyond)
         self.corners = []
         for across, down in product(range(2), repeat=2):
             pixel = np.add(lowest, (across, down))
@@ -74,7 +74,7 @@ class _Cells:
             pull = (self.image[index] * dy).sum((1,))
             horizontal = horizontal + where(inside, pull * self.weights[down][..., 1] * (2 * across - 1), 0)
             vertical = vertical + where(inside, pull * self.weights[across][..., 0] * (2 * down - 1), 0)
-        return joined(lambda parts: np.stack(parts, -1), [horizontal, vertical])[:, 0] * self.scales
+        return joined(lambda parts: np.stack(parts, -1), [horizontal, vertical])[:, 0] * dy.exact(self.scales)
 
 
 def sample(image: Bounded, grid: Bounded) -> Bounded:

@@ -8,13 +8,11 @@ from zluda_trace.executor.replayed import Replay, bound
 from zluda_trace.replay.engine.calls.forward.driver import DriverCalls
 from zluda_trace.replay.engine.calls.forward.handles import Handles
 from zluda_trace.replay.engine.calls.forward.libraries import LibraryCalls
+from zluda_trace.replay.engine.calls.forward.scratch import PRIVATE_STATE
 from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.api.libraries import LIBRARIES
 from zluda_trace.tracer.format.arguments import Arguments
 from zluda_trace.translate.devices.cuda.memory import CudaDevice
-
-_PRIVATE_STATE = re.compile(r"cudnn(Backend|\w*(RNN|Dropout))")
-"""These depend on what only the recorded library understands: engines, reserve spaces and random states."""
 
 
 class SystemForwarder:
@@ -50,7 +48,7 @@ class LibraryForwarder:
         self._ours = Replay()
 
     def handles(self, library: str, name: str) -> bool:
-        kept_back = _PRIVATE_STATE.match(name) or _OWN_MEMORY.match(name)
+        kept_back = PRIVATE_STATE.match(name) or _OWN_MEMORY.match(name)
         forwardable = library in LIBRARIES and not LIBRARIES[library].stateful and not kept_back
         return forwardable and self._ours.handles(library, name)
 

@@ -67,6 +67,7 @@ def cases():
         yield f"graph/norm/{mode}-backward", partial(norm_backward, mode=mode)
     yield "graph/norm/LAYER-inference", partial(norm_forward, mode="LAYER", training=False)
     yield "graph/fused/attention", attention
+    yield "graph/fused/attention-operation", attention_operation
 
 
 def strides_of(shape, last):
@@ -84,28 +85,31 @@ class Graph:
             "cudnnBackendCreateDescriptor", descriptorType=constant(f"CUDNN_BACKEND_{kind}_DESCRIPTOR")
         )
 
+    def _attribute(self, function, descriptor, name, type_, elements, **more):
+        self.bench.call(
+            function,
+            descriptor=descriptor, attributeName=constant(f"CUDNN_ATTR_{name}"),
+            attributeType=constant(f"CUDNN_TYPE_{type_}"),
+            arrayOfElements=np.array(elements, FORMATS.get(type_, "i4")), **more,
+        )  # fmt: skip
+
     def describe(self, kind, prefix="", **attributes):
         """An attribute is its type and its elements, or else a descriptor."""
         made = self.new(kind)
         for name, value in attributes.items():
             type_, *elements = value if isinstance(value, tuple) else ("BACKEND_DESCRIPTOR", value)
-            self.bench.call(
-                "cudnnBackendSetAttribute",
-                descriptor=made, attributeName=constant(f"CUDNN_ATTR_{prefix or kind}_{name}"),
-                attributeType=constant(f"CUDNN_TYPE_{type_}"), elementCount=len(elements),
-                arrayOfElements=np.array(elements, FORMATS.get(type_, "i4")),
-                **{"arrayOfElements.*": self.scalars} if name == "DATA_POINTERS" else {},
-            )  # fmt: skip
+            more = {"arrayOfElements.*": self.scalars} if name == "DATA_POINTERS" else {}
+            more["elementCount"] = len(elements)
+            self._attribute(
+                "cudnnBackendSetAttribute", made, f"{prefix or kind}_{name}", type_, elements, **more
+            )
         self.bench.call("cudnnBackendFinalize", descriptor=made)
         return made
 
     def get(self, descriptor, name, type_, *room):
-        self.bench.call(
-            "cudnnBackendGetAttribute",
-            descriptor=descriptor, attributeName=constant(f"CUDNN_ATTR_{name}"),
-            attributeType=constant(f"CUDNN_TYPE_{type_}"), requestedElementCount=len(room),
-            arrayOfElements=np.array(room, FORMATS.get(type_, "i4")),
-        )  # fmt: skip
+        self._attribute(
+            "cudnnBackendGetAttribute", descriptor, name, type_, room, requestedElementCount=len(room)
+        )
 
     def _tensor(self, shape, code, strides, address=None, **more):
         self.tensors += 1
@@ -311,4 +315,12 @@ def attention(bench):
     graph.pointwise("ADD", XDESC=most, BDESC=step("LOG", total, shape=rows), YDESC=graph.tensor(rows))
     weights = graph.pointwise("DIV", XDESC=powers, BDESC=total, YDESC=graph.virtual(scores, TYPES[F16]))
     graph.matmul(weights, graph.tensor(data, F16), graph.tensor(data, F16))
+    graph.run()
+
+
+def attention_operation(bench):
+    graph, queries, keys = Graph(bench), (1, 4, 8, 16), (1, 2, 24, 16)
+    shapes = {"QDESC": queries, "KDESC": keys, "VDESC": keys, "ODESC": queries}
+    operands = {name: graph.tensor(shape, F16) for name, shape in shapes.items()}
+    graph.add("SDPA_FWD", **operands, SCALEDESC=graph.scalar(0.75), STATSDESC=graph.tensor((1, 4, 8, 1)))
     graph.run()

@@ -8,7 +8,7 @@ import numpy as np
 
 from tests.executor.libraries.cases.convolution import TYPES, tensor
 from zluda_trace.tracer.api.description import function
-from zluda_trace.translate.mathlib.dtypes import BF16, F16, F32, F64
+from zluda_trace.translate.mathlib.dtypes import BF16, F16, F32, F64, I32
 
 SHAPE = (2, 4, 3, 4)
 
@@ -39,6 +39,14 @@ def cases():
     yield "tensor/set-scale-transform", set_scale_transform
     for mode in (1, 5):
         yield f"tensor/convolution-bias-{mode}", partial(convolution_bias, mode=mode)
+    for operator in (2, 3, 4):
+        yield f"tensor/indices-{operator}", partial(reduce_with_indices, operator=operator)
+    for width in (3, 4):
+        yield f"lrn/{width}", partial(local_response, width=width)
+    yield "tensor/shapes-disagree", shapes_disagree
+    yield "dropout/backward", dropout_backward
+    for chance in (0.0, 1.0):
+        yield f"dropout/{chance}", partial(dropout, chance=chance)
     for dtype in (F32, F64):
         yield f"transformer/{dtype}", partial(transformer, dtype=dtype)
 
@@ -61,6 +69,11 @@ class Layer:
         made = self.bench.create(f"cudnnCreate{kind}Descriptor")
         self.plain(setter or f"Set{kind}Descriptor", made, *arguments)
         return made
+
+    def dropout(self, chance):
+        """Its state runs on from the end of the arena into the scratch space."""
+        size = self.call("DropoutGetStatesSize").output("sizeInBytes")
+        return self.descriptor("Dropout", self.handle, chance, self.bench.scratch - 4096, size, 7)
 
     def number(self, value):
         return np.array([value], self.wide)
@@ -227,3 +240,46 @@ def transformer(bench, dtype):
         "SpatialTfSamplerBackward", how, one, *x, zero, *layer.data((2, 2, 5, 3)), one, *layer.data(shape),
         grid, zero, layer.memory(points),
     )  # fmt: skip
+
+
+def dropout(bench, chance):
+    layer = Layer(bench)
+    reserve = layer.memory(256, np.dtype("i1")), 256
+    how = layer.dropout(chance)
+    layer.call("DropoutForward", how, *layer.data(), *layer.data(), *reserve)
+
+
+def dropout_backward(bench):
+    layer = Layer(bench)
+    how, dy = (
+        layer.dropout(0.25),
+        layer.data(),
+    )
+    size = layer.plain("DropoutGetReserveSpaceSize", dy[0]).output("sizeInBytes")
+    layer.call("DropoutBackward", how, *dy, *layer.data(), layer.memory(256, np.dtype("i1")), size)
+
+
+def reduce_with_indices(bench, operator):
+    layer = Layer(bench)
+    how, a, c = layer.descriptor("ReduceTensor", operator, 0, 0, 1, 0), layer.data(), layer.data((2, 1, 3, 1))
+    size = layer.call("GetReductionIndicesSize", how, a[0], c[0]).output("sizeInBytes")
+    head = (how, layer.memory(6, I32), size, bench.scratch, 1 << 20)
+    layer.call("ReduceTensor", *head, layer.number(1), *a, layer.number(0), *c)
+
+
+def local_response(bench, width):
+    layer = Layer(bench)
+    head, beta = (layer.descriptor("LRN", width, 0.5, 0.75, 2.0), 0, layer.number(1.5)), layer.number(-0.5)
+    x, y = layer.data(), layer.data()
+    layer.call("LRNCrossChannelForward", *head, *x, beta, *layer.data())
+    layer.call("LRNCrossChannelBackward", *head, *y, *layer.data(), *x, beta, *layer.data())
+
+
+def shapes_disagree(bench):
+    layer = Layer(bench)
+    operands = (layer.number(1), *layer.data(), layer.number(0), *layer.data((2, 3, 3, 4)))
+    layer.call("SoftmaxForward", 1, 1, *operands)
+    layer.call("ActivationForward", layer.descriptor("Activation", 1, 0, 0.0), *operands)
+    layer.call("TransformTensor", *operands)
+    how = layer.descriptor("Pooling", 0, 0, 1, 1, 0, 0, 1, 1, setter="SetPooling2dDescriptor")
+    layer.call("PoolingForward", how, *operands)

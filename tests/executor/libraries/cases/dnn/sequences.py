@@ -13,6 +13,7 @@ from zluda_trace.translate.mathlib.dtypes import BF16, F16, F32, F64
 CELLS = {"relu": 0, "tanh": 1, "lstm": 2, "gru": 3}
 NETWORKS = {
     "plain": {},
+    "deep-both-ways": {"layers": 2, "directions": 2, "lengths": (4, 3, 1), "layout": 1},
     "padded": {"directions": 2, "lengths": (2, 4, 1), "layout": 0},
     "batch-first": {"lengths": (2, 4, 1), "layout": 2, "dtype": F64},
     "no-states": {"states": False, "math": 0},
@@ -26,11 +27,14 @@ def cases():
     for cell, code in CELLS.items():
         for label, options in NETWORKS.items():
             yield f"rnn/{cell}/{label}", partial(recurrent, cell=code, **options)
+    yield "rnn/lstm/projected", partial(recurrent, cell=2, projected=3, layers=2, directions=2)
+    yield "rnn/gru/all-dropped", partial(recurrent, cell=3, layers=2, chance=1.0)
     yield "rnn/lstm/long", partial(recurrent, cell=2, lengths=(60, 60))
     for softmax in (0, 1):
         yield f"ctc/{softmax}", partial(ctc, softmax=softmax)
         yield f"host/ctc/{softmax}", partial(ctc, softmax=softmax, on_host=True)
     yield "ctc/impossible", partial(ctc, softmax=1, lengths=(6, 2, 6))
+    yield "ctc/impossible-skipped", partial(ctc, softmax=1, lengths=(6, 2, 6), skips=1)
 
 
 def packed(layer, shape):
@@ -42,10 +46,10 @@ def packed(layer, shape):
 
 def recurrent(
     bench, cell, layers=1, directions=1, lengths=(3, 3), layout=1, dtype=F32, bias=2, math=3, projected=4,
-    states=True,
+    states=True, chance=0.0,
 ):  # fmt: skip
     layer, width, hidden, code = Layer(bench, dtype), 5, 4, TYPES[dtype]
-    dropout = layer.descriptor("Dropout", layer.handle, 0.0, 0, 0, 0)
+    dropout = layer.dropout(chance) if chance else layer.descriptor("Dropout", layer.handle, 0.0, 0, 0, 0)
     network = layer.descriptor(
         "RNN", 0, cell, bias, directions - 1, 0, code, TYPES[layer.wide], math if dtype == F32 else 0,
         width, hidden, projected, layers, dropout, int(layout != 1), setter="SetRNNDescriptor_v8",
@@ -79,6 +83,8 @@ def recurrent(
     layer.call("GetRNNTempSpaceSizes", network, 1, xs)
     steps = bench.place(np.array(lengths, np.int32))
     spaces = (bench.SCRATCH_BYTES + (1 << 20), bench.scratch - (1 << 20), 1 << 20, bench.base + (2 << 20))
+    if chance:
+        spaces = (24 << 20, bench.scratch + (8 << 20), *spaces[2:])
     layer.call("RNNForward", network, 1, steps, xs, x, ys, y, hs, hx, hy, cs, cx, cy, size, w, *spaces)
     layer.call(
         "RNNBackwardData_v8",
