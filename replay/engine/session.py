@@ -176,7 +176,9 @@ class Session:
         if not wanted:
             return Judgement("unchecked"), run
         judgement = runner.judge(run, self.options.criteria)
-        if judgement.verdict != "identical" and not runner.inputs_known:
+        # A library call seldom gives the same bits, and would not come within its bounds on other inputs.
+        agrees = judgement.verdict in (("identical", "close") if operation.work else ("identical",))
+        if not agrees and not runner.inputs_known:
             return Judgement("unchecked", f"its output differs, but {NO_INPUTS}"), run
         if judgement.verdict != "identical":
             self._send_pages(runner, run)
