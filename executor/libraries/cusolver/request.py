@@ -11,7 +11,7 @@ from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.mathlib.dtypes import BLAS_TYPES, I32, I64, DType
 from zluda_trace.translate.mathlib.lapack.spectral import Method
-from zluda_trace.translate.mathlib.operands import Array, Operand, PointerBatch
+from zluda_trace.translate.mathlib.operands import Array, HostValue, Operand, PointerBatch
 from zluda_trace.translate.mathlib.structures import Kind, Triangle
 from zluda_trace.translate.mathlib.workspace import Workspace
 
@@ -50,6 +50,7 @@ class Request:
         self.info = self.vector("info", 1, I32).at(0, 1)
         self.is_empty = not self.batch
         """Whether some matrix has no elements, so that there is nothing to compute."""
+        self.answers: dict[str, HostValue] = {}
 
     def __getitem__(self, name: str) -> int:
         return int(self.call[name])
@@ -138,7 +139,7 @@ def routine(*patterns: str) -> Callable[[Reader], Reader]:
                 if info.address and not any(written.operand is info for written in space.written):
                     space.store_exact(info, 0)
 
-            submit(thread, call, request.handle.stream, run)
+            submit(thread, call, request.handle.stream, run, request.answers)
 
         return reader
 

@@ -1,16 +1,20 @@
 """Eigenproblems and singular value decompositions."""
 
+from collections.abc import Callable
 from functools import partial
+
+import numpy as np
 
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.libraries.common import data_type
 from zluda_trace.executor.libraries.cusolver.request import INVALID_VALUE, Request, check, routine
 from zluda_trace.executor.libraries.work import Routine
 from zluda_trace.executor.status import require
-from zluda_trace.translate.mathlib.dtypes import real_part
+from zluda_trace.translate.mathlib.dtypes import I32, Values, real_part
 from zluda_trace.translate.mathlib.lapack import spectral
-from zluda_trace.translate.mathlib.operands import Operand, apply_op
+from zluda_trace.translate.mathlib.operands import Array, HostValue, Operand, apply_op
 
+ALL, BY_PLACE, BY_VALUE = 1001, 1002, 1003
 LARGEST_JACOBI_BATCH = 32
 _SQUARED_TOLERANCE = 2.0**-26
 """`gesvda` works on the square of its matrix, in doubles, and so keeps half their digits."""
@@ -24,6 +28,35 @@ def symmetric(r: Request) -> Routine:
     check("itype", r["itype"] in (1, 2, 3))
     form, b = r["itype"], r.triangle("B")
     return partial(spectral.sygvd, form=form, a=a, b=b, w=w, vectors=vectors, info=r.info, method=r.method())
+
+
+def _range(r: Request) -> Callable[[Values], Values]:
+    """Which of the sorted eigenvalues are wanted: all, those at some places from 1, or those in (vl, vu]."""
+    check("range", r["range"] in (ALL, BY_PLACE, BY_VALUE))
+    if r["range"] == BY_VALUE:
+        low, high = (_limit(r, name) for name in ("vl", "vu"))
+        check("vu", low < high)
+        return lambda values: (low < values) & (values <= high)
+    first, last = (r["il"], r["iu"]) if r["range"] == BY_PLACE else (1, r["n"])
+    check("il", 1 <= first <= max(r["n"], 1))
+    check("iu", min(first, r["n"]) <= last <= r["n"])
+    return lambda values: np.isin(np.arange(1, len(values) + 1), range(first, last + 1))
+
+
+def _limit(r: Request, name: str) -> float:
+    if r.index == I32:
+        return float(r.call[name])
+    check(name, data := r.call.arguments.inputs.get(name))
+    return float(HostValue(real_part(r.dtype), data).values)
+
+
+@routine("{Ssy,Dsy,Che,Zhe,Xsy}evdx")
+def part_of_spectrum(r: Request) -> Routine:
+    a, w, wanted = r.triangle("A", "hermitian"), r.vector("W", r["n"], real_part(r.dtype)), _range(r)
+    assert isinstance(a.inner, Array)
+    count = r.answers["meig" if "meig" in r.call else "meig64"] = HostValue(r.index)
+    vectors = a.inner if r.choice("jobz") else None
+    return partial(spectral.syevdx, a=a, wanted=wanted, w=w, vectors=vectors, count=count, info=r.info)
 
 
 @routine("Xgeev")

@@ -9,6 +9,8 @@ from tests.executor.libraries.ours import Memory, ReplayBench
 from zluda_trace.translate.mathlib.dtypes import F32, I32
 from zluda_trace.translate.mathlib.lapack import lu
 from zluda_trace.translate.mathlib.operands import Array
+from zluda_trace.translate.mathlib.sparse.formats import from_dense
+from zluda_trace.translate.mathlib.sparse.matrix import SparseMatrix
 from zluda_trace.translate.mathlib.workspace import Workspace
 
 CASES, EXPECTED = dict(solvers.cases()), load_expected()
@@ -50,3 +52,17 @@ def test_a_pivot_may_be_any_that_ties_but_no_smaller_one():
         return space.alternatives[0].is_valid([exchanged, np.array([0]), np.array([[2, 2]])])
 
     assert accepts(1 - 2.0**-24) and not accepts(0.999)
+
+
+def test_a_rows_elements_may_come_in_any_order_but_each_with_its_value():
+    memory, source = Memory(), Array.matrix(0, F32, 2, 2, 2)
+    memory.map(64, 0)
+    source.write(memory, np.array([[5, 6], [7, 0]], F32))
+    arrays = (Array(at, dtype, (1, 3), (0, 1)) for at, dtype in ((16, I32), (32, I32), (48, F32)))
+    from_dense(space := Workspace(memory, judged=True), source, SparseMatrix("csr", (2, 2), *arrays))
+
+    def accepts(columns, values):
+        return space.alternatives[0].is_valid([np.array(columns, I32), np.array(values, F32)])
+
+    assert accepts([1, 0, 0], [6, 5, 7])
+    assert not accepts([1, 0, 0], [5, 6, 7]) and not accepts([0, 0, 1], [5, 7, 6])

@@ -1,4 +1,4 @@
-"""A program that uses each family of library, through the stubs, a recording and a replay."""
+"""A program that uses each family of library, run, recorded and replayed. An H200 printed these answers."""
 
 import subprocess
 from pathlib import Path

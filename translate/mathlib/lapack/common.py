@@ -27,7 +27,7 @@ def elimination_error(dtype: DType, order: int) -> float:
     return epsilon(dtype) * (2 + sqrt(order)) * (2 if dtype.kind == "c" else 1)
 
 
-def rotation_error(a: Operand) -> float:
+def rotation_error(a: Operand | Values) -> float:
     """What a method that reflects or rotates loses, as a part of the norm of what it works on."""
     return 4 * epsilon(a.dtype) * (2 + max(a.shape[1:]))
 

@@ -1,7 +1,7 @@
 """Eigenvalues and singular values, with their vectors. A matrix that is not finite gives NaNs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -21,7 +21,7 @@ from zluda_trace.translate.mathlib.lapack.common import (
     rotation_error,
 )
 from zluda_trace.translate.mathlib.matrices import substitute
-from zluda_trace.translate.mathlib.operands import Operand
+from zluda_trace.translate.mathlib.operands import Array, Operand
 from zluda_trace.translate.mathlib.structures import Triangle
 from zluda_trace.translate.mathlib.workspace import Estimate, Workspace, largest
 
@@ -33,7 +33,7 @@ class Method:
     tolerance: float = 0.0
     is_sorted: bool = True
 
-    def error(self, a: Operand) -> float:
+    def error(self, a: Operand | Values) -> float:
         return rotation_error(a) + max(self.tolerance, 0) * min(a.shape[1:])
 
     def agree(self, found: Values, ours: Values, bound: Any) -> bool:
@@ -41,21 +41,58 @@ class Method:
 
 
 def syevd(space: Workspace, a: Triangle, w: Operand, vectors: bool, info: Operand, method: Method) -> None:
-    matrices, error = space.load(a), method.error(a)
+    matrices = space.load(a)
     values, found = _finite_only(np.linalg.eigh, matrices)
+    _store_eigenpairs(space, matrices, (values, found), w, a.inner if vectors else None, method)
+    _store_convergence(space, matrices, info)
 
-    def test(matrix: Values, ours: Values, theirs: Values, columns: Values | None = None) -> bool:
-        bound = error * largest(ours)
+
+def syevdx(
+    space: Workspace,
+    a: Triangle,
+    wanted: Callable[[Values], Values],
+    w: Array,
+    vectors: Array | None,
+    count: Operand,
+    info: Operand,
+) -> None:
+    """Of one matrix. `wanted` marks the eigenvalues to keep, and they go to the start of w and `vectors`."""
+    matrices = space.load(a)
+    values, found = _finite_only(np.linalg.eigh, matrices)
+    kept = np.flatnonzero(wanted(values[0]))
+    w, columns = (
+        replace(w, shape=(1, len(kept))),
+        vectors and replace(vectors, shape=(*a.shape[:2], len(kept))),
+    )
+    _store_eigenpairs(
+        space, matrices, (values[:, kept], found[..., kept]), w, columns, Method(), largest(values, (1,))
+    )
+    space.store_exact(count, len(kept))
+    _store_convergence(space, matrices, info)
+
+
+def _store_eigenpairs(
+    space: Workspace,
+    matrices: Values,
+    pairs: tuple[Values, Values],
+    w: Operand,
+    vectors: Operand | None,
+    method: Method,
+    norms: Values | None = None,
+) -> None:
+    """`norms` are those of the matrices, if their largest eigenvalues are not among the pairs."""
+    (values, found), error = pairs, method.error(matrices)
+    bounds = error * (largest(values, (1,)) if norms is None else norms)
+
+    def test(matrix: Values, ours: Values, bound: Values, theirs: Values, x: Values | None = None) -> bool:
         return method.agree(theirs, ours, bound) and (
-            columns is None
-            or (is_orthonormal(columns, error) and is_within(matrix @ columns - columns * theirs, bound))
+            x is None or (is_orthonormal(x, error) and is_within(matrix @ x - x * theirs, bound))
         )
 
-    accept(space, test, [matrices, values], [w, a.inner] if vectors else [w])
-    space.store(w, Estimate(values, error * largest(values, (1,))))
-    if vectors:
-        space.store(a.inner, Estimate(found, error))
-    _store_convergence(space, matrices, info)
+    accept(space, test, [matrices, values, bounds], [w] if vectors is None else [w, vectors])
+    space.store(w, Estimate(values, bounds))
+    if vectors is not None:
+        space.store(vectors, Estimate(found, error))
 
 
 def sygvd(

@@ -8,7 +8,7 @@ import numpy as np
 from zluda_trace.translate.mathlib.dtypes import Values
 from zluda_trace.translate.mathlib.operands import Array, Operand
 from zluda_trace.translate.mathlib.sparse.matrix import Places, SparseMatrix, compress, distinct, expand
-from zluda_trace.translate.mathlib.workspace import Workspace
+from zluda_trace.translate.mathlib.workspace import Alternatives, Workspace
 
 
 def compress_rows(space: Workspace, rows: Array, offsets: Array, base: int) -> None:
@@ -80,6 +80,15 @@ def nonzero_places(space: Workspace, source: Operand, target: SparseMatrix) -> P
 
 
 def from_dense(space: Workspace, source: Operand, target: SparseMatrix) -> None:
-    """The target has its offsets already."""
+    """The target has its offsets already. cuSPARSE may store the elements of a row in any order."""
     places = nonzero_places(space, source, target)
-    space.store_exact(target.store_indices(space, places), space.raw(source)[places])
+    values, stored = space.raw(source)[places], target.store_indices(space, places)
+    space.store_exact(stored, values)
+    fitted, axis = target.resized(len(values)), int(target.layout == "csc")
+
+    def is_valid(found: Sequence[Values]) -> bool:
+        order = np.lexsort((found[0], places[axis]))
+        same_places = np.array_equal(found[0][order], places[1 - axis] + target.base)
+        return same_places and found[1][order].tobytes() == values.tobytes()
+
+    space.alternatives.append(Alternatives(((fitted.columns, fitted.rows)[axis].at(0), stored), is_valid))

@@ -78,11 +78,14 @@ class Problem:
         self.arguments = {"batchSize": batch, "computeType": CODES[dtype], **sizes}
         self.arguments["info"] = bench.place(np.full(batch + 1, 77, I32), scratch=not has_info)
 
-    def matrix(self, name, rows, columns, make=general, scratch=False, padding=1):
+    def matrix(self, name, rows, columns, make=general, scratch=False, padding=1, defined=None):
+        """`defined`: only so many of its columns are, after the call."""
         stored = np.full((self.batch, columns, rows + padding), 9, self.dtype)
         for member in stored if make else ():
             member[:, :rows] = make(self.bench, rows, columns, self.dtype).T
-        address, param = self.bench.place(stored, scratch), function(self.name).param
+        address, param = self.bench.place(stored, scratch or defined is not None), function(self.name).param
+        if defined:
+            self.bench.placed.append((address, stored[0, :defined].tobytes()))
         pointer = param.get(name) or param.get(f"{name}array")
         if pointer and pointer.type.target.kind == "pointer":
             address = self.bench.place(np.arange(self.batch, dtype=U64) * stored[0].nbytes + address)
@@ -116,7 +119,10 @@ class Problem:
         ):
             if described := find(name):
                 if name != self.name:
-                    given = {key: 0 if isinstance(v, np.ndarray) else v for key, v in given.items()}
+                    given = {
+                        k: bench.on_host(v) if isinstance(v, np.ndarray) else v for k, v in given.items()
+                    }
+                    given |= dict.fromkeys(("meig", "h_meig"), bench.on_host(np.zeros(1, I64)))
                 bench.call(name, **{key: value for key, value in given.items() if key in described.param})
 
 
@@ -205,6 +211,18 @@ def syevd(p, n=5, make=general, jobz=1, **more):
     p.call(n=n, jobz=jobz, **more)
 
 
+def syevdx(p, kept=2, jobz=1, **more):
+    """The eigenvalues are near 2, 4, 6, 8 and 10. What follows those that are kept is undefined."""
+    real = real_part(p.dtype)
+    p.matrix("A", 5, 5, lambda *a: general(*a) / 4 + np.diag([2, 4, 6, 8, 10]), defined=kept * jobz)
+    p.arguments |= {"W": p.bench.place(np.zeros(5, real), scratch=True), "dataTypeW": CODES[real]}
+    p.bench.placed.append((p.arguments["W"], bytes(kept * real.itemsize)))
+    wanted = {"range": 1002, "il": 2, "iu": 3, "vl": 5.0, "vu": 11.0} | more
+    if p.index == I64:
+        wanted |= {name: np.array([wanted[name]], real) for name in ("vl", "vu")}
+    p.call(n=5, jobz=jobz, **wanted)
+
+
 def sygvd(p, itype=1, b=real_diagonal, **more):
     p.matrix("B", 5, 5, b)
     syevd(p, itype=itype, **more)
@@ -260,6 +278,10 @@ ROUTINES = {
     "gesvdp": (partial(gesvdj, padding=0), VALUES | {"thin": {"econ": 1}, "wide": SHAPES["wide"]}),
     "gesvdaStridedBatched": (partial(gesvdj, rank=4), VALUES | {"two": {"rank": 2}}),
     "syevd": (syevd, EIGEN | LARGE | UNREPORTED | inputs(with_nan)),
+    "syevdx": (
+        syevdx,
+        UPPER | VALUES | {"all": {"range": 1001, "kept": 5}, "between": {"range": 1003, "kept": 3}},
+    ),
     "syevj": (syevd, EIGEN | LARGE),
     "syevjBatched": (syevd, EIGEN),
     "syevBatched": (syevd, EIGEN),
