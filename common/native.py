@@ -121,7 +121,7 @@ class _Build:
             file: text.encode() if isinstance(text, str) else text for file, text in generated.items()
         }
         folders = sorted({Path(system.__file__).parent, HEADERS, *(source.parent for source in sources)})
-        headers = [header for folder in folders for header in sorted(folder.glob("*.[hS]"))]
+        headers = [header for folder in folders for header in sorted(folder.glob("*.[chS]"))]
         compiled = [*map(str, sources), *(file for file in generated if file.endswith((".c", ".S")))]
         includes = [f"-I{folder}" for folder in (".", *folders)]
         self._arguments = [*BUILD_FLAGS, *includes, *compiled, *flags]

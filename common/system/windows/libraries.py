@@ -12,13 +12,18 @@ assert sys.platform == "win32"
 from zluda_trace.common.system.windows.kernel32 import kernel32
 
 HEADERS = Path(__file__).parent
-BUILD_FLAGS = ("-O2", "-std=gnu11", "-shared", "-s", str(HEADERS / "compiler_runtime.S"))
+_SUPPORT = (str(HEADERS / "compiler_runtime.S"), str(HEADERS / "on_demand.c"))
+"""Part of each library that we build. One of their own could cost Zig a second build of MinGW."""
+BUILD_FLAGS = ("-O2", "-std=gnu11", "-shared", "-s", *_SUPPORT)
 COMPILERS: tuple[str, ...] = ()
 """One on the path may be for 32 bits, or need DLLs of its own."""
 ZIG_FLAGS = ("-target", "x86_64-windows-gnu")
 PATH_VARIABLE = "PATH"
 _LONGEST_PATH = 1 << 15
 _ALTERED_SEARCH_PATH = 8
+
+built: list[ctypes.CDLL] = []
+"""Our libraries that are loaded."""
 
 
 def library_path() -> list[str]:
@@ -50,7 +55,10 @@ def open_library(path: Path | str) -> ctypes.CDLL:
 
 def load_built(path: Path, code: bytes) -> ctypes.CDLL:
     """Windows loads only files."""
-    return ctypes.CDLL(str(path))
+    library = ctypes.CDLL(str(path))
+    library.reserve_pages.restype = ctypes.c_void_p
+    built.append(library)
+    return library
 
 
 def load_compiler_runtime() -> None:

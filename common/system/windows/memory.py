@@ -4,21 +4,30 @@ import ctypes
 import struct
 import sys
 import weakref
+from functools import partial
 
 assert sys.platform == "win32"
 
 from zluda_trace.common.system.windows.kernel32 import checked, kernel32
+from zluda_trace.common.system.windows.libraries import built
 
 _COMMIT, _RESERVE, _RELEASE, _FREE = 0x1000, 0x2000, 0x8000, 0x10000
 _READ_WRITE = 4
+_LARGE = 256 << 20
 _REGION = struct.Struct("Q16xQI12x")  # start, size, state
 
 
 def zero_pages(size: int) -> memoryview:
-    """They take no memory until they are touched, but count against the size of the page file."""
-    start = checked(kernel32.VirtualAlloc(None, size, _RESERVE | _COMMIT, _READ_WRITE), "allocate memory")
+    """Committed pages count against the page file even if untouched, so large ranges are only reserved."""
+    if size < _LARGE or not built:
+        start = checked(kernel32.VirtualAlloc(None, size, _RESERVE | _COMMIT, _READ_WRITE), "allocate memory")
+        release = partial(kernel32.VirtualFree, start, 0, _RELEASE)
+    elif start := built[0].reserve_pages(ctypes.c_size_t(size)):
+        release = partial(built[0].release_pages, ctypes.c_void_p(start))
+    else:
+        raise MemoryError("there is no room in the address space")
     array = (ctypes.c_char * size).from_address(start)
-    weakref.finalize(array, kernel32.VirtualFree, start, 0, _RELEASE).atexit = False
+    weakref.finalize(array, release).atexit = False  # other threads may still use it
     return memoryview(array).cast("B")
 
 
