@@ -48,6 +48,19 @@ class _UnsupportedCalls(Replay):
             raise
 
 
+class _Calls(CallReplay):
+    """Remembers the library calls that we translate, since a log has no steps for them."""
+
+    def __init__(self, trace: Trace, process: int, replayer: Replay) -> None:
+        super().__init__(trace, process, replayer)
+        self.translated: set[int] = set()
+
+    def _make(self, call: r.Call) -> None:
+        super()._make(call)
+        if call.id in self.work:
+            self.translated.add(call.id)
+
+
 def check_trace(trace: Trace, device: DeviceInfo, progress: Progress) -> Report:
     if trace.is_result:
         raise ReplayError(f"{trace.path} is a replay's result: check {trace.meta.get('parent_name')} instead")
@@ -89,18 +102,18 @@ def _follow_calls(trace: Trace, report: Report) -> Iterator[tuple[r.Step, str]]:
     """The launches that a replay would run, each with why we lack the library call around it, if any."""
     declined: set[str] = set()
     for process in sorted({thread.process for thread in trace.scan(r.Thread)}):
-        calls = CallReplay(trace, process, _UnsupportedCalls(report, declined))
+        calls = _Calls(trace, process, _UnsupportedCalls(report, declined))
         for operation in operations_of(trace, process, calls):
-            if operation.work:
-                report.translated_calls += 1
-            elif operation.refusal:
+            if operation.refusal:
                 name = trace.function_of(trace.get(r.Call, operation.last.call)).name
                 report.add(Cause("call", _with_name(name, operation.refusal)), calls=1)
-            else:
-                for step in operation.steps:
-                    around = _library_calls_around(trace, step.call)
+            for step in (step for step in operation.steps if step.kind == "launch"):
+                calls.until(step.call)
+                around = _library_calls_around(trace, step.call)
+                if calls.translated.isdisjoint(call.id for call in around):
                     yield step, _why_untranslated(trace, around[-1], calls.refusals) if around else ""
         calls.until(None)
+        report.translated_calls += len(calls.translated)
     report.notes += [f"`run` would refuse a call: {reason}" for reason in sorted(declined)]
 
 
