@@ -18,8 +18,9 @@ test: .venv/installed-dev
 	$(BIN)/python -m pytest -n auto --dist worksteal $(PYTEST_ARGS)
 
 # The lowest version of each dependency that pyproject.toml allows, and the tests that between them use every one.
-OLDEST_TESTS := tests/tui tests/executor/libraries tests/tracer/recorder/test_agent.py tests/tracer/images/test_images.py \
-	tests/tracer/format/test_format.py tests/replay/engine/test_replay.py tests/executor/serve/test_run.py tests/translate/gpu/test_compile.py
+OLDEST_TESTS := tests/tui/test_viewer_buffers.py tests/tui/test_command_line.py tests/tracer/images tests/tracer/format \
+	tests/tui/test_viewer_jobs.py::test_assembly_and_ir_beside_the_ptx tests/executor/libraries/test_cases.py \
+	'tests/programs/test_programs.py::test_prints_the_same_and_replays[chain-cpu]' tests/translate/gpu/test_compile.py
 test-oldest:
 	rm -rf build
 	$(PYTHON) -m venv build/oldest

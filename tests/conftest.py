@@ -9,6 +9,9 @@ import pytest
 
 from tests.toolkit import find_nvcc
 
+# Each of hundreds of processes would start threads that spin, while the other cores run tests too.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 DEVICE_MARKERS = ("cuda", "hip", "intel")
 _PROBE = "import sys, zluda_trace.translate.devices as d; d.open_device(d.DeviceChoice(sys.argv[1]))"
 

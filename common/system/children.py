@@ -22,7 +22,8 @@ MOST_AWAITED = _side.MOST_AWAITED
 kill_self = _side.kill_self
 
 # Unlike `multiprocessing.Process`, this does not import the user's main script again.
-_START = """import sys
+_START = """import gc, sys
+gc.set_threshold(50_000)
 from multiprocessing.connection import {kind}
 link = {kind}(int(sys.argv[1]))
 sys.path[:] = link.recv()

@@ -77,6 +77,7 @@ for _name in COMMANDS:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # The default collects hundreds of times while libraries are imported.
     prepare_command()  # so that, however it is ended, drafts are removed and workers are ended
     try:
         app(prog_name="zluda-trace")

@@ -231,7 +231,7 @@ def test_one_bad_kernel_costs_one_verdict(cli, tmp_path, instruction, verdict, s
 
 DYING_WORKER = """
 import os, sys
-if "_serve()" in " ".join(sys.orig_argv):
+if "_run(link)" in " ".join(sys.orig_argv):
     from zluda_trace.replay.engine.device.runner import OperationRunner
     launch = OperationRunner._launch
     def dying(self, *arguments):
