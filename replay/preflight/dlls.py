@@ -28,9 +28,9 @@ _SOURCES = {
 _TIMEOUT_SECONDS = 60
 
 
-def libraries(nvidia: Sequence[str], driver: Path | None) -> list[Finding]:
-    """With a foreign driver, the CUDA libraries are those beside it."""
-    sdk, folders = HipSdk(), [driver.absolute().parent] if driver else search_folders()
+def libraries(nvidia: Sequence[str], beside: Path | None) -> list[Finding]:
+    """`beside` is the folder of a foreign driver, which has the CUDA libraries too."""
+    sdk, folders = HipSdk(), [beside] if beside else search_folders()
     copies = {}
     for names in map(dll_names, nvidia):
         places = dict.fromkeys(folder / name for name in names for folder in folders)

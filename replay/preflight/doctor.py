@@ -8,7 +8,7 @@ from zluda_trace.common.system.host import graphics_cards
 from zluda_trace.replay.preflight import dlls, machine
 from zluda_trace.replay.preflight.finding import Finding
 from zluda_trace.replay.preflight.selftest import examine_backend
-from zluda_trace.translate.devices import BACKENDS, DeviceChoice, driver_file
+from zluda_trace.translate.devices import BACKENDS, DeviceChoice
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,6 @@ def diagnose(backend: str | None = None, driver: Path | None = None, files: Sequ
     return Diagnosis(
         machine.tools(),
         machine.gpus(graphics_cards()),
-        named + machine.libraries(driver and driver_file(driver)),
+        named + machine.libraries(driver),
         devices,
     )

@@ -77,13 +77,12 @@ def gpus(cards: Iterable[GraphicsCard]) -> list[Finding]:
 
 def libraries(driver: Path | None = None) -> list[Finding]:
     """With a foreign driver, the CUDA libraries are those beside it."""
+    beside = driver and (driver if driver.is_dir() else driver.parent).absolute()
     if host.SYSTEM == "Windows":
-        return dlls.libraries(_NVIDIA_LIBRARIES, driver)
+        return dlls.libraries(_NVIDIA_LIBRARIES, beside)
     folders = [*map(Path, filter(None, library_path())), *system_folders()]
     wheels = sorted(Path(sysconfig.get_path("purelib")).glob("nvidia/*/lib"))
-    cuda_folders = (
-        [driver.absolute().parent] if driver else [*folders, Path("/usr/local/cuda/lib64"), *wheels]
-    )
+    cuda_folders = [beside] if beside else [*folders, Path("/usr/local/cuda/lib64"), *wheels]
     found = []
     for name in _NVIDIA_LIBRARIES:
         paths = [folder / file for folder in cuda_folders for file in file_names(name)]

@@ -11,6 +11,8 @@ _IRREGULAR = {
     "nvrtc": "nvrtc64_{}0_0.dll",
     "nvjitlink": "nvJitLink_{}0_0.dll",
 }
+_OF_CUDA_11 = {"cudart64_11.dll": "cudart64_110.dll", "nvrtc64_110_0.dll": "nvrtc64_112_0.dll"}
+"""These broke the pattern."""
 _DLL_NAME = re.compile(r"([a-z]+)(?:(?:64)?_(\d\d?)[\d_]*)?(?:-[0-9a-f]+)?(?:\.alt)?\.dll")
 """A minor version may follow the major one, as in cudart64_110.dll. Wheels add a hash to their copies."""
 
@@ -19,7 +21,7 @@ def dll_names(library: str) -> list[str]:
     """The newest first."""
     known = LIBRARIES[library]
     pattern = _IRREGULAR.get(library, known.stem.removeprefix("lib") + "64_{}.dll")
-    return list(dict.fromkeys(map(pattern.format, known.majors)))
+    return [_OF_CUDA_11.get(name, name) for name in dict.fromkeys(map(pattern.format, known.majors))]
 
 
 def library_in_dll(file_name: str) -> tuple[str, int | None] | None:

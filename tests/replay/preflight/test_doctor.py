@@ -43,6 +43,7 @@ def test_the_libraries_beside_a_driver_are_listed_with_their_versions(tmp_path):
     found = {finding.name: finding for finding in machine.libraries(tmp_path / "libcuda.so")}
     assert found["libcublas"].text == f"12.4.5 at {tmp_path}/libcublas.so.12"
     assert found["libcufft"].state == "absent"
+    assert machine.libraries(tmp_path) == list(found.values())
 
 
 def test_a_frida_that_cannot_record_is_named(cli, tmp_path):

@@ -21,7 +21,7 @@ DLLS = {
     # name: what it exports, and what it imports
     "KERNEL32.dll": (["LoadLibraryExW"], []),
     "nvcuda.dll": (["cuInit", "cuFromTheFuture"], []),
-    "cudart64_110.dll": (["cudaFree"], []),
+    "cudart64_102.dll": (["cudaFree"], []),
     "amdhip64_7.dll": (["hipInit"], []),
     "rocblas.dll": (["rocblas_sgemm"], ["hipInit"]),
     "Kernels.dll": (["cuOwn"], ["LoadLibraryExW"]),
@@ -64,7 +64,7 @@ def test_the_kernels_of_an_imported_dll_count(built, tmp_path):
     report = check(copy(built, tmp_path, "app.dll", "Kernels.dll"), "cpu")
     assert sorted(blocker.what for blocker in report.blockers) == [
         "cuFromTheFuture is not implemented",
-        "cudart64_110.dll is not served by `run`, which has version 12 and 13",
+        "cudart64_102.dll is not served by `run`, which has version 11 and 12 and 13",
         "unsupported instruction frobnicate",
         "unsupported instruction twiddle",
     ]
@@ -123,6 +123,8 @@ def test_hip_path_goes_before_a_newer_sdk(tmp_path, monkeypatch):
     [
         ("nvcuda.dll", "driver", None),
         ("cudart64_12.dll", "runtime", 12),
+        ("cudart64_110.dll", "runtime", 11),
+        ("nvrtc64_112_0.dll", "nvrtc", 11),
         ("cublas64_13.dll", "cublas", 13),
         ("cublasLt64_12.dll", "cublaslt", 12),
         ("cufft64_11.dll", "cufft", 11),
