@@ -1,6 +1,9 @@
 """The traces that hold library calls, as an H100 ran them."""
 
 import json
+import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from zluda_trace.replay.preflight.check import check
@@ -39,3 +42,13 @@ def test_a_gpt_on_cublas_replays_with_its_products_within_their_tolerance(cli, t
         "cublasSgemmStridedBatched",
     }
     assert {verdict.verdict for verdict in verdicts if verdict not in products} == {"identical"}
+
+
+def test_a_product_within_its_bounds_is_close_though_its_workspace_is_not_known(cli, tmp_path):
+    trace = shutil.copy(TRACE.with_name("gpt.db"), tmp_path)
+    with closing(sqlite3.connect(trace)) as database, database:
+        database.execute(
+            "DELETE FROM writes WHERE allocation IN (SELECT id FROM allocations WHERE size = 131072)"
+        )
+    done = cli("replay", trace, "--backend", "cpu", "--calls", "1984:1984", "--json")
+    assert (done.returncode, json.loads(done.stdout)["verdicts"]["close"]) == (0, 1)
