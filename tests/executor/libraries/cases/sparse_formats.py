@@ -98,11 +98,9 @@ def to_dense(bench, layout, dtype=F32, order=1, **storage):
     bench.call("cusparseSparseToDense", **arguments, externalBuffer=bench.scratch)
 
 
-def unfilled(bench, layout, rows, columns, dtype, index=I32, base=0):
+def unfilled(bench, layout, rows, columns, dtype, index=I32, base=0, room=26):
     """A matrix with no elements yet, and the call that gives it room for them."""
-    arrays = dict(
-        zip(PARAMS[layout], (blank(bench, index), blank(bench, index), blank(bench, dtype)), strict=True)
-    )
+    arrays = dict(zip(PARAMS[layout], (blank(bench, of, room) for of in (index, index, dtype)), strict=True))
     types = ("cooIdxType",) if layout == "Coo" else (f"{name}Type" for name in PARAMS[layout][:2])
     matrix = bench.create(
         f"cusparseCreate{layout}", rows=rows, cols=columns, idxBase=base, valueType=CODES[dtype],
@@ -118,9 +116,10 @@ def unfilled(bench, layout, rows, columns, dtype, index=I32, base=0):
     return matrix, give_room
 
 
-def from_dense(bench, layout, dtype=F32, order=1, **storage):
-    source = dense(bench, 5, 4, dtype, order, values=bench.eighths(20, dtype).reshape(5, 4) * PATTERN)
-    target, give_room = unfilled(bench, layout, 5, 4, dtype, **storage)
+def from_dense(bench, layout, dtype=F32, order=1, pattern=PATTERN, **storage):
+    values = bench.eighths(pattern.size, dtype).reshape(pattern.shape) * pattern
+    source = dense(bench, *pattern.shape, dtype, order, values=values)
+    target, give_room = unfilled(bench, layout, *pattern.shape, dtype, room=max(26, pattern.sum()), **storage)
     arguments = {"handle": bench.create("cusparseCreate"), "matA": source, "matB": target}
     bench.call("cusparseDenseToSparse_bufferSize", **arguments)
     bench.call("cusparseDenseToSparse_analysis", **arguments, externalBuffer=bench.scratch)
@@ -215,6 +214,8 @@ def cases():
         "beta-0": {"beta": 0},
     }
     samples |= {"row-major": {"order": 2}, "wide": {"index": I64}, "shapes-disagree": {"k": 2}}
+    spread = np.arange(70 * 70).reshape(70, 70) % 19 == 0
+    long_rows = {f"long-{order}": {"pattern": spread, "order": order} for order in (1, 2)}
     families = {
         "rows": (row_indices, based | {"empty": {"pattern": np.zeros_like(PATTERN)}}),
         "identity": (identity, {}),
@@ -226,7 +227,7 @@ def cases():
         families[name] = (partial(sort, name=name), based)
     for layout in PARAMS:
         families[f"from{layout}"] = (partial(to_dense, layout=layout), stored)
-        families[f"to{layout}"] = (partial(from_dense, layout=layout), stored)
+        families[f"to{layout}"] = (partial(from_dense, layout=layout), stored | long_rows)
     for letter in TYPES:
         variants = based | {"device": {"on_device": True}, "beta-0": {"beta": 0}}
         families[f"{letter}csrgeam2"] = (partial(add, letter=letter), variants)
