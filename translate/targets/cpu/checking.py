@@ -188,7 +188,7 @@ class CheckingTarget(CpuTarget):
         self._tell("cluster", int(wait))
 
     def shuffle(self, value: Value, lane: Value, members: Value | None = None) -> Value:
-        """What a lane that takes no part gives is undefined."""
+        """What a lane that takes no part gives is undefined. Here it is zero or poison, so runs are alike."""
         if members is None:
             return super().shuffle(value, lane)
         value, present = self._exchange(value, members)
@@ -200,7 +200,7 @@ class CheckingTarget(CpuTarget):
             return [self.flow.runtime("check_shuffle", "i32", mask, takers)]
 
         (poison,) = self.b.either(takers.ne(0), report, lambda: [zero])
-        return (absent & poison.ne(0)).select(poison, self.kernel.machine.permute(value, lane))
+        return absent.select(poison, self.kernel.machine.permute(value, lane))
 
     def _exchange(self, value: Value, members: Value | None) -> tuple[Value, Value]:
         value, present = super()._exchange(value, members)
