@@ -12,8 +12,8 @@ from zluda_trace.translate.devices import BACKENDS, DeviceChoice, open_device
 from zluda_trace.translate.devices.cpu.device import MAX_SHARED_BYTES
 from zluda_trace.translate.devices.gpu.translated import TranslatingDevice
 from zluda_trace.translate.errors import DeviceUnavailable
-from zluda_trace.translate.targets.gpu.compiler import TARGETS, Source, make_target
 from zluda_trace.translate.targets.gpu.target import GpuTarget
+from zluda_trace.translate.targets.gpu_compiler import TARGETS, Source, make_target
 
 _USUAL = {"cpu": "cpu", "hip": "gfx1100", "cuda": "sm_90", "intel": "spirv"}
 _INTEL_SHARED_BYTES = 64 << 10

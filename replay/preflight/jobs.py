@@ -15,7 +15,7 @@ from zluda_trace.translate.lowering.kernel import lower, prepare
 from zluda_trace.translate.targets.cpu import codegen
 from zluda_trace.translate.targets.cpu.machine import host
 from zluda_trace.translate.targets.cpu.target import CpuTarget
-from zluda_trace.translate.targets.gpu.compiler import Source, compile_kernel
+from zluda_trace.translate.targets.gpu_compiler import Source, compile_kernel
 
 
 def _text(path: Path) -> str:

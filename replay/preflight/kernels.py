@@ -19,7 +19,7 @@ from zluda_trace.translate.lowering.kernel import blockers, lower, prepare
 from zluda_trace.translate.symbols import needed
 from zluda_trace.translate.targets.cpu.machine import host
 from zluda_trace.translate.targets.cpu.target import CpuTarget
-from zluda_trace.translate.targets.gpu.compiler import Source, make_target
+from zluda_trace.translate.targets.gpu_compiler import Source, make_target
 
 _SMALLEST_LAUNCH = Launch((1, 1, 1), (1, 1, 1), b"")
 _LARGEST_POINTER_TABLE = 16 << 20

@@ -20,7 +20,7 @@ from zluda_trace.translate.lowering.kernel import lower, prepare
 from zluda_trace.translate.lowering.rules import find
 from zluda_trace.translate.targets.cpu.machine import host
 from zluda_trace.translate.targets.cpu.target import CpuTarget
-from zluda_trace.translate.targets.gpu.compiler import compile_kernel, make_target
+from zluda_trace.translate.targets.gpu_compiler import compile_kernel, make_target
 
 HERE = Path(__file__).parent
 KERNEL = Template((HERE / "example_kernel.ptx").read_text())

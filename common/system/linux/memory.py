@@ -7,7 +7,7 @@ import weakref
 from contextlib import suppress
 
 from zluda_trace.common.system.linux.libc import checked, libc
-from zluda_trace.common.system.processes import regions
+from zluda_trace.common.system.linux.processes import regions
 
 _MEMFD_CREATE, _CLOSE_ON_EXEC = 319, 1  # on x86-64
 _MAP_NORESERVE = 0x4000

@@ -9,7 +9,7 @@ from elftools.elf.elffile import ELFFile
 from tests.conformance import forms, recording, runner
 from tests.translate.gpu.waves import on_the_host
 from zluda_trace.translate.targets.amdgpu import WAVE_SIZES, link, target
-from zluda_trace.translate.targets.gpu.compiler import Source, compile_kernel
+from zluda_trace.translate.targets.gpu_compiler import Source, compile_kernel
 
 OWN_FORMS = {
     "approximate": ["ex2.*.f32", "lg2.*.f32", "rcp.approx*.f32", "*sqrt.approx*.f32", "tanh.*.f32"],

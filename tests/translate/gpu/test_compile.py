@@ -13,7 +13,7 @@ from zluda_trace.replay.preflight.pool import Result, Task, run_all
 from zluda_trace.translate.errors import DeviceUnavailable
 from zluda_trace.translate.lowering.kernel import lower
 from zluda_trace.translate.targets.amdgpu.link import linker
-from zluda_trace.translate.targets.gpu.compiler import Source, compile_kernel, make_target
+from zluda_trace.translate.targets.gpu_compiler import Source, compile_kernel, make_target
 
 HEAD = ".version 8.0\n.target sm_80\n.address_size 64\n"
 GOOD = ".entry good(.param .u64 p) { .reg .b64 %a; ld.param.u64 %a, [p]; st.global.u32 [%a], 1; ret; }\n"

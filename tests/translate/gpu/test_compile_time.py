@@ -6,7 +6,7 @@ import pytest
 
 from tests.translate.devices.cpu.harness import kernel
 from zluda_trace.translate.targets.amdgpu import target
-from zluda_trace.translate.targets.gpu.compiler import Source, compile_kernel
+from zluda_trace.translate.targets.gpu_compiler import Source, compile_kernel
 
 STEPS = {
     "stores": "add.u32 %r1, %r1, %t; st.global.u32 [%mine+{n}00], %r1;",

@@ -9,7 +9,7 @@ import pytest
 
 from zluda_trace.translate.devices import DeviceChoice, open_device
 from zluda_trace.translate.targets.amdgpu import link, target
-from zluda_trace.translate.targets.gpu.compiler import Source, compile_kernel
+from zluda_trace.translate.targets.gpu_compiler import Source, compile_kernel
 
 SWITCH = "ZLUDA_TRACE_AMD_EMULATOR"
 HEAD = ".version 8.0 .target sm_80 .address_size 64"

@@ -16,7 +16,7 @@ from zluda_trace.translate.devices import DeviceChoice, open_device
 from zluda_trace.translate.errors import DeviceError, DeviceUnavailable
 from zluda_trace.translate.targets.amdgpu import link
 from zluda_trace.translate.targets.gpu.abi import ENTRY, HEADER_SIZE
-from zluda_trace.translate.targets.gpu.compiler import Source, compile_kernel
+from zluda_trace.translate.targets.gpu_compiler import Source, compile_kernel
 
 U64 = ctypes.c_uint64
 OPEN = "from zluda_trace.translate.devices import *; print(open_device(DeviceChoice({!r})).info.backend)\n"

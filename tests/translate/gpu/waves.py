@@ -21,7 +21,7 @@ from zluda_trace.translate.device import DeviceInfo
 from zluda_trace.translate.devices.gpu.runtime import CodeRuntime, address_of
 from zluda_trace.translate.devices.gpu.translated import PagedDevice
 from zluda_trace.translate.targets.amdgpu import WAVE_SIZES, AmdgpuTarget
-from zluda_trace.translate.targets.gpu.compiler import TARGETS
+from zluda_trace.translate.targets.gpu_compiler import TARGETS
 
 RESIDENT_BLOCKS = 4
 PREFIX = "ir-of-"

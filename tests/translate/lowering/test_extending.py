@@ -10,7 +10,7 @@ from zluda_trace.translate import targets
 from zluda_trace.translate.devices import DeviceChoice, open_device
 from zluda_trace.translate.lowering import dry_run, rules
 from zluda_trace.translate.lowering.kernel import blockers
-from zluda_trace.translate.targets.gpu import compiler
+from zluda_trace.translate.targets import gpu_compiler as compiler
 
 
 @pytest.fixture

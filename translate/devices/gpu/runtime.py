@@ -12,6 +12,8 @@ from zluda_trace.translate.device import Bytes, Launch
 from zluda_trace.translate.errors import FaultKind, KernelFault
 
 TRANSFER_BYTES = 64 << 20
+ARGUMENTS_BYTES = 64 << 10
+"""Room for a launch's arguments, where a runtime takes them in device memory."""
 SPIN_SECONDS = 0.002
 """How long a wait polls without sleeping. Most kernels have ended by then."""
 

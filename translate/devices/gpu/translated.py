@@ -16,7 +16,7 @@ from zluda_trace.translate.errors import DeviceError, KernelFault
 from zluda_trace.translate.lowering.ir import WARP
 from zluda_trace.translate.symbols import GRID_WORKSPACE, SymbolTable
 from zluda_trace.translate.targets.gpu.abi import ENTRY, Kernel
-from zluda_trace.translate.targets.gpu.compiler import Source
+from zluda_trace.translate.targets.gpu_compiler import Source
 from zluda_trace.translate.textures import TextureTable
 
 OWN_ADDRESSES = 0x6000_0000_0000

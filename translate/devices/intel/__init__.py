@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
 SETTING = "ZLUDA_TRACE_INTEL"
 """Names the one interface to use."""
-ARGUMENTS_BYTES = 64 << 10
 
 
 def _opencl(ordinal: int) -> "OpenCl":

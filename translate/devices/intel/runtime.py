@@ -14,8 +14,7 @@ import pyopencl as cl
 
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.device import Bytes, DeviceInfo, Launch
-from zluda_trace.translate.devices.gpu.runtime import CodeRuntime, address_of
-from zluda_trace.translate.devices.intel import ARGUMENTS_BYTES
+from zluda_trace.translate.devices.gpu.runtime import ARGUMENTS_BYTES, CodeRuntime, address_of
 from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, OutOfMemory
 from zluda_trace.translate.targets.spirv.binary import needed_features, uses_sub_groups
 

@@ -55,7 +55,7 @@ class Source:
     def __init__(self, text: str) -> None:
         self._digest = digest_of(text)
         if any(name in text for name in SERVICES) and _NEEDS_SERVICES.search(text):
-            text += "\n" + Path(__file__).with_name("services.ptx").read_text()
+            text += "\n" + (Path(__file__).parent / "gpu/services.ptx").read_text()
         self.module = ptx.index(text)
 
     def compiled(self, name: str, arch: str) -> Kernel:
