@@ -1,4 +1,5 @@
-# `make demo` and `make test` set up all that they need in .venv. They ask only for Python, make and a C compiler.
+# `make demo` and `make test` set up all that they need in .venv. They ask only for Python and make, and the tests
+# for C and C++ compilers.
 
 PYTHON ?= python3
 BIN := .venv/bin
@@ -9,13 +10,16 @@ PIP := $(BIN)/python -m pip install $(PIP_QUIETLY)
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest test-wheel lint bench clean
+.PHONY: demo test test-slow test-oldest test-wheel lint bench clean
 
 demo: .venv/installed
 	$(BIN)/zluda-trace replay traces/demo.db --backend cpu
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -n auto --dist worksteal $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -n auto --dist worksteal -m "not slow" $(PYTEST_ARGS)
+
+test-slow: .venv/installed-dev
+	$(BIN)/python -m pytest -n auto --dist worksteal -m slow $(PYTEST_ARGS)
 
 # The lowest version of each dependency that pyproject.toml allows, and the tests that between them use every one.
 OLDEST_TESTS := tests/tui/test_viewer_buffers.py tests/tui/test_command_line.py tests/tracer/images tests/tracer/format \

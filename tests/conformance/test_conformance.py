@@ -18,7 +18,7 @@ DEVICES = [
     pytest.param(DeviceChoice("cuda"), id="cuda", marks=pytest.mark.cuda),
     pytest.param(DeviceChoice("cuda", translate=True), id="nvptx", marks=pytest.mark.cuda),
     pytest.param(DeviceChoice("hip"), id="hip", marks=pytest.mark.hip),
-    pytest.param(DeviceChoice("intel"), id="intel", marks=pytest.mark.intel),
+    pytest.param(DeviceChoice("intel"), id="intel", marks=[pytest.mark.intel, pytest.mark.slow]),
 ]
 
 

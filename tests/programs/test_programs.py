@@ -16,6 +16,8 @@ from tests.toolkit import compiler_libraries, toolkit_of
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 
+pytestmark = pytest.mark.slow
+
 FOLDER = Path(__file__).parent
 
 

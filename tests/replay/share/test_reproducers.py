@@ -18,6 +18,8 @@ from zluda_trace.replay.share.privacy import Privacy
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 
+pytestmark = pytest.mark.slow
+
 INDIRECT = Path(__file__).with_name("indirect.cu")
 
 

@@ -119,7 +119,10 @@ def test_a_bundle_shrinks_to_the_pages_that_the_divergent_launch_touches(cli, re
         api.replay(bundle, "cpu", patch=patch).first_divergence["reason"] == result.first_divergence["reason"]
     )
     assert api.replay(bundle, "cpu").exit_status == 0
-    assert json.loads(cli("diff", bundle, "--json").stdout)["first_divergence"] == result.first_divergence
+    without_paths = result.first_divergence | {
+        "caller": result.first_divergence["caller"] | {"library": "pool"}
+    }
+    assert json.loads(cli("diff", bundle, "--json").stdout)["first_divergence"] == without_paths
     alone = cli("bundle", trace, "-o", tmp_path / "alone.zip", "--max-size", "1MB")
     assert (alone.returncode, "over the limit" in alone.stderr, (tmp_path / "alone.zip").exists()) == (
         2,
