@@ -104,6 +104,8 @@ class _Comparison:
         found = judge(ranges, differing, Sides(before, after, view.read))
         if found.verdict == "close" or in_doubt(found.detail):
             self.carried = max(self.carried, *map(_passed_on, ranges))
+        if found.verdict == "different" and reference and self._both_may_be_right(reference, theirs):
+            found.leave_unchecked("the call has several right answers, and each recording may hold one")
         found = worst(
             [found, *(self._judge_answer(reference, name, *both) for name, both in answers.items())]
         )
@@ -126,6 +128,12 @@ class _Comparison:
             return None
         other = self._references[1].of(theirs.step, self.live[1].at(theirs.step)) if self.carried else None
         return reference.between(other, self.carried)
+
+    def _both_may_be_right(self, ours: "Reference", theirs: Event) -> bool:
+        if not (self.criteria.earned and ours.is_one_of_many()):
+            return False
+        other = self._references[1].of(theirs.step, self.live[1].at(theirs.step))
+        return bool(other and other.is_one_of_many())
 
     def _judge_answer(
         self, reference: "Reference | None", name: str, ours: bytes, theirs: bytes

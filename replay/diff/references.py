@@ -1,6 +1,7 @@
 """What a recorded library call should give, and each element's bound, worked out from the trace alone."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -23,7 +24,7 @@ from zluda_trace.translate.device import Device
 from zluda_trace.translate.errors import KernelFault
 from zluda_trace.translate.mathlib.dtypes import C128, F64, is_integer
 from zluda_trace.translate.mathlib.operands import HostValue
-from zluda_trace.translate.mathlib.workspace import Workspace, Written, largest
+from zluda_trace.translate.mathlib.workspace import Alternatives, Workspace, Written, largest
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,18 @@ class Reference:
     answers: Mapping[str, HostValue]
     """Results that go to host memory, by parameter."""
     device: Device
+    alternatives: list[Alternatives]
+    after: Device
+    """The recording's memory as the call left it."""
+
+    def is_one_of_many(self) -> bool:
+        """Whether the call has several right answers, and the recording holds one."""
+        with suppress(NotCaptured), np.errstate(all="ignore"):
+            return bool(self.alternatives) and all(
+                is_valid([operand.read(self.after) for operand in operands])
+                for operands, is_valid in self.alternatives
+            )
+        return False
 
     def outputs(self) -> tuple[Output, ...]:
         return outputs_of(self.written, self.device)
@@ -79,7 +92,8 @@ class References:
             space = work.run(Workspace(device, judged=True, dry=True))
         except (NotCaptured, Untranslated, KernelFault):
             return None
-        return Reference(space.written, work.answers, device)
+        after = RecordedDevice(self._memory, live, step.id)
+        return Reference(space.written, work.answers, device, space.alternatives, after)
 
 
 def _widened(carried: float, one: Written, other: Written) -> Written:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from zluda_trace.executor.serve.build import build_stubs
+from zluda_trace.replay import api
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 
@@ -47,3 +48,16 @@ def test_each_family_runs_and_replays_and_other_signs_are_close(cli, program, tm
     assert verdicts.pop("cusolverDnSsyevd") == "close" and set(verdicts.values()) == {"identical"}
     assert {"cusparseSpGEMM_copy", "cufftXtExec", "cublasZdotu", "curandGenerateUniform"} <= set(verdicts)
     assert cli("replay", trace, "--backend", "cpu", "--exact", "-o", tmp_path / "exact.db").returncode == 1
+
+
+def test_two_recordings_may_differ_in_signs_and_in_nothing_else(cli, program, tmp_path):
+    changes = {"plain": "", "signs": OTHER_SIGNS, "wrong": OTHER_SIGNS.replace("-eigh", "2 * eigh")}
+    for name, change in changes.items():
+        (folder := tmp_path / name).mkdir()
+        (folder / "sitecustomize.py").write_text(change)
+        cli("record", "--backend", "cpu", "-o", folder / "t.db", program, env={"PYTHONPATH": str(folder)})
+    signs, wrong = (
+        api.diff(tmp_path / "plain/t.db", tmp_path / name / "t.db") for name in ("signs", "wrong")
+    )
+    assert [found.operations[0]["kernel"] for found in (signs, wrong)] == ["cusolverDnSsyevd"] * 2
+    assert [found.operations[0]["verdict"] for found in (signs, wrong)] == ["unchecked", "different"]
