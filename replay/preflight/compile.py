@@ -26,22 +26,29 @@ LONGEST_STEM = 150
 
 
 def compile_file(
-    path: Path, arch: str, pattern: str, folder: Path, progress: Progress, force: bool = False
+    path: Path,
+    arch: str,
+    pattern: str,
+    folder: Path,
+    progress: Progress,
+    force: bool = False,
+    exact: bool = True,
 ) -> list[Result]:
     """Leaves each module's PTX and each kernel's stages in `folder`, once all are done."""
     with writing_folder(folder, replace=force, inputs=[path]) as draft:
         work = _find_work(path, pattern, draft.path)
         draft.reserve(task.stem + suffix for task in work.tasks for suffix in jobs.suffixes(arch))
-        results = run_all(jobs.write_stages, work.tasks, arch, progress) + work.refused
+        tasks = [replace(task, exact=exact) for task in work.tasks]
+        results = run_all(jobs.write_stages, tasks, arch, progress) + work.refused
     return [replace(result, files=[folder / file.name for file in result.files]) for result in results]
 
 
-def warm_cache(path: Path, arch: str, pattern: str, progress: Progress) -> list[Result]:
+def warm_cache(path: Path, arch: str, pattern: str, progress: Progress, exact: bool = True) -> list[Result]:
     if arch in WAVE_SIZES:
         linker()
     with tempfile.TemporaryDirectory(prefix="zluda-trace-") as folder:
         work = _find_work(path, pattern, Path(folder))
-        tasks = work.tasks
+        tasks = [replace(task, exact=exact or arch == "cpu") for task in work.tasks]
         if arch == "cpu":
             if tasks and not work.shapes:
                 raise ReplayError("code for the cpu is made for one shape of block, which only a trace tells")

@@ -48,7 +48,8 @@ def write_stages(task: Task, arch: str) -> Result:
         if arch == "cpu":
             result = Result(task, figures=_compile_for_cpu(task, stages))
         else:
-            kernel = compile_kernel(module := _for_gpu(task.source).module, task.kernel, arch, stages)
+            module = _for_gpu(task.source).module
+            kernel = compile_kernel(module, task.kernel, arch, stages, task.exact)
             require_runnable(module, kernel.symbols, kernel.shared_bytes, arch, task.placed)
             result = Result(
                 task, figures={**kernel.figures, "shared_bytes": kernel.shared_bytes}, notes=kernel.notes
@@ -77,7 +78,7 @@ def _compile_for_cpu(task: Task, stages: dict[str, bytes]) -> dict[str, int]:
 
 def fill_cache(task: Task, arch: str) -> Result:
     if arch != "cpu":
-        code = (source := _for_gpu(task.source)).compiled(task.kernel, arch)
+        code = (source := _for_gpu(task.source)).compiled(task.kernel, arch, task.exact)
         require_runnable(source.module, code.symbols, code.shared_bytes, arch, task.placed)
     elif task.block:
         kernel = Kernel(*_for_cpu(task.source), task.kernel, host())

@@ -25,6 +25,8 @@ class Task:
     block: Dim3 | None = None
     placed: frozenset[str] = frozenset()
     """The variables whose addresses a trace gives."""
+    exact: bool = True
+    """See `Plan.exact`."""
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ class DeviceChoice:
     """For cuda: put kernels through our compiler first."""
     reserve: tuple[tuple[int, int], ...] = ()
     """Address and size of each range that will be mapped by address: some drivers must be told early."""
+    exact: bool = True
+    """Keep NVIDIA's bits and the caller's addresses, as a replay does. See `Plan.exact`."""
 
 
 def driver_file(path: Path) -> Path:

@@ -12,7 +12,7 @@ from zluda_trace.translate.lowering.target import Target
 from zluda_trace.translate.passes.plan import Plan, make_plan
 
 
-def prepare(module: ptx.Module, kernel: str) -> Plan:
+def prepare(module: ptx.Module, kernel: str, exact: bool = True) -> Plan:
     if kernel not in module.kernels:
         raise Untranslated(f"the module's PTX has no kernel {kernel}", *module.problems)
     plan = make_plan(module, module.kernels[kernel])
@@ -20,6 +20,7 @@ def prepare(module: ptx.Module, kernel: str) -> Plan:
     if problems:
         raise Untranslated(*sorted(dict.fromkeys(problems), key=lambda blocker: blocker.line or 0))
     plan.symbols.clear()  # The dry run asks for some, and which depends on what it has met before.
+    plan.exact = exact
     return plan
 
 

@@ -48,6 +48,9 @@ class Plan:
     """What the code needs from `SymbolTable.packed`. It grows during lowering, so keep it with the compiled
     code."""
     problems: list[Blocker] = field(default_factory=list)
+    exact: bool = True
+    """False asks a GPU target for speed: pointers are the device's own, and results are only within the
+    bounds that PTX states."""
     _called_effects: dict[str, Effect] = field(default_factory=lambda: {"": Effect.NONE})
 
     def symbol_index(self, name: str) -> int:

@@ -58,29 +58,31 @@ class Source:
             text += "\n" + (Path(__file__).parent / "gpu/services.ptx").read_text()
         self.module = ptx.index(text)
 
-    def compiled(self, name: str, arch: str) -> Kernel:
+    def compiled(self, name: str, arch: str, exact: bool = True) -> Kernel:
         def build() -> bytes:
-            return compile_kernel(self.module, name, arch).to_bytes()
+            return compile_kernel(self.module, name, arch, exact=exact).to_bytes()
 
-        key = cache_key(self._digest, name, arch, emulator.enabled())
+        key = cache_key(self._digest, name, arch, exact, emulator.enabled())
         return Kernel.from_bytes(KernelCache().fetch(key, build, name))
 
 
-def make_target(module: ptx.Module, kernel: str, arch: str) -> GpuTarget:
+def make_target(module: ptx.Module, kernel: str, arch: str, exact: bool = True) -> GpuTarget:
     """Raises `Untranslated`."""
     if arch not in TARGETS:
         raise Untranslated(f"there is no target for {arch}")
     emulated = arch in emulator.EmulatorTarget.architectures and emulator.enabled()
-    target = (emulator.EmulatorTarget if emulated else TARGETS[arch])(prepare(module, kernel), arch)
+    target = (emulator.EmulatorTarget if emulated else TARGETS[arch])(prepare(module, kernel, exact), arch)
     if target.plan.sees_clusters and target.plan.kernel.signature.cluster:
         raise Untranslated("clusters of more than one block are not supported")
     target.check_limits()
     return target
 
 
-def compile_kernel(module: ptx.Module, kernel: str, arch: str, stages: Stages | None = None) -> Kernel:
+def compile_kernel(
+    module: ptx.Module, kernel: str, arch: str, stages: Stages | None = None, exact: bool = True
+) -> Kernel:
     """`module` is a `Source`'s. Raises `Untranslated`."""
-    target = make_target(module, kernel, arch)
+    target = make_target(module, kernel, arch, exact)
     text, plan = lower(target), target.plan
     with _LLVM_LOCK:
         # Each from the start: a copy of a module lists its uses in another order, and gives other code.

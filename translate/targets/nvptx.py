@@ -105,7 +105,7 @@ class NvptxTarget(GpuTarget):
 
     def hardware_register(self, name: str) -> Value:
         if name == "dynamic_smem_size":
-            return self.field(name)
+            return self._asm("mov.u32 $0, %dynamic_smem_size", "i32", effect=False) - self.plan.shared_bytes
         return self._call(f"read.ptx.sreg.{name}", "i64" if name in ("clock64", "globaltimer") else "i32")
 
     def translated(self, address: Value) -> Value:

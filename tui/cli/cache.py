@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from zluda_trace.tui.cli.compile import ARCH_HELP, CodeArgument, KernelOption, show_results
+from zluda_trace.tui.cli.compile import ARCH_HELP, CodeArgument, FastFlag, KernelOption, show_results
 from zluda_trace.tui.cli.output import BackendOption, JsonFlag, progress, say, say_json
 from zluda_trace.tui.models.wording import size_text
 
@@ -32,15 +32,16 @@ def warm(
         str | None, typer.Option("--arch", metavar="ARCH", help=f"In place of the back end's. {ARCH_HELP}")
     ] = None,
     kernel: KernelOption = "*",
+    fast: FastFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Compile kernels now, on all cores, so that a replay or a run finds them ready."""
+    """Compile kernels now, on all cores, so that a replay, or with --fast a run, finds them ready."""
     from zluda_trace.replay.preflight.compile import warm_cache
     from zluda_trace.replay.preflight.devices import architecture, device_here
 
     arch = architecture(arch) if arch else device_here(backend).arch
     with progress("Compiling") as advance:
-        results = warm_cache(path, arch, kernel, advance)
+        results = warm_cache(path, arch, kernel, advance, not fast)
     show_results(results, arch, "They are in the cache.", as_json)
 
 

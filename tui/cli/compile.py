@@ -19,6 +19,10 @@ KernelOption = Annotated[
     str,
     typer.Option("--kernel", metavar="GLOB", help="Only the kernels whose name matches.", show_default=False),
 ]
+FastFlag = Annotated[
+    bool,
+    typer.Option("--fast", help="Make the code that `run` uses on a GPU, not a replay's exact code."),
+]
 ARCH_HELP = "An AMD GPU such as gfx1100, an NVIDIA GPU such as sm_90, spirv or cpu."
 _LABELS = {
     "vector_registers": "VGPRs",
@@ -38,6 +42,7 @@ def compile(
     arch: Annotated[str, typer.Option("--arch", metavar="ARCH", help=ARCH_HELP)],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where each stage is left.")],
     kernel: KernelOption = "*",
+    fast: FastFlag = False,
     force: ForceFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -47,7 +52,7 @@ def compile(
 
     arch = architecture(arch)
     with progress("Compiling") as advance:
-        results = compile_file(path, arch, kernel, output, advance, force)
+        results = compile_file(path, arch, kernel, output, advance, force, not fast)
     show_results(results, arch, f"The stages are in {output}.", as_json)
 
 

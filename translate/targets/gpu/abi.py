@@ -1,7 +1,8 @@
 """What a compiled kernel and the device that launches it agree on.
 
-A kernel has one argument, a block of bytes: the PTX parameters, then `HEADER`, then the symbol table. All of
-its shared memory is dynamic: the target's own few words, the static variables, and then the launch's.
+A kernel has one argument, a block of bytes: the PTX parameters padded to whole words of 8 bytes, then
+`HEADER` if the kernel is `flat`, then the symbol table. All of its shared memory is dynamic: the target's own
+few words, the static variables, and then the launch's.
 """
 
 import json
@@ -36,7 +37,7 @@ HEADER_OFFSETS = {name: struct.calcsize(HEADER_FORMAT[: n + 1]) for n, name in e
 
 
 def header_start(param_bytes: int) -> int:
-    return param_bytes + -param_bytes % 8
+    return max(param_bytes + -param_bytes % 8, 8)
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Kernel:
     shared_bytes: int
     """Before the launch's own."""
     flat: bool
-    """Its blocks are launched as one row of whole warps."""
+    """Its blocks are launched as one row of whole warps, and `HEADER` tells their shape."""
     max_threads: int
     dynamic_stack: bool
     sees_clusters: bool
@@ -65,7 +66,9 @@ class Kernel:
         return cls(**{**json.loads(fields), "code": code})
 
     def arguments(self, launch: Launch, symbols: bytes, page_table: int, salt: int) -> bytes:
+        params = launch.params[: self.param_bytes].ljust(header_start(self.param_bytes), b"\0")
+        if not self.flat:
+            return params + symbols
         reciprocals = (-(-(1 << RECIPROCAL_BITS) // size) for size in launch.block[:2])
         sizes = (launch.shared_bytes, prod(launch.block), *reciprocals, *launch.block, *launch.grid)
-        params = launch.params[: self.param_bytes].ljust(header_start(self.param_bytes), b"\0")
         return params + struct.pack(HEADER_FORMAT, page_table, salt, *sizes, 0) + symbols

@@ -1,7 +1,7 @@
 """Warps and barriers on a machine whose lanes move in lockstep: AMD's waves and Intel's sub-groups.
 
-A block is launched as one row of whole warps, whatever its shape, so that warps hold the same threads as on
-NVIDIA. Lanes past the block's end leave at once. On a wave of 64, each half is a warp.
+A `flat` kernel's block is launched as one row of whole warps, whatever its shape, so that warps hold the same
+threads as on NVIDIA. Lanes past the block's end leave at once. On a wave of 64, each half is a warp.
 
 Most kernels keep their own control flow, and then a warp operation is just the machine's. The others go
 through `schedule.py`, which brings lanes together first.

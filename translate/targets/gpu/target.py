@@ -2,7 +2,8 @@
 
 Shared and parameter addresses are offsets. A generic address carries its space in its top byte, which no
 program address uses, so a generic access branches on that byte: but only to the spaces that the kernel ever
-makes a generic address of. Global addresses go through the device's page table, unless the device maps them.
+makes a generic address of. Global addresses go through the device's page table, unless the device maps them
+or the code is not exact.
 """
 
 from abc import abstractmethod
@@ -43,7 +44,7 @@ class GpuTarget(ScalarTarget):
     table_pointer: ClassVar[str] = GLOBAL
     scopes: ClassVar[dict[str, str]]
     """LLVM's name for each scope but `sys`."""
-    flat: ClassVar[bool] = False
+    flat = False
     """See `abi.Kernel`."""
     code_suffix: ClassVar[str]
     assembly_suffix: ClassVar[str] = ""
@@ -104,7 +105,7 @@ class GpuTarget(ScalarTarget):
         return {}
 
     def finish(self) -> str:
-        size = self._header + abi.HEADER_SIZE + 8 * len(self.plan.symbols)
+        size = self._symbol_offset(len(self.plan.symbols))
         return f'target triple = "{self.triple}"\n%block = type [{size} x i8]\n\n{super().finish()}'
 
     # Arguments
@@ -115,7 +116,10 @@ class GpuTarget(ScalarTarget):
         )
 
     def symbol_at(self, index: int) -> Value:
-        return self._argument(self._header + abi.HEADER_SIZE + 8 * index, "i64")
+        return self._argument(self._symbol_offset(index), "i64")
+
+    def _symbol_offset(self, index: int) -> int:
+        return self._header + abi.HEADER_SIZE * self.flat + 8 * index
 
     def _argument(self, offset: int, type: str) -> Value:
         pointer = self.advance(self.base("param"), offset)
@@ -165,6 +169,8 @@ class GpuTarget(ScalarTarget):
 
     def translated(self, address: Value) -> Value:
         """See `devices/gpu/table.py`."""
+        if not self.plan.exact:
+            return address
         b, table = self.b, self.field("page table").cast("inttoptr", self.table_pointer)
         area = (address >> abi.PAGE_BITS + abi.SLOT_BITS).resize(32) * (self.field("salt") & 0xFFFFFF)
         slot = ((address >> abi.PAGE_BITS).resize(32) + area) & (1 << abi.SLOT_BITS) - 1
