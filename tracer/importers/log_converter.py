@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
-from zluda_trace.tracer.api.call import Call
+from zluda_trace.tracer.api.call import PRESENT, Call
 from zluda_trace.tracer.api.description import find, library
 from zluda_trace.tracer.api.libraries import library_of
 from zluda_trace.tracer.api.model import Function, Type
@@ -37,6 +37,15 @@ _ROUTINE_REMARKS = (
 )
 _ABSENT = "No function "
 """The tracer's remark on a call that it could not pass on."""
+_ATTRIBUTE = re.compile(r"(CU_LAUNCH_ATTRIBUTE_(\w+)) = (.*)")
+_ATTRIBUTE_MEMBERS = {
+    "CLUSTER_DIMENSION": "clusterDim",
+    "PROGRAMMATIC_STREAM_SERIALIZATION": "programmaticStreamSerializationAllowed",
+    "SYNCHRONIZATION_POLICY": "syncPolicy",
+}
+"""Any other attribute's value is in the union's member of its own name, in camel case."""
+_UNNAMED_ATTRIBUTE = re.compile(r"attrs: \[(,|[^]]*, [],])|numAttrs: 1, attrs: \[]")
+"""The tracer writes nothing for an attribute that it does not know."""
 _BAD_VALUE = (ValueError, KeyError, TypeError, OverflowError, IndexError, struct.error)
 
 
@@ -75,6 +84,8 @@ class _Converter:
         arguments = _arguments(described, fields) if described else Arguments()
         arguments.inputs[LOGGED] = logged.arguments.rstrip("\n").encode()
         status = self._status(logged, described)
+        if _UNNAMED_ATTRIBUTE.search(logged.arguments):
+            logged.remarks.append("the log leaves out a launch attribute that ZLUDA's tracer does not know")
         stream = None if not described or described.stream is None else arguments.words[described.stream]
         del self._callers[logged.depth :]
         caller, depth = self._callers[-1] if self._callers else None, len(self._callers)
@@ -144,6 +155,10 @@ def _arguments(function: Function, fields: list[tuple[str, str]]) -> Arguments:
                 call.replace(param.name, _value(param.enum or param.type, text))
             elif slot.shape in ("one", "value") or text.startswith('"'):
                 (call.replace if slot.reads else call.set)(param.name, _value(slot.type, text))
+            if attributes := function.slot.get(f"{param.name}.attrs"):
+                given = split_items(dict(struct_fields(text))["attrs"][1:-1])
+                call.replace(attributes.name, [_value(attributes.type, item) for item in given])
+                call.replace(param.name, _value(function.slot[param.name].type, text) | {"attrs": PRESENT})
     return call.arguments
 
 
@@ -154,6 +169,8 @@ def _value(type_: Type, text: str) -> Any:
         return text[1:-1]
     if type_.name == "CUuuid":
         return {"bytes": UUID(text).bytes}
+    if attribute := _ATTRIBUTE.fullmatch(text):
+        return _attribute(type_, *attribute.groups())
     if type_.is_record:
         value, members = {}, struct_fields(text)
         # Of a union, the log shows the fields of the member in use, and not that member's name.
@@ -171,3 +188,12 @@ def _value(type_: Type, text: str) -> Any:
     if type_.kind == "float":
         return float(text)
     return type_.members[text] if text in type_.members else int(text, 0)
+
+
+def _attribute(type_: Type, id: str, name: str, text: str) -> dict[str, Any]:
+    """Of a launch, or just its value for a stream or a kernel node."""
+    if type_.kind == "struct":
+        value = _attribute(type_.fields["value"].type, id, name, text)
+        return {"id": type_.fields["id"].type.members[id], "value": value}
+    member = _ATTRIBUTE_MEMBERS.get(name) or re.sub("_(.)", lambda word: word[1].upper(), name.lower())
+    return {member: _value(type_.fields[member].type, text)}

@@ -3,6 +3,7 @@
 import gzip
 import json
 import shutil
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -192,6 +193,46 @@ def test_the_forms_that_the_real_tracer_writes(tmp_path):
         ("CUDA_ERROR_DEINITIALIZED", True),
     ]
     assert not any("Table length" in note for note in summary["notes"])
+
+
+ATTRIBUTES = {
+    "ACCESS_POLICY_WINDOW": (
+        "{ base_ptr: 0x7000, num_bytes: 64, hitRatio: 0.5, hitProp: CU_ACCESS_PROPERTY_PERSISTING, "
+        "missProp: CU_ACCESS_PROPERTY_STREAMING }",
+        (1, "QQfII", 0x7000, 64, 0.5, 2, 1),
+    ),
+    "COOPERATIVE": ("1", (2, "I", 1)),
+    "SYNCHRONIZATION_POLICY": ("CU_SYNC_POLICY_YIELD", (3, "I", 3)),
+    "CLUSTER_DIMENSION": ("{ x: 4, y: 2, z: 1 }", (4, "III", 4, 2, 1)),
+    "CLUSTER_SCHEDULING_POLICY_PREFERENCE": ("CU_CLUSTER_SCHEDULING_POLICY_SPREAD", (5, "I", 1)),
+    "PROGRAMMATIC_STREAM_SERIALIZATION": ("1", (6, "I", 1)),
+    "PROGRAMMATIC_EVENT": ("{ event: 0x30, flags: 0, triggerAtBlockStart: 1 }", (7, "QII", 0x30, 0, 1)),
+    "PRIORITY": ("-2", (8, "i", -2)),
+    "MEM_SYNC_DOMAIN_MAP": ("{ default_: 2, remote: 3 }", (9, "BB", 2, 3)),
+    "MEM_SYNC_DOMAIN": ("CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE", (10, "I", 1)),
+    "LAUNCH_COMPLETION_EVENT": ("{ event: 0x40, flags: 0 }", (12, "QI", 0x40, 0)),
+    "DEVICE_UPDATABLE_KERNEL_NODE": ("{ deviceUpdatable: 1, devNode: 0x90 }", (13, "iQ", 1, 0x90)),
+}
+"""Each that the tracer knows: its text, and its number, layout and values in cuda.h."""
+
+
+def test_every_launch_attribute_is_read_as_a_value(tmp_path):
+    logged = ", ".join(f"CU_LAUNCH_ATTRIBUTE_{name} = {text}" for name, (text, _) in ATTRIBUTES.items())
+    (tmp_path / "log.txt").write_text(
+        f"cuLaunchKernelEx(config: {{ gridDimX: 4, numAttrs: 13, attrs: [{logged}, ] }}, f: 0x50, "
+        "kernelParams: 0x60, extra: NULL) -> CUDA_SUCCESS\n"
+        "cuStreamSetAttribute(hStream: 0x10, attr: CU_LAUNCH_ATTRIBUTE_PRIORITY, "
+        "value: CU_LAUNCH_ATTRIBUTE_PRIORITY = -1) -> CUDA_SUCCESS\n"
+    )
+    with open_trace(tmp_path) as trace:
+        launch, stream = (trace.arguments_of(call).inputs for call in trace.find(r.Call))
+        (note,) = trace.meta["notes"]
+    assert launch["config.attrs"] == b"".join(
+        struct.pack(f"Q{layout}", id, *values).ljust(72, b"\0")
+        for _, (id, layout, *values) in ATTRIBUTES.values()
+    )
+    assert stream["value"] == struct.pack("i60x", -1)
+    assert note.startswith("call 1: the log leaves out a launch attribute")
 
 
 def test_a_log_that_is_cut_short_or_newer_than_us(tmp_path):
