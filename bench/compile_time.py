@@ -24,7 +24,7 @@ SMALLEST = 50
 
 
 def ours(text, name, threads):
-    kernel = Kernel(ptx.index(text), b"bench", name, host())
+    kernel = Kernel(ptx.index(text), name, host())
     started = time.process_time()
     assert kernel.version((threads, 1, 1)).entry
     return time.process_time() - started

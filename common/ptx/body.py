@@ -69,11 +69,12 @@ class _Scope:
 
 
 def parse_body(
-    code: str, start: int, end: int, line: int, signature: Signature, lookup: Lookup, files: Mapping[int, str]
+    code: str, offset: int, line: int, signature: Signature, lookup: Lookup, files: Mapping[int, str]
 ) -> Body:
+    """`code` is what stands between the function's braces, at `offset` and `line` of the module."""
     parser = _Parser(lookup, files)
     try:
-        parser.parse(code, start, end, line, signature)
+        parser.parse(code, offset, line, signature)
     except PtxError as error:
         parser.body.problems.append(error.blocker)
     return parser.body
@@ -89,14 +90,14 @@ class _Parser:
         self.location: Location | None = None
         self.locations: dict[tuple[str, ...], Location] = {}
 
-    def parse(self, code: str, start: int, end: int, line: int, signature: Signature) -> None:
+    def parse(self, code: str, offset: int, line: int, signature: Signature) -> None:
         for variable in (*signature.results, *signature.params):
             self.taken[variable.name] = self.taken[variable.name.rstrip("0123456789")] = 1
             is_register = variable.space == "reg"
             self.scope.names[variable.name] = (
                 _register(variable, variable.name, "") if is_register else VariableRef(variable)
             )
-        for kind, text, position, at, self.scope in self._split(code, start, end, line):  # noqa: B020
+        for kind, text, position, at, self.scope in self._split(code, offset, line):  # noqa: B020
             try:
                 if kind == "label":
                     self.body.statements.append(Label(text, at))
@@ -111,11 +112,11 @@ class _Parser:
             except PtxError as error:
                 self.body.problems.append(PtxError(error.blocker.reason, at, text).blocker)
 
-    def _split(self, code: str, start: int, end: int, line: int) -> list[tuple[str, str, int, int, _Scope]]:
+    def _split(self, code: str, offset: int, line: int) -> list[tuple[str, str, int, int, _Scope]]:
         """Find statements and scopes, and declare the labels, which may be used before they stand."""
         found, scope = [], _Scope(self.scope)
-        position = start
-        while match := _STATEMENT.match(code, position, end):
+        position = start = 0
+        while match := _STATEMENT.match(code, position):
             kind = match.lastgroup or ""
             text, begin, position = match[kind], match.start(kind), match.end()
             line += code.count("\n", start, begin)
@@ -133,7 +134,7 @@ class _Parser:
                     unique = text + self._suffix(text)
                     scope.names[text] = LabelRef(unique)
                     text = unique
-                found.append((kind, text, begin, line, scope))
+                found.append((kind, text, offset + begin, line, scope))
         return found
 
     def _suffix(self, name: str) -> str:

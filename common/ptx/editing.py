@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from zluda_trace.common.ptx.closure import reach
 from zluda_trace.common.ptx.module import Function, Module
-from zluda_trace.common.ptx.scanner import Directive, externs
+from zluda_trace.common.ptx.scanner import Directive, blanked, externs, scan
 
 Edit = tuple[int, int, str]
 """The offsets between which text is replaced, and its replacement, on one line."""
@@ -34,9 +34,10 @@ def only_reached(module: Module, kernels: Iterable[Function]) -> str:
     }
     edits = [(f.start, f.end, "") for f in module.functions.values() if f.defined and f not in kept]
     # Debug sections name labels in every function, the dropped ones included.
-    for match, end in (s for unit in module.units for s in unit.statements if isinstance(s, Directive)):
+    text = module.text
+    for match, end in (each for each in scan(blanked(text)) if isinstance(each, Directive)):
         if (section := match["section"] or "").startswith(".debug_") and section != ".debug_str":
             edits.append((match.start(), end, ""))
         elif "debug" in (options := "".join((match["options"] or "").split())):
             edits.append((*match.span("options"), options.replace(",debug", "")))
-    return edited(module.text, edits)
+    return edited(text, edits)

@@ -14,7 +14,6 @@ MAX_STATEMENTS = 500_000
 
 _NOISE = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"|#[^\n]*', re.S)
 _SPACE = re.compile(r"[\s;]*")
-_BRACE = re.compile(r"[{}]")
 _DIRECTIVE = re.compile(
     r"\.version\s+(?P<major>[0-9]{1,4})\.(?P<minor>[0-9]{1,4})"
     r"|\.target\s+(?P<target>\w+)(?P<options>(?:\s*,\s*\w+)*)"
@@ -116,6 +115,13 @@ def scan(code: str) -> Iterator[Statement]:
         yield Unreadable(f"the module has more than {MAX_STATEMENTS:,} top-level statements", 0)
 
 
+def function_head(code: str, start: int = 0) -> re.Match[str]:
+    """`start` is where `scan` found a function."""
+    head = _FUNCTION.match(code, start)
+    assert head is not None
+    return head
+
+
 def externs(text: str, name: str) -> list[FunctionDeclaration]:
     """The `.extern` declarations of a function. Text that never names it is not scanned."""
     functions = (s for s in scan(blanked(text) if name in text else "") if isinstance(s, FunctionDeclaration))
@@ -150,11 +156,10 @@ def _statements(code: str) -> Iterator[Statement]:
 def _closing(code: str, position: int) -> int:
     """The offset past the brace that closes the one before `position`, or 0."""
     depth = 1
-    for brace in _BRACE.finditer(code, position):
-        depth += 1 if brace[0] == "{" else -1
-        if depth == 0:
-            return brace.end()
-    return 0
+    while depth and (end := code.find("}", position) + 1):
+        depth += code.count("{", position, end) - 1
+        position = end
+    return 0 if depth else position
 
 
 def _variables(code: str, position: int, line: int) -> list[VariableDeclaration]:

@@ -35,8 +35,8 @@ def _refusal(process: Process, message: str, status: int = Status.INVALID_PTX) -
 class Library:
     def __init__(self, process: Process, code: Code) -> None:
         self.process = process
-        self._text = (code.ptx or b"").decode(errors="replace")
-        """Nothing else of the code is kept, as a framework's modules come to gigabytes."""
+        self._ptx: str | ptx.Module = (code.ptx or b"").decode(errors="replace")
+        """The text, and then its index. No more is kept, as a framework's modules come to gigabytes."""
         self._note, self._has_binary = code.note, bool(code.binary)
         self.capability = process.capability.provisional()
         self.handle = process.new_handle(self)
@@ -44,19 +44,21 @@ class Library:
         self.modules: dict[Context, Module] = {}
         self.managed: dict[str, Allocation] = {}
 
-    @cached_property
+    @property
     def index(self) -> ptx.Module:
-        if not self._text:
+        if not (found := self._ptx):
             raise self._without_code("a module cannot be loaded")
-        try:
-            return ptx.index(self._text)
-        except ptx.PtxError as error:
-            raise _refusal(self.process, f"a module cannot be loaded: {error}") from None
+        if isinstance(found, str):
+            try:
+                found = self._ptx = ptx.index(found)
+            except ptx.PtxError as error:
+                raise _refusal(self.process, f"a module cannot be loaded: {error}") from None
+        return found
 
     def kernel(self, name: str) -> "Kernel":
         with self.process.lock:
             if name not in self.kernels:
-                if not self._text:
+                if not self._ptx:
                     raise self._without_code(f"{demangle(name)} cannot run")
                 require(name in self.index.kernels, Status.NOT_FOUND)
                 self.kernels[name] = Kernel(self, self.index.kernels[name])
@@ -101,17 +103,17 @@ class Kernel:
     def function(self, context: Context) -> "Function":
         return (self.library.modules.get(context) or self.library.module(context)).function(self.name)
 
-    @cached_property
-    def reach(self) -> ptx.Reach:
-        return ptx.reach(self.library.index, self.source)
+    def _reach(self) -> ptx.Reach:
+        index = self.library.index.copy()
+        return ptx.reach(index, index.kernels[self.name])
 
     @cached_property
     def static_shared(self) -> int:
-        return self.reach.static_bytes("shared")
+        return self._reach().static_bytes("shared")
 
-    @property
+    @cached_property
     def local_bytes(self) -> int:
-        return sum(v.size for f in self.reach.functions for v in f.body.variables if v.space == "local")
+        return sum(v.size for f in self._reach().functions for v in f.body.variables if v.space == "local")
 
     @property
     def max_dynamic_shared(self) -> int:

@@ -9,7 +9,6 @@ from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.replay.preflight.devices import empty_target
 from zluda_trace.replay.preflight.kernels import require_runnable
 from zluda_trace.replay.preflight.pool import Result, Task
-from zluda_trace.translate.cache import digest_of
 from zluda_trace.translate.devices.cpu.kernels import Kernel
 from zluda_trace.translate.lowering.kernel import lower, prepare
 from zluda_trace.translate.targets.cpu import codegen
@@ -28,9 +27,8 @@ def _for_gpu(path: Path) -> Source:
 
 
 @lru_cache(maxsize=1)
-def _for_cpu(path: Path) -> tuple[ptx.Module, bytes]:
-    text = _text(path)
-    return ptx.index(text), digest_of(text)
+def _for_cpu(path: Path) -> ptx.Module:
+    return ptx.index(_text(path))
 
 
 def suffixes(arch: str) -> list[str]:
@@ -65,7 +63,7 @@ def write_stages(task: Task, arch: str) -> Result:
 def _compile_for_cpu(task: Task, stages: dict[str, bytes]) -> dict[str, int]:
     """For any shape of block."""
     machine = host()
-    target = CpuTarget(prepare(_for_cpu(task.source)[0], task.kernel), machine)
+    target = CpuTarget(prepare(_for_cpu(task.source), task.kernel), machine)
     text = lower(target)
     require_runnable(target.plan.module, target.plan.symbols, target.plan.shared_bytes, "cpu", task.placed)
     stages[".ll"] = text.encode()
@@ -81,7 +79,7 @@ def fill_cache(task: Task, arch: str) -> Result:
         code = (source := _for_gpu(task.source)).compiled(task.kernel, arch, task.exact)
         require_runnable(source.module, code.symbols, code.shared_bytes, arch, task.placed)
     elif task.block:
-        kernel = Kernel(*_for_cpu(task.source), task.kernel, host())
+        kernel = Kernel(_for_cpu(task.source), task.kernel, host())
         kernel.check()
         (version := kernel.version(task.block)).optimise()
         require_runnable(kernel.module, version.needs.symbols, version.needs.shared_bytes, arch, task.placed)

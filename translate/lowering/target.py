@@ -133,10 +133,8 @@ class Target(ABC):
             raise Unsupported("texture and surface references are not supported, only objects")
         if variable.space in ("global", "const"):
             return self.symbol(self.plan.symbol_name(variable))
-        space = self.plan.space_of(variable)
-        if space == "local":
-            return self.variable_address(variable)
-        return self.b.const("i64", self.plan.shared[variable] if space == "shared" else variable.offset)
+        offset = self.plan.offset_of(variable)
+        return self.variable_address(variable) if offset is None else self.b.const("i64", offset)
 
     @abstractmethod
     def variable_address(self, variable: ptx.Variable) -> Value:

@@ -70,6 +70,10 @@ class Plan:
             return "local"
         return variable.space
 
+    def offset_of(self, variable: ptx.Variable) -> int | None:
+        """Its address in its own space, for shared variables and the kernel's parameters."""
+        return variable.offset if self.space_of(variable) == "param" else self.shared.get(variable)
+
     def spaces_read(self, instruction: ptx.Instruction) -> set[str]:
         return self._spaces(instruction, -1) if has(instruction, Effect.LOAD) else set()
 
@@ -98,11 +102,7 @@ class Plan:
     @cached_property
     def sees_clusters(self) -> bool:
         """Whether it matters that blocks run in the clusters that were asked for."""
-        return any(
-            _CLUSTER_USE.search(self.module.code, f.body_start, f.end)
-            for f in self.reach.functions
-            if f.defined
-        )
+        return any(_CLUSTER_USE.search(f.code, f.body_start - f.start) for f in self.reach.functions)
 
     @cached_property
     def generic_spaces(self) -> set[str]:

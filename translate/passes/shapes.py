@@ -102,8 +102,8 @@ class Shapes:
             return self.layout.specials.get(
                 operand.name, None if operand.name.startswith(_PER_LANE) else UNIFORM
             )
-        if isinstance(operand, ptx.VariableRef) and operand.variable.space == "shared":
-            return affine.known(self.plan.shared[operand.variable] + operand.offset, width)
+        if isinstance(operand, ptx.VariableRef) and (at := self.plan.offset_of(operand.variable)) is not None:
+            return affine.known(at + operand.offset, width)
         return UNIFORM
 
     def _all_uniform(self, operands: list[ptx.Operand]) -> bool:

@@ -8,7 +8,7 @@ both lay out their memory alike.
 import json
 import threading
 from dataclasses import asdict
-from functools import cached_property
+from functools import lru_cache
 
 from zluda_trace.common import ptx
 from zluda_trace.translate.cache import KernelCache, cache_key
@@ -22,6 +22,8 @@ from zluda_trace.translate.targets.cpu.target import CpuTarget
 
 _MAX_SHAPES = 16
 """A kernel that is launched with more block shapes gets one version for all the rest."""
+_PLANS_KEPT = 8
+"""A plan is ten times as large as its code, and is needed again only for another block shape or tier."""
 _SECONDS_TO_OPTIMISE = 0.015, 0.0008
 """A fixed part, and a part for each PTX instruction."""
 
@@ -30,7 +32,6 @@ class Kernel:
     def __init__(
         self,
         module: ptx.Module,
-        digest: bytes,
         name: str,
         machine: Machine,
         tier: str = "",
@@ -40,23 +41,17 @@ class Kernel:
         self.tier = tier
         self.target = target
         self.module = module
-        self.digest = digest
         self.name = name
         self.machine = machine
         self.lock = threading.RLock()
         self._versions: dict[Dim3 | None, Version] = {}
 
-    @cached_property
-    def plan(self) -> Plan:
-        """Raises `Untranslated`."""
-        return prepare(self.module, self.name)
-
     def check(self) -> None:
         """Raises `Untranslated`, without so much as parsing a kernel that has passed before."""
         with self.lock:
             if not self._versions:
-                key = cache_key("lowers", self.digest, self.name)
-                KernelCache().fetch(key, lambda: self.plan.kernel.name.encode(), self.name)
+                key = cache_key("lowers", self.module.digest, self.name)
+                KernelCache().fetch(key, lambda: _plan(self).kernel.name.encode(), self.name)
 
     def version(self, block: Dim3) -> "Version":
         if found := self._versions.get(block):
@@ -66,6 +61,12 @@ class Kernel:
             if shape not in self._versions:
                 self._versions[shape] = Version(self, shape)
             return self._versions[shape]
+
+
+@lru_cache(maxsize=_PLANS_KEPT)
+def _plan(kernel: Kernel) -> Plan:
+    """Raises `Untranslated`."""
+    return prepare(kernel.module.copy(), kernel.name)
 
 
 class Version:
@@ -104,7 +105,7 @@ class Version:
             codegen.TRIPLE,
             kernel.target.__name__,
             kernel.machine,
-            kernel.digest,
+            kernel.module.digest,
             kernel.name,
             self.block,
             optimised,
@@ -114,8 +115,9 @@ class Version:
         return KernelCache().fetch(self._key(optimised), lambda: self._build(optimised), self.kernel.name)
 
     def _build(self, optimised: bool) -> bytes:
-        self.kernel.plan.symbols.clear()
-        target = self.kernel.target(self.kernel.plan, self.kernel.machine, self.block, quick=not optimised)
+        plan = _plan(self.kernel)
+        plan.symbols.clear()
+        target = self.kernel.target(plan, self.kernel.machine, self.block, quick=not optimised)
         code = codegen.compile_object(lower(target), self.kernel.machine, optimised)
         return json.dumps(asdict(target.needs())).encode() + b"\n" + code
 

@@ -11,7 +11,6 @@ from operator import mod
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.errors import Untranslated
-from zluda_trace.translate.cache import digest_of
 from zluda_trace.translate.device import Dim3, Launch, Module, Outcome, Program, Span
 from zluda_trace.translate.devices.cpu import faults, native
 from zluda_trace.translate.devices.cpu.device import HostDevice
@@ -39,7 +38,6 @@ class CpuModule(Module):
         self.device = device
         self.source = ptx.index(text)
         self.symbols = SymbolTable(device, self.source, program, device.textures.address)
-        self._digest = digest_of(text)
         self._kernels: dict[str, Kernel] = {}
 
     def variable(self, name: str) -> Span | None:
@@ -56,7 +54,7 @@ class CpuModule(Module):
     def _kernel(self, name: str) -> Kernel:
         found = self._kernels.get(name)
         return found or self._kernels.setdefault(
-            name, Kernel(self.source, self._digest, name, self.device.machine, self.device.tier, self.target)
+            name, Kernel(self.source, name, self.device.machine, self.device.tier, self.target)
         )
 
     def launch(self, kernel: str, launch: Launch) -> Outcome:

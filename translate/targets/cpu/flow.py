@@ -60,12 +60,17 @@ class WarpFlow(WarpFunction):
 
     def fetch(self, register: ptx.Register) -> Value:
         shape, lanes = self.shapes.registers.get(register.key), self._lanes(register)
+        if shape and shape.constant is not None:
+            return Affine(self.b.from_bits(storage(register), shape.constant), shape)
         value = self.read_slot(register.key, storage(register), lanes)
         if shape is None or value.type[0] != "i":
             return value
         return Affine(
             value, shape, self.read_slot(f"{register.key} headroom", "i32", lanes) if shape.wrap else None
         )
+
+    def clear(self, register: ptx.Register) -> None:
+        self.write_slot(register.key, self.b.widen(self.zero(register), self._lanes(register)))
 
     def keep(self, block: Block, register: ptx.Register, value: Value) -> None:
         shape, lanes = self.shapes.registers.get(register.key), self._lanes(register)
@@ -96,6 +101,9 @@ class WarpFlow(WarpFunction):
         if value.text not in self._speculated:
             self._speculated[value.text] = SpeculatedAddress(value, likely.offsets, self.mask)
         return self._speculated[value.text]
+
+    def lanes_where(self, condition: ptx.Register) -> Value:
+        return to_mask(self.condition(condition))
 
     @cached_property
     def _speculation(self) -> Speculation:
@@ -217,7 +225,7 @@ class WarpFlow(WarpFunction):
         self.enter_frame()
         target.store_params(routine.params, words)
         for register in routine.registers_in(self.block.live_in):
-            self.write_slot(register.key, b.widen(self.zero(register), self._lanes(register)))
+            self.clear(register)
         for index in members(self.linear.waiting[0]):
             self.write_slot(f"lanes at {index}", b.const("i32", 0))
         self.write_slot("lanes at 0", self.mask)
@@ -254,7 +262,7 @@ class WarpFlow(WarpFunction):
                 self._exit_lanes(block, self.mask)
             self._jump(dict.fromkeys(block.successors, self.mask))
         elif block in self.linear.divergent:
-            taken = self.mask & to_mask(self.condition(block.condition))
+            taken = self.mask & self.lanes_where(block.condition)
             self._jump(dict(zip(block.successors, (taken, self.mask ^ taken), strict=True)))
         else:
             sides = b.name("taken"), b.name("passed")

@@ -69,10 +69,12 @@ def at_lane(value: Value, lane: Value) -> Value:
     return value if value.lanes == 1 else value.b.emit(value.type, 1, f"extractelement {value}, {lane}")
 
 
+def first_lane(mask: Value) -> Value:
+    return mask.b.intrinsic("cttz", mask, extra="i1 false") & 31
+
+
 def first_active(value: Value, mask: Value) -> Value:
-    return (
-        value if value.lanes == 1 else at_lane(value, mask.b.intrinsic("cttz", mask, extra="i1 false") & 31)
-    )
+    return value if value.lanes == 1 else at_lane(value, first_lane(mask))
 
 
 def permute(vector: Value, order: Sequence[int], second: Value | None = None) -> Value:

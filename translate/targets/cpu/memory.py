@@ -100,9 +100,11 @@ class Memory:
 
         def slow() -> list[Value]:
             self._call("load", request, rare=bool(parts))
-            return [
-                row if width == WARP else lanes.first_active(row, request.mask) for row in self._rows(request)
-            ]
+            if width == WARP:
+                return self._rows(request)
+            at = (lanes.first_lane(request.mask) * request.element).resize(64)
+            rows = (self.row(n, request.element) for n in range(request.count))
+            return [read(advance(row, at), request.type) for row in rows]
 
         values = self._checked(request, parts, fast, slow)
         if access.where is not None:

@@ -1,6 +1,6 @@
 """The CPU's answers to what the rules ask of a target."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from zluda_trace.common import ptx
 from zluda_trace.translate.device import Dim3
@@ -17,10 +17,11 @@ from zluda_trace.translate.targets.cpu.flow import WarpFlow
 from zluda_trace.translate.targets.cpu.lanes import INVARIANT, advance, read, to_lanes, to_mask, write
 from zluda_trace.translate.targets.cpu.machine import Machine
 from zluda_trace.translate.targets.cpu.memory import Memory, Tables
+from zluda_trace.translate.targets.cpu.threaded import ThreadedFlow
 
 _STACK_PER_LINE = 512
 """No line of IR spills more than this, even with no optimisation."""
-_GROWTH, _MAX_GROWTH = 7, 1 << 16
+_GROWTH, _MAX_GROWTH = 14, 1 << 16
 """Quick code leaves room on its stacks for the longer code that may replace it: so many times its own lines,
 up to so many lines."""
 _STACK_FOR_RUNTIME = 64 << 10
@@ -37,11 +38,15 @@ class CpuTarget(Target):
         super().__init__(plan)
         self.kernel = KernelAnalysis(plan, machine, block, quick)
         self.tables = Tables()
+        self._forms: dict[Hashable, str] = {}
         self.unit.attributes = '"min-legal-vector-width"="2048" "prefer-vector-width"="512"'
         self.unit.has_mask_registers = machine.avx512
 
     def make_flow(self, routine: Routine) -> Flow:
-        flow = WarpFlow(self, routine, self.kernel)
+        if self.kernel.quick:
+            flow: WarpFlow = ThreadedFlow(self, routine, self.kernel, self._forms)
+        else:
+            flow = WarpFlow(self, routine, self.kernel)
         self.memory = Memory(flow, self.tables)
         return flow
 

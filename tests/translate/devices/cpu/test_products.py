@@ -31,6 +31,6 @@ def test_a_product_has_the_operands_of_every_lane(device, before):
 def test_a_further_product_adds_only_a_call():
     def lines(count):
         plan = prepare(ptx.index(kernel(LOAD + PRODUCT * count + STORE)), "k")
-        return lower(CpuTarget(plan, host(), (32, 1, 1), quick=True)).count("\n")
+        return lower(CpuTarget(plan, host(), (32, 1, 1))).count("\n")
 
     assert lines(11) - lines(1) <= 10 * 5
