@@ -1,4 +1,4 @@
-"""Shared libraries: building one, loading one, and where the dynamic loader looks for one."""
+"""Shared libraries: loading one, and where the dynamic loader looks for one."""
 
 import sys
 
@@ -9,11 +9,7 @@ if sys.platform == "win32":
 else:
     from zluda_trace.common.system.linux import libraries as _side
 
-BUILD_FLAGS = _side.BUILD_FLAGS
-COMPILERS = _side.COMPILERS
-HEADERS = _side.HEADERS
 PATH_VARIABLE = _side.PATH_VARIABLE
-ZIG_FLAGS = _side.ZIG_FLAGS
 library_path = _side.library_path
 load_built = _side.load_built
 load_compiler_runtime = _side.load_compiler_runtime

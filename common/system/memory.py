@@ -2,17 +2,12 @@
 
 import sys
 
-from zluda_trace.common.system.linux import memory as _linux
-
 if sys.platform == "win32":
     from zluda_trace.common.system.windows import memory as _side
 else:
     from zluda_trace.common.system.linux import memory as _side
 
+create_memory_file = _side.create_memory_file
 is_occupied = _side.is_occupied
+map_shared = _side.map_shared
 zero_pages = _side.zero_pages
-
-# For `record` and `run`.
-create_memory_file = _linux.create_memory_file
-discard = _linux.discard
-map_shared = _linux.map_shared

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from zluda_trace.common.native import build_library
+from zluda_trace.common.native import build_library, sources_in
 from zluda_trace.executor.serve.protocol import Kind, c_header
 from zluda_trace.tracer.api.description import NEWEST, Library, library
 from zluda_trace.tracer.api.plan import MARSHAL_SOURCE, REGISTERS_SOURCE
@@ -21,7 +21,7 @@ SERVED = ("runtime", *MATH_LIBRARIES, "nvml", "nvjitlink", "nccl")
 STUB_BYTES = 32
 
 _STUBS = Path(__file__).with_name("stubs")
-LOADER = Path(__file__).with_name("loader")
+LOADER = Path(__file__).with_name("loader") / "linux"
 _WITH_THE_DRIVER = ("driver", "nvml")
 """These have no symbol versions, and their files are named after the driver's release."""
 _KINDS = {
@@ -52,7 +52,7 @@ class Stubs(NamedTuple):
 
 
 def build_stubs() -> Stubs:
-    shared = [*sorted(_STUBS.glob("*.[cS]")), MARSHAL_SOURCE, REGISTERS_SOURCE]
+    shared = [*sources_in(_STUBS), MARSHAL_SOURCE, REGISTERS_SOURCE]
     driver = _build(library("driver"), NEWEST, shared, ["-ldl"])
     paths = {("driver", NEWEST): driver}
     for name in SERVED:

@@ -5,11 +5,12 @@ import struct
 import threading
 from collections.abc import Callable, Sequence
 
+from zluda_trace.common.system.host import SYSTEM
 from zluda_trace.common.system.processes import ProcessMemory
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.serve.build import driver_stub_offsets
 from zluda_trace.executor.serve.protocol import MOST_PAYLOAD, Channel, Facts, Message, Operation
-from zluda_trace.executor.serve.sharing import SharedMemory
+from zluda_trace.executor.serve.sharing import FileSharing, SectionSharing
 from zluda_trace.tracer.api.abi import FIRST_STACK
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.layout import Layout
@@ -30,7 +31,7 @@ class LiveProgram:
 
     def __init__(self, pid: int, control: Channel, hello: Message) -> None:
         self.serving = Serving()
-        self.shared = SharedMemory(pid, self._control)
+        self.shared = SectionSharing(self._prompt) if SYSTEM == "Windows" else FileSharing(pid, self._control)
         self.share, self.unshare = self.shared.share, self.shared.unshare
         self.idle_callback_threads: queue.SimpleQueue[Channel] = queue.SimpleQueue()
         self.pid, self._first_stub, self._recorded = pid, hello.b, bool(hello.c & Facts.RECORDED)
@@ -53,10 +54,10 @@ class LiveProgram:
                 self._control(Operation.WRITE, address + start, 0, data[start : start + MOST_PAYLOAD])
 
     def reserve(self, size: int, alignment: int) -> int:
-        return self._control(Operation.RESERVE, alignment, size).a
+        return self._prompt(Operation.RESERVE, alignment, size).a
 
     def release(self, address: int, size: int) -> None:
-        self._control(Operation.RELEASE, address, size)
+        self._prompt(Operation.RELEASE, address, size)
 
     def call_back(self, function: int, *words: int) -> int:
         return self._invoke(function, [*words, *[0] * (FIRST_STACK - len(words))]).a
@@ -94,6 +95,12 @@ class LiveProgram:
         """For commands that never block. The thread that carries them out does nothing else."""
         with self._control_lock:
             return self._control_channel.command(operation, a, b, payload)
+
+    def _prompt(self, operation: int, a: int = 0, b: int = 0, payload: bytes = b"") -> Message:
+        """For such a command if any thread may carry it out. While a DLL is loading or a process is ending,
+        Windows runs no thread of ours but the one being served.
+        """
+        return (self.serving.command or self._control)(operation, a, b, payload)
 
     def _command(self, operation: int, a: int, b: int, payload: bytes) -> Message:
         """For commands that may block: on the thread being served, or else on one that is free."""

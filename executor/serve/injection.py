@@ -1,4 +1,4 @@
-"""What the launcher puts into the program: the loader's redirection, and loader/replace.js with its data."""
+"""What the launcher puts into the program: the loader's redirection, and replace.js with its data."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from zluda_trace.tracer.images.symbols import function_symbols
 from zluda_trace.tracer.launcher.program import Injection
 
 _REPLACED = ("cudaGetDeviceProperties", "nvrtcGetCUBIN")
-"""A module that defines one of these has work for loader/replace.js, as has one with a library's mark."""
+"""A module that defines one of these has work for replace.js, as has one with a library's mark."""
 _FIRST_CALL = re.compile(r"\w+(Create(_v2|Generator|GeneratorHost)?|Plan(\dd|Many))|cublasInit")
 
 

@@ -1,12 +1,11 @@
 """The worker's end of a channel to the stubs."""
 
 import os
-import socket
 import struct
 from enum import IntEnum, IntFlag, auto
 from typing import NamedTuple
 
-from zluda_trace.common.system.sockets import receive_exactly
+from zluda_trace.common.system.sockets import Connection, receive_exactly
 
 MOST_PAYLOAD = 16 << 20
 
@@ -32,7 +31,7 @@ class Operation(IntEnum):
     PRINT = auto()  # a: 1 or 2; payload
     RESERVE = auto()  # a: alignment; b: size
     RELEASE = auto()  # a: address; b: size
-    SHARE = auto()  # a: alignment; b: size
+    SHARE = auto()  # a: alignment; b: size; payload: on Windows, our handle of a section
     ADOPT = auto()  # a: address; b: size
     RESTORE = auto()  # a: address; b: size
     ADOPTED = auto()  # payload: address and size of all that is adopted now
@@ -78,7 +77,7 @@ class Message(NamedTuple):
 class Channel:
     """Its methods raise `ConnectionError` once the other end has gone."""
 
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: Connection) -> None:
         self.socket = connection
 
     def send(self, operation: int, a: int = 0, b: int = 0, c: int = 0, payload: bytes = b"") -> None:

@@ -1,13 +1,12 @@
 """Gives each process that uses CUDA a worker, and tells the launcher what to put into the processes."""
 
-import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from zluda_trace.common.errors import UserError
 from zluda_trace.common.native import require_supported_system
 from zluda_trace.common.system.children import CLOSED, Child
-from zluda_trace.common.system.sockets import Listener
+from zluda_trace.common.system.sockets import Connection, Listener
 from zluda_trace.executor.serve.build import build_stubs
 from zluda_trace.executor.serve.injection import injection_for
 from zluda_trace.tracer.launcher.program import Injection, Program
@@ -36,7 +35,7 @@ def served(
 ) -> Iterator[tuple[Injection, str]]:
     """What the launcher needs for `backend`, and which one that is. Raises `UserError` if it is absent."""
 
-    def serve(connection: socket.socket, pid: int) -> None:
+    def serve(connection: Connection, pid: int) -> None:
         """A worker ends with its process. One whose process outlives the program goes on serving it."""
         with connection:
             try:

@@ -1,10 +1,4 @@
-"""Memory that the program and the worker both see: pinned, mapped and managed memory.
-
-It all lies in one sparse file, each byte at the offset that is its address in the program. So ranges that
-share a page agree without any bookkeeping. Memory that the program already has (`cudaHostRegister`) is
-*adopted*: its pages are replaced, in place, by the file's, and by private ones again when it is given back.
-The program's threads are stopped for that moment (stubs/pause.c), so that no store is lost.
-"""
+"""Memory that the program and the worker both see: pinned, mapped and managed memory."""
 
 import mmap
 import os
@@ -12,8 +6,10 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from zluda_trace.common.system.memory import create_memory_file, discard, map_shared
-from zluda_trace.common.system.processes import regions
+from zluda_trace.common.system.linux.memory import discard
+from zluda_trace.common.system.linux.processes import regions
+from zluda_trace.common.system.memory import create_memory_file, map_shared
+from zluda_trace.common.system.sockets import Connection, close_handle, send_handles
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.serve.protocol import SPAN, Message, Operation
 
@@ -21,9 +17,43 @@ _FILE_NAME = "zluda-trace-shared"
 _ADDRESS_SPACE = 1 << 47
 
 
-class SharedMemory:
+class SectionSharing:
+    """For Windows, where each allocation is a section, and pages that are in use cannot be replaced."""
+
+    def __init__(self, command: Callable[..., Message]) -> None:
+        self._command = command
+
+    def begin(self, connection: Connection) -> None:
+        """The stubs need nothing beforehand."""
+
+    def share(self, size: int, address: int | None = None, alignment: int = 0) -> tuple[int, memoryview]:
+        if address is not None:
+            raise Unsupported("on Windows, host memory cannot be registered: allocate it with cudaHostAlloc")
+        whole = len(_pages(0, size))
+        section = create_memory_file(_FILE_NAME, whole)
+        try:
+            view = map_shared(section, whole)
+            return self._command(Operation.SHARE, alignment, whole, section.to_bytes(4, "little")).a, view[
+                :size
+            ]
+        finally:
+            close_handle(section)
+
+    def unshare(self, address: int) -> None:
+        self._command(Operation.RELEASE, address)
+
+
+class FileSharing:
+    """For Linux. All lies in one sparse file, each byte at the offset that is its address in the program.
+
+    So ranges that share a page agree without any bookkeeping. Memory that the program already has
+    (`cudaHostRegister`) is *adopted*: its pages are replaced, in place, by the file's, and by private ones
+    again when it is given back. The program's threads are stopped for that moment (stubs/linux/pause.c), so
+    that no store is lost.
+    """
+
     def __init__(self, pid: int, command: Callable[..., Message]) -> None:
-        self.file = create_memory_file(_FILE_NAME)
+        self.file = create_memory_file(_FILE_NAME, 0)
         self._pid, self._command = pid, command
         self._lock = threading.Lock()
         self._made: dict[int, range] = {}
@@ -31,6 +61,9 @@ class SharedMemory:
         """The whole pages of each range, by the address that was asked for."""
         self._kept: list[range] = []
         """Pages that were given back but could not be made private again."""
+
+    def begin(self, connection: Connection) -> None:
+        send_handles(connection, [self.file])
 
     def share(self, size: int, address: int | None = None, alignment: int = 0) -> tuple[int, memoryview]:
         with self._lock:

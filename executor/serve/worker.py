@@ -5,17 +5,16 @@ that closes.
 """
 
 import os
-import socket
 import threading
 
 from zluda_trace.common.errors import UserError
 from zluda_trace.common.ptx.errors import TranslateError
 from zluda_trace.common.system.children import Link, receive_handle
 from zluda_trace.common.system.files import raise_open_file_limit
-from zluda_trace.common.system.sockets import Listener, send_with_handles, wait_for_hangup
+from zluda_trace.common.system.sockets import Connection, Listener, connection_of, wait_for_hangup
 from zluda_trace.executor.serve.caller import LiveProgram
 from zluda_trace.executor.serve.progress import CompileProgress, can_show_progress
-from zluda_trace.executor.serve.protocol import HEADER, Channel, Operation
+from zluda_trace.executor.serve.protocol import Channel, Operation
 from zluda_trace.executor.serve.session import Session
 from zluda_trace.translate.cache import KernelCache
 from zluda_trace.translate.devices import DeviceChoice, open_device
@@ -33,21 +32,20 @@ def main(link: Link, backend: str, capability: int | None) -> None:
             link.send(UserError(str(error)))
             return
         link.send((device.info.backend, device.info.name))
-        pid, control = link.recv(), Channel(socket.socket(fileno=receive_handle(link)))
+        pid, control = link.recv(), Channel(connection_of(receive_handle(link)))
     hello = control.receive()
     program = LiveProgram(pid, control, hello)
     session = Session(device, program, hello, capability)
 
-    def serve_thread(connection: socket.socket, caller: int) -> None:
+    def serve_thread(connection: Connection, caller: int) -> None:
         if caller == pid:
             session.serve(Channel(connection))
         else:
             connection.close()
 
     listener = Listener("worker")
-    welcome = HEADER.pack(Operation.ANSWER, len(listener.name), os.getpid(), 0, 0) + listener.name.encode()
-    send_with_handles(control.socket, welcome, [program.shared.file])
-    control.receive()
+    control.send(Operation.ANSWER, os.getpid(), payload=listener.name.encode())
+    program.shared.begin(control.socket)
     with listener.serving(serve_thread, grace=0):
         wait_for_hangup(control.socket)
 

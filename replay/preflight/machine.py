@@ -9,8 +9,8 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from zluda_trace.common.errors import BuildError
-from zluda_trace.common.native import find_compiler
 from zluda_trace.common.system import host
+from zluda_trace.common.system.compiler import find_compiler
 from zluda_trace.common.system.hardware import GraphicsCard
 from zluda_trace.common.system.libraries import library_path, system_folders
 from zluda_trace.replay.preflight import dlls

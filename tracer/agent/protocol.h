@@ -49,7 +49,7 @@ enum Event {
 };
 
 enum Question {
-    ASK_HELLO,    /* -> ; the NVTX range of --window. With descriptors for the session and the ring */
+    ASK_HELLO,    /* -> ; the NVTX range of --window. With handles for the session and the ring */
     ASK_ALIVE,    /* -> */
     ASK_PLAN,     /* base; path -> file, count; an address and a size for each function, then their names */
     ASK_FUNCTION, /* file; name -> function, stream parameter + 1, Traits; the marshaller's plan */
@@ -99,7 +99,7 @@ enum Session {
     SESSION_FIRST_LAUNCH, /* the window, counted from 1 */
     SESSION_LAST_LAUNCH,
     SESSION_TIMEOUT, /* nanoseconds that work may take before other work is let overlap it */
-    SESSION_EPOCH,    /* CLOCK_MONOTONIC when the recording began */
+    SESSION_EPOCH,    /* `monotonic_ns` when the recording began */
     SESSION_BUDGET,   /* bytes left; negative once it is spent */
     SESSION_LAUNCHES,
     SESSION_CALLS,

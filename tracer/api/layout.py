@@ -39,6 +39,8 @@ class Layout:
         for slot in function.pointees:
             if slot.name not in buffers and self._needs_place(slot):
                 self._add_slot(slot)
+        for param in (function.params[index] for index in place(function).by_reference):
+            self._add(param.name, call.arguments.inputs.get(param.name, b""), param.type.size)
         if place(function).hidden_result:
             self._add(RETURN, b"", function.returns.size)
         if not trusted and (unsafe := next(self._host_addresses(), None)):
@@ -53,10 +55,10 @@ class Layout:
             locations[0] = address + self._spans[RETURN].start
         for param, parts in zip(function.params, placement.locations, strict=True):
             value = self.call.arguments.words[param.index]
-            if param.type.is_record:
-                value = int.from_bytes(self.call.arguments.inputs.get(param.name, b""), "little")
-            elif param.name in self._spans:
+            if param.name in self._spans:
                 value = address + self._spans[param.name].start
+            elif param.type.is_record:
+                value = int.from_bytes(self.call.arguments.inputs.get(param.name, b""), "little")
             for index, location in enumerate(parts):
                 locations[location] = value >> 64 * index & 0xFFFF_FFFF_FFFF_FFFF
         for slot in function.pointees:
@@ -177,7 +179,8 @@ def invoke(
     values: list[Any] = [ctypes.c_uint64(locations[0])] if placement.hidden_result else []
     for param, parts in zip(call.function.params, placement.locations, strict=True):
         data = b"".join(locations[part].to_bytes(8, "little") for part in parts)
-        values.append(_carrier(param.type).from_buffer_copy(data))
+        carrier = ctypes.c_uint64 if param.index in placement.by_reference else _carrier(param.type)
+        values.append(carrier.from_buffer_copy(data))
     returns: Any = _carrier(call.function.returns) if placement.float_result else ctypes.c_uint64
     returned = ctypes.CFUNCTYPE(returns, *map(type, values))(address)(*values)
     if placement.float_result:

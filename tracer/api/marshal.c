@@ -1,25 +1,14 @@
 #include "marshal.h"
 
 #include <string.h>
-#include <unistd.h>
+
+#include "pages.h"
+#include "this_process.h"
 
 #define PAGE UINT64_C(4096)
 #define LONGEST_HEADING 12  // a tag and a length
 
 uintptr_t api_heap_start;
-
-// The kernel reads rt_sigprocmask's new mask before it looks at the operation. So with an operation that does
-// not exist, nothing changes, and the error tells whether the address can be read.
-static int page_is_readable(uint64_t address) {
-    enum { RT_SIGPROCMASK = 14, BAD_ADDRESS = -14 };
-    long result;
-    register long mask_size __asm__("r10") = 8;
-    __asm__ volatile("syscall"
-                     : "=a"(result)
-                     : "a"((long)RT_SIGPROCMASK), "D"(-1L), "S"(address & ~UINT64_C(7)), "d"(0L), "r"(mask_size)
-                     : "rcx", "r11", "memory");
-    return result != BAD_ADDRESS;
-}
 
 // How many of these bytes can be read, from the first on.
 static size_t readable(const ApiFrame *frame, uint64_t address, size_t size) {
@@ -31,11 +20,11 @@ static size_t readable(const ApiFrame *frame, uint64_t address, size_t size) {
             return size;
     }
     if (api_heap_start && api_heap_start <= address) {
-        uintptr_t end = (uintptr_t)sbrk(0);
+        uintptr_t end = heap_end();
         if (address < end && size <= end - address) return size;
     }
     size_t done = 0;
-    while (done < size && page_is_readable(address + done)) done += PAGE - (address + done) % PAGE;
+    while (done < size && is_readable(address + done)) done += PAGE - (address + done) % PAGE;
     return done < size ? done : size;
 }
 

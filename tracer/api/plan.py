@@ -4,11 +4,12 @@ import struct
 from enum import IntEnum
 from pathlib import Path
 
+from zluda_trace.common.system import compiler
 from zluda_trace.tracer.api.abi import FIRST_STACK, Placement, place
 from zluda_trace.tracer.api.model import Function, Operand, Slot
 
 MARSHAL_SOURCE = Path(__file__).with_name("marshal.c")
-REGISTERS_SOURCE = Path(__file__).with_name("registers.S")
+REGISTERS_SOURCE = compiler.FOLDER / "registers.S"
 
 _HEAD = struct.Struct("<BBBB")
 _WORD = struct.Struct("<BBxx")
@@ -61,7 +62,7 @@ def _source(slot: Slot, placement: Placement) -> _Source:
         if slot.shape == "string":
             return _Source.RESULT_STRING
         return _Source.RESULT_BYTES if placement.hidden_result or placement.float_result else _Source.RESULT
-    if slot.shape == "value":
+    if slot.shape == "value" and slot.address.index not in placement.by_reference:
         return (
             _Source.STACK if placement.locations[slot.address.index][0] >= FIRST_STACK else _Source.REGISTERS
         )

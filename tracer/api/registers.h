@@ -1,12 +1,8 @@
 /* A call's registers, which registers.S saves and loads for the agent and for the stubs. */
 #pragma once
 
-#define AT_STACK 112
-#define AT_RESULT 144
-#define REGISTERS_BYTES 176
-
-#ifndef __ASSEMBLER__
 #include "marshal.h"
+#include "register_offsets.h"
 
 typedef struct {
     union {
@@ -20,4 +16,3 @@ _Static_assert(offsetof(Registers, frame.stack) == AT_STACK && offsetof(Register
 _Static_assert(sizeof(Registers) == REGISTERS_BYTES, "size");
 
 __attribute__((visibility("hidden"))) void invoke(void *function, Registers *registers, size_t stack_words);
-#endif

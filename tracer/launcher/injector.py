@@ -12,7 +12,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 
 from zluda_trace.common.system.children import CLOSED, Child, Link, receive_handle
-from zluda_trace.common.system.processes import ATTACH_ADVICE, attaching_is_denied, debugger_of
+from zluda_trace.common.system.linux.processes import ATTACH_ADVICE, attaching_is_denied, debugger_of
 
 
 class Injector:

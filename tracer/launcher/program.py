@@ -59,7 +59,9 @@ class Program:
 
     def __enter__(self) -> Self:
         gate = build_library(
-            "libzluda-trace-gate.so", [Path(__file__).with_name("gate.c")], flags=["-Wl,-z,initfirst", "-ldl"]
+            "libzluda-trace-gate.so",
+            [Path(__file__).parent / "linux" / "gate.c"],
+            flags=["-Wl,-z,initfirst", "-ldl"],
         )
         with ExitStack() as cleanup:
             self._injector = cleanup.enter_context(closing(Injector()))

@@ -5,7 +5,6 @@ If it fails, the socket is closed, which tells each agent to stop recording, and
 """
 
 import os
-import socket
 import struct
 import time
 from collections.abc import Callable, Sequence
@@ -14,7 +13,13 @@ from functools import lru_cache
 from pathlib import Path
 
 from zluda_trace.common.system.memory import create_memory_file, map_shared
-from zluda_trace.common.system.sockets import Listener, receive_exactly, send_with_handles
+from zluda_trace.common.system.sockets import (
+    Connection,
+    Listener,
+    close_handle,
+    receive_exactly,
+    send_handles,
+)
 from zluda_trace.tracer import agent
 from zluda_trace.tracer.format.writer import TraceWriter
 from zluda_trace.tracer.launcher.program import Injection, LaunchError, Program, check_runnable
@@ -130,7 +135,7 @@ class _Server:
             "first_launch": window.first,
             "last_launch": window.last,
             "timeout": int(min(options.overlap_timeout, 1e9) * 1e9),
-            "epoch": time.monotonic_ns(),
+            "epoch": time.perf_counter_ns(),
             "budget": min(options.budget, ALWAYS),
         }
         with map_shared(self._session, 8 * SESSION["size"]) as memory:
@@ -138,7 +143,7 @@ class _Server:
                 struct.pack_into("<q", memory, 8 * SESSION[name], value)
 
     def close(self) -> None:
-        os.close(self._session)
+        close_handle(self._session)
 
     def serve(self, program: Program, tell: Callable[[str], None]) -> None:
         """Until the program has ended, and so have its descendants that use CUDA."""
@@ -175,7 +180,7 @@ class _Server:
                 pids = ", ".join(map(str, recording.processes))
                 tell(f"the program has ended; waiting for what it started (process {pids}). Ctrl-C stops")
 
-    def _answer(self, channel: socket.socket, pid: int) -> None:
+    def _answer(self, channel: Connection, pid: int) -> None:
         with channel, suppress(ConnectionError, TimeoutError):  # the process may be killed at any moment
             channel.settimeout(_QUESTION_SECONDS)
             size, kind, count = HEADER.unpack(receive_exactly(channel, HEADER.size))
@@ -184,9 +189,9 @@ class _Server:
             if QUESTIONS[kind] == "hello":
                 descriptor = self._recording.add_process(pid).ring.descriptor
                 try:
-                    answer = Answer(data=self._window.range.encode())
-                    send_with_handles(channel, answer.pack(), [self._session, descriptor])
+                    channel.sendall(Answer(data=self._window.range.encode()).pack())
+                    send_handles(channel, [self._session, descriptor])
                 finally:
-                    os.close(descriptor)
+                    close_handle(descriptor)
             elif QUESTIONS[kind] == "plan" or pid in self._recording.processes:
                 channel.sendall(getattr(self._recording, f"ask_{QUESTIONS[kind]}")(pid, data, *words).pack())

@@ -1,18 +1,16 @@
-/* Threads that work for a library, and that the process does not notice. */
+/* Threads that work for a library, and that the process does not notice. A forked child has none of them. */
 #pragma once
 #include <pthread.h>
 #include <signal.h>
-#include <stdbool.h>
 
-static inline bool start_helper_thread(void *(*main)(void *)) {
-    pthread_t thread;
+/* Gives 0 or an errno. The thread takes no signals but its own faults. */
+static inline int start_helper_thread(void *(*main)(void *), void *argument) {
+    pthread_t made;
     sigset_t all, before;
     sigfillset(&all);
+    sigdelset(&all, SIGSEGV), sigdelset(&all, SIGBUS), sigdelset(&all, SIGFPE), sigdelset(&all, SIGILL);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool started = !pthread_create(&thread, NULL, main, NULL) && !pthread_detach(thread);
+    int error = pthread_create(&made, NULL, main, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return started;
+    return error ? error : pthread_detach(made);
 }
-
-/* A forked child has none of them. */
-static inline void call_in_forked_child(void (*forget)(void)) { pthread_atfork(NULL, NULL, forget); }

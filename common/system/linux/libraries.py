@@ -13,12 +13,6 @@ from pathlib import Path
 from zluda_trace.common.system.linux.libc import libc
 from zluda_trace.common.system.linux.memory import create_memory_file
 
-BUILD_FLAGS = ("-O2", "-std=gnu11", "-D_GNU_SOURCE", "-fPIC", "-shared", "-pthread")
-COMPILERS = ("cc", "gcc", "clang")
-"""Those to look for before Zig's is used."""
-ZIG_FLAGS = ("-mcpu=baseline", "-Wl,--undefined-version")
-"""As with GNU's linker, a version script may name what is not there."""
-HEADERS = Path(__file__).parent
 PATH_VARIABLE = "LD_LIBRARY_PATH"
 _MORE_STATIC_TLS = "glibc.rtld.optional_static_tls=8192"
 """With an audit library, glibc sizes static TLS before it has seen the libraries that need it."""

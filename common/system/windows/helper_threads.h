@@ -1,11 +1,5 @@
-/* Threads that work for a library. MinGW supplies POSIX's, and Windows has neither signal masks nor fork. */
+/* As linux/helper_threads.h. A thread that is started while a DLL is loading runs only after that. */
 #pragma once
 #include <pthread.h>
-#include <stdbool.h>
 
-static inline bool start_helper_thread(void *(*main)(void *)) {
-    pthread_t thread;
-    return !pthread_create(&thread, NULL, main, NULL) && !pthread_detach(thread);
-}
-
-static inline void call_in_forked_child(void (*forget)(void)) {}
+int start_helper_thread(void *(*main)(void *), void *argument);

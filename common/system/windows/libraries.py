@@ -9,17 +9,9 @@ from pathlib import Path
 
 assert sys.platform == "win32"
 
-from zluda_trace.common.system.windows.kernel32 import kernel32
+from zluda_trace.common.system.windows.kernel32 import LONGEST_PATH, kernel32
 
-HEADERS = Path(__file__).parent
-_SUPPORT = (str(HEADERS / "compiler_runtime.S"), str(HEADERS / "on_demand.c"))
-"""Part of each library that we build. One of their own could cost Zig a second build of MinGW."""
-BUILD_FLAGS = ("-O2", "-std=gnu11", "-shared", "-s", *_SUPPORT)
-COMPILERS: tuple[str, ...] = ()
-"""One on the path may be for 32 bits, or need DLLs of its own."""
-ZIG_FLAGS = ("-target", "x86_64-windows-gnu")
 PATH_VARIABLE = "PATH"
-_LONGEST_PATH = 1 << 15
 _ALTERED_SEARCH_PATH = 8
 
 built: list[ctypes.CDLL] = []
@@ -62,9 +54,9 @@ def load_built(path: Path, code: bytes) -> ctypes.CDLL:
 
 
 def load_compiler_runtime() -> None:
-    """The libraries that we build export it: see compiler_runtime.S."""
+    """The libraries that we build export it: see compiler_runtime.c."""
 
 
 def real_path(library: ctypes.CDLL, function: str) -> str:
-    path = ctypes.create_unicode_buffer(_LONGEST_PATH)
+    path = ctypes.create_unicode_buffer(LONGEST_PATH)
     return path.value if kernel32.GetModuleFileNameW(library._handle, path, len(path)) else library._name

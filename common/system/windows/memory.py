@@ -4,6 +4,7 @@ import ctypes
 import struct
 import sys
 import weakref
+from collections.abc import Callable
 from functools import partial
 
 assert sys.platform == "win32"
@@ -12,7 +13,7 @@ from zluda_trace.common.system.windows.kernel32 import checked, kernel32
 from zluda_trace.common.system.windows.libraries import built
 
 _COMMIT, _RESERVE, _RELEASE, _FREE = 0x1000, 0x2000, 0x8000, 0x10000
-_READ_WRITE = 4
+_READ_WRITE, _MAP_WRITE, _PAGE_FILE = 4, 2, -1
 _LARGE = 256 << 20
 _REGION = struct.Struct("Q16xQI12x")  # start, size, state
 
@@ -26,9 +27,7 @@ def zero_pages(size: int) -> memoryview:
         release = partial(built[0].release_pages, ctypes.c_void_p(start))
     else:
         raise MemoryError("there is no room in the address space")
-    array = (ctypes.c_char * size).from_address(start)
-    weakref.finalize(array, release).atexit = False  # other threads may still use it
-    return memoryview(array).cast("B")
+    return _view(start, size, release)
 
 
 def is_occupied(start: int, stop: int) -> bool:
@@ -37,3 +36,20 @@ def is_occupied(start: int, stop: int) -> bool:
         return False  # It lies above all that a process can have.
     base, size, state = _REGION.unpack(region.raw)
     return bool(state != _FREE or base + size < stop)
+
+
+def create_memory_file(label: str, size: int) -> int:
+    """A section, which cannot grow."""
+    section = kernel32.CreateFileMappingW(_PAGE_FILE, None, _READ_WRITE, *divmod(size, 1 << 32), None)
+    return checked(section, "create shared memory")
+
+
+def map_shared(handle: int, size: int, offset: int = 0) -> memoryview:
+    start = checked(kernel32.MapViewOfFile(handle, _MAP_WRITE, *divmod(offset, 1 << 32), size), "map memory")
+    return _view(start, size, partial(kernel32.UnmapViewOfFile, start))
+
+
+def _view(start: int, size: int, release: Callable[[], object]) -> memoryview:
+    array = (ctypes.c_char * size).from_address(start)
+    weakref.finalize(array, release).atexit = False  # other threads may still use it
+    return memoryview(array).cast("B")

@@ -1,17 +1,16 @@
-/* Private pages of zeros, which take no memory until they are touched. */
+/* As linux/pages.h. Mapped pages count against the page file, and only all that one call gave can be unmapped. */
 #pragma once
+#include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
-/* Not from windows.h, whose macros take many plain names. */
-__declspec(dllimport) void *VirtualAlloc(void *start, size_t bytes, unsigned long how, unsigned long access);
-__declspec(dllimport) int VirtualFree(void *start, size_t bytes, unsigned long how);
-
-enum { PAGES_COMMIT = 0x1000, PAGES_RESERVE = 0x2000, PAGES_RELEASE = 0x8000, PAGES_READ_WRITE = 4 };
-
-static inline void *map_pages(size_t bytes) {
-    return VirtualAlloc(NULL, bytes, PAGES_RESERVE | PAGES_COMMIT, PAGES_READ_WRITE);
-}
-
+void *map_pages(size_t bytes);
 static inline void *map_small_pages(size_t bytes) { return map_pages(bytes); }
-
-static inline void unmap_pages(void *start, size_t bytes) { VirtualFree(start, 0, PAGES_RELEASE); }
+void unmap_pages(void *start, size_t bytes);
+void *map_shared(int handle, size_t bytes);
+void *map_shared_aligned(int handle, size_t bytes, size_t alignment);
+void unmap_shared(void *start, size_t bytes);
+void *reserve_addresses(size_t bytes, size_t alignment);
+bool is_mapped(uint64_t address, size_t bytes);
+bool is_readable(uint64_t address);
+bool write_checked(void *address, const void *data, size_t bytes);

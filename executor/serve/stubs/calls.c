@@ -1,12 +1,11 @@
 // What happens to a call that reaches a stub. Nearly all go to the worker.
-#include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "channel.h"
+#include "convention.h"
 
 enum { DEEPEST_CONFIGURATION = 16, MISSING_CONFIGURATION = 52 };
 
@@ -19,13 +18,12 @@ typedef struct {
 static __thread Configuration configurations[DEEPEST_CONFIGURATION];
 static __thread unsigned depth;
 
-// Each dim3 came in two registers.
 static uint64_t push_configuration(const uint64_t *gpr) {
     if (depth == DEEPEST_CONFIGURATION) return 1;
     Configuration *top = &configurations[depth++];
-    memcpy(top->grid, gpr, sizeof top->grid);
-    memcpy(top->block, gpr + 2, sizeof top->block);
-    top->shared_bytes = gpr[4], top->stream = gpr[5];
+    memcpy(top->grid, next_argument(&gpr, sizeof top->grid), sizeof top->grid);
+    memcpy(top->block, next_argument(&gpr, sizeof top->block), sizeof top->block);
+    top->shared_bytes = gpr[0], top->stream = gpr[1];
     return 0;
 }
 
@@ -105,12 +103,4 @@ __attribute__((visibility("hidden"))) void dispatch(Export *export, Registers *r
         const Channel *channel = own_channel();
         registers->result[2] = registers->result[0], registers->result[3] = channel ? channel->message->b : 0;
     }
-}
-
-// For lazy_entry.S.
-__attribute__((visibility("hidden"))) void *find_stub(const char *path, const char *name) {
-    void *library = dlopen(path, RTLD_NOW), *stub = library ? dlsym(library, name) : NULL;
-    if (stub) return stub;
-    fprintf(stderr, "zluda-trace: %s cannot be served: %s\n", name, dlerror());
-    abort();
 }

@@ -1,7 +1,7 @@
 // What the stubs and the worker say to each other. The other end is executor/serve/protocol.py,
 // from which protocol.h is generated.
 //
-// Each channel is a stream socket on which the two sides take turns. A thread of the program sends CALL, carries
+// Each channel is a connection on which the two sides take turns. A thread of the program sends CALL, carries
 // out whatever commands come back, answering each with DONE, and goes on once it gets ANSWER.
 #pragma once
 
@@ -43,7 +43,6 @@ typedef struct {
 
 // connection.c
 extern unsigned generation, facts;
-extern int shared_file, worker_pid;
 Channel *own_channel(void);
 bool exchange(Channel *channel);
 int spawn_callback_thread(void);
@@ -51,14 +50,9 @@ int spawn_callback_thread(void);
 // commands.c
 void run_command(Channel *channel);
 
-// memory.c
-void *reserve(size_t size, size_t alignment);
-void *share(size_t size, size_t alignment);
-int make_shared(void *span), make_private(void *span);
-bool note_adopted(const void *spans, size_t size);
-
-// pause.c: gives what `work` gave, which is 0 or an errno, or EPERM if the threads cannot be stopped.
-int while_paused(int (*work)(void *), void *argument);
+// memory.c, of which each system has its own
+bool begin_sharing(int socket, int worker);                       // takes what follows the worker's welcome
+int run_memory_command(const Message *command, uint64_t *result);  // gives 0 or an errno
 
 // calls.c
 uint64_t forward(Export *export, const ApiFrame *frame);

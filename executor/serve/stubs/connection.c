@@ -1,20 +1,20 @@
 // The program's channels to its worker. The first call gets a worker from `run`; that first channel then stays
 // open for the worker's commands, and the worker ends when it closes. Each calling thread has a channel of its own.
-#include <fcntl.h>
+#include <errno.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
+#include <string.h>
 
 #include "channel.h"
 #include "connect.h"
+#include "helper_threads.h"
+#include "pages.h"
+#include "this_process.h"
 
-enum { OUT_OF_THE_WAY = 700 };  // programs expect the low descriptors to be theirs
+enum { CHANNEL_BYTES = sizeof(Message) + MOST_PAYLOAD + SCRATCH_BYTES };
 
 unsigned generation = 1, facts;
-int shared_file = -1, worker_pid;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_key_t thread_key;
@@ -24,21 +24,14 @@ static bool lost;
 
 static void disconnect(const char *why) {
     if (!__atomic_exchange_n(&lost, true, __ATOMIC_SEQ_CST))
-        dprintf(STDERR_FILENO, "zluda-trace: %s; every CUDA call of process %d fails from now on\n", why, getpid());
-}
-
-static int move_up(int descriptor) {
-    int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, OUT_OF_THE_WAY);
-    if (moved < 0) return descriptor;
-    close(descriptor);
-    return moved;
+        fprintf(stderr, "zluda-trace: %s; every CUDA call of process %d fails from now on\n", why, process_id());
 }
 
 static void close_channels(void *first) {
     for (Channel *channel = first, *next; channel; channel = next) {
         next = channel->next;
-        close(channel->socket);
-        munmap(channel->message, sizeof(Message) + MOST_PAYLOAD + SCRATCH_BYTES);
+        close_handle(channel->socket);
+        if (channel->message) unmap_pages(channel->message, CHANNEL_BYTES);
         free(channel);
     }
 }
@@ -51,8 +44,8 @@ static bool receive_message(Channel *channel) {
     Message *message = channel->message;
     for (size_t have = 0; have < sizeof(Message) || have < sizeof(Message) + message->size;) {
         size_t room = sizeof(Message) + MOST_PAYLOAD - have;
-        ssize_t got = TEMP_FAILURE_RETRY(recv(channel->socket, (char *)message + have, room, 0));
-        if (got <= 0) return false;
+        size_t got = receive_some(channel->socket, (char *)message + have, room);
+        if (!got) return false;
         have += got;
     }
     return true;
@@ -63,10 +56,9 @@ static Channel *open_channel(const char *name, enum Purpose purpose) {
     Channel *channel = calloc(1, sizeof *channel);
     if (!channel) return NULL;
     channel->generation = generation;
-    channel->socket = move_up(connect_to_listener(name, NULL));
-    channel->message = mmap(NULL, sizeof(Message) + MOST_PAYLOAD + SCRATCH_BYTES, PROT_READ | PROT_WRITE,
-                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (channel->message == MAP_FAILED || channel->socket < 0) {
+    channel->socket = keep_handle(connect_to_listener(name, NULL));
+    channel->message = map_pages(CHANNEL_BYTES);
+    if (!channel->message || channel->socket < 0) {
         close_channels(channel);
         return NULL;
     }
@@ -98,44 +90,31 @@ static void *run_commands(void *channel) {
     return NULL;
 }
 
-// The thread takes no signals: they are the program's.
-static int start_command_thread(Channel *channel) {
-    sigset_t all, before;
-    sigfillset(&all);
-    sigdelset(&all, SIGSEGV), sigdelset(&all, SIGBUS), sigdelset(&all, SIGFPE), sigdelset(&all, SIGILL);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_t thread;
-    int error = pthread_create(&thread, NULL, run_commands, channel);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (!error) pthread_detach(thread);
-    return error;
+static void *await_commands(void *channel) {
+    if (!receive_message(channel)) return NULL;
+    run_command(channel);
+    return run_commands(channel);
 }
 
 int spawn_callback_thread(void) {
     Channel *channel = open_channel(worker_name, FOR_CALLBACKS);
-    return channel ? start_command_thread(channel) : ENOMEM;
+    return channel ? start_helper_thread(run_commands, channel) : ENOMEM;
 }
 
-// The welcome has the worker's process id and its socket's name, and brings the file of shared memory.
+// The welcome has the worker's process id and its listener's name.
 static bool receive_welcome(Channel *channel) {
-    int files[2] = {-1};
+    const Message *welcome = channel->message;
     memset(worker_name, 0, sizeof worker_name);
-    if (!receive_all(channel->socket, channel->message, sizeof(Message), files) || files[0] < 0 ||
-        channel->message->size >= sizeof worker_name ||
-        !receive_all(channel->socket, worker_name, channel->message->size, files))
-        return false;
-    shared_file = move_up(files[0]);
-    worker_pid = channel->message->a;
-    prctl(PR_SET_PTRACER, worker_pid);  // so that Yama lets it read and write our memory directly
-    *channel->message = (Message){.operation = DONE};
-    return true;
+    return receive_all(channel->socket, channel->message, sizeof(Message)) && welcome->size < sizeof worker_name &&
+           receive_all(channel->socket, worker_name, welcome->size) && begin_sharing(channel->socket, welcome->a);
 }
 
 static bool have_worker(void) {
     pthread_mutex_lock(&lock);
     if (!control && !lost) {
         control = open_channel(server_name, FOR_PROCESS);
-        if (!control || !send_message(control) || !receive_welcome(control) || start_command_thread(control))
+        if (!control || !send_message(control) || !receive_welcome(control) ||
+            start_helper_thread(await_commands, control))
             disconnect("no worker could be had from `zluda-trace run`");
     }
     pthread_mutex_unlock(&lock);
@@ -158,16 +137,16 @@ Channel *own_channel(void) {
 
 // A child gets a worker of its own, which `facts` tells whether the parent had begun to use CUDA.
 static void after_fork(void) {
-    if (control) close(control->socket), close(shared_file);
+    if (control) close_handle(control->socket);
     control = NULL, lost = false, generation++;
-    pthread_mutex_init(&lock, NULL);
+    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     reset_registrations();
 }
 
 __attribute__((constructor)) static void prepare(void) {
-    const char *name = getenv("ZLUDA_TRACE_SERVER");
-    snprintf(server_name, sizeof server_name, "%s", name ? name : "");
-    if (getenv("ZLUDA_TRACE_RECORDER")) facts |= RECORDED;
+    char recorder[LISTENER_NAME_BYTES];
+    read_variable("ZLUDA_TRACE_SERVER", server_name, sizeof server_name);
+    if (read_variable("ZLUDA_TRACE_RECORDER", recorder, sizeof recorder)) facts |= RECORDED;
     pthread_key_create(&thread_key, close_channels);
     pthread_atfork(NULL, NULL, after_fork);
 }

@@ -1,17 +1,14 @@
 // The assembler's macros for a stub library, whose generated source is `stubs_begin` and a `stub` for each export.
+#include "assembly.h"
 
     .macro stubs_begin
-    .section .note.GNU-stack, "", @progbits
-    .text
     .balign 32
-    .globl first_stub
-    .hidden first_stub
-first_stub:
+    internal first_stub
     .endm
 
 // Stubs are 32 bytes apart. Each begins with room for a recorder's hook, and passes its Export in r11.
     .macro stub name, broken, cuda, kind
-    .section .rodata
+    READ_ONLY_SECTION
 1:  .asciz "\name"
     .data
     .balign 8
@@ -20,13 +17,9 @@ first_stub:
     .short \cuda, \kind
     .text
     .balign 32
-    .globl \name
-    .type \name, @function
-\name:
-    .cfi_startproc
+    exported \name
     .fill 16, 1, 0x90
     lea 2b(%rip), %r11
-    jmp *zluda_trace_enter@GOTPCREL(%rip)
-    .cfi_endproc
-    .size \name, . - \name
+    jump_to_imported zluda_trace_enter
+    exported_end \name
     .endm

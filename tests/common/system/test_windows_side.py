@@ -5,20 +5,30 @@ import subprocess
 from contextlib import closing
 from pathlib import Path, PureWindowsPath
 
-import ziglang
-
-from zluda_trace.common import system
+from zluda_trace.common.system.windows.compiler import FOLDER, Compiler
+from zluda_trace.executor.serve.protocol import c_header
 from zluda_trace.tracer.format.database import connect, sqlite_uri
-from zluda_trace.translate.devices.cpu.native import SOURCES
 
 
-def test_the_cpu_runtime_is_valid_c_for_windows():
-    zig = Path(ziglang.__file__).parent
-    folders = [zig / "lib/include", zig / "lib/libc/include/any-windows-any"]
-    flags = [*(f"-isystem{folder}" for folder in folders), f"-I{Path(system.__file__).with_name('windows')}"]
-    command = [zig / "zig", "clang", "--target=x86_64-windows-gnu", "-fsyntax-only", *flags]
-    done = subprocess.run([*command, *SOURCES.glob("*.c")], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+def test_the_c_sources_are_valid_for_windows(tmp_path):
+    """Warnings count, for `long` has 32 bits there."""
+    compiler, root = Compiler(tmp_path), FOLDER.parents[2]
+    files = [
+        file for package in ("tracer", "translate", "executor") for file in (root / package).rglob("*.c")
+    ]
+    files = [file for file in files if "linux" not in file.parts[len(root.parts) :]]
+    (tmp_path / "protocol.h").write_text(c_header())
+    (tmp_path / "system.c").write_text("".join(f'#include "{file}"\n' for file in FOLDER.rglob("*.c")))
+    stubs = [file for file in files if root / "executor" in file.parents]
+    others = [file for file in files if file not in stubs]
+    for sources, folders in (
+        (stubs, [tmp_path, root / "executor/serve/stubs"]),
+        ([*others, tmp_path / "system.c"], [root / "tracer/agent"]),
+    ):
+        includes = [f"-I{folder}" for folder in (*folders, root / "tracer/api", FOLDER.parent)]
+        command = [compiler.program, *compiler.clang, "-fsyntax-only", *includes, *sources]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert (len(sources) > 3, done.returncode, done.stderr) == (True, 0, "")
 
 
 def test_a_network_path_is_not_taken_for_a_uris_server():

@@ -4,14 +4,18 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from zluda_trace.common import system
+from zluda_trace.common.system import compiler
 from zluda_trace.tracer import agent
 
 LAYERS = ["agent", "channel", "tables", "capture", "handlers", "hooks"]
 
 
+def home(file):
+    return file.parents[file.parent.name == "linux"]
+
+
 def rank(file):
-    return LAYERS.index(file.parent.name)
+    return LAYERS.index(home(file).name)
 
 
 def symbols(path, *which):
@@ -19,8 +23,8 @@ def symbols(path, *which):
 
 
 def violations(folder, scratch):
-    sources = sorted(folder.rglob("*.[cS]"))
-    includes = [folder, agent.FOLDER.parent / "api", Path(system.__file__).parent]
+    sources = [file for file in sorted(folder.rglob("*.[cS]")) if file.parent.name != "windows"]
+    includes = [folder, agent.FOLDER.parent / "api", compiler.FOLDER, compiler.FOLDER.parent]
     flags = ["-c", "-MMD", "-D_GNU_SOURCE", *(f"-I{include}" for include in includes)]
     objects = {source: scratch / f"{source.parent.name}-{source.stem}.o" for source in sources}
     for source, built in objects.items():  # in its own folder, where its PTX is
@@ -29,7 +33,7 @@ def violations(folder, scratch):
     for source, built in objects.items():
         for word in built.with_suffix(".d").read_text().split()[1:]:
             header = (source.parent / word).resolve()
-            if header.is_relative_to(folder) and header.suffix == ".h" and header.parent != source.parent:
+            if header.is_relative_to(folder) and header.suffix == ".h" and header.parent != home(source):
                 is_public = header.parent == folder or header.stem == header.parent.name
                 if rank(header) > rank(source) or not is_public:
                     yield f"{source.name} includes {header.relative_to(folder)}"

@@ -10,7 +10,7 @@
  */
 #include "internal.h"
 
-#define MiB (1ul << 20)
+#define MiB (1ull << 20)
 
 typedef struct {
     uint64_t refill, most; /* bytes for each launch, and saved up */

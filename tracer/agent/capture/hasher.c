@@ -163,7 +163,7 @@ static bool hashes_rightly(Context *context) {
     Hasher *hasher = context->hasher;
     uint64_t *sample = (uint64_t *)context->staging, address;
     if (CU(cuMemAlloc_v2, &address, SIZE)) return false;
-    for (size_t i = 0; i <= SIZE / 8; i++) sample[i] = (i + 1) * 0x9E3779B97F4A7C15 | 3ul << 62;
+    for (size_t i = 0; i <= SIZE / 8; i++) sample[i] = (i + 1) * 0x9E3779B97F4A7C15 | 3ull << 62;
     sample[GROUP * PAGE / 8 + 77] = (uint64_t)pointer_windows[1].low << 32;
     uint64_t marks = hasher->device_results;
     hasher->host->spans[0] = (Span){address, SIZE, marks + 8 * MARKS, marks, 0};

@@ -59,5 +59,5 @@ bool is_idle(void);
 enum Keep output_policy(void);
 void emit_with_allocations(enum Event kind, const uint64_t *words, size_t word_count,
                            const PageList *reachable, bool all);
-void redirect_stdout(void);
+bool redirect_stdout(void); /* false if the text cannot be caught */
 void send_printed(void);

@@ -1,5 +1,5 @@
 /* Finding the pages that differ from what the trace has, and sending their hashes and contents. */
-#include <sys/mman.h>
+#include "pages.h"
 
 #include "internal.h"
 
@@ -15,8 +15,7 @@ static uint64_t *sent; /* the hashes whose contents the recorder has, as far as 
 static uint8_t *outgoing;
 static Pages run; /* changed pages that are not yet announced */
 
-__attribute__((target_clones("arch=skylake-avx512", "avx2", "default"), optimize("O3"))) static uint64_t
-hash_words(const uint64_t *words, size_t count) {
+VECTORISED static uint64_t hash_words(const uint64_t *words, size_t count) {
     uint64_t sum = 0, key = 0;
     for (size_t i = 0; i < count; i++) {
         uint64_t x = words[i] ^ (key += 0xC2B2AE3D27D4EB4F);
@@ -79,7 +78,7 @@ static bool is_kept(Allocation *allocation, const Scan *scan) {
 static void spend(size_t bytes, const Scan *scan) {
     int64_t left = __atomic_sub_fetch(&session[SESSION_BUDGET], bytes, __ATOMIC_RELAXED);
     if (left <= 0 && left + (int64_t)bytes > 0)
-        note("the budget was spent at call %lu: from there on, outputs have hashes and no contents",
+        note("the budget was spent at call %" PRIu64 ": from there on, outputs have hashes and no contents",
              scan->call);
 }
 
@@ -88,8 +87,7 @@ static int read_pages(Pages pages, uint8_t *into) {
     uint64_t address = allocation->address + pages.first * PAGE;
     size_t size = bytes_in(pages);
     if (allocation->kind == MEMORY_PINNED) {
-        bool gone =
-            allocation->registered && msync((void *)(address & -PAGE), size + address % PAGE, MS_ASYNC);
+        bool gone = allocation->registered && !is_mapped(address, size);
         if (gone) memset(into, 0, size);
         else memcpy(into, (void *)address, size);
         return 0;
@@ -221,7 +219,7 @@ void scan_pages(const Pages *list, size_t count, Scan *scan) {
     if (scan->status) {
         generation++;
         for (const Pages *item = list; item < list + count; item++) release_hashes(item->allocation);
-        return note("memory could not be read at call %lu (CUDA error %d)", scan->call, scan->status);
+        return note("memory could not be read at call %" PRIu64 " (CUDA error %d)", scan->call, scan->status);
     }
     for (const Pages *item = list; item < list + count; item++)
         if (item->count == PAGES_IN(item->allocation->size))

@@ -90,7 +90,7 @@ static bool back_off(uint64_t since, uint64_t most) {
     uint64_t waited = now() - since;
     if (timed_out || !recording || waited > MIN(most, (uint64_t)session[SESSION_TIMEOUT])) return false;
     /* A served driver needs the cores that spinning would take. */
-    if (!session[SESSION_NATIVE] || waited > 5000000) sleep_for(MIN(waited / 16 + 20000, 5000000));
+    if (!session[SESSION_NATIVE] || waited > 5000000) sleep_ns(MIN(waited / 16 + 20000, 5000000));
     return true;
 }
 
@@ -170,7 +170,7 @@ bool wait_until_idle(void) {
         if (!since) since = now();
         unlock();
         bool in_time = back_off(since, UINT64_MAX);
-        sleep_for(10000);
+        sleep_ns(10000);
         lock();
         if (!in_time) return !(timed_out = true);
     }
@@ -227,7 +227,7 @@ void watch(const Work *work, const PageList *list, bool all) {
         group.is_opaque |= work->is_opaque;
         group.caveats |= work->caveats;
         group.writes_arrays |= work->writes_arrays;
-        if (work->prints && !group.prints) redirect_stdout(), group.prints = true;
+        if (work->prints && !group.prints && !(group.prints = redirect_stdout())) group.caveats |= OUTCOME_UNPRINTED;
     }
     unlock();
 }

@@ -3,12 +3,11 @@
 #include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <sys/mman.h>
-#include <time.h>
-#include <unistd.h>
 
 #include "channel.h"
 #include "connect.h"
+#include "pages.h"
+#include "this_process.h"
 
 volatile int64_t *session;
 bool recording = true;
@@ -30,9 +29,7 @@ uint64_t now(void) {
     if (ticks < TICKS && rate) {
         time = then + (ticks * rate >> 32);
     } else {
-        struct timespec clock;
-        clock_gettime(CLOCK_MONOTONIC, &clock);
-        time = clock.tv_sec * 1000000000ull + clock.tv_nsec - epoch;
+        time = monotonic_ns() - epoch;
         if (ticks >= TICKS) {
             rate = then && ticks < 1ull << 32 && time - then < 1ull << 32 ? ((time - then) << 32) / ticks : 0;
             then_ticks += ticks, then = time;
@@ -41,70 +38,63 @@ uint64_t now(void) {
     return last = MAX(last, time);
 }
 
-void sleep_for(uint64_t nanoseconds) {
-    int saved = errno;
-    nanosleep(&(struct timespec){0, nanoseconds}, NULL);
-    errno = saved;
-}
-
 static void acquire(char *flag) {
     for (unsigned tries = 0; __atomic_test_and_set(flag, __ATOMIC_ACQUIRE); tries++) {
         if (tries < 200) __builtin_ia32_pause();
         else if (tries < 220) sched_yield();
-        else sleep_for(100000);
+        else sleep_ns(100000);
     }
 }
 
 static void release(char *flag) { __atomic_clear(flag, __ATOMIC_RELEASE); }
 
-static int open_socket(void) {
+typedef struct {
+    const void *data;
+    size_t size;
+} Part;
+
+static int open_connection(void) {
     static char listener[LISTENER_NAME_BYTES]; /* the program may change its environment */
-    const char *name = *listener ? NULL : getenv("ZLUDA_TRACE_RECORDER");
-    if (name) strncpy(listener, name, sizeof listener - 1);
+    if (!*listener) read_variable("ZLUDA_TRACE_RECORDER", listener, sizeof listener);
     return connect_to_listener(listener, NULL);
 }
 
-static Answer exchange(Header header, const struct iovec parts[3], int descriptors[2]) {
-    int saved = errno, channel = recording ? open_socket() : -1;
-    header.size = sizeof header + parts[0].iov_len + parts[1].iov_len + parts[2].iov_len;
+/* The handles follow the answer. */
+static Answer exchange(Header header, const Part parts[3], int *handles, size_t handle_count) {
+    int saved = errno, channel = recording ? open_connection() : -1;
+    header.size = sizeof header + parts[0].size + parts[1].size + parts[2].size;
     bool fine = channel >= 0 && send_all(channel, &header, sizeof header);
-    for (int i = 0; i < 3; i++) fine = fine && send_all(channel, parts[i].iov_base, parts[i].iov_len);
-    fine = fine && receive_all(channel, &header, sizeof header, descriptors);
+    for (int i = 0; i < 3; i++) fine = fine && send_all(channel, parts[i].data, parts[i].size);
+    fine = fine && receive_all(channel, &header, sizeof header);
     size_t size = fine ? header.size - sizeof header : 0;
     char *block = zeroed(size);
-    fine = fine && receive_all(channel, block, size, descriptors);
-    if (channel >= 0) close(channel);
+    fine = fine && receive_all(channel, block, size) && (!handle_count || receive_handles(channel, handles, handle_count));
+    if (channel >= 0) close_handle(channel);
     errno = saved;
     if (!fine) {
         free(block);
         recording = false;
         return (Answer){0};
     }
-    size_t word_bytes = 8ul * header.word_count;
+    size_t word_bytes = sizeof(uint64_t) * header.word_count;
     return (Answer){(uint64_t *)block, header.word_count, block + word_bytes, size - word_bytes, block};
 }
 
 Answer ask(enum Question kind, const uint64_t *words, size_t word_count, const void *first, size_t first_size,
            const void *second, size_t second_size) {
-    struct iovec parts[] = {
-        {(void *)words, 8 * word_count}, {(void *)first, first_size}, {(void *)second, second_size}};
-    return exchange((Header){0, kind, word_count}, parts, (int[2]){0});
-}
-
-static void *map_shared(int descriptor, size_t size) {
-    void *mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, descriptor, 0);
-    close(descriptor);
-    return mapping == MAP_FAILED ? NULL : mapping;
+    Part parts[] = {{words, 8 * word_count}, {first, first_size}, {second, second_size}};
+    return exchange((Header){0, kind, word_count}, parts, NULL, 0);
 }
 
 bool connect_to_recorder(void) {
     acquire(&connecting);
     if (!connected && recording) {
-        int descriptors[2] = {-1, -1};
-        Answer hello = exchange((Header){0, ASK_HELLO, 0}, (struct iovec[3]){0}, descriptors);
+        int handles[2];
+        Answer hello = exchange((Header){0, ASK_HELLO, 0}, (Part[3]){0}, handles, COUNT(handles));
         if (hello.block) {
-            session = map_shared(descriptors[0], 8 * SESSION_SIZE);
-            ring = map_shared(descriptors[1], sizeof *ring);
+            session = map_shared(handles[0], 8 * SESSION_SIZE);
+            ring = map_shared(handles[1], sizeof *ring);
+            close_handle(handles[0]), close_handle(handles[1]);
             snprintf(window_range, sizeof window_range, "%s", hello.bytes);
             free(hello.block);
             if (!(recording = session && ring))
@@ -118,7 +108,7 @@ bool connect_to_recorder(void) {
 }
 
 void channel_after_fork(void) {
-    if (ring) munmap(ring, sizeof *ring);
+    if (ring) unmap_shared(ring, sizeof *ring);
     ring = NULL;
     room_until = writing = connecting = connected = 0;
 }
@@ -127,7 +117,7 @@ static bool wait_for_room(uint64_t end) {
     for (unsigned waits = 1; recording; waits++) {
         room_until = __atomic_load_n(&ring->read, __ATOMIC_ACQUIRE) + LIMIT_RING;
         if (end <= room_until) return true;
-        sleep_for(200000);
+        sleep_ns(200000);
         if (waits % 1000 == 0) free(ask(ASK_ALIVE, NULL, 0, NULL, 0, NULL, 0).block);
     }
     return false;
@@ -136,7 +126,7 @@ static bool wait_for_room(uint64_t end) {
 void emit(enum Event kind, const uint64_t *words, size_t word_count, const void *bytes, size_t size) {
     size = MIN(size, (size_t)LIMIT_EVENT);
     Header header = {sizeof header + 8 * word_count + size, kind, word_count};
-    size_t padded = (header.size + 7) & ~7ul;
+    size_t padded = (header.size + 7) & ~7u;
     acquire(&writing);
     uint64_t at = ring->written % LIMIT_RING;
     uint64_t skipped = at + padded > LIMIT_RING ? LIMIT_RING - at : 0;

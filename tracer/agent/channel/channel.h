@@ -1,8 +1,10 @@
 /* The lowest layer: the agent's end of protocol.h. It sends events, asks questions, and keeps the time. */
 #pragma once
+#include <inttypes.h>
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "clock.h"
 #include "containers.h"
 #include "protocol.h"
 
@@ -23,7 +25,6 @@ extern char window_range[];
 
 bool connect_to_recorder(void);
 uint64_t now(void); /* nanoseconds since the recording began */
-void sleep_for(uint64_t nanoseconds);
 void emit(enum Event kind, const uint64_t *words, size_t word_count, const void *bytes, size_t size);
 void emit_text(enum Event kind, const char *format, ...) __attribute__((format(printf, 2, 3)));
 #define note(...) emit_text(EVENT_NOTE, __VA_ARGS__)

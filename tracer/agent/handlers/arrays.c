@@ -1,7 +1,7 @@
 /* The calls that make and destroy arrays, and texture and surface objects. */
 #include "internal.h"
 
-#define FIRST_ARRAY_ADDRESS 0x200000000000ul
+#define FIRST_ARRAY_ADDRESS 0x200000000000ull
 
 static uint64_t next_address = FIRST_ARRAY_ADDRESS;
 
@@ -23,7 +23,7 @@ static void create_array(Call *call) {
         shape.levels = MIN(MAX(arg32(call, 2), 1), 64u - __builtin_clzl(longest));
     }
     uint64_t size = extent_of(&shape, MAX(shape.levels, 1)).offset;
-    if (!size) return note("arrays of format 0x%lx are not captured", shape.format);
+    if (!size) return note("arrays of format 0x%" PRIx64 " are not captured", shape.format);
     Allocation array = {.address = next_address,
                         .size = size,
                         .kind = MEMORY_ARRAY,

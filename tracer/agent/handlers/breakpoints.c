@@ -12,7 +12,7 @@
 
 enum { PORTABLE_AND_MAPPED = 3 };
 /* Nanoseconds. It ends a deadlock, should the driver make our work wait for the graph. */
-#define LONGEST_STOP 60000000000ul
+#define LONGEST_STOP 60000000000ull
 
 EMBED_PTX(graph_kernels);
 
@@ -22,7 +22,7 @@ static Map left_in_graphs;
 static void wait_on_the_host(uint64_t key) {
     if (!served_mailbox.armed) return;
     served_mailbox.arrived = key;
-    while (served_mailbox.armed && served_mailbox.arrived == key) sleep_for(20000);
+    while (served_mailbox.armed && served_mailbox.arrived == key) sleep_ns(20000);
 }
 
 /* Nothing may be loaded while a breakpoint waits: loading waits for the device. */

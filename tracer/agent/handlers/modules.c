@@ -1,7 +1,6 @@
 /* The calls that load and unload code, and that look up its kernels and variables. */
-#include <dlfcn.h>
-
 #include "internal.h"
+#include "loaded_files.h"
 
 static void add_image(const Call *call, Image image) {
     image.handle = pointee(call, 0), image.is_library = call->variant, image.call = call->id;
@@ -14,10 +13,8 @@ static void add_image(const Call *call, Image image) {
 Image image_at(const void *given) {
     Image image = {.data = unwrapped(given)};
     image.size = image_size(image.data);
-    Dl_info file;
-    bool in_file = dladdr(image.data, &file) && file.dli_fname;
-    if (in_file) image.origin = copy_of(file.dli_fname, strlen(file.dli_fname));
-    if (image.data != given && dladdr(given, &file)) image.wrapper = given;
+    bool in_file = (image.origin = name_of_file_holding(image.data));
+    if (image.data != given && file_holding(given)) image.wrapper = given;
     /* A fatbin that was linked into a file stays as long as its kernels can be launched. */
     if ((image.owned = !(in_file && image.wrapper))) image.data = copy_of(image.data, image.size);
     return image;
@@ -30,7 +27,7 @@ static void load_data(Call *call) {
 
 static void load_file(Call *call) {
     if (proceed(call)) return;
-    Image image = {.owned = true, .origin = realpath(pointer(call, 1), NULL)};
+    Image image = {.owned = true, .origin = absolute_path(pointer(call, 1))};
     image.data = read_image(pointer(call, 1), &image.size);
     add_image(call, image);
 }

@@ -5,9 +5,9 @@
  * one fatbin of that runtime that has every name asked of it. Two source files may use the same names, as for
  * a template or a static kernel. Then a launch settles it, since its host function belongs to one fatbin.
  */
-#include <dlfcn.h>
-
+#include "convention.h"
 #include "internal.h"
+#include "loaded_files.h"
 
 typedef struct {
     const void *host;
@@ -29,12 +29,6 @@ typedef struct {
 static Map fatbins, loaded; /* by the runtime's handle, and by the driver's */
 static bool in_use;
 static __thread const void *launching;
-
-/* The loader's lock is taken, so ours must not be held. */
-static const void *file_of(const void *address) {
-    Dl_info file;
-    return dladdr(address, &file) ? file.dli_fbase : NULL;
-}
 
 static bool has_symbol(const Fatbin *fatbin, const char *name, const void *host) {
     EACH(symbol, fatbin->symbols)
@@ -74,7 +68,7 @@ void identify_module(const Call *call, Handle handle, const char *name) {
     lock();
     bool is_new = !map_get(&images, handle);
     unlock();
-    const void *caller = is_new ? file_of((void *)call->registers->frame.stack[-1]) : NULL;
+    const void *caller = is_new ? file_holding((void *)above_return_address(call->registers->frame.stack)[-1]) : NULL;
     lock();
     Loaded *module = map_get(&images, handle) ? map_get(&loaded, handle) : add_loaded(call, handle, caller);
     if (module && !image_of(handle)->data) narrow(module, name, NULL);
@@ -125,7 +119,7 @@ static void proceed_in_runtime(Call *call) {
 static void register_fatbin(Call *call) {
     proceed_in_runtime(call);
     if (!call->registers->result[0] || !find_original(call->hook, "cudaBindTexture")) return;
-    Fatbin fatbin = {file_of(call->hook->target), image_at(pointer(call, 0))};
+    Fatbin fatbin = {file_holding(call->hook->target), image_at(pointer(call, 0))};
     lock();
     map_set(&fatbins, call->registers->result[0], copy_of(&fatbin, sizeof fatbin));
     __atomic_store_n(&in_use, true, __ATOMIC_RELAXED);

@@ -2,23 +2,15 @@
  * the call in flight however the process ends. A function's description is fetched at its first call: of the
  * thousands that are hooked, a program calls a few dozen.
  */
-#include <fcntl.h>
 #include <pthread.h>
-#include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
-#include "handlers/handlers.h"
-#include "hooks.h"
+#include "convention.h"
+#include "plans.h"
 #include "stacks.h"
+#include "this_process.h"
 
 enum { BLOB_BYTES = 64 << 10, UNKNOWN_STACK_WORDS = 24 };
 
-extern const char thunks[];
-
-static Hook hooks[MOST_HOOKS];
-static size_t hook_count;
-static const File *driver;
 static Map stream_ids;
 static pthread_mutex_t naming = PTHREAD_MUTEX_INITIALIZER;
 static pthread_key_t blob_key;
@@ -40,100 +32,11 @@ static void end_thread(void *blob) {
     forget_stacks();
 }
 
-/* `start_brk`, the 47th field; 0 if the system does not say. */
-static uintptr_t heap_start(void) {
-    char text[2048] = "";
-    int file = open("/proc/self/stat", O_RDONLY | O_CLOEXEC);
-    if (file < 0) return 0;
-    const char *at = read(file, text, sizeof text - 1) > 0 ? strrchr(text, ')') : NULL;
-    close(file);
-    for (int field = 2; at && field < 47; field++) at = strchr(at + 1, ' ');
-    return at ? strtoul(at, NULL, 10) : 0;
-}
-
-static void prepare(void) {
+void prepare_hooks(void) {
     api_heap_start = heap_start();
     pthread_key_create(&blob_key, end_thread);
     start_capture();
     pthread_atfork(NULL, NULL, after_fork);
-}
-
-/* A file that is loaded again gets its old hooks. */
-static File *file_for(uint64_t id, size_t count) {
-    for (size_t at = 0; at < hook_count; at += hooks[at].file->count)
-        if (hooks[at].file->unloaded && hooks[at].file->id == id) return hooks[at].file;
-    if (hook_count + count > MOST_HOOKS) return NULL;
-    if (!hook_count) prepare();
-    hook_count += count;
-    return copy_of(&(File){id, hooks + hook_count - count, count}, sizeof(File));
-}
-
-/* The hooks that a newly loaded file needs, as a list for hooks.js to install. */
-EXPORTED Hook *zluda_trace_plan(const char *path, uint64_t base) {
-    Answer plan = ask(ASK_PLAN, WORDS(base), path, strlen(path), NULL, 0);
-    size_t count = plan.block ? plan.words[1] : 0;
-    File *file = count ? file_for(plan.words[0], count) : NULL;
-    if (!file) {
-        if (count && connect_to_recorder())
-            note_gap("%s was not traced: too many CUDA libraries were loaded", path);
-        free(plan.block);
-        return NULL;
-    }
-    free(file->names);
-    file->names = plan.block, file->unloaded = false;
-    const uint64_t *extents = (const uint64_t *)plan.bytes;
-    const char *name = plan.bytes + 16 * count;
-    for (size_t i = 0; i < count; i++, name += strlen(name) + 1)
-        file->hooks[i] = (Hook){.target = (void *)extents[2 * i],
-                                .thunk = (void *)(thunks + THUNK_BYTES * (file->hooks + i - hooks)),
-                                .next = i + 1 < count ? &file->hooks[i + 1] : NULL,
-                                .size = extents[2 * i + 1],
-                                .name = name,
-                                .file = file};
-    return file->hooks;
-}
-
-/* The first offset past 0 that the function may jump to. Any bytes that look like a jump are taken for one.
- */
-EXPORTED unsigned zluda_trace_first_jump_target(const Hook *hook) {
-    const uint8_t *code = hook->target;
-    int64_t first = INT32_MAX;
-    for (int64_t at = 0; at + 2 <= (int64_t)hook->size; at++) {
-        int64_t jump_target = 0;
-        int32_t far;
-        if (code[at] == 0xEB || code[at] >> 4 == 7) jump_target = at + 2 + (int8_t)code[at + 1];
-        if (at + 5 <= (int64_t)hook->size &&
-            (code[at] == 0xE9 || (at && code[at - 1] == 0x0F && code[at] >> 4 == 8)))
-            memcpy(&far, code + at + 1, sizeof far), jump_target = at + 5 + far;
-        if (jump_target > 0) first = MIN(first, jump_target);
-    }
-    return first;
-}
-
-EXPORTED void zluda_trace_refused(Hook *hook) {
-    if (connect_to_recorder()) emit(EVENT_UNHOOKED, NULL, 0, hook->name, strlen(hook->name));
-}
-
-EXPORTED int zluda_trace_map_placeholder(void *base, size_t size) {
-    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE;
-    void *placeholder = mmap(base, size, PROT_READ | PROT_WRITE, flags, -1, 0);
-    if (placeholder != base && placeholder != MAP_FAILED) munmap(placeholder, size);
-    return placeholder == base;
-}
-
-EXPORTED void zluda_trace_unloaded(Hook *first, void *base, size_t size) {
-    munmap(base, size);
-    first->file->unloaded = true;
-    if (first->file == driver) driver = NULL, memset(driver_functions, 0, sizeof driver_functions);
-}
-
-#define AS_NAME(name) #name,
-static const char *const NAMES[] = {DRIVER_FUNCTIONS(AS_NAME)};
-
-static void use_driver(const Hook *hook) {
-    if (hook->file == driver || !hook->handler || !find_original(hook, "cuInit")) return;
-    driver = hook->file;
-    for (size_t i = 0; i < COUNT(NAMES); i++) driver_functions[i] = find_original(hook, NAMES[i]);
 }
 
 static bool describe(Hook *hook) {
@@ -160,16 +63,9 @@ static bool describe(Hook *hook) {
 static void begin_thread(void) {
     if (!thread.blob) pthread_setspecific(blob_key, thread.blob = resized(NULL, BLOB_BYTES));
     if (thread.id) return;
-    pthread_attr_t attributes;
-    void *low;
-    size_t size;
-    if (!pthread_getattr_np(pthread_self(), &attributes)) {
-        if (!pthread_attr_getstack(&attributes, &low, &size))
-            thread.stack_low = (uintptr_t)low, thread.stack_high = (uintptr_t)low + size;
-        pthread_attr_destroy(&attributes);
-    }
+    find_stack(&thread.stack_low, &thread.stack_high);
     thread.id = next_id(SESSION_THREADS);
-    emit(EVENT_THREAD, WORDS(thread.id, syscall(SYS_gettid)), NULL, 0);
+    emit(EVENT_THREAD, WORDS(thread.id, thread_id()), NULL, 0);
 }
 
 static uint64_t stream_id(Handle stream) {
@@ -205,21 +101,6 @@ static void send_version(const Hook *hook) {
     if (asked) emit(EVENT_VERSION, WORDS(hook->file->id, parts[0], parts[1], parts[2]), asked, strlen(asked));
 }
 
-/* An optimised library has one body for many names. A caller of cuGetProcAddress is given the thunk of the name
- * that it asked for, so that its calls are logged under that name. */
-static void name_entry_point(const File *file, const uint64_t *arguments) {
-    const char *symbol = (const char *)arguments[0];
-    void **entry = (void **)arguments[1];
-    const Hook *hook = file->hooks, *end = hook + file->count;
-    while (hook + 1 < end && (hook->target != *entry || hook[1].target != *entry)) hook++;
-    if (hook + 1 == end || !hook->original) return;
-    Answer export =
-        ask(ASK_EXPORT, WORDS((uint32_t)arguments[2], arguments[3]), symbol, strlen(symbol), NULL, 0);
-    for (; export.block && hook < end && hook->target == *entry; hook++)
-        if (!strcmp(hook->name, export.bytes)) *entry = hook->thunk;
-    free(export.block);
-}
-
 static inline void run(Call *call) {
     const Hook *hook = call->hook;
     if (hook->handler && !thread.in_handler) {
@@ -231,7 +112,9 @@ static inline void run(Call *call) {
     } else if (hook->traits & TRAITS_LOOKS_UP) {
         uint64_t arguments[4];
         memcpy(arguments, call->registers->frame.gpr, sizeof arguments);
-        if (!proceed(call) && arguments[0] && arguments[1]) name_entry_point(hook->file, arguments);
+        void **entry = (void **)arguments[1];
+        if (!proceed(call) && arguments[0] && entry && *entry)
+            *entry = thunk_for_entry_point(hook->file, *entry, (char *)arguments[0], arguments[2], arguments[3]);
     } else {
         proceed(call);
     }
@@ -260,7 +143,7 @@ void dispatch(uint32_t index, Registers *registers) {
          thread.blob, size);
 
     bool has_stack = !parent && hook->traits & TRAITS_STACK; /* before the call, which may never return */
-    if (has_stack) send_stack(call.id, (uintptr_t)frame->stack);
+    if (has_stack) send_stack(call.id, (uintptr_t)above_return_address(frame->stack));
 
     thread.depth++;
     run(&call);
@@ -276,7 +159,7 @@ void dispatch(uint32_t index, Registers *registers) {
     wants_stack |= (hook->traits & (status ? TRAITS_STACK | TRAITS_STACK_IF_FAILED : TRAITS_STACK)) != 0;
     if (!parent && wants_stack) {
         wants_stack = false;
-        if (!has_stack) send_stack(call.id, (uintptr_t)frame->stack);
+        if (!has_stack) send_stack(call.id, (uintptr_t)above_return_address(frame->stack));
     }
     if (!hook->file->versioned && !parent && !status && !(hook->traits & TRAITS_NOISE)) {
         untraced = true;

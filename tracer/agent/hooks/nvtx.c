@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <wchar.h>
 
+#include "export.h"
 #include "handlers/handlers.h"
-#include "hooks.h"
 
 enum { CALLBACKS_TABLE = 1, CORE = 1, DOMAINS = 5 };
 enum { ASCII = 1, WIDE, REGISTERED };
@@ -74,7 +74,7 @@ static uint64_t start_in(void *domain, const Attributes *given) { return (void)d
 static void end_in(void *domain, uint64_t token) { (void)domain, end(token); }
 static int push_in(void *domain, const Attributes *given) { return (void)domain, push(given); }
 static const char *register_in(void *domain, const char *text) {
-    return (void)domain, text ? strdup(text) : NULL;
+    return (void)domain, text ? copy_of(text, strlen(text)) : NULL;
 }
 
 static void *const CORE_FUNCTIONS[] = {[4] = start, start_ascii, start_wide, end,
@@ -91,7 +91,7 @@ static void fill(GetTable *get, int module, void *const *functions, size_t count
         if (functions[i] && table[i]) *table[i] = functions[i];
 }
 
-EXPORTED int InitializeInjectionNvtx2(const void *(*get_export_table)(uint32_t)) {
+EXPORT int InitializeInjectionNvtx2(const void *(*get_export_table)(uint32_t)) {
     const struct {
         size_t size;
         GetTable *get;

@@ -1,8 +1,7 @@
 /* The calling thread's Python frames. Frameworks release the interpreter's lock before they launch, and CPython's
  * functions for frames need it. But a thread's frames stand still while it is in C, so they are read directly.
  */
-#include <dlfcn.h>
-
+#include "loaded_files.h"
 #include "stacks.h"
 
 /* Offsets into CPython's structures on x86-64, from each version's headers. */
@@ -27,26 +26,20 @@ static bool found;
 static const void *code_type;
 static const char *(*thread_state)(void);
 static int (*line_at)(const void *code, int offset);
-static ssize_t (*length_of)(const void *string);
-static uint32_t (*character_of)(const void *string, ssize_t index);
+static intptr_t (*length_of)(const void *string);
+static uint32_t (*character_of)(const void *string, intptr_t index);
 
 #define FIELD(Type, object, offset) (*(Type const *)((const char *)(object) + (offset)))
 
-static void *symbol(const char *name) {
-    void *address = dlsym(RTLD_DEFAULT, name);
-    if (!address) dlerror(); /* or the program would take the error for its own */
-    return address;
-}
-
 void find_python(void) {
     const char *(*version)(void);
-    int minor;
-    if (found || !(version = symbol("Py_GetVersion"))) return;
+    if (found || !(version = find_symbol("Py_GetVersion"))) return;
     /* Builds with no interpreter lock have other layouts. */
-    bool usual = sscanf(version(), "3.%d", &minor) == 1 && !strstr(version(), "free-threading");
-    usual = usual && (code_type = symbol("PyCode_Type")) && (line_at = symbol("PyCode_Addr2Line")) &&
-            (thread_state = symbol("PyGILState_GetThisThreadState")) &&
-            (length_of = symbol("PyUnicode_GetLength")) && (character_of = symbol("PyUnicode_ReadChar"));
+    int minor = strncmp(version(), "3.", 2) ? 0 : atoi(version() + 2);
+    bool usual = minor && !strstr(version(), "free-threading");
+    usual = usual && (code_type = find_symbol("PyCode_Type")) && (line_at = find_symbol("PyCode_Addr2Line")) &&
+            (thread_state = find_symbol("PyGILState_GetThisThreadState")) &&
+            (length_of = find_symbol("PyUnicode_GetLength")) && (character_of = find_symbol("PyUnicode_ReadChar"));
     for (size_t i = 0; usual && i < COUNT(LAYOUTS); i++)
         if (LAYOUTS[i].version == minor) __atomic_store_n(&layout, &LAYOUTS[i], __ATOMIC_RELEASE);
     found = true;
@@ -91,19 +84,20 @@ uint64_t hash_python_frames(uint64_t hash) {
 }
 
 /* In ASCII, with Python's own escapes. */
-static void write_string(FILE *text, const void *string) {
-    for (ssize_t i = 0, length = MIN(length_of(string), LONGEST_STRING); i < length; i++) {
+static void write_string(Text *text, const void *string) {
+    for (intptr_t i = 0, length = MIN(length_of(string), LONGEST_STRING); i < length; i++) {
         uint32_t character = character_of(string, i);
-        if (character < ' ' || character > '~' || character == '\\') fprintf(text, "\\U%08x", character);
-        else fputc(character, text);
+        char shown[12] = {character};
+        if (character < ' ' || character > '~' || character == '\\') snprintf(shown, sizeof shown, "\\U%08x", character);
+        for (const char *letter = shown; *letter; letter++) PUSH(*text, *letter);
     }
-    fputc(0, text);
+    PUSH(*text, 0);
 }
 
-void write_python_frames(FILE *text) {
+void write_python_frames(Text *text) {
     for (Walk walk = begin_walk(); walk_on(&walk);) {
         write_string(text, FIELD(void *, walk.code, layout->file));
         write_string(text, FIELD(void *, walk.code, layout->name));
-        fprintf(text, "%d%c", line_at(walk.code, walk.offset), 0);
+        write_number(text, line_at(walk.code, walk.offset));
     }
 }

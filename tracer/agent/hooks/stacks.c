@@ -4,8 +4,8 @@
  */
 #include "stacks.h"
 
-#include <link.h>
-#include <unwind.h>
+#include "loaded_files.h"
+#include "unwinding.h"
 
 enum { MOST_ALIKE = 64 };
 
@@ -24,11 +24,6 @@ typedef struct {
     Unwound *found;
 } Unwinding;
 
-typedef struct {
-    uintptr_t address;
-    FILE *text;
-} Locating;
-
 static __thread Map unwound, sent;
 
 static size_t bytes_for(size_t count) { return sizeof(Unwound) + count * sizeof((Unwound *)0)->frames[0]; }
@@ -44,21 +39,19 @@ void forget_stacks(void) {
     unwound = sent = (Map){0};
 }
 
-static _Unwind_Reason_Code add_frame(struct _Unwind_Context *context, void *argument) {
+static bool add_frame(uintptr_t address, uintptr_t above, void *argument) {
     Unwinding *unwinding = argument;
     Unwound *stack = unwinding->found;
-    uintptr_t above = _Unwind_GetCFA(context), address = _Unwind_GetIP(context);
-    if (!stack->count && above < unwinding->above) return _URC_NO_REASON; /* the agent's own */
-    if (!address || stack->count == MOST_FRAMES) return _URC_END_OF_STACK;
+    if (!stack->count && above < unwinding->above) return true; /* the agent's own */
     stack->frames[stack->count].place = (const uintptr_t *)above - 1;
     stack->frames[stack->count++].address = address;
     stack->hash = mixed(stack->hash, address);
-    return _URC_NO_REASON;
+    return stack->count < MOST_FRAMES;
 }
 
 static Unwound *unwind(uintptr_t above) {
     Unwinding unwinding = {above, zeroed(bytes_for(MOST_FRAMES))};
-    _Unwind_Backtrace(add_frame, &unwinding);
+    walk_frames(add_frame, &unwinding);
     return resized(unwinding.found, bytes_for(unwinding.found->count));
 }
 
@@ -90,31 +83,25 @@ static Unwound *recall(uint64_t start) {
     return NULL;
 }
 
-static int write_if_inside(struct dl_phdr_info *file, size_t size, void *argument) {
-    const Locating *locating = argument;
-    uintptr_t offset = locating->address - file->dlpi_addr;
-    for (const Elf64_Phdr *part = file->dlpi_phdr; part < file->dlpi_phdr + file->dlpi_phnum; part++) {
-        if (part->p_type != PT_LOAD || offset - part->p_vaddr >= part->p_memsz) continue;
-        const char *name = *file->dlpi_name ? file->dlpi_name : "/proc/self/exe";
-        char *whole = *file->dlpi_name == '/' ? NULL : realpath(name, NULL);
-        fprintf(locating->text, "%s%c%c%lu%c", whole ? whole : name, 0, 0, offset, 0);
-        free(whole);
-        return 1;
-    }
-    return 0;
+static bool write_native_frame(Text *text, uintptr_t address) {
+    uint64_t offset;
+    char *path = locate_code(address, &offset);
+    if (!path) return false;
+    for (const char *letter = path; *letter; letter++) PUSH(*text, *letter);
+    PUSH(*text, 0), PUSH(*text, 0);
+    write_number(text, offset);
+    free(path);
+    return true;
 }
 
 static void send_frames(uint64_t hash, const Unwound *stack) {
-    char *bytes;
-    size_t size, natives = 0;
-    FILE *text = open_memstream(&bytes, &size);
-    if (!text) return;
+    Text text = {0};
+    size_t natives = 0;
     /* One byte back is in the call instruction, and so on its line. */
-    for (size_t i = 0; i < stack->count; i++)
-        natives += dl_iterate_phdr(write_if_inside, &(Locating){stack->frames[i].address - 1, text});
-    write_python_frames(text);
-    if (!fclose(text) && size < LIMIT_EVENT) emit(EVENT_STACK, WORDS(hash, natives), bytes, size);
-    free(bytes);
+    for (size_t i = 0; i < stack->count; i++) natives += write_native_frame(&text, stack->frames[i].address - 1);
+    write_python_frames(&text);
+    if (text.count < LIMIT_EVENT) emit(EVENT_STACK, WORDS(hash, natives), text.items, text.count);
+    free(text.items);
 }
 
 void send_stack(uint64_t call, uintptr_t above) {

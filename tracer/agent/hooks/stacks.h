@@ -6,6 +6,15 @@
 
 enum { MOST_FRAMES = 128 };
 
+typedef VECTOR(char) Text;
+
+/* In decimal, with a NUL. */
+static inline void write_number(Text *text, int64_t number) {
+    char digits[24];
+    for (int i = 0, length = snprintf(digits, sizeof digits, "%lld", (long long)number); i <= length; i++)
+        PUSH(*text, digits[i]);
+}
+
 static inline uint64_t mixed(uint64_t hash, uint64_t word) {
     hash = (hash ^ word) * 0x9E3779B97F4A7C15;
     return hash ^ hash >> 29;
@@ -21,4 +30,4 @@ void forget_stacks(void); /* this thread's */
 
 void find_python(void);
 uint64_t hash_python_frames(uint64_t hash);
-void write_python_frames(FILE *text);
+void write_python_frames(Text *text);

@@ -1,13 +1,10 @@
 /* One thunk for each hook. */
+#include "assembly.h"
 #include "hooks.h"
-
-    .text
 
 /* Thunk n leads to dispatch(n, registers). */
     .balign THUNK_BYTES
-    .globl thunks
-    .hidden thunks
-thunks:
+    internal thunks
     .set index, 0
     .rept MOST_HOOKS
     mov $index, %r11d
@@ -16,5 +13,3 @@ thunks:
     .balign THUNK_BYTES
     .set index, index + 1
     .endr
-
-    .section .note.GNU-stack, "", @progbits

@@ -1,14 +1,23 @@
 /* Code images: reading one, finding its size, and telling the recorder what it was built from. */
-#include <elf.h>
-#include <errno.h>
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
+#include <stdio.h>
 
 #include "tables.h"
 
 #define FATBIN_MAGIC 0xBA55ED50u
 #define WRAPPER_MAGIC 0x466243B1u
+#define ELF_MAGIC 0x464C457Fu
+
+enum { SECTION_OF_ZEROS = 8, FIRST_VENDORS_SECTION = 0x70000000 };
+
+typedef struct {
+    uint64_t others[4], segments, sections;
+    uint16_t more[3], segment_bytes, segment_count, section_bytes, section_count;
+} ElfHeader;
+
+typedef struct {
+    uint32_t name, type;
+    uint64_t flags, address, offset, size, others[3];
+} ElfSection;
 
 static bool starts_with(const void *data, uint32_t magic) { return !strncmp(data, (const char *)&magic, 4); }
 
@@ -20,29 +29,27 @@ size_t image_size(const void *image) {
     const uint8_t *bytes = image;
     if (starts_with(image, FATBIN_MAGIC))
         return *(const uint16_t *)(bytes + 6) + *(const uint64_t *)(bytes + 8);
-    if (strncmp(image, ELFMAG, SELFMAG)) return strlen(image);
-    const Elf64_Ehdr *header = image;
-    const Elf64_Shdr *sections = (const void *)(bytes + header->e_shoff);
-    size_t count = header->e_shnum || !header->e_shoff ? header->e_shnum : sections->sh_size;
-    size_t size = MAX(header->e_shoff + count * sizeof *sections,
-                      header->e_phoff + header->e_phnum * header->e_phentsize);
+    if (!starts_with(image, ELF_MAGIC)) return strlen(image);
+    const ElfHeader *header = image;
+    const ElfSection *sections = (const void *)(bytes + header->sections);
+    size_t count = header->section_count || !header->sections ? header->section_count : sections->size;
+    size_t size = MAX(header->sections + count * sizeof *sections,
+                      header->segments + header->segment_count * header->segment_bytes);
     /* What a section of one of NVIDIA's own types takes in the file cannot be told, but it precedes the
      * tables. */
     for (size_t i = 0; i < count; i++)
-        if (sections[i].sh_type != SHT_NOBITS && sections[i].sh_type < SHT_LOPROC)
-            size = MAX(size, sections[i].sh_offset + sections[i].sh_size);
+        if (sections[i].type != SECTION_OF_ZEROS && sections[i].type < FIRST_VENDORS_SECTION)
+            size = MAX(size, sections[i].offset + sections[i].size);
     return size;
 }
 
 void *read_image(const char *path, size_t *size) {
-    int file = open(path, O_RDONLY | O_CLOEXEC);
-    if (file < 0) return NULL;
-    struct stat status;
-    char *data = !fstat(file, &status) && status.st_size < MOST_IMAGE_BYTES ? zeroed(status.st_size) : NULL;
-    ssize_t got;
-    while (data && (got = TEMP_FAILURE_RETRY(read(file, data + *size, status.st_size - *size))) > 0)
-        *size += got;
-    close(file);
+    FILE *file = fopen(path, "rb");
+    if (!file) return NULL;
+    long length = fseek(file, 0, SEEK_END) ? -1 : ftell(file);
+    char *data = length >= 0 && length < MOST_IMAGE_BYTES && !fseek(file, 0, SEEK_SET) ? zeroed(length) : NULL;
+    if (data) *size = fread(data, 1, length, file);
+    fclose(file);
     return data;
 }
 

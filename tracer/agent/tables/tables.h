@@ -7,8 +7,9 @@
 #pragma once
 #include "channel/channel.h"
 #include "cuda_abi.h"
+#include "export.h"
 
-#define PAGE 4096ul
+#define PAGE UINT64_C(4096)
 #define PAGES_IN(size) (((size) + PAGE - 1) / PAGE)
 
 /* ---- tables.c ---- */
@@ -47,7 +48,7 @@ enum { DRIVER_FUNCTIONS(AS_INDEX) DRIVER_FUNCTION_COUNT };
 /* Defines NAME_ptx, the text of NAME.ptx. */
 #define EMBED_PTX(name) \
     extern const char name##_ptx[] __attribute__((visibility("hidden"))); \
-    __asm__(".pushsection .rodata\n" #name "_ptx: .incbin \"" #name ".ptx\"\n.byte 0\n.popsection")
+    __asm__(BEGIN_READ_ONLY #name "_ptx: .incbin \"" #name ".ptx\"\n.byte 0\n" END_READ_ONLY)
 
 /* Shared with a graph's breakpoints. */
 typedef struct {

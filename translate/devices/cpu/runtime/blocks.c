@@ -1,4 +1,5 @@
 /* One worker's share of a launch: its blocks, and the fibers of their warps. */
+#include "clock.h"
 #include "pages.h"
 #include "runtime.h"
 #include "stacks.h"
@@ -6,7 +7,6 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 enum {
     SPIN_ROUNDS = 256,       /* Rounds in which all resident blocks only spin, before another may start. */
@@ -15,11 +15,7 @@ enum {
     LONGEST_SLEEP = 1000000,      /* Nanoseconds, as in PTX. */
 };
 
-double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec + time.tv_nsec * 1e-9;
-}
+double now(void) { return monotonic_ns() * 1e-9; }
 
 u32 thread_count(const Launch *launch) {
     return launch->block[0] * launch->block[1] * launch->block[2];

@@ -25,7 +25,7 @@ static void forget_helpers(void) {
     runs = NULL, idle_workers = NULL, helpers = 0;
 }
 
-__attribute__((constructor)) static void survive_fork(void) { call_in_forked_child(forget_helpers); }
+__attribute__((constructor)) static void survive_fork(void) { pthread_atfork(NULL, NULL, forget_helpers); }
 
 /* With `lock` held. */
 static Worker *join(Run *run) {
@@ -126,7 +126,7 @@ EXPORT void launch_kernel(Launch *launch) {
     pthread_mutex_lock(&lock);
     Worker *leader = ready ? join(&run) : NULL;
     if (!leader) run.wanted = 0;
-    while (helpers < run.wanted && start_helper_thread(help)) helpers++;
+    while (helpers < run.wanted && !start_helper_thread(help, NULL)) helpers++;
     run.next = runs, runs = &run;
     for (u32 n = 0; n < run.wanted; n++) pthread_cond_signal(&posted);
     pthread_mutex_unlock(&lock);

@@ -5,28 +5,30 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "channel.h"
+#include "connect.h"
+#include "pages.h"
+#include "pause.h"
 
 enum { PAGE = 4096, READ_WRITE = PROT_READ | PROT_WRITE };
 
+int worker_pid;
+static int shared_file = -1;
 static Span *adopted;
 static size_t adopted_count;
 
-void *reserve(size_t size, size_t alignment) {
-    if (alignment < PAGE) alignment = PAGE;
-    size = (size + PAGE - 1) / PAGE * PAGE;
-    char *wide = mmap(NULL, size + alignment, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (wide == MAP_FAILED) return NULL;
-    char *start = wide + (alignment - (uintptr_t)wide % alignment) % alignment;
-    if (start > wide) munmap(wide, start - wide);
-    munmap(start + size, wide + alignment - start);
-    return start;
+bool begin_sharing(int socket, int worker) {
+    if (!receive_handles(socket, &shared_file, 1)) return false;
+    shared_file = keep_handle(shared_file);
+    prctl(PR_SET_PTRACER, worker_pid = worker);  // so that Yama lets it read and write our memory directly
+    return true;
 }
 
-void *share(size_t size, size_t alignment) {
-    void *start = reserve(size, alignment);
+static void *share(size_t size, size_t alignment) {
+    void *start = reserve_addresses(size, alignment);
     if (!start || mmap(start, size, READ_WRITE, MAP_SHARED | MAP_FIXED, shared_file, (off_t)start) == start)
         return start;
     munmap(start, size);
@@ -46,17 +48,29 @@ static int swap_pages(Span span, int file) {
     return EFAULT;
 }
 
-int make_shared(void *span) { return swap_pages(*(Span *)span, shared_file); }
+static int make_shared(void *span) { return swap_pages(*(Span *)span, shared_file); }
 
-int make_private(void *span) { return swap_pages(*(Span *)span, -1); }
+static int make_private(void *span) { return swap_pages(*(Span *)span, -1); }
 
-bool note_adopted(const void *spans, size_t size) {
+static bool note_adopted(const void *spans, size_t size) {
     Span *fresh = malloc(size + 1), *stale = adopted;
     if (!fresh) return false;
     memcpy(fresh, spans, size);
     adopted_count = 0, adopted = fresh, adopted_count = size / sizeof(Span);
     free(stale);
     return true;
+}
+
+int run_memory_command(const Message *command, uint64_t *result) {
+    Span span = {command->a, command->b};
+    switch (command->operation) {
+    case SHARE: return (*result = (uintptr_t)share(command->b, command->a)) ? 0 : errno;
+    case RELEASE: return munmap((void *)span.address, span.size) ? errno : 0;
+    case ADOPT: return while_paused(make_shared, &span);
+    case RESTORE: return while_paused(make_private, &span);
+    case ADOPTED: return note_adopted(command->payload, command->size) ? 0 : ENOMEM;
+    default: return ENOSYS;
+    }
 }
 
 // Adopted pages may hold heap or stack, which a forked child must not share. So the child copies them while its
@@ -119,7 +133,8 @@ static void in_parent(void) {
 
 static void in_child(void) {
     for (size_t i = 0; i < adopted_count; i++) from_below(make_private, &adopted[i], true);
-    adopted_count = 0;
+    close(shared_file);
+    adopted_count = 0, shared_file = -1;
     if (child_is_ready[0] >= 0) close(child_is_ready[0]), close(child_is_ready[1]);
 }
 

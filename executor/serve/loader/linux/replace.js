@@ -31,7 +31,7 @@ function replace(original, replacement) {
 const lazyEntry = Module.load(DRIVER).getExportByName("zluda_trace_enter_lazily");
 const kept = []; // Frida frees what no variable holds
 
-// Each function gets a slot of code that leads to stubs/lazy_entry.S. The slots are near enough for a
+// Each function gets a slot of code that leads to stubs/linux/lazy_entry.S. The slots are near enough for a
 // jump of 5 bytes, since a short function may be followed at once by other code.
 function replaceLazily(module, names, path) {
   const functions = names.map((name) => [name, definedFunction(module, name)]).filter(([, original]) => original);

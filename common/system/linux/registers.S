@@ -1,5 +1,5 @@
 /* Between the calling convention and `Registers`, in both directions. */
-#include "registers.h"
+#include "register_offsets.h"
 
     .text
 

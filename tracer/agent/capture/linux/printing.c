@@ -5,7 +5,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
-#include "internal.h"
+#include "../internal.h"
 
 static FILE *ours, *real;
 static VECTOR(char) text;
@@ -21,13 +21,14 @@ static ssize_t write_redirected(void *cookie, const char *data, size_t size) {
     return size;
 }
 
-void redirect_stdout(void) {
+bool redirect_stdout(void) {
     if (!ours) {
-        if (!(ours = fopencookie(NULL, "w", (cookie_io_functions_t){.write = write_redirected}))) return;
+        if (!(ours = fopencookie(NULL, "w", (cookie_io_functions_t){.write = write_redirected}))) return false;
         setvbuf(ours, NULL, _IONBF, 0);
         atexit(release_printed);
     }
     if (stdout != ours) real = stdout, stdout = ours;
+    return true;
 }
 
 void send_printed(void) {
