@@ -123,6 +123,8 @@ static void lacking(Gpu *gpu) {
     CU(cuGetProcAddress("cuMemAllocManaged", (void **)&allocate, 12000, 0, NULL));
     EXPECT(allocate(&memory, 1234, CU_MEM_ATTACH_GLOBAL) == CUDA_ERROR_NOT_SUPPORTED);
     EXPECT(cuMemAllocAsync(&memory, 64, 0) == CUDA_ERROR_NOT_SUPPORTED);
+    CUresult (*volatile release)(CUdeviceptr, CUstream) = cuMemFreeAsync;
+    EXPECT(release(0, 0) == CUDA_ERROR_NOT_SUPPORTED);
 }
 
 /* A second GPU reaches the first one's memory, and has a texture with the same handle. */

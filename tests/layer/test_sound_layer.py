@@ -54,10 +54,11 @@ def test_the_ptx_is_that_which_the_layer_ran(trace):
 
 
 def test_a_lacking_call_is_never_logged_under_anothers_name(trace):
+    """Through cuGetProcAddress, by name, and through a pointer that says nothing of its function."""
     failed = [call for call in trace.find(r.Call) if call.status]
     names = [(trace.function_of(call).name, call.status) for call in failed]
-    assert names == [("cuMemAllocManaged", 801), ("cu<merged>", 801)]
-    assert [trace.arguments_of(call).words[1:2] for call in failed] == [[1234], []]
+    assert names == [("cuMemAllocManaged", 801), ("cuMemAllocAsync", 801), ("cu<merged>", 801)]
+    assert [trace.arguments_of(call).words[1:2] for call in failed] == [[1234], [64], []]
 
 
 def test_machine_code_that_loads_as_an_empty_module_gives_way_to_the_ptx(trace, layer, nvcc, tmp_path):

@@ -65,6 +65,9 @@ enum Question {
     ASK_SOURCE,   /* job; an input of a compiler or linker -> */
     ASK_BUILT,    /* job; what it made of its inputs -> */
     ASK_FORGET,   /* job -> */
+    ASK_CALLEE,   /* a return address, as an offset; path -> ; the import that was called there, or "" */
+    ASK_FATBINS,  /* ; path -> offset and size of its fatbins' wrappers; for each fatbin its offset, the
+                     names of its kernels and variables, and "" */
 };
 
 enum Level { LEVEL_CALLS, LEVEL_HASHES, LEVEL_FULL };

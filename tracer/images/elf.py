@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from zluda_trace.tracer.images.errors import ImageError
 
 MAGIC = b"\x7fELF"
-SYMTAB, DYNAMIC, NOBITS, DYNSYM = 2, 6, 8, 11
+SYMTAB, RELA, DYNAMIC, NOBITS, DYNSYM = 2, 4, 6, 8, 11
 NEEDED, SONAME, RPATH, RUNPATH = 1, 14, 15, 29
 OBJECT, FUNCTION = 1, 2
 
@@ -41,6 +41,8 @@ _SEGMENT = np.dtype(
     {"names": ["type", "address"], "formats": ["<u4", "<u8"], "offsets": [0, 16], "itemsize": 56}
 )
 _DYNAMIC_ENTRY = np.dtype([("tag", "<u8"), ("value", "<u8")])
+_RELOCATION = np.dtype([("address", "<u8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
+_ALLOCATED = 2  # a section's flag
 _LOAD, _RELOCATABLE, _CUDA = 1, 1, 190  # a segment's type, a file's type, and a machine
 _NAME_BYTES, _MOST_SHARING = 16 << 20, 16  # names may overlap, so a small table can stand for long ones
 _IN_FIRST_SECTION = 0xFFFF  # the header has no room for the number
@@ -98,6 +100,27 @@ class Elf:
 
     def section(self, name: str) -> memoryview | None:
         return None if name not in self._indexes else self.contents(self._indexes[name])
+
+    def address_of(self, name: str) -> int:
+        """Of a section, from the load bias. 0 if there is none."""
+        return int(self.sections["address"][self._indexes[name]]) if name in self._indexes else 0
+
+    def loaded_at(self, address: int, size: int) -> bytes:
+        """Before relocation. It is cut short where its section ends, and empty if none has the address."""
+        for index in np.flatnonzero(self.sections["flags"] & _ALLOCATED).tolist():
+            start, contents = address - int(self.sections["address"][index]), self.contents(index)
+            if 0 <= start < len(contents):
+                return bytes(contents[start : start + size])
+        return b""
+
+    def import_at(self, address: int) -> str | None:
+        """The symbol whose address the loader stores there."""
+        for relocations, _ in self._tables(RELA, _RELOCATION):
+            numbers = relocations["symbol"][relocations["address"] == address]
+            for symbols, strings in self._tables(DYNSYM, _SYMBOL):
+                if names := self.strings(strings, symbols["name"][numbers[numbers < len(symbols)]].tolist()):
+                    return names[0]
+        return None
 
     def contents(self, index: int) -> memoryview:
         start, end = self._extent(index)

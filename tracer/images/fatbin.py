@@ -76,13 +76,18 @@ def join(kept: Iterable[Entry]) -> bytes:
 
 def split(section: bytes | memoryview) -> Iterator[memoryview]:
     """The fatbins that a linker laid end to end, with zeros between them."""
+    return (image for _, image in placed(section))
+
+
+def placed(section: bytes | memoryview) -> Iterator[tuple[int, memoryview]]:
+    """Those, each with its offset."""
     view, position = memoryview(section), 0
     while position < len(view):
         if not view[position]:
             position += 1
             continue
         _, end = _extent(view, position)
-        yield view[position:end]
+        yield position, view[position:end]
         position = end
 
 

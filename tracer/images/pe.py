@@ -74,11 +74,18 @@ class Pe:
             return cls(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
     def section(self, name: str) -> memoryview | None:
+        if not (section := self._named(name)):
+            return None
+        return memoryview(self.data)[section.offset :][: min(section.size, section.stored_size)]
+
+    def address_of(self, name: str) -> int:
+        """Of a section, from the image's base. 0 if there is none."""
+        return section.address if (section := self._named(name)) else 0
+
+    def _named(self, name: str) -> _Section | None:
         """The linker cuts a name short."""
-        for section in self._sections:
-            if section.name.rstrip(b"\0") == name.encode()[:_SECTION_NAME_BYTES]:
-                return memoryview(self.data)[section.offset :][: min(section.size, section.stored_size)]
-        return None
+        short = name.encode()[:_SECTION_NAME_BYTES]
+        return next((section for section in self._sections if section.name.rstrip(b"\0") == short), None)
 
     @cached_property
     def libraries(self) -> list[Import]:

@@ -1,5 +1,6 @@
 """The functions of a host binary or library, by name."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,11 @@ import numpy as np
 
 from zluda_trace.tracer.images.elf import DYNSYM, FUNCTION, SYMTAB, Elf
 from zluda_trace.tracer.images.errors import ImageError
+
+_CALL = re.compile(rb".\xe8.{4}", re.DOTALL)
+_CALL_THROUGH_SLOT = re.compile(rb"\xff\x15.{4}", re.DOTALL)
+_PLT_ENTRY = re.compile(rb"(\xf3\x0f\x1e\xfa)?\xf2?\xff\x25.{4}", re.DOTALL)
+"""x86-64's `jmp *slot(%rip)`, perhaps after `endbr64` and with `bnd`."""
 
 
 class Symbol(NamedTuple):
@@ -35,6 +41,21 @@ def function_symbols(path: Path, prefixes: Sequence[str], *, exported: bool = Fa
                 names = elf.strings(strings, chosen["name"].tolist())
                 found.update(zip(names, map(Symbol._make, chosen[["value", "size"]].tolist()), strict=True))
     return found
+
+
+def import_called(elf: Elf, return_offset: int) -> str | None:
+    """The imported function that the instruction before `return_offset` calls by name."""
+
+    def target(code: bytes, end: int) -> int:
+        return end + int.from_bytes(code[-4:], "little", signed=True)
+
+    call = elf.loaded_at(return_offset - 6, 6)
+    address = target(call, return_offset)
+    if _CALL_THROUGH_SLOT.match(call):
+        return elf.import_at(address)
+    if _CALL.match(call) and (jump := _PLT_ENTRY.match(elf.loaded_at(address, 16))):
+        return elf.import_at(target(jump[0], address + jump.end()))
+    return None
 
 
 class FunctionIndex:

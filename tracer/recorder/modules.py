@@ -28,7 +28,7 @@ from zluda_trace.tracer.recorder.protocol import Answer
 
 _UNSEEN = (
     "the module was loaded through a private interface, and no registered fatbin is known to be its code: "
-    "CUDA 11's runtime loads so, and cannot be seen to register any if it is linked statically and stripped"
+    "CUDA 11's runtime loads so, and if it is static and stripped, only names tell its modules apart"
 )
 _PAIR = struct.Struct("<II")
 

@@ -23,6 +23,7 @@ from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.layers import layer_behind
 from zluda_trace.tracer.format.writer import TraceWriter
 from zluda_trace.tracer.images.elf import Elf
+from zluda_trace.tracer.recorder.callers import callee, linked_fatbins
 from zluda_trace.tracer.recorder.hooking import HookedFile, find_functions, merged_function
 from zluda_trace.tracer.recorder.machine import Machine
 from zluda_trace.tracer.recorder.modules import Modules
@@ -254,6 +255,12 @@ class Recording:
     def ask_export(self, pid: int, symbol: bytes, version: int, flags: int) -> Answer:
         export = choose_export(text_of(symbol), version, flags == PER_THREAD) or ""
         return Answer(data=f"{export}\0".encode())
+
+    def ask_callee(self, pid: int, name: bytes, offset: int) -> Answer:
+        return callee(path_in(pid, os.fsdecode(name)), offset)
+
+    def ask_fatbins(self, pid: int, name: bytes) -> Answer:
+        return linked_fatbins(path_in(pid, os.fsdecode(name)))
 
     def ask_device(self, pid: int, name: bytes, ordinal: int, *facts: int) -> Answer:
         self._machine.add_gpu(ordinal, text_of(name), *facts)

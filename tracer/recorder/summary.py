@@ -14,7 +14,7 @@ UNTRACEABLE = "the program could not be traced: it is linked statically, is set-
 _IN_MEMORY = "for CuPy or Numba, record with an empty kernel cache; for Triton, leave line information on"
 _IN_A_FILE = "build with PTX, as nvcc's -arch=sm_XX does, or PyTorch with TORCH_CUDA_ARCH_LIST=X.Y+PTX"
 _UNSEEN = (
-    "a CUDA 11 runtime that is linked statically and stripped hides it. "
+    "a CUDA 11 runtime that is static and stripped hides it, where source files have the same kernels. "
     "Keep the symbols, or link with `-cudart shared`"
 )
 

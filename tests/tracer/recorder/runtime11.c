@@ -11,19 +11,29 @@ int cuInit(), cuMemAlloc_v2(), cuModuleGetFunction(), cuLaunchKernel();
 #define PTX(file, name) \
     ".version 7.0\n.target sm_80\n.address_size 64\n// file " #file "\n" \
     ".entry " name "(.param .u64 data, .param .u32 count, .param .u32 value) { ret; }\n"
+#define FATBIN(file, name) {0xBA55ED50, 1, 16, 64 + 192, {1, 0x101, 64, 192, .arch = 80}, PTX(file, name)}
+
+static const struct {
+    uint32_t magic;
+    uint16_t version, header_size;
+    uint64_t size;
+    struct {
+        uint16_t kind, version;
+        uint32_t header_size, size, unused[4], arch, more[8];
+    } entry;
+    char text[192];
+} fatbins[] __attribute__((section(".nv_fatbin"))) = {FATBIN(0, "add"), FATBIN(1, "add"), FATBIN(2, "fault")};
+
+static struct {
+    uint32_t magic, version;
+    const void *code, *parts;
+} wrappers[] __attribute__((section(".nvFatBinSegment"))) = {
+    {0x466243B1, 1, &fatbins[0]}, {0x466243B1, 1, &fatbins[1]}, {0x466243B1, 1, &fatbins[2]}};
 
 static struct File {
-    struct {
-        uint32_t magic, version;
-        const char *code;
-    } wrapper;
     const char *name;
     char host, module;
-} files[] = {
-    {{0x466243B1, 1, PTX(0, "add")}, "add"},
-    {{0x466243B1, 1, PTX(1, "add")}, "add"},
-    {{0x466243B1, 1, PTX(2, "fault")}, "fault"},
-};
+} files[] = {{"add"}, {"add"}, {"fault"}};
 
 static int launch(void *module, const char *name, void **parameters) {
     void *function;
@@ -45,7 +55,7 @@ int main(int argc, char **argv) {
     uint64_t data, zero = 0;
     void *parameters[] = {&data, &zero, &zero};
     for (struct File *file = files; file < files + 3; file++)
-        __cudaRegisterFunction(__cudaRegisterFatBinary(&file->wrapper), &file->host, file->name, file->name);
+        __cudaRegisterFunction(__cudaRegisterFatBinary(&wrappers[file - files]), &file->host, file->name, file->name);
     cuInit(0), cuMemAlloc_v2(&data, 4096ul);
     for (int i = 1; i < argc; i++)
         if (!strcmp(argv[i], "foreign")) launch(&data, "add", parameters);

@@ -4,6 +4,9 @@
  * variables, and the runtime asks the driver for those names in the module that it got. So a module is the
  * one fatbin of that runtime that has every name asked of it. Two source files may use the same names, as for
  * a template or a static kernel. Then a launch settles it, since its host function belongs to one fatbin.
+ *
+ * A static runtime that is stripped cannot be hooked. Its fatbins and their names are read from its file, which
+ * does not give their host functions.
  */
 #include "convention.h"
 #include "internal.h"
@@ -26,7 +29,13 @@ typedef struct {
     Words candidates; /* the handles of the fatbins that it may be */
 } Loaded;
 
-static Map fatbins, loaded; /* by the runtime's handle, and by the driver's */
+typedef struct {
+    char *path;
+    void *names; /* the block that its fatbins' symbols point into */
+} Stripped;
+
+static Map fatbins, loaded; /* by the runtime's handle or the wrapper's address, and by the driver's handle */
+static Map stripped;        /* by where the file is loaded */
 static bool in_use;
 static __thread const void *launching;
 
@@ -51,12 +60,70 @@ static void narrow(Loaded *module, const char *name, const void *host) {
     image->origin = code->origin ? copy_of(code->origin, strlen(code->origin)) : NULL;
 }
 
-static Loaded *add_loaded(const Call *call, Handle handle, const void *runtime) {
-    Loaded module = {handle, current_context()};
+static Words fatbins_of(const void *runtime) {
+    Words handles = {0};
     for (size_t i = 0; i < fatbins.capacity; i++) {
         const Fatbin *fatbin = fatbins.pairs[i].value;
-        if (fatbin && fatbin->runtime == runtime) PUSH(module.candidates, fatbins.pairs[i].key);
+        if (fatbin && fatbin->runtime == runtime) PUSH(handles, fatbins.pairs[i].key);
     }
+    return handles;
+}
+
+static void free_fatbin(Fatbin *fatbin) {
+    if (!fatbin) return;
+    if (fatbin->code.owned) free((void *)fatbin->code.data);
+    free(fatbin->code.origin), free(fatbin->symbols.items), free(fatbin);
+}
+
+/* Whether its fatbins are known. Those of a stripped file that was once at that address are forgotten. */
+static bool is_known(const void *runtime, const char *path) {
+    Words handles = fatbins_of(runtime);
+    Stripped *file = map_get(&stripped, (uintptr_t)runtime);
+    bool known = file ? !strcmp(file->path, path) : handles.count > 0;
+    if (file && !known) {
+        EACH(handle, handles) free_fatbin(map_take(&fatbins, *handle));
+        free(file->path), free(file->names), free(map_take(&stripped, (uintptr_t)runtime));
+    }
+    free(handles.items);
+    return known;
+}
+
+/* Registers the fatbins that were linked into the file. Our lock must not be held. */
+static void read_fatbins(const void *runtime, uintptr_t bias, char *path) {
+    Answer found = ask(ASK_FATBINS, NULL, 0, path, strlen(path), NULL, 0);
+    VECTOR(Fatbin) listed = {0};
+    for (const char *at = found.bytes; at < found.bytes + found.size; at++) {
+        Fatbin fatbin = {runtime};
+        uint64_t offset;
+        memcpy(&offset, at, sizeof offset);
+        for (at += sizeof offset; *at; at += strlen(at) + 1) PUSH(fatbin.symbols, (Symbol){NULL, at});
+        const char *wrapper = (const char *)bias + found.words[0], *end = wrapper + found.words[1];
+        while (wrapper < end && unwrapped(wrapper) != (const char *)bias + offset) wrapper += sizeof(void *);
+        if (wrapper < end) fatbin.code = image_at(wrapper), PUSH(listed, fatbin);
+        else free(fatbin.symbols.items);
+    }
+    lock();
+    EACH(fatbin, listed) map_set(&fatbins, (uintptr_t)fatbin->code.wrapper, copy_of(fatbin, sizeof *fatbin));
+    map_set(&stripped, (uintptr_t)runtime, copy_of(&(Stripped){path, found.block}, sizeof(Stripped)));
+    unlock();
+    free(listed.items);
+}
+
+/* The file that made the call, whose fatbins are known from here on. Our lock must not be held. */
+static const void *calling_runtime(const Call *call) {
+    uint64_t address = above_return_address(call->registers->frame.stack)[-1], offset;
+    const void *runtime = file_holding((void *)address);
+    char *path = runtime ? locate_code(address, &offset) : NULL;
+    lock();
+    bool known = !path || is_known(runtime, path);
+    unlock();
+    if (known) free(path);
+    else read_fatbins(runtime, address - offset, path);
+    return runtime;
+}
+
+static Loaded *add_loaded(const Call *call, Handle handle, const void *runtime) {
+    Loaded module = {handle, current_context(), fatbins_of(runtime)};
     if (!module.candidates.count) return NULL;
     map_set(&images, handle, copy_of(&(Image){handle, .call = call->id}, sizeof(Image)));
     map_set(&loaded, handle, copy_of(&module, sizeof module));
@@ -64,11 +131,10 @@ static Loaded *add_loaded(const Call *call, Handle handle, const void *runtime) 
 }
 
 void identify_module(const Call *call, Handle handle, const char *name) {
-    if (!__atomic_load_n(&in_use, __ATOMIC_RELAXED)) return;
     lock();
     bool is_new = !map_get(&images, handle);
     unlock();
-    const void *caller = is_new ? file_holding((void *)above_return_address(call->registers->frame.stack)[-1]) : NULL;
+    const void *caller = is_new ? calling_runtime(call) : NULL;
     lock();
     Loaded *module = map_get(&images, handle) ? map_get(&loaded, handle) : add_loaded(call, handle, caller);
     if (module && !image_of(handle)->data) narrow(module, name, NULL);
@@ -139,9 +205,7 @@ static void unregister_fatbin(Call *call) {
     Fatbin *fatbin = map_take(&fatbins, arg(call, 0));
     unlock();
     proceed_in_runtime(call);
-    if (!fatbin) return;
-    if (fatbin->code.owned) free((void *)fatbin->code.data);
-    free(fatbin->code.origin), free(fatbin->symbols.items), free(fatbin);
+    free_fatbin(fatbin);
 }
 
 /* The variant is the host function's place among the arguments. */

@@ -101,6 +101,20 @@ static void send_version(const Hook *hook) {
     if (asked) emit(EVENT_VERSION, WORDS(hook->file->id, parts[0], parts[1], parts[2]), asked, strlen(asked));
 }
 
+/* An optimised library has one body for many names. A direct call is named by the import
+ * that its caller went through. */
+static Hook *hook_called(Hook *merged, uintptr_t return_address) {
+    uint64_t offset;
+    char *path = locate_code(return_address, &offset);
+    if (!path) return merged;
+    Answer callee = ask(ASK_CALLEE, WORDS(offset), path, strlen(path), NULL, 0);
+    Hook *called = merged;
+    for (Hook *alias = merged; callee.block && alias && alias->target == merged->target; alias = alias->next)
+        if (!strcmp(alias->name, callee.bytes) && (alias->function || describe(alias))) called = alias;
+    free(callee.block), free(path);
+    return called;
+}
+
 static inline void run(Call *call) {
     const Hook *hook = call->hook;
     if (hook->handler && !thread.in_handler) {
@@ -131,6 +145,7 @@ void dispatch(uint32_t index, Registers *registers) {
     }
     if (!thread.id || !thread.blob) begin_thread();
     ApiFrame *frame = &registers->frame;
+    if (hook->traits & TRAITS_MERGED) hook = hook_called(hook, above_return_address(frame->stack)[-1]);
     frame->stack_low = thread.stack_low, frame->stack_high = thread.stack_high;
     const ApiPlan *plan = hook->plan;
     size_t size = plan ? api_enter(plan, frame, thread.blob, BLOB_BYTES) : 0;
