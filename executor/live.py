@@ -117,7 +117,7 @@ class Executor:
         """Do the call, fill in its outputs and give its status. Raises `Unsupported`."""
         function, calling = call.function, self.thread(thread)
         outer, calling.serving = calling.serving, function.name
-        if function.library in ("runtime", "cudnn"):
+        if function.library != "driver":
             calling.cuda = cuda
         status = int(Status.NOT_SUPPORTED)
         try:

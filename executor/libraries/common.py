@@ -6,7 +6,8 @@ from math import prod
 from typing import Any
 
 from zluda_trace.executor.interface import Unsupported
-from zluda_trace.executor.model.attributes import DRIVER_VERSION
+from zluda_trace.executor.live import LiveThread
+from zluda_trace.executor.model.attributes import RUNTIME_VERSIONS
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import CudaError, error_name, error_text, require
 from zluda_trace.executor.thread import Thread
@@ -18,6 +19,18 @@ from zluda_trace.translate.mathlib.operands import Array, HostValue, Operand, ap
 WORK_BYTES = 256
 """The work area that we ask for, and do not use. Not 0, since programs allocate the size that they are told,
 and take a null pointer for a failure."""
+_CUBLAS = ((13, 0, 0), (12, 9, 1), (11, 11, 3))
+_RELEASES = {
+    "cublas": _CUBLAS,
+    "cublaslt": _CUBLAS,
+    "cufft": ((12, 0, 0), (11, 4, 1), (10, 9, 0)),
+    "cusparse": ((12, 6, 3), (11, 7, 5)),
+    "curand": ((10, 4, 0),),
+    "cusolver": ((12, 0, 4), (11, 7, 5)),
+    # Told 9.13.0, NVIDIA's front end builds attention from plain operations, and PyTorch asks for no dropout.
+    "cudnn": ((9, 13, 0), (8, 9, 7)),
+}
+"""What each library says that it is, for each of its major versions."""
 
 
 @dataclass
@@ -100,21 +113,30 @@ def getter_and_setter(
         _give(call, getattr(thread.get(kind, first_word(call), unknown), field), 1)
 
 
-def version_functions(prefix: str, release: tuple[int, int, int], version: int, *of_status: str) -> None:
-    """Serve the functions that tell a library's version, and put a status into words."""
+def release_of(thread: LiveThread, call: Call) -> tuple[int, int, int]:
+    """That of the library's major version which the program linked."""
+    name = call.function.library
+    return next(each for each in _RELEASES[name] if each[0] == LIBRARIES[name].major(thread.cuda))
 
-    @handles(f"{prefix}GetVersion" + "_v2" * (prefix == "cublas"), live_only=True)
-    def _version(thread: Thread, call: Call) -> None:
-        _give(call, version, 0)
+
+def give_version(thread: LiveThread, call: Call) -> None:
+    major, minor, patch = release_of(thread, call)
+    wide = call.function.library.startswith("cublas") or (call.function.library, major) == ("cudnn", 9)
+    _give(call, major * (10_000 if wide else 1000) + minor * 100 + patch, 0)
+
+
+def version_functions(prefix: str, *of_status: str) -> None:
+    """Serve the functions that tell a library's version, and put a status into words."""
+    handles(f"{prefix}GetVersion", live_only=True)(give_version)
 
     @handles(f"{prefix}GetCudartVersion", live_only=True)
-    def _runtime_version(thread: Thread, call: Call) -> None:
-        _give(call, DRIVER_VERSION, 0)
+    def _runtime_version(thread: LiveThread, call: Call) -> None:
+        _give(call, RUNTIME_VERSIONS[thread.cuda], 0)
 
     @handles(f"{prefix}GetProperty", live_only=True)
-    def _property(thread: Thread, call: Call) -> None:
+    def _property(thread: LiveThread, call: Call) -> None:
         require_valid(call, call["type"] in range(3))
-        _give(call, release[call["type"]], 1)
+        _give(call, release_of(thread, call)[call["type"]], 1)
 
     @handles(*(prefix + name for name in of_status), live_only=True)
     def _status(thread: Thread, call: Call) -> None:

@@ -121,7 +121,7 @@ def _layout(call: Call) -> Layout:
     return Layout(shape, call.get("batch", 1), sides[0], sides[1], parts)
 
 
-version_functions("cufft", (12, 0, 0), 12000)
+version_functions("cufft")
 
 
 @handles("cufftCreate", "cufftPlan{1d,2d,3d,Many}")

@@ -187,7 +187,7 @@ def _located(thread: Thread, call: Call) -> GeneratorHandle:
     return handle
 
 
-version_functions("curand", (10, 4, 0), 10400)
+version_functions("curand")
 destructor(GeneratorHandle, "curandDestroyGenerator", NOT_INITIALIZED)
 
 

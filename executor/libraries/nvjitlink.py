@@ -13,7 +13,7 @@ from zluda_trace.common.system.processes import mapped_files, path_in
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.live import LiveThread
 from zluda_trace.executor.model import images
-from zluda_trace.executor.model.attributes import DRIVER_VERSION
+from zluda_trace.executor.model.attributes import RUNTIME_VERSIONS
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import CudaError, require
 from zluda_trace.tracer.api.call import Call
@@ -40,8 +40,9 @@ def _link(thread: LiveThread, call: Call) -> Link:
 
 @handles("nvJitLinkVersion", live_only=True)
 def version(thread: LiveThread, call: Call) -> None:
-    call.set("major", DRIVER_VERSION // 1000)
-    call.set("minor", 0)
+    major, minor = divmod(RUNTIME_VERSIONS[thread.cuda] // 10, 100)
+    call.set("major", major)
+    call.set("minor", minor)
 
 
 @handles("nvJitLinkCreate", live_only=True)

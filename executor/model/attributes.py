@@ -12,6 +12,7 @@ from zluda_trace.tracer.api.description import library
 from zluda_trace.translate.device import DeviceInfo
 
 DRIVER_VERSION = 13000
+RUNTIME_VERSIONS = {11: 11080, 12: 12090, 13: 13000}
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_THREADS = 1024

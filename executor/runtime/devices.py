@@ -9,8 +9,6 @@ from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, error_name, error_text, require
 from zluda_trace.tracer.api.call import Call
 
-RUNTIME_VERSIONS = {11: 11080, 12: 12090, 13: 13000}
-
 _PROPERTIES = {
     "deviceNumaId": "NUMA_ID",
     "deviceOverlap": "GPU_OVERLAP",
@@ -104,7 +102,7 @@ def linear_texture_width(thread: LiveThread, call: Call) -> None:
 
 @handles("cudaRuntimeGetVersion")
 def version(thread: LiveThread, call: Call) -> None:
-    thread.answer(call, RUNTIME_VERSIONS[thread.cuda])
+    thread.answer(call, attributes.RUNTIME_VERSIONS[thread.cuda])
 
 
 @handles("cudaGetLastError", "cudaPeekAtLastError")

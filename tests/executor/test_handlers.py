@@ -126,3 +126,22 @@ def test_properties_agree_with_attributes_and_nvml(ask, export, cuda):
     assert ask("nvmlDeviceGetGraphicsRunningProcesses_v3", device=gpu, infoCount=0).output("infoCount") == 0
     ask("nvmlDeviceGetTemperature", device=gpu, expected=constant("NVML_ERROR_NOT_SUPPORTED"))
     ask("cudaFree", devPtr=address)
+
+
+@pytest.mark.parametrize(
+    ("prefix", "cuda", "major", "scale"),
+    [
+        ("cublas", 13, 13, 10_000), ("cublas", 12, 12, 10_000), ("cublas", 11, 11, 10_000),
+        ("cublasLt", 12, 12, 10_000), ("cublasLt", 11, 11, 10_000),
+        ("cufft", 13, 12, 1000), ("cufft", 12, 11, 1000), ("cufft", 11, 10, 1000),
+        ("cusparse", 13, 12, 1000), ("cusparse", 11, 11, 1000), ("curand", 11, 10, 1000),
+        ("cusolver", 13, 12, 1000), ("cusolver", 12, 11, 1000), ("cusolver", 11, 11, 1000),
+        ("cudnn", 12, 9, 10_000), ("cudnn", 11, 8, 1000),
+    ],
+)  # fmt: skip
+def test_a_library_has_the_major_version_that_the_program_linked(ask, prefix, cuda, major, scale):
+    """`major` is in NVIDIA's soname, and `scale` in its header's formula."""
+    parts = [ask(f"{prefix}GetProperty", cuda, type=part).output("value") for part in range(3)]
+    (version,) = ask(f"{prefix}GetVersion", cuda).arguments.outputs.values()
+    assert parts[0] == major
+    assert int.from_bytes(version, "little") == major * scale + parts[1] * 100 + parts[2]

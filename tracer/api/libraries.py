@@ -37,9 +37,12 @@ class Identity(NamedTuple):
     stateful: bool = False
     """A call that computes also changes its handle, so none can be left out or made twice."""
 
+    def major(self, cuda: int) -> int:
+        return self.majors[CUDA_VERSIONS.index(cuda)]
+
     @property
     def sonames(self) -> dict[int, str]:
-        names = {cuda: f"{self.stem}.so.{n}" for cuda, n in zip(CUDA_VERSIONS, self.majors, strict=True)}
+        names = {cuda: f"{self.stem}.so.{self.major(cuda)}" for cuda in CUDA_VERSIONS}
         return {cuda: _WITH_A_MINOR.get(name, name) for cuda, name in names.items()}
 
 

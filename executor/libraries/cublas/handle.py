@@ -5,7 +5,6 @@ from zluda_trace.executor.libraries.cublas.request import (
     INVALID_VALUE,
     MAPPING_ERROR,
     NOT_INITIALIZED,
-    VERSION,
     BlasHandle,
 )
 from zluda_trace.executor.live import LiveThread
@@ -16,7 +15,7 @@ from zluda_trace.executor.status import CudaError, require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
-version_functions("cublas", (13, 0, 0), VERSION, "GetStatusName", "GetStatusString")
+version_functions("cublas", "GetStatusName", "GetStatusString")
 create_and_destroy(BlasHandle, "cublasCreate", "cublasDestroy", NOT_INITIALIZED)
 getter_and_setter(BlasHandle, "stream", "cublas{}Stream", NOT_INITIALIZED)
 getter_and_setter(BlasHandle, "pointer_mode", "cublas{}PointerMode", NOT_INITIALIZED, range(2))

@@ -13,7 +13,6 @@ from zluda_trace.executor.libraries.cublas.request import (
     INTERNAL_ERROR,
     INVALID_VALUE,
     READERS,
-    VERSION,
     BlasHandle,
     Request,
 )
@@ -89,11 +88,6 @@ def start_or_stop(thread: Thread, call: Call) -> None:
 def set_stream(thread: Thread, call: Call) -> None:
     state = thread.process.state(LegacyState)
     state.handle = replace(state.handle, stream=call["stream"])
-
-
-@handles("cublasGetVersion", live_only=True)
-def version(thread: Thread, call: Call) -> None:
-    answer(call, VERSION)
 
 
 @handles("cublasAlloc", live_only=True)

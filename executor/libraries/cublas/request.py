@@ -30,7 +30,6 @@ from zluda_trace.translate.mathlib.operands import Array, HostValue, Operand, Po
 from zluda_trace.translate.mathlib.precision import Precision
 from zluda_trace.translate.mathlib.structures import Kind, Triangle
 
-VERSION = 130000
 NOT_INITIALIZED, ALLOC_FAILED, INVALID_VALUE, MAPPING_ERROR, INTERNAL_ERROR, NOT_SUPPORTED = (
     1,
     3,

@@ -131,7 +131,7 @@ def _register(kind: type[Descriptor]) -> None:
         call.set("sizeWritten", len(data))
 
 
-version_functions("cublasLt", (13, 0, 0), 130000, "GetStatusName", "GetStatusString")
+version_functions("cublasLt", "GetStatusName", "GetStatusString")
 create_and_destroy(LtHandle, "cublasLtCreate", "cublasLtDestroy", NOT_INITIALIZED)
 for _kind in (MatrixLayout, MatmulDesc, MatrixTransformDesc, MatmulPreference):
     _register(_kind)

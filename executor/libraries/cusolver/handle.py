@@ -23,7 +23,7 @@ class Params:
     """They choose among algorithms, of which we have one."""
 
 
-version_functions("cusolver", (12, 0, 4), 12004)
+version_functions("cusolver")
 create_and_destroy(SolverHandle, "cusolverDnCreate", "cusolverDnDestroy", NOT_INITIALIZED)
 getter_and_setter(SolverHandle, "stream", "cusolverDn{}Stream", NOT_INITIALIZED)
 getter_and_setter(

@@ -111,7 +111,7 @@ class SpMat:
         return replace(matrix, block_order="C" if self.block_order == ROW_MAJOR else "F")
 
 
-version_functions("cusparse", (12, 6, 3), 12603, "GetErrorName", "GetErrorString")
+version_functions("cusparse", "GetErrorName", "GetErrorString")
 create_and_destroy(SparseHandle, "cusparseCreate", "cusparseDestroy", NOT_INITIALIZED)
 getter_and_setter(SparseHandle, "stream", "cusparse{}Stream", NOT_INITIALIZED)
 getter_and_setter(SparseHandle, "pointer_mode", "cusparse{}PointerMode", NOT_INITIALIZED, range(2))
