@@ -13,7 +13,7 @@ KEPT, KEPT_APPROXIMATE = 128, 512
 
 
 def check(options):
-    device = open_device(DeviceChoice(options.backend, translate=options.translate))
+    device = open_device(DeviceChoice(options.backend, translate=options.translate, exact=not options.fast))
     print(f"{device.info.name} ({device.info.arch})")
     total = Counter()
     for family in options.families:
@@ -53,6 +53,7 @@ def main():
     checker = commands.add_parser("check", help="hold a device to the recording")
     checker.add_argument("--backend", choices=BACKENDS, default="cpu")
     checker.add_argument("--translate", action="store_true", help="on cuda, go through our compiler")
+    checker.add_argument("--fast", action="store_true", help="check the code that `run` uses on a GPU")
     checker.add_argument("--forms", default="*", metavar="GLOB")
     counts = range(kernels.BLOCK, values.CASES + 1, kernels.BLOCK)
     checker.add_argument("--cases", type=int, choices=counts, default=values.CASES, metavar="MULTIPLE_OF_64")

@@ -25,6 +25,8 @@ class Form:
     """For an approximate form: says which cases pass, given inputs, results and the hardware's results."""
     approximate_everywhere: bool = False
     """The bound holds on every device. Otherwise only on those that use another maker's function units."""
+    fast_bound: Callable | None = None
+    """Like `bound`, where only code that is not exact may differ from the hardware."""
     reference: Callable | None = None
     """The manual's meaning in NumPy, from the inputs' bits to a list of the results' bits. It stands in until
     the form is recorded on hardware."""

@@ -41,7 +41,7 @@ def execute(bench, forms):
                 pending += [pack[len(pack) // 2 :], pack[: len(pack) // 2]]
 
 
-def judge(form, results, entry, exact=True):
+def judge(form, results, entry, exact=True, fast=False):
     if isinstance(results, Exception):
         return Judgement(
             form.name, "untranslated" if isinstance(results, Untranslated) else "faulted", str(results)
@@ -54,9 +54,10 @@ def judge(form, results, entry, exact=True):
     good = np.ones(count, bool)
     for kind, ours, theirs in zip(form.results, got, expected, strict=True):
         good &= values.without_payloads(ours, kind) == values.without_payloads(theirs, kind)
-    bounded = form.bound and (form.approximate_everywhere or not exact)
+    bound = form.bound or (fast and form.fast_bound)
+    bounded = bound and (form.approximate_everywhere or not exact)
     if bounded:
-        good |= form.bound(inputs, got, expected)
+        good |= bound(inputs, got, expected)
     if not good.all():
         examples = "; ".join(
             f"case {case} ({_show(inputs, case)}) gave {_show(got, case)}, not {_show(expected, case)}"
@@ -82,8 +83,9 @@ def _expected(form, entries):
 
 def check(device, forms, entries, cases=values.CASES):
     bench = kernels.Bench(device, cases)
+    exact, fast = device.info.backend in EXACT_BACKENDS, not getattr(device, "exact", True)
     try:
         for form, results in execute(bench, forms):
-            yield judge(form, results, _expected(form, entries), device.info.backend in EXACT_BACKENDS)
+            yield judge(form, results, _expected(form, entries), exact, fast)
     finally:
         bench.close()

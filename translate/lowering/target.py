@@ -78,6 +78,8 @@ class Target(ABC):
     windows: ClassVar[Mapping[str, int]] = {"shared": 1 << 56, "local": 2 << 56, "param": 3 << 56}
     """Where generic addresses show each space: above any address that a program can have."""
     window_bits = 56
+    flushes = False
+    """Whether the machine flushes the subnormals of all f32 arithmetic in this kernel."""
     flow: FunctionState
 
     def __init__(self, plan: Plan) -> None:

@@ -21,14 +21,15 @@ from zluda_trace.translate.targets.gpu.abi import Kernel
 from zluda_trace.translate.targets.gpu.target import GpuTarget
 
 
-def _find_targets() -> dict[str, type[GpuTarget]]:
+def _find_targets(for_speed: bool = False) -> dict[str, type[GpuTarget]]:
     """Each module or package in `targets/` may offer one, so a new target is listed nowhere."""
     modules = [import_module(f"{targets.__name__}.{each.name}") for each in iter_modules(targets.__path__)]
     classes = [item for module in modules for item in vars(module).values() if isinstance(item, type)]
-    return {arch: each for each in classes if issubclass(each, GpuTarget) for arch in each.architectures}
+    found = [each for each in classes if issubclass(each, GpuTarget) and each.for_speed == for_speed]
+    return {arch: each for each in found for arch in each.architectures}
 
 
-TARGETS = _find_targets()
+TARGETS, FAST_TARGETS = _find_targets(), _find_targets(for_speed=True)
 _NEEDS_SERVICES = re.compile(rf"(?<!\w)(?:{'|'.join(SERVICES)})\s*\(")
 _LLVM_LOCK = threading.Lock()
 _SLOW_PASSES = "slsr,nary-reassociate"
@@ -70,8 +71,10 @@ def make_target(module: ptx.Module, kernel: str, arch: str, exact: bool = True) 
     """Raises `Untranslated`."""
     if arch not in TARGETS:
         raise Untranslated(f"there is no target for {arch}")
-    emulated = arch in emulator.EmulatorTarget.architectures and emulator.enabled()
-    target = (emulator.EmulatorTarget if emulated else TARGETS[arch])(prepare(module, kernel, exact), arch)
+    kind = TARGETS[arch] if exact else FAST_TARGETS.get(arch, TARGETS[arch])
+    if emulator.enabled():
+        kind = emulator.TARGETS.get(kind, kind)
+    target = kind(prepare(module, kernel, exact), arch)
     if target.plan.sees_clusters and target.plan.kernel.signature.cluster:
         raise Untranslated("clusters of more than one block are not supported")
     target.check_limits()
@@ -100,6 +103,7 @@ def compile_kernel(
         max_threads=target.max_threads,
         dynamic_stack=bool(target.recursive) or target.allocates,
         sees_clusters=plan.sees_clusters,
+        prints="vprintf" in plan.routines,
         figures={} if stages is None else target.figures(code),
         notes=target.notes,
     )

@@ -9,6 +9,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
@@ -16,11 +17,12 @@ from typing import ClassVar
 import llvmlite.binding as llvm
 
 from zluda_trace.translate.lowering.access import Access, Update
-from zluda_trace.translate.lowering.ir import Value
+from zluda_trace.translate.lowering.ir import Builder, Value, structure_of
 from zluda_trace.translate.lowering.target import Barrier
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.targets.gpu.abi import ENTRY
-from zluda_trace.translate.targets.gpu.target import SHARED, GpuTarget, Use
+from zluda_trace.translate.targets.gpu.generic import HardwareAddressTarget
+from zluda_trace.translate.targets.gpu.target import SHARED
 
 PTX_VERSIONS = {
     **dict.fromkeys(("sm_70", "sm_72", "sm_75", "sm_80", "sm_86", "sm_87", "sm_89"), 81),
@@ -44,7 +46,7 @@ def capability_of(arch: str) -> int:
     return int(arch.removeprefix("sm_"))
 
 
-class NvptxTarget(GpuTarget):
+class NvptxTarget(HardwareAddressTarget):
     architectures = tuple(PTX_VERSIONS)
     backend = "cuda"
     triple = "nvptx64-nvidia-cuda"
@@ -56,10 +58,11 @@ class NvptxTarget(GpuTarget):
 
     def __init__(self, plan: Plan, arch: str) -> None:
         super().__init__(plan, arch)
+        self.version = PTX_VERSIONS[arch]
         self.widest_atomic = 16 if capability_of(arch) >= 90 else 8
 
     def machine(self) -> tuple[str, str]:
-        return self.arch, f"+ptx{PTX_VERSIONS[self.arch]}"
+        return self.arch, f"+ptx{self.version}"
 
     def code(self, module: llvm.ModuleRef, machine: llvm.TargetMachine) -> bytes:
         return self.assembly(module, machine)
@@ -86,19 +89,28 @@ class NvptxTarget(GpuTarget):
         argument = 'ptr byval(%block) align 16 "nvvm.grid_constant" %arguments'
         return f"ptx_kernel void @{ENTRY}({argument}) convergent nounwind {' '.join(attributes)}"
 
-    def _asm(self, text: str, type: str, *operands: Value, effect: bool = True) -> Value:
-        """One PTX instruction. `$0` is its result, if it has one."""
-        constraints = [CONSTRAINTS[operand.type] for operand in operands]
-        if type != "void":
-            constraints.insert(0, f"={CONSTRAINTS[type]}")
+    def inline(
+        self, text: str, results: Iterable[str], operands: Sequence[Value], effect: bool, b: Builder
+    ) -> list[Value]:
+        """One PTX instruction, with results of these types. They are `$0` and on, and the operands follow."""
+        types = list(results)
+        constraints = [*(f"={CONSTRAINTS[type]}" for type in types), *(CONSTRAINTS[o.type] for o in operands)]
         assembly = f'asm {"sideeffect" * effect} "{text};", "{",".join(constraints)}"'
+        type = structure_of(types) if len(types) > 1 else "".join(types) or "void"
         call = f"call {type} {assembly}({', '.join(map(str, operands))}) nounwind"
         call += " convergent" if effect else " willreturn memory(none)"
+        if not types:
+            b.do(call)
+            return []
+        whole = b.emit(type, 1, call)
+        if len(types) == 1:
+            return [whole]
+        return [b.emit(type, 1, f"extractvalue {whole}, {n}") for n, type in enumerate(types)]
+
+    def _asm(self, text: str, type: str, *operands: Value, effect: bool = True) -> Value:
         b = operands[0].b if operands else self.b
-        if type != "void":
-            return b.emit(type, 1, call)
-        b.do(call)
-        return Value(b, type, "")
+        results = self.inline(text, [] if type == "void" else [type], operands, effect, b)
+        return results[0] if results else Value(b, type, "")
 
     def _call(self, name: str, type: str, *arguments: Value | str) -> Value:
         return self.b.call(f"llvm.nvvm.{name}", type, *arguments)
@@ -108,9 +120,6 @@ class NvptxTarget(GpuTarget):
             return self._asm("mov.u32 $0, %dynamic_smem_size", "i32", effect=False) - self.plan.shared_bytes
         return self._call(f"read.ptx.sreg.{name}", "i64" if name in ("clock64", "globaltimer") else "i32")
 
-    def translated(self, address: Value) -> Value:
-        return address
-
     def local_address(self, pointer: Value) -> Value:
         return pointer.cast("addrspacecast", SPACES["local"]).cast("ptrtoint", "i64")
 
@@ -119,21 +128,8 @@ class NvptxTarget(GpuTarget):
             address.cast("inttoptr", SPACES[space]) if space == "local" else super().pointer(space, address)
         )
 
-    def to_generic(self, space: str, address: Value) -> Value:
-        return self.pointer(space, address).cast("addrspacecast", "ptr").cast("ptrtoint", "i64")
-
-    def from_generic(self, space: str, address: Value) -> Value:
-        if space == "local":
-            return self.local_address(address.cast("inttoptr", "ptr"))
-        return address - self.to_generic(space, self.b.const("i64", 0))
-
-    def in_space(self, space: str, address: Value) -> Value:
-        if space == "param":
-            return self.from_generic(space, address).ult(self.plan.kernel.signature.param_bytes)
-        return self._call(f"isspacep.{space}", "i1", address.cast("inttoptr", "ptr"))
-
-    def reach_generic(self, address: Value, use: Use) -> list[Value]:
-        return use(address.cast("inttoptr", "ptr"))
+    def points_to(self, space: str, pointer: Value) -> Value:
+        return self._call(f"isspacep.{space}", "i1", pointer)
 
     def update(self, pointer: Value, access: Access, update: Update) -> Value:
         """LLVM leaves the ordering off most atomic instructions, so fences give it."""

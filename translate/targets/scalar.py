@@ -42,6 +42,7 @@ class ScalarTarget(Target):
     """Values, such as `ptr addrspace(1) %table`, that `begin_kernel` defines and every call passes on."""
     native_updates: Sequence[str] = NATIVE_UPDATES
     """The others become loops of compare-and-swap."""
+    function_attributes = ""
     flow: "ScalarFlow"
 
     @property
@@ -151,7 +152,7 @@ class ScalarTarget(Target):
         """An ordered access in pieces of 64 bits at most: the type, pointer and ordering of each."""
         size = min(access.size, 8)
         scope = "sys" if access.order == "volatile" else access.scope
-        how = f"{self.sync_scope(scope)} {_ORDERINGS.get(access.order, 'monotonic')}, align {size}"
+        how = f"{self.sync_scope(scope)} {ordering(access)}, align {size}"
         return [(f"i{size * 8}", self.advance(pointer, n), how) for n in range(0, access.size, size)]
 
     def advance(self, pointer: Value, offset: int) -> Value:
@@ -165,7 +166,7 @@ class ScalarTarget(Target):
     def update(self, pointer: Value, access: Access, update: Update) -> Value:
         """Override this to give more updates, such as `add.f32`, an instruction of the machine's."""
         b, type = self.b, access.type
-        scope, order = self.sync_scope(access.scope), _ORDERINGS.get(access.order, "monotonic")
+        scope, order = self.sync_scope(access.scope), ordering(access)
         if update.name in self.native_updates:
             return b.emit(type, 1, f"atomicrmw {update.name} {pointer}, {update.operands[0]} {scope} {order}")
 
@@ -194,6 +195,11 @@ class ScalarTarget(Target):
             return self.reach(access, use)
         zeros = [self.b.const(access.type, 0)] * results
         return self.b.either(access.where, lambda: self.reach(access, use), lambda: zeros)
+
+
+def ordering(access: Access) -> str:
+    """LLVM's name for the order of an atomic access."""
+    return _ORDERINGS.get(access.order, "monotonic")
 
 
 def _elements(vector: Value) -> list[Value]:
@@ -302,7 +308,7 @@ class ScalarFlow(Flow):
         target.store_params(routine.params, words)
         params = ", ".join([*target.context, *map(str, words)])
         name = f"{_returned(routine)} @{routine.symbol}({params})"
-        return f"internal {name} convergent nounwind"
+        return f"internal {name} convergent nounwind {target.function_attributes}"
 
     def leave(self, block: Block) -> None:
         routine = self.routine

@@ -48,6 +48,14 @@ def within(name, inputs, got, expected):
     return (same | ordinary & near).reshape(len(got[0]), -1).all(axis=1)
 
 
+def both_within(unit, inputs, got, expected):
+    """For the doubles, of which the manual gives only the precision: each side may be off by its last
+    place."""
+    ours, theirs = (decode(side[0], np.float64) for side in (got, expected))
+    with np.errstate(all="ignore"):
+        return np.isfinite(theirs) & (abs(ours - theirs) <= 2 * unit * abs(theirs))
+
+
 def forms():
     for form in (
         *typed("rcp|sqrt|rsqrt|sin|cos|lg2|ex2 approx ftz? f32", "T", "T"),
@@ -56,7 +64,8 @@ def forms():
         *typed("ex2 approx f16|f16x2|ftz.bf16|ftz.bf16x2", "T", "T"),
     ):
         yield replace(form, bound=partial(within, form.name))
-    yield from typed("rcp.approx.ftz|rsqrt.approx.ftz|rsqrt.approx f64", "T", "T")
+    yield from typed("rcp|rsqrt approx ftz f64", "T", "T", fast_bound=partial(both_within, 2**-20))
+    yield from typed("rsqrt approx f64", "T", "T", fast_bound=partial(both_within, 2**-52))
     for name in ("div.approx.f32", "div.full.f32", "div.full.ftz.f32"):
         for divisor in ("0f40E00000", "0f447A0000", "0f7F000001", "0f00000100"):
             yield written(f"{name} %r0, %x0, {divisor}", "f32", "f32")

@@ -1,8 +1,10 @@
 """Matrix loads, stores and products. Fragments are compared register by register."""
 
 from dataclasses import replace
+from functools import partial
 
 from tests.conformance.form import form, spellings, vector
+from tests.conformance.rounding import sums_within
 
 BITS = {"f16": 16, "bf16": 16, "tf32": 32, "f32": 32, "s32": 32, "f64": 64, "e4m3": 8, "e5m2": 8}
 BITS |= {"u8": 8, "s8": 8, "u4": 4, "s4": 4, "b1": 1}
@@ -60,8 +62,10 @@ def product(name, types, counts):
         INPUTS.get(t, "word") for t, count in zip(types[1:], counts[1:], strict=True) for _ in range(count)
     ]
     d, a, b, c = counts
+    rounds = types[0] in ("f16", "f32") and "m8n8k4" not in name
+    bound = partial(sums_within, name, types, counts) if rounds else None
     code = f"{name} {vector('r', 0, d)}, {vector('x', 0, a)}, {vector('x', a, b)}, {vector('x', a + b, c)};"
-    return form(name, " ".join([RESULTS[types[0]]] * d), " ".join(inputs), code)
+    return form(name, " ".join([RESULTS[types[0]]] * d), " ".join(inputs), code, fast_bound=bound)
 
 
 def forms():

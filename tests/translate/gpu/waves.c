@@ -16,13 +16,15 @@
     type name(__VA_ARGS__)
 #define HERE ((uintptr_t)__builtin_return_address(0))
 
-enum { STACK_BYTES = 256 << 10, WIDEST = 64, GARBAGE = 0xA5 };
+enum { STACK_BYTES = 256 << 10, WIDEST = 64, WARP = 32, GARBAGE = 0xA5 };
 enum State { RUNNING, EXCHANGING, AT_BARRIER, ENDED };
 
 typedef struct {
     void (*kernel)(const void *);
     const void *arguments;
-    uint32_t wave, threads, grid[3], next_block;
+    uint32_t wave, threads, grid[3];
+    uint16_t block[3]; /* from `grid` on, these are laid out as HIP's hidden arguments */
+    uint32_t shared_bytes, next_block;
 } Launch;
 
 typedef struct {
@@ -30,6 +32,8 @@ typedef struct {
     enum State state;
     uintptr_t place;
     uint32_t value;
+    float factors[2][16]; /* of a matrix instruction */
+    int whole_wave;
 } Lane;
 
 _Alignas(16) __thread char memory[160 << 10];
@@ -37,6 +41,7 @@ static __thread const Launch *launch;
 static __thread Lane *lanes;
 static __thread ucontext_t scheduler;
 static __thread uint32_t lane, block, offered[WIDEST]; /* 0 for an inactive lane */
+static __thread float factors[WIDEST][2][16];
 
 static void stop(enum State state, uintptr_t place, uint32_t value) {
     lanes[lane].state = state, lanes[lane].place = place, lanes[lane].value = value;
@@ -63,7 +68,8 @@ static int run_wave(uint32_t first) {
         memset(offered, 0, sizeof offered);
         for (uint32_t i = first; i < end; i++)
             if (lanes[i].state == EXCHANGING && lanes[i].place == earliest)
-                offered[i - first] = lanes[i].value, lanes[i].state = RUNNING;
+                offered[i - first] = lanes[i].value, lanes[i].state = RUNNING,
+                            memcpy(factors[i - first], lanes[i].factors, sizeof lanes[i].factors);
     }
 }
 
@@ -101,7 +107,11 @@ void run(Launch *work, int resident) {
     for (int i = 0; i < resident; i++) pthread_join(threads[i], NULL);
 }
 
-INTRINSIC(uint32_t, thread_x, "workitem.id.x", void) { return lane; }
+INTRINSIC(uint32_t, thread_x, "workitem.id.x", void) { return lane % launch->block[0]; }
+INTRINSIC(uint32_t, thread_y, "workitem.id.y", void) { return lane / launch->block[0] % launch->block[1]; }
+INTRINSIC(uint32_t, thread_z, "workitem.id.z", void) { return lane / launch->block[0] / launch->block[1]; }
+INTRINSIC(const void *, hidden_arguments, "implicitarg.ptr", void) { return launch->grid; }
+INTRINSIC(const void *, packet, "dispatch.ptr", void) { return (const char *)&launch->shared_bytes - 28; }
 INTRINSIC(uint32_t, block_x, "workgroup.id.x", void) { return block % launch->grid[0]; }
 INTRINSIC(uint32_t, block_y, "workgroup.id.y", void) { return block / launch->grid[0] % launch->grid[1]; }
 INTRINSIC(uint32_t, block_z, "workgroup.id.z", void) { return block / launch->grid[0] / launch->grid[1]; }
@@ -114,6 +124,19 @@ INTRINSIC(uint64_t, ticks, "readsteadycounter", void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * 100000000ul + now.tv_nsec / 10;
+}
+
+static uint64_t lanes_before(void) { return (1ull << lane % launch->wave) - 1; }
+INTRINSIC(uint32_t, count_low, "mbcnt.lo", uint32_t mask, uint32_t sum) {
+    return sum + __builtin_popcount(mask & lanes_before());
+}
+INTRINSIC(uint32_t, count_high, "mbcnt.hi", uint32_t mask, uint32_t sum) {
+    return sum + __builtin_popcount(mask & lanes_before() >> WARP);
+}
+
+INTRINSIC(int, is_shared, "is.shared", const char *pointer) { return (size_t)(pointer - memory) < sizeof memory; }
+INTRINSIC(int, is_private, "is.private", const char *pointer) {
+    return (size_t)(pointer - (char *)lanes[lane].context.uc_stack.ss_sp) < STACK_BYTES;
 }
 
 static uint64_t ballot(uintptr_t place, uint32_t predicate, uint32_t width) {
@@ -167,3 +190,104 @@ APPROXIMATE(log, log2(x))
 APPROXIMATE(rcp, 1 / x)
 APPROXIMATE(rsq, 1 / sqrt(x))
 APPROXIMATE(sqrt, sqrt(x))
+APPROXIMATE(sin, sin(2 * M_PI * remainder(x, 1)))
+APPROXIMATE(cos, cos(2 * M_PI * remainder(x, 1)))
+INTRINSIC(double, reciprocal, "rcp.f64", double x) { return 1 / x; }
+INTRINSIC(double, reciprocal_root, "rsq.f64", double x) { return 1 / sqrt(x); }
+
+/* Matrix instructions */
+
+#define VECTOR(type, bytes) type __attribute__((vector_size(bytes)))
+enum Element { F32, F16, BF16, S8, U8, FP8, BF8 };
+
+static float small_float(int bits, int exponent_bits, int fraction_bits) {
+    int unit = 1 << fraction_bits, top = (1 << exponent_bits) - 1;
+    int fraction = bits % unit, exponent = bits / unit & top;
+    float size = ldexpf(exponent ? unit + fraction : fraction, (exponent ?: 1) - top / 2 - fraction_bits);
+    if (exponent == top && (exponent_bits != 4 || fraction == unit - 1)) size = fraction ? NAN : INFINITY;
+    return bits / unit > top ? -size : size;
+}
+
+static float element(const void *words, int index, enum Element type) {
+    float whole;
+    uint16_t half;
+    if (type == F32) return memcpy(&whole, words, 4), whole;
+    if (type == F16 || type == BF16)
+        return memcpy(&half, (const char *)words + 2 * index, 2), small_float(half, type == F16 ? 5 : 8, type == F16 ? 10 : 7);
+    uint8_t byte = ((const uint8_t *)words)[index];
+    return type == S8 ? (int8_t)byte : type == U8 ? byte : small_float(byte, type == FP8 ? 4 : 5, type == FP8 ? 3 : 2);
+}
+
+static void offer(uintptr_t place, int count, const void *a, enum Element a_type, const void *b, enum Element b_type) {
+    for (int k = 0; k < count; k++)
+        lanes[lane].factors[0][k] = element(a, k, a_type), lanes[lane].factors[1][k] = element(b, k, b_type);
+    stop(EXCHANGING, place, 1);
+}
+
+static double dot(int row_lane, int column_lane, int count) {
+    double sum = 0;
+    for (int k = 0; k < count; k++) sum += (double)factors[row_lane][0][k] * factors[column_lane][1][k];
+    return sum;
+}
+
+/* For a register of the result. A lane has all sixteen of a line on RDNA 3, and eight on RDNA 4. */
+static double wmma_dot(int result, int count) {
+    int column = lane % 16, half = lane / 16 % 2;
+    for (int i = 0; i < WARP; i++)
+        if (!offered[i] || (count == 16 && memcmp(factors[i], factors[i % 16], sizeof factors[i]))) abort();
+    if (count == 16) return dot(2 * result + half, column, 16);
+    return dot(8 * half + result, column, 8) + dot(16 + 8 * half + result, 16 + column, 8);
+}
+
+#define WMMA(name, ir, bytes, count, a_type, b_type) \
+    INTRINSIC(VECTOR(float, 32), name, "wmma.f32.16x16x16." ir, VECTOR(int, bytes) a, VECTOR(int, bytes) b, \
+              VECTOR(float, 32) sums) { \
+        offer(HERE, count, &a, a_type, &b, b_type); \
+        for (int i = 0; i < 8; i++) sums[i] += wmma_dot(i, count); \
+        return sums; \
+    }
+WMMA(rdna3_f16, "f16.v8f32.v16f16", 32, 16, F16, F16)
+WMMA(rdna3_bf16, "bf16.v8f32.v16i16", 32, 16, BF16, BF16)
+WMMA(rdna4_f16, "f16.v8f32.v8f16", 16, 8, F16, F16)
+WMMA(rdna4_bf16, "bf16.v8f32.v8i16", 16, 8, BF16, BF16)
+WMMA(rdna4_fp8_fp8, "fp8.fp8.v8f32.v2i32", 8, 8, FP8, FP8)
+WMMA(rdna4_fp8_bf8, "fp8.bf8.v8f32.v2i32", 8, 8, FP8, BF8)
+WMMA(rdna4_bf8_fp8, "bf8.fp8.v8f32.v2i32", 8, 8, BF8, FP8)
+WMMA(rdna4_bf8_bf8, "bf8.bf8.v8f32.v2i32", 8, 8, BF8, BF8)
+
+#define INTEGER_WMMA(name, ir, count) \
+    INTRINSIC(VECTOR(uint32_t, 32), name, "wmma.i32.16x16x16.iu8.v8i32." ir, int a_signed, VECTOR(int, count) a, \
+              int b_signed, VECTOR(int, count) b, VECTOR(uint32_t, 32) sums, int clamp) { \
+        if (clamp & 1) abort(); \
+        offer(HERE, count, &a, a_signed & 1 ? S8 : U8, &b, b_signed & 1 ? S8 : U8); \
+        for (int i = 0; i < 8; i++) sums[i] += (int32_t)wmma_dot(i, count); \
+        return sums; \
+    }
+INTEGER_WMMA(rdna3_bytes, "v4i32", 16)
+INTEGER_WMMA(rdna4_bytes, "v2i32", 8)
+
+/* An MFMA writes every lane. Outside whole-wave mode, that would destroy the values of one that waits elsewhere. */
+static void check_other_lanes(void) {
+    uint32_t first = lane - lane % WIDEST;
+    for (uint32_t i = first; i < first + WIDEST && i < launch->threads; i++)
+        if (!lanes[lane].whole_wave && !offered[i - first] && lanes[i].state != ENDED) abort();
+}
+INTRINSIC(uint32_t, start_whole_wave, "set.inactive.i32", uint32_t value, uint32_t inactive) {
+    return lanes[lane].whole_wave = 1, value;
+}
+#define END_WHOLE_WAVE(name, ir) \
+    INTRINSIC(VECTOR(int, 16), name, "strict.wwm." ir, VECTOR(int, 16) value) { return value; }
+END_WHOLE_WAVE(end_floats, "v4f32")
+END_WHOLE_WAVE(end_integers, "v4i32")
+
+#define MFMA(name, ir, Sum, Step, Factor, count, type) \
+    INTRINSIC(VECTOR(Sum, 16), name, "mfma." ir, Factor a, Factor b, VECTOR(Sum, 16) sums, int cbsz, int abid, int blgp) { \
+        if (cbsz || abid || blgp) abort(); \
+        offer(HERE, count, &a, type, &b, type), check_other_lanes(); \
+        for (int i = 0; i < 4; i++) sums[i] += (Step)dot(lane % WIDEST / 4 * 4 + i, lane % WIDEST, count); \
+        return sums; \
+    }
+MFMA(cdna_f16, "f32.4x4x4f16", float, double, VECTOR(int, 8), 4, F16)
+MFMA(cdna_bf16, "f32.4x4x4bf16.1k", float, double, VECTOR(int, 8), 4, BF16)
+MFMA(cdna_f32, "f32.4x4x1f32", float, double, float, 1, F32)
+MFMA(cdna_bytes, "i32.4x4x4i8", uint32_t, int32_t, int, 4, S8)

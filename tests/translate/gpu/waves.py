@@ -11,6 +11,7 @@ import struct
 import subprocess
 import time
 from contextlib import contextmanager
+from math import prod
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -18,16 +19,19 @@ from unittest.mock import patch
 import llvmlite.binding as llvm
 
 from zluda_trace.translate.device import DeviceInfo
+from zluda_trace.translate.devices.gpu.memory import Mapping
+from zluda_trace.translate.devices.gpu.pages import Pages
 from zluda_trace.translate.devices.gpu.runtime import CodeRuntime, address_of
-from zluda_trace.translate.devices.gpu.translated import PagedDevice
-from zluda_trace.translate.targets.amdgpu import WAVE_SIZES, AmdgpuTarget
-from zluda_trace.translate.targets.gpu_compiler import TARGETS
+from zluda_trace.translate.devices.gpu.translated import PagedDevice, TranslatingDevice
+from zluda_trace.translate.targets.amdgpu import WAVE_SIZES, AmdgpuTarget, FastAmdgpuTarget
+from zluda_trace.translate.targets.gpu_compiler import FAST_TARGETS, TARGETS
 
 RESIDENT_BLOCKS = 4
 PREFIX = "ir-of-"
 FOR_THE_HOST = {
     r"^target .*": "",
     r"external addrspace\(3\) global": "external thread_local global",
+    r"addrspacecast": "bitcast",
     r",? addrspace\(\d\)|amdgpu_kernel | byref\(%block\)": "",
     r"(@llvm\.[\w.]+\.p)\d": r"\g<1>0",
     r"@llvm\.(?:amdgcn\.|(?=readsteadycounter))": "@amdgcn.",
@@ -46,11 +50,33 @@ class IrTarget(AmdgpuTarget):
         return str(module).encode()
 
 
+class FastIrTarget(IrTarget, FastAmdgpuTarget):
+    pass
+
+
+class OwnPointerDevice(TranslatingDevice):
+    exact = False
+
+    def __init__(self, runtime, info, target_arch):
+        super().__init__(runtime, NoPages())
+        self.info = info
+        self.start_translating(target_arch)
+
+    def place(self, size, address, host):
+        assert address is host is None
+        native = self.runtime.allocate(size)
+        return Mapping(native, size, native)
+
+
+class NoPages(Pages):
+    create = destroy = None
+
+
 class Waves(CodeRuntime):
     def __init__(self, folder, wave):
         self.folder, self.wave = folder, wave
         self.buffers, self.numbers = {}, itertools.count()
-        self.library = self.link(Path(__file__).with_name("waves.c"), "-O1")
+        self.library = self.link(Path(__file__).with_name("waves.c"), "-O1", "-march=native")
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         features = llvm.get_host_cpu_features().flatten()
@@ -96,16 +122,22 @@ class Waves(CodeRuntime):
     def run(self, kernel, launch):
         start, arguments = time.perf_counter(), self.allocate(len(launch.params))
         self.upload(arguments, launch.params)
-        work = struct.pack("2Q6I", kernel, arguments, self.wave, launch.block[0], *launch.grid, 0)
+        shape = self.wave, prod(launch.block), *launch.grid, *launch.block, launch.shared_bytes
+        work = struct.pack("2Q5I3H2I", kernel, arguments, *shape, 0)
         self.library.run(ctypes.create_string_buffer(work), RESIDENT_BLOCKS)
         self.free(arguments)
         return time.perf_counter() - start
 
 
 @contextmanager
-def on_the_host(arch):
-    with TemporaryDirectory() as folder, patch.dict(TARGETS, {PREFIX + arch: IrTarget}):
+def on_the_host(arch, exact=True):
+    kind = PagedDevice if exact else OwnPointerDevice
+    with (
+        TemporaryDirectory() as folder,
+        patch.dict(TARGETS, {PREFIX + arch: IrTarget}),
+        patch.dict(FAST_TARGETS, {PREFIX + arch: FastIrTarget}),
+    ):
         info = DeviceInfo("waves", f"{arch} on the host", arch, 1 << 30, 1, 64 << 10)
-        device = PagedDevice(Waves(Path(folder), WAVE_SIZES[arch]), info, PREFIX + arch)
+        device = kind(Waves(Path(folder), WAVE_SIZES[arch]), info, PREFIX + arch)
         yield device
         device.close()

@@ -46,7 +46,7 @@ class TranslatedModule(Module):
         with self._lock:
             if name not in self._kernels:
                 try:
-                    kernel = self._source.compiled(name, device.target_arch)
+                    kernel = self._source.compiled(name, device.target_arch, device.exact)
                     self._kernels[name] = kernel, device.runtime.load_kernel(kernel.code, ENTRY)
                 except Untranslated as error:
                     self._kernels[name] = error
@@ -101,6 +101,8 @@ class TranslatedModule(Module):
 
 class TranslatingDevice(GpuDevice):
     runtime: CodeRuntime
+    exact = True
+    """How its kernels are compiled: see `DeviceChoice`."""
 
     def start_translating(self, target_arch: str) -> None:
         """`target_arch` is a key of `compiler.TARGETS`."""

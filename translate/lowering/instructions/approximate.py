@@ -1,4 +1,4 @@
-"""Approximate instructions, put together from the flushing f32 functions as NVIDIA's compiler does it.
+"""Approximate instructions, put together from the flushing functions as NVIDIA's compiler does it.
 
 A target may supply those functions from its own hardware. Otherwise they come from `special_functions`.
 """
@@ -26,7 +26,8 @@ SMALLEST_NORMAL, SCALE = 2.0**-126, 2.0**24
 
 
 def basic(op: Op, name: str, x: Value) -> Value:
-    native = op.target.approximate("tanh.approx.f32" if name == "tanh" else f"{name}.approx.ftz.f32", x)
+    form = "tanh.approx.f32" if name == "tanh" else f"{name}.approx.ftz.{name_of(x)}"
+    native = op.target.approximate(form, x)
     return special_functions.evaluate(name, x) if native is None else native
 
 
@@ -80,7 +81,7 @@ def _factors(op: Op) -> tuple[Value, Value]:
 
 
 def _multiply(op: Op, a: Value, b: Value) -> Value:
-    return op.apply("mul.rn.ftz.f32" if op.has("ftz") else "mul.rn.f32", a, b)
+    return op.apply("mul.rn.ftz.f32" if op.has("ftz") and not op.target.flushes else "mul.rn.f32", a, b)
 
 
 @rule("div approx|full {ftz} f32", "rcp approx f32")
@@ -108,7 +109,7 @@ def short(op: Op) -> Value:
 
 @rule("rcp|rsqrt approx ftz f64")
 def high_word(op: Op) -> Value:
-    return special_functions.evaluate(op.opcode, *op.sources(1))
+    return basic(op, op.opcode, *op.sources(1))
 
 
 @rule("rsqrt approx f64")
@@ -117,7 +118,7 @@ def refined(op: Op) -> Value:
     (x,) = op.sources(1)
     scale = compare("olt", absolute(x), 2.0**-1022).select(2.0**27, 1.0, "double")
     x = x * scale * scale
-    y = special_functions.evaluate("rsqrt", x)
+    y = basic(op, "rsqrt", x)
     error = fma(x, -(y * y), op.b.const("double", 1.0))
     better = fma(fma(error, 0.375, op.b.const("double", 0.5)), y * error, y) * scale
     return is_nan(better).select(y, better)

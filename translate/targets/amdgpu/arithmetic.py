@@ -2,11 +2,12 @@
 
 import math
 
+from zluda_trace.translate.lowering.instructions.formats import flush
 from zluda_trace.translate.lowering.ir import Value
+from zluda_trace.translate.lowering.op import Op
 
 APPROXIMATE = {"ex2": "exp2", "lg2": "log", "rcp": "rcp", "rsqrt": "rsq", "sqrt": "sqrt"}
-"""These flush subnormals and are good to one unit in the last place. The sine and cosine take revolutions,
-not radians, and converting would use up the manual's bound."""
+"""These flush subnormals and are good to one unit in the last place."""
 TANH_IS_ITS_ARGUMENT = 2.0**-7
 WITH_MIXED_DOTS = ("gfx11", "gfx12")
 WITH_DOTS = ("gfx906", "gfx908", "gfx90a", "gfx942", "gfx950", "gfx103", *WITH_MIXED_DOTS)
@@ -42,3 +43,35 @@ def permute(low: Value, high: Value, selector: Value) -> Value | None:
         return None
     spread = sum((selector.constant >> 4 * n & 7) << 8 * n for n in range(4))
     return _call("perm", high, low, f"i32 {spread}")
+
+
+def rough(name: str, x: Value) -> Value | None:
+    """Approximate instructions that only code for speed takes from the hardware.
+
+    The sine and cosine take revolutions. Converting, as NVIDIA's compiler does too, uses two thirds of the
+    bound.
+    """
+    function = name.partition(".")[0]
+    if function in ("sin", "cos"):
+        return _call(f"{function}.f32", x * (0.5 / math.pi))
+    if x.type == "double":
+        return _high_word(_call(f"{APPROXIMATE[function]}.f64", _high_word(x)))
+    return None
+
+
+def _high_word(x: Value) -> Value:
+    return flush((x.as_int() & -1 << 32).bitcast("double"))
+
+
+def saturate(x: Value) -> Value:
+    """LLVM makes this a modifier of the instruction that computes `x`."""
+    return x.b.intrinsic("minimumnum", x.b.intrinsic("maximumnum", x, 0.0), 1.0)
+
+
+def flush_unrounded(op: Op) -> None:
+    """The hardware flushes what it rounds. This is for results that LLVM may take for a copy of bits."""
+    if op.opcode in ("abs", "neg", "cvt", "min", "max") and op.types[0] == "f32":
+        op.writes = [
+            (register, op.b.intrinsic("canonicalize", value.bitcast("float")).bitcast(value.type))
+            for register, value in op.writes
+        ]

@@ -10,8 +10,9 @@ import struct
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.ir import WARP, Builder, Like, Value
 from zluda_trace.translate.passes.plan import Plan
+from zluda_trace.translate.targets.amdgpu.fast import FastAmdgpuTarget
 from zluda_trace.translate.targets.amdgpu.target import AmdgpuTarget
-from zluda_trace.translate.targets.gpu.target import SHARED
+from zluda_trace.translate.targets.gpu.target import SHARED, GpuTarget
 
 SWITCH = "ZLUDA_TRACE_AMD_EMULATOR"
 _INLINE_CONSTANTS = struct.unpack("10Q", struct.pack("10d", 0.0, -0.0, 0.5, -0.5, 1, -1, 2, -2, 4, -4))
@@ -78,3 +79,14 @@ class EmulatorTarget(AmdgpuTarget):
         if pointer.type == SHARED:
             self.keep_alive(old)
         return old
+
+
+class FastEmulatorTarget(EmulatorTarget, FastAmdgpuTarget):
+    pass
+
+
+TARGETS: dict[type[GpuTarget], type[GpuTarget]] = {
+    AmdgpuTarget: EmulatorTarget,
+    FastAmdgpuTarget: FastEmulatorTarget,
+}
+"""What stands in for each target."""

@@ -5,10 +5,9 @@ from typing import ClassVar
 
 import llvmlite.binding as llvm
 
-from zluda_trace.translate.lowering.ir import UNLIKELY, WARP, Value, bits
+from zluda_trace.translate.lowering.ir import UNLIKELY, WARP, Value
 from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.lowering.subroutine import call_as_function, is_product
-from zluda_trace.translate.lowering.target import Target
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.targets.amdgpu import arithmetic
 from zluda_trace.translate.targets.amdgpu.link import link
@@ -27,10 +26,6 @@ WAVE_SIZES = {
 """LLVM ends the process when it is given a processor that it does not know."""
 NANOSECONDS_A_TICK = 10
 CODE_OBJECT_VERSION = 500
-HIDDEN_ARGUMENTS = {"nctaid": (0, "i32"), "ntid": (12, "i16")}
-"""Where the runtime puts the three numbers of each, after the kernel's own argument."""
-DISPATCHED_SHARED_BYTES = 28
-"""Where the dispatch packet has the size of the block's shared memory."""
 
 
 class AmdgpuTarget(LockstepTarget):
@@ -46,7 +41,6 @@ class AmdgpuTarget(LockstepTarget):
     def __init__(self, plan: Plan, arch: str) -> None:
         super().__init__(plan, arch)
         self.wave = WAVE_SIZES[arch]
-        self.flat = plan.exact
         self.max_shared_bytes = 160 << 10 if arch == "gfx950" else 64 << 10
 
     def machine(self) -> tuple[str, str]:
@@ -73,39 +67,11 @@ class AmdgpuTarget(LockstepTarget):
         return self.b.call(f"llvm.amdgcn.{name}", type, *arguments)
 
     def thread_index(self) -> Value:
-        return self._call("workitem.id.x", "i32") if self.flat else Target.thread_index(self)
-
-    def exists(self) -> Value:
-        return super().exists() if self.flat else self.b.const("i1", 1)
+        return self._call("workitem.id.x", "i32")
 
     def wave_lane(self) -> Value:
-        """The thread's number in its wave."""
-        if self.flat:
-            return self.thread_index() & self.wave - 1
-        low = self._call("mbcnt.lo", "i32", "i32 -1", "i32 0")
-        return (low if self.wave == WARP else self._call("mbcnt.hi", "i32", "i32 -1", low)) & self.wave - 1
-
-    def hardware_register(self, name: str) -> Value:
-        if name == "laneid":
-            return self.wave_lane() & WARP - 1
-        if name.startswith("tid") and not self.flat:
-            return self._call(f"workitem.id.{name[-1]}", "i32")
-        return super().hardware_register(name)
-
-    def field(self, name: str) -> Value:
-        if self.flat:
-            return super().field(name)
-        if name == "threads":
-            return self.field("ntid.x") * self.field("ntid.y") * self.field("ntid.z")
-        if name == "dynamic_smem_size":
-            whole = self._launch_value("dispatch.ptr", DISPATCHED_SHARED_BYTES, "i32")
-            return whole - (self.own_shared_bytes + self.plan.shared_bytes)
-        start, type = HIDDEN_ARGUMENTS[name[:-2]]
-        return self._launch_value("implicitarg.ptr", start + "xyz".index(name[-1]) * bits(type) // 8, type)
-
-    def _launch_value(self, place: str, offset: int, type: str) -> Value:
-        pointer = self.advance(self._call(place, self.arguments_pointer), offset)
-        return self.b.emit(type, 1, f"load {type}, {pointer}, !invariant.load !{{}}").resize(32)
+        """A number whose low bits are the thread's in its wave."""
+        return self.thread_index()
 
     def block_index(self, axis: str) -> Value:
         return self._call(f"workgroup.id.{axis}", "i32")

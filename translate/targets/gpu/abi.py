@@ -54,6 +54,8 @@ class Kernel:
     max_threads: int
     dynamic_stack: bool
     sees_clusters: bool
+    prints: bool
+    """It can call `printf`. A failed assertion does not count."""
     figures: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 

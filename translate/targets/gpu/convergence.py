@@ -175,25 +175,40 @@ class _NextSyncs:
         return places & ~inside | (places & inside) << 1
 
 
-def _divergent_branches(plan: Plan, routine: Routine, graph: Graph, waited_for: set[Block]) -> list[Block]:
-    """The blocks at whose end the threads of a block may go different ways."""
+def divergent_blocks(plan: Plan, routine: Routine) -> set[Block]:
+    """Those that some threads of a block may run while others wait elsewhere, with work left to do."""
+    if not routine.function.is_kernel:
+        return set(routine.blocks)
+    graph = Graph(routine.blocks)
+    ends = [
+        b for b in routine.blocks if b.only_leaves or any(i.opcode == "trap" for i in b.instructions[-1:])
+    ]
+    working = graph.leading_to(block for block in routine.blocks if block.instructions and block not in ends)
+    return set().union(*_divergent_branches(plan, routine, graph, working).values())
+
+
+def _divergent_branches(
+    plan: Plan, routine: Routine, graph: Graph, waited_for: set[Block]
+) -> dict[Block, set[Block]]:
+    """The blocks at whose end the threads of a block may go different ways, and those that they then run
+    apart."""
     reconverge_at = graph.post_dominators(waited_for)
     taint = Taint(routine.instructions)
     taint.spread(i for i in routine.instructions if _varies(i, plan, routine.function.is_kernel))
-    found: dict[Block, None] = {}
+    found: dict[Block, set[Block]] = {}
     while new := [
         b for b in routine.blocks if b.condition and b.condition.key in taint.keys and b not in found
     ]:
-        found |= dict.fromkeys(new)
+        found |= {block: set() for block in new}
         for block in new:
             if waited_for.issuperset(block.successors):
-                apart = closure(
+                apart = found[block] = closure(
                     block.successors,
                     lambda b: waited_for.intersection(b.successors),
                     reconverge_at.get(block),
                 )
                 taint.spread(instruction for inside in apart for instruction in inside.instructions)
-    return list(found)
+    return found
 
 
 def _may_be_private(load: ptx.Instruction, plan: Plan) -> bool:

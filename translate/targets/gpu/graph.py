@@ -71,10 +71,10 @@ class Graph:
         end = Block()
         after = {block: [s for s in block.successors if s in among] or [end] for block in among}
         ending = self.leading_to(block for block in among if after[block] == [end])
-        for loop in reversed(self.loops):
+        for loop in self.loops:  # The last first, since earlier ones end through it.
             if loop.latch in among and loop.latch not in ending:
                 after[loop.latch].append(end)
-                ending |= self.leading_to([loop.latch], loop.header)
+                ending |= self.leading_to([loop.latch])
         last = [block for block in self.postorder if end in after.get(block, ())]
         order = list(postorder(end, lambda block: last if block is end else self.predecessors[block]))
         rank = {block: number for number, block in enumerate(order)}

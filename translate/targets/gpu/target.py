@@ -36,6 +36,8 @@ Use = Callable[[Value], list[Value]]
 class GpuTarget(ScalarTarget):
     architectures: ClassVar[tuple[str, ...]] = ()
     """The values of `--arch` that it compiles for."""
+    for_speed: ClassVar[bool] = False
+    """Whether it makes the code that is not exact. Where none does, the exact target serves."""
     backend: ClassVar[str]
     """The device that runs its code."""
     triple: ClassVar[str]
@@ -184,7 +186,7 @@ class GpuTarget(ScalarTarget):
         address = base if isinstance(base, Value) else self.address_of(base)
         if space == "generic":
             return self.reach_generic(address.resize(64) + access.offset, use)
-        if space in ("global", "const"):  # The offset may lead into another page.
+        if space in ("global", "const") and self.plan.exact:  # The offset may lead into another page.
             return use(self.pointer(space, address.resize(64) + access.offset))
         return use(self.advance(self.pointer(space, address), access.offset))
 

@@ -65,15 +65,16 @@ def _dot(op: Op, types: Sequence[str], left: Line, right: Line, total: Value) ->
                 op.choice(MODES, "rn"), a.bitcast("double"), b.bitcast("double"), total
             )
         return total
+    dot = tensor_core.dot if op.target.plan.exact else tensor_core.plain_dot
     if ELEMENT_BITS[type] == 8:  # Two f16 products from zero, and then an ordinary addition.
         products = op.b.const(total.type, 0.0)
         for half in range(2):
             halves = _byte_floats(left, type, half), _byte_floats(right, types[1], half)
-            products = tensor_core.dot("f16", *halves, products)
+            products = dot("f16", *halves, products)
         return total + products
     step = 4 if (op.opcode, type) == ("wmma", "tf32") else len(left)
     for at in range(0, len(left), step):
-        total = tensor_core.dot(type, left[at : at + step], right[at : at + step], total)
+        total = dot(type, left[at : at + step], right[at : at + step], total)
     return total
 
 
@@ -137,7 +138,8 @@ def multiply(op: Op) -> None:
         return _dot(op, (left, right), words[:depth], words[depth:], total)
 
     sums = [(total, *row, *column) for total, (row, column) in zip(totals, places, strict=True)]
-    totals = [element(*terms) for terms in sums] if result == "s32" else op.target.each(element, sums)
+    is_long = result != "s32" and op.target.plan.exact
+    totals = op.target.each(element, sums) if is_long else [element(*terms) for terms in sums]
     write_elements(op, totals if result == addend else [narrow(total, result) for total in totals])
 
 

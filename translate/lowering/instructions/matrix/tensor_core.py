@@ -10,11 +10,12 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from zluda_trace.translate.lowering.function import LLVM_TYPES
-from zluda_trace.translate.lowering.instructions.formats import FORMATS, absolute, compare, widen
+from zluda_trace.translate.lowering.instructions.formats import FORMATS, absolute, compare, fma, widen
 from zluda_trace.translate.lowering.instructions.integer import extreme
 from zluda_trace.translate.lowering.instructions.rounding import narrow
 from zluda_trace.translate.lowering.ir import Value
 
+TF32_BITS = -0x2000
 KEPT_BITS = 25
 LOWEST_EXPONENT = -133
 ZERO_EXPONENT = -1000
@@ -34,10 +35,22 @@ def _decode(x: Value, type: str) -> Number:
     return Number(doubled * 0.5, compare("oeq", x, 0.0).select(ZERO_EXPONENT, biased - 127))
 
 
-def _elements(words: Sequence[Value], type: str) -> list[Number]:
+def _floats(words: Sequence[Value], type: str) -> list[Value]:
     if type == "tf32":
-        return [_decode((word & -0x2000).bitcast("float"), type) for word in words]
-    return [_decode(widen(half.bitcast(LLVM_TYPES[type])), type) for word in words for half in word.split(16)]
+        return [(word & TF32_BITS).bitcast("float") for word in words]
+    return [widen(half.bitcast(LLVM_TYPES[type])) for word in words for half in word.split(16)]
+
+
+def _elements(words: Sequence[Value], type: str) -> list[Number]:
+    return [_decode(x, type) for x in _floats(words, type)]
+
+
+def plain_dot(factors: str, left: Sequence[Value], right: Sequence[Value], accumulator: Value) -> Value:
+    """`dot` for code that is not exact, as a chain of FMAs."""
+    total = widen(accumulator)
+    for a, b in zip(_floats(left, factors), _floats(right, factors), strict=True):
+        total = fma(a, b, total)
+    return total.cast("fptrunc", accumulator.type)
 
 
 def _dot(factors: str, result: str, accumulator: Value, *words: Value) -> Value:

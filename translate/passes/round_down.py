@@ -1,0 +1,60 @@
+"""Make the `fma.rm` in every `expf` cheap, for machines that only round to nearest.
+
+It adds a large constant to a small multiple of a saturated number. The sum is then so near the constant that
+their difference is exact, and one more FMA gives the sign of the error. The general rule needs doubles for
+that.
+"""
+
+import struct
+from collections import defaultdict
+
+from zluda_trace.common import ptx
+from zluda_trace.translate.passes.blocks import Routine
+from zluda_trace.translate.passes.liveness import definitions
+from zluda_trace.translate.passes.rewrite import derived
+
+_NAMES = ("fma.rm.f32", "fma.rm.ftz.f32")
+_NEAREST, _ERROR = (ptx.Register(name, "b32", name) for name in ("nearest sum", "error of sum"))
+
+
+def simplify_rounding_down(routine: Routine) -> None:
+    if not any(i.opcode == "fma" and i.name in _NAMES for i in routine.instructions):
+        return
+    makers = defaultdict(list)
+    for instruction in routine.instructions:
+        for register in definitions(instruction):
+            makers[register.key].append(instruction)
+
+    def maker(operand: ptx.Operand) -> ptx.Instruction | None:
+        found = makers[operand.key] if isinstance(operand, ptx.Register) else []
+        return found[0] if len(found) == 1 and not found[0].guard else None
+
+    def constant(operand: ptx.Operand) -> float:
+        """0 if it is not known."""
+        if (move := maker(operand)) and move.opcode == "mov":
+            operand = move.operands[1]
+        known = isinstance(operand, ptx.Immediate) and operand.kind == "f32"
+        return struct.unpack("f", struct.pack("I", operand.value))[0] if known else 0  # type: ignore[union-attr]
+
+    def fits(fma: ptx.Instruction) -> bool:
+        _, x, factor, addend = fma.operands
+        saturates = (made := maker(x)) and "sat" in made.modifiers and made.modifiers[-1] == "f32"
+        return bool(saturates) and 1 <= constant(factor) <= constant(addend) / 2 < 2**100
+
+    for block in routine.blocks:
+        block.instructions = [
+            each
+            for i in block.instructions
+            for each in (_expanded(i) if i.name in _NAMES and fits(i) else [i])
+        ]
+
+
+def _expanded(fma: ptx.Instruction) -> list[ptx.Instruction]:
+    (result, x, factor, addend), nearest = fma.operands, fma.name.replace(".rm", ".rn")
+    return [
+        derived(fma, nearest, _NEAREST, x, factor, addend),
+        derived(fma, nearest.replace("fma", "sub"), _ERROR, addend, _NEAREST),
+        derived(fma, nearest, _ERROR, x, factor, _ERROR),
+        derived(fma, "shr.s32", _ERROR, _ERROR, ptx.Immediate(31)),
+        derived(fma, "add.s32", result, _NEAREST, _ERROR, guard=fma.guard),
+    ]

@@ -1,0 +1,232 @@
+"""Replace a routine's products by a unit's, with the conversions that they cannot do without."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
+
+from zluda_trace.common import ptx
+from zluda_trace.translate.lowering.instructions.matrix.fragments import ELEMENT_BITS, Shape
+from zluda_trace.translate.lowering.op import Op
+from zluda_trace.translate.passes.blocks import Block, Routine
+from zluda_trace.translate.passes.liveness import definitions, find_liveness, uses
+from zluda_trace.translate.passes.rewrite import derived
+from zluda_trace.translate.targets.amdgpu.matrix import loops, steps
+from zluda_trace.translate.targets.amdgpu.matrix.products import (
+    Fragment,
+    Operands,
+    Product,
+    copied,
+    items,
+    keys,
+)
+from zluda_trace.translate.targets.amdgpu.matrix.units import MatrixUnit
+from zluda_trace.translate.targets.gpu.graph import Graph
+
+Step = Callable[[Op], None]
+_WHOLE_WARP = "mma.sync.aligned"
+
+
+class Rewriter:
+    """Each instruction that it writes has a key of `steps` as its last modifier."""
+
+    def __init__(self, routine: Routine, unit: MatrixUnit, known: dict[str, Step]) -> None:
+        self.routine, self.steps = routine, known
+        self.products = {i: product for i in routine.instructions if (product := Product.of(i, unit))}
+        self._count = 0
+        self._resident: dict[ptx.Instruction, Operands] = {}
+        """The products whose accumulator is in these registers for the whole of a loop."""
+        self._loaded: dict[Hashable, Operands | None] = {}
+        self._before: dict[ptx.Instruction, list[ptx.Instruction]] = defaultdict(list)
+        self._needless: set[ptx.Instruction] = set()
+        """They go if nothing reads their results."""
+        self._definitions: dict[str, list[ptx.Instruction]] = defaultdict(list)
+        for instruction in routine.instructions:
+            for register in definitions(instruction):
+                self._definitions[register.key].append(instruction)
+
+    def run(self, divergent: set[Block]) -> None:
+        """In the `divergent` blocks, another warp of the wave may be waiting elsewhere."""
+        for block in self.routine.blocks:
+            self._pair(block)
+        self._keep_in_loops()
+        for block in self.routine.blocks:
+            block.instructions = list(self._expanded(block, block not in divergent))
+        for block in self.routine.blocks:
+            block.instructions = [each for i in block.instructions for each in (*self._before.get(i, ()), i)]
+        find_liveness(self.routine)
+        for block in self.routine.blocks:
+            self._drop_needless(block)
+        find_liveness(self.routine)
+
+    def _registers(self, count: int) -> Operands:
+        self._count += count
+        names = (f"native {number}" for number in range(self._count - count, self._count))
+        return tuple(ptx.Register(name, "b32", name) for name in names)
+
+    def _step(
+        self, origin: ptx.Instruction, name: str, step: Step, *operands: ptx.Operand
+    ) -> ptx.Instruction:
+        key = f"step {len(self.steps)}"
+        self.steps[key] = step
+        return derived(origin, f"{name}.{key}", *operands)
+
+    def _compute(self, origin: ptx.Instruction, step: Step, *operands: Operands) -> ptx.Instruction:
+        return self._step(origin, _WHOLE_WARP, step, *map(ptx.Vector, operands))
+
+    def _pair(self, block: Block) -> None:
+        """`mma` has eight columns and a unit sixteen. A product waits for a partner while nothing needs
+        it."""
+        waiting: dict[Hashable, tuple[ptx.Instruction, set[str], set[str]]] = {}
+        paired = set()
+        for instruction in block.instructions:
+            product = self.products.get(instruction)
+            if not waiting and not product:
+                continue
+            written, read = ({r.key for r in each(instruction)} for each in (definitions, uses))
+            for key, (_, its_results, its_sources) in list(waiting.items()):
+                if not (its_results.isdisjoint(read | written) and its_sources.isdisjoint(written)):
+                    del waiting[key]
+            if not product or product.form.shape[:2] != (16, 8):
+                continue
+            if first := waiting.pop((product.form, product.left), None):
+                paired.add(first[0])
+                self.products[instruction] = self.products.pop(first[0]).beside(product)
+            else:
+                waiting[product.form, product.left] = instruction, written, read
+        block.instructions = [instruction for instruction in block.instructions if instruction not in paired]
+
+    def _keep_in_loops(self) -> None:
+        routine, graph = self.routine, Graph(self.routine.blocks)
+        regions: dict[Block, set[Block]] = defaultdict(set)
+        for loop in graph.loops:
+            regions[loop.header] |= loop.blocks
+        entries: dict[Block, Block] = {}
+        exits: dict[tuple[Block, Block], Block] = {}
+        places: dict[Block, float] = {block: block.index for block in routine.blocks}
+        copies: set[ptx.Instruction] = set()
+        for header, region in sorted(regions.items(), key=lambda each: (-len(each[1]), each[0].index)):
+            blocks = sorted(region, key=places.__getitem__)
+            inside = (i for block in blocks for i in block.instructions)
+            if routine.blocks[0] in region or not any(
+                i in self.products and i not in self._resident for i in inside
+            ):
+                continue
+            for each in loops.accumulators(routine, header, blocks, self.products):
+                if each.products[0] in self._resident:
+                    continue
+                entry = entries.setdefault(header, Block(successors=[header], line=header.line))
+                exit = exits.setdefault(each.exit, Block(successors=[each.exit[1]], line=each.exit[0].line))
+                places[entry], places[exit] = blocks[0].index - 0.25, blocks[-1].index + 0.25
+                self._keep(each, entry, exit)
+                copies.update(each.copies)
+        for (block, after), exit in exits.items():
+            block.successors = [exit if each is after else each for each in block.successors]
+        for header, entry in entries.items():
+            for outside in set(graph.predecessors[header]) - regions[header]:
+                block = exits.get((outside, header), outside)
+                block.successors = [entry if each is header else each for each in block.successors]
+        routine.blocks = sorted(places, key=places.__getitem__)
+        for index, block in enumerate(routine.blocks):
+            block.index, block.instructions = index, [i for i in block.instructions if i not in copies]
+
+    def _keep(self, each: loops.Accumulator, entry: Block, exit: Block) -> None:
+        origin, fragment = each.products[0], each.fragment
+        native, plain = self._registers(fragment.native_count), self._registers(fragment.nvidia.count)
+        self._resident |= dict.fromkeys(each.products, native)
+        entering = self._compute(origin, partial(steps.to_native, fragment), native, tuple(each.entering))
+        entry.instructions.append(entering)
+        exit.instructions.append(self._compute(origin, partial(steps.from_native, fragment), plain, native))
+        for word, registers in zip(plain, each.leaving, strict=True):
+            exit.instructions += [derived(origin, "mov.b32", register, word) for register in registers]
+
+    def _expanded(self, block: Block, whole_wave: bool) -> Iterator[ptx.Instruction]:
+        values: dict[str, Hashable] = {}
+        """What stands for the value of each register that the block has written."""
+        converted: dict[Hashable, Operands] = {}
+
+        def identity(fragment: Fragment, operands: Operands) -> Hashable:
+            return fragment, *(
+                values.get(o.key, o.key) if isinstance(o, ptx.Register) else o for o in operands
+            )
+
+        for instruction in block.instructions:
+            if not (product := self.products.get(instruction)):
+                if copy := copied(instruction):
+                    values[copy[0]] = values.get(copy[1], copy[1])
+                else:
+                    values |= {register.key: object() for register in definitions(instruction)}
+                yield instruction
+                continue
+            form, resident = product.form, self._resident.get(instruction)
+            ready = [self._load(form.left, product.left), self._load(form.right, product.right), resident]
+            parts = (form.left, product.left), (form.right, product.right), (form.addend, product.addend)
+            sources = []
+            for native, (fragment, operands) in zip(ready, parts, strict=True):
+                key = identity(fragment, operands)
+                if not native and key not in converted:
+                    converted[key] = self._registers(fragment.native_count)
+                    yield self._compute(
+                        instruction, partial(steps.to_native, fragment), converted[key], operands
+                    )
+                sources.append(native or converted[key])
+            result = resident or self._registers(form.result.native_count)
+            yield self._compute(instruction, partial(steps.multiply, form, whole_wave), result, *sources)
+            if not resident:
+                values |= {key: object() for key in keys(product.result)}
+                converted[identity(form.result, product.result)] = result
+                back = self._compute(
+                    instruction, partial(steps.from_native, form.result), product.result, result
+                )
+                self._needless.add(back)
+                yield back
+
+    def _load(self, fragment: Fragment, operands: Operands) -> Operands | None:
+        """The registers that always hold the unit's form of a factor, if nothing but loads of all of it make
+        it."""
+        if (fragment, operands) not in self._loaded:
+            wanted = keys(operands)
+            makers = list(dict.fromkeys(each for key in wanted for each in self._definitions[key]))
+            loads = [_load_step(maker, fragment, wanted) for maker in makers]
+            native = None
+            if len(wanted) == len(operands) and loads and all(loads):
+                native = self._registers(fragment.native_count)
+                for maker, step in zip(makers, filter(None, loads), strict=True):
+                    load = self._step(maker, maker.name, step, ptx.Vector(native), *maker.operands[1:])
+                    self._before[maker].append(load)
+                self._needless.update(makers)
+            self._loaded[fragment, operands] = native
+        return self._loaded[fragment, operands]
+
+    def _drop_needless(self, block: Block) -> None:
+        live, kept = {register.key for register in self.routine.registers_in(block.live_out)}, []
+        for instruction in reversed(block.instructions):
+            written = [register.key for register in definitions(instruction)]
+            if instruction in self._needless and live.isdisjoint(written):
+                continue
+            live.difference_update(() if instruction.guard else written)
+            live.update(register.key for register in uses(instruction))
+            kept.append(instruction)
+        block.instructions = kept[::-1]
+
+
+def _load_step(load: ptx.Instruction, fragment: Fragment, wanted: Sequence[str]) -> Step | None:
+    """What loads the unit's form of the `wanted` registers, from where `load` loads them."""
+    results = [item.key if isinstance(item, ptx.Register) else "" for item in items(load.operands[0])]
+    if load.opcode == "ldmatrix" and {"m8n8", "b16"} <= set(load.modifiers) and "trans" not in load.modifiers:
+        whole = set(wanted) <= set(results)
+        return partial(steps.load_rows, fragment, list(map(results.index, wanted))) if whole else None
+    if (
+        load.opcode != "wmma"
+        or not {"a", "b"} & set(load.modifiers)
+        or results[: len(wanted)] != list(wanted)
+    ):
+        return None
+    shape, is_left = Shape.of(load), fragment.axis == "m"
+    lines = 1 << sum(name[0] == fragment.axis for name in fragment.nvidia.lanes + fragment.nvidia.registers)
+    fits = (
+        ("a" in load.modifiers) != shape.transposed,
+        next(name for name in load.modifiers if name in ELEMENT_BITS),
+        shape.m if is_left else shape.n,
+        lines * shape.k * ELEMENT_BITS[fragment.type],
+    ) == (is_left, fragment.type, lines, len(wanted) * 32 * 32)
+    return partial(steps.load_matrix, fragment) if fits else None

@@ -1,0 +1,140 @@
+"""What the instructions that `rewrite.py` writes mean."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from zluda_trace.translate.lowering.instructions.matrix.fragments import ELEMENT_BITS, Shape
+from zluda_trace.translate.lowering.instructions.matrix.moves import Matrix
+from zluda_trace.translate.lowering.instructions.matrix.tensor_core import TF32_BITS
+from zluda_trace.translate.lowering.ir import WARP, Value, mangle, regroup
+from zluda_trace.translate.lowering.op import Op
+from zluda_trace.translate.targets.amdgpu.matrix.layouts import Number, bit_names, relayout
+from zluda_trace.translate.targets.amdgpu.matrix.products import Form, Fragment
+from zluda_trace.translate.targets.gpu.schedule import ScheduledFlow
+
+_WIDEST_LOAD = bit_names("k", 4)
+
+
+def _read(op: Op, index: int, type: str = "b32") -> list[Value]:
+    return [op.read(item, type).as_int() for item in op.items(index)]
+
+
+def _write(op: Op, words: Sequence[Value]) -> None:
+    for item, word in zip(op.items(0), words, strict=True):
+        op.write(item, word)
+
+
+def to_native(fragment: Fragment, op: Op) -> None:
+    words = _read(op, 1, "f32" if fragment.type == "f32" else "b32")
+    words = relayout(op.target, words, fragment.nvidia, fragment.native)
+    if len(words) < fragment.native_count:
+        words = [half.bitcast("half").cast("fpext", "float") for half in regroup(words, 16)]
+    _write(op, words)
+
+
+def from_native(fragment: Fragment, op: Op) -> None:
+    words = _read(op, 1)
+    if len(words) > fragment.native.count:
+        words = regroup([word.bitcast("float").cast("fptrunc", "half") for word in words], 32)
+    _write(op, relayout(op.target, words, fragment.native, fragment.nvidia))
+
+
+def _run_length(fragment: Fragment) -> int:
+    """How many registers in a row one load can fill."""
+    return 1 << sum(name in fragment.native.registers for name in _WIDEST_LOAD)
+
+
+def load_rows(fragment: Fragment, matrices: Sequence[int], op: Op) -> None:
+    """As `ldmatrix`, whose `matrices` are the registers of the fragment. A lane loads the rows that it
+    needs."""
+    target, layout, count = op.target, fragment.native, _run_length(fragment)
+    access = op.access(1, "i32", count)
+    base, lane = op.base_of(access), target.special("laneid")
+    if access.space == "generic":
+        access, base = replace(access, space="shared"), target.from_generic("shared", base.resize(64))
+    table = sum(matrix << 2 * n for n, matrix in enumerate(matrices))
+
+    def holder(lane: Number, register: int) -> Number:
+        """The lane that has the row's address."""
+        part, row = (
+            layout.of_lane(lane, names) | layout.of_register(register, names)
+            for names in (fragment.nvidia.registers, bit_names(fragment.axis, 8))
+        )
+        return (table >> 2 * part & 3) << 3 | row
+
+    words = []
+    for register in range(0, layout.count, count):
+        is_own = all(holder(each, register) == each for each in range(WARP))
+        start = base.resize(32) if is_own else target.shuffle(base.resize(32), holder(lane, register))
+        words += target.load(replace(access, base=start + layout.of_lane(lane, _WIDEST_LOAD) * 4))
+    _write(op, words)
+
+
+def load_matrix(fragment: Fragment, op: Op) -> None:
+    """As `wmma.load`."""
+    shape, layout, lane = Shape.of(op), fragment.native, op.target.special("laneid")
+    lines, each = shape.m if fragment.axis == "m" else shape.n, 32 // ELEMENT_BITS[fragment.type]
+    matrix = Matrix(op, 1, op.has("a"), lines, shape.k)
+    axes = bit_names(fragment.axis, lines), bit_names("k", shape.k // each)
+    own_line, own_word = (layout.of_lane(lane, names) for names in axes)
+    count = _run_length(fragment) if matrix.tight else 1
+    words = []
+    for register in range(0, layout.count, count):
+        line, word = (layout.of_register(register, names) for names in axes)
+        if matrix.tight:
+            access = matrix.at(own_line + line, own_word * each, 32)
+            words += op.target.load(replace(access, offset=access.offset + 4 * word, count=count))
+        else:
+            places = (own_word * each + (word * each + n) for n in range(each))
+            elements = [op.target.load(matrix.at(own_line + line, at, matrix.width))[0] for at in places]
+            words.append(_joined(elements))
+    _write(op, words)
+
+
+def _joined(elements: Sequence[Value]) -> Value:
+    """Through a vector, so that LLVM loads each half of the register in place."""
+    b = elements[0].b
+    whole = b.pack(elements[0].type, len(elements), elements) if len(elements) > 1 else elements[0]
+    return b.emit("i32", 1, f"bitcast {whole} to i32")
+
+
+def multiply(form: Form, whole_wave: bool, op: Op) -> None:
+    """Without `whole_wave`, the wave's other warp may be waiting elsewhere, with values in its registers."""
+    b, unit, type = op.b, form.unit, "i32" if form.types[0] == "s32" else "float"
+    left, right, addend = (_read(op, index) for index in (1, 2, 3))
+    zero, protects = (
+        b.const("i32", 0),
+        unit.ignores_exec and (isinstance(op.target.flow, ScheduledFlow) or not whole_wave),
+    )
+    start = [zero] * len(addend) if form.saturates else addend
+    if form.types[1] == "tf32":
+        left, right = ([word & TF32_BITS for word in words] for words in (left, right))
+    if protects:  # In whole-wave mode LLVM gives results registers that hold nothing in any lane.
+        left, right, start = (list(map(_from_running_lanes, words)) for words in (left, right, start))
+    depth = 1 << sum(name[0] == "k" for name in form.left.native.registers)
+    step, sums = unit.words[form.types[1]], []
+    tiles = [
+        (left[m : m + depth], right[n : n + depth])
+        for m in range(0, len(left), depth)
+        for n in range(0, len(right), depth)
+    ]
+    size = len(addend) // len(tiles)
+    for number, factors in enumerate(tiles):
+        own = [word.bitcast(type) for word in start[number * size :][:size]]
+        total = b.pack(type, unit.sums, own)
+        for at in range(0, depth, step):
+            rows, columns = ([*words[at : at + step], *[zero] * (step - depth)] for words in factors)
+            total = unit.multiply(form.types[1:3], rows, columns, total)
+        if protects:
+            total = b.call(f"llvm.amdgcn.strict.wwm.{mangle(type, unit.sums)}", type, total, lanes=unit.sums)
+        sums += [b.emit(type, 1, f"extractelement {total}, i32 {n}") for n in range(size)]
+    if form.saturates:
+        sums = [b.intrinsic("sadd.sat", *pair) for pair in zip(addend, sums, strict=True)]
+    _write(op, sums)
+
+
+def _from_running_lanes(word: Value) -> Value:
+    """Whole-wave mode starts here. Otherwise it would reach back to the loads that made the word."""
+    if word.constant is not None:
+        return word
+    return word.b.call("llvm.amdgcn.set.inactive.i32", "i32", word, "i32 poison")
