@@ -12,7 +12,7 @@ bottom of the loop, where the whole warp is together again.
 
 So the machine's barrier is in one place, which every thread reaches equally often, and no thread ever waits
 for another by spinning: a waiting loop gets one turn in each round. Functions in which lanes yield are
-inlined.
+inlined. The block's last warp may lack lanes, which count as having exited.
 
 Values are used across yields as if nothing had happened, which is not yet valid IR. `compiler.py` has LLVM
 move them to the stack and back, which puts the phis in.
@@ -109,7 +109,7 @@ class Scheduler:
             self.tag.get(),
             self.value.get(),
         )
-        waiting, gone = target.lanes_where(at_op), self._lanes(DONE)
+        waiting, gone = target.lanes_where(at_op), ~target.lanes_where(self.state.get().ne(DONE))
         with b.when(waiting.ne(0)):
             untried, ready = self.flow.cell("i32", waiting), self.flow.cell("i32", 0)
             with self.flow.repeat() as again:
@@ -134,7 +134,7 @@ class Scheduler:
         thread = target.thread_index()
         alive = target.lanes_where(state.ne(DONE))
         moving = target.lanes_where(state.eq(SPINNING) | state.eq(AT_WARP_OP))
-        status = moving.ne(0).select(RUNNING, self._first(alive, state))
+        status = moving.ne(0).select(RUNNING, alive.ne(0).select(self._first(alive, state), DONE))
         request = self._first(alive, self.tag.get() << 4 | self.members.get() << 8)
         votes = b.intrinsic("ctpop", target.lanes_where(state.eq(SYNCING) & self.value.get().ne(0)))
         words = [self._word((thread >> 5) * 2 + n) for n in range(2)]
@@ -156,9 +156,9 @@ class Scheduler:
         return verdict
 
     def clear_barriers(self) -> None:
-        thread = self.target.thread_index()
-        with self.b.when(thread.ult(VERDICT_WORD - BARRIER_WORDS)):
-            self.b.do(f"store i32 0, {self._word(thread + BARRIER_WORDS)}")
+        with self.b.when(self.target.thread_index().eq(0)):
+            for index in range(BARRIER_WORDS, VERDICT_WORD):
+                self.b.do(f"store i32 0, {self._word(self.b.const('i32', index))}")
 
     def _word(self, index: Value) -> Value:
         return self.b.emit(SHARED, 1, f"getelementptr i32, {SHARED} %shared, {index}")
