@@ -9,8 +9,17 @@ from tests.toolkit import find_nvcc
 from zluda_trace.translate.devices import DeviceChoice, open_device
 from zluda_trace.translate.errors import DeviceUnavailable
 
-ANYWHERE = ["cpu_device", "compile_time", "scaling", "recorder_growth", "ui", "planted_faults", "sanitize"]
-ON_NVIDIA = ["recorder", "nvptx", "replay"]
+ANYWHERE = [
+    "cpu_device",
+    "compile_time",
+    "scaling",
+    "recorder_growth",
+    "ui",
+    "planted_faults",
+    "sanitize",
+    "run",
+]
+ON_NVIDIA = ["recorder", "nvptx"]
 
 
 def possible() -> list[str]:

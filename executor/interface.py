@@ -16,6 +16,10 @@ class Unresolved(Exception):
     """In a replay: the answer depends on something that the trace does not hold, on timing or on capacity."""
 
 
+class AddressTaken(Exception):
+    """Our own process has something else at an address that the program has."""
+
+
 class Caller(Protocol):
     """The live program. Each method acts for the thread whose call is being served, if there is one: the
     threads that run streams call them too."""
@@ -28,16 +32,22 @@ class Caller(Protocol):
 
     def write(self, address: int, data: bytes | memoryview) -> None: ...
 
-    def share(self, size: int, address: int | None = None, alignment: int = 0) -> tuple[int, memoryview]:
+    def share(
+        self, size: int, address: int | None = None, alignment: int = 0, *, same_address: bool = False
+    ) -> tuple[int, memoryview]:
         """Memory that both sides see: its address in the program, and our view of it.
 
         It is new, zero and aligned; or, given `address`, it is the program's own memory there, as it is.
+        With `same_address`, the view lies at that address too, or else `AddressTaken` is raised.
         """
 
     def unshare(self, address: int) -> None: ...
 
     def reserve(self, size: int, alignment: int) -> int:
         """Addresses that the program will not use for anything else, for device memory."""
+
+    def claim(self, address: int, size: int) -> bool:
+        """Reserve these very addresses. False if the program has anything there."""
 
     def release(self, address: int, size: int) -> None: ...
 

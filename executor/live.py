@@ -8,11 +8,13 @@ from zluda_trace.executor.model.arrays import Array
 from zluda_trace.executor.model.context import Context, Operation, Stream
 from zluda_trace.executor.model.memory import Allocation, Kind
 from zluda_trace.executor.model.process import Process
+from zluda_trace.executor.model.repeats import Repeats
 from zluda_trace.executor.registry import lookup
 from zluda_trace.executor.status import CudaError, Status, require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.device import ArrayShape, Device
+from zluda_trace.translate.errors import DeviceError
 
 
 class LiveThread(Thread):
@@ -102,9 +104,11 @@ class LiveThread(Thread):
 class Executor:
     """CUDA for one process. Each of its threads is served from a Python thread of its own."""
 
-    def __init__(self, device: Device, caller: Caller, capability: int | None = None) -> None:
+    def __init__(
+        self, device: Device, caller: Caller, capability: int | None = None, repeats: Repeats | None = None
+    ) -> None:
         """With no `capability`, the device has the one that suits the program's code."""
-        self.process = Process(device, caller, capability)
+        self.process = Process(device, caller, capability, repeats)
         self.process.primary.handle = self.process.new_handle(self.process.primary)
         self._threads: dict[int, LiveThread] = {}
 
@@ -127,6 +131,8 @@ class Executor:
             status = int(entry.serve(calling, call) or 0)
         except CudaError as failure:
             status = failure.status
+        except DeviceError as error:
+            raise Unsupported(f"{function.name} failed on the device: {error}") from None
         except OSError:  # A pointer of the program's leads nowhere.
             status = Status.INVALID_VALUE
         finally:
@@ -136,7 +142,7 @@ class Executor:
         return status
 
     def end_thread(self, thread: int) -> None:
-        self._threads.pop(thread, None)
+        self.process.repeats.revoke(self._threads.pop(thread, None))
         for context in self.process.contexts:
             context.per_thread.pop(thread, None)
 

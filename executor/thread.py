@@ -122,6 +122,7 @@ class Thread(ABC):
     def destroy(self, kind: type[T], handle: int, status: int = Status.INVALID_HANDLE) -> T:
         found = self.get(kind, handle, status)
         self.process.objects.pop(handle, None)
+        self.process.repeats.revoke(found)
         return found
 
     def initialized(self) -> None:
@@ -182,7 +183,7 @@ class Thread(ABC):
     def waited(self, context: Context) -> None:
         """The program has waited for the device, so now it sees what kernels printed, and their faults."""
         self.process.flush_printed()
-        if context.error:
+        if context.check():
             raise CudaError(context.error)
 
     def forbid_capture(self, capture: Capture | None, status: int = Status.CAPTURE_UNSUPPORTED) -> None:

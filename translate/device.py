@@ -1,8 +1,8 @@
 """What every device offers: memory at addresses of the caller's choosing, modules, and launches.
 
 Every address here is a *program address*: the number that the CUDA program holds in its pointers. A device
-either maps that very address or translates it when a kernel uses it. Nothing is asynchronous: a method
-returns when its work is done. Methods may be called from several threads, and a launch releases the GIL.
+either maps that very address or translates it when a kernel uses it. A method returns when its work is done:
+`queues/` has what is asynchronous. Methods may be called from several threads, and a launch releases the GIL.
 """
 
 from abc import ABC, abstractmethod
@@ -49,6 +49,8 @@ class DeviceInfo:
     max_threads_per_block: int = 1024
     runs_binaries: bool = False
     """Modules go to a CUDA driver as they were recorded, so kernels need no PTX."""
+    own_pointers: bool = False
+    """It is an `OwnPointerDevice`."""
     details: Mapping[str, str] = field(default_factory=dict)
     """Library paths and versions, for reports."""
 
@@ -218,3 +220,19 @@ class Device(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+
+class OwnPointerDevice(Device):
+    """It chooses all addresses, and they are addresses of this process. So `map` takes an address only if
+    that is from `reserve`, or is the one that `host` has."""
+
+    @abstractmethod
+    def allocate(self, size: int) -> int:
+        """As `map`, but the contents are left as they are."""
+
+    @abstractmethod
+    def reserve(self, size: int, alignment: int, wanted: int) -> int:
+        """Addresses with no memory, at `wanted` if that is not 0 and can be had."""
+
+    @abstractmethod
+    def unreserve(self, span: Span) -> None: ...

@@ -9,7 +9,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
+
 from zluda_trace.common.system.libraries import open_library
+from zluda_trace.translate.device import Bytes
 from zluda_trace.translate.errors import DeviceError, OutOfMemory
 
 ARGUMENT_TYPES: dict[str, Any] = {
@@ -24,9 +27,9 @@ class Library:
     prototypes: ClassVar[Mapping[str, str]] = {}
     out_of_memory: ClassVar[int] = 2
 
-    def __init__(self, path: Path | str) -> None:
+    def __init__(self, path: Path | str | ctypes.CDLL) -> None:
         """Raises `OSError` if the library does not load."""
-        self.library = open_library(path)
+        self.library = path if isinstance(path, ctypes.CDLL) else open_library(path)
         self._functions: dict[str, Callable[..., int]] = {}
 
     def has(self, name: str) -> bool:
@@ -64,3 +67,14 @@ class Library:
         function.restype = ctypes.c_int
         self._functions[name] = function
         return function
+
+
+def address_of(data: Bytes) -> int:
+    """Where the bytes are in this process. The caller keeps `data` alive."""
+    if type(data) is bytes:
+        return ctypes.c_void_p.from_buffer(ctypes.c_char_p(data)).value or 0
+    return int(np.frombuffer(data, np.uint8).ctypes.data)
+
+
+def function_address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0

@@ -10,4 +10,5 @@ else:
 create_memory_file = _side.create_memory_file
 is_occupied = _side.is_occupied
 map_shared = _side.map_shared
+reserve_addresses = _side.reserve_addresses
 zero_pages = _side.zero_pages

@@ -155,6 +155,7 @@ def _bind(thread: Thread, call: Call, texture: Texture, resource: Any, sampling:
     handle = next(textures.handles)
     thread.answer(call, handle)
     thread.process.device.bind_texture(handle, texture)
+    thread.process.repeats.revoke_all()
     bound = textures.objects[handle] = TextureObject(context, resource, sampling)
 
     def unbind() -> None:

@@ -1,8 +1,8 @@
 """Contexts: the primary one, those that a program creates, and each thread's stack of them."""
 
 from zluda_trace.executor.model import attributes
-from zluda_trace.executor.model.context import NOTHING, Context
-from zluda_trace.executor.model.operations import Event
+from zluda_trace.executor.model.context import Context
+from zluda_trace.executor.model.operations import Event, RecordEvent
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, require
 from zluda_trace.executor.thread import Thread
@@ -29,7 +29,9 @@ def retain(thread: Thread, call: Call) -> None:
     context.handle = thread.adopt(thread.choose(call, "pctx", context.handle), context)
     thread.answer(call, context.handle)
     context.retained += 1
-    context.active = True
+    if not context.active:
+        context.active = True
+        thread.process.repeats.revoke_all()
 
 
 @handles("cuDevicePrimaryCtxRelease")
@@ -52,6 +54,7 @@ def set_flags(thread: Thread, call: Call) -> None:
     context = _primary(thread, call) if "dev" in call else thread.context()
     thread.expect(not call["flags"] & ~FLAG_BITS)
     context.flags = call["flags"]
+    thread.process.repeats.revoke_all()
 
 
 @handles("cuDevicePrimaryCtxGetState", live_only=True)
@@ -205,11 +208,10 @@ def disable_peer(thread: Thread, call: Call) -> int:
 def wait_for_event(thread: Thread, call: Call) -> None:
     """The host waits in place of every stream."""
     _named_or_current(thread, call, "hCtx")
-    if task := thread.get(Event, call["hEvent"]).task:
-        task.wait()
+    thread.get(Event, call["hEvent"]).synchronize()
 
 
 @handles("cuCtxRecordEvent", live_only=True)
 def record_event(thread: Thread, call: Call) -> None:
     context, event = _named_or_current(thread, call, "hCtx"), thread.get(Event, call["hEvent"])
-    event.task, event.capture = context.after_all(NOTHING), None
+    RecordEvent(event).start(context.follower())

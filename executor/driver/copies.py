@@ -45,7 +45,7 @@ def resolve(thread: Thread, side: Endpoint, extent: Extent) -> Endpoint:
     require(side.base)
     found = thread.allocation(address) if side.type == DEVICE else memory.find(address)
     if found is None:
-        require(not memory.addresses.in_arena(address))
+        require(not memory.is_device_address(address))
         thread.doubt()
     elif _covers(thread, found, address + side.span(extent)):
         side.allocation = found
@@ -117,8 +117,7 @@ def issue(thread: Thread, call: Call, operation: Operation) -> None:
         to, source = operation.to, operation.source
         wait = to.pageable or (blocking and (to.on_host or source.on_host))
         if source.pageable and not wait:
-            with stream.context.order:
-                wait = not stream.ahead()
+            wait = stream.is_ready()
             if not wait:
                 operation.staged = bytes(source.read(thread.process, operation.extent))
     elif isinstance(operation, Fill):

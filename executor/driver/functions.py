@@ -69,7 +69,10 @@ def set_attribute(thread: Thread, call: Call) -> None:
         require(value >= 0)
     else:
         require(attribute in CLUSTER_ATTRIBUTES[1:])
-    kernel.settings[attribute] = value
+    if kernel.settings.get(attribute) != value:
+        kernel.settings[attribute] = value
+        thread.process.repeats.revoke(kernel)
+        thread.process.repeats.revoke(Kernel)  # The class stands for what was asked of any kernel.
 
 
 @handles("cuFuncSetCacheConfig", "cuKernelSetCacheConfig", "cuFuncSetSharedMemConfig", live_only=True)

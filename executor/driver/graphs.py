@@ -33,6 +33,13 @@ def executable_at(thread: Thread, handle: int) -> Executable:
     return thread.get(Executable, handle, Status.INVALID_VALUE)
 
 
+def changed(thread: Thread, handle: int) -> None:
+    """The executable graph has another operation for a node, or has one enabled or disabled."""
+    executable = executable_at(thread, handle)
+    executable.forget_work()
+    thread.process.repeats.revoke(executable)
+
+
 def nodes_in(thread: Thread, call: Call, name: str, graph: Graph) -> list[Node]:
     """The nodes in an array parameter of `numDependencies` elements."""
     handles = thread.pointee(call, name) if call["numDependencies"] else []
@@ -198,6 +205,7 @@ def update(thread: Thread, call: Call) -> None:
     for old, new in zip(target.nodes, fresh.nodes, strict=True):
         old.operation, new.operation = new.operation, old.operation
     target.kept, fresh.kept = fresh.kept, target.kept
+    changed(thread, call["hGraphExec"])
     discard(thread, fresh)
 
 
@@ -205,7 +213,7 @@ def update(thread: Thread, call: Call) -> None:
 def create_user_object(thread: Thread, call: Call) -> None:
     require(call.word("destroy") and call["initialRefcount"])
     destructor, context = HostFunction(call.word("destroy"), call.word("ptr")), thread.process.primary
-    user_object = RefCounted(lambda: context.after_all(destructor), call["initialRefcount"])
+    user_object = RefCounted(lambda: context.follower().push(destructor), call["initialRefcount"])
     thread.create(call, "object_out", user_object)
 
 

@@ -21,6 +21,7 @@ from zluda_trace.translate.device import Dim3, Launch
 BUFFER_POINTER, BUFFER_SIZE = 1, 2
 """The keys in a launch's `extra`."""
 COOPERATIVE, CLUSTER_DIMENSION, PROGRAMMATIC_EVENT, COMPLETION_EVENT = 2, 4, 7, 12
+ACTED_ON = {COOPERATIVE, CLUSTER_DIMENSION, PROGRAMMATIC_EVENT, COMPLETION_EVENT}
 """`CUlaunchAttributeID`s. The others are hints."""
 NEARBY_BYTES = 4096
 """Arguments this close together, as they are on a stack, are fetched in one read."""

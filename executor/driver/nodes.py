@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from zluda_trace.executor.driver import copies, launches, pools
-from zluda_trace.executor.driver.graphs import executable_at, graph_at, handle_of, node_at, nodes_in
+from zluda_trace.executor.driver.graphs import changed, executable_at, graph_at, handle_of, node_at, nodes_in
 from zluda_trace.executor.driver.memory import allocation_to_free
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.model.code import KernelLaunch
@@ -189,6 +189,8 @@ def change(thread: Thread, call: Call) -> None:
         cluster = new.launch.cluster or old.launch.cluster
         new.launch = replace(new.launch, cooperative=old.launch.cooperative, cluster=cluster)
     node.operation = new
+    if "hGraphExec" in call:
+        changed(thread, call["hGraphExec"])
 
 
 @handles(*_GETTERS, live_only=True)
@@ -211,6 +213,7 @@ def set_enabled(thread: Thread, call: Call) -> None:
     node, disabled = _node(thread, call), executable_at(thread, call["hGraphExec"]).disabled
     require(node.operation.node_type <= KINDS["Memset"].type)
     (disabled.discard if call["isEnabled"] else disabled.add)(node)
+    changed(thread, call["hGraphExec"])
 
 
 @handles("cuGraphNodeGetEnabled", live_only=True)

@@ -11,7 +11,7 @@ from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 
 NO_DEVICE, CPU = -2, -1
-HOST_POINTER, SYNC_MEMOPS = 4, 6
+DEVICE_POINTER, HOST_POINTER, SYNC_MEMOPS = 3, 4, 6
 """`CUpointer_attribute`s."""
 READ_MOSTLY, PREFERRED_LOCATION, ACCESSED_BY, LAST_PREFETCH = 1, 2, 3, 4
 """`CUmem_range_attribute`s. Each pair of `CUmem_advise` values sets and unsets one of the first three."""
@@ -24,7 +24,7 @@ def _attributes(thread: Thread, address: int, found: Allocation | None) -> dict[
     return {
         1: (8, context.handle if found else 0),
         2: (4, (HOST if known.kind in HOST_KINDS else DEVICE) if found else 0),
-        3: (8, address if found else 0),
+        DEVICE_POINTER: (8, address if found else 0),
         HOST_POINTER: (8, address if known.shared or not found else 0),
         SYNC_MEMOPS: (4, known.synchronous),
         7: (8, known.id),

@@ -47,7 +47,7 @@ def keep_in_graph(thread: Thread, graph: Graph, allocation: Allocation) -> Alloc
 
     def retire() -> None:
         pool.count(-size)
-        context.after_all(ReleaseGraphMemory(allocation))
+        context.follower().push(ReleaseGraphMemory(allocation))
 
     graph.kept.append(RefCounted(retire))
     return Allocate(allocation)

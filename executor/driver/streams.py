@@ -4,6 +4,7 @@ from zluda_trace.executor.driver.copies import resolve
 from zluda_trace.executor.model import attributes
 from zluda_trace.executor.model.context import NON_BLOCKING, Operation, Stream
 from zluda_trace.executor.model.operations import (
+    DISABLE_TIMING,
     BatchMemOp,
     Event,
     HostFunction,
@@ -19,7 +20,7 @@ from zluda_trace.executor.status import Status, require
 from zluda_trace.executor.thread import PER_THREAD_STREAM, Thread
 from zluda_trace.tracer.api.call import Call
 
-DISABLE_TIMING, INTERPROCESS = 2, 4
+INTERPROCESS = 4
 EXTERNAL = 1
 """In a capture: make a node of the event's record or wait, rather than an edge."""
 PRIORITY_ATTRIBUTE = 8
@@ -51,8 +52,7 @@ def synchronize_stream(thread: Thread, call: Call) -> None:
 @handles("cuStreamQuery", live_only=True)
 def query_stream(thread: Thread, call: Call) -> None:
     stream = thread.uncaptured_stream(call)
-    with stream.context.order:
-        require(not (stream.ahead() if stream.legacy else stream.unfinished()), Status.NOT_READY)
+    require(stream.is_ready() if stream.legacy else stream.is_empty(), Status.NOT_READY)
     thread.waited(stream.context)
 
 
@@ -131,7 +131,7 @@ def wait_for_event(thread: Thread, call: Call) -> None:
         (own or capture).join(stream, event.frontier)
     elif not own or call["Flags"] & EXTERNAL:
         thread.enqueue(stream, WaitEvent(event))
-    elif event.task:
+    elif event.marker:
         thread.forbid_capture(own, Status.CAPTURE_ISOLATION)
 
 
@@ -145,26 +145,25 @@ def _uncaptured_event(thread: Thread, handle: int) -> Event:
 @handles("cuEventSynchronize")
 def synchronize_event(thread: Thread, call: Call) -> None:
     event = _uncaptured_event(thread, call["hEvent"])
-    if event.task:
-        event.task.wait()
+    event.synchronize()
     thread.waited(event.context)
 
 
 @handles("cuEventQuery", live_only=True)
 def query_event(thread: Thread, call: Call) -> None:
     event = _uncaptured_event(thread, call["hEvent"])
-    require(not event.task or event.task.done, Status.NOT_READY)
+    require(event.is_complete(), Status.NOT_READY)
     thread.waited(event.context)
 
 
 @handles("cuEventElapsedTime", live_only=True)
 def elapsed(thread: Thread, call: Call) -> None:
     events = [_uncaptured_event(thread, call[name]) for name in ("hStart", "hEnd")]
-    tasks = [event.task for event in events if event.task and not event.flags & DISABLE_TIMING]
-    require(len(tasks) == 2, Status.INVALID_HANDLE)
-    require(all(task.done for task in tasks), Status.NOT_READY)
+    markers = [event.marker for event in events if event.marker and not event.flags & DISABLE_TIMING]
+    require(len(markers) == 2, Status.INVALID_HANDLE)
+    require(all(event.is_complete() for event in events), Status.NOT_READY)
     thread.waited(events[1].context)
-    thread.answer(call, (tasks[1].finished_at - tasks[0].finished_at) * 1000)
+    thread.answer(call, markers[1].seconds_since(markers[0]) * 1000)
 
 
 @handles("cuLaunchHostFunc")

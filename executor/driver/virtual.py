@@ -17,6 +17,7 @@ from zluda_trace.executor.registry import handles, replays
 from zluda_trace.executor.status import CudaError, Status, require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
+from zluda_trace.translate.device import Span
 from zluda_trace.translate.errors import OutOfMemory
 
 GRANULARITY = BLOCK
@@ -53,7 +54,10 @@ def reserve(thread: Thread, call: Call) -> None:
     size, alignment = call["size"], call["alignment"]
     require(size and size % GRANULARITY == 0 and not alignment & (alignment - 1) and call.word("ptr"))
     require(size < 1 << 46, Status.OUT_OF_MEMORY)
-    address = thread.process.memory.addresses.take_blocks(size, alignment, call["addr"])
+    try:
+        address = thread.process.memory.placement.reserve(size, alignment, call["addr"])
+    except OutOfMemory:
+        raise CudaError(Status.OUT_OF_MEMORY) from None
     thread.process.state(Reservations)[address] = size
     call.set("ptr", address)
 
@@ -62,7 +66,7 @@ def reserve(thread: Thread, call: Call) -> None:
 def unreserve(thread: Thread, call: Call) -> None:
     sizes, memory = thread.process.state(Reservations), thread.process.memory
     require(sizes.get(call["ptr"]) == call["size"] and not memory.within(call["ptr"], call["size"]))
-    memory.addresses.give(call["ptr"], sizes.pop(call["ptr"]))
+    memory.placement.unreserve(Span(call["ptr"], sizes.pop(call["ptr"])))
 
 
 @handles("cuMemCreate", live_only=True)

@@ -42,7 +42,6 @@ _FEATURES = (
     "CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM",
     "COOPERATIVE_LAUNCH",
     "HOST_REGISTER_SUPPORTED",
-    "VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED",
     "MEMORY_POOLS_SUPPORTED",
     "CAN_USE_64_BIT_STREAM_MEM_OPS",
     "CAN_USE_STREAM_WAIT_VALUE_NOR",
@@ -116,7 +115,9 @@ def attributes(info: DeviceInfo, capability: int) -> dict[str, int]:
         "MAX_SHARED_MEMORY_PER_BLOCK": min(DEFAULT_SHARED_BYTES, most_shared_bytes(info)),
         "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": most_shared_bytes(info),
         "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": most_shared_bytes(info) + RESERVED_SHARED_BYTES,
-        "CONCURRENT_MANAGED_ACCESS": int(shares_memory(info)),
+        "CONCURRENT_MANAGED_ACCESS": int(shares_memory(info) or info.own_pointers),
+        # HIP's is in beta, so programs that ask first are kept to plain allocations.
+        "VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED": int(not (info.own_pointers and info.backend == "hip")),
     }
 
 
@@ -130,7 +131,7 @@ def attribute(info: DeviceInfo, number: int, capability: Callable[[], int]) -> i
 
 
 def shares_memory(info: DeviceInfo) -> bool:
-    """Kernels work on the host's memory itself, rather than on a copy that is kept in step."""
+    """All of the device's memory is the host's."""
     return info.backend == "cpu"
 
 

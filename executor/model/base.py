@@ -7,8 +7,10 @@ from typing import Any, TypeVar
 
 from zluda_trace.common.gaps import round_up
 from zluda_trace.executor.interface import Caller, Unresolved
+from zluda_trace.executor.model.repeats import Repeats
 from zluda_trace.executor.model.scheduler import Scheduler
 from zluda_trace.translate.device import Device
+from zluda_trace.translate.queues import AsynchronousDevice, Listener, Queues
 
 T = TypeVar("T")
 
@@ -17,12 +19,14 @@ SCRATCH_BYTES = 1 << 16
 
 
 class ProcessBase:
-    def __init__(self, device: Device | None, caller: Caller | None) -> None:
-        """A replay has neither."""
+    def __init__(self, device: Device | None, caller: Caller | None, repeats: Repeats | None) -> None:
+        """A replay has none of them."""
         self._device, self._caller = device, caller
         self.lock = threading.RLock()
         """For what is made on first use."""
-        self.scheduler = Scheduler()
+        self.is_live = device is not None
+        self.repeats = repeats or Repeats()
+        self.scheduler = Scheduler(self.repeats.end_task)
         self.objects: dict[int, Any] = {}
         self.printed: deque[bytes] = deque()
         """Device `printf` text, until the program next waits for the device."""
@@ -42,6 +46,11 @@ class ProcessBase:
         if self._caller is None:
             raise Unresolved("the answer depends on the program's memory")
         return self._caller
+
+    def open_queues(self, listener: Listener) -> Queues:
+        return (
+            self._device.open_queues(listener) if isinstance(self._device, AsynchronousDevice) else Queues()
+        )
 
     def state(self, kind: type[T]) -> T:
         """The process's one `kind()`."""

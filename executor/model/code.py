@@ -21,6 +21,7 @@ from zluda_trace.executor.status import CudaError, Status, require
 from zluda_trace.tracer.images.code import Code
 from zluda_trace.tracer.images.demangle import demangle
 from zluda_trace.translate import device
+from zluda_trace.translate.queues import Work
 
 FUNCTION_SPACING = 16
 MAX_DYNAMIC_SHARED, REQUIRED_CLUSTER, LARGE_CLUSTERS = 8, (11, 12, 13), 14
@@ -81,6 +82,7 @@ class Library:
             allocation.free()
         for handle in (self.handle, *(kernel.handle for kernel in self.kernels.values())):
             self.process.objects.pop(handle, None)
+        self.process.repeats.revoke_all()
 
 
 class Kernel:
@@ -208,11 +210,13 @@ class Module:
         return self.functions[name]
 
     def unload(self) -> None:
-        self.context.synchronize()
         self.context.owned.pop(self, None)
         self.library.modules.pop(self.context, None)
         for handle in (self.handle, *(function.handle for function in self.functions.values())):
             self.process.objects.pop(handle, None)
+        self.process.repeats.revoke_all()
+        self.context.synchronize()
+        self.context.queues.forget(self.loaded)
         self.loaded.unload()
         self._free_variables()
 
@@ -245,6 +249,13 @@ class KernelLaunch(Operation):
     engine: ClassVar[Engine] = "compute"
     function: Function
     launch: device.Launch
+
+    def work(self, context: Context) -> Work | None:
+        """A launch that the device refuses is left to `run`, which fails it in stream order."""
+        try:
+            return context.queues.launch(self.function.module.loaded, self.function.kernel.name, self.launch)
+        except TranslateError:
+            return None
 
     def run(self, context: Context) -> None:
         outcome = self.function.module.loaded.launch(self.function.kernel.name, self.launch)

@@ -1,6 +1,10 @@
 """Contexts and their streams. A context owns streams, memory and modules, and keeps the first fault.
 
-Every method of a device blocks, so each operation in a stream becomes a task that names the tasks it follows.
+An operation that the device can queue is `Work`, and goes straight to its stream's queue. Any other is a task
+for Python, which names the tasks that it follows, and runs once they and its stream's queue are done. Work
+behind such a task is held back, as a task too, so no queue ever waits for us: a GPU has few queues in
+hardware, and one that waited could hold up the very copy that the task needs.
+
 The calling thread runs a task itself when it would wait for it anyway, or when the task is brief and nothing
 is ahead of it. Otherwise it goes to the `Scheduler`. So a launch returns at once, a stream that waits costs
 no thread, and a kernel may wait for the host or for another stream.
@@ -11,14 +15,18 @@ import threading
 import traceback
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import ClassVar
 
 from zluda_trace.common.ptx.errors import TranslateError, Untranslated
 from zluda_trace.executor.model.base import ProcessBase
+from zluda_trace.executor.model.repeats import Submission
 from zluda_trace.executor.model.scheduler import Engine, Task
 from zluda_trace.executor.status import Status
+from zluda_trace.tracer.images.demangle import demangle
 from zluda_trace.translate.errors import FaultKind, KernelFault
+from zluda_trace.translate.queues import Listener, Queue, Work
 
 NON_BLOCKING = 1
 QUEUE_DEPTH = 2048
@@ -34,7 +42,7 @@ FAULT_STATUS: dict[FaultKind, Status] = {
     "timeout": Status.LAUNCH_TIMEOUT,
 }
 
-_ids = itertools.count(1)
+_ids, _context_numbers = itertools.count(1), itertools.count(1)
 
 
 class Operation:
@@ -51,6 +59,10 @@ class Operation:
     def start(self, stream: "Stream") -> None:
         stream.push(self)
 
+    def work(self, context: "Context") -> Work | None:
+        """What the device can queue for it. If there is nothing, it is `run`."""
+        return None
+
     def is_ready(self, context: "Context") -> bool:
         return True
 
@@ -64,6 +76,11 @@ class Operation:
 NOTHING = Operation()
 
 
+class _FollowAll(Operation):
+    def work(self, context: "Context") -> Work | None:
+        return context.queues.following
+
+
 class Stream:
     def __init__(
         self, context: "Context", flags: int = 0, priority: int = 0, *, legacy: bool = False
@@ -75,8 +92,18 @@ class Stream:
         self.blocking = not flags & NON_BLOCKING
         self.id = next(_ids)
         self.attributes: dict[int, bytes] = {}
+        self._queue: Queue | None = None
         self._tasks: deque[Task] = deque()
         """In order, from the oldest that may be unfinished."""
+
+    @property
+    def queue(self) -> Queue:
+        if not self._queue:
+            with self.context.process.lock:
+                self._queue = self._queue or self.context.queues.create(
+                    blocking=self.blocking, legacy=self.legacy, priority=self.priority
+                )
+        return self._queue
 
     def unfinished(self) -> list[Task]:
         """Its last task, unless that is done. The caller holds the context's `order`."""
@@ -88,10 +115,28 @@ class Stream:
             return self.context.unfinished(blocking_only=True)
         return self.unfinished() + (self.context.legacy.unfinished() if self.blocking else [])
 
-    def push(self, operation: Operation, after: Sequence[Task] = (), *, wait: bool = False) -> Task:
-        context, scheduler = self.context, self.context.process.scheduler
-        attempt = None if operation is NOTHING else partial(context.attempt, operation, wait)
-        task = Task(operation.engine, attempt)
+    def push(self, operation: Operation, after: Sequence[Task] = (), *, wait: bool = False) -> Task | None:
+        """Gives its task, unless it went straight to the queue."""
+        context, queue = self.context, self.queue
+        work = None if operation is NOTHING else operation.work(context)
+        context.process.repeats.note(Submission(queue, work, self, operation) if work and not wait else None)
+        if not work:
+            attempt = None if operation is NOTHING else partial(context.attempt, operation, wait)
+            return self._add_task(Task(operation.engine, attempt, queue), after, wait)
+        with context.order:
+            if straight := not self.ahead() and all(earlier.done for earlier in after):
+                context.submit(queue, work)
+        task = (
+            None
+            if straight
+            else self._add_task(Task("copy", partial(context.submit, queue, work), None), after, wait)
+        )
+        (queue.synchronize if wait else queue.throttle)()
+        return task
+
+    def _add_task(self, task: Task, after: Sequence[Task], wait: bool) -> Task:
+        context, scheduler, queue = self.context, self.context.process.scheduler, task.queue
+        context.process.repeats.add_task()
         with context.order:
             ahead = self.ahead() + [earlier for earlier in after if not earlier.done]
             while self._tasks and self._tasks[0].done:
@@ -99,9 +144,11 @@ class Stream:
             self._tasks.append(task)
             oldest = self._tasks[0] if len(self._tasks) > QUEUE_DEPTH else None
             context.busy.add(self)
-        if wait or (operation.engine == "copy" and not ahead):
+        if wait or (task.engine == "copy" and not ahead and (not queue or queue.is_ready())):
             for earlier in ahead:
                 earlier.wait()
+            if wait and queue:
+                queue.synchronize()
             scheduler.run(task)
         else:
             scheduler.submit(task, ahead)
@@ -109,27 +156,47 @@ class Stream:
                 oldest.wait()
         return task
 
+    def is_ready(self) -> bool:
+        """Whether all is done that its next operation will follow."""
+        with self.context.order:
+            if self.ahead():
+                return False
+        return self.queue.is_ready()
+
+    def is_empty(self) -> bool:
+        with self.context.order:
+            if self.unfinished():
+                return False
+        return self.queue.is_empty()
+
     def synchronize(self) -> None:
         with self.context.order:
             tasks = self.ahead()
         for task in tasks:
             task.wait()
+        self.queue.synchronize()
 
 
 class Context:
     def __init__(self, process: ProcessBase, flags: int = 0, *, primary: bool = False) -> None:
         self.process = process
         self.handle = 0
+        self.number = next(_context_numbers)
         self.flags = flags
         self.primary = primary
         self.active = not primary
         self.retained = 0
         self.order = threading.Lock()
-        """Held while a task takes its place in a stream."""
+        """Held while an operation takes its place in a stream."""
+        self._failing = threading.Lock()
         self._clear()
 
     def _clear(self) -> None:
         self.error = 0
+        self.process.repeats.suspend(self, False)
+        self.queues = self.process.open_queues(
+            Listener(self._queued_work_failed, self.process.printed.append)
+        )
         self.limits = dict(DEFAULT_LIMITS)
         self.cache_config = 0
         self.legacy = Stream(self, legacy=True)
@@ -156,47 +223,74 @@ class Context:
             tasks = self.unfinished()
         for task in tasks:
             task.wait()
+        self.queues.synchronize()
 
-    def after_all(self, operation: Operation) -> Task:
-        """Run `operation` once the work issued so far is done, holding up no stream."""
+    def follower(self) -> Stream:
+        """A stream that starts once the work issued so far is done, and holds up no other."""
         with self.order:
             tasks = self.unfinished()
-        return Stream(self, NON_BLOCKING).push(operation, tasks)
+        stream = Stream(self, NON_BLOCKING)
+        stream.push(_FollowAll(), tasks)
+        return stream
+
+    def submit(self, queue: Queue, work: Work) -> bool:
+        if not self.check():
+            queue.submit(work)
+        return True
+
+    def check(self) -> int:
+        """Its error, also if queued work has only just failed."""
+        if not self.error:
+            self.queues.check()
+        return self.error
 
     def attempt(self, operation: Operation, awaited: bool) -> bool:
         """False if it is not ready. If the program is waiting for this very task, a bad pointer of its own
         fails just that call."""
         try:
-            if not self.error or operation.after_fault:
+            if not self.check() or operation.after_fault:
                 if not operation.is_ready(self):
                     return False
                 operation.run(self)
-        except KernelFault as fault:
-            self.process.printed.append(fault.printed)
-            status = FAULT_STATUS.get(fault.kind, Status.LAUNCH_FAILED)
-            self._fail(status, f"{operation.describe()} faulted: {fault}")
-        except Untranslated as error:
-            self._fail(Status.NOT_SUPPORTED, f"{operation.describe()} cannot run: {error}")
         except (TranslateError, OSError) as error:
             if awaited and isinstance(error, OSError):
                 raise
             if not isinstance(error, ConnectionError):  # If the program has gone, there is nobody to tell.
-                self._fail(Status.ILLEGAL_ADDRESS, f"{operation.describe()} failed: {error}")
+                self._failed(operation.describe(), error)
         except Exception:
-            self._fail(Status.UNKNOWN, f"a bug of ours, in {operation.describe()}:\n{traceback.format_exc()}")
+            self.fail(Status.UNKNOWN, f"a bug of ours, in {operation.describe()}:\n{traceback.format_exc()}")
         return True
 
-    def _fail(self, status: int, message: str) -> None:
-        if not self.error:
-            self.process.warn(message)
-            self.error = status
+    def _queued_work_failed(self, error: TranslateError, kernel: str) -> None:
+        with suppress(ConnectionError):
+            self._failed(demangle(kernel) if kernel else "queued work (--exact tells which)", error)
+
+    def _failed(self, what: str, error: TranslateError | OSError) -> None:
+        if isinstance(error, KernelFault):
+            if not self.error:
+                self.process.printed.append(error.printed)
+            self.fail(FAULT_STATUS.get(error.kind, Status.LAUNCH_FAILED), f"{what} faulted: {error}")
+        elif isinstance(error, Untranslated):
+            self.fail(Status.NOT_SUPPORTED, f"{what} cannot run: {error}")
+        else:
+            self.fail(Status.ILLEGAL_ADDRESS, f"{what} failed: {error}")
+
+    def fail(self, status: int, message: str) -> None:
+        with self._failing:
+            if not self.error:
+                self.process.repeats.suspend(self, True)
+                self.process.warn(message)
+                self.error = status
 
     def end(self) -> None:
         """Release all that it owns. A primary context can then start again, under the same handle."""
+        self.process.repeats.revoke_all()
         self.synchronize()
         self.process.flush_printed()
         for thing in reversed(list(self.owned)):
             if release := self.owned.pop(thing, None):
                 release()
+        self.queues.close()
         self._clear()
         self.active = False
+        self.process.repeats.revoke_all()

@@ -1,17 +1,19 @@
 """Graphs, and the captures that build them.
 
-Launching a graph starts its operations on the stream one by one, in an order that respects every edge. Event
-nodes and child graphs therefore need no machinery of their own.
+A graph's operations run one by one, in an order that respects every edge. Where the device can queue them
+all, they are made into one piece of work. Otherwise a launch starts each on the stream, so event nodes and
+host functions need no machinery of their own.
 """
 
 import heapq
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from zluda_trace.executor.model.context import Operation, Stream
+from zluda_trace.executor.model.context import NOTHING, Context, Operation, Stream
 from zluda_trace.executor.status import require
+from zluda_trace.translate.queues import Work
 
 GLOBAL, THREAD_LOCAL, RELAXED = range(3)
 """`CUstreamCaptureMode`."""
@@ -101,8 +103,22 @@ class ChildGraph(Operation):
         for node in self.graph.ordered():
             node.operation.start(stream)
 
+    def work(self, context: Context) -> Work | None:
+        parts = _work_of(self.graph.ordered(), context)
+        return None if parts is None else Work.sequence(parts)
 
-class Executable:
+
+def _work_of(nodes: Iterable[Node], context: Context) -> list[Work] | None:
+    """None unless the device can queue them all."""
+    parts = []
+    for operation in (node.operation for node in nodes if node.operation is not NOTHING):
+        if not (part := operation.work(context)):
+            return None
+        parts.append(part)
+    return parts
+
+
+class Executable(Operation):
     """A graph as it was when it was instantiated, with the updates made since."""
 
     def __init__(self, graph: Graph, flags: int) -> None:
@@ -110,11 +126,29 @@ class Executable:
         self.order = self.graph.ordered()
         self.flags = flags
         self.disabled: set[Node] = set()
+        self._work: tuple[object, Work | None] | None = None
+        """With the context and the generation that it was made for."""
+
+    def forget_work(self) -> None:
+        self._work = None
+
+    def work(self, context: Context) -> Work | None:
+        made, key = self._work, (context, context.process.repeats.generation)
+        if not made or made[0] != key:
+            parts = _work_of(self._enabled(), context)
+            made = self._work = key, context.queues.graph(parts) if parts else None
+        return made[1]
 
     def start(self, stream: Stream) -> None:
-        for node in self.order:
-            if node not in self.disabled:
-                node.operation.start(stream)
+        if self.work(stream.context):
+            stream.push(self)
+            return
+        stream.context.process.repeats.note(None)
+        for node in self._enabled():
+            node.operation.start(stream)
+
+    def _enabled(self) -> list[Node]:
+        return [node for node in self.order if node not in self.disabled]
 
 
 @dataclass(eq=False)

@@ -11,9 +11,10 @@ from zluda_trace.common.ranges import RangeMap
 from zluda_trace.executor.model.addresses import BLOCK, Addresses, alignment_for, padded_size
 from zluda_trace.executor.model.base import ProcessBase
 from zluda_trace.executor.model.context import Context
+from zluda_trace.executor.model.placement import Placement, placement_for
 from zluda_trace.executor.status import CudaError, Status, require
 from zluda_trace.translate.device import ArrayShape
-from zluda_trace.translate.errors import OutOfMemory
+from zluda_trace.translate.errors import DeviceError, OutOfMemory
 
 Kind = Literal["device", "pool", "graph", "mapped", "global", "array", "managed", "pinned", "registered"]
 HOST_KINDS = ("pinned", "registered")
@@ -54,8 +55,20 @@ class Memory:
         self._lock = threading.RLock()
         self._allocations: RangeMap[Allocation] = RangeMap()
         self.addresses = Addresses(lambda size, alignment: process.caller.reserve(size, alignment))
+        self._placement: Placement | None = None
         self._ids = itertools.count(1)
         self.used = 0
+
+    @property
+    def placement(self) -> Placement:
+        with self._lock:
+            if not self._placement:
+                self._placement = placement_for(self._process.device, self._process.caller, self.addresses)
+            return self._placement
+
+    def is_device_address(self, address: int) -> bool:
+        """It is or was. A replay cannot tell."""
+        return self._process.is_live and self.placement.is_device_address(address)
 
     def find(self, address: int) -> Allocation | None:
         with self._lock:
@@ -83,6 +96,7 @@ class Memory:
             if self._allocations.starting_at(allocation.address) is not allocation:
                 return False
             self._allocations.remove(allocation)
+        self._process.repeats.revoke(allocation)
         if allocation.context:
             allocation.context.owned.pop(allocation, None)
         return True
@@ -102,25 +116,21 @@ class Memory:
         shape: ArrayShape | None = None,
     ) -> Allocation:
         """Device memory. The padding after it can be read, as on a GPU."""
-        device, padded = self._process.device, padded_size(size)
+        placement, padded = self.placement, padded_size(size)
         self.charge(padded)
-        address = 0
         try:
-            address = self.addresses.take(kind, padded)
-            if shape:
-                device.map_array(shape, size, address)
-            else:
-                device.map(padded, address, label=label)
+            address = (
+                placement.allocate_array(shape, size, padded)
+                if shape
+                else placement.allocate(kind, padded, label)
+            )
         except (OutOfMemory, CudaError):
             self.charge(-padded)
-            if address:
-                self.addresses.give(address, padded)
             raise CudaError(Status.OUT_OF_MEMORY) from None
 
         def release() -> None:
-            device.unmap(address)
+            placement.free(kind, address, padded)
             self.charge(-padded)
-            self.addresses.give(address, padded)
 
         return self.add(Allocation(kind, address, size, context), release)
 
@@ -132,14 +142,16 @@ class Memory:
         require(size < 1 << 44, Status.OUT_OF_MEMORY)
         mapped = size if address else padded_size(size)
         try:
-            start, view = caller.share(mapped, address, max(alignment_for(size), BLOCK))
+            start, view = self.placement.share(mapped, address, max(alignment_for(size), BLOCK))
         except OSError:
             raise CudaError(Status.INVALID_VALUE if address else Status.OUT_OF_MEMORY) from None
         try:
             self._process.device.map(mapped, start, host=view[:mapped], label=f"{kind} memory")
-        except OutOfMemory:
+        except DeviceError as error:
             caller.unshare(start)
-            raise CudaError(Status.OUT_OF_MEMORY) from None
+            if isinstance(error, OutOfMemory):
+                raise CudaError(Status.OUT_OF_MEMORY) from None
+            raise
 
         def release() -> None:
             self._process.device.unmap(start)

@@ -4,11 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from zluda_trace.executor.model.context import NOTHING, Context, Operation, Stream
+from zluda_trace.executor.model.context import Context, Operation, Stream
 from zluda_trace.executor.model.graphs import Capture, Node
 from zluda_trace.executor.model.memory import Allocation
 from zluda_trace.executor.model.scheduler import Engine, Task
 from zluda_trace.translate.device import Device
+from zluda_trace.translate.queues import Marker, Work
+
+DISABLE_TIMING = 2
 
 
 @dataclass(eq=False)
@@ -16,11 +19,42 @@ class Event:
     context: Context
     flags: int
     handle: int = 0
-    task: Task | None = None
+    marker: Marker | None = None
     """None until it is recorded."""
+    task: Task | None = None
+    """The last record, if that had to wait for Python."""
     capture: Capture | None = None
     """If it was last recorded while capturing, it stands for `frontier` in that capture."""
     frontier: list[Node] = field(default_factory=list)
+
+    def is_complete(self) -> bool:
+        return (not self.task or self.task.done) and (not self.marker or self.marker.is_passed())
+
+    def synchronize(self) -> None:
+        task, marker = self.task, self.marker
+        if task:
+            task.wait()
+        if marker:
+            marker.synchronize()
+
+
+@dataclass(frozen=True, eq=False)
+class _Record(Operation):
+    marker: Marker
+
+    def work(self, context: Context) -> Work | None:
+        return self.marker.recording
+
+    def run(self, context: Context) -> None:
+        self.marker.stamp()
+
+
+@dataclass(frozen=True, eq=False)
+class _Wait(Operation):
+    marker: Marker
+
+    def work(self, context: Context) -> Work | None:
+        return self.marker.waiting
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +63,15 @@ class RecordEvent(Operation):
     event: Event
 
     def start(self, stream: Stream) -> None:
-        self.event.task, self.event.capture = stream.push(NOTHING), None
+        """A task that has yet to run may record the marker, or wait for it where it is. Then it is left to
+        them."""
+        event, repeats = self.event, stream.context.process.repeats
+        if not (marker := event.marker) or repeats.tasks:
+            marker = stream.context.queues.marker(timed=not event.flags & DISABLE_TIMING)
+        task, replaced = stream.push(_Record(marker)), event.marker not in (None, marker)
+        event.task, event.marker, event.capture = task, marker, None
+        if replaced:
+            repeats.revoke(event)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +80,9 @@ class WaitEvent(Operation):
     event: Event
 
     def start(self, stream: Stream) -> None:
-        if self.event.task and not self.event.task.done:
-            stream.push(NOTHING, [self.event.task])
+        task, marker = self.event.task, self.event.marker
+        if marker:
+            stream.push(_Wait(marker), [task] if task else [])
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,6 +189,11 @@ class LibraryCall(Operation):
     engine: ClassVar[Engine] = "compute"
     name: str
     compute: Callable[[Device], None]
+    queued: Work | None = None
+    """The same, for a device that can queue it."""
+
+    def work(self, context: Context) -> Work | None:
+        return self.queued
 
     def run(self, context: Context) -> None:
         self.compute(context.process.device)

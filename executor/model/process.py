@@ -6,14 +6,19 @@ from zluda_trace.executor.model.capability import Capability
 from zluda_trace.executor.model.context import Context, Stream
 from zluda_trace.executor.model.graphs import Capture
 from zluda_trace.executor.model.memory import Memory
+from zluda_trace.executor.model.repeats import Repeats
 from zluda_trace.translate.device import Device
 
 
 class Process(ProcessBase):
     def __init__(
-        self, device: Device | None = None, caller: Caller | None = None, capability: int | None = None
+        self,
+        device: Device | None = None,
+        caller: Caller | None = None,
+        capability: int | None = None,
+        repeats: Repeats | None = None,
     ) -> None:
-        super().__init__(device, caller)
+        super().__init__(device, caller, repeats)
         self.initialized = False
         self.runtime_holds_primary = False
         self.memory = Memory(self)
@@ -33,6 +38,8 @@ class Process(ProcessBase):
     def replace_capture(self, old: Capture | None, *new: Capture) -> None:
         with self.lock:
             self.captures = [*(capture for capture in self.captures if capture is not old), *new]
+            self.repeats.suspend(Capture, bool(self.captures))
+        self.repeats.catch_up()
 
     def capture_of(self, stream: Stream) -> Capture | None:
         for capture in self.captures:

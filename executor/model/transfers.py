@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from zluda_trace.executor.model.base import ProcessBase
 from zluda_trace.executor.model.context import Context, Operation
 from zluda_trace.executor.model.memory import Allocation
 from zluda_trace.translate.device import Bytes
+from zluda_trace.translate.queues import Work
 
 HOST, DEVICE, ARRAY, UNIFIED = 1, 2, 3, 4
 """`CUmemorytype`."""
@@ -96,9 +98,15 @@ class Copy(Operation):
     staged: bytes | None = None
     """The source, read early because the program may reuse it once the call has returned."""
 
+    def work(self, context: Context) -> Work | None:
+        to, source, extent = self.to, self.source, self.extent
+        if to.pageable or source.pageable or not (to.is_packed(extent) and source.is_packed(extent)):
+            return None
+        return context.queues.copy(to.address, source.address, prod(extent))
+
     def run(self, context: Context) -> None:
         process, to, source, extent = context.process, self.to, self.source, self.extent
-        size = extent[0] * extent[1] * extent[2]
+        size = prod(extent)
         if self.staged is not None:
             to.write(process, extent, self.staged)
         elif not (to.is_packed(extent) and source.is_packed(extent)):
@@ -120,6 +128,11 @@ class Fill(Operation):
     to: Endpoint
     pattern: bytes
     extent: Extent
+
+    def work(self, context: Context) -> Work | None:
+        if not self.to.is_packed(self.extent):
+            return None
+        return context.queues.fill(self.to.address, self.pattern, prod(self.extent) // len(self.pattern))
 
     def run(self, context: Context) -> None:
         process, extent, unit = context.process, self.extent, len(self.pattern)

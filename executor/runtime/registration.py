@@ -140,6 +140,7 @@ def unregister(thread: LiveThread, call: Call) -> None:
             if host in table and table[host].fatbin is fatbin:
                 del table[host]
                 registered.kernels.pop(host, None)
+    thread.process.repeats.revoke_all()
     thread.process.capability.unregister(fatbin.address)
     thread.process.flush_printed()
 

@@ -56,6 +56,9 @@ class LiveProgram:
     def reserve(self, size: int, alignment: int) -> int:
         return self._prompt(Operation.RESERVE, alignment, size).a
 
+    def claim(self, address: int, size: int) -> bool:
+        return bool(self._prompt(Operation.CLAIM, address, size).a)
+
     def release(self, address: int, size: int) -> None:
         self._prompt(Operation.RELEASE, address, size)
 

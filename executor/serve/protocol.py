@@ -6,8 +6,12 @@ from enum import IntEnum, IntFlag, auto
 from typing import NamedTuple
 
 from zluda_trace.common.system.sockets import Connection, receive_exactly
+from zluda_trace.executor.model.attributes import MAX_GRID
 
 MOST_PAYLOAD = 16 << 20
+GRANT_BYTES, MOST_FIELDS = 288, 16
+TOKEN_SHIFT = 8
+"""Above an answer's `Facts` is a token for its thread with the context that is current there."""
 
 HEADER = struct.Struct("<IIQQQ")
 SPAN = struct.Struct("<QQ")
@@ -19,8 +23,9 @@ _USUAL_MESSAGE = 1 << 14
 class Operation(IntEnum):
     # From the program.
     HELLO = auto()  # a: the Purpose; b: the driver's first stub, or the thread's scratch memory; c: Facts
-    DESCRIBE = auto()  # a: the CUDA version; payload: an export. The answer's payload is its plan.
-    CALL = auto()  # a: the CUDA version; b: the length of the name; c: location 0; payload: name, arguments
+    DESCRIBE = auto()  # a: the CUDA version; payload: an export. The answer's payload: its form and plan.
+    # a: the CUDA version; b: the lengths of name and key, 32 bits each; c: location 0
+    CALL = auto()  # payload: name, arguments, key
     SYMBOLS = auto()  # a: a fatbin's handle; b: a Kind; payload: a SYMBOL for each call of that kind
     DONE = auto()  # a: the command's result; b: errno
     # From the worker.
@@ -30,6 +35,7 @@ class Operation(IntEnum):
     WRITE = auto()  # a: address; payload
     PRINT = auto()  # a: 1 or 2; payload
     RESERVE = auto()  # a: alignment; b: size
+    CLAIM = auto()  # a: address; b: size
     RELEASE = auto()  # a: address; b: size
     SHARE = auto()  # a: alignment; b: size; payload: on Windows, our handle of a section
     ADOPT = auto()  # a: address; b: size
@@ -39,12 +45,14 @@ class Operation(IntEnum):
 
 
 class Purpose(IntEnum):
-    FOR_PROCESS, FOR_CALLS, FOR_CALLBACKS = range(3)
+    FOR_PROCESS, FOR_CALLS, FOR_CALLBACKS, FOR_RING = range(4)
 
 
 class Facts(IntFlag):
     INITIALIZED = auto()
     RECORDED = auto()
+    ERROR_PENDING = auto()
+    """For `cudaGetLastError`."""
 
 
 class Kind(IntEnum):
@@ -52,12 +60,21 @@ class Kind(IntEnum):
     REGISTER_FUNCTION, REGISTER_VARIABLE = range(8, 10)
 
 
+class FormKind(IntEnum):
+    NEVER, EXACT, LAUNCH, COPY, FILL, LAST_ERROR, GET_DEVICE = range(7)
+
+
 def c_header() -> str:
     enums = (
         f"enum {kind.__name__} {{ {', '.join(f'{each.name} = {each:d}' for each in kind)} }};"
-        for kind in (Operation, Purpose, Facts, Kind)
+        for kind in (Operation, Purpose, Facts, Kind, FormKind)
     )
-    return "\n".join([f"enum {{ MOST_PAYLOAD = {MOST_PAYLOAD} }};", *enums, ""])
+    numbers = {
+        name: globals()[name] for name in ("MOST_PAYLOAD", "GRANT_BYTES", "MOST_FIELDS", "TOKEN_SHIFT")
+    }
+    numbers |= {f"MOST_GRID_{axis}": most for axis, most in zip("XYZ", MAX_GRID, strict=True)}
+    constants = (f"enum {{ {name} = {value} }};" for name, value in numbers.items())
+    return "\n".join(["#pragma once", *constants, *enums, ""])
 
 
 class Message(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
 from zluda_trace.common.errors import UserError
 from zluda_trace.common.native import require_supported_system
@@ -10,18 +11,19 @@ from zluda_trace.common.system.sockets import Connection, Listener
 from zluda_trace.executor.serve.build import build_stubs
 from zluda_trace.executor.serve.injection import injection_for
 from zluda_trace.tracer.launcher.program import Injection, Program
+from zluda_trace.translate.device import DeviceInfo
+from zluda_trace.translate.devices import DeviceChoice
 
 _SECONDS_TO_END = 2
 
 
-def _start_worker(backend: str, capability: int | None) -> Child:
-    return Child(f"{__package__}.worker", backend, capability)
+def _start_worker(choice: DeviceChoice, capability: int | None) -> Child:
+    return Child(f"{__package__}.worker", choice, capability)
 
 
-def _wait_for_device(worker: Child) -> tuple[str, str]:
-    """Its back end and its name."""
+def _wait_for_device(worker: Child) -> DeviceInfo:
     try:
-        report: tuple[str, str] | UserError = worker.link.recv()
+        report: DeviceInfo | UserError = worker.link.recv()
     except CLOSED:
         report = UserError(f"the worker {worker.ending()} as it opened its device")
     if isinstance(report, UserError):
@@ -31,16 +33,18 @@ def _wait_for_device(worker: Child) -> tuple[str, str]:
 
 @contextmanager
 def served(
-    backend: str, tell: Callable[[str], None], capability: int | None
+    choice: DeviceChoice, tell: Callable[[str], None], capability: int | None
 ) -> Iterator[tuple[Injection, str]]:
-    """What the launcher needs for `backend`, and which one that is. Raises `UserError` if it is absent."""
+    """What the launcher needs for this device, and its back end. Raises `UserError` if it is absent."""
 
     def serve(connection: Connection, pid: int) -> None:
         """A worker ends with its process. One whose process outlives the program goes on serving it."""
         with connection:
             try:
                 if not (worker := next(spares, None)):
-                    _wait_for_device(worker := _start_worker(chosen, capability))
+                    _wait_for_device(
+                        worker := _start_worker(replace(choice, backend=device.backend), capability)
+                    )
                 with worker.link:
                     worker.send(pid)
                     worker.send_handle(connection.fileno())
@@ -51,22 +55,24 @@ def served(
             tell(f"the worker of process {pid} {worker.ending()}")
 
     require_supported_system()
-    first = _start_worker(backend, capability)
+    first = _start_worker(choice, capability)
     spares = iter([first])
     with closing(Listener("run")) as listener, first.link:
         injection = injection_for(build_stubs(), listener.name)
-        chosen, device_name = _wait_for_device(first)
-        if backend == "auto":
-            tell(f"running on {chosen} ({device_name})")
+        device = _wait_for_device(first)
+        if choice.backend == "auto":
+            tell(f"running on {device.backend} ({device.name})")
+        if not (choice.exact or device.own_pointers) and (device.backend == "hip" or choice.translate):
+            tell(f"running as with --exact, since {device.name} cannot use the host's memory where it lies")
         with listener.serving(serve, _SECONDS_TO_END):
-            yield injection, chosen
+            yield injection, device.backend
 
 
 def run_program(
-    command: Sequence[str], backend: str, tell: Callable[[str], None], capability: int | None
+    command: Sequence[str], choice: DeviceChoice, tell: Callable[[str], None], capability: int | None
 ) -> int:
     """Run it to its end, and give its exit status as a shell would."""
-    with served(backend, tell, capability) as (injection, _), Program(command, [injection]) as program:
+    with served(choice, tell, capability) as (injection, _), Program(command, [injection]) as program:
         status = program.wait()
     for problem in program.problems:
         tell(problem)

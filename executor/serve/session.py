@@ -7,13 +7,14 @@ from functools import cache, partial
 
 from zluda_trace.common.system.processes import mapped_files
 from zluda_trace.executor.interface import Unsupported
-from zluda_trace.executor.live import Executor
+from zluda_trace.executor.live import Executor, LiveThread
 from zluda_trace.executor.runtime.registration import register_symbols
 from zluda_trace.executor.serve.caller import LiveProgram
 from zluda_trace.executor.serve.entry_points import ENTRY_POINT_CALLS, get_entry_point
 from zluda_trace.executor.serve.protocol import (
     SPAN,
     SYMBOL,
+    TOKEN_SHIFT,
     Channel,
     Facts,
     Kind,
@@ -21,6 +22,8 @@ from zluda_trace.executor.serve.protocol import (
     Operation,
     Purpose,
 )
+from zluda_trace.executor.serve.ring.forms import form
+from zluda_trace.executor.serve.ring.granting import Ring
 from zluda_trace.tracer.api.abi import place
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import constant, find, library
@@ -42,7 +45,8 @@ _MASK = 2**64 - 1
 class Session:
     def __init__(self, device: Device, program: LiveProgram, hello: Message, capability: int | None) -> None:
         self.program = program
-        self.executor = Executor(device, program, capability)
+        self._ring = Ring()
+        self.executor = Executor(device, program, capability, self._ring)
         self._forked_too_late = bool(hello.c & Facts.INITIALIZED)
         """As with NVIDIA's driver, the child of a process that has used CUDA cannot."""
         self._looked_up: set[str | None] = set()
@@ -55,6 +59,9 @@ class Session:
             hello = channel.receive()
             if hello.a == Purpose.FOR_CALLBACKS:
                 self.program.idle_callback_threads.put(channel)
+                return
+            if hello.a == Purpose.FOR_RING:
+                self._ring.serve(channel.socket)
                 return
             thread = next(self._thread_numbers)
             self.program.serving.scratch = hello.b
@@ -76,18 +83,35 @@ class Session:
                 register_symbols(self.executor.thread(thread), message.a, symbols, functions=functions)
                 channel.send(Operation.ANSWER)
                 continue
-            function = _function(message.payload[: message.b], message.a)
+            key_bytes, name_bytes = divmod(message.b, 1 << 32)
+            function = _function(message.payload[:name_bytes], message.a)
             if message.operation == Operation.DESCRIBE:
-                channel.send(Operation.ANSWER, payload=plan(function))
+                channel.send(Operation.ANSWER, payload=form(function) + plan(function))
                 continue
-            call = Call(function, Arguments.decode(message.payload[message.b :], function.slots))
-            status = status_in(function.library, message.a, self._run(thread, call, message.a))
-            result, stores = self._answer(call, status, message.c)
-            invalid = _status(function.library, "invalid") if function.status else result
-            if place(function).float_result:
-                result, invalid = result & _MASK, result >> 64
-            channel.send(Operation.ANSWER, result, invalid, self.executor.process.initialized, stores)
+            key_start = len(message.payload) - key_bytes
+            call = Call(function, Arguments.decode(message.payload[name_bytes:key_start], function.slots))
+            channel.send(
+                Operation.ANSWER, *self._serve_call(thread, call, message, message.payload[key_start:])
+            )
         return message.checked()
+
+    def _serve_call(
+        self, thread: int, call: Call, message: Message, key: bytes
+    ) -> tuple[int, int, int, bytes]:
+        """The fields of its answer."""
+        function, calling = call.function, self.executor.thread(thread)
+        token = _token(calling)
+        with self._ring.serving() as log:
+            status = status_in(function.library, message.a, self._run(thread, call, message.a))
+        result, stores = self._answer(call, status, message.c)
+        if key and not status and token == _token(calling):
+            self._ring.consider(key, calling, call, log, stores)
+        invalid = _status(function.library, "invalid") if function.status else result
+        if place(function).float_result:
+            result, invalid = result & _MASK, result >> 64
+        facts = Facts.INITIALIZED.value * calling.process.initialized
+        facts |= Facts.ERROR_PENDING.value * bool(calling.last_error)
+        return result, invalid, facts | _token(calling) << TOKEN_SHIFT, stores
 
     def _run(self, thread: int, call: Call, cuda: int) -> int:
         function, serving, warn = call.function, self.program.serving, self.executor.process.warn
@@ -150,6 +174,12 @@ class Session:
         return result, b"".join(
             SPAN.pack(address, len(data)) + data for address, data in stores if address and data
         )
+
+
+def _token(thread: LiveThread) -> int:
+    """Different for each thread, and for each context that may be current in it."""
+    context = thread.contexts[-1].number if thread.contexts else 0
+    return thread.number << 28 | context
 
 
 @cache

@@ -1,16 +1,20 @@
 """Memory that the program and the worker both see: pinned, mapped and managed memory."""
 
+import ctypes
 import mmap
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from itertools import pairwise
+from typing import Any
+from weakref import WeakValueDictionary
 
 from zluda_trace.common.system.linux.memory import discard
 from zluda_trace.common.system.linux.processes import regions
 from zluda_trace.common.system.memory import create_memory_file, map_shared
 from zluda_trace.common.system.sockets import Connection, close_handle, send_handles
-from zluda_trace.executor.interface import Unsupported
+from zluda_trace.executor.interface import AddressTaken, Unsupported
 from zluda_trace.executor.serve.protocol import SPAN, Message, Operation
 
 _FILE_NAME = "zluda-trace-shared"
@@ -26,16 +30,17 @@ class SectionSharing:
     def begin(self, connection: Connection) -> None:
         """The stubs need nothing beforehand."""
 
-    def share(self, size: int, address: int | None = None, alignment: int = 0) -> tuple[int, memoryview]:
+    def share(
+        self, size: int, address: int | None = None, alignment: int = 0, *, same_address: bool = False
+    ) -> tuple[int, memoryview]:
         if address is not None:
             raise Unsupported("on Windows, host memory cannot be registered: allocate it with cudaHostAlloc")
         whole = len(_pages(0, size))
         section = create_memory_file(_FILE_NAME, whole)
         try:
-            view = map_shared(section, whole)
-            return self._command(Operation.SHARE, alignment, whole, section.to_bytes(4, "little")).a, view[
-                :size
-            ]
+            start = self._command(Operation.SHARE, alignment, whole, section.to_bytes(4, "little")).a
+            with _undone_on_failure(self.unshare, start):
+                return start, map_shared(section, whole, 0, start if same_address else 0)[:size]
         finally:
             close_handle(section)
 
@@ -61,11 +66,14 @@ class FileSharing:
         """The whole pages of each range, by the address that was asked for."""
         self._kept: list[range] = []
         """Pages that were given back but could not be made private again."""
+        self._mirrored: WeakValueDictionary[range, Any] = WeakValueDictionary()
 
     def begin(self, connection: Connection) -> None:
         send_handles(connection, [self.file])
 
-    def share(self, size: int, address: int | None = None, alignment: int = 0) -> tuple[int, memoryview]:
+    def share(
+        self, size: int, address: int | None = None, alignment: int = 0, *, same_address: bool = False
+    ) -> tuple[int, memoryview]:
         with self._lock:
             os.ftruncate(self.file, _ADDRESS_SPACE)
             if address is None:
@@ -73,7 +81,23 @@ class FileSharing:
                 pages = self._made[address] = _pages(address, size)
             else:
                 pages = self._adopt(address, size)
-        return address, map_shared(self.file, len(pages), pages.start)[address - pages.start :][:size]
+        with _undone_on_failure(self.unshare, address):
+            view = self._mirror(pages) if same_address else map_shared(self.file, len(pages), pages.start)
+        return address, view[address - pages.start :][:size]
+
+    def _mirror(self, pages: range) -> memoryview:
+        """These pages at the program's addresses. The first and the last may be another range's too."""
+        cuts = sorted({pages.start, pages.start + mmap.PAGESIZE, pages.stop - mmap.PAGESIZE, pages.stop})
+        with self._lock:
+            pieces = [self._mirror_piece(range(start, stop)) for start, stop in pairwise(cuts)]
+        whole: Any = (ctypes.c_char * len(pages)).from_address(pages.start)
+        whole.pieces = pieces
+        return memoryview(whole).cast("B")
+
+    def _mirror_piece(self, pages: range) -> object:
+        if (piece := self._mirrored.get(pages)) is None:
+            piece = self._mirrored[pages] = map_shared(self.file, len(pages), pages.start, pages.start).obj
+        return piece
 
     def unshare(self, address: int) -> None:
         with self._lock:
@@ -123,6 +147,17 @@ class FileSharing:
             SPAN.pack(pages.start, len(pages)) for pages in (*self._adopted.values(), *self._kept)
         )
         self._command(Operation.ADOPTED, 0, 0, spans)
+
+
+@contextmanager
+def _undone_on_failure(unshare: Callable[[int], None], address: int) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        unshare(address)
+        if isinstance(error, FileExistsError):
+            raise AddressTaken from None
+        raise
 
 
 def _pages(address: int, size: int) -> range:

@@ -20,18 +20,18 @@ from zluda_trace.translate.cache import KernelCache
 from zluda_trace.translate.devices import DeviceChoice, open_device
 
 
-def main(link: Link, backend: str, capability: int | None) -> None:
+def main(link: Link, choice: DeviceChoice, capability: int | None) -> None:
     threading.excepthook = _report_unless_the_program_has_gone
     raise_open_file_limit()
     if can_show_progress():
         KernelCache.watch = CompileProgress().compiling
     with link:
         try:
-            device = open_device(DeviceChoice(backend))
+            device = open_device(choice)
         except TranslateError as error:
             link.send(UserError(str(error)))
             return
-        link.send((device.info.backend, device.info.name))
+        link.send(device.info)
         pid, control = link.recv(), Channel(connection_of(receive_handle(link)))
     hello = control.receive()
     program = LiveProgram(pid, control, hello)

@@ -14,6 +14,7 @@ from zluda_trace.tracer.api.description import library
 from zluda_trace.tracer.api.overlay import expand
 from zluda_trace.tracer.recorder import session
 from zluda_trace.tracer.recorder.options import Options
+from zluda_trace.translate.devices import DeviceChoice
 
 HERE = Path(__file__).parent
 PASSED_ON = (
@@ -59,7 +60,7 @@ def layer(tmp_path_factory, nvcc):
 @pytest.fixture(scope="module")
 def environment(layer):
     """In which the layer runs."""
-    with served("cpu", print, 90) as (injection, _), pytest.MonkeyPatch.context() as patch:
+    with served(DeviceChoice("cpu"), print, 90) as (injection, _), pytest.MonkeyPatch.context() as patch:
         patch.setenv("ZLUDA_TRACE_SERVER", injection.environment["ZLUDA_TRACE_SERVER"])
         patch.setenv("INNER_DRIVER", str(layer / "inner.so"))
         yield

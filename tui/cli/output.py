@@ -23,6 +23,9 @@ BackendOption = Annotated[
 DriverOption = Annotated[
     Path | None, typer.Option("--driver", metavar="LIBCUDA", help="The libcuda for --backend cuda to use.")
 ]
+TranslateFlag = Annotated[
+    bool, typer.Option("--translate", help="With --backend cuda: put the kernels through our compiler first.")
+]
 PatchOption = Annotated[
     list[Path] | None,
     typer.Option(

@@ -10,8 +10,8 @@ from zluda_trace.common.errors import BuildError, OutputError
 from zluda_trace.common.native import require_supported_system
 from zluda_trace.tracer.errors import TracerError
 from zluda_trace.tracer.recorder.options import Capture, Examine, Options, Window
-from zluda_trace.tui.cli.output import ForceFlag, complain, parse_size
-from zluda_trace.tui.cli.run import OUR_FAILURE, CapabilityOption
+from zluda_trace.tui.cli.output import ForceFlag, TranslateFlag, complain, parse_size
+from zluda_trace.tui.cli.run import OUR_FAILURE, CapabilityOption, ExactFlag, served_device
 from zluda_trace.tui.models.wording import counted
 
 SETTINGS = {"allow_interspersed_args": False}
@@ -40,6 +40,8 @@ def record(
         str | None, typer.Option(metavar="B", help="Serve the program as `run` does, with no NVIDIA GPU.")
     ] = None,
     capability: CapabilityOption = None,
+    translate: TranslateFlag = False,
+    exact: ExactFlag = False,
     examine: Annotated[
         Examine,
         typer.Option(
@@ -64,6 +66,8 @@ def record(
     Window.parse(window)
     if capability and not backend:
         raise typer.BadParameter("it needs --backend: a real GPU has its own", param_hint="--capability")
+    if (translate or exact) and not backend:
+        raise typer.BadParameter("it needs --backend", param_hint="--translate" if translate else "--exact")
     size = parse_size(budget)
     require_supported_system()
     from zluda_trace.tracer.recorder import session
@@ -74,7 +78,8 @@ def record(
             if backend:
                 from zluda_trace.executor.serve.server import served
 
-                injection, backend = cleanup.enter_context(served(backend, complain, capability))
+                choice = served_device(backend, translate, exact)
+                injection, backend = cleanup.enter_context(served(choice, complain, capability))
                 serving.append(injection)
             options = Options(capture, size, kernel, window, examine, timeout, backend, not no_stacks)
             summary = session.record(command, output, options, force=force, serving=serving, tell=complain)

@@ -15,9 +15,10 @@ from zluda_trace.tui.cli.output import (
     DriverOption,
     JsonFlag,
     PatchOption,
+    TranslateFlag,
     progress,
 )
-from zluda_trace.tui.cli.results import DEVICE, TIMEOUT, TranslateFlag, note_bundled_options
+from zluda_trace.tui.cli.results import DEVICE, TIMEOUT, note_bundled_options
 from zluda_trace.tui.cli.suite import ShardOption, parse_shard, replay_suite
 
 CallsOption = Annotated[

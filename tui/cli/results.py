@@ -13,7 +13,7 @@ import typer
 from zluda_trace.common.text import shell_command
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tui.cli import verdicts
-from zluda_trace.tui.cli.output import DriverOption, PatchOption, complain
+from zluda_trace.tui.cli.output import DriverOption, PatchOption, TranslateFlag, complain
 
 if TYPE_CHECKING:
     from zluda_trace.replay.engine.options import Options
@@ -24,9 +24,6 @@ ResultArgument = Annotated[
     typer.Argument(
         metavar="[RESULT]", help="A replay's result, which supplies the options. A bundle brings its own."
     ),
-]
-TranslateFlag = Annotated[
-    bool, typer.Option("--translate", help="With --backend cuda: put the kernels through our compiler first.")
 ]
 DEVICE = typer.Option(metavar="N", min=0, help="Which of the back end's devices.")
 TIMEOUT = typer.Option(metavar="SECONDS", min=0.001, max=1e6, help="The limit for one operation.")

@@ -1,13 +1,17 @@
 """`zluda-trace run`."""
 
 import re
-from typing import Annotated
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from zluda_trace.common.errors import BuildError
 from zluda_trace.tracer.errors import TracerError
-from zluda_trace.tui.cli.output import BackendOption, complain
+from zluda_trace.tui.cli.output import BackendOption, TranslateFlag, complain
+
+if TYPE_CHECKING:
+    from zluda_trace.translate.devices import DeviceChoice
 
 SETTINGS = {"allow_interspersed_args": False}
 OUR_FAILURE = 125
@@ -27,18 +31,30 @@ CapabilityOption = Annotated[
         help="The compute capability that the program is shown. By default, the one that its PTX is for.",
     ),
 ]
+ExactFlag = Annotated[
+    bool,
+    typer.Option("--exact", help="On a GPU: give NVIDIA's bits, as a replay does, at a cost in speed."),
+]
+
+
+def served_device(backend: str, translate: bool, exact: bool) -> "DeviceChoice":
+    from zluda_trace.replay.engine.options import choose_device
+
+    return replace(choose_device(backend, translate=translate), exact=exact)
 
 
 def run(
     command: Annotated[list[str], typer.Argument(metavar="PROGRAM [ARG…]", help="The program to run.")],
     backend: BackendOption = "auto",
     capability: CapabilityOption = None,
+    translate: TranslateFlag = False,
+    exact: ExactFlag = False,
 ) -> None:
     """Run a CUDA program as it is, with no NVIDIA GPU. Exits with the program's status."""
     from zluda_trace.executor.serve.server import run_program
 
     try:
-        status = run_program(command, backend, complain, capability)
+        status = run_program(command, served_device(backend, translate, exact), complain, capability)
     except (TracerError, BuildError) as error:
         complain(str(error))
         status = OUR_FAILURE

@@ -70,10 +70,11 @@ def _record(command: list[str], path: Path, capability: int | None) -> int:
     from zluda_trace.executor.serve.server import served
     from zluda_trace.tracer.recorder import session
     from zluda_trace.tracer.recorder.options import Options
+    from zluda_trace.translate.devices import DeviceChoice
     from zluda_trace.translate.devices.cpu.device import FORGIVE_VARIABLE
 
     os.environ[FORGIVE_VARIABLE] = "1"  # so that the program goes on to its later bugs
-    with served("cpu", complain, capability) as (injection, backend):
+    with served(DeviceChoice("cpu"), complain, capability) as (injection, backend):
         options = Options(backend=backend, memory_stacks=True)
         summary = session.record(command, path, options, serving=[injection], tell=complain)
     for sentence in summary.notes:

@@ -40,10 +40,21 @@ def create_memory_file(label: str, size: int = 0) -> int:
     return handle
 
 
-def map_shared(handle: int, size: int, offset: int = 0) -> memoryview:
-    """Mapped for as long as any view of it lives. Python's own `mmap` would keep a handle open for each."""
+def reserve_addresses(size: int, near: int = 0) -> None:
+    """Keep so many addresses from any use, for good: those at `near` if they are free. It may fail unseen."""
+    libc().mmap(near, size, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE, -1, 0)
+
+
+def map_shared(handle: int, size: int, offset: int = 0, address: int = 0) -> memoryview:
+    """Mapped for as long as any view of it lives. Python's own `mmap` would keep a handle open for each.
+
+    Raises `FileExistsError` if it is to be at `address`, and that is in use.
+    """
     access = mmap.PROT_READ | mmap.PROT_WRITE
-    start = checked(libc().mmap(None, size, access, mmap.MAP_SHARED, handle, offset), "map shared memory")
+    start = checked(libc().mmap(address, size, access, mmap.MAP_SHARED, handle, offset), "map shared memory")
+    if address not in (0, start):
+        libc().munmap(start, size)
+        raise FileExistsError(f"{address:#x} is in use")
     array = (ctypes.c_char * size).from_address(start)
     weakref.finalize(array, libc().munmap, start, size).atexit = False  # other threads may still use it
     return memoryview(array).cast("B")

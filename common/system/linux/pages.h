@@ -47,6 +47,13 @@ static inline bool is_mapped(uint64_t address, size_t bytes) {
     return !msync((void *)(address & ~UINT64_C(4095)), bytes + address % 4096, MS_ASYNC);
 }
 
+/* As `reserve_addresses`, for these very ones. False if any is in use. */
+static inline bool claim_addresses(uint64_t address, size_t bytes) {
+    void *start = mmap((void *)address, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (start != MAP_FAILED && start != (void *)address) munmap(start, bytes);
+    return start == (void *)address;
+}
+
 /* It leaves errno alone. The kernel reads rt_sigprocmask's new mask before it looks at the operation. So with
  * an operation that does not exist, nothing changes, and the error tells whether the address can be read.
  */

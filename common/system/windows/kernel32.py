@@ -20,7 +20,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "K32EnumProcessModules": (c_int, c_void_p, c_void_p, c_uint32, c_void_p),
     "K32GetModuleFileNameExW": (c_uint32, c_void_p, c_void_p, c_wchar_p, c_uint32),
     "LockFileEx": (c_int, c_void_p, c_uint32, c_uint32, c_uint32, c_uint32, c_void_p),
-    "MapViewOfFile": (c_void_p, c_void_p, c_uint32, c_uint32, c_uint32, c_size_t),
+    "MapViewOfFileEx": (c_void_p, c_void_p, c_uint32, c_uint32, c_uint32, c_size_t, c_void_p),
     "NtQueryInformationProcess": (c_int, c_void_p, c_int, c_void_p, c_uint32, c_void_p),
     "NtResumeProcess": (c_int, c_void_p),
     "NtWriteVirtualMemory": (c_int, c_void_p, c_void_p, c_void_p, c_size_t, c_void_p),

@@ -44,8 +44,15 @@ def create_memory_file(label: str, size: int) -> int:
     return checked(section, "create shared memory")
 
 
-def map_shared(handle: int, size: int, offset: int = 0) -> memoryview:
-    start = checked(kernel32.MapViewOfFile(handle, _MAP_WRITE, *divmod(offset, 1 << 32), size), "map memory")
+def reserve_addresses(size: int, near: int = 0) -> None:
+    kernel32.VirtualAlloc(near, size, _RESERVE, _READ_WRITE)
+
+
+def map_shared(handle: int, size: int, offset: int = 0, address: int = 0) -> memoryview:
+    start = kernel32.MapViewOfFileEx(handle, _MAP_WRITE, *divmod(offset, 1 << 32), size, address)
+    if address and not start:
+        raise FileExistsError(f"{address:#x} is in use")
+    checked(start, "map memory")
     return _view(start, size, partial(kernel32.UnmapViewOfFile, start))
 
 

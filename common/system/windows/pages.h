@@ -11,6 +11,7 @@ void *map_shared(int handle, size_t bytes);
 void *map_shared_aligned(int handle, size_t bytes, size_t alignment);
 void unmap_shared(void *start, size_t bytes);
 void *reserve_addresses(size_t bytes, size_t alignment);
+bool claim_addresses(uint64_t address, size_t bytes);
 bool is_mapped(uint64_t address, size_t bytes);
 bool is_readable(uint64_t address);
 bool write_checked(void *address, const void *data, size_t bytes);

@@ -1,4 +1,4 @@
-// What happens to a call that reaches a stub. Nearly all go to the worker.
+// What happens to a call that reaches a stub. Those that cannot be repeated here go to the worker.
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -47,13 +47,15 @@ static const ApiPlan *plan_of(Channel *channel, Export *export, const ApiFrame *
     const ApiPlan *plan = __atomic_load_n(&export->plan, __ATOMIC_ACQUIRE);
     if (plan) return plan;
     Message *message = begin(channel, DESCRIBE, export, frame);
-    void *copy = exchange(channel) ? malloc(message->size) : NULL;
-    if (copy) __atomic_store_n(&export->plan, memcpy(copy, message->payload, message->size), __ATOMIC_RELEASE);
-    return copy;
+    Form *form = exchange(channel) ? malloc(message->size) : NULL;
+    if (!form) return NULL;
+    memcpy(form, message->payload, message->size);
+    __atomic_store_n(&export->plan, plan = (const ApiPlan *)(form + 1), __ATOMIC_RELEASE);
+    return plan;
 }
 
-static bool store_outputs(const Message *answer) {
-    for (const uint8_t *next = answer->payload; next < answer->payload + answer->size;) {
+bool store_outputs(const uint8_t *stores, size_t size) {
+    for (const uint8_t *next = stores; next < stores + size;) {
         Span store;
         uint8_t probe;
         memcpy(&store, next, sizeof store);
@@ -64,15 +66,20 @@ static bool store_outputs(const Message *answer) {
     return true;
 }
 
-uint64_t forward(Export *export, const ApiFrame *frame) {
+uint64_t forward(Export *export, const ApiFrame *frame, Key *key) {
     Channel *channel = own_channel();
     const ApiPlan *plan = channel ? plan_of(channel, export, frame) : NULL;
     if (plan) {
         Message *message = begin(channel, CALL, export, frame);
-        message->size += api_enter(plan, frame, message->payload + message->size, MOST_PAYLOAD - message->size);
+        uint8_t *arguments = message->payload + message->size;
+        size_t size = api_enter(plan, frame, arguments, MOST_PAYLOAD - message->size - sizeof key->data);
+        if (repeat_exactly(export, arguments, size, key)) return 0;
+        memcpy(arguments + size, key->data, key->size);
+        message->size += size + key->size, message->b |= (uint64_t)key->size << 32;
         if (exchange(channel)) {
-            if (message->c) __atomic_or_fetch(&facts, message->c, __ATOMIC_RELAXED);
-            return store_outputs(message) ? message->a : message->b;
+            if (message->c & INITIALIZED) __atomic_or_fetch(&facts, INITIALIZED, __ATOMIC_RELAXED);
+            note_answer(message->c);
+            return store_outputs(message->payload, message->size) ? message->a : message->b;
         }
     }
     return export->kind == RETURNS_TEXT ? (uintptr_t) "zluda-trace's worker has died" : (uint64_t)export->broken;
@@ -81,12 +88,14 @@ uint64_t forward(Export *export, const ApiFrame *frame) {
 static uint64_t serve(Export *export, const ApiFrame *frame) {
     if (export->kind == PUSH) return push_configuration(frame->gpr);
     if (export->kind == POP) return pop_configuration(frame->gpr);
+    Key key;
+    if (repeat_by_form(export, frame, &key)) return 0;
     int saved_errno = errno, cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     uint64_t result;
     if (export->kind == PLAIN || export->kind == RETURNS_TEXT) {
         send_registrations();
-        result = forward(export, frame);
+        result = forward(export, frame, &key);
     } else {
         result = registration_call(export, frame);
     }

@@ -37,6 +37,7 @@ void run_command(Channel *channel) {
         break;
     }
     case RESERVE: errno = ENOMEM, fine = (done.a = (uintptr_t)reserve_addresses(b, a)); break;
+    case CLAIM: done.a = claim_addresses(a, b); break;
     case SPAWN: fine = !(errno = spawn_callback_thread()); break;
     default: fine = !(errno = run_memory_command(message, &done.a));
     }

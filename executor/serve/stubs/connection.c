@@ -15,6 +15,7 @@
 enum { CHANNEL_BYTES = sizeof(Message) + MOST_PAYLOAD + SCRATCH_BYTES };
 
 unsigned generation = 1, facts;
+_Atomic bool worker_is_gone;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_key_t thread_key;
@@ -23,6 +24,7 @@ static Channel *control;
 static bool lost;
 
 static void disconnect(const char *why) {
+    worker_is_gone = true;
     if (!__atomic_exchange_n(&lost, true, __ATOMIC_SEQ_CST))
         fprintf(stderr, "zluda-trace: %s; every CUDA call of process %d fails from now on\n", why, process_id());
 }
@@ -30,7 +32,7 @@ static void disconnect(const char *why) {
 static void close_channels(void *first) {
     for (Channel *channel = first, *next; channel; channel = next) {
         next = channel->next;
-        close_handle(channel->socket);
+        if (channel->socket >= 0) close_handle(channel->socket);
         if (channel->message) unmap_pages(channel->message, CHANNEL_BYTES);
         free(channel);
     }
@@ -91,9 +93,9 @@ static void *run_commands(void *channel) {
 }
 
 static void *await_commands(void *channel) {
-    if (!receive_message(channel)) return NULL;
-    run_command(channel);
-    return run_commands(channel);
+    if (receive_message(channel)) run_command(channel), round_trip(channel);
+    worker_is_gone = true;  // so the next call goes to it, and finds that out
+    return NULL;
 }
 
 int spawn_callback_thread(void) {
@@ -109,6 +111,13 @@ static bool receive_welcome(Channel *channel) {
            receive_all(channel->socket, worker_name, welcome->size) && begin_sharing(channel->socket, welcome->a);
 }
 
+// A recorder is to see the driver's calls under the runtime's, so under one every call goes to the worker.
+static void open_ring(void) {
+    Channel *channel = facts & RECORDED ? NULL : open_channel(worker_name, FOR_RING);
+    if (channel && send_message(channel)) begin_repeating(channel->socket), channel->socket = -1;
+    close_channels(channel);
+}
+
 static bool have_worker(void) {
     pthread_mutex_lock(&lock);
     if (!control && !lost) {
@@ -116,6 +125,8 @@ static bool have_worker(void) {
         if (!control || !send_message(control) || !receive_welcome(control) ||
             start_helper_thread(await_commands, control))
             disconnect("no worker could be had from `zluda-trace run`");
+        else
+            open_ring();
     }
     pthread_mutex_unlock(&lock);
     return !lost;
@@ -138,7 +149,8 @@ Channel *own_channel(void) {
 // A child gets a worker of its own, which `facts` tells whether the parent had begun to use CUDA.
 static void after_fork(void) {
     if (control) close_handle(control->socket);
-    control = NULL, lost = false, generation++;
+    control = NULL, lost = worker_is_gone = false, generation++;
+    forget_ring();
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     reset_registrations();
 }

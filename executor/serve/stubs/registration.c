@@ -44,7 +44,7 @@ static void save(Binary *binary, Export *export, const ApiFrame *frame) {
 
 static uint64_t forward_for(const Binary *binary, Export *export, ApiFrame frame) {
     frame.gpr[0] = binary->handle;
-    return forward(export, &frame);
+    return forward(export, &frame, &(Key){0});
 }
 
 // Libraries register tens of thousands of kernels and variables, so these are sent many to a message.
@@ -66,7 +66,7 @@ static void send_symbols(const Binary *binary, enum Kind kind) {
 static void send_binary(Binary *binary) {
     if (binary->unsent == &binary->first) {
         binary->unsent = &binary->first->next;
-        binary->handle = forward(binary->first->export, &binary->first->frame);
+        binary->handle = forward(binary->first->export, &binary->first->frame, &(Key){0});
     }
     send_symbols(binary, REGISTER_FUNCTION);
     send_symbols(binary, REGISTER_VARIABLE);

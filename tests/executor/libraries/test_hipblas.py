@@ -11,7 +11,7 @@ from tests.executor.libraries.bench import load_expected
 from tests.executor.libraries.cases import all_cases
 from tests.executor.libraries.ours import Memory, ReplayBench
 from zluda_trace.translate.devices.gpu.memory import GpuDevice
-from zluda_trace.translate.devices.gpu.runtime import address_of
+from zluda_trace.translate.library import address_of
 from zluda_trace.translate.mathlib import hipblas
 
 CASES, EXPECTED = all_cases(), load_expected()

@@ -18,8 +18,10 @@ from pathlib import Path
 import pytest
 
 from zluda_trace.translate.devices.gpu import streams
+from zluda_trace.translate.devices.gpu.queues import RELAXED_CAPTURE
 from zluda_trace.translate.devices.hip import runtime as hip
 from zluda_trace.translate.mathlib import dtypes, hipblas
+from zluda_trace.translate.queues import native as queues
 from zluda_trace.translate.targets.amdgpu import link
 
 FOLDER = Path(os.environ.get("AMD_HEADERS", ""))
@@ -68,9 +70,19 @@ def test_hip():
     constants = {
         "hipSuccess": 0,
         "hipErrorOutOfMemory": hip.Hip.out_of_memory,
-        "hipErrorNotReady": streams.NOT_READY,
+        "hipErrorNotReady": queues.NOT_READY,
         "hipErrorIllegalAddress": hip.ILLEGAL_ADDRESS,
-        "hipStreamNonBlocking": streams.NON_BLOCKING,
+        "hipStreamNonBlocking": queues.NON_BLOCKING,
+        "hipEventDisableTiming": queues.UNTIMED,
+        "hipMemcpyDefault": hip.INFERRED_DIRECTION,
+        "hipStreamCaptureModeRelaxed": RELAXED_CAPTURE,
+        "hipHostRegisterMapped": streams.DEVICE_MAPPED,
+        "hipMemAllocationTypePinned": streams.PINNED,
+        "hipMemLocationTypeDevice": streams.ON_DEVICE,
+        "hipMemAccessFlagsProtReadWrite": streams.READ_WRITE,
+        "sizeof(hipMemAllocationProp)": 32,
+        "offsetof(hipMemAllocationProp, location)": 8,
+        "sizeof(hipMemAccessDesc)": 12,
         "hipLimitStackSize": streams.STACK_LIMIT,
         "hipDeviceAttributeIntegrated": hip.INTEGRATED,
         "hipDeviceAttributeMultiprocessorCount": hip.MULTIPROCESSORS,

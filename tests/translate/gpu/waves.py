@@ -21,8 +21,9 @@ import llvmlite.binding as llvm
 from zluda_trace.translate.device import DeviceInfo
 from zluda_trace.translate.devices.gpu.memory import Mapping
 from zluda_trace.translate.devices.gpu.pages import Pages
-from zluda_trace.translate.devices.gpu.runtime import CodeRuntime, address_of
+from zluda_trace.translate.devices.gpu.runtime import CodeRuntime
 from zluda_trace.translate.devices.gpu.translated import PagedDevice, TranslatingDevice
+from zluda_trace.translate.library import address_of
 from zluda_trace.translate.targets.amdgpu import WAVE_SIZES, AmdgpuTarget, FastAmdgpuTarget
 from zluda_trace.translate.targets.gpu_compiler import FAST_TARGETS, TARGETS
 

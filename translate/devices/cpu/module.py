@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from math import gcd, prod
 from operator import mod
+from typing import NamedTuple
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.errors import Untranslated
@@ -29,6 +30,16 @@ _MOST_FORGIVEN = 1 << 24
 """Bad accesses in one launch. A loop that follows bad pointers might never end."""
 _Order = ctypes.c_uint8 * WARP
 _IN_ORDER = _Order(*range(WARP))
+
+
+class Queueable(NamedTuple):
+    version: Version
+    record: native.Launch
+    """For any grid and parameters. It lacks the launch's own shared memory."""
+    symbols: bytes
+
+    def differs_from(self, other: "Queueable") -> bool:
+        return (self.record.entry, self.symbols) != (other.record.entry, other.symbols)
 
 
 class CpuModule(Module):
@@ -62,7 +73,7 @@ class CpuModule(Module):
         _check_shape(launch, device.info.max_threads_per_block)
         version = self._kernel(kernel).version((launch.block[0], launch.block[1], launch.block[2]))
         record = self._record(kernel, launch, version)
-        services = _LaunchServices(device, version, record)
+        services = LaunchServices(device, version)
         record.service = native.Service(services.serve)
         with device.memory.snapshot() as (table, record.pages):
             record.mappings, record.mapping_count = table.ctypes.data, len(table)
@@ -86,6 +97,19 @@ class CpuModule(Module):
             fault.printed, fault.written = bytes(services.printed), written
             raise fault
         return Outcome(bytes(services.printed), written, seconds)
+
+    def queueable(self, kernel: str, launch: Launch) -> Queueable | None:
+        """None for a launch that needs more of `launch` than to have its record run."""
+        _check_shape(launch, self.device.info.max_threads_per_block)
+        version = self._kernel(kernel).version(launch.block)
+        if launch.cooperative or version.needs.sees_clusters:
+            return None
+        with version.kernel.lock:
+            symbols = self.symbols.packed(version.needs.symbols)
+            record = self._record(kernel, launch, version)
+        record.symbols = symbols
+        record.shared_bytes -= launch.shared_bytes
+        return Queueable(version, record, symbols)
 
     def _record(self, kernel: str, launch: Launch, version: Version) -> native.Launch:
         needs, device = version.needs, self.device
@@ -142,13 +166,13 @@ class CpuDevice(HostDevice):
         return self.module(self, program, program.ptx)
 
 
-class _LaunchServices:
+class LaunchServices:
     """Answers the runtime's calls during one launch, from any of its threads."""
 
-    def __init__(self, device: HostDevice, version: Version, record: native.Launch) -> None:
+    def __init__(self, device: HostDevice, version: Version) -> None:
         self.device = device
         self.version = version
-        self.record = record
+        self._needs = version.needs
         self.printed = bytearray()
         self.messages: faults.ServiceMessages = {}
         self.compiling = 0.0
@@ -158,7 +182,7 @@ class _LaunchServices:
         caller = Caller(self.device.runtime, self.device.heap, warp, lane, self.printed)
         try:
             if abi.SERVICES[which] == "optimise":
-                self._optimise()
+                self.optimise(ctypes.cast(arguments, ctypes.POINTER(native.Launch)).contents)
             else:
                 arguments[0] = caller.call(abi.SERVICES[which], arguments[:8])
         except ServiceFault as fault:
@@ -169,12 +193,11 @@ class _LaunchServices:
             return abi.FAULTS.index("crash")
         return 0
 
-    def _optimise(self) -> None:
+    def optimise(self, running: native.Launch) -> None:
         started = time.perf_counter()
-        before = self.version.needs
         self.version.optimise()
-        if self.version.needs.fits_in(before):  # or else it is used from the next launch on
-            self.record.entry = self.version.entry
+        if self.version.needs.fits_in(self._needs):  # or else it is used from the next launch on
+            running.entry = self.version.entry
         self.compiling = time.perf_counter() - started
 
 

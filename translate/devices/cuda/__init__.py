@@ -8,6 +8,6 @@ from zluda_trace.translate.devices.cuda.native import NativeDevice
 def open_device(choice: DeviceChoice) -> Device:
     if not choice.translate:
         return NativeDevice(choice)
-    from zluda_trace.translate.devices.cuda.translated import TranslatingCudaDevice  # It loads LLVM.
+    from zluda_trace.translate.devices.cuda.translated import open_translating  # It loads LLVM.
 
-    return TranslatingCudaDevice(choice)
+    return open_translating(choice)

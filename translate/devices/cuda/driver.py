@@ -14,9 +14,10 @@ from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.system.libraries import real_path
 from zluda_trace.translate.device import DeviceInfo, Launch
 from zluda_trace.translate.devices import DRIVER_FILES, driver_file
-from zluda_trace.translate.devices.gpu.runtime import address_of
-from zluda_trace.translate.devices.gpu.streams import NON_BLOCKING, STACK_LIMIT, StreamCalls, StreamRuntime
+from zluda_trace.translate.devices.gpu.streams import STACK_LIMIT, QueueCalls, StreamCalls, StreamRuntime
 from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, FaultKind
+from zluda_trace.translate.library import address_of
+from zluda_trace.translate.queues.native import NON_BLOCKING, StreamFunctions
 
 PROTOTYPES = {
     "cuArray3DCreate_v2": "pp",
@@ -34,12 +35,17 @@ PROTOTYPES = {
     "cuDriverGetVersion": "p",
     "cuEventCreate": "pu",
     "cuEventElapsedTime": "pqq",
+    "cuEventQuery": "q",
     "cuEventRecord": "qq",
+    "cuEventSynchronize": "q",
     "cuFuncGetAttribute": "piq",
     "cuFuncGetParamInfo": "qqpp",
     "cuFuncSetAttribute": "qii",
     "cuGetErrorName": "ip",
     "cuGetErrorString": "ip",
+    "cuGraphDestroy": "q",
+    "cuGraphExecDestroy": "q",
+    "cuGraphInstantiateWithFlags": "pqq",
     "cuInit": "u",
     "cuLaunchCooperativeKernel": "quuuuuuuqp",
     "cuLaunchKernel": "quuuuuuuqpp",
@@ -72,7 +78,10 @@ PROTOTYPES = {
     "cuModuleLoadDataEx": "ppupp",
     "cuModuleUnload": "q",
     "cuOccupancyMaxActiveBlocksPerMultiprocessor": "pqiq",
+    "cuStreamBeginCapture_v2": "qi",
     "cuStreamCreate": "pu",
+    "cuStreamCreateWithPriority": "pui",
+    "cuStreamEndCapture": "qp",
     "cuStreamQuery": "q",
     "cuStreamSynchronize": "q",
     "cuSurfObjectCreate": "pp",
@@ -124,6 +133,17 @@ class Driver(StreamRuntime):
         "cuMemcpyHtoDAsync_v2", "cuMemcpyDtoHAsync_v2", "cuMemcpyDtoDAsync_v2", "cuMemsetD8Async",
         "cuStreamQuery", "cuStreamSynchronize",
     )  # fmt: skip
+    queue_calls = QueueCalls(
+        StreamFunctions(
+            "cuStreamCreateWithPriority", calls.query, calls.synchronize, "cuEventCreate", "cuEventRecord",
+            "cuStreamWaitEvent", "cuEventQuery", "cuEventSynchronize", "cuEventElapsedTime", "cuLaunchKernel",
+            "cuCtxSetCurrent",
+        ),
+        "cuMemcpyAsync", (), "cuMemsetD{}Async",
+        "cuStreamBeginCapture_v2", "cuStreamEndCapture", "cuGraphInstantiateWithFlags", "cuGraphLaunch",
+        "cuGraphDestroy", "cuGraphExecDestroy",
+        "cuMemHostRegister_v2", "cuMemHostGetDevicePointer_v2", "cuMemHostUnregister", "cuMem",
+    )  # fmt: skip
     faults = FAULTS
     foreign = False
 
@@ -149,6 +169,10 @@ class Driver(StreamRuntime):
             self.context = self.get("cuDevicePrimaryCtxRetain", self.device)
         except DeviceError:
             self.context = self.get("cuCtxCreate_v2", 0, self.device)
+
+    @property
+    def binding(self) -> int:
+        return self.context
 
     def status(self, name: str, *arguments: object) -> int:
         self.make_current()
@@ -277,6 +301,10 @@ class Driver(StreamRuntime):
         if self.ask(size, "cuCtxGetLimit", STACK_LIMIT, kind=ctypes.c_size_t) < size:
             self.call("cuCtxSetLimit", STACK_LIMIT, size)
 
+    def function_for(self, kernel: int, launch: Launch) -> int:
+        self._opt_in(function := self._build_for(kernel, prod(launch.block)), launch)
+        return function
+
     def run(self, kernel: int, launch: Launch) -> float:
         return self.launch(self._build_for(kernel, prod(launch.block)), launch, [0, len(launch.params)])
 
@@ -310,7 +338,11 @@ class Driver(StreamRuntime):
         if launch.shared_bytes:
             static = self.ask(0, "cuFuncGetAttribute", STATIC_SHARED, function)
             if static + launch.shared_bytes > SHARED_WITHOUT_ASKING:
-                self.status("cuFuncSetAttribute", function, MAX_DYNAMIC_SHARED, launch.shared_bytes)
+                # The most, so that a launch with more, which may be repeated later, stays allowed.
+                most = self.ask(0, "cuDeviceGetAttribute", SHARED_OPT_IN, self.device) - static
+                self.status(
+                    "cuFuncSetAttribute", function, MAX_DYNAMIC_SHARED, max(most, launch.shared_bytes)
+                )
         if launch.cluster and prod(launch.cluster) > PORTABLE_CLUSTER:
             self.status("cuFuncSetAttribute", function, LARGE_CLUSTERS, 1)
 

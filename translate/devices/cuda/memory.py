@@ -22,13 +22,12 @@ from zluda_trace.translate.devices import DeviceChoice
 from zluda_trace.translate.devices.cuda.driver import Driver, open_driver
 from zluda_trace.translate.devices.gpu.memory import GpuDevice, Mapping
 from zluda_trace.translate.devices.gpu.pages import Chunk, Pages, consecutive_runs
-from zluda_trace.translate.devices.gpu.runtime import address_of
 from zluda_trace.translate.errors import DeviceError, OutOfMemory
+from zluda_trace.translate.library import address_of
 
 GRANULE = 32 << 20
 RANDOM_AREA = range(1 << 44, 1 << 47)
 """Where Linux puts heaps and libraries. The driver's own fixed ranges are below it."""
-PINNED, ON_DEVICE, READ_WRITE, DEVICE_MAPPED = 1, 1, 3, 2
 VIRTUAL_MEMORY_CALLS = ("cuMemAddressReserve", "cuMemCreate", "cuMemMap", "cuMemSetAccess", "cuMemUnmap")
 
 
@@ -81,20 +80,11 @@ class VirtualPages(Pages):
         return False
 
     def create(self, address: int, size: int) -> int:
-        driver = self.driver
-        properties = struct.pack("4i16x", PINNED, 0, ON_DEVICE, driver.device)
-        handle = driver.get("cuMemCreate", size, properties, 0)
-        try:
-            driver.call("cuMemMap", address, size, 0, handle, 0)
-        finally:
-            driver.call("cuMemRelease", handle)  # The mapping keeps the memory alive.
-        driver.call(
-            "cuMemSetAccess", address, size, struct.pack("3i", ON_DEVICE, driver.device, READ_WRITE), 1
-        )
+        self.driver.map_at(address, size)
         return address
 
     def destroy(self, chunk: Chunk) -> None:
-        self.driver.call("cuMemUnmap", chunk.address, chunk.size)
+        self.driver.unmap_at(chunk.address, chunk.size)
 
     def close(self) -> None:
         super().close()
@@ -103,7 +93,7 @@ class VirtualPages(Pages):
 
     def _give_back(self, span: Span) -> None:
         with suppress(DeviceError):
-            self.driver.call("cuMemAddressFree", *span)
+            self.driver.unreserve(span)
 
 
 def occupied(span: Span) -> bool:
@@ -144,7 +134,7 @@ class CudaDevice(GpuDevice):
     def release(self, mapping: Mapping) -> None:
         if mapping in self._registered:
             self._registered.remove(mapping)
-            self.driver.call("cuMemHostUnregister", mapping.address)
+            self.driver.unregister(mapping.address)
         else:
             super().release(mapping)
 
@@ -172,10 +162,9 @@ class CudaDevice(GpuDevice):
         """Let kernels use host memory where it is."""
         address = address_of(host)
         try:
-            self.driver.call("cuMemHostRegister_v2", address, len(host), DEVICE_MAPPED)
+            native = self.driver.register(address, len(host))
         except DeviceError:
             return None
-        native = self.driver.get("cuMemHostGetDevicePointer_v2", address, 0)
         mapping = Mapping(address, len(host), native=native)
         self._registered.add(mapping)
         self._note_addresses(relocated=native != address)

@@ -1,12 +1,9 @@
 """The little that a device needs of a vendor's runtime. Addresses here are the runtime's own: *native*."""
 
-import ctypes
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NoReturn
-
-import numpy as np
 
 from zluda_trace.translate.device import Bytes, Launch
 from zluda_trace.translate.errors import FaultKind, KernelFault
@@ -81,10 +78,3 @@ class CodeRuntime(Runtime):
     @abstractmethod
     def run(self, kernel: int, launch: Launch) -> float:
         """Launch, wait, and return the seconds that the kernel took. Raises `KernelFault`."""
-
-
-def address_of(data: Bytes) -> int:
-    """Where the bytes are in this process. The caller keeps `data` alive."""
-    if type(data) is bytes:
-        return ctypes.c_void_p.from_buffer(ctypes.c_char_p(data)).value or 0
-    return int(np.frombuffer(data, np.uint8).ctypes.data)

@@ -1,17 +1,22 @@
 """What CUDA's driver API and HIP, which follows it call for call, have in common."""
 
+import ctypes
+import struct
 import threading
 from abc import abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from zluda_trace.translate.device import Bytes
-from zluda_trace.translate.devices.gpu.runtime import CodeRuntime, address_of
-from zluda_trace.translate.errors import FaultKind
-from zluda_trace.translate.library import Library
+from zluda_trace.translate.device import Bytes, Launch, Span
+from zluda_trace.translate.devices.gpu.runtime import CodeRuntime
+from zluda_trace.translate.errors import FaultKind, KernelFault
+from zluda_trace.translate.library import Library, address_of
+from zluda_trace.translate.queues.native import NOT_READY, StreamFunctions
 
-NOT_READY, NON_BLOCKING, STACK_LIMIT = 600, 1, 0
+STACK_LIMIT, DEVICE_MAPPED = 0, 2
+PINNED, ON_DEVICE, READ_WRITE = 1, 1, 3
+"""For virtual memory."""
 
 
 class StreamCalls(NamedTuple):
@@ -25,10 +30,33 @@ class StreamCalls(NamedTuple):
     synchronize: str
 
 
+class QueueCalls(NamedTuple):
+    """The vendor's names for what a running program needs."""
+
+    streams: StreamFunctions
+    copy: str
+    copy_direction: tuple[int, ...]
+    """The words before the stream that have `copy` tell the direction from the addresses."""
+    fill: str
+    """With a place for the number of bits."""
+    begin_capture: str
+    end_capture: str
+    instantiate: str
+    launch_graph: str
+    destroy_graph: str
+    destroy_executable: str
+    register: str
+    device_pointer: str
+    unregister: str
+    virtual: str
+    """What the names of the virtual-memory functions start with."""
+
+
 class StreamRuntime(Library, CodeRuntime):
     """Each thread has a stream of its own, so launches can overlap and a copy can pass a running kernel."""
 
     calls: ClassVar[StreamCalls]
+    queue_calls: ClassVar[QueueCalls]
     faults: ClassVar[Mapping[int, FaultKind]]
     """The statuses with which a kernel ends. Any other is a crash."""
     through_host = False
@@ -37,6 +65,13 @@ class StreamRuntime(Library, CodeRuntime):
     def __init__(self, path: Path | str) -> None:
         super().__init__(path)
         self.thread = threading.local()
+        self.device = 0
+        """The runtime's number for it."""
+
+    @property
+    @abstractmethod
+    def binding(self) -> int:
+        """What a thread passes to `StreamFunctions.bind`."""
 
     @abstractmethod
     def create_stream(self) -> int: ...
@@ -82,4 +117,51 @@ class StreamRuntime(Library, CodeRuntime):
 
     def check_kernel(self, status: int) -> None:
         if status:
-            self.fail(self.faults.get(status, "crash"), f"the kernel ended with {self.describe(status)}")
+            raise self.lose(status)
+
+    def lose(self, status: int) -> KernelFault:
+        """The fault that a stream's status stands for."""
+        self.lost = True
+        message = f"the kernel ended with {self.describe(status)}"
+        return KernelFault(self.faults.get(status, "crash"), message, device_lost=True)
+
+    def function_for(self, kernel: int, launch: Launch) -> int:
+        """The runtime's function that takes this launch, whatever its grid."""
+        return kernel
+
+    def captured_graph(self, stream: int) -> int:
+        graph = ctypes.c_uint64()
+        self.call(self.queue_calls.end_capture, stream, ctypes.byref(graph))
+        return graph.value
+
+    def register(self, address: int, size: int) -> int:
+        """Let kernels use host memory where it is. Gives the address at which they see it."""
+        self.bind()
+        self.call(self.queue_calls.register, address, size, DEVICE_MAPPED)
+        return self.get(self.queue_calls.device_pointer, address, 0)
+
+    def unregister(self, address: int) -> None:
+        self.call(self.queue_calls.unregister, address)
+
+    def bind(self) -> None:
+        """Have the calling thread's next calls go to our device."""
+
+    def reserve(self, size: int, alignment: int, wanted: int) -> int:
+        self.bind()
+        return self.get(f"{self.queue_calls.virtual}AddressReserve", size, alignment, wanted, 0)
+
+    def unreserve(self, span: Span) -> None:
+        self.call(f"{self.queue_calls.virtual}AddressFree", *span)
+
+    def map_at(self, address: int, size: int) -> None:
+        """Put new memory at reserved addresses."""
+        prefix, location = self.queue_calls.virtual, struct.pack("2i", ON_DEVICE, self.device)
+        handle = self.get(f"{prefix}Create", size, struct.pack("2i8s16x", PINNED, 0, location), 0)
+        try:
+            self.call(f"{prefix}Map", address, size, 0, handle, 0)
+        finally:
+            self.call(f"{prefix}Release", handle)  # The mapping keeps the memory alive.
+        self.call(f"{prefix}SetAccess", address, size, struct.pack("8si", location, READ_WRITE), 1)
+
+    def unmap_at(self, address: int, size: int) -> None:
+        self.call(f"{self.queue_calls.virtual}Unmap", address, size)

@@ -9,7 +9,7 @@ from zluda_trace.translate.device import DeviceInfo, Launch, Module, Outcome, Pr
 from zluda_trace.translate.devices.gpu.memory import GpuDevice, Mapping
 from zluda_trace.translate.devices.gpu.pages import PAGE
 from zluda_trace.translate.devices.gpu.runtime import CodeRuntime
-from zluda_trace.translate.devices.gpu.services import Services
+from zluda_trace.translate.devices.gpu.services import QueuedReports, Services
 from zluda_trace.translate.devices.gpu.table import PageTable
 from zluda_trace.translate.devices.limits import launch_blockers
 from zluda_trace.translate.errors import DeviceError, KernelFault
@@ -56,14 +56,8 @@ class TranslatedModule(Module):
 
     def launch(self, kernel: str, launch: Launch) -> Outcome:
         device, (code, handle) = self._device, self._loaded(kernel)
-        native = self._native_launch(code, handle, launch)
-        if code.dynamic_stack:
-            device.runtime.grow_stack(DYNAMIC_STACK_BYTES)
         with device.services.buffers_for(code.symbols) as report:
-            with self._lock:
-                self._symbols.addresses |= report.symbols
-                symbols = self._symbols.packed(code.symbols, launch.cooperative)
-            native = replace(native, params=device.arguments(code, launch, symbols))
+            native = self._with_arguments(code, handle, launch, report.symbols)
             with device.working():
                 seconds = device.runtime.run(handle, native)
             try:
@@ -71,6 +65,25 @@ class TranslatedModule(Module):
             except KernelFault:
                 self._symbols.addresses.pop(GRID_WORKSPACE, None)  # It may hold a count of arrivals.
                 raise
+
+    def queueable(self, kernel: str, launch: Launch, reports: QueuedReports) -> tuple[int, Launch] | None:
+        """The kernel's handle and the runtime's launch, unless the host has work to do when it ends."""
+        code, handle = self._loaded(kernel)
+        if code.prints or launch.cooperative or launch.cluster:
+            return None
+        buffers = self._device.services.shared_buffers(code.symbols) | reports.buffers_for(
+            kernel, code.symbols
+        )
+        return handle, self._with_arguments(code, handle, launch, buffers)
+
+    def _with_arguments(self, code: Kernel, handle: int, launch: Launch, buffers: dict[str, int]) -> Launch:
+        native = self._native_launch(code, handle, launch)
+        if code.dynamic_stack:
+            self._device.runtime.grow_stack(DYNAMIC_STACK_BYTES)
+        with self._lock:
+            self._symbols.addresses |= buffers
+            symbols = self._symbols.packed(code.symbols, launch.cooperative)
+        return replace(native, params=self._device.arguments(code, launch, symbols))
 
     def _native_launch(self, code: Kernel, handle: int, launch: Launch) -> Launch:
         """The launch as the runtime gets it. Raises `Untranslated` if this device cannot run it."""

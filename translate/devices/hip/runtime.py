@@ -11,24 +11,47 @@ from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.system.libraries import real_path
 from zluda_trace.translate import rocm
 from zluda_trace.translate.device import DeviceInfo, Launch
-from zluda_trace.translate.devices.gpu.runtime import address_of
-from zluda_trace.translate.devices.gpu.streams import NON_BLOCKING, STACK_LIMIT, StreamCalls, StreamRuntime
+from zluda_trace.translate.devices.gpu.streams import STACK_LIMIT, QueueCalls, StreamCalls, StreamRuntime
 from zluda_trace.translate.errors import DeviceError, DeviceUnavailable
+from zluda_trace.translate.library import address_of
+from zluda_trace.translate.queues.native import NON_BLOCKING, StreamFunctions
 
 PROTOTYPES = {
     "hipDeviceGetAttribute": "pii",
     "hipDeviceGetLimit": "pi",
     "hipDeviceSetLimit": "iq",
     "hipDeviceTotalMem": "pi",
+    "hipEventCreateWithFlags": "pu",
+    "hipEventElapsedTime": "pqq",
+    "hipEventQuery": "q",
+    "hipEventRecord": "qq",
+    "hipEventSynchronize": "q",
     "hipFree": "q",
     "hipGetDeviceCount": "p",
     "hipGetDevicePropertiesR0600": "pi",
     "hipGetErrorName": "i",
+    "hipGraphDestroy": "q",
+    "hipGraphExecDestroy": "q",
+    "hipGraphInstantiateWithFlags": "pqq",
+    "hipGraphLaunch": "qq",
+    "hipHostGetDevicePointer": "pqu",
+    "hipHostRegister": "qqu",
+    "hipHostUnregister": "q",
     "hipInit": "u",
     "hipMalloc": "pq",
+    "hipMemAddressFree": "qq",
+    "hipMemAddressReserve": "pqqqq",
+    "hipMemCreate": "pqpq",
+    "hipMemMap": "qqqqq",
+    "hipMemRelease": "q",
+    "hipMemSetAccess": "qqpq",
+    "hipMemUnmap": "qq",
+    "hipMemcpyAsync": "qqqiq",
     "hipMemcpyDtoDAsync": "qqqq",
     "hipMemcpyDtoHAsync": "qqqq",
     "hipMemcpyHtoDAsync": "qqqq",
+    "hipMemsetD16Async": "quqq",
+    "hipMemsetD32Async": "qiqq",
     "hipMemsetD8Async": "quqq",
     "hipModuleGetFunction": "pqp",
     "hipModuleLaunchKernel": "quuuuuuuqpp",
@@ -37,11 +60,15 @@ PROTOTYPES = {
     "hipModuleUnload": "q",
     "hipRuntimeGetVersion": "p",
     "hipSetDevice": "i",
+    "hipStreamBeginCapture": "qi",
     "hipStreamCreateWithFlags": "pu",
+    "hipStreamCreateWithPriority": "pui",
+    "hipStreamEndCapture": "qp",
     "hipStreamQuery": "q",
     "hipStreamSynchronize": "q",
+    "hipStreamWaitEvent": "qqu",
 }
-ILLEGAL_ADDRESS = 700
+ILLEGAL_ADDRESS, INFERRED_DIRECTION = 700, 4
 INTEGRATED, MULTIPROCESSORS, SHARED_PER_BLOCK = 16, 63, 74
 PROPERTIES_SIZE, ARCH_NAME_OFFSET = 1472, 1160
 """Of `hipDeviceProp_tR0600`, which starts with the device's name."""
@@ -56,12 +83,21 @@ class Hip(StreamRuntime):
         "hipMemcpyHtoDAsync", "hipMemcpyDtoHAsync", "hipMemcpyDtoDAsync", "hipMemsetD8Async",
         "hipStreamQuery", "hipStreamSynchronize",
     )  # fmt: skip
+    queue_calls = QueueCalls(
+        StreamFunctions(
+            "hipStreamCreateWithPriority", calls.query, calls.synchronize, "hipEventCreateWithFlags",
+            "hipEventRecord", "hipStreamWaitEvent", "hipEventQuery", "hipEventSynchronize",
+            "hipEventElapsedTime", "hipModuleLaunchKernel", "hipSetDevice", PARAMETERS_END,
+        ),
+        "hipMemcpyAsync", (INFERRED_DIRECTION,), "hipMemsetD{}Async",
+        "hipStreamBeginCapture", "hipStreamEndCapture", "hipGraphInstantiateWithFlags", "hipGraphLaunch",
+        "hipGraphDestroy", "hipGraphExecDestroy",
+        "hipHostRegister", "hipHostGetDevicePointer", "hipHostUnregister", "hipMem",
+    )  # fmt: skip
     faults: ClassVar = {ILLEGAL_ADDRESS: "out-of-bounds"}
 
     def __init__(self, path: str) -> None:
         super().__init__(path)
-        self.ordinal = 0
-        """HIP's number for the device."""
         self._modules: dict[int, tuple[int, bytes]] = {}
 
     @classmethod
@@ -80,7 +116,7 @@ class Hip(StreamRuntime):
             raise DeviceUnavailable(f"HIP finds no AMD GPU: {error}") from None
         if not 0 <= ordinal < count:
             raise DeviceUnavailable(f"HIP has no device {ordinal}: it finds {count}")
-        hip.ordinal = sorted(range(count), key=hip._is_integrated)[ordinal]
+        hip.device = sorted(range(count), key=hip._is_integrated)[ordinal]
         return hip
 
     def describe(self, status: int) -> str:
@@ -90,38 +126,45 @@ class Hip(StreamRuntime):
 
     def info(self) -> DeviceInfo:
         properties = ctypes.create_string_buffer(PROPERTIES_SIZE)
-        self.call("hipGetDevicePropertiesR0600", properties, self.ordinal)
+        self.call("hipGetDevicePropertiesR0600", properties, self.device)
         target = properties.raw[ARCH_NAME_OFFSET:].partition(b"\0")[0].decode()
         version = self.get("hipRuntimeGetVersion", kind=c_int)
         return DeviceInfo(
             backend="hip",
             name=properties.value.decode(errors="replace") or target,
             arch=target.partition(":")[0],
-            memory_bytes=self.get("hipDeviceTotalMem", self.ordinal),
+            memory_bytes=self.get("hipDeviceTotalMem", self.device),
             multiprocessors=self._attribute(MULTIPROCESSORS),
             max_shared_bytes=self._attribute(SHARED_PER_BLOCK),
             details={
                 "library": real_path(self.library, "hipInit"),
                 "version": f"{version // 10**7}.{version // 10**5 % 100}",
-                "device": str(self.ordinal),
+                "device": str(self.device),
                 "target": target,
                 **{name: value for name, value in os.environ.items() if name.startswith(OVERRIDE)},
             },
         )
 
+    @property
+    def binding(self) -> int:
+        return self.device
+
+    def bind(self) -> None:
+        self.call("hipSetDevice", self.device)
+
     def create_stream(self) -> int:
-        self.call("hipSetDevice", self.ordinal)
+        self.bind()
         return self.get("hipStreamCreateWithFlags", NON_BLOCKING)
 
     def allocate(self, size: int) -> int:
-        self.call("hipSetDevice", self.ordinal)
+        self.bind()
         return self.get("hipMalloc", size)
 
     def free(self, native: int) -> None:
         self.call("hipFree", native)
 
     def load_kernel(self, code: bytes, name: str) -> int:
-        self.call("hipSetDevice", self.ordinal)
+        self.bind()
         try:
             module = self.get("hipModuleLoadData", code)
             function = self.get("hipModuleGetFunction", module, name.encode())
@@ -134,12 +177,12 @@ class Hip(StreamRuntime):
         self.call("hipModuleUnload", self._modules.pop(kernel)[0])
 
     def resident_blocks(self, kernel: int, threads: int, shared_bytes: int) -> int:
-        self.call("hipSetDevice", self.ordinal)
+        self.bind()
         query = "hipModuleOccupancyMaxActiveBlocksPerMultiprocessor"
         return self.get(query, kernel, threads, shared_bytes, kind=c_int) * self._attribute(MULTIPROCESSORS)
 
     def grow_stack(self, size: int) -> None:
-        self.call("hipSetDevice", self.ordinal)
+        self.bind()
         if self.get("hipDeviceGetLimit", STACK_LIMIT) < size:
             self.call("hipDeviceSetLimit", STACK_LIMIT, size)
 
@@ -154,7 +197,7 @@ class Hip(StreamRuntime):
         return time.perf_counter() - start
 
     def _attribute(self, number: int) -> int:
-        return self.get("hipDeviceGetAttribute", number, self.ordinal, kind=c_int)
+        return self.get("hipDeviceGetAttribute", number, self.device, kind=c_int)
 
     def _is_integrated(self, ordinal: int) -> bool:
         return bool(self.get("hipDeviceGetAttribute", INTEGRATED, ordinal, kind=c_int))

@@ -11,11 +11,11 @@ from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.system.host import SYSTEM
 from zluda_trace.common.system.libraries import real_path
 from zluda_trace.translate.device import Bytes, DeviceInfo, Launch
-from zluda_trace.translate.devices.gpu.runtime import ARGUMENTS_BYTES, CodeRuntime, address_of
+from zluda_trace.translate.devices.gpu.runtime import ARGUMENTS_BYTES, CodeRuntime
 from zluda_trace.translate.devices.gpu.table import ALIGNMENT
 from zluda_trace.translate.devices.intel import ze
 from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, OutOfMemory
-from zluda_trace.translate.library import Library
+from zluda_trace.translate.library import Library, address_of
 from zluda_trace.translate.lowering.ir import WARP
 from zluda_trace.translate.targets.spirv.binary import needed_features
 

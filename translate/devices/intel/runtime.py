@@ -14,8 +14,9 @@ import pyopencl as cl
 
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.device import Bytes, DeviceInfo, Launch
-from zluda_trace.translate.devices.gpu.runtime import ARGUMENTS_BYTES, CodeRuntime, address_of
+from zluda_trace.translate.devices.gpu.runtime import ARGUMENTS_BYTES, CodeRuntime
 from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, OutOfMemory
+from zluda_trace.translate.library import address_of
 from zluda_trace.translate.targets.spirv.binary import needed_features, uses_sub_groups
 
 EXTENSIONS = ("cl_intel_required_subgroup_size", "cl_khr_subgroup_ballot", "cl_khr_subgroup_shuffle")

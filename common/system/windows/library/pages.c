@@ -32,6 +32,10 @@ void *map_shared_aligned(int handle, size_t bytes, size_t alignment) {
 
 void *reserve_addresses(size_t bytes, size_t alignment) { return place_aligned(NULL, bytes, alignment); }
 
+bool claim_addresses(uint64_t address, size_t bytes) {
+    return VirtualAlloc((void *)address, bytes, MEM_RESERVE, PAGE_NOACCESS);
+}
+
 static bool allows(uint64_t address, size_t bytes, DWORD access) {
     MEMORY_BASIC_INFORMATION region;
     for (uint64_t at = address; at - address < bytes; at = (uintptr_t)region.BaseAddress + region.RegionSize)

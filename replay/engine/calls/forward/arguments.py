@@ -20,7 +20,7 @@ from zluda_trace.tracer.api.call import Call, Struct
 from zluda_trace.tracer.api.description import constant
 from zluda_trace.tracer.api.model import Function
 from zluda_trace.tracer.api.overlay import expand
-from zluda_trace.translate.devices.gpu.runtime import address_of
+from zluda_trace.translate.library import address_of
 
 _LENGTHS = ("ByteCount", "count", "size", "length")
 _POINTER_ATTRIBUTE_BYTES = 16

@@ -388,7 +388,7 @@ static bool take(Worker *worker, Share *share, bool leader) {
             double before = now();
             launch->optimise_after = 0;
             if (launch->timeout) launch->timeout += 1e6; /* Compiling does not count. */
-            launch->service(OPTIMISE, NULL, 0, NULL);
+            launch->service(OPTIMISE, NULL, 0, (u64 *)launch);
             if (launch->timeout) launch->timeout += now() - before - 1e6;
         }
     }

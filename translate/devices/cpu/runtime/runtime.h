@@ -30,7 +30,7 @@ enum { MAX_CLUSTER = 16, RANK_SHIFT = 24, WINDOW_BITS = 48 };
 enum Space { GENERIC, GLOBAL, SHARED, LOCAL, PARAM };
 enum Native { COMBINE, ADD, EXCHANGE, COMPARE };
 enum FaultKind { NO_FAULT, OUT_OF_BOUNDS, MISALIGNED, TRAP, ASSERT, STACK, DEADLOCK, TIMEOUT, CRASH };
-enum Service { OPTIMISE };
+enum Service { OPTIMISE }; /* Its `arguments` are the launch. */
 enum State { RUNNABLE, AT_BARRIER, AT_EXCHANGE, DONE };
 
 typedef struct Warp Warp;
@@ -231,6 +231,7 @@ struct Run {
 };
 
 double now(void);
+EXPORT void launch_kernel(Launch *);
 void switch_stack(void **save, void *to);
 void work(Worker *, bool leader);
 void release_block(Block *);
