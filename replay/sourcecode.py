@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path, PureWindowsPath
@@ -9,11 +10,12 @@ from pathlib import Path, PureWindowsPath
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.editing import edited, only_reached
 from zluda_trace.common.ptx.errors import Untranslated
+from zluda_trace.common.ptx.syntax import may_be_overaligned
 from zluda_trace.common.text import printable
 from zluda_trace.replay.analysis.traits import Traits
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.tracer.format.reader import Trace
-from zluda_trace.tracer.format.records import Kernel, Module
+from zluda_trace.tracer.format.records import Kernel, Launch, Module
 
 _CACHED_MODULES = 64
 _NEXT_PATCH = "\n// zluda-trace: next patch\n"
@@ -68,6 +70,25 @@ class SourceCode:
                 self._traits[kernel.id] = Traits()
         return self._traits[kernel.id]
 
+    def layout(self, kernel: Kernel) -> list[list[int]]:
+        """The offset and size of each parameter, as devices and `Traits` have them."""
+        with suppress(Untranslated):
+            if may_be_overaligned(place[-1] for place in kernel.params if place):
+                declared = [[p.offset, p.size] for p in self.recorded(kernel).function.signature.params]
+                if [place[1:] for place in declared] == [place[1:] for place in kernel.params]:
+                    return declared
+        return kernel.params
+
+    def parameters(self, launch: Launch) -> bytes:
+        """Its buffer, in that layout."""
+        kernel = self.trace.get(Kernel, launch.kernel)
+        if (layout := self.layout(kernel)) == kernel.params:
+            return launch.params
+        data = b""
+        for (offset, size), (recorded, _) in zip(layout, kernel.params, strict=True):
+            data = data.ljust(offset, b"\0") + launch.params[recorded : recorded + size]
+        return data
+
     def _index(self, module_id: int) -> ptx.Module:
         module = self.trace.get(Module, module_id)
         if (text := self.trace.ptx(module)) is None:
@@ -110,7 +131,7 @@ def read_patch(path: Path, trace: Trace) -> str:
         replaced = [kernel for kernel in trace.kernels.values() if kernel.name in kernels]
         for kernel in replaced:
             size = kernels[kernel.name].signature.param_bytes
-            recorded = max((sum(place) for place in kernel.params), default=size)
+            recorded = max((sum(place) for place in SourceCode(trace).layout(kernel)), default=size)
             if size != recorded:
                 raise ReplayError(
                     f"{path}: {kernel.name} takes {size} bytes of parameters, not the recorded {recorded}"

@@ -16,6 +16,12 @@ from zluda_trace.common.ptx.errors import Untranslated
 Bytes = bytes | bytearray | memoryview
 Dim3 = tuple[int, int, int]
 
+MAX_SHARED_BYTES = 227 << 10
+"""What a block can have on an H100, which is the most of any GPU."""
+SHARED_LIMIT = MAX_SHARED_BYTES + 4096
+"""With what our compiler adds to a block's."""
+MAX_CLUSTER = 16
+
 LAYERED, SURFACE_LOAD_STORE, CUBEMAP, GATHER = 1, 2, 4, 8
 """`CUDA_ARRAY3D_*`."""
 UNSIGNED, SIGNED, FLOAT = range(3)
@@ -45,7 +51,8 @@ class DeviceInfo:
     memory_bytes: int
     multiprocessors: int
     max_shared_bytes: int
-    """The most shared memory that one block can have, static and dynamic together."""
+    """The most shared memory that one block can have, static and dynamic together. A GPU that runs our
+    compiler's code takes more, slowly."""
     max_threads_per_block: int = 1024
     runs_binaries: bool = False
     """Modules go to a CUDA driver as they were recorded, so kernels need no PTX."""
@@ -130,7 +137,7 @@ class Launch:
     grid: Dim3
     block: Dim3
     params: bytes
-    """The whole parameter buffer, each parameter at its aligned offset."""
+    """The whole parameter buffer, each parameter at its aligned offset. With no PTX, at the driver's."""
     shared_bytes: int = 0
     cooperative: bool = False
     cluster: Dim3 | None = None

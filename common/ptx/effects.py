@@ -51,13 +51,15 @@ class Effect(Flag):
     """It reads or moves the top of the stack."""
     CARRY = auto()
     """It reads the carry flag."""
+    ACCUMULATE = auto()
+    """Its first operand is read as well as written."""
     NO_RESULT = auto()
     """Its first operand is only read."""
 
 
 _UPDATE = Effect.LOAD | Effect.STORE | Effect.ATOMIC
 _TABLE = {
-    "ld|ldu": Effect.LOAD,
+    "ld|ldu|tensor#load": Effect.LOAD,
     "st bulk": Effect.STORE | Effect.SPREAD,
     "st": Effect.STORE | Effect.STORE_OPERAND,
     "atom": _UPDATE | Effect.STORE_OPERAND | Effect.POLL | Effect.TIMING,
@@ -74,7 +76,7 @@ _TABLE = {
     "stmatrix": Effect.STORE | Effect.SPREAD | Effect.MEET,
     "wmma load": Effect.LOAD | Effect.SPREAD,
     "wmma store": Effect.STORE | Effect.SPREAD,
-    "wgmma mma_async": Effect.LOAD | Effect.SPREAD | Effect.MEET | Effect.EXCHANGE,
+    "wgmma mma_async": Effect.LOAD | Effect.SPREAD | Effect.MEET | Effect.EXCHANGE | Effect.ACCUMULATE,
     "wgmma": Effect.MEET | Effect.SYNC | Effect.NO_RESULT,
     "tcgen05": Effect.LOAD | Effect.STORE | Effect.SPREAD | Effect.MEET | Effect.FENCE,
     "tensormap": Effect.LOAD | Effect.STORE | Effect.SPREAD | Effect.FENCE,
@@ -209,5 +211,5 @@ def writes(instruction: Instruction) -> list[Register]:
 
 def reads(instruction: Instruction) -> list[Register]:
     """In the order written, without the guard."""
-    sources = instruction.operands[has_destination(instruction) :]
+    sources = instruction.operands[has_destination(instruction) and not has(instruction, Effect.ACCUMULATE) :]
     return [leaf for leaf in leaves(sources) if isinstance(leaf, Register)]

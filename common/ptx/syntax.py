@@ -1,6 +1,6 @@
 """The syntax tree of PTX. Types, spaces and modifiers are strings without their leading dot."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
@@ -30,8 +30,8 @@ TYPE_BITS: Mapping[str, int] = {
     "f32": 32,
     "f32x2": 64,
     "f64": 64,
-    "e4m3x2": 16,
-    "e5m2x2": 16,
+    **dict.fromkeys(("e4m3x2", "e5m2x2", "e2m3x2", "e3m2x2", "ue8m0x2"), 16),
+    "e2m1x2": 8,
 }
 OPAQUE_TYPES = ("texref", "samplerref", "surfref")
 MEMORY_SPACES = ("global", "const", "shared", "local", "param")
@@ -213,6 +213,12 @@ class Label:
     name: str
     """Unique in its function."""
     line: int = 0
+
+
+def may_be_overaligned(sizes: Iterable[int]) -> bool:
+    """Whether a parameter of one of these sizes may be aligned to more than 16 bytes, as a tensor map is.
+    NVIDIA's driver gives those other offsets than `Variable.offset`, which differ from GPU to GPU."""
+    return any(size % 32 == 0 for size in sizes)
 
 
 @dataclass(frozen=True)

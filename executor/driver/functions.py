@@ -61,7 +61,7 @@ def set_attribute(thread: Thread, call: Call) -> None:
     kernel, attribute = _kernel_of(thread, call), call["attrib"]
     value = call["value"] if "value" in call else call["val"]
     if attribute == MAX_DYNAMIC_SHARED:
-        require(0 <= value <= attributes.most_shared_bytes(kernel.info) - kernel.static_shared)
+        require(0 <= value <= attributes.shared_bytes_allowed(kernel.info) - kernel.static_shared)
     elif attribute == CARVEOUT:
         require(-1 <= value <= 100)
     elif attribute in REQUIRED_CLUSTER:

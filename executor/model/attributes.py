@@ -1,7 +1,7 @@
 """The device that programs see: an H100's limits, with our device's sizes and without what we lack.
 
 An attribute that is not listed is 0, which for a feature means that it is absent. So programs that ask first
-keep away from tensor maps, sharing between processes, compression and the like.
+keep away from sharing between processes, compression and the like.
 """
 
 import functools
@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable
 
 from zluda_trace.tracer.api.description import library
-from zluda_trace.translate.device import DeviceInfo
+from zluda_trace.translate.device import MAX_SHARED_BYTES, DeviceInfo
 
 DRIVER_VERSION = 13000
 RUNTIME_VERSIONS = {11: 11080, 12: 12090, 13: 13000}
@@ -97,11 +97,18 @@ _FIXED = {
     "GLOBAL_MEMORY_BUS_WIDTH": 128,
     "L2_CACHE_SIZE": 4 << 20,
 }
-_BY_CAPABILITY = {"COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "CLUSTER_LAUNCH"}
+_HOPPER_FEATURES = ("CLUSTER_LAUNCH", "TENSOR_MAP_ACCESS_SUPPORTED")
+_BY_CAPABILITY = {"COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", *_HOPPER_FEATURES}
 
 
 def most_shared_bytes(info: DeviceInfo) -> int:
-    return min(info.max_shared_bytes, 227 << 10)
+    """What is reported, so that a program that asks picks kernels that fit."""
+    return min(info.max_shared_bytes, MAX_SHARED_BYTES)
+
+
+def shared_bytes_allowed(info: DeviceInfo) -> int:
+    """Code for an H100 often takes all that one has without asking."""
+    return most_shared_bytes(info) if info.runs_binaries else MAX_SHARED_BYTES
 
 
 def attributes(info: DeviceInfo, capability: int) -> dict[str, int]:
@@ -109,7 +116,7 @@ def attributes(info: DeviceInfo, capability: int) -> dict[str, int]:
     return _FIXED | {
         "COMPUTE_CAPABILITY_MAJOR": capability // 10,
         "COMPUTE_CAPABILITY_MINOR": capability % 10,
-        "CLUSTER_LAUNCH": int(info.backend == "cpu" and capability >= FIRST_WITH_CLUSTERS),
+        **dict.fromkeys(_HOPPER_FEATURES, int(capability >= FIRST_WITH_CLUSTERS)),
         "MAX_THREADS_PER_BLOCK": min(info.max_threads_per_block, MAX_THREADS),
         "MULTIPROCESSOR_COUNT": info.multiprocessors,
         "MAX_SHARED_MEMORY_PER_BLOCK": min(DEFAULT_SHARED_BYTES, most_shared_bytes(info)),

@@ -150,7 +150,7 @@ class Kernel:
         return min(
             attributes.BLOCKS_PER_MULTIPROCESSOR,
             attributes.THREADS_PER_MULTIPROCESSOR // round_up(threads, 32),
-            (attributes.most_shared_bytes(self.info) + attributes.RESERVED_SHARED_BYTES) // shared,
+            max((attributes.most_shared_bytes(self.info) + attributes.RESERVED_SHARED_BYTES) // shared, 1),
         )
 
 

@@ -120,14 +120,15 @@ def _plainly_floats(values: Array) -> NDArray[np.bool_]:
 def looseness(instruction: Instruction) -> tuple[str, str] | None:
     """Why this instruction's result is not fixed, as a key of `EPSILONS`, and the type that it works in."""
     opcode, modifiers = instruction.opcode, instruction.modifiers
-    floats = [dtype for name in instruction.types if (dtype := FROM_PTX.get(name, "")) in FLOATS]
+    types = ("f32",) if "tensor" in modifiers else instruction.types  # Only its map says which.
+    floats = [dtype for name in types if (dtype := FROM_PTX.get(name, "")) in FLOATS]
     if not floats:
         return None
     if "approx" in modifiers or "full" in modifiers or has(instruction, Effect.SAMPLE):
         return "approximate", floats[0]
     if opcode in ("mma", "wgmma") or (opcode == "wmma" and "mma" in modifiers):
         return "tensor-core", floats[0]
-    if opcode in ("atom", "red") and "add" in modifiers:
+    if opcode in ("atom", "red", "cp") and "add" in modifiers:
         return "float-atomic", floats[0]
     if opcode in ("add", "sub", "mul") and not _ROUNDINGS.intersection(modifiers):
         return "fusable", floats[0]

@@ -22,6 +22,7 @@ LOADED: Origin = "(loaded from memory)"
 
 _OPAQUE = "(no float's arithmetic or constant)"
 _SMALLEST_NORMAL_BITS = 1 << 23
+_MAP_ALIGNMENT = 64
 _MOVES = {"mov", "selp", "slct", "shfl", "prmt", "and", "or", "xor", "lop3", "movmatrix"}
 _ADDRESS_MATH = {"mov", "selp", "cvta", "cvt", "add", "sub", "mad", "and", "or"}
 _ON_CHIP = ("shared", "local", "param")
@@ -149,6 +150,7 @@ class _Flow:
             list
         )
         self._accessed: list[Hashable] = []
+        self._copied_to: list[tuple[Hashable, ptx.Instruction]] = []
 
     def add(self, function: ptx.Function, instruction: ptx.Instruction) -> None:
         def nodes(operands: Iterable[ptx.Operand]) -> list[Hashable]:
@@ -160,7 +162,9 @@ class _Flow:
         sources = nodes(r for r in ptx.reads(instruction) if r.type != "pred")
         dtype = next((FROM_PTX[name] for name in instruction.types if name in FROM_PTX), None)
         address = next(iter(addresses_of(instruction)), None)
-        if dtype is None:
+        if opcode == "cp":
+            self._add_copy(function, instruction)
+        if dtype is None or opcode == "cp":
             return
         if address and not has(instruction, Effect.SAMPLE):
             values = nodes(operands[operands.index(address) + 1 :])
@@ -178,6 +182,36 @@ class _Flow:
                 self._types.state(targets, _OPAQUE)
         else:
             self._types.state(targets, dtype)
+
+    def _add_copy(self, function: ptx.Function, instruction: ptx.Instruction) -> None:
+        places = zip(spaces_of(instruction.modifiers), addresses_of(instruction), strict=False)
+        for number, (space, address) in enumerate(places):
+            if space == "global" and has(instruction, Effect.LOAD):
+                node = self._pointer(function, address)
+                self._accessed.append((node, "a tensor map's pointer") if address.more else node)
+                self._copied_to += [(node, instruction)] * (number == 0)
+
+    def _pointer(self, function: ptx.Function, address: ptx.Address) -> Hashable:
+        base = address.base
+        if isinstance(base, ptx.Variable):
+            self._origins.state([base], base.name)
+        return (function.name, base.key) if isinstance(base, ptx.Register) else base
+
+    def _copied(self, node: Hashable, instruction: ptx.Instruction) -> Store:
+        """It writes what the kernel has put in shared memory, unless it names a type."""
+        origins = self._origins.facts[node]
+        if "tensor" in instruction.modifiers:
+            holders = [param for param in self._params if param.name in origins]
+            origins = {
+                at
+                for param in holders
+                for at in range(param.offset, param.offset + param.size, _MAP_ALIGNMENT)
+            }
+        computed = frozenset(map(str, self._types.facts["shared"])) - {_OPAQUE}
+        usual = "uint64" if "float64" in computed else "uint32"
+        dtype = next((FROM_PTX[name] for name in instruction.types), usual)
+        size = DTYPES[dtype].itemsize
+        return Store(frozenset(origins or {LOADED}), dtype, computed, size, 0, size, False)
 
     def _add_access(
         self,
@@ -206,10 +240,7 @@ class _Flow:
             self._origins.state(targets, LOADED)
         if space:
             return
-        node: Hashable = (function.name, base.key) if isinstance(base, ptx.Register) else base
-        if isinstance(base, ptx.Variable):
-            self._origins.state([node], base.name)
-        self._accessed.append(node)
+        self._accessed.append(node := self._pointer(function, address))
         if values or has(instruction, Effect.STORE_OPERAND):
             self._functions[function.name] = function
             self._stores[function.name].append((node, instruction, address))
@@ -218,7 +249,7 @@ class _Flow:
         """The stores, and what the addresses of all accesses grew from."""
         self._origins.spread()
         self._types.spread()
-        stores: dict[Store, None] = {}
+        stores = dict.fromkeys(self._copied(*copy) for copy in self._copied_to)
         for name, accesses in self._stores.items():
             strides = Strides(self._functions[name], (address for _, _, address in accesses))
             for node, instruction, address in accesses:

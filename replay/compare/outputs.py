@@ -115,7 +115,7 @@ def launch_ranges(
     for step in steps:
         kernel = source.trace.kernel_of(step)
         traits = source.traits(kernel)
-        for offset, pointer in pointers_in(source.trace.get(Launch, step.launch).params):
+        for offset, pointer in pointers_in(source.parameters(source.trace.get(Launch, step.launch))):
             written_through = not traits.stores or traits.stores_through([offset])
             if written_through and 0 <= pointer - allocation.address < end:
                 starts.setdefault(pointer - allocation.address, (kernel, []))[1].append(offset)
@@ -126,7 +126,7 @@ def launch_ranges(
     """Those through the pointers before this one, with offsets from the start of the allocation."""
     for start, stop in pairwise([*sorted(starts), end]):
         kernel, origins = starts[start]
-        traits, name = source.traits(kernel), _name(allocation, origins, kernel)
+        traits, name = source.traits(kernel), _name(allocation, origins, source.layout(kernel))
         own = traits.stores_through(origins)
         stores = own or traits.stores_through([LOADED]) or traits.stores
         dtype = given or dtype_of(stores) or "uint32"
@@ -204,7 +204,7 @@ def written_ranges(trace: Trace, step: Step, source: SourceCode | None = None) -
             found = launch_ranges(source, [step], allocation, end, Criteria(), by_field=False)
         else:
             dtype = "uint8" if end % 4 else "float32" if step.kind == "library" else "uint32"
-            found = [Range(allocation, 0, end, dtype, _name(allocation, [], None))]
+            found = [Range(allocation, 0, end, dtype, _name(allocation, [], []))]
         ranges += [
             candidate
             for candidate in found
@@ -233,8 +233,8 @@ def row_bytes(output: Output) -> int:
     return output.count * parts * DTYPES[_COMPLEX.get(output.dtype, output.dtype)].itemsize
 
 
-def _name(allocation: Allocation, origins: list[Origin], kernel: Kernel | None) -> str:
-    for number, place in enumerate(kernel.params if kernel else ()):
+def _name(allocation: Allocation, origins: list[Origin], layout: list[list[int]]) -> str:
+    for number, place in enumerate(layout):
         for origin in origins:
             if isinstance(origin, int) and len(place) == 2 and 0 <= origin - place[0] < place[1]:
                 return f"argument {number}" + (f"+{origin - place[0]}" if place[1] > 8 else "")

@@ -7,16 +7,14 @@ from functools import cache
 from zluda_trace.common.system.host import has_amd_driver
 from zluda_trace.common.worker import WorkerLost, call_in_worker
 from zluda_trace.replay.errors import ReplayError
-from zluda_trace.translate.device import DeviceInfo
+from zluda_trace.translate.device import MAX_SHARED_BYTES, DeviceInfo
 from zluda_trace.translate.devices import BACKENDS, DeviceChoice, open_device
-from zluda_trace.translate.devices.cpu.device import MAX_SHARED_BYTES
 from zluda_trace.translate.devices.gpu.translated import TranslatingDevice
 from zluda_trace.translate.errors import DeviceUnavailable
 from zluda_trace.translate.targets.gpu.target import GpuTarget
 from zluda_trace.translate.targets.gpu_compiler import TARGETS, Source, make_target
 
 _USUAL = {"cpu": "cpu", "hip": "gfx1100", "cuda": "sm_90", "intel": "spirv"}
-_INTEL_SHARED_BYTES = 64 << 10
 _AMD_TARGET_ID = re.compile(r"(?:amdgcn-amd-amdhsa--)?(gfx[0-9a-z]+)(?::(?:xnack|sramecc)[+-])*")
 _TIMEOUT_SECONDS = 120
 
@@ -39,13 +37,7 @@ def empty_target(arch: str) -> GpuTarget:
 
 def usual_device(arch: str) -> DeviceInfo:
     """One that runs what our compiler makes for `arch`."""
-    if arch == "cpu":
-        shared = MAX_SHARED_BYTES
-    elif arch == "spirv":
-        shared = _INTEL_SHARED_BYTES
-    else:
-        shared = empty_target(arch).max_shared_bytes
-    return DeviceInfo(TARGETS[arch].backend if arch in TARGETS else "cpu", arch, arch, 0, 0, shared)
+    return DeviceInfo(TARGETS[arch].backend if arch in TARGETS else "cpu", arch, arch, 0, 0, MAX_SHARED_BYTES)
 
 
 def device_for(backend: str, arch: str | None = None) -> DeviceInfo:

@@ -19,6 +19,7 @@ from zluda_trace.translate.lowering.kernel import blockers, lower, prepare
 from zluda_trace.translate.symbols import needed
 from zluda_trace.translate.targets.cpu.machine import host
 from zluda_trace.translate.targets.cpu.target import CpuTarget
+from zluda_trace.translate.targets.gpu.abi import BATCH_SYMBOLS
 from zluda_trace.translate.targets.gpu_compiler import Source, make_target
 
 _SMALLEST_LAUNCH = Launch((1, 1, 1), (1, 1, 1), b"")
@@ -32,7 +33,6 @@ class Needs:
 
     causes: list[Cause] = field(default_factory=list)
     shared_bytes: int = 0
-    sees_clusters: bool = False
     flat: bool = False
 
     def stopping(self, device: DeviceInfo, launch: Launch = _SMALLEST_LAUNCH) -> list[Cause]:
@@ -70,11 +70,11 @@ def examine(module: ptx.Module, kernel: str, device: DeviceInfo, placed: Collect
         if device.arch == "cpu":
             cpu = CpuTarget(plan := prepare(module, kernel), host(), quick=True)
             lower(cpu)
-            needs = Needs([], plan.shared_bytes, plan.sees_clusters)
+            needs = Needs([], plan.shared_bytes)
         else:
             lower(gpu := make_target(module, kernel, device.arch))
             plan = gpu.plan
-            needs = Needs([], gpu.own_shared_bytes + plan.shared_bytes, plan.sees_clusters, gpu.flat)
+            needs = Needs([], gpu.own_shared_bytes + plan.shared_bytes, gpu.flat)
     except Untranslated as error:
         if not all(blocker.text for blocker in error.blockers) and not blockers(module, kernel):
             return Needs(list(map(_limit, error.blockers)))
@@ -97,7 +97,7 @@ def require_runnable(
 
 def _require_symbols(module: ptx.Module, symbols: Iterable[str], placed: Collection[str]) -> None:
     """Raises `Untranslated`, as the first launch would."""
-    needed(module, symbols, {*placed, *services.SIZES}, _LARGEST_POINTER_TABLE)
+    needed(module, symbols, {*placed, *services.SIZES, *BATCH_SYMBOLS}, _LARGEST_POINTER_TABLE)
 
 
 def causes_of(error: Untranslated) -> list[Cause]:

@@ -100,7 +100,7 @@ def _layout(source: SourceCode, step: r.Step, check: CopyCheck, folder: Path) ->
 
 def _tables(source: SourceCode, step: r.Step, layout: Layout, criteria: Criteria) -> Iterator[str]:
     trace = source.trace
-    kernel, launch = trace.kernel_of(step), launch_of(trace, step.launch)
+    kernel, launch = trace.kernel_of(step), launch_of(source, step.launch)
     code = source.current(kernel)
     buffers = layout.members
     memory = RecordedMemory(trace)

@@ -3,11 +3,25 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
+from typing import NamedTuple
 
 from zluda_trace.translate.device import Texture
 from zluda_trace.translate.lowering import rules
+from zluda_trace.translate.passes.expansions.code import EXPANSIONS
+from zluda_trace.translate.passes.expansions.expand import find_expansion
 
 ROUNDINGS = ("rn", "rz", "rm", "rp")
+
+
+class Setting(NamedTuple):
+    """What a form needs of its kernel."""
+
+    target: str = "sm_90"
+    block: int = 64
+    cluster: int = 1
+
+
+WARPGROUP = Setting("sm_90a", 128)
 
 
 @dataclass(frozen=True)
@@ -21,6 +35,9 @@ class Form:
     """Needs a kernel of its own, because the code around it could change what the compiler makes of it."""
     texture: Texture | None = None
     """What the handle in %image stands for."""
+    buffer: bytes = b""
+    """What %image points to otherwise."""
+    setting: Setting = Setting()  # noqa: RUF009
     bound: Callable | None = None
     """For an approximate form: says which cases pass, given inputs, results and the hardware's results."""
     approximate_everywhere: bool = False
@@ -36,6 +53,12 @@ class Form:
         """Their names, but for branches, which have no rule."""
         words = self.code.replace(";", " ").split()
         return {word for word in words if word[0].islower()} - {"bra", "bra.uni"}
+
+    @property
+    def rules(self):
+        """The meanings of those that are not expanded into others."""
+        spelled = [(opcode, tuple(rest)) for opcode, *rest in (name.split(".") for name in self.instructions)]
+        return {rules.find(*each).meaning for each in spelled if not find_expansion(*each)}
 
 
 def form(name, results, inputs, code=None, **options):
@@ -72,3 +95,8 @@ def vector(prefix, start, count):
 
 def all_rules():
     return [(opcode, rule) for opcode, entries in sorted(rules.table().items()) for rule in entries]
+
+
+def all_entries():
+    """The rules, and the expansions."""
+    return [*all_rules(), *((opcode, entry) for opcode, entries in EXPANSIONS.items() for entry in entries)]

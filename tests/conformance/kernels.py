@@ -24,7 +24,9 @@ HANDLE = 0x5A17
 def pack(forms):
     groups = defaultdict(list)
     for form in forms:
-        groups[form.inputs, form.texture, form.name if form.alone else ""].append(form)
+        groups[form.inputs, form.texture, form.buffer, form.setting, form.name if form.alone else ""].append(
+            form
+        )
     packs = []
     for group in groups.values():
         most = max(1, min(MOST_FORMS, MOST_CODE * len(group) // sum(len(form.code) for form in group)))
@@ -60,11 +62,18 @@ def source(forms):
         lines += [_store(f"%r{i}", kind, column + i) for i, kind in enumerate(form.results)]
         lines.append("}")
         column += len(form.results)
-    return HARNESS.substitute(body="\n".join("    " + line for line in lines))
+    target, block, cluster = forms[0].setting
+    return HARNESS.substitute(
+        body="\n".join("    " + line for line in lines),
+        target=target,
+        block=block,
+        shared_bytes=64 * block,
+        directives=f".reqnctapercluster {cluster}" * (cluster > 1),
+    )
 
 
 class Bench:
-    """Runs packs of forms on one device. Packs that differ only in their texture share a module."""
+    """Runs packs of forms on one device. Packs that differ only in their texture or buffer share a module."""
 
     def __init__(self, device, cases=CASES):
         self.device, self.cases, self.modules = device, cases, {}
@@ -78,12 +87,17 @@ class Bench:
         kinds = [kind for form in forms for kind in form.results]
         data = b"".join(column.tobytes().ljust(COLUMN, b"\0") for column in values.inputs(forms[0].inputs))
         mapped = [device.map(size) for size in (len(data), len(kinds) * COLUMN, 64 * CASES)]
-        params = struct.pack("<4Q", *mapped, HANDLE)
+        if forms[0].buffer:
+            mapped.append(device.map(len(forms[0].buffer)))
+            device.write(mapped[-1], forms[0].buffer)
+        params = struct.pack("<4Q", *[*mapped, HANDLE][:4])
+        _, block, cluster = forms[0].setting
+        grid = -(-self.cases // (block * cluster)) * cluster
         try:
             device.write(mapped[0], data)
             if forms[0].texture:
                 mapped.append(self._bind(forms[0].texture))
-            launch = Launch((self.cases // BLOCK, 1, 1), (BLOCK, 1, 1), params, timeout=120)
+            launch = Launch((grid, 1, 1), (block, 1, 1), params, timeout=120)
             self.modules[text].launch("forms", launch)
             results = device.read(mapped[1], len(kinds) * COLUMN)
         finally:

@@ -13,7 +13,7 @@ from pathlib import Path
 from string import Template
 
 from tests.conformance import forms, kernels
-from tests.conformance.form import all_rules
+from tests.conformance.form import all_entries, all_rules
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.lowering.kernel import lower, prepare
@@ -68,9 +68,8 @@ def forms_as_examples():
     missing = {rule.meaning for _, rule in all_rules()} - rules_with_examples()
     found = {}
     for form in forms.every_form() if missing else ():
-        for opcode, *modifiers in (name.split(".") for name in sorted(form.instructions)):
-            if (rule := find(opcode, tuple(modifiers)).meaning) in missing:
-                found.setdefault(rule, form)
+        for rule in sorted(form.rules & missing, key=lambda rule: rule.__name__):
+            found.setdefault(rule, form)
     return found
 
 
@@ -126,17 +125,19 @@ def page():
     if others := forms_as_examples().values():
         lines += _table("Others", [(form.name, ptx.index(kernels.source([form])), "") for form in others])
     patterns = defaultdict(dict)
-    for opcode, rule in all_rules():
-        if "#" not in opcode:
-            patterns[rule.meaning.__module__.partition("lowering.")[2]][rule.pattern] = None
+    for _, entry in all_entries():
+        if "#" not in entry.pattern:
+            pattern = re.sub(r"m64n8(k\d+)\S*", r"m64nN\1", entry.pattern)
+            patterns[entry.meaning.__module__.partition(".")[2]][pattern] = None
     lines += [
         "",
         "## Every accepted form",
         "",
         "`a|b` is a choice, braces mark what is optional, and the order is free.",
+        "N is a multiple of 8 up to 256.",
     ]
     for source, accepted in sorted(patterns.items()):
-        lines += ["", f"In `translate/lowering/{source.replace('.', '/')}.py`:", "", "```"]
+        lines += ["", f"In `{source.replace('.', '/')}.py`:", "", "```"]
         lines += [*(" ".join(pattern.split()) for pattern in sorted(accepted)), "```"]
     return "\n".join(lines) + "\n"
 

@@ -37,7 +37,7 @@ def _inputs_hash(kinds):
 
 def fingerprint(form):
     text = f"{form.code} {form.results} {_inputs_hash(form.inputs)}"
-    return _hash(text.encode(), images.texels(form.texture) if form.texture else b"")
+    return _hash(text.encode(), images.texels(form.texture) if form.texture else form.buffer)
 
 
 def digest(form, results):
@@ -61,7 +61,9 @@ def save(path, device, entries):
 
 @cache
 def load(path):
-    """The name of the card, and the entries by the name of their form."""
+    """The name of the card, and the entries by the name of their form. Nothing, if none has run it."""
+    if not path.exists():
+        return "", {}
     header, _, data = lzma.decompress(path.read_bytes()).partition(b"\n")
     index, entries, offset = json.loads(header), {}, 0
     for name, (mark, whole, kept, sizes) in index["forms"].items():

@@ -43,9 +43,30 @@ def failures(device, family, chosen):
     return [str(judgement) for judgement in judgements if judgement.verdict != "match"]
 
 
-@pytest.mark.parametrize("family", forms.FAMILIES)
+SAMPLES = {
+    "warpgroup": [
+        "*k16.f32.f16.f16 transposed rows of 128",
+        "*n8k32.f32.e4m3.e5m2",
+        "*k64.s32.s8.u8 rows of 32",
+    ],
+    forms.MODELLED: ["cvt*", "*matrix*", "*mxf4.*"],
+}
+"""Of the families that take long to compile, and so run whole only with the slow tests."""
+
+
+@pytest.mark.parametrize("family", SAMPLES)
+def test_a_sample_of_each_slow_family_matches(cpu, family):
+    assert all(named(family, glob) for glob in SAMPLES[family])
+    assert failures(cpu, family, named(family, *SAMPLES[family])) == []
+
+
+@pytest.mark.parametrize(
+    "family", [pytest.param(name, marks=[pytest.mark.slow] * (name in SAMPLES)) for name in forms.FAMILIES]
+)
 @pytest.mark.parametrize("choice", DEVICES)
 def test_every_form_gives_what_the_hardware_gave(choice, family):
+    if family == forms.MODELLED and choice.backend == "cuda" and not choice.translate:
+        pytest.skip("a card may round these otherwise than the model does: record them on it")
     device = open_device(choice)
     try:
         assert failures(device, family, forms.family(family)) == []
@@ -82,17 +103,21 @@ def test_known_faults_of_translators_are_absent_from_optimised_code_too(fault, m
 
 def test_the_recording_is_from_nvidia_hardware_and_small():
     paths = list(recording.FOLDER.iterdir())
-    assert {path.stem for path in paths} == {*forms.FAMILIES, forms.SWEEPS}
+    assert {path.stem for path in paths} == {*forms.FAMILIES, forms.SWEEPS} - {forms.MODELLED}
     assert all(recording.load(path)[0].startswith("NVIDIA H") for path in paths)
     assert sum(path.stat().st_size for path in paths) < 2 << 20
 
 
 def test_every_rule_for_what_a_thread_computes_has_a_form():
-    names = {name for form in forms.every_form() for name in form.instructions}
-    fused = kernels.source(named("fusion", "f32: mul, add", "f32: div.full, add"))
-    names.update(i.name for i in prepare(ptx.index(fused), "forms").routines["forms"].instructions)
-    spelled = [name.split(".") for name in names]
-    used = {find(opcode, tuple(modifiers)).meaning for opcode, *modifiers in spelled}
+    used = {rule for form in forms.every_form() for rule in form.rules}
+    rewritten = [
+        named("fusion", "f32: mul, add", "f32: div.full, add"),
+        named("warpgroup", "*n8k16.f32.f16.f16"),
+        named("asynchronous", "*tile* swizzle 0"),
+    ]
+    for pack in rewritten:
+        instructions = prepare(ptx.index(kernels.source(pack)), "forms").routines["forms"].instructions
+        used |= {find(each.opcode, each.modifiers).meaning for each in instructions}
     defined = {rule.meaning for _, rule in all_rules() if ".instructions." in rule.meaning.__module__}
     assert defined
     assert defined - used == set()

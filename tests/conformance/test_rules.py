@@ -1,6 +1,7 @@
 """What the recording cannot show: refusals, faults, the table of textures, and the generated page."""
 
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +45,12 @@ def bench():
         ("vadd4.u32.u32.u32 %r10, %r0.h10, %r1, %r2;", "no selector .h10"),
         ("mma.sync.aligned.m8n8k16.col.row.s32.s8.s8.s32 {%r10, %r11}, {%r0}, {%r1}, {%r2, %r3};", "order"),
         ("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%r10}, {%r0}, {%r1}, {%r2, %r3};", "2 elements"),
+        ("wgmma.mma_async.sync.aligned.m64n16k32.s32.s8.s8 {%r10, %r11}, %d0, %d1, 1;", "8 registers"),
+        ("wgmma.mma_async.sync.aligned.m64n8k16.f16.f16.f16 {%r10, %r11}, %d0, %d1, 1, 1, 1;", "8 operands"),
+        ("wgmma.mma_async.sync.aligned.m64n8k32.f16.e4m3.e4m3 {%r10, %r11}, %d0, %d1, 1, 2, 1;", "1 or -1"),
+        ("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%g, {%r0}], [%s];", "2 coordinates"),
+        ("cp.async.bulk.tensor.2d.global.shared::cta.tile::scatter4.bulk_group [%g], [%s];", "scatter4"),
+        ("tensormap.replace.tile.elemtype.global.b1024.b32 [%g], 13;", "operand 2 must be 0 or"),
         ("tex.2d.v4.f32.f32 {%r10, %r11, %r12, %r13}, [%d0, {%r0}];", "coordinate is missing"),
         ("tex.2d.v4.f32.f32 {%r10, %r11, %r12, %r13}, [%d0, {%r0, %r1}], %r2;", "depth comparison"),
         ("tex.2d.v4.f32.f32 {%r10, %r11, %r12, %r13}, [%d0, %d1, {%r0, %r1}];", "separate sampler"),
@@ -188,3 +195,37 @@ def test_the_page_has_an_example_of_every_rule():
 def test_the_page_is_current():
     written = (Path(__file__).parents[2] / "docs" / "instructions.md").read_text()
     assert written == page.page(), "run: python -m tests.conformance.page > docs/instructions.md"
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("*tile* swizzle 0", "mul.lo.s32 %c0, %c0, 8;", "mov.b32 %c0, 3;"),
+        ("*tile* swizzle 0", "[%box], [%map", "[%box+64], [%map"),
+        (
+            "*tile* swizzle 0",
+            "MADE:",
+            "@%first tensormap.replace.tile.rank.global.b1024.b32 [%map], 2; MADE:",
+        ),
+        ("*bulk_group swizzle 0", "add.s32 %c1, %c1, 0;", "mov.b32 %c1, -1;"),
+        ("*min.bulk_group s64", ".min.", ".add."),
+    ],
+)
+def test_a_tensor_copy_that_the_h100_refuses_traps(bench, name, old, new):
+    (copy,) = (form for form in forms.family("asynchronous") if fnmatchcase(form.name, name))
+    assert old in copy.code
+    with pytest.raises(KernelFault) as fault:
+        bench.run([replace(copy, code=copy.code.replace(old, new))])
+    assert fault.value.kind == "trap"
+
+
+def test_a_cluster_cannot_be_cancelled_and_shared_memory_can_be_cleared(bench):
+    code = """.reg .b128 %answer; .reg .pred %p; st.shared.v4.b32 [%own+32], {%x0, %x0, %x0, %x0};
+        st.bulk.weak.shared::cta [%own+32], 8, 0; ld.shared.v2.b32 {%r2, %r3}, [%own+32];
+        ld.shared.b32 %r3, [%own+40]; sub.u32 %r3, %r3, %x0;
+        mbarrier.init.shared.b64 [%own], 1; mbarrier.arrive.expect_tx.shared.b64 _, [%own], 16;
+        clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes.b128 [%own+16], [%own];
+        mbarrier.test_wait.parity.shared.b64 %r0, [%own], 0; ld.shared.b128 %answer, [%own+16];
+        clusterlaunchcontrol.query_cancel.is_canceled.pred.b128 %r1, %answer;"""
+    (results,) = bench.run([form("cancel", "pred pred b32 b32", "word", code)])
+    assert [set(column.tolist()) for column in results] == [{1}, {0}, {0}, {0}]

@@ -205,6 +205,9 @@ KINDS |= {
     "two": span(0x3FFFFFFA, 0x40000006),
     "pairs": packed(Kind(4, lambda noise: noise.among((4, 8, 9, 12, 13, 14)), (4, 14)), 4, 8),
     "singles": packed(Kind(4, lambda noise: noise.among((4, 14)), (4, 14)), 4, 8),
+    "scales": packed(
+        Kind(8, lambda noise: noise.among((*range(120, 136), *range(124, 130)) * 4 + (0, 255)), (127,)), 8, 4
+    ),
     "lane": span(0, 31),
     "offset": span(-33, 33),
     "few": span(0, 3),

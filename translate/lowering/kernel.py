@@ -12,10 +12,10 @@ from zluda_trace.translate.lowering.target import Target
 from zluda_trace.translate.passes.plan import Plan, make_plan
 
 
-def prepare(module: ptx.Module, kernel: str, exact: bool = True) -> Plan:
+def prepare(module: ptx.Module, kernel: str, exact: bool = True, shared_in_global: bool = False) -> Plan:
     if kernel not in module.kernels:
         raise Untranslated(f"the module's PTX has no kernel {kernel}", *module.problems)
-    plan = make_plan(module, module.kernels[kernel])
+    plan = make_plan(module, module.kernels[kernel], shared_in_global)
     problems = [*plan.problems, *DryRunTarget(plan).blockers()]
     if problems:
         raise Untranslated(*sorted(dict.fromkeys(problems), key=lambda blocker: blocker.line or 0))

@@ -15,7 +15,8 @@ from zluda_trace.translate.lowering.function import FunctionState
 from zluda_trace.translate.lowering.ir import WARP, Builder, Unit, Value
 from zluda_trace.translate.lowering.rules import Unsupported
 from zluda_trace.translate.passes.blocks import Routine
-from zluda_trace.translate.passes.plan import RESERVED_SHARED, Plan
+from zluda_trace.translate.passes.expansions.code import RESERVED_SHARED
+from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.symbols import GRID_WORKSPACE
 
 WIDE_SPECIALS = ("clock64", "globaltimer")

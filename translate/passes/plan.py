@@ -17,8 +17,10 @@ from zluda_trace.common.ptx.effects import (
 )
 from zluda_trace.common.ptx.errors import Blocker
 from zluda_trace.translate.passes.blocks import Routine, build_blocks
-from zluda_trace.translate.passes.bulk import expand_bulk_copies
 from zluda_trace.translate.passes.calls import MAX_PARAMETER_BYTES, in_memory, pass_in_memory
+from zluda_trace.translate.passes.expansions import cluster_barrier, warpgroup
+from zluda_trace.translate.passes.expansions.code import RESERVED_SHARED
+from zluda_trace.translate.passes.expansions.expand import expand
 from zluda_trace.translate.passes.fuse import fuse
 from zluda_trace.translate.passes.guards import expand_guards
 from zluda_trace.translate.passes.indirect import resolve_indirect
@@ -27,10 +29,7 @@ from zluda_trace.translate.passes.rewrite import Names
 
 MAX_INSTRUCTIONS = 1_000_000
 """In all the functions that one kernel reaches."""
-RESERVED_SHARED = ptx.Variable("reserved shared memory", "shared", "b8", 1024, 16)
-"""Where cooperative groups keep the state of tiles larger than a warp. Only kernels that ask for it have
-it."""
-_CLUSTER_USE = re.compile(r"%n?cluster|%is_explicit_cluster|mapa|getctarank|barrier\.cluster")
+_CLUSTER_USE = re.compile(r"%n?cluster|%is_explicit_cluster|mapa|getctarank|barrier\.cluster|multicast::")
 
 
 @dataclass(eq=False)
@@ -51,6 +50,8 @@ class Plan:
     exact: bool = True
     """False asks a GPU target for speed: pointers are the device's own, and results are only within the
     bounds that PTX states."""
+    shared_in_global: bool = False
+    """See `targets/gpu/shared_in_global.py`."""
     _called_effects: dict[str, Effect] = field(default_factory=lambda: {"": Effect.NONE})
 
     def symbol_index(self, name: str) -> int:
@@ -108,7 +109,7 @@ class Plan:
     def generic_spaces(self) -> set[str]:
         """Those that the kernel ever makes a generic address of."""
         found = set()
-        for instruction in self.reach.instructions:
+        for instruction in (i for routine in self.routines.values() for i in routine.instructions):
             if instruction.opcode == "cvta" and "to" not in instruction.modifiers:
                 named = [o.variable for o in instruction.operands if isinstance(o, ptx.VariableRef)]
                 found.add(self.space_of(named[0]) if named else space_of(instruction.modifiers))
@@ -125,9 +126,9 @@ class Plan:
         return {id(param) for param in self.kernel.signature.params}
 
 
-def make_plan(module: ptx.Module, kernel: ptx.Function) -> Plan:
+def make_plan(module: ptx.Module, kernel: ptx.Function, shared_in_global: bool = False) -> Plan:
     reach = ptx.reach(module, kernel)
-    plan = Plan(module, kernel, reach, problems=list(reach.problems))
+    plan = Plan(module, kernel, reach, problems=list(reach.problems), shared_in_global=shared_in_global)
     if module.address_size != 64:
         plan.problems.append(Blocker(f"addresses of {module.address_size} bits are not supported"))
     if sum(len(function.body.statements) for function in reach.functions) > MAX_INSTRUCTIONS:
@@ -149,7 +150,11 @@ def make_plan(module: ptx.Module, kernel: ptx.Function) -> Plan:
 def _routine(plan: Plan, function: ptx.Function, symbol: str) -> Routine:
     names = Names()
     statements = resolve_indirect(function, plan.reach, names)
-    statements = expand_bulk_copies(statements, names)
+    statements = expand(statements, names, plan.problems)
+    if plan.shared_in_global:
+        statements = cluster_barrier.emulate(function, statements, plan.reach, names)
+    if function.is_kernel:
+        statements = warpgroup.prologue(plan.reach, names) + statements
     statements = pass_in_memory(function, statements, names)
     statements = expand_guards(statements, names)
     routine = Routine(function, symbol, build_blocks(statements, plan.problems))
@@ -171,8 +176,11 @@ def _routine(plan: Plan, function: ptx.Function, symbol: str) -> Routine:
 
 def _lay_out_shared(plan: Plan) -> None:
     variables = [variable for variable in plan.reach.variables if variable.space == "shared"]
-    if any("%reserved_smem" in function.text for function in plan.reach.functions):
+    asks = any("%reserved_smem" in function.text for function in plan.reach.functions)
+    if asks or warpgroup.first_commit(plan.reach):
         variables.append(RESERVED_SHARED)
+    if plan.shared_in_global and cluster_barrier.first_barrier(plan.reach):
+        variables.append(cluster_barrier.CLUSTER_STATE)
     for variable in sorted(variables, key=lambda variable: (not variable.size, variable.line)):
         plan.shared_bytes += -plan.shared_bytes % (
             variable.align if variable.size else max(variable.align, 16)

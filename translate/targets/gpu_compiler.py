@@ -18,6 +18,7 @@ from zluda_trace.translate.lowering.kernel import lower, prepare
 from zluda_trace.translate.passes.calls import SERVICES
 from zluda_trace.translate.targets.amdgpu import emulator
 from zluda_trace.translate.targets.gpu.abi import Kernel
+from zluda_trace.translate.targets.gpu.shared_in_global import with_shared_in_global
 from zluda_trace.translate.targets.gpu.target import GpuTarget
 
 
@@ -59,33 +60,47 @@ class Source:
             text += "\n" + (Path(__file__).parent / "gpu/services.ptx").read_text()
         self.module = ptx.index(text)
 
-    def compiled(self, name: str, arch: str, exact: bool = True) -> Kernel:
+    def compiled(self, name: str, arch: str, exact: bool = True, in_global: bool = False) -> Kernel:
         def build() -> bytes:
-            return compile_kernel(self.module, name, arch, exact=exact).to_bytes()
+            return compile_kernel(self.module, name, arch, exact=exact, in_global=in_global).to_bytes()
 
-        key = cache_key(self._digest, name, arch, exact, emulator.enabled())
+        key = cache_key(self._digest, name, arch, exact, in_global, emulator.enabled())
         return Kernel.from_bytes(KernelCache().fetch(key, build, name))
 
 
-def make_target(module: ptx.Module, kernel: str, arch: str, exact: bool = True) -> GpuTarget:
-    """Raises `Untranslated`."""
+def make_target(
+    module: ptx.Module, kernel: str, arch: str, exact: bool = True, in_global: bool = False
+) -> GpuTarget:
+    """Shared memory is `in_global` memory also if no launch could do without. Raises `Untranslated`."""
     if arch not in TARGETS:
         raise Untranslated(f"there is no target for {arch}")
     kind = TARGETS[arch] if exact else FAST_TARGETS.get(arch, TARGETS[arch])
     if emulator.enabled():
         kind = emulator.TARGETS.get(kind, kind)
-    target = kind(prepare(module, kernel, exact), arch)
-    if target.plan.sees_clusters and target.plan.kernel.signature.cluster:
-        raise Untranslated("clusters of more than one block are not supported")
+    kind = with_shared_in_global(kind) if in_global else kind
+    target = kind(prepare(module, kernel, exact, in_global), arch)
+    if not in_global and _never_fits(target):
+        return make_target(module, kernel, arch, exact, in_global=True)
     target.check_limits()
     return target
 
 
+def _never_fits(target: GpuTarget) -> bool:
+    plan = target.plan
+    in_clusters = plan.sees_clusters and plan.kernel.signature.cluster is not None
+    return in_clusters or target.own_shared_bytes + plan.shared_bytes > target.max_shared_bytes
+
+
 def compile_kernel(
-    module: ptx.Module, kernel: str, arch: str, stages: Stages | None = None, exact: bool = True
+    module: ptx.Module,
+    kernel: str,
+    arch: str,
+    stages: Stages | None = None,
+    exact: bool = True,
+    in_global: bool = False,
 ) -> Kernel:
     """`module` is a `Source`'s. Raises `Untranslated`."""
-    target = make_target(module, kernel, arch, exact)
+    target = make_target(module, kernel, arch, exact, in_global)
     text, plan = lower(target), target.plan
     with _LLVM_LOCK:
         # Each from the start: a copy of a module lists its uses in another order, and gives other code.
@@ -104,6 +119,7 @@ def compile_kernel(
         dynamic_stack=bool(target.recursive) or target.allocates,
         sees_clusters=plan.sees_clusters,
         prints="vprintf" in plan.routines,
+        in_global=target.own_shared_bytes if plan.shared_in_global else None,
         figures={} if stages is None else target.figures(code),
         notes=target.notes,
     )

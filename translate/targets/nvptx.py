@@ -135,7 +135,8 @@ class NvptxTarget(HardwareAddressTarget):
         """LLVM leaves the ordering off most atomic instructions, so fences give it."""
         if access.order in ("release", "acq_rel"):
             self.fence("acq_rel", access.scope)
-        if real := FLOAT_ADDS.get(update.name):
+        would_flush = update.name == "add.f32" and pointer.type != SHARED
+        if (real := FLOAT_ADDS.get(update.name)) and not would_flush:
             operand, scope = update.operands[0].bitcast(real), self.sync_scope(access.scope)
             old = self.b.emit(real, 1, f"atomicrmw fadd {pointer}, {operand} {scope} monotonic").as_int()
         else:

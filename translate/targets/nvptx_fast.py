@@ -56,7 +56,8 @@ class FastNvptxTarget(NvptxTarget):
         super().__init__(plan, arch)
         written_for = re.match(r"sm_\d+", plan.module.target)
         self._has_all = bool(written_for and capability_of(written_for[0]) <= capability_of(arch))
-        """Whether this GPU is sure to have the module's instructions."""
+        self._has_all &= not plan.shared_in_global
+        """Whether this GPU is sure to have the module's instructions, and they mean the same here."""
 
     def perform(self, op: Op) -> None:
         if self._has_all and op.opcode == "cp" and op.has("mbarrier") and not op.has("bulk"):

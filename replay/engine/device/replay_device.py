@@ -41,7 +41,8 @@ def open_for(trace: Trace, process: int, choice: DeviceChoice) -> Device:
     return device
 
 
-def launch_of(trace: Trace, id: int | None, timeout: float | None = None, schedule: int = 0) -> Launch:
+def launch_of(source: SourceCode, id: int | None, timeout: float | None = None, schedule: int = 0) -> Launch:
+    trace = source.trace
     row = trace.get(r.Launch, id)
     fits = all(0 < size <= most for size, most in zip(row.grid, _MOST_BLOCKS, strict=True))
     fits &= min(row.block) > 0 and row.block_x * row.block_y * row.block_z <= _MOST_THREADS
@@ -52,7 +53,9 @@ def launch_of(trace: Trace, id: int | None, timeout: float | None = None, schedu
         x, y, z = map(int, attributes.get("cluster") or (1, 1, 1))
     cluster = (x, y, z) if x * y * z > 1 else None
     cooperative = bool(attributes.get("cooperative"))
-    return Launch(row.grid, row.block, row.params, row.shared_bytes, cooperative, cluster, timeout, schedule)
+    return Launch(
+        row.grid, row.block, source.parameters(row), row.shared_bytes, cooperative, cluster, timeout, schedule
+    )
 
 
 class ReplayDevice:
@@ -62,7 +65,7 @@ class ReplayDevice:
         self.device = device
         self.process = process
         self.memory = MemorySync(self.trace, device, process, step)
-        self.launch_of = lru_cache(_REMEMBERED_LAUNCHES)(partial(launch_of, self.trace))
+        self.launch_of = lru_cache(_REMEMBERED_LAUNCHES)(partial(launch_of, source))
         self.gpu_of = cache(lambda module: self.trace.get(r.Module, module).device)
         """Which of the program's GPUs a module was loaded on."""
         self._modules: dict[tuple[int, str | None], Module | Untranslated] = {}

@@ -179,7 +179,7 @@ def test_a_rule_that_needs_memory_or_other_threads_has_a_row_of_effects():
         if re.search(r"system|images|matrix", entry.meaning.__module__)
         and not effects_of(opcode, tuple(min(slot) for slot, optional in entry.slots if not optional))
     }
-    addresses = {"mov", "cvta", "mapa", "getctarank", "isspacep"}
+    addresses = {"mov", "cvta", "mapa", "getctarank", "isspacep", "wgmma#row"}
     hints = {"prefetch", "prefetchu", "applypriority", "discard", "createpolicy", "griddepcontrol"}
     assert without == addresses | hints | {"mbarrier"}  # Its `inval` and `pending_count`.
 

@@ -3,9 +3,12 @@
 from functools import cache
 from importlib import import_module
 
+MODELLED = "blackwell"
+"""The family that no card has run, which is held to a model of the manual."""
 FAMILIES = (
     *("integer", "bits", "video", "floating", "approximate", "compare", "convert", "fusion"),
-    *("warp", "atomic", "matrix", "texture", "surface"),
+    *("warp", "atomic", "matrix", "warpgroup", "asynchronous", "texture", "surface"),
+    MODELLED,
 )
 SWEEPS = "sweep"
 """A family that only devices with the hardware's own approximations can pass, so it is run only by name."""

@@ -59,7 +59,7 @@ def trace(tmp_path_factory):
             recording.call(Call.build(name))
         for kernel, times in (("good", 9), ("rare", 1), ("common", 5), ("closed", 2), ("roomy", 1)):
             recording.launch(kernel, times)
-        recording.launch("roomy", 3, shared=30000)
+        recording.launch("roomy", 3, shared=200000)
         create = Call.build("cublasCreate_v2")
         create.set("handle", 0x200)
         recording.call(create)
@@ -78,7 +78,7 @@ def test_every_blocker_is_listed_at_once_and_ranked_by_launches(cli, trace):
     expected = [
         ("instruction", "twiddle", 6),
         ("call", "cudnnMultiHeadAttnForward", 4),
-        ("limit", "64 KiB", 3),
+        ("limit", "227 KiB", 3),
         ("no-ptx", "only sm_90 code", 2),
         ("instruction", "frobnicate", 1),
         *(("call", name, 0) for name in UNSUPPORTED),
@@ -92,7 +92,7 @@ def test_every_blocker_is_listed_at_once_and_ranked_by_launches(cli, trace):
 
 
 def test_limits_are_those_of_the_back_end(trace):
-    assert "limit" not in {blocker.kind for blocker in check(trace, "cpu").blockers}
+    assert "limit" in {blocker.kind for blocker in check(trace, "cpu").blockers}
     assert check(trace, "cuda").blockers == []
 
 

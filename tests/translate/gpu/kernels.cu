@@ -117,7 +117,21 @@ __global__ void whole_grid(int* data) {
     data[gridDim.x + blockIdx.x] = data[gridDim.x - 1 - blockIdx.x];
 }
 
-__global__ void cluster_rank(unsigned* out) { out[blockIdx.x] = cooperative_groups::this_cluster().block_rank(); }
+// Each thread reads the other block's shared memory. Some leave between the barriers, one having arrived.
+__global__ void cluster_exchange(int* out) {
+    __shared__ int places[8];
+    auto cluster = cooperative_groups::this_cluster();
+    int t = threadIdx.x, block = blockIdx.y * gridDim.x + blockIdx.x;
+    places[t] = 10 * block + t;
+    cluster.sync();
+    int* theirs = cluster.map_shared_rank(places, cluster.block_rank() ^ 1);
+    out[8 * block + t] = theirs[t] + 1000 * cluster.query_shared_rank(theirs) + 10000 * __clusterIdx().x;
+    if (t == 0) return;
+    cluster.barrier_arrive();
+    if (t == 1) return;
+    cluster.barrier_wait();
+    cluster.sync();
+}
 
 __global__ void sample(float* out, cudaTextureObject_t texture) {
     out[threadIdx.x] = tex2D<float>(texture, threadIdx.x + 1.0f, 1.5f);

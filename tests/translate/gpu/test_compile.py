@@ -99,7 +99,7 @@ def test_bad_usage(compile_, kernels_ptx, arch, pattern, words):
 @pytest.mark.parametrize(
     ("arch", "body", "words"),
     [
-        ("gfx1100", ".shared .b8 a[70000]; st.shared.u8 [a], 1;", "70000 bytes of shared memory"),
+        ("gfx1100", ".shared .b8 a[270000]; st.shared.u8 [a], 1;", "270000 bytes of shared memory"),
         ("gfx942", ".local .b8 a[400000]; st.local.u8 [a], 1;", "400000 bytes of local memory"),
         ("gfx1201", ".reg .b128 %w; atom.global.exch.b128 %w, [0], %w;", "no atomic operations on 128 bits"),
         ("spirv", ".reg .b64 %t; alloca.u64 %t, 16;", "alloca is not supported"),

@@ -13,6 +13,7 @@ from tests.translate.gpu.waves import on_the_host
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.device import ArrayShape, Launch, Program, Texture
 from zluda_trace.translate.devices import DeviceChoice, open_device
+from zluda_trace.translate.devices.gpu import batches
 from zluda_trace.translate.errors import DeviceError, KernelFault
 
 BASE = 0x7A12_3400_0000
@@ -158,8 +159,12 @@ def test_three_dimensions(bench):
     assert bench.get(out, 12 * 60) == [block << 16 | thread for block in range(12) for thread in range(60)]
 
 
-def test_nearly_all_of_shared_memory(bench):
-    count = min(bench.device.info.max_shared_bytes, 200 << 10) // 4 - 256
+@pytest.mark.parametrize("beyond", [False, True])
+def test_nearly_all_of_shared_memory_or_more(bench, beyond):
+    own = bench.device.info.max_shared_bytes
+    if beyond and bench.device.info.runs_binaries:
+        pytest.skip("only our compiler's code can have more than the device")
+    count = (227 << 10 if beyond else min(own, 200 << 10) - 1024) // 4
     data = bench.put(range(count))
     bench.run("reverse", "Qi", data, count, block=256, shared_bytes=count * 4)
     assert bench.get(data, count) == list(reversed(range(count)))
@@ -248,14 +253,12 @@ def test_grid_wide_sync(bench):
         assert bench.get(data, 4) == [1, 2, 2, 1]
 
 
-def test_clusters_run_natively_or_not_at_all(bench):
-    out = bench.put([0] * 4)
-    if bench.device.info.runs_binaries:
-        bench.run("cluster_rank", "Q", out, grid=4, cluster=(2, 1, 1))
-        assert bench.get(out, 4) == [0, 1, 0, 1]
-    else:
-        with pytest.raises(Untranslated, match="cluster"):
-            bench.run("cluster_rank", "Q", out, grid=4, cluster=(2, 1, 1))
+def test_blocks_of_a_cluster_share_their_memory(bench, monkeypatch):
+    monkeypatch.setattr(batches, "_MOST_ROWS", 4)
+    out = bench.put([0] * 96)
+    bench.run("cluster_exchange", "Q", out, grid=(3, 4, 1), block=8, cluster=(1, 2, 1))
+    y, x, t = np.indices((4, 3, 8)).reshape(3, -1)
+    assert bench.get(out, 96) == (10 * ((y ^ 1) * 3 + x) + t + 1000 * (~y & 1) + 10000 * x).tolist()
 
 
 def test_textures_and_surfaces_have_the_recorded_handles(bench):

@@ -5,7 +5,7 @@ import os
 import numpy as np
 
 from zluda_trace.common.system.host import core_count, memory_bytes, processor
-from zluda_trace.translate.device import Bytes, Device, DeviceInfo, Texture
+from zluda_trace.translate.device import MAX_SHARED_BYTES, Bytes, Device, DeviceInfo, Texture
 from zluda_trace.translate.devices.cpu import native
 from zluda_trace.translate.devices.cpu.memory import AddressSpace
 from zluda_trace.translate.devices.cpu.services import Heap
@@ -17,7 +17,6 @@ TIER_VARIABLE = "ZLUDA_TRACE_CPU_TIER"
 THREADS_VARIABLE = "ZLUDA_TRACE_CPU_THREADS"
 FORGIVE_VARIABLE = "ZLUDA_TRACE_CPU_FORGIVE"
 _MAX_THREADS = 1024
-MAX_SHARED_BYTES = 227 << 10
 """An H100's."""
 
 

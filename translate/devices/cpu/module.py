@@ -7,23 +7,22 @@ import time
 from collections.abc import Sequence
 from functools import lru_cache
 from math import gcd, prod
-from operator import mod
 from typing import NamedTuple
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.errors import Untranslated
-from zluda_trace.translate.device import Dim3, Launch, Module, Outcome, Program, Span
+from zluda_trace.translate.device import SHARED_LIMIT, Dim3, Launch, Module, Outcome, Program, Span
 from zluda_trace.translate.devices.cpu import faults, native
 from zluda_trace.translate.devices.cpu.device import HostDevice
 from zluda_trace.translate.devices.cpu.kernels import Kernel, Version
 from zluda_trace.translate.devices.cpu.services import Caller, ServiceFault
+from zluda_trace.translate.devices.limits import check_cluster
 from zluda_trace.translate.errors import DeviceError
 from zluda_trace.translate.lowering.ir import WARP
 from zluda_trace.translate.symbols import GRID_WORKSPACE, SymbolTable
 from zluda_trace.translate.targets.cpu import abi
 from zluda_trace.translate.targets.cpu.target import CpuTarget
 
-_MAX_CLUSTER = 16
 _MAX_GRID = ((1 << 31) - 1, 65535, 65535)
 _MAX_COOPERATIVE_WARPS = 1 << 15
 _MOST_FORGIVEN = 1 << 24
@@ -114,7 +113,7 @@ class CpuModule(Module):
     def _record(self, kernel: str, launch: Launch, version: Version) -> native.Launch:
         needs, device = version.needs, self.device
         shared = needs.shared_bytes + launch.shared_bytes
-        if not needs.shared_bytes <= shared <= device.info.max_shared_bytes:
+        if not needs.shared_bytes <= shared <= SHARED_LIMIT:
             limit = device.info.max_shared_bytes
             raise DeviceError(f"{kernel} needs {shared} bytes of shared memory, and a block can have {limit}")
         if len(launch.params) < needs.param_bytes:
@@ -124,7 +123,7 @@ class CpuModule(Module):
         cluster = (1, 1, 1)
         if needs.sees_clusters:
             cluster = launch.cluster or self.source.kernels[kernel].signature.cluster or cluster
-            _check_cluster(cluster, launch.grid)
+            check_cluster(cluster, launch.grid)
         if needs.allocates:
             device.heap.prepare()
         record = native.Launch(
@@ -208,13 +207,6 @@ def _check_shape(launch: Launch, max_threads: int) -> None:
         raise DeviceError(f"a grid cannot be {launch.grid}: its sizes are from 1 to {_MAX_GRID}")
     if launch.cooperative and prod(launch.grid) * _warps(launch.block) > _MAX_COOPERATIVE_WARPS:
         raise DeviceError(f"a cooperative launch can have {_MAX_COOPERATIVE_WARPS} warps at most")
-
-
-def _check_cluster(cluster: Dim3, grid: Dim3) -> None:
-    if min(cluster) < 1 or prod(cluster) > _MAX_CLUSTER or any(map(mod, grid, cluster)):
-        raise DeviceError(
-            f"a cluster cannot be {cluster}: it has 1 to {_MAX_CLUSTER} blocks, and divides the grid"
-        )
 
 
 def _warps(block: Dim3) -> int:

@@ -256,17 +256,15 @@ class Driver(StreamRuntime):
         except DeviceError as error:
             raise Untranslated(f"the driver has no kernel {name}: {error}") from None
 
-    def parameter_offsets(self, function: int) -> list[int] | None:
-        """Where each parameter starts, and last where they end. None if the driver will not say."""
-        offsets: list[int] = []
-        end = 0
+    def parameter_places(self, function: int) -> list[tuple[int, int]]:
+        """The offset and size of each. Empty if the driver will not say."""
+        places: list[tuple[int, int]] = []
         offset, size = ctypes.c_size_t(), ctypes.c_size_t()
         while self.has("cuFuncGetParamInfo") and not self.status(
-            "cuFuncGetParamInfo", function, len(offsets), byref(offset), byref(size)
+            "cuFuncGetParamInfo", function, len(places), byref(offset), byref(size)
         ):
-            offsets.append(offset.value)
-            end = offset.value + size.value
-        return [*offsets, end] if offsets else None
+            places.append((offset.value, size.value))
+        return places
 
     def load_kernel(self, code: bytes, name: str) -> int:
         function = self._assemble(kernel := _Kernel(code, name), 0)
@@ -311,7 +309,7 @@ class Driver(StreamRuntime):
     def launch(
         self, function: int, launch: Launch, offsets: Sequence[int] | None, launcher: Launcher | None = None
     ) -> float:
-        """Like `run`, for a kernel with the parameters that `parameter_offsets` describes."""
+        """Like `run`, for a kernel whose parameters start at `offsets`, of which the last is their end."""
         self._opt_in(function, launch)
         start = time.perf_counter()
         if timed := launch.timed and not self.foreign:

@@ -17,6 +17,7 @@ from itertools import islice
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.errors import Untranslated
+from zluda_trace.common.ptx.syntax import may_be_overaligned
 from zluda_trace.common.system.console import Console
 from zluda_trace.translate.device import ArrayShape, Launch, Module, Outcome, Program, Span, Texture
 from zluda_trace.translate.devices import DeviceChoice
@@ -88,13 +89,14 @@ class NativeModule(Module):
     def prepare(self, kernel: str) -> None:
         if kernel not in self._kernels:
             function = self._driver.function(self.handle, kernel)
-            self._kernels[kernel] = (
-                function,
-                self._driver.parameter_offsets(function) or self._offsets(kernel),
-            )
+            places = self._driver.parameter_places(function)
+            offsets = [*(offset for offset, _ in places), sum(places[-1])] if places else None
+            if not places or may_be_overaligned(size for _, size in places):
+                offsets = self._offsets(kernel) or offsets
+            self._kernels[kernel] = function, offsets
 
     def _offsets(self, kernel: str) -> list[int] | None:
-        """The layout of the parameters according to the PTX, for a driver that does not tell."""
+        """Where each parameter starts according to the PTX, and last where they end."""
         with suppress(Untranslated):
             if self._index and (function := self._index.kernels.get(kernel)):
                 signature = function.signature

@@ -6,6 +6,7 @@ from math import prod
 
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate.device import DeviceInfo, Launch, Module, Outcome, Program, Span, Texture
+from zluda_trace.translate.devices.gpu.batches import batches
 from zluda_trace.translate.devices.gpu.memory import GpuDevice, Mapping
 from zluda_trace.translate.devices.gpu.pages import PAGE
 from zluda_trace.translate.devices.gpu.runtime import CodeRuntime
@@ -32,7 +33,7 @@ class TranslatedModule(Module):
         self._device = device
         self._source = Source(program.ptx)
         self._symbols = SymbolTable(device, self._source.module, program, device.textures.address)
-        self._kernels: dict[str, tuple[Kernel, int] | Untranslated] = {}
+        self._kernels: dict[tuple[str, bool], tuple[Kernel, int] | Untranslated] = {}
         self._lock = threading.Lock()
 
     def variable(self, name: str) -> Span | None:
@@ -41,25 +42,34 @@ class TranslatedModule(Module):
     def prepare(self, kernel: str) -> None:
         self._loaded(kernel)
 
-    def _loaded(self, name: str) -> tuple[Kernel, int]:
-        device = self._device
+    def _loaded(self, name: str, in_global: bool = False) -> tuple[Kernel, int]:
+        device, key = self._device, (name, in_global)
         with self._lock:
-            if name not in self._kernels:
+            if key not in self._kernels:
                 try:
-                    kernel = self._source.compiled(name, device.target_arch, device.exact)
-                    self._kernels[name] = kernel, device.runtime.load_kernel(kernel.code, ENTRY)
+                    kernel = self._source.compiled(name, device.target_arch, device.exact, in_global)
+                    self._kernels[key] = kernel, device.runtime.load_kernel(kernel.code, ENTRY)
                 except Untranslated as error:
-                    self._kernels[name] = error
-        if isinstance(found := self._kernels[name], Untranslated):
+                    self._kernels[key] = error
+        if isinstance(found := self._kernels[key], Untranslated):
             raise Untranslated(*found.blockers)
         return found
 
+    def _suiting(self, name: str, launch: Launch) -> tuple[Kernel, int]:
+        """The compilation of a kernel that can take this launch."""
+        code, handle = self._loaded(name)
+        too_large = code.shared_bytes + launch.shared_bytes > self._device.info.max_shared_bytes
+        if code.in_global is None and (too_large or (code.sees_clusters and prod(launch.cluster or ()) > 1)):
+            return self._loaded(name, in_global=True)
+        return code, handle
+
     def launch(self, kernel: str, launch: Launch) -> Outcome:
-        device, (code, handle) = self._device, self._loaded(kernel)
+        device, (code, handle) = self._device, self._suiting(kernel, launch)
         with device.services.buffers_for(code.symbols) as report:
-            native = self._with_arguments(code, handle, launch, report.symbols)
-            with device.working():
-                seconds = device.runtime.run(handle, native)
+            if code.in_global is None:
+                seconds = self._run(handle, self._with_arguments(code, handle, launch, report.symbols))
+            else:
+                seconds = self._run_in_batches(kernel, launch, report.symbols)
             try:
                 return Outcome(report.collect(), seconds=seconds)
             except KernelFault:
@@ -68,13 +78,31 @@ class TranslatedModule(Module):
 
     def queueable(self, kernel: str, launch: Launch, reports: QueuedReports) -> tuple[int, Launch] | None:
         """The kernel's handle and the runtime's launch, unless the host has work to do when it ends."""
-        code, handle = self._loaded(kernel)
-        if code.prints or launch.cooperative or launch.cluster:
+        code, handle = self._suiting(kernel, launch)
+        if code.prints or launch.cooperative or launch.cluster or code.in_global is not None:
             return None
         buffers = self._device.services.shared_buffers(code.symbols) | reports.buffers_for(
             kernel, code.symbols
         )
         return handle, self._with_arguments(code, handle, launch, buffers)
+
+    def _run(self, handle: int, native: Launch) -> float:
+        with self._device.working():
+            return self._device.runtime.run(handle, native)
+
+    def _run_in_batches(self, kernel: str, launch: Launch, buffers: dict[str, int]) -> float:
+        code, handle = self._suiting(kernel, launch)
+        cluster = launch.cluster or self._source.module.kernels[kernel].signature.cluster
+        launch = replace(launch, cluster=cluster if code.sees_clusters else None)
+        shape = self._native_launch(code, handle, launch)
+        concurrent = self._device.runtime.concurrent_blocks(handle, prod(shape.block), shape.shared_bytes)
+        seconds = 0.0
+        with batches(self._device, code, launch, concurrent) as each:
+            for grid, symbols in each:
+                native = self._with_arguments(code, handle, launch, buffers | symbols)
+                left = launch.timeout and launch.timeout - seconds
+                seconds += self._run(handle, replace(native, grid=grid, timeout=left))
+        return seconds
 
     def _with_arguments(self, code: Kernel, handle: int, launch: Launch, buffers: dict[str, int]) -> Launch:
         native = self._native_launch(code, handle, launch)
@@ -88,7 +116,7 @@ class TranslatedModule(Module):
     def _native_launch(self, code: Kernel, handle: int, launch: Launch) -> Launch:
         """The launch as the runtime gets it. Raises `Untranslated` if this device cannot run it."""
         info, threads = self._device.info, prod(launch.block)
-        shared = code.shared_bytes + launch.shared_bytes
+        shared = code.shared_bytes + launch.shared_bytes if code.in_global is None else code.in_global
         if not 0 < threads <= code.max_threads or not prod(launch.grid):
             raise DeviceError(
                 f"the kernel cannot be launched with grid {launch.grid} and block {launch.block}"

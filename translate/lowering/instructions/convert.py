@@ -2,8 +2,6 @@
 
 from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.instructions.formats import (
-    FORMATS,
-    absolute,
     compare,
     finish,
     flush,
@@ -11,7 +9,6 @@ from zluda_trace.translate.lowering.instructions.formats import (
     format_of,
     is_nan,
     magnitude,
-    unpack,
     widen,
 )
 from zluda_trace.translate.lowering.instructions.integer import clamp, extreme
@@ -23,7 +20,6 @@ from zluda_trace.translate.lowering.rules import Unsupported, rule
 INTEGERS = "u8|u16|u32|u64|s8|s16|s32|s64"
 FLOATS = "f16|bf16|f32|f64"
 WHOLE = {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
-LARGEST_BYTE_FLOATS = {"e4m3": 448.0, "e5m2": 57344.0}
 
 
 def _source(op: Op) -> Value:
@@ -122,38 +118,6 @@ def to_tensor_float(op: Op) -> Value:
         beyond = op.b.compare("uge" if mode == "rna" else "eq", bits & 0x7FFFFFFF, 0x7F800000)
         bits = beyond.select(bits - 0x2000, bits)
     return bits
-
-
-def to_byte_float(x: Value, to: str) -> Value:
-    """A `float` as an `e4m3` or `e5m2`, to nearest and saturated."""
-    form, size = FORMATS[to], absolute(x)
-    size = compare("olt", size, LARGEST_BYTE_FLOATS[to]).select(size, LARGEST_BYTE_FLOATS[to])
-    lost = 23 - form.fraction
-    normal = (round_off(size.as_int(), lost, "rn") >> lost) - (127 - form.bias << form.fraction)
-    # Beside this number, a float's last bit is worth as much as a subnormal's.
-    subnormal = (size + 2.0 ** (24 - form.bias - form.fraction)).as_int()
-    bits = compare("olt", size, 2.0 ** (1 - form.bias)).select(subnormal, normal)
-    return is_nan(x).select(0x7F, bits | x.as_int() >> 24 & 0x80).resize(8)
-
-
-def from_byte_float(byte: Value, type: str) -> Value:
-    """An `e4m3` or `e5m2` as a `half`, which holds both exactly."""
-    bits = byte.resize(16)
-    if type == "e5m2":
-        return (bits << 8).bitcast("half")
-    scaled = ((bits & 0x80) << 8 | (bits & 0x7F) << 7).bitcast("half") * 256.0
-    return (bits & 0x7F).eq(0x7F).select(byte.b.from_bits("half", 0x7FFF), scaled)
-
-
-@rule("cvt rn satfinite {relu} e4m3x2|e5m2x2 f32|f16x2")
-def to_byte_floats(op: Op) -> Value:
-    sources = op.sources(2)[::-1] if op.type == "f32" else unpack(op.source(1, "f16x2"), "f16x2")
-    return op.b.join([to_byte_float(finish(op, widen(x)), op.types[0][:4]) for x in sources])
-
-
-@rule("cvt rn {relu} f16x2 e4m3x2|e5m2x2")
-def from_byte_floats(op: Op) -> Value:
-    return op.b.join([finish(op, from_byte_float(byte, op.type[:4])) for byte in op.source(1).split(8)])
 
 
 @rule("cvt pack sat u16|s16 s32", "cvt pack sat u2|s2|u4|s4|u8|s8 s32 b32")

@@ -1,6 +1,7 @@
 """Floating-point arithmetic that has one right answer. To nearest, each operation is one of LLVM's."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 from zluda_trace.translate.lowering.instructions import rounding
 from zluda_trace.translate.lowering.instructions.formats import (
@@ -19,13 +20,14 @@ from zluda_trace.translate.lowering.instructions.formats import (
     name_of,
     nan_like,
     negative,
+    numbers,
     widen,
     with_sign,
 )
 from zluda_trace.translate.lowering.instructions.rounding import MODES, narrow, step
 from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.lowering.op import Op
-from zluda_trace.translate.lowering.rules import rule
+from zluda_trace.translate.lowering.rules import Unsupported, rule
 
 OUT_OF_BOUNDS_NAN = 0x7FF7
 """What a tensor copy writes for an element outside the tensor."""
@@ -162,6 +164,7 @@ def _extremum(op: Op, a: Value, b: Value) -> Value:
 @rule(
     *(f"min|max {{ftz}} {{NaN}} {sign} f32|{HALVES}" for sign in ("", "xorsign abs")),
     *(f"min|max {{NaN}} {sign} {BFLOATS}" for sign in ("", "xorsign abs")),
+    "min|max {ftz} {NaN} abs f32",
     "min|max f64",
 )
 def minimum(op: Op) -> Value:
@@ -172,7 +175,22 @@ def minimum(op: Op) -> Value:
             result = _extremum(op, a, b)
         return compare("uno", a, b).select(nan_like(a), result) if op.has("NaN") else result
 
+    if op.type == "f32" and len(op.operands) == 4 and not op.has("xorsign"):
+        return reduce(
+            choose, (absolute(x) if op.has("abs") else x for n in (1, 2, 3) for x in numbers(op, n))
+        )
+    if op.has("abs") and not op.has("xorsign"):
+        raise Unsupported("expected 4 operands")
     return elementwise(op, 2, choose)
+
+
+@rule(f"add|sub {{{MODES}}} {{sat}} f32 f16|bf16", f"fma {MODES} {{sat}} f32 f16|bf16")
+def mixed_precision(op: Op) -> Value:
+    """The last source is an f32, and the others are widened to that."""
+    count = 3 if op.opcode == "fma" else 2
+    narrow_ones = map(widen, op.sources(count)[:-1])
+    name = f"{op.opcode}.{op.choice(MODES, 'rn')}{'.sat' * op.has('sat')}.f32"
+    return op.apply(name, *narrow_ones, op.source(count, "f32"))
 
 
 @rule("testp finite|infinite|number|notanumber|normal|subnormal f32|f64")

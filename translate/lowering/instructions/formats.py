@@ -37,6 +37,9 @@ FORMATS = {
     "f64": Format(11, 52),
     "e4m3": Format(4, 3),
     "e5m2": Format(5, 2),
+    "e3m2": Format(3, 2),
+    "e2m3": Format(2, 3),
+    "e2m1": Format(2, 1),
 }
 _NAMES = {"half": "f16", "i16": "bf16", "float": "f32", "double": "f64"}
 HALVES = "f16|f16x2"

@@ -15,6 +15,7 @@ _COMMON = (
     "{L2::cache_hint}"
 )
 _FENCES = "sc|acq_rel|acquire|release"
+_RESTRICTED = "sync_restrict::shared::cta|sync_restrict::shared::cluster"
 _NAMES = {"inc": "uinc_wrap", "dec": "udec_wrap", "exch": "xchg"}
 _COMBINE: dict[str, Callable[..., Value]] = {
     "add": lambda old, x: old + x,
@@ -53,13 +54,15 @@ def integer(op: Op) -> Value | None:
 
 @rule(
     f"atom|red {_COMMON} add {{v2|v4}} f32|f64",
+    "red global add #noftz f32",
     f"atom|red {_COMMON} add|min|max {{noftz}} {{v2|v4|v8}} f16|f16x2|bf16|bf16x2",
 )
 def floating(op: Op) -> None:
     """Each element of a vector is atomic by itself. `add.f32` flushes subnormals, except in shared memory."""
     first, count, width = int(op.opcode == "atom"), vector_length(op), ptx.TYPE_BITS[op.type]
     access = op.access(first, f"i{width}")
-    name = op.choice("add|min|max") + (".ftz" if op.type == "f32" and access.space != "shared" else "")
+    keeps_subnormals = access.space == "shared" or op.has("#noftz")
+    name = op.choice("add|min|max") + (".ftz" if op.type == "f32" and not keeps_subnormals else "")
     name = f"{name}.{op.type}"
 
     def combine(old: Value, operand: Value) -> Value:
@@ -74,7 +77,8 @@ def floating(op: Op) -> None:
 
 @rule(
     "membar cta|gl|sys",
-    f"fence {{{_FENCES}}} {{mbarrier_init|sync_restrict::shared::cta}} {SCOPES}",
+    f"fence {{{_FENCES}}} {{mbarrier_init|{_RESTRICTED}}} {SCOPES}",
+    f"fence proxy tensormap::generic|async::generic acquire|release {{{_RESTRICTED}}} {SCOPES}",
     "fence|membar proxy alias|async {global|shared::cta|shared::cluster}",
 )
 def fence(op: Op) -> None:

@@ -137,11 +137,11 @@ def copy_async(op: Op) -> None:
     elif isinstance(limit, ptx.Register) and limit.type == "pred":
         words = op.target.load(replace(source, where=~op.read(limit, "pred")))
     else:
-        words = _load_first(op, source, op.read(limit, "u32"))
+        words = load_first(op, source, op.read(limit, "u32"))
     op.target.store(op.access(0, "i32", size // 4, "shared"), words)
 
 
-def _load_first(op: Op, source: Access, length: Value) -> list[Value]:
+def load_first(op: Op, source: Access, length: Value) -> list[Value]:
     """All of `source`, or else the binary digits of `length`, one load each."""
     address = op.base_of(source).resize(64)
     words = op.target.load(replace(source, where=length.uge(source.size)))

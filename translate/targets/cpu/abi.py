@@ -10,8 +10,6 @@ NATIVE_UPDATES = ("", "add", "xchg", "cas")
 """Atomic operations that the runtime does without calling back."""
 FAULTS = ("", "out-of-bounds", "misaligned", "trap", "assert", "stack", "deadlock", "timeout", "crash")
 SERVICES = ("optimise", "vprintf", "malloc", "free", "__assertfail")
-RANK_SHIFT = 24
-"""A shared address in another block of the cluster has that block's rank, plus one, from this bit up."""
 PAGE_BITS = 12
 """Writes are noted by pages of this size, counted from the start of their mapping."""
 SPIN_COST = 256

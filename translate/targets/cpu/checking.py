@@ -56,7 +56,7 @@ def _ordering(order: str, scope: str) -> Flag:
 
 
 def _is_bulk_copy(instruction: ptx.Instruction) -> bool:
-    """Of one that `passes.bulk` has made."""
+    """Of one that `passes.expansions` has made."""
     return "cp.async.bulk" in instruction.source
 
 

@@ -5,9 +5,10 @@ from collections.abc import Hashable, Sequence
 from zluda_trace.common import ptx
 from zluda_trace.translate.device import Dim3
 from zluda_trace.translate.lowering.access import Access, Update
+from zluda_trace.translate.lowering.clusters import ClusterTarget
 from zluda_trace.translate.lowering.flow import Flow
 from zluda_trace.translate.lowering.ir import UNLIKELY, WARP, Value
-from zluda_trace.translate.lowering.target import IDENTITIES, WIDE_SPECIALS, Barrier, Target
+from zluda_trace.translate.lowering.target import IDENTITIES, WIDE_SPECIALS, Barrier
 from zluda_trace.translate.passes.blocks import Routine
 from zluda_trace.translate.passes.hazards import can_defer_stores
 from zluda_trace.translate.passes.plan import Plan
@@ -30,7 +31,7 @@ _SHORTEST_SLEEP = 100_000
 """Nanoseconds. PTX lets a sleep end at once."""
 
 
-class CpuTarget(Target):
+class CpuTarget(ClusterTarget):
     windows, window_bits = abi.WINDOWS, 32
     flow: WarpFlow
 
@@ -103,22 +104,8 @@ class CpuTarget(Target):
 
     # Special registers and addresses
 
-    def special(self, name: str) -> Value:
-        field, _, axis = name.partition(".")
-        if field in ("clusterid", "nclusterid", "cluster_ctaid"):
-            blocks = self.special(f"{'nctaid' if field == 'nclusterid' else 'ctaid'}.{axis}")
-            operation = "urem" if field == "cluster_ctaid" else "udiv"
-            return self.b.binary(operation, blocks, self.special(f"cluster_nctaid.{axis}"))
-        if field == "cluster_nctaid":
-            return self.flow.fixed(field, "xyz".index(axis))
-        if "cluster" not in field:
-            return super().special(name)
-        width, height, depth = (self.special(f"cluster_nctaid.{axis}") for axis in "xyz")
-        if field == "cluster_ctarank":
-            x, y, z = (self.special(f"cluster_ctaid.{axis}") for axis in "xyz")
-            return (z * height + y) * width + x
-        size = width * height * depth
-        return size if field == "cluster_nctarank" else size.ugt(1).resize(32)
+    def cluster_size(self, axis: str) -> Value:
+        return self.flow.fixed("cluster_nctaid", "xyz".index(axis))
 
     def hardware_register(self, name: str) -> Value:
         b, shape = self.b, self.kernel.layout.specials.get(name)
@@ -192,14 +179,6 @@ class CpuTarget(Target):
         if wait:
             self.flow.reconverge(self.b.const("i32", -1))
         self.flow.runtime("wait" if wait else "arrive", "void", self.flow.mask)
-
-    def in_block(self, address: Value, rank: Value) -> Value:
-        tag = rank.eq(self.special("cluster_ctarank")).select(0, self.b.intrinsic("umin", rank, 254) + 1)
-        return address & ~(0xFF << abi.RANK_SHIFT) | (tag << abi.RANK_SHIFT).resize(address.bits)
-
-    def rank_of(self, address: Value) -> Value:
-        tag = address.resize(32) >> abi.RANK_SHIFT
-        return tag.eq(0).select(self.special("cluster_ctarank"), tag - 1)
 
     def _exchange(self, value: Value, members: Value | None) -> tuple[Value, Value]:
         """`value` with the lanes of all members in it, and the mask of the lanes that came."""

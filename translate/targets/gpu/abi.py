@@ -25,6 +25,11 @@ VERSIONS, VERSION_COUNT = "__zluda_trace_versions", 1024
 TRAPPED, ASSERTED, DEADLOCKED, HEAP_FULL = range(1, 5)
 """The first word of `REPORT`. The second is a line of the PTX."""
 
+_BATCH: tuple[str, ...] = ("workspace", "slice", "first cluster", "dynamic_smem_size")
+_BATCH += tuple(f"{name}.{axis}" for name in ("nctaid", "cluster_nctaid") for axis in "xyz")
+BATCH_SYMBOLS = tuple(f"batch {name}" for name in _BATCH)
+"""Numbers that the device supplies as symbols: see `shared_in_global.py`."""
+
 HEADER = {
     "page table": "Q",
     **dict.fromkeys(("salt", "dynamic_smem_size", "threads", "1/ntid.x", "1/ntid.y"), "I"),
@@ -56,6 +61,8 @@ class Kernel:
     sees_clusters: bool
     prints: bool
     """It can call `printf`. A failed assertion does not count."""
+    in_global: int | None
+    """If its shared memory is in global memory, how much of the machine's own it takes besides."""
     figures: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 

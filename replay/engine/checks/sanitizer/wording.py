@@ -20,6 +20,7 @@ from zluda_trace.tracer.format.schema import table
 from zluda_trace.tracer.images.demangle import demangle
 from zluda_trace.translate.devices.cpu import checking_heap
 from zluda_trace.translate.devices.cpu.checking import BARRIER_PROBLEMS, NO_ORIGIN, PROBLEMS, Report
+from zluda_trace.translate.lowering.clusters import RANK_SHIFT
 from zluda_trace.translate.lowering.ir import WARP
 from zluda_trace.translate.passes.blocks import Block
 from zluda_trace.translate.passes.plan import Plan
@@ -134,7 +135,7 @@ class Wording:
                 name = demangle(variable.name).rpartition("::")[2]
                 return relative_to(f"the shared variable {name}", start, variable.size, address, size)
         dynamic = self._runner.trace.get(r.Launch, self._runner.operation.last.launch).shared_bytes
-        if wanted >> abi.RANK_SHIFT > 0 or (origin == NO_ORIGIN and not dynamic):
+        if wanted >> RANK_SHIFT > 0 or (origin == NO_ORIGIN and not dynamic):
             return f"at {address:#x} in shared memory"
         return relative_to("dynamic shared memory", plan.shared_bytes, dynamic, address, size)
 

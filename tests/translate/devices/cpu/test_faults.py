@@ -159,9 +159,9 @@ def test_a_block_outside_the_cluster_is_out_of_bounds(cpu):
 
 def test_a_bad_kernel_leaves_its_neighbour_alone(cpu):
     loaded = Loaded(
-        cpu, kernel("st.global.u32 [%mine], 7;", before=".entry bad() { wgmma.fence.sync.aligned; }")
+        cpu, kernel("st.global.u32 [%mine], 7;", before=".entry bad() { tcgen05.wait::ld.sync.aligned; }")
     )
-    with pytest.raises(Untranslated, match="line 4: unsupported instruction wgmma"):
+    with pytest.raises(Untranslated, match="line 4: unsupported instruction tcgen05"):
         loaded.module.prepare("bad")
     loaded("k", 1, 2, out := np.zeros(2, np.uint32))
     assert out.tolist() == [7, 7]

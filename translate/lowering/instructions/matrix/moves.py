@@ -1,5 +1,6 @@
 """Moving fragments between memory and registers."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from zluda_trace.translate.lowering.access import Access
@@ -33,23 +34,63 @@ def transpose(op: Op) -> Value:
     return _transpose(op, *op.sources(1, "b32"))
 
 
-@rule(f"ldmatrix|stmatrix sync aligned m8n8 x1|x2|x4 {{trans}} {{{SHARED}}} b16")
-def move_rows(op: Op) -> None:
-    """Eight lanes give the addresses of the rows of each matrix."""
-    loads = op.opcode == "ldmatrix"
-    access = op.access(int(loads), "i32")
-    base, (group, member) = op.base_of(access), place(op)
+def _rows(op: Op, type: str) -> Callable[[Value, Value], Access]:
+    """Gives the access at an offset in the row whose address a lane has."""
+    access = op.access(int(op.opcode == "ldmatrix"), type)
+    base = op.base_of(access)
     if access.space == "generic":  # PTX allows no other space behind it.
         access, base = replace(access, space="shared"), op.target.from_generic("shared", base.resize(64))
     base = base.resize(32) if access.space == "shared" else base
-    for n, item in enumerate(op.items(int(not loads), int(op.choice("x1|x2|x4")[1]))):
-        own = replace(access, base=exchange(op, base, group + 8 * n) + (member * 4).resize(base.bits))
+    return lambda lane, offset: replace(access, base=exchange(op, base, lane) + offset.resize(base.bits))
+
+
+def _count(op: Op) -> int:
+    return int(op.choice("x1|x2|x4")[1])
+
+
+@rule(f"ldmatrix|stmatrix sync aligned m8n8 x1|x2|x4 {{trans}} {{{SHARED}}} b16")
+def move_rows(op: Op) -> None:
+    """Eight lanes give the addresses of the rows of each matrix."""
+    loads, row, (group, member) = op.opcode == "ldmatrix", _rows(op, "i32"), place(op)
+    for n, item in enumerate(op.items(int(not loads), _count(op))):
+        own = row(group + 8 * n, member * 4)
         word = op.target.load(own)[0] if loads else op.read(item, "b32")
         word = _transpose(op, word) if op.has("trans") else word
         if loads:
             op.write(item, word)
         else:
             op.target.store(own, [word])
+
+
+@rule(
+    f"ldmatrix sync aligned m8n16 x1|x2|x4 {{{SHARED}}} b8x16 b6x16_p32|b4x16_p64",
+    f"ldmatrix sync aligned m16n16 x1|x2 trans {{{SHARED}}} b8x16 b6x16_p32|b4x16_p64",
+    f"ldmatrix sync aligned m16n16 x1|x2 trans {{{SHARED}}} b8",
+)
+def load_bytes(op: Op) -> None:
+    """A row's sixteen elements are packed at its start. Each goes to the low bits of a byte."""
+    width, row, (group, member) = int(op.choice("b8|b6x16_p32|b4x16_p64")[1]), _rows(op, "i8"), place(op)
+
+    def element(lane: Value, column: Value) -> Value:
+        first = column * width
+        ends = [first, first + 5] if width == 6 else [first]
+        bits = op.b.join([op.target.load(row(lane, end >> 3))[0] for end in ends])
+        return (bits >> (first & 7) & (1 << width) - 1).resize(8)
+
+    for n, item in enumerate(op.items(0, _count(op) * (1 + op.has("trans")))):
+        if op.has("trans"):
+            elements = [element(4 * member + k + n // 2 * 16, group + n % 2 * 8) for k in range(4)]
+        else:
+            elements = [element(group + 8 * n, 4 * member + k) for k in range(4)]
+        op.write(item, op.b.join(elements))
+
+
+@rule(f"stmatrix sync aligned m16n8 x1|x2|x4 trans {{{SHARED}}} b8")
+def store_bytes(op: Op) -> None:
+    row, (group, member) = _rows(op, "i8"), place(op)
+    for n, item in enumerate(op.items(1, _count(op))):
+        for k, byte in enumerate(op.read(item, "b32").split(8)):
+            op.target.store(row(2 * member + k % 2 + 8 * n, group + k // 2 * 8), [byte])
 
 
 class Matrix:

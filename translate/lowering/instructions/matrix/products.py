@@ -5,7 +5,6 @@ from functools import partial, reduce
 
 from zluda_trace.translate.lowering.function import LLVM_TYPES
 from zluda_trace.translate.lowering.instructions import floating
-from zluda_trace.translate.lowering.instructions.convert import from_byte_float
 from zluda_trace.translate.lowering.instructions.formats import fma, widen
 from zluda_trace.translate.lowering.instructions.matrix import sparse, tensor_core
 from zluda_trace.translate.lowering.instructions.matrix.fragments import (
@@ -20,6 +19,7 @@ from zluda_trace.translate.lowering.instructions.matrix.fragments import (
 )
 from zluda_trace.translate.lowering.instructions.matrix.moves import SQUARES
 from zluda_trace.translate.lowering.instructions.rounding import MODES, narrow
+from zluda_trace.translate.lowering.instructions.small_floats import from_small
 from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.lowering.rules import Unsupported, rule
@@ -27,6 +27,7 @@ from zluda_trace.translate.lowering.rules import Unsupported, rule
 Line = Sequence[Value]
 _MMA = "mma sync aligned row col"
 _SPARSE = "mma sp|sp::ordered_metadata sync aligned row col"
+_BYTE_FLOATS = "e4m3|e5m2 e4m3|e5m2"
 _WMMA = "wmma mma sync {aligned} row|col row|col"
 
 
@@ -47,7 +48,7 @@ def _integer_dot(op: Op, types: Sequence[str], *words: Value) -> Value:
 
 def _byte_floats(words: Line, type: str, half: int) -> list[Value]:
     """Two of each word's four elements, as a word of f16."""
-    return [word.b.join([from_byte_float(x, type) for x in word.split(8)[2 * half :][:2]]) for word in words]
+    return [word.b.join([from_small(x, type) for x in word.split(8)[2 * half :][:2]]) for word in words]
 
 
 def _dot(op: Op, types: Sequence[str], left: Line, right: Line, total: Value) -> Value:
@@ -66,15 +67,16 @@ def _dot(op: Op, types: Sequence[str], left: Line, right: Line, total: Value) ->
             )
         return total
     dot = tensor_core.dot if op.target.plan.exact else tensor_core.plain_dot
-    if ELEMENT_BITS[type] == 8:  # Two f16 products from zero, and then an ordinary addition.
+    if ELEMENT_BITS[type] == 8 and not op.has("#warpgroup"):
+        # Two f16 products from zero, and then an ordinary addition.
         products = op.b.const(total.type, 0.0)
         for half in range(2):
             halves = _byte_floats(left, type, half), _byte_floats(right, types[1], half)
-            products = dot("f16", *halves, products)
+            products = dot(("f16", "f16"), *halves, products)
         return total + products
     step = 4 if (op.opcode, type) == ("wmma", "tf32") else len(left)
     for at in range(0, len(left), step):
-        total = dot(type, left[at : at + step], right[at : at + step], total)
+        total = dot(types, left[at : at + step], right[at : at + step], total)
     return total
 
 
@@ -89,12 +91,30 @@ def _lines(
     return lines
 
 
+def factor_lines(op: Op, factors: Sequence[str]) -> list[tuple[Line, Line]]:
+    """For each of the lane's results, the words of the two lines that make it. `factors` are types."""
+    shape, (group, member) = Shape.of(op), place(op)
+    if op.opcode == "mma" and op.choice("row|col") != "row":
+        raise Unsupported("the layouts must be in the order .row.col")
+    sides = list(enumerate(factors, 1))
+    (left_index, left), (right_index, right) = reversed(sides) if shape.transposed else sides
+    stored = shape._replace(k=shape.k // 2) if op.has("sp", "sp::ordered_metadata") else shape
+    rows = _lines(op, left_index, left, stored.left_blocks(left), group)
+    columns = [_lines(op, right_index, right, shape.right_blocks(right), 2 * member + n) for n in range(2)]
+    places = [(rows[row], columns[n][column]) for row, column in shape.result_blocks() for n in range(2)]
+    if stored == shape:
+        return list(places)
+    choices = sparse.nibbles(op, left, stored.depth(left))
+    return [(row, sparse.compress(left, column, choices[n // 2])) for n, (row, column) in enumerate(places)]
+
+
 @rule(
     f"{_MMA} m16n8k8|m16n8k16 f16 f16 f16 f16",
     f"{_MMA} m16n8k8|m16n8k16 f32 f16 f16 f32",
     f"{_MMA} m16n8k8|m16n8k16 f32 bf16 bf16 f32",
     f"{_MMA} m16n8k4|m16n8k8 f32 tf32 tf32 f32",
-    *(f"{_MMA} m16n8k32 {type} e4m3|e5m2 e4m3|e5m2 {type}" for type in ("f16", "f32")),
+    *(f"{_MMA} m16n8k16|m16n8k32 {type} {_BYTE_FLOATS} {type}" for type in ("f16", "f32")),
+    *(f"{_MMA} {{sp}} m16n8k32|m16n8k64 {type} {_BYTE_FLOATS} {type} #warpgroup" for type in ("f16", "f32")),
     f"{_MMA} m8n8k4|m16n8k4|m16n8k8|m16n8k16 {{{MODES}}} f64 f64 f64 f64",
     f"{_MMA} m8n8k16|m16n8k16|m16n8k32 {{satfinite}} s32 s8|u8 s8|u8 s32",
     f"{_MMA} m8n8k32|m16n8k32|m16n8k64 {{satfinite}} s32 s4|u4 s4|u4 s32",
@@ -103,6 +123,7 @@ def _lines(
         f"{_SPARSE} m16n8k16|m16n8k32 {types}"
         for types in ("f16 f16 f16 f16", "f32 f16 f16 f32", "f32 bf16 bf16 f32")
     ),
+    f"{_SPARSE} m16n8k64 f32 {_BYTE_FLOATS} f32",
     f"{_SPARSE} m16n8k8|m16n8k16 f32 tf32 tf32 f32",
     f"{_SPARSE} m16n8k32|m16n8k64 {{satfinite}} s32 s8|u8 s8|u8 s32",
     f"{_SPARSE} m16n8k64|m16n8k128 {{satfinite}} s32 s4|u4 s4|u4 s32",
@@ -115,21 +136,10 @@ def _lines(
     f"{_WMMA} m8n8k128 s32 b1 b1 s32 xor|and popc",
 )
 def multiply(op: Op) -> None:
-    shape, (group, member) = Shape.of(op), place(op)
     result, *factors, addend = element_types(op)
-    if op.opcode == "mma" and op.choice("row|col") != "row":
-        raise Unsupported("the layouts must be in the order .row.col")
-    sides = list(enumerate(factors or ("f16", "f16"), 1))
-    (left_index, left), (right_index, right) = reversed(sides) if shape.transposed else sides
-    stored = shape._replace(k=shape.k // 2) if op.has("sp", "sp::ordered_metadata") else shape
-    rows = _lines(op, left_index, left, stored.left_blocks(left), group)
-    columns = [_lines(op, right_index, right, shape.right_blocks(right), 2 * member + n) for n in range(2)]
-    places = [(rows[row], columns[n][column]) for row, column in shape.result_blocks() for n in range(2)]
-    if stored != shape:
-        choices = sparse.nibbles(op, left, stored.depth(left))
-        places = [
-            (row, sparse.compress(left, column, choices[n // 2])) for n, (row, column) in enumerate(places)
-        ]
+    factors = factors or ["f16", "f16"]
+    places = factor_lines(op, factors)
+    left, right = reversed(factors) if Shape.of(op).transposed else factors
     totals = [bits.bitcast(LLVM_TYPES[addend]) for bits in read_elements(op, 3, addend, len(places))]
     totals = totals if result == addend else [widen(total) for total in totals]
     depth = len(places[0][0])
