@@ -38,7 +38,7 @@ class Work:
     def __post_init__(self) -> None:
         kinds = self.stretches["site"] & (Flag.WRITES | Flag.STRONG).value
         each = ((kind, self.stretches[kinds == kind]) for kind in _KINDS)
-        self.by_kind = {kind: found[np.argsort(found["address"])] for kind, found in each if len(found)}
+        self.by_kind = {kind: _in_order(found) for kind, found in each if len(found)}
 
     def side(self, stretch: Any, address: int) -> Side:
         offset, stride = address - int(stretch["address"]), int(stretch["stride"])
@@ -64,14 +64,19 @@ def stretches_of(box: Box, writes: bool) -> Stretches:
     return found
 
 
+def _in_order(stretches: Stretches) -> Stretches:
+    return stretches[np.lexsort([stretches[name] for name in ("site", "thread", "address")])]
+
+
 def _join(clock: Clock, other: Clock) -> None:
     for stream, time in other.items():
         clock[stream] = max(time, clock.get(stream, 0))
 
 
 def _overlap(ours: Stretches, theirs: Stretches) -> tuple[Any, Any] | None:
-    """Of two sorted lists, the first two that share a byte."""
-    after = np.searchsorted(theirs["address"] + theirs["size"], ours["address"], "right")
+    """Of two sorted lists, the first two that share a byte. Each list's own may overlap."""
+    ends = np.maximum.accumulate(theirs["address"] + theirs["size"])
+    after = np.searchsorted(ends, ours["address"], "right")
     near = theirs[np.minimum(after, len(theirs) - 1)]
     hits = np.flatnonzero((after < len(theirs)) & (near["address"] < ours["address"] + ours["size"]))
     return (ours[hits[0]], near[hits[0]]) if len(hits) else None
@@ -143,7 +148,8 @@ class StreamOrder:
                 if earlier.time <= clock.get(other, 0):
                     break
                 conflicts += _conflicts(work, earlier)
-        key = work.name, *(hash(work.stretches[name].tobytes()) for name in ("address", "size", "site"))
+        columns = (found[name] for found in work.by_kind.values() for name in ("address", "size", "site"))
+        key = work.name, *(hash(column.tobytes()) for column in columns)
         stream.pending.pop(key, None)
         stream.pending[key] = work
         return conflicts

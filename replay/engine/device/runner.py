@@ -1,6 +1,6 @@
 """Running one operation from the recorded state, as often as needed, and seeing what it left."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -234,10 +234,20 @@ class OperationRunner:
 
     def can_undo(self, run: Run) -> bool:
         """Whether the trace holds what the run overwrote, so that it can be run again."""
+        return self._can_restore(run.changed.items())
+
+    def can_undo_recorded(self) -> bool:
+        """The same, before a run, if it changes what the recorded one did."""
+        return self._can_restore(
+            (number, np.concatenate([np.arange(w.page_count) + w.first_page for w in writes]))
+            for number, writes in self._writes.items()
+        )
+
+    def _can_restore(self, changed: Iterable[tuple[int, Pages]]) -> bool:
         if not self.inputs_known or any(buffer.kept for buffer in self.memory.buffers.values()):
             return False
         recorded, buffers = self.memory.recorded, self.memory.buffers
-        return all(recorded.held(buffers[n].recorded[pages]).all() for n, pages in run.changed.items())
+        return all(recorded.held(buffers[n].recorded[pages]).all() for n, pages in changed)
 
     def fingerprint(self, run: Run) -> int:
         """Equal for runs that changed memory alike. `run` is the one that the device has just made."""

@@ -344,6 +344,27 @@ LAUNCH(lanes_leave, 1, 96) {
   out[T] = T;
 }
 
+LAUNCH(short_last_tile, 1, 64) {
+  __shared__ int sums[64];
+  sums[T] = 0;
+  for (int at = T; at < in[127] + T; at += 64) {
+    if (at < in[99]) {
+      sums[T] += in[at];
+      if (BUG) __syncthreads(); // short_last_tile: barrier
+    }
+    if (!BUG) __syncthreads();
+  }
+  if (T == 0) *out = sums[0];
+}
+
+template <bool BUG> __device__ __noinline__ void wait_in_callee(int *in) {
+  if (!BUG || in[T] <= 32) __syncthreads(); // barrier_in_callee: barrier
+}
+LAUNCH(barrier_in_callee, 1, 64) {
+  wait_in_callee<BUG>(in);
+  out[T] = T;
+}
+
 LAUNCH(two_barriers, 1, 64) {
   if (BUG ? T % 2 : in[0]) {
     out[T] = 1;
@@ -425,6 +446,54 @@ LAUNCH(no_bulk_wait, 1, 64) {
   __syncthreads();
   if (!BUG) wait_for(&mbarrier, 0);
   out[T] = tile[T]; // no_bulk_wait: race
+}
+
+LAUNCH(bulk_source_reused, 1, 1) {
+  __shared__ alignas(16) int tile[4];
+  for (int n = 0; n < 2; n++) {
+    *(int4 *)tile = ((int4 *)in)[n]; // bulk_source_reused: race
+    ASM("fence.proxy.async; cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 16;" ::"l"(out + 4 * n),
+        "r"(in_shared(tile)));
+    ASM("cp.async.bulk.commit_group;" ::);
+    if (BUG) ASM("cp.async.bulk.wait_group.read 1;" ::);
+    else ASM("cp.async.bulk.wait_group.read 0;" ::);
+  }
+}
+
+LAUNCH(async_source_reused, 1, 32) {
+  __shared__ int tile[32];
+  COPY_ASYNC(tile + T, in + T);
+  if (!BUG) ASM("cp.async.wait_all;" ::);
+  in[T] = 0; // async_source_reused: race
+  ASM("cp.async.wait_all;" ::);
+  out[T] = tile[T];
+}
+
+// Many blocks, of which only a late one goes wrong. By then the checker has learnt to trust the early ones.
+
+LAUNCH(late_block_in_shared, 500, 64) {
+  __shared__ int tile[64];
+  tile[T] = in[T];
+  __syncthreads();
+  int other = tile[63 - T];
+  if (!BUG || blockIdx.x != 499) __syncthreads();
+  tile[T] = other; // late_block_in_shared: race
+  __syncthreads();
+  if (blockIdx.x == 7) out[T] = tile[(T + 1) % 64];
+}
+
+KERNEL(late_block_in_global, int *out) {
+  out[BUG && blockIdx.x == 499 ? 32 * 3 + T : I] = I; // late_block_in_global: race
+}
+SCENE(late_block_in_global) { EITHER(late_block_in_global)<<<500, 32>>>(zeros(16000)); }
+
+LAUNCH(in_place_with_neighbour, 1, 64) {
+  int first = in[BUG ? 0 : 64];
+  in[T] += first; // in_place_with_neighbour: race
+}
+
+LAUNCH(odd_bytes_in_blocks, 9, 33) {
+  ((char *)out)[blockIdx.x * (33 - BUG) + T] = 1 + I; // odd_bytes_in_blocks: race
 }
 
 // Streams, and the host's calls

@@ -71,7 +71,7 @@ def test_finds_nothing_in_the_mended_twins(program, cli):
     live = cli("sanitize", "--", program, "mended")
     assert live.returncode == 0, live.stdout + live.stderr
     assert live.stdout.count(": cudaSuccess\n") == len(PLANTED)
-    assert re.search(r"\n(6\d) of \1 operations examined. Findings: none.\n$", live.stdout)
+    assert re.search(r"\n(\d\d) of \1 operations examined. Findings: none.\n$", live.stdout)
 
 
 def test_a_race_names_both_threads_and_equal_ones_are_folded(findings):

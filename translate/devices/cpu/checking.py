@@ -4,9 +4,11 @@ A wrong access does not end a launch here. It is left out and reported, with the
 """
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from ctypes import POINTER, Structure, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass, field
+from enum import IntEnum
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +18,12 @@ from zluda_trace.translate.device import Launch, Outcome, Span
 from zluda_trace.translate.devices.cpu import checking_heap, native
 from zluda_trace.translate.devices.cpu.kernels import Version
 from zluda_trace.translate.devices.cpu.module import CpuDevice, CpuModule
+from zluda_trace.translate.errors import KernelFault
 from zluda_trace.translate.lowering.system.mbarrier import PHASE
 from zluda_trace.translate.targets.cpu.abi import fields
 from zluda_trace.translate.targets.cpu.checking import CheckingTarget
 
-BARRIER_PROBLEMS = ("other barrier", "skipped by warp", "skipped by lanes", "not a member")
+BARRIER_PROBLEMS = ("other barrier", "skipped by warp", "skipped by lanes", "left later", "not a member")
 PROBLEMS = ("outside", "unaligned", "unwritten", "race", *BARRIER_PROBLEMS)
 WRITTEN_BEFORE, WRITTEN_NOW = 1, 2
 """The bits of `Watch.written`."""
@@ -31,6 +34,14 @@ STRETCH = np.dtype(
 )
 _SHADOW_SHARE = 0.25
 """Of the machine's memory."""
+
+
+class Races(IntEnum):
+    """Where races are looked for."""
+
+    NOWHERE = 0
+    IN_BLOCK = 1
+    IN_GRID = 2
 
 
 class Stamp(Structure):
@@ -53,11 +64,10 @@ class _Checks(Structure):
     _fields_ = (
         ("watches", POINTER(_Watch)),
         ("poisoned", POINTER(c_uint32)),
-        *fields(c_void_p, "stretches checker"),
+        *fields(c_void_p, "stretches common"),
         *fields(c_uint64, "budget stretch_count"),
-        *fields(
-            c_uint32, "watch_count poisoned_count poison phase_bit watch_all exhausted missed report_count"
-        ),
+        *fields(c_uint32, "watch_count poisoned_count poison phase_bit watch_all races"),
+        *fields(c_uint32, "entangled exchanged exhausted missed report_count"),
         ("reports", Report * MAX_REPORTS),
     )
 
@@ -79,6 +89,9 @@ class Watching:
     """What to do in the next launch."""
 
     watches: Sequence[Watch] = ()
+    races: Races = Races.IN_GRID
+    on_all_cores: bool = False
+    """Not with races `IN_GRID`."""
     everything: bool = False
     """Shadow all loads, and give the `stretches`."""
     poisoned: Sequence[int] = ()
@@ -96,9 +109,13 @@ class Seen:
     exhausted: bool = False
     """There was too much to follow."""
     missed: bool = False
-    """It wrote a mapping that was not expected to change, so races there need a run with `everything`."""
+    """It wrote a mapping that was not expected to change, and loads there have left no shadow."""
+    entangled: bool = False
+    """Races were looked for `IN_BLOCK`, but that cannot tell, as when blocks use the same bytes."""
+    exchanged: bool = False
+    """Blocks met in atomic or volatile accesses, so what they did may depend on their timing."""
     written: Sequence[Span] = ()
-    """As in its `Outcome`."""
+    """As in its `Outcome` or its fault."""
 
 
 class CheckingModule(CpuModule):
@@ -107,16 +124,21 @@ class CheckingModule(CpuModule):
 
     def launch(self, kernel: str, launch: Launch) -> Outcome:
         checks = self._checks = _Checks()
-        outcome = Outcome()
+        written: Sequence[Span] = ()
         try:
             outcome = super().launch(kernel, launch)
+            written = outcome.written or ()
+        except KernelFault as fault:
+            written = [Span(*span) for span in fault.written]
+            raise
         finally:
             stretches = np.empty(checks.stretch_count, STRETCH)
             ctypes.memmove(stretches.ctypes.data, checks.stretches, stretches.nbytes)
             self.device.runtime.free_stretches(ctypes.byref(checks))
             reports = checks.reports[: checks.report_count]
             exhausted = bool(checks.exhausted) or len(reports) == MAX_REPORTS
-            self.device.seen = Seen(reports, stretches, exhausted, bool(checks.missed), outcome.written or ())
+            flags = bool(checks.missed), bool(checks.entangled), bool(checks.exchanged)
+            self.device.seen = Seen(reports, stretches, exhausted, *flags, written)
         return outcome
 
     def _record(self, kernel: str, launch: Launch, version: Version) -> native.Launch:
@@ -131,7 +153,12 @@ class CheckingModule(CpuModule):
         checks.poisoned_count, checks.poison = len(watching.poisoned), watching.poison
         checks.poisoned = (c_uint32 * checks.poisoned_count)(*watching.poisoned)
         checks.phase_bit, checks.watch_all, checks.budget = PHASE, watching.everything, device.shadow_bytes
-        record.checks, record.workers, record.may_defer = ctypes.addressof(checks), 1, False
+        checks.races, record.checks, record.may_defer = watching.races, ctypes.addressof(checks), False
+        is_bound_to_one_core = version.needs.allocates or launch.cooperative or prod(record.cluster) > 1
+        if is_bound_to_one_core and watching.races == Races.IN_BLOCK:
+            checks.races = Races.IN_GRID
+        if is_bound_to_one_core or not watching.on_all_cores:
+            record.workers = 1
         return record
 
 
@@ -146,6 +173,8 @@ class CheckingDevice(CpuDevice):
         self.heap = checking_heap.CheckingHeap(self)
         self.forgives = True
         self.watching, self.seen = Watching(), Seen()
+        self.needs_one_core: set[Hashable] = set()
+        """For its user: the kinds of launch that are not worth trying `IN_BLOCK` again."""
         self.shadow_bytes = int(_SHADOW_SHARE * self.info.memory_bytes)
         layout = [ctypes.sizeof(_Checks), _Checks.reports.offset, ctypes.sizeof(_Watch), STRETCH.itemsize]
         assert list((c_uint64 * 4).in_dll(self.runtime, "checks_layout")) == layout

@@ -31,10 +31,8 @@ FUNCTIONS = (
     "arrive",
     "wait",
     "sleep",
-    *(
-        f"check_{what}"
-        for what in ("load", "store", "atomic", "fence", "meet", "shuffle", "barrier", "cluster", "copies")
-    ),
+    *(f"check_{what}" for what in ("load", "store", "atomic", "shuffle", "copies")),
+    *(f"check_{what}" for what in ("fence", "meet", "barrier", "cluster", "exit")),
 )
 """The runtime's entries, each with `warp_` before it."""
 

@@ -3,7 +3,7 @@
 `devices/cpu/runtime/checker.h` is the other half.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntFlag
 
 from zluda_trace.common import ptx
@@ -14,7 +14,7 @@ from zluda_trace.translate.lowering.ir import WARP, Value
 from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.lowering.rules import Unsupported
 from zluda_trace.translate.lowering.target import Barrier, Target
-from zluda_trace.translate.passes.blocks import Routine
+from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.passes.origins import Origin, find_origins
 from zluda_trace.translate.targets.cpu import abi, lanes
 from zluda_trace.translate.targets.cpu.analysis import KernelAnalysis
@@ -36,12 +36,13 @@ class Flag(IntFlag):
     RELEASES = 512
     MBARRIER = 1024
     BULK = 2048
+    GROUPED = 4096
 
 
 LINE_SHIFT = 8
 """A site is a line of the module, shifted by so much, and the flags that fit below it."""
 _MOST_BYTES = 32
-_COPY_EVENTS = ("commit_group", "wait_group", "wait_all", "track", "track bulk")
+_COPY_EVENTS = ("commit_group", "wait_group", "wait_all", "track")
 _COUNTED, _ALIGNED = 1, 2
 _ORDERS = {
     "acquire": Flag.ACQUIRES,
@@ -57,7 +58,7 @@ def _ordering(order: str, scope: str) -> Flag:
 
 def _is_bulk_copy(instruction: ptx.Instruction) -> bool:
     """Of one that `passes.expansions` has made."""
-    return "cp.async.bulk" in instruction.source
+    return "async.bulk" in instruction.source
 
 
 class CheckingFlow(WarpFlow):
@@ -78,30 +79,56 @@ class CheckingFlow(WarpFlow):
     def perform(self, op: Op) -> None:
         assert self.instruction
         if op.opcode == "cp" and op.has("mbarrier"):
-            self._track_copies(op, "track")
+            self._track_copies(op, Flag(0))
         elif op.opcode == "mbarrier" and _is_bulk_copy(self.instruction):
-            self._track_copies(op, "track bulk")
-        elif op.opcode == "cp" and not op.has("bulk") and (event := op.choice(_COPY_EVENTS)):
-            self._copy_event(event, op.integer(0) if event == "wait_group" else 0)
+            self._track_copies(op, Flag.BULK)
+        elif op.opcode == "cp" and (event := op.choice(_COPY_EVENTS)):
+            kind = Flag.BULK | Flag.GROUPED if op.has("bulk") else Flag(0)
+            left_pending = op.integer(0) if event == "wait_group" else 0
+            self._copy_event(event, kind, left_pending)
         super().perform(op)
 
-    def _track_copies(self, op: Op, event: str) -> None:
+    def _track_copies(self, op: Op, kind: Flag) -> None:
         mbarrier = op.access(0, "i64")
         write(self.pointer("scratch"), self.b.widen(op.base_of(mbarrier).resize(32) + mbarrier.offset, WARP))
-        self._copy_event(event, 0)
+        self._copy_event("track", kind, 0)
 
-    def _copy_event(self, event: str, left_pending: int) -> None:
-        numbers = (self.b.const("i32", number) for number in (_COPY_EVENTS.index(event), left_pending))
+    def _copy_event(self, event: str, kind: Flag, left_pending: int) -> None:
+        numbers = (self.b.const("i32", n) for n in (_COPY_EVENTS.index(event), kind.value, left_pending))
         self.runtime("check_copies", "void", self.mask, *numbers)
+
+    def _exit_lanes(self, block: Block, lanes: Value) -> None:
+        if self.kernel.has_barriers and (self.is_kernel or block.exits) and self.block.instructions:
+            line = f"i32 {self.block.instructions[-1].line}"
+            self.b.call("warp_check_exit", "void", "ptr %warp", line, lanes, attributes="nounwind")
+        super()._exit_lanes(block, lanes)
 
 
 class CheckingMemory(Memory):
-    """Only loads of the kernel's parameters stay in the code."""
+    """Only plain loads stay in the code: of the kernel's parameters, and of what the runtime has found to
+    need no checks, and put into their site."""
 
     flow: CheckingFlow
 
+    def _request(self, access: Access, writing: bool) -> Request:
+        request = super()._request(access, writing)
+        if request.space == "shared" and not writing:
+            key = f"shared {self.flow.site_key or self.flow.line}"
+            request.site = self.sites.setdefault((self.flow.routine.symbol, key, writing), len(self.sites))
+        return request
+
     def _parts(self, request: Request) -> list[Part]:
-        return super()._parts(request) if request.space == "param" and request.base.lanes == 1 else []
+        if request.space == "param":
+            return super()._parts(request) if request.base.lanes == 1 else []
+        is_plain = not (request.writing or self._flags(request.access, "load"))
+        return super()._parts(request) if is_plain and request.space in ("global", "shared") else []
+
+    def _in_window(
+        self, request: Request, address: Value, span: int, most: int, tests: list[Value]
+    ) -> Callable[[], Value]:
+        if request.space == "shared":
+            return self._in_site(request, address, span, tests)
+        return super()._in_window(request, address, span, most, tests)
 
     def _call(self, name: str, request: Request, *more: str, rare: bool = False) -> None:
         if request.size > _MOST_BYTES:
@@ -118,10 +145,11 @@ class CheckingMemory(Memory):
         opcode, modifiers = instruction.opcode, instruction.modifiers
         if opcode == "mbarrier" or "mbarrier" in modifiers:
             return flags if name == "store" else flags | Flag.STRONG | Flag.MBARRIER
-        if name == "store" and access.space == "shared" and (opcode == "cp" or _is_bulk_copy(instruction)):
-            return flags | Flag.ASYNC | (0 if opcode == "cp" else Flag.BULK)
         if opcode == "cp":
-            return flags
+            return flags | Flag.ASYNC
+        if name != "atomic" and _is_bulk_copy(instruction):
+            flags |= Flag.ASYNC | Flag.BULK
+            return flags | Flag.GROUPED if "bulk_group" in instruction.source else flags
         if access.order != "weak":
             flags |= Flag.STRONG
         if access.order == "volatile" and not self.kernel.spins:

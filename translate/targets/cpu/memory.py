@@ -195,9 +195,7 @@ class Memory:
             span = max(part.indices) * request.element + request.size
             if request.space in abi.WINDOWS:
                 address = (own.resize(32) + part.offset).resize(64)
-                locators.append(
-                    self._in_window(request.space, address, span, _upper_bound(shape, part), tests)
-                )
+                locators.append(self._in_window(request, address, span, _upper_bound(shape, part), tests))
             else:
                 address = own + part.offset
                 locators.append(self._in_site(request, address, span, tests))
@@ -221,10 +219,10 @@ class Memory:
         return b.either(reduce(Value.__and__, tests), go, slow, LIKELY) if tests else go()
 
     def _in_window(
-        self, space: str, address: Value, span: int, most: int, tests: list[Value]
+        self, request: Request, address: Value, span: int, most: int, tests: list[Value]
     ) -> Callable[[], Value]:
         """`address` is known to be no more than `most`, which may spare the test."""
-        plan = self.flow.target.plan
+        plan, space = self.flow.target.plan, request.space
         sizes = {
             "shared": plan.shared_bytes,
             "local": self.flow.frames.local_bytes,
@@ -370,8 +368,9 @@ class Memory:
             self._call_with_addresses(name, request, *more)
 
     def _call_with_addresses(self, name: str, request: Request, *more: str) -> None:
-        addresses = self.flow.plain(request.base).resize(request.address_bits)
-        write(self.flow.pointer("scratch"), self.b.widen(addresses, WARP))
+        """It may be in a branch, so the expanded address is not kept for other uses."""
+        addresses = request.base.expand() if isinstance(request.base, Affine) else request.base
+        write(self.flow.pointer("scratch"), self.b.widen(addresses.resize(request.address_bits), WARP))
         self.flow.runtime(name, "void", *self._arguments(request), *more)
 
     def _arguments(self, request: Request) -> list[Value | str]:

@@ -2,6 +2,9 @@
 
 Correct code often loads bytes that nothing wrote, and throws them away. So such a load is a finding only if
 the launch gives another result when those bytes read as something else. Registers are tried likewise.
+
+A launch is first run on all cores, with each block checked alone. If that cannot tell, or if the
+blocks' timing may have had a part in a finding, it is run again on one core, in a fixed order.
 """
 
 from collections.abc import Collection, Hashable, Sequence
@@ -15,11 +18,20 @@ from zluda_trace.replay.engine.checks.sanitizer.unwritten_registers import find_
 from zluda_trace.replay.engine.checks.sanitizer.wording import Wording
 from zluda_trace.replay.engine.checks.sanitizer.written import Marks, WrittenBytes
 from zluda_trace.replay.engine.device.runner import OperationRunner, Run, Variant, printed_words
+from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.pages import consecutive
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.translate.device import Span
 from zluda_trace.translate.devices.cpu import checking_heap
-from zluda_trace.translate.devices.cpu.checking import PROBLEMS, CheckingDevice, Report, Seen, Watch, Watching
+from zluda_trace.translate.devices.cpu.checking import (
+    PROBLEMS,
+    CheckingDevice,
+    Races,
+    Report,
+    Seen,
+    Watch,
+    Watching,
+)
 from zluda_trace.translate.errors import KernelFault
 from zluda_trace.translate.targets.cpu.checking import LINE_SHIFT
 
@@ -47,6 +59,7 @@ class _Trial:
     run: Run | None
     fault: KernelFault | None
     marks: list[tuple[Span, Marks]]
+    watching: Watching
 
 
 def joined_allocations(trace: Trace) -> set[int]:
@@ -66,19 +79,54 @@ class LaunchSanitizer:
         self._runner, self._device, self._written = runner, runner.device, written
         self._wording = Wording(runner, runner.device.heap)
         self._is_as_first_run = True
-        changed = {write.allocation for write in runner.operation.recorded_writes(runner.trace)}
-        buffers = runner.memory.buffers
-        self._watches = [
-            Watch(buffers[n].allocation.address, written.marks.get(n), n in changed, n in joined)
-            for n in buffers.keys() & {*changed, *written.marks, *joined}
-        ]
+        self._joined = joined
+        self._changing = {write.allocation for write in runner.operation.recorded_writes(runner.trace)}
 
     def examine(self, with_stretches: bool = False) -> Examination:
         """Leaves in `written` what the launch wrote. Raises `Untranslated`."""
-        first = self._try(Watching(self._watches, with_stretches))
+        runner, found = self._runner, None
+        kind = runner.kernels[0].id, runner.trace.get(r.Launch, runner.operation.last.launch).grid
+        if kind not in self._device.needs_one_core and runner.can_undo_recorded():
+            first = self._first_run(Watching((), Races.IN_BLOCK, True, with_stretches))
+            found = self._judge_blocks(first)
+        if not found:
+            self._device.needs_one_core.add(kind)
+            first = self._first_run(Watching(everything=with_stretches))
+            found = self._judge(first)
+        self._keep_written(first)
+        return found
+
+    def _watches(self) -> list[Watch]:
+        buffers, marks = self._runner.memory.buffers, self._written.marks
+        return [
+            Watch(buffers[n].allocation.address, marks.get(n), n in self._changing, n in self._joined)
+            for n in buffers.keys() & {*self._changing, *marks, *self._joined}
+        ]
+
+    def _first_run(self, watching: Watching) -> _Trial:
+        """The recording does not show a store of the value that was there."""
+        first = self._try(replace(watching, watches=self._watches()))
+        if first.seen.missed and not first.seen.entangled:
+            if first.run and not self._runner.can_undo(first.run):
+                return first
+            live = self._runner.memory.live
+            self._changing |= {each.id for span in first.seen.written for each in live.overlapping(*span)}
+            first = self._try(replace(watching, watches=self._watches()))
+        return first
+
+    def _judge_blocks(self, first: _Trial) -> Examination | None:
+        """None if only a run on one core can tell."""
+        if first.seen.entangled and first.run and not self._runner.can_undo(first.run):
+            return Examination(unexamined=[f"how its blocks work together: {_NO_RERUN}"], seen=first.seen)
+        if first.seen.entangled or first.seen.exhausted or (first.fault and first.fault.kind != "timeout"):
+            return None
+        found = self._judge(first)
+        may_be_timing = first.seen.exchanged and not first.fault and (found.findings or found.unexamined)
+        return None if may_be_timing else found
+
+    def _judge(self, first: _Trial) -> Examination:
         repeatable = first.run is not None and self._runner.can_undo(first.run)
-        if first.seen.missed and (repeatable or first.fault):
-            first = self._try(Watching(self._watches, everything=True))
+        self._is_as_first_run = True
         found = Examination(seen=first.seen)
         unwritten = [report for report in first.seen.reports if PROBLEMS[report.problem] == "unwritten"]
         others = (report for report in first.seen.reports if report not in unwritten)
@@ -93,7 +141,6 @@ class LaunchSanitizer:
             self._try_unwritten(first, repeatable, unwritten, found)
         if found.findings:
             self._excuse(found, as_recorded=first.run is not None and not first.run.differing)
-        self._keep_written(first)
         return found
 
     def _keep_written(self, first: _Trial) -> None:
@@ -113,14 +160,14 @@ class LaunchSanitizer:
         try:
             run = runner.run(patched=False, variant=Variant(text) if text else None)
         except KernelFault as fault:
-            self._written.take_back(Span(*span) for span in fault.written)
-            return _Trial((fault.kind, fault.line), self._device.seen, None, fault, [])
+            self._written.take_back(self._device.seen.written)
+            return _Trial((fault.kind, fault.line), self._device.seen, None, fault, [], watching)
         seen = self._device.seen
         wrong = frozenset(
-            r.here.site for r in seen.reports if PROBLEMS[r.problem] in ("outside", "unaligned")
+            each.here.site for each in seen.reports if PROBLEMS[each.problem] in ("outside", "unaligned")
         )
         result = runner.fingerprint(run), tuple(printed_words(run.printed)), wrong
-        return _Trial(result, seen, run, None, self._written.take_back(seen.written))
+        return _Trial(result, seen, run, None, self._written.take_back(seen.written), watching)
 
     def _note_fault(self, fault: KernelFault, found: Examination) -> None:
         kind = {"deadlock": "barrier", "out-of-bounds": "out-of-bounds"}.get(fault.kind)
@@ -135,7 +182,7 @@ class LaunchSanitizer:
         self, first: _Trial, repeatable: bool, reports: Sequence[Report], found: Examination
     ) -> None:
         """A load that races with the store that it needs is left to that finding."""
-        runner, usual = self._runner, Watching(self._watches)
+        runner, usual = self._runner, replace(first.watching, races=Races.NOWHERE, everything=False)
         raced = {side.line for f in found.findings if f.kind == "race" for side in (f.side, f.other) if side}
         reports = [report for report in reports if report.here.site >> LINE_SHIFT not in raced]
         is_steady: bool | None = None

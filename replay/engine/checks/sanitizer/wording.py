@@ -5,6 +5,7 @@ from dataclasses import replace
 from zluda_trace.common.ranges import distance
 from zluda_trace.replay.callers import calling_frame, place_of
 from zluda_trace.replay.compare.allocations import title_of
+from zluda_trace.replay.engine.checks.sanitizer.barriers import goes_round
 from zluda_trace.replay.engine.checks.sanitizer.findings import (
     Finding,
     LaunchPlaces,
@@ -22,7 +23,6 @@ from zluda_trace.translate.devices.cpu import checking_heap
 from zluda_trace.translate.devices.cpu.checking import BARRIER_PROBLEMS, NO_ORIGIN, PROBLEMS, Report
 from zluda_trace.translate.lowering.clusters import RANK_SHIFT
 from zluda_trace.translate.lowering.ir import WARP
-from zluda_trace.translate.passes.blocks import Block
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.targets.cpu import abi
 from zluda_trace.translate.targets.cpu.checking import LINE_SHIFT, Flag
@@ -147,37 +147,21 @@ class Wording:
         elif problem == "other barrier":
             other = self.places.at_site(there.site, there.thread, "barrier")
             message = "threads of one block wait at different barriers"
-        elif self._goes_round(
-            there.site >> LINE_SHIFT, here.site >> LINE_SHIFT, problem == "skipped by warp"
+        elif goes_round(
+            self._plan, there.site >> LINE_SHIFT, here.site >> LINE_SHIFT, problem == "skipped by lanes"
         ):
-            other = self.places.at_site(there.site, there.thread)
+            other = self.places.at_site(there.site, there.thread, "" if there.site & Flag.WRITES else "exit")
             message = "some threads of the block go round this barrier, and work on"
         else:
             return None
         return Finding("barrier", message, side, other, count=report.count)
 
-    def _goes_round(self, store: int, barrier: int, whole_warp: bool) -> bool:
-        """Of a thread's last store before it ended. A whole warp may store on a way out of its own."""
-        for routine in self._plan.routines.values():
-            blocks = {i.line: block for block in routine.blocks for i in block.instructions}
-            if store in blocks and barrier in blocks and not _reaches(blocks[store], blocks[barrier]):
-                return not whole_warp or _reaches(blocks[barrier], blocks[store])
-        return False
-
-
-def _reaches(start: Block, goal: Block) -> bool:
-    seen, pending = {start}, [start]
-    while pending:
-        fresh = set(pending.pop().successors) - seen
-        seen |= fresh
-        pending += fresh
-    return goal in seen
-
 
 def _missing_order(report: Report, side: Side, other: Side) -> str:
     earlier = access_of(report.there.site)
     if report.there.site & Flag.ASYNC:
-        return "before the asynchronous copy to it has been waited for by its thread and made visible"
+        way = "to" if report.there.site & Flag.WRITES else "from"
+        return f"before the asynchronous copy {way} it has been waited for by its thread and made visible"
     if report.here.thread // WARP == report.there.thread // WARP:
         return f"with no __syncwarp after another lane's {earlier}: it counts on the warp's lockstep"
     if side.block == other.block:

@@ -1,17 +1,10 @@
-/* Loads, stores and atomics under the sanitizer. A lane whose access is wrong is reported and left out, and
- * the launch goes on. */
+/* Loads, stores and atomics under the sanitizer, lane by lane. A lane whose access is wrong is reported and
+ * left out, and the launch goes on. */
 #include "checker.h"
 
 #include <string.h>
 
-enum { MOST_BYTES = 32, PAGE = 1 << PAGE_BITS };
-
-/* What the compiler knows of an access: see passes/origins.py. */
-typedef struct {
-    u32 flags, space;
-    u64 origin; /* In global memory, the pointer that the address comes from; elsewhere, its variable. */
-    u32 extent; /* The variable's size. */
-} Intent;
+enum { MOST_BYTES = 32 };
 
 typedef struct {
     u8 *host, *bytes;
@@ -19,27 +12,6 @@ typedef struct {
     BlockState *block;
     const Mapping *mapping;
 } Place;
-
-static MappingState *mapping_state(Checker *checker, const Mapping *mapping) {
-    MappingState *state = &checker->mappings[mapping - checker->launch->mappings];
-    if (state->found) return state;
-    const Checks *checks = checker->checks;
-    const Watch *watch = checks->watches;
-    for (u32 count = checks->watch_count; count > 1; count -= count / 2)
-        if (watch[count / 2].start <= mapping->start) watch += count / 2;
-    if (checks->watch_count && watch->start == mapping->start) state->watch = *watch;
-    state->watch.watched |= checks->watch_all;
-    state->found = true;
-    return state;
-}
-
-/* A pointer belongs to the allocation that it points into or just past. */
-static bool has_strayed(Checker *checker, const Mapping *mapping, Intent intent) {
-    if (intent.space != GLOBAL || intent.origin - mapping->start <= mapping->size) return false;
-    const Mapping *own = find_mapping(checker->launch, intent.origin);
-    return own &&
-           !(mapping_state(checker, own)->watch.joined && mapping_state(checker, mapping)->watch.joined);
-}
 
 /* `place` holds the previous lane's. Returns how many bytes there are from the address on. */
 INLINE u64 find_place(Warp *warp, Touch *touch, Intent intent, Place *place) {
@@ -80,45 +52,50 @@ INLINE u64 find_place(Warp *warp, Touch *touch, Intent intent, Place *place) {
     return address < end ? end - address : 0;
 }
 
-/* These three stamp the access, and return a bit for each of its bytes that nothing had written. */
+/* These stamp the access, and return a bit for each of its bytes that nothing had written. */
 
-INLINE u32 touch_global(Warp *warp, Touch *touch, const Place *place) {
-    Checker *checker = touch->checker;
-    const Mapping *mapping = place->mapping;
-    u64 number = mapping - checker->launch->mappings, at = touch->address - mapping->start;
-    MappingState *state = &checker->mappings[number];
-    if (touch->flags & WRITES) {
-        Worker *worker = warp->block->worker;
-        u8 *dirty = worker->dirty + mapping->first_page;
-        worker->run->touched[number] = dirty[at / PAGE] = dirty[(at + place->size - 1) / PAGE] = 1;
-        checker->checks->missed |= state->read_unwatched;
-        state->watch.watched = true;
-    }
-    if (!state->watch.watched) state->read_unwatched = true;
-    touch->owner = 0;
-    for (u32 done = 0, step; state->watch.watched && done < place->size; done += step) {
-        u32 within = (at + done) % PAGE;
-        step = place->size - done < PAGE - within ? place->size - done : PAGE - within;
-        Cell *cells = global_cells(checker, mapping, at + done);
-        if (cells) touch_cells(touch, cells, within, step);
-    }
+INLINE u32 touch_bytes(u8 *bytes, u32 size, u32 flags) {
     u32 unwritten = 0;
-    for (u32 n = 0; place->bytes && n < place->size; n++) {
-        unwritten |= (u32)!place->bytes[n] << n;
-        if (touch->flags & WRITES) place->bytes[n] |= WRITTEN_NOW;
+    for (u32 n = 0; bytes && n < size; n++) {
+        unwritten |= (u32)!bytes[n] << n;
+        if (flags & WRITES) bytes[n] |= WRITTEN_NOW;
     }
     return unwritten;
 }
 
+INLINE u32 touch_global(Warp *warp, Touch *touch, const Place *place) {
+    const Mapping *mapping = place->mapping;
+    u64 at = touch->address - mapping->start;
+    if (touch->flags & WRITES) {
+        Worker *worker = warp->block->worker;
+        u8 *dirty = worker->dirty + mapping->first_page;
+        worker->run->touched[mapping - worker->launch->mappings] = 1;
+        dirty[at / PAGE] = dirty[(at + place->size - 1) / PAGE] = 1;
+    }
+    touch->owner = global_owner(touch->block);
+    bool watched = watch_access(touch->checker, mapping, touch->flags);
+    for (u32 done = 0, step; watched && done < place->size; done += step) {
+        u32 within = (at + done) % SEGMENT;
+        step = place->size - done < SEGMENT - within ? place->size - done : SEGMENT - within;
+        note_global(touch, mapping, at + done, step);
+        Cell *cells = global_cells(touch->block, mapping, at + done);
+        if (!cells) break;
+        if (touch->flags & ASYNC) begin_copy(touch, cells, within, step, 0);
+        touch_cells(touch, cells, within, step);
+    }
+    return touch_bytes(place->bytes, place->size, touch->flags);
+}
+
 INLINE u32 touch_shared(Touch *touch, const Place *place) {
-    if (touch->flags & ASYNC && place->block == touch->block)
-        begin_copy(touch, place->offset, touch->flags & BULK);
-    if (touch->flags & MBARRIER && !(touch->flags & WRITES))
-        land_complete_copies(place->block, place->offset);
-    if (touch->flags & WRITES) before_shared_write(touch->checker, place->block, place->offset, place->size);
-    touch->owner = place->block->serial;
-    touch_cells(touch, place->block->shared, place->offset, place->size);
-    return touch->checker->checks->exhausted ? 0 : touch->unwritten;
+    BlockState *block = touch->owner = place->block;
+    if (touch->checker->checks->races != NO_RACES) {
+        u64 parts = before_shared_stamps(block, place->offset, place->offset + place->size - 1, touch->flags);
+        if (touch->flags & ASYNC && block == touch->block)
+            begin_copy(touch, block->shared, place->offset, place->size, parts);
+        if (touch->flags & MBARRIER && !(touch->flags & WRITES)) land_complete_copies(block, place->offset);
+        touch_cells(touch, block->shared, place->offset, place->size);
+    }
+    return touch_bytes(block->written + place->offset, place->size, touch->flags);
 }
 
 INLINE u32 touch_local(Touch *touch, const Place *place) {
@@ -169,16 +146,19 @@ INLINE void move_bytes(Warp *warp, const Touch *touch, const Place *place, u8 *v
         return;
     }
     u8 *host = touch->space == PARAM ? (u8 *)warp->params + place->offset : place->host;
-    if (place->size == 4) memcpy(writing ? host : value, writing ? value : host, 4);
-    else memcpy(writing ? host : value, writing ? value : host, place->size);
+    u8 *to = writing ? host : value, *from = writing ? value : host;
+    /* Another core may be watching, so these sizes move in one instruction. */
+    if (place->size == 16) *(volatile Pair *)to = *(volatile Pair *)from;
+    else if (place->size <= 8 && !(place->size & (place->size - 1)))
+        put(to, place->size, get(from, place->size));
+    else memcpy(to, from, place->size);
 }
 
 /* An arrival is made here, lane by lane, to see which one completes the phase. */
-static void arrive(Warp *warp, Touch *touch, const Place *place, How how, Site *site, u64 offset,
-                   Combine combine) {
-    Signal *signal = shared_signal(touch->checker, place->block, place->offset);
+static void arrive(Warp *warp, Touch *touch, const Place *place, How how, u64 offset, Combine combine) {
+    Signal *signal = shared_signal(place->block, place->offset);
     u64 before = get(place->host, 8);
-    warp_atomic(warp, touch->stamp.site >> LINE_SHIFT, 1u << touch->lane, how, site, offset, COMBINE,
+    warp_atomic(warp, touch->stamp.site >> LINE_SHIFT, 1u << touch->lane, how, &(Site){0}, offset, COMBINE,
                 combine);
     if (!signal) return;
     release_to_mbarrier(warp, touch->lane, signal);
@@ -188,8 +168,8 @@ static void arrive(Warp *warp, Touch *touch, const Place *place, How how, Site *
 }
 
 /* Makes loads and stores. Of an atomic, returns the lanes that are still to make it. */
-INLINE u32 access_each(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset, Intent intent,
-                       bool loads, bool stores, Combine combine) {
+static u32 access_each(Warp *warp, u32 line, u32 mask, How how, u64 offset, Intent intent, bool loads,
+                       bool stores, Combine combine) {
     u32 size = how.element * how.count, good = 0;
     Touch touch = {checker_of(warp), warp->block->checked, state_of(warp), .flags = intent.flags,
                    .size = size};
@@ -230,7 +210,7 @@ INLINE u32 access_each(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 
             }
             if (loads && stores) {
                 if (intent.flags & MBARRIER && touch.space == SHARED)
-                    arrive(warp, &touch, &place, how, site, offset, combine);
+                    arrive(warp, &touch, &place, how, offset, combine);
                 else good |= 1u << lane;
                 continue;
             }
@@ -241,59 +221,24 @@ INLINE u32 access_each(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 
     return good;
 }
 
-/* Most loads are from an allocation that is all written, and that the launch only reads. */
-INLINE bool needs_no_shadow(Warp *warp, u32 mask, How how, u64 offset, Intent intent) {
-    if (how.space > GLOBAL) return false;
-    Checker *checker = checker_of(warp);
-    const Mapping *mapping =
-        find_mapping(checker->launch, address_of(warp, how, __builtin_ctz(mask), offset));
-    u64 size = how.element * how.count, wrong = 0;
-    if (!mapping || mapping->size < size || has_strayed(checker, mapping, intent)) return false;
-    MappingState *state = mapping_state(checker, mapping);
-    if (state->watch.watched || state->watch.bytes) return false;
-    for (u32 lane = 0; lane < LANES; lane++) {
-        u64 address = warp->scratch->wide[lane] + offset;
-        wrong |= ((address - mapping->start > mapping->size - size) | (address & (size - 1))) &
-                 -(u64)(mask >> lane & 1);
-    }
-    state->read_unwatched |= !wrong;
-    return !wrong;
-}
-
-/* In a cluster, a block's barrier does not end what other blocks do to its shared memory. */
-INLINE bool is_logged(Warp *warp, u32 line, u32 mask, How how, u64 offset, Intent intent) {
-    if (how.space != SHARED || intent.flags || !warp->shared_size || checker_of(warp)->has_clusters)
-        return false;
-    bool bounded = intent.space == SHARED;
-    u32 end = bounded && intent.extent ? intent.origin + intent.extent : warp->shared_size;
-    return log_shared_load(warp, stamp_of(warp, 0, line, 0), mask, how.element * how.count, offset,
-                           bounded ? intent.origin : 0, end);
-}
-
-/* The commonest access gets a copy of the loop to itself. */
-INLINE void move_checked(Warp *warp, u32 line, u32 mask, How how, u64 offset, Intent intent, bool stores) {
-    if (how.space == GLOBAL && how.element == 4 && how.count == 1)
-        access_each(warp, line, mask, (How){GLOBAL, 4, 1}, NULL, offset, intent, !stores, stores, NULL);
-    else access_each(warp, line, mask, how, NULL, offset, intent, !stores, stores, NULL);
-}
-
 EXPORT void warp_check_load(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset, u32 flags,
                             u32 space, u64 origin, u32 extent) {
     Intent intent = {flags, space, origin, extent};
-    if (!mask) return;
-    if (needs_no_shadow(warp, mask, how, offset, intent) || is_logged(warp, line, mask, how, offset, intent))
-        warp_load(warp, line, mask, how, site, offset);
-    else move_checked(warp, line, mask, how, offset, intent, false);
+    if (mask && !load_together(warp, line, mask, how, site, offset, &intent))
+        access_each(warp, line, mask, how, offset, intent, true, false, NULL);
 }
 
 EXPORT void warp_check_store(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset, u32 flags,
                              u32 space, u64 origin, u32 extent) {
-    move_checked(warp, line, mask, how, offset, (Intent){flags, space, origin, extent}, true);
+    Intent intent = {flags, space, origin, extent};
+    if (mask && (mask = store_together(warp, line, mask, how, offset, &intent)))
+        access_each(warp, line, mask, how, offset, intent, false, true, NULL);
 }
 
 EXPORT void warp_check_atomic(Warp *warp, u32 line, u32 mask, How how, Site *site, u64 offset, u32 flags,
                               u32 space, u64 origin, u32 extent, u32 native, Combine combine) {
     Intent intent = {flags, space, origin, extent};
-    u32 good = access_each(warp, line, mask, how, site, offset, intent, true, true, combine);
-    warp_atomic(warp, line, good, how, site, offset, native, combine);
+    if (mask && !check_update_together(warp, line, mask, how, offset, &intent))
+        mask = access_each(warp, line, mask, how, offset, intent, true, true, combine);
+    warp_atomic(warp, line, mask, how, site, offset, native, combine);
 }

@@ -4,7 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CHUNK = 1 << 20, CHUNK_HEADER = 16, MOST_SPARE_CHUNKS = 512 };
+enum { CHUNK_HEADER = 16, CHUNK = 1 << 18, MOST_SPARE_CHUNKS = 2048 };
+
+/* Blocks that exchange values may take other paths with other timing. A short launch has too few of them to
+ * take all, and is cheap to run in one fixed order. */
+enum { FEW_WRITES = 1 << 15 };
 
 /* Kept from launch to launch, since fresh pages cost more than the checks do. Each starts with the next. */
 static pthread_mutex_t spare_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -28,62 +32,109 @@ static void give_chunk(u8 *chunk) {
 
 bool afford(Checker *checker, u64 bytes) {
     Checks *checks = checker->checks;
-    if (bytes > checks->budget) checks->exhausted = true;
-    else checks->budget -= bytes;
+    if (__atomic_sub_fetch(&checks->budget, bytes, __ATOMIC_RELAXED) < 0) checks->exhausted = true;
     return !checks->exhausted;
 }
 
-void *take_zeros(Checker *checker, u64 bytes) {
-    if (bytes > (u64)(checker->chunk_end - checker->chunk_next)) {
+void *take_zeros(Checker *checker, Arena *arena, u64 bytes) {
+    if (bytes > (u64)(arena->end - arena->next)) {
         u8 *chunk = afford(checker, CHUNK) ? take_chunk() : NULL;
         if (!chunk) return checker->checks->exhausted = true, NULL;
-        *(u8 **)chunk = checker->chunk;
-        checker->chunk = chunk, checker->chunk_next = chunk + CHUNK_HEADER,
-        checker->chunk_end = chunk + CHUNK;
+        *(u8 **)chunk = arena->chunks;
+        *arena = (Arena){chunk, chunk + CHUNK_HEADER, chunk + CHUNK};
     }
-    void *taken = checker->chunk_next;
-    checker->chunk_next += (bytes + 7) & -8;
+    void *taken = arena->next;
+    arena->next += (bytes + 7) & -8;
     return memset(taken, 0, bytes);
 }
 
-void add_report(Checker *checker, Report report) {
-    Checks *checks = checker->checks;
+static void give_back(Checker *checker, Arena *arena) {
+    for (u8 *chunk; (chunk = arena->chunks); give_chunk(chunk)) {
+        arena->chunks = *(u8 **)chunk;
+        __atomic_add_fetch(&checker->checks->budget, CHUNK, __ATOMIC_RELAXED);
+    }
+    *arena = (Arena){0};
+}
+
+static void count_report(Report *reports, u32 *count, u16 *indices, Report report) {
     u32 hash = (report.here.site * 31 + report.there.site + report.problem) * 0x9E3779B1u >> 16;
     for (;; hash++) {
-        u16 *index = &checker->report_index[hash % (2 * MAX_REPORTS)];
-        if (!*index && checks->report_count == MAX_REPORTS) return;
-        if (!*index) checks->reports[checks->report_count] = report, *index = ++checks->report_count;
-        Report *old = &checks->reports[*index - 1];
+        u16 *index = &indices[hash % (2 * MAX_REPORTS)];
+        if (!*index) {
+            if (*count < MAX_REPORTS) reports[*count] = report, *index = ++*count;
+            return;
+        }
+        Report *old = &reports[*index - 1];
         if (old->problem == report.problem && old->space == report.space &&
             old->here.site == report.here.site && old->there.site == report.there.site) {
-            old->count++;
+            old->count += report.count;
             return;
         }
     }
 }
 
+void add_report(Checker *checker, Report report) {
+    report.count = 1;
+    count_report(checker->reports, &checker->report_count, checker->report_index, report);
+}
+
+static Checker *checker_for(Worker *worker) {
+    const Launch *launch = worker->launch;
+    Common *common = launch->checks->common;
+    pthread_mutex_lock(&common->lock);
+    Checker *checker = common->checkers;
+    while (checker && checker->worker != worker) checker = checker->next;
+    pthread_mutex_unlock(&common->lock);
+    if (checker || !(checker = calloc(1, sizeof(Checker)))) return checker;
+    if (!(checker->mappings = calloc(launch->mapping_count + 1, sizeof(MappingState))))
+        return free(checker), NULL;
+    checker->checks = launch->checks, checker->worker = worker, checker->launch = launch;
+    checker->has_clusters = cluster_size(launch) > 1;
+    checker->now = checker->node_count = 1;
+    checker->threads = (thread_count(launch) + LANES - 1) & -LANES;
+    pthread_mutex_lock(&common->lock);
+    checker->next = common->checkers, common->checkers = checker;
+    pthread_mutex_unlock(&common->lock);
+    return checker;
+}
+
+static bool add_block_state(Block *block) {
+    const Launch *launch = block->worker->launch;
+    Checker *checker = checker_for(block->worker);
+    BlockState *state =
+        checker ? calloc(1, sizeof(BlockState) + block->warp_count * sizeof(WarpState)) : NULL;
+    if (!(block->checked = state)) return false;
+    state->next = checker->blocks, checker->blocks = state;
+    state->checker = checker, state->threads = checker->threads;
+    if (!(state->shared = calloc(launch->shared_bytes / WORD + 1, sizeof(Cell)))) return false;
+    state->log.entries = malloc(launch->shared_bytes ? LOG_ENTRIES * sizeof(Logged) : 1);
+    state->global.log = malloc(global_owner(state) ? LOG_ENTRIES * sizeof(Logged) : 1);
+    state->log.windows = calloc(launch->sites, sizeof(Window));
+    if (!state->log.entries || !state->global.log || !state->log.windows) return false;
+    if (!(state->written = malloc(launch->shared_bytes + 1))) return false;
+    for (u32 n = 0; n < block->warp_count; n++)
+        if (!(state->warps[n].local = calloc(launch->local_bytes + 1, sizeof(u32)))) return false;
+    return true;
+}
+
+static void end_block(BlockState *state) {
+    end_block_shadow(state);
+    give_back(state->checker, &state->arena);
+}
+
 bool begin_checked_block(Block *block) {
     const Launch *launch = block->worker->launch;
-    Checker *checker = launch->checks->checker;
+    if (!block->checked && !add_block_state(block)) return false;
     BlockState *state = block->checked;
-    if (!state) {
-        state = block->checked = calloc(1, sizeof(BlockState) + block->warp_count * sizeof(WarpState));
-        if (!state) return false;
-        state->next = checker->blocks, checker->blocks = state;
-        state->threads = checker->threads;
-        if (!(state->shared = calloc(launch->shared_bytes / 4 + 1, sizeof(Cell)))) return false;
-        state->loads.log = malloc(launch->shared_bytes ? LOGGED_LOADS * sizeof(LoggedLoad) : 1);
-        if (!state->loads.log || !(state->loads.written = malloc(launch->shared_bytes + 1))) return false;
-        for (u32 n = 0; n < block->warp_count; n++)
-            if (!(state->warps[n].local = calloc(launch->local_bytes + 1, sizeof(u32)))) return false;
-    }
+    Checker *checker = state->checker;
+    end_block(state);
     const u32 *ctaid = block->warps[0].ctaid;
     u64 first = (((u64)ctaid[2] * launch->grid[1] + ctaid[1]) * launch->grid[0] + ctaid[0]) * state->threads;
     if (first + state->threads > UINT32_MAX) launch->checks->exhausted = true;
     state->first = first, state->serial = ++checker->serial;
     state->synced = state->node = state->counted = state->cluster_arrived = state->cluster_passed = 0;
     state->first_arrival.time = 0;
-    begin_shared_loads(&state->loads, launch);
+    begin_shared_log(state);
     memset(state->arrived, 0, sizeof state->arrived);
     /* Times only rise, so the order of an earlier block's lanes says nothing of this one's. */
     for (WarpState *warp = state->warps; warp < state->warps + block->warp_count; warp++) {
@@ -93,36 +144,83 @@ bool begin_checked_block(Block *block) {
         }
         memset(warp->local, 0, warp->local_used * sizeof(u32));
         warp->has_clocks = warp->changed = warp->synced.partial = warp->met.partial = false;
-        warp->node = warp->excused = warp->stored = warp->copy_count = warp->local_used = 0;
+        warp->node = warp->excused = warp->stored = warp->left = warp->copy_count = warp->local_used = 0;
     }
     return true;
 }
 
 bool begin_checks(const Launch *launch) {
-    Checker *checker = launch->checks->checker = calloc(1, sizeof(Checker));
-    if (!checker) return false;
-    checker->checks = launch->checks, checker->launch = launch;
-    checker->has_clusters = cluster_size(launch) > 1;
-    checker->now = checker->node_count = 1;
-    checker->threads = (thread_count(launch) + LANES - 1) & -LANES;
-    checker->mappings = calloc(launch->mapping_count + 1, sizeof(MappingState));
-    checker->pages = calloc(launch->pages + 1, sizeof(Cell *));
-    return checker->mappings && checker->pages;
+    Common *common = launch->checks->common = calloc(1, sizeof(Common));
+    if (!common) return false;
+    common->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    for (u32 n = 0; n < PAGE_LOCKS; n++) common->page_locks[n] = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    return (common->pages = calloc(launch->pages + 1, sizeof(void *)));
 }
 
-void end_checks(const Launch *launch) {
-    Checker *checker = launch->checks->checker;
-    if (!checker) return;
-    if (launch->checks->watch_all && checker->mappings && checker->pages) collect_stretches(checker);
+/* In the order of their blocks, as one worker would have made them. */
+static void merge_reports(Checks *checks) {
+    u16 indices[2 * MAX_REPORTS] = {0};
+    for (;;) {
+        Checker *first = NULL;
+        for (Checker *checker = checks->common->checkers; checker; checker = checker->next)
+            if (checker->reports_merged < checker->report_count &&
+                (!first || checker->reports[checker->reports_merged].here.thread <
+                               first->reports[first->reports_merged].here.thread))
+                first = checker;
+        if (!first) return;
+        count_report(checks->reports, &checks->report_count, indices,
+                     first->reports[first->reports_merged++]);
+    }
+}
+
+static void merge_stretches(Checks *checks, const Checker *checker) {
+    if (!checker->stretch_count) return;
+    Stretch *all =
+        realloc(checks->stretches, (checks->stretch_count + checker->stretch_count) * sizeof(Stretch));
+    if (!all) return (void)(checks->exhausted = true);
+    memcpy(all + checks->stretch_count, checker->stretches, checker->stretch_count * sizeof(Stretch));
+    checks->stretches = all, checks->stretch_count += checker->stretch_count;
+}
+
+static bool has_missed_loads(const Launch *launch) {
+    for (u64 n = 0; n < launch->mapping_count; n++) {
+        bool read_unwatched = false, written = false;
+        for (Checker *checker = launch->checks->common->checkers; checker; checker = checker->next)
+            read_unwatched |= checker->mappings[n].read_unwatched, written |= checker->mappings[n].written;
+        if (read_unwatched && written) return true;
+    }
+    return false;
+}
+
+static void free_checker(Checker *checker) {
     for (BlockState *state; (state = checker->blocks); free(state)) {
         checker->blocks = state->next;
         for (u32 n = 0; n < state->threads / LANES; n++)
             free(state->warps[n].local), free(state->warps[n].copies);
-        free(state->shared), free(state->loads.log), free(state->loads.written);
+        free(state->shared), free(state->written), free(state->global.table);
+        free(state->log.entries), free(state->log.windows), free(state->global.log);
     }
-    for (u8 *chunk; (chunk = checker->chunk); give_chunk(chunk)) checker->chunk = *(u8 **)chunk;
-    free(checker->nodes), free(checker->frontier), free(checker->pages), free(checker->mappings);
+    give_back(checker, &checker->arena);
+    free(checker->nodes), free(checker->frontier), free(checker->mappings), free(checker->stretches);
     free(checker);
+}
+
+void end_checks(const Launch *launch) {
+    Checks *checks = launch->checks;
+    Common *common = checks->common;
+    if (!common) return;
+    u64 writes = 0;
+    for (Checker *checker = common->checkers; checker; checker = checker->next) {
+        writes += checker->writes;
+        for (BlockState *state = checker->blocks; state; state = state->next) end_block(state);
+        merge_stretches(checks, checker);
+    }
+    merge_reports(checks);
+    checks->entangled |= checks->exchanged && writes < FEW_WRITES;
+    checks->missed = checks->races != NO_RACES && has_missed_loads(launch);
+    for (Checker *checker; (checker = common->checkers); free_checker(checker))
+        common->checkers = checker->next;
+    free(common->pages), free(common);
 }
 
 EXPORT void free_stretches(Checks *checks) { free(checks->stretches); }

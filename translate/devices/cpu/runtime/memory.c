@@ -9,8 +9,6 @@
 
 enum { MAX_ACCESS = 64, REACH = INT32_MAX - MAX_ACCESS };
 
-typedef u64 __attribute__((vector_size(16), aligned(1), may_alias)) Pair;
-
 const Mapping *find_mapping(const Launch *launch, u64 address) {
     const Mapping *mapping = launch->mappings;
     for (u64 count = launch->mapping_count; count > 1; count -= count / 2)

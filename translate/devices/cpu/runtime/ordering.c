@@ -215,8 +215,10 @@ EXPORT void warp_check_meet(Warp *warp, u32 line, u32 mask, u32 present, u32 ord
     WarpState *state = state_of(warp);
     const u32 *members = (u32 *)warp->scratch->data;
     u32 rest = mask & ~state->excused, time = tick(checker);
+    u32 in_all = ~0u;
+    for (u32 lane = 0; lane < LANES; lane++) in_all &= members[lane];
     state->excused &= ~mask;
-    EACH_LANE(lane, mask)
+    EACH_LANE(lane, mask & ~in_all)
         if (!(members[lane] >> lane & 1))
             add_report(checker, (Report){members[lane], .problem = NOT_A_MEMBER,
                                          .here = stamp_of(warp, lane, line, 0)});
@@ -249,7 +251,15 @@ EXPORT void warp_check_barrier(Warp *warp, u32 line, u32 mask, u32 number, u32 h
     }
 }
 
-/* Threads that have ended are not waited for. Whether they went round the barrier, their last store tells. */
+EXPORT void warp_check_exit(Warp *warp, u32 line, u32 mask) {
+    WarpState *state = state_of(warp);
+    state->left |= mask;
+    for (u32 lane = 0; lane < LANES; lane++)
+        state->last_line[lane] = mask >> lane & 1 ? line : state->last_line[lane];
+}
+
+/* Threads that have ended are not waited for. Whether they went round the barrier, their last store and their
+ * last line tell. */
 static void note_absent(Checker *checker, Block *block) {
     BlockState *state = block->checked;
     for (u32 n = 0; state->first_arrival.time && n < block->warp_count; n++) {
@@ -259,7 +269,11 @@ static void note_absent(Checker *checker, Block *block) {
             u32 problem = block->warps[n].live ? SKIPPED_BY_LANES : SKIPPED_BY_WARP;
             add_report(checker, (Report){.problem = problem, .here = state->first_arrival, .there = store});
         }
-        warp->stored = 0;
+        EACH_LANE(lane, warp->left) {
+            Stamp last = {1, state->first + n * LANES + lane, warp->last_line[lane] << LINE_SHIFT};
+            add_report(checker, (Report){.problem = LEFT_LATER, .here = state->first_arrival, .there = last});
+        }
+        warp->stored = warp->left = 0;
     }
     state->first_arrival.time = 0;
 }
@@ -278,7 +292,8 @@ void pass_barrier(Block *block, u32 number) {
         return;
     }
     note_absent(checker, block);
-    forget_shared_loads(state);
+    forget_shared_log(state);
+    state->global.logged = 0;
     state->synced = tick(checker), state->node = 0;
     bool changed = false;
     for (WarpState *warp = state->warps; warp < state->warps + block->warp_count; warp++)

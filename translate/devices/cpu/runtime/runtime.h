@@ -43,6 +43,7 @@ typedef u64 (*Combine)(u64 old, u64 operand);
 typedef u16 __attribute__((aligned(1), may_alias)) any16;
 typedef u32 __attribute__((aligned(1), may_alias)) any32;
 typedef u64 __attribute__((aligned(1), may_alias)) any64;
+typedef u64 __attribute__((vector_size(16), aligned(1), may_alias)) Pair;
 
 INLINE u64 get(const void *at, u32 size) {
     return size == 1 ? *(u8 *)at : size == 2 ? *(any16 *)at : size == 4 ? *(any32 *)at : *(any64 *)at;
@@ -270,6 +271,7 @@ INLINE u8 *local_byte(Warp *warp, u64 address, u32 lane) {
 const Mapping *find_mapping(const Launch *, u64 address);
 bool forgive(Warp *);
 EXPORT void warp_load(Warp *, u32 line, u32 mask, How, Site *, u64 offset);
+EXPORT void warp_store(Warp *, u32 line, u32 mask, How, Site *, u64 offset);
 EXPORT void warp_atomic(Warp *, u32 line, u32 mask, How, Site *, u64 offset, u32 native, Combine);
 
 /* What the sanitizer is told: see checker.h. Those that begin return false if there is no memory. */

@@ -5,22 +5,31 @@
  */
 #include "checker.h"
 
-#include <stdlib.h>
+/* What a thread comes after without any search. Loops keep one in registers. */
+typedef struct {
+    u32 first, threads, synced;
+    Stamp stamp;
+    const WarpState *warp;
+} View;
 
-enum { WORD = 4, PAGE = 1 << PAGE_BITS };
+INLINE View view_of(const Touch *touch) {
+    return (View){touch->block->first, touch->block->threads, touch->block->synced, touch->stamp,
+                  touch->warp};
+}
 
 INLINE bool lane_is_after(const LaneOrder *order, u32 lane, Stamp old) {
     return old.time < order->all || (order->partial && old.time < order->pairs[lane][old.thread % LANES]);
 }
 
 /* By program order, a barrier or a warp's sync. */
-INLINE bool is_plainly_after(const Touch *touch, Stamp old) {
-    if (old.thread - touch->block->first >= touch->block->threads) return !old.time;
-    if (old.time < touch->block->synced || !old.time) return true;
-    if ((old.thread ^ touch->stamp.thread) >= LANES || old.time == IN_FLIGHT) return false;
-    const WarpState *warp = touch->warp;
-    return old.thread == touch->stamp.thread ||
-           lane_is_after(old.site & WRITES ? &warp->synced : &warp->met, touch->lane, old);
+INLINE bool is_plainly_after(View view, Stamp old) {
+    if (!old.time) return true;
+    if (old.thread - view.first >= view.threads) return false;
+    if (old.time < view.synced) return true;
+    if ((old.thread ^ view.stamp.thread) >= LANES || old.time == IN_FLIGHT) return false;
+    return old.thread == view.stamp.thread ||
+           lane_is_after(old.site & WRITES ? &view.warp->synced : &view.warp->met, view.stamp.thread % LANES,
+                         old);
 }
 
 static void test_unordered(Touch *touch, Stamp old) {
@@ -36,52 +45,51 @@ static void test_unordered(Touch *touch, Stamp old) {
 }
 
 INLINE void test(Touch *touch, Stamp old) {
-    if (!is_plainly_after(touch, old)) test_unordered(touch, old);
+    bool both_atomic = touch->flags & old.site & ATOMIC && !((touch->flags | old.site) & NARROW);
+    if (!both_atomic && !is_plainly_after(view_of(touch), old)) test_unordered(touch, old);
 }
 
-INLINE void keep(const Touch *touch, Stamp two[2]) {
-    if (is_plainly_after(touch, two[0])) two[0] = touch->stamp;
-    else if ((two[0].thread ^ touch->stamp.thread) >= LANES || (two[0].thread ^ two[1].thread) < LANES ||
-             is_plainly_after(touch, two[1]))
-        two[1] = touch->stamp;
+INLINE void keep(View view, Stamp two[2]) {
+    if (is_plainly_after(view, two[0])) two[0] = view.stamp;
+    else if ((two[0].thread ^ view.stamp.thread) >= LANES || (two[0].thread ^ two[1].thread) < LANES ||
+             is_plainly_after(view, two[1]))
+        two[1] = view.stamp;
 }
 
-/* A cell of shared memory is cleared when a new block first comes to it. */
+INLINE u32 serial_of(const BlockState *owner) { return owner ? owner->serial : 0; }
+
+/* A block's cell is cleared when a new block first comes to it. */
 INLINE void claim(Cell *cell, u32 owner) {
-    if (cell->owner == owner) return;
-    cell->owner = owner;
-    cell->store = cell->loads[0] = cell->loads[1] = (Stamp){0};
-    if (!cell->split && cell->signal) *cell->signal = (Signal){0};
+    if (cell->owner != owner) *cell = (Cell){.owner = owner};
 }
 
-static void touch_signal(Touch *touch, Cell *cell) {
+static void *take_for_cell(Touch *touch, u64 bytes) {
+    return take_zeros(touch->checker, touch->owner ? &touch->owner->arena : &touch->checker->arena, bytes);
+}
+
+INLINE void touch_signal(Touch *touch, Cell *cell) {
     u32 flags = touch->flags;
-    if (!cell->signal && !(cell->signal = take_zeros(touch->checker, sizeof(Signal)))) return;
+    if (!cell->signal && !(cell->signal = take_for_cell(touch, sizeof(Signal)))) return;
     Signal *signal = cell->signal;
     test(touch, signal->updates[0]), test(touch, signal->updates[1]);
-    if (flags & STRONG) pass_signal(touch, signal);
-    if (flags & WRITES && flags & STRONG) keep(touch, signal->updates);
+    if (flags & STRONG && (signal->wide || signal->narrow || flags & RELEASES || touch->warp->has_clocks))
+        pass_signal(touch, signal);
+    if (flags & WRITES && flags & STRONG) keep(view_of(touch), signal->updates);
     else if (flags & WRITES) *signal = (Signal){0};
 }
 
-/* Returns whether anything had written it. */
-INLINE bool touch_whole(Touch *touch, Cell *cell) {
+static void touch_whole(Touch *touch, Cell *cell) {
     u32 flags = touch->flags;
-    bool written = cell->store.time || (cell->signal && cell->signal->updates[0].time);
     test(touch, cell->store);
     if (cell->signal || (flags & WRITES && flags & STRONG)) touch_signal(touch, cell);
-    if (!(flags & WRITES)) {
-        keep(touch, cell->loads);
-        return written;
-    }
+    if (!(flags & WRITES)) return keep(view_of(touch), cell->loads);
     test(touch, cell->loads[0]), test(touch, cell->loads[1]);
     if (!(flags & STRONG)) cell->store = touch->stamp;
-    return written;
 }
 
-static bool split(Checker *checker, Cell *cell) {
-    Cell *halves = take_zeros(checker, 2 * sizeof(Cell));
-    Signal *second = cell->signal ? take_zeros(checker, sizeof(Signal)) : NULL;
+static bool split(Touch *touch, Cell *cell) {
+    Cell *halves = take_for_cell(touch, 2 * sizeof(Cell));
+    Signal *second = cell->signal ? take_for_cell(touch, sizeof(Signal)) : NULL;
     if (!halves || (cell->signal && !second)) return false;
     halves[0] = halves[1] = *cell;
     if (second) *second = *cell->signal, halves[1].signal = second;
@@ -89,114 +97,107 @@ static bool split(Checker *checker, Cell *cell) {
     return true;
 }
 
-/* Of a cell `width` bytes wide. Returns a bit for each of the bytes that nothing had written. */
-static u32 touch_part(Touch *touch, Cell *cell, u32 width, u32 offset, u32 size) {
-    claim(cell, touch->owner);
-    if (!cell->split && size == width) return touch_whole(touch, cell) ? 0 : (1u << size) - 1;
-    if (!cell->split && !split(touch->checker, cell)) return 0;
-    u32 half = width / 2,
-        low = offset >= half         ? 0
-              : offset + size > half ? half - offset
-                                     : size,
-        unwritten = 0;
-    if (low) unwritten = touch_part(touch, cell->halves, half, offset, low);
-    if (size > low)
-        unwritten |= touch_part(touch, cell->halves + 1, half, offset + low - half, size - low) << low;
-    return unwritten;
+/* Of a cell `width` bytes wide. */
+static void touch_part(Touch *touch, Cell *cell, u32 width, u32 offset, u32 size) {
+    if (!cell->split && size == width) return touch_whole(touch, cell);
+    if (!cell->split && !split(touch, cell)) return;
+    u32 half = width / 2, low = offset >= half ? 0 : offset + size > half ? half - offset : size;
+    if (low) touch_part(touch, cell->halves, half, offset, low);
+    if (size > low) touch_part(touch, cell->halves + 1, half, offset + low - half, size - low);
 }
 
 void touch_cells(Touch *touch, Cell *cells, u32 offset, u32 size) {
-    touch->unwritten = 0;
     for (u32 done = 0, step; done < size; done += step) {
         Cell *cell = &cells[(offset + done) / WORD];
         u32 within = (offset + done) % WORD;
         step = size - done < WORD - within ? size - done : WORD - within;
-        if (step == WORD && !cell->split) {
-            claim(cell, touch->owner);
-            if (!touch_whole(touch, cell)) touch->unwritten |= 15u << done;
-        } else {
-            touch->unwritten |= touch_part(touch, cell, WORD, within, step) << done;
-        }
+        claim(cell, serial_of(touch->owner));
+        touch_part(touch, cell, WORD, within, step);
     }
 }
 
-/* Those of the page that `offset` is on. Null when the budget is spent. */
-Cell *global_cells(Checker *checker, const Mapping *mapping, u64 offset) {
-    Cell **page = &checker->pages[mapping->first_page + offset / PAGE];
-    u64 left = mapping->size - offset / PAGE * PAGE;
-    if (!*page) *page = take_zeros(checker, ((left < PAGE ? left : PAGE) + WORD - 1) / WORD * sizeof(Cell));
-    return *page;
+/* `touch_part` for a weak access that is plainly after the others. Returns false, for any other. */
+INLINE bool touch_plainly(Touch *touch, View view, Cell *cell, u32 owner, u32 offset, u32 size, bool writes) {
+    if (size == WORD && cell->owner != owner) {
+        *cell = writes ? (Cell){.store = view.stamp, .owner = owner}
+                       : (Cell){.loads = {view.stamp}, .owner = owner};
+        return true;
+    }
+    claim(cell, owner);
+    for (u32 half = WORD / 2; half >= size; half /= 2) {
+        if (!cell->split && !split(touch, cell)) return false;
+        cell = cell->halves + (offset / half & 1);
+    }
+    if (cell->signal || !is_plainly_after(view, cell->store)) return false;
+    if (!writes) return keep(view, cell->loads), true;
+    if (!is_plainly_after(view, cell->loads[0]) || !is_plainly_after(view, cell->loads[1])) return false;
+    cell->store = view.stamp;
+    return true;
 }
 
-Signal *shared_signal(Checker *checker, BlockState *block, u32 offset) {
+INLINE u32 touch_each(Touch *touch, const Lanes *lanes, u32 mask, u32 size, bool global, bool writes) {
+    View view = view_of(touch);
+    const u32 first = view.stamp.thread, owner = serial_of(touch->owner), flags = touch->flags;
+    const u32 step = size < WORD ? size : WORD;
+    const u64 base = touch->address;
+    Cell *cells = touch->block->shared;
+    u32 number = ~0u;
+    EACH_LANE(lane, mask) {
+        u32 at = lanes->at[lane];
+        if (global) {
+            if (at / SEGMENT != number) {
+                if (!(cells = global_cells(touch->block, lanes->mapping, lanes->skipped + at))) return 0;
+                number = at / SEGMENT;
+            }
+            at %= SEGMENT;
+        }
+        view.stamp.thread = first + lane;
+        u32 done = 0;
+        while (done < size && !(flags & STRONG) &&
+               touch_plainly(touch, view, &cells[(at + done) / WORD], owner, at, step, writes))
+            done += step;
+        if (done == size) continue;
+        if (writes && !(flags & ATOMIC) && !touch->is_logged) return mask & ~0u << lane;
+        touch->lane = lane, touch->stamp = view.stamp, touch->address = base + lanes->at[lane];
+        touch_cells(touch, cells, at + done, size - done);
+    }
+    return 0;
+}
+
+/* Words get copies of the loop to themselves. */
+INLINE u32 touch_each_by_size(Touch *touch, const Lanes *lanes, u32 mask, bool global, bool writes) {
+    if (touch->size == WORD) return touch_each(touch, lanes, mask, WORD, global, writes);
+    if (touch->size > WORD) return touch_each(touch, lanes, mask, touch->size, global, writes);
+    return touch_each(touch, lanes, mask, touch->size & 3, global, writes);
+}
+
+u32 touch_lanes(Touch *touch, const Lanes *lanes, u32 mask) {
+    if (touch->flags & WRITES)
+        return touch->space == GLOBAL ? touch_each_by_size(touch, lanes, mask, true, true)
+                                      : touch_each_by_size(touch, lanes, mask, false, true);
+    return touch->space == GLOBAL ? touch_each_by_size(touch, lanes, mask, true, false)
+                                  : touch_each_by_size(touch, lanes, mask, false, false);
+}
+
+void stamp_logged(BlockState *block, Logged *entries, u32 count) {
+    for (Logged *entry = entries; entry < entries + count; entry++) {
+        Touch touch = {block->checker,
+                       block,
+                       &block->warps[(entry->first.thread - block->first) / LANES],
+                       entry->first,
+                       .flags = entry->first.site & WRITES,
+                       .space = entry->mapping ? GLOBAL : SHARED,
+                       .size = entry->size,
+                       .owner = block,
+                       .is_logged = true};
+        touch_lanes(&touch, &(Lanes){entry->at, .mapping = entry->mapping, .skipped = entry->skipped},
+                    entry->mask);
+    }
+}
+
+Signal *shared_signal(BlockState *block, u32 offset) {
     Cell *cell = &block->shared[offset / WORD];
-    for (claim(cell, block->serial); cell->split; claim(cell, block->serial)) cell = cell->halves;
-    return cell->signal ? cell->signal : (cell->signal = take_zeros(checker, sizeof(Signal)));
-}
-
-static void land(Cell *cell, u32 thread, u32 time) {
-    if (cell->split) land(cell->halves, thread, time), land(cell->halves + 1, thread, time);
-    else if (cell->store.time == IN_FLIGHT && cell->store.thread == thread) cell->store.time = time;
-}
-
-void land_copy(BlockState *block, const Copy *copy, u32 thread) {
-    for (u32 at = copy->offset; at < copy->offset + copy->size; at += WORD)
-        land(&block->shared[at / WORD], thread, copy->time);
-}
-
-/* What the launch touched */
-
-typedef struct {
-    Checker *checker;
-    Stretch open[3]; /* Of stores, loads and strong writes. */
-    u64 room;
-} Collector;
-
-static void close_stretch(Collector *collector, Stretch *stretch) {
-    Checks *checks = collector->checker->checks;
-    if (!stretch->size) return;
-    if (checks->stretch_count == collector->room) {
-        u64 room = 2 * collector->room + 64, bytes = room * sizeof(Stretch);
-        Stretch *grown = afford(collector->checker, bytes / 2) ? realloc(checks->stretches, bytes) : NULL;
-        if (!grown) return (void)(checks->exhausted = true);
-        checks->stretches = grown, collector->room = room;
-    }
-    checks->stretches[checks->stretch_count++] = *stretch;
-    stretch->size = 0;
-}
-
-static void extend(Collector *collector, Stretch *stretch, u64 address, u32 size, Stamp stamp) {
-    if (!stamp.time) return;
-    if (stretch->size && stretch->address + stretch->size == address && stretch->site == stamp.site) {
-        if (!stretch->stride && stamp.thread == stretch->thread + 1) stretch->stride = stretch->size;
-        if (stamp.thread == stretch->thread + (stretch->stride ? stretch->size / stretch->stride : 0)) {
-            stretch->size += size;
-            return;
-        }
-    }
-    close_stretch(collector, stretch);
-    *stretch = (Stretch){address, size, 0, stamp.thread, stamp.site};
-}
-
-static void collect(Collector *collector, const Cell *cell, u64 address, u32 width) {
-    if (cell->split) {
-        for (u32 n = 0; n < 2; n++) collect(collector, cell->halves + n, address + n * width / 2, width / 2);
-        return;
-    }
-    extend(collector, &collector->open[0], address, width, cell->store);
-    extend(collector, &collector->open[1], address, width, cell->loads[0]);
-    if (cell->signal) extend(collector, &collector->open[2], address, width, cell->signal->updates[0]);
-}
-
-void collect_stretches(Checker *checker) {
-    Collector collector = {checker};
-    for (u64 n = 0; n < checker->launch->mapping_count; n++) {
-        const Mapping *mapping = &checker->launch->mappings[n];
-        for (u64 page = 0; checker->mappings[n].found && page < mapping->size; page += PAGE) {
-            const Cell *cells = checker->pages[mapping->first_page + page / PAGE];
-            for (u32 at = 0; cells && at < PAGE && page + at < mapping->size; at += WORD)
-                collect(&collector, &cells[at / WORD], mapping->start + page + at, WORD);
-        }
-        for (u32 kind = 0; kind < 3; kind++) close_stretch(&collector, &collector.open[kind]);
-    }
+    for (claim(cell, block->serial); cell->split;) cell = cell->halves;
+    if (!cell->signal) cell->signal = take_zeros(block->checker, &block->arena, sizeof(Signal));
+    return cell->signal;
 }
