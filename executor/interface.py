@@ -1,6 +1,6 @@
 """Where the executor meets whoever drives it: a live program under `run`, or a trace under `replay`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -98,6 +98,8 @@ class LibraryResult:
     adopt: Callable[[Device], bool] | None = field(default=None, repr=False, compare=False)
     """For a call that has several right answers. Given memory as the recorded call left it: where that holds
     another right answer than the device, it is put on the device. Tells whether any was."""
+    inputs: Callable[[], Sequence[Output]] = field(default=tuple, repr=False, compare=False)
+    """Gives the memory that it has read, where that is known."""
 
 
 LibraryWork = Callable[[Device], LibraryResult]

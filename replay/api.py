@@ -192,7 +192,7 @@ class Recording:
         trace = self._trace
         if not isinstance(call, int):
             step = find_operation(trace, _label(call))
-            return step.first or step.id, step.id
+            return step.start, step.id
         if steps := [step.id for step in steps_under(trace, call)]:
             return min(steps), max(steps)
         last = step_before(trace, call)

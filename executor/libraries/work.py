@@ -27,6 +27,9 @@ class Work:
     call: Call
     answers: Mapping[str, HostValue] = field(default_factory=dict)
     """Results that go to host memory, by parameter."""
+    stream: int = 0
+    waits: bool = False
+    """The call returns only when it is done."""
 
     def compute(self, device: Device) -> None:
         self.run(Workspace(device, judged=False))
@@ -64,7 +67,8 @@ class Work:
             else:
                 mismatches.append(f"{name} is {ours}, and was recorded as {theirs}")
         adopt = partial(_adopt, space) if space.alternatives else None
-        return LibraryResult(space.implementation, outputs, "; ".join(mismatches), inexact, adopt)
+        read = partial(outputs_of, [*map(Written, space.read)], space.device)
+        return LibraryResult(space.implementation, outputs, "; ".join(mismatches), inexact, adopt, read)
 
 
 def _adopt(space: Workspace, recorded: Device) -> bool:
@@ -92,8 +96,9 @@ def submit(
     """Put the routine in stream order. A call with `answers` waits for it in any case."""
     if thread.recorded not in (0, invalid(call)):
         raise Unresolved("what the library supports depends on the card and on its version")
+    work = Work(routine, call, answers or {}, stream, wait or bool(answers))
     try:
-        thread.submit(stream, Work(routine, call, answers or {}), wait=wait or bool(answers))
+        thread.submit(stream, work, wait=work.waits)
     except CudaError:
         raise CudaError(constant(LIBRARIES[call.function.library].broken)) from None
 

@@ -84,3 +84,13 @@ class Addresses:
             self._arenas.append(range(start, start + size))
             return self._blocks.give(start, start + size)
         raise CudaError(Status.OUT_OF_MEMORY)
+
+
+class SpacedAddresses(Addresses):
+    """For the sanitizer. A pointer that has left its allocation, or outlived it, leads into no other."""
+
+    def take(self, kind: str, size: int) -> int:
+        return super().take(kind, size + max(ALIGNMENT, min(size, BLOCK)))
+
+    def give(self, address: int, size: int) -> None:
+        pass

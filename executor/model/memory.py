@@ -8,12 +8,13 @@ from functools import partial
 from typing import Literal
 
 from zluda_trace.common.ranges import RangeMap
-from zluda_trace.executor.model.addresses import BLOCK, Addresses, alignment_for, padded_size
+from zluda_trace.executor.model.addresses import BLOCK, Addresses, SpacedAddresses, alignment_for, padded_size
 from zluda_trace.executor.model.base import ProcessBase
 from zluda_trace.executor.model.context import Context
 from zluda_trace.executor.model.placement import Placement, placement_for
 from zluda_trace.executor.status import CudaError, Status, require
 from zluda_trace.translate.device import ArrayShape
+from zluda_trace.translate.devices import forgives
 from zluda_trace.translate.errors import DeviceError, OutOfMemory
 
 Kind = Literal["device", "pool", "graph", "mapped", "global", "array", "managed", "pinned", "registered"]
@@ -54,8 +55,9 @@ class Memory:
         self._process = process
         self._lock = threading.RLock()
         self._allocations: RangeMap[Allocation] = RangeMap()
-        self.addresses = Addresses(lambda size, alignment: process.caller.reserve(size, alignment))
         self._placement: Placement | None = None
+        addresses = SpacedAddresses if forgives() else Addresses
+        self.addresses = addresses(lambda size, alignment: process.caller.reserve(size, alignment))
         self._ids = itertools.count(1)
         self.used = 0
 

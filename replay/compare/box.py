@@ -1,6 +1,7 @@
 """The bytes that a transfer reads or writes."""
 
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,9 +28,13 @@ class Box:
             width, rows, slices = map(int, step.detail["extent"])
             address, row_stride, slice_stride = map(int, step.detail[side])
         box = cls(address, (width, rows, slices), (row_stride, slice_stride))
-        numbers = address, *box.strides, box.span.size
-        possible = min(box.extent) >= 1 and all(0 <= number < 1 << 47 for number in numbers)
-        return box if possible and width * rows * slices <= box.span.size else None
+        return box if box.is_possible else None
+
+    @property
+    def is_possible(self) -> bool:
+        numbers = self.address, *self.strides, self.span.size
+        fits = min(self.extent) >= 1 and all(0 <= number < 1 << 47 for number in numbers)
+        return fits and prod(self.extent) <= self.span.size
 
     @property
     def span(self) -> Span:
@@ -38,9 +43,9 @@ class Box:
 
     @property
     def dense(self) -> bool:
-        return self.span.size == np.prod(self.extent)
+        return self.span.size == prod(self.extent)
 
-    def within(self, data: bytes | bytearray) -> NDArray[np.uint8]:
+    def within(self, data: bytes | bytearray | memoryview) -> NDArray[np.uint8]:
         """Its bytes, given those of its span."""
         return np.ndarray(self.extent[::-1], np.uint8, data, strides=(*self.strides[::-1], 1))
 

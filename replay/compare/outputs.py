@@ -193,7 +193,7 @@ def written_ranges(trace: Trace, step: Step, source: SourceCode | None = None) -
     """The ranges in which a step changed something when it was recorded, with their inferred types."""
     source = source or SourceCode(trace)
     pages: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
-    for number in range(max(step.first or step.id, step.id - 4096), step.id + 1):
+    for number in range(max(step.start, step.id - 4096), step.id + 1):
         for write in trace.writes_of(number):
             pages[write.allocation].append((write.first_page, write.first_page + write.page_count))
     ranges = []

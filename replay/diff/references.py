@@ -84,7 +84,7 @@ class References:
         calls.until(step.call)
         if not isinstance(work := calls.work.get(step.issued_by), Work):
             return None
-        first = step.first or step.id
+        first = step.start
         while first < step.id and trace.get(r.Step, first).kind in PREPARATIONS:
             first += 1
         device = RecordedDevice(self._memory, live, first - 1)

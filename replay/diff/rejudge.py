@@ -77,7 +77,7 @@ class _Judge:
         ranges = self._declared(step, detail) if step.kind == "library" else self._written(step, differing)
         if ranges is None:
             return verdict
-        before = (step.first or step.id) - 1
+        before = step.start - 1
         moments = (self._recorded, before), (self._recorded, step.id), (self._replayed, step.id)
         earlier, recorded, replayed = (partial(side.pages_at, at) for side, at in moments)
         sides = Sides(earlier, recorded, replayed, bool(layer_of(self._trace.meta)))

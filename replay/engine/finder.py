@@ -57,13 +57,13 @@ class OperationFinder:
             return None
         refusals = self._calls.refusals
         refusal = refusals.get(step.issued_by) if step.node else refusals.pop(step.call, "")
-        if self._last_launch >= (step.first or step.id):
+        if self._last_launch >= step.start:
             return None
         return Operation((step,), step.id, refusal=refusal or "this function is not translated")
 
     def _expect(self, end: r.Step, work: LibraryWork | None) -> None:
         if work and end.kind == "library":
-            self.pending[end.id] = Operation((end,), end.first or end.id, work)
+            self.pending[end.id] = Operation((end,), end.start, work)
 
 
 def operations_of(trace: Trace, process: int, calls: CallReplay) -> Iterator[Operation]:

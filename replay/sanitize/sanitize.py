@@ -13,6 +13,7 @@ from zluda_trace.replay.failures import Failures
 from zluda_trace.replay.sanitize.leaks import find_leaks
 from zluda_trace.replay.sanitize.session import Examined, sanitize_process
 from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.layers import layer_of
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 
@@ -109,5 +110,10 @@ def _note_what_is_missing(trace: Trace, options: Options, report: Report) -> Non
         report.leave_out("the program made no CUDA call")
     elif trace.launch_count and not (report.operations or report.left_out):
         report.leave_out("no launch or library call is selected")
-    if trace.find(r.Step, table(r.Step).c.node > 1, limit=1):
-        report.notes.append("a graph's nodes are taken in the order in which they ran, so none races another")
+    may_lack_edges = layer_of(trace.meta) or not trace.holds(
+        r.Caller
+    )  # The second is a trace of release 0.1.0.
+    if may_lack_edges and trace.find(r.Step, table(r.Step).c.node > 1, limit=1):
+        report.notes.append(
+            "the trace may lack the edges of its graphs, so races between their nodes may be missed"
+        )

@@ -1,18 +1,18 @@
 """The worker's side of `sanitize`: one recorded process, step by step."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.worker import tell
+from zluda_trace.executor.libraries.work import Work as LibraryWork
 from zluda_trace.replay.compare.box import Box
-from zluda_trace.replay.compare.outputs import Criteria, library_ranges, row_bytes
 from zluda_trace.replay.engine.calls.call_replay import CallReplay
 from zluda_trace.replay.engine.checks.review import NO_INPUTS
-from zluda_trace.replay.engine.checks.sanitizer.findings import Finding, LaunchPlaces
+from zluda_trace.replay.engine.checks.sanitizer.findings import Finding, LaunchPlaces, fold
 from zluda_trace.replay.engine.checks.sanitizer.launch import LaunchSanitizer, joined_allocations
-from zluda_trace.replay.engine.checks.sanitizer.wording import call_side
+from zluda_trace.replay.engine.checks.sanitizer.wording import call_side, in_global, outside_global
 from zluda_trace.replay.engine.checks.sanitizer.written import WrittenBytes
 from zluda_trace.replay.engine.device import transfers
 from zluda_trace.replay.engine.device.replay_device import ReplayDevice
@@ -21,6 +21,7 @@ from zluda_trace.replay.engine.finder import OperationFinder
 from zluda_trace.replay.engine.operations import Operation
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.sanitize.host_calls import HostCalls
+from zluda_trace.replay.sanitize.library_calls import UnwrittenInputs, boxes_of
 from zluda_trace.replay.sanitize.streams import LEGACY_HANDLES, PER_THREAD_HANDLE, Work
 from zluda_trace.replay.sourcecode import SourceCode
 from zluda_trace.replay.steps import function_of_step, names_of
@@ -47,19 +48,29 @@ def sanitize_process(path: Path, process: int, options: Options) -> Iterator[Fin
 
 
 def _uses_several_streams(trace: Trace) -> bool:
+    """A graph's branches count as streams, and a library may be given any stream that there is."""
     rows = trace.query_sql(
         "SELECT DISTINCT coalesce(streams.handle, 0) FROM calls JOIN functions ON functions.id = function "
         "LEFT JOIN streams ON streams.id = stream WHERE name GLOB 'cuLaunch*' OR name GLOB 'cuGraphLaunch*' "
         "OR name GLOB 'cuMemcpy*' OR name GLOB 'cuMem*Async*' OR name GLOB 'cuMemset*'"
     )
     handles = {0 if handle in LEGACY_HANDLES else handle for (handle,) in rows}
-    return len(handles) > 1 or PER_THREAD_HANDLE in handles
+    if len(handles) > 1 or PER_THREAD_HANDLE in handles:
+        return True
+    creates_streams = any(
+        each.name.startswith("cuStreamCreate") and each.calls for each in trace.functions.values()
+    )
+    steps = table(r.Step).c
+    has_branches = trace.query_sql("SELECT 1 FROM steps WHERE node AND instr(detail, '\"after\"') LIMIT 1")
+    return bool(has_branches or (creates_streams and trace.find(r.Step, steps.kind == "library", limit=1)))
 
 
 class _Session:
     def __init__(self, trace: Trace, process: int, options: Options) -> None:
         self._trace, self._process, self._options = trace, process, options
-        self._device = ReplayDevice(SourceCode(trace), CheckingDevice(), process)
+        device = CheckingDevice()
+        self._device, self._heap = ReplayDevice(SourceCode(trace), device, process), device.heap
+        self._heap_leaks: dict[Hashable, Finding] = {}
         self._memory = self._device.memory
         self._written = WrittenBytes(self._memory)
         self._host = HostCalls(self._memory, process, self._written, self._report)
@@ -83,6 +94,9 @@ class _Session:
             else:
                 self._follow(step)
         self._host.before(None if last_call is None else last_call + 1)
+        if last_call is None and self._has_history and self._trace.complete:
+            for leak in self._heap_leaks.values():
+                self._report(leak)
 
     def _report(self, finding: Finding) -> None:
         sides = (side for side in (finding.side, finding.other) if side)
@@ -105,10 +119,12 @@ class _Session:
                 has_run = True
             except (Untranslated, KernelFault) as error:
                 left_out.append(str(error))
+        if self._heap.has_freed_earlier or (not has_run and end.kind == "launch"):
+            self._heap_leaks, self._heap.has_freed_earlier = {}, False  # It may have freed any of them.
         if not has_run:
             self._written.drop(b.allocation.id for step in operation.steps for b in self._memory.reach(step))
             if self._several_streams:  # In the default stream, it orders the others all the same.
-                self._host.add_transfer(self._call_with_stream(operation) or end.call, None, None)
+                self._host.add_work(operation.steps, self._host.work_of(end.call, (), ()))
         self._memory.advance(end.id)
         if wanted:
             yield Examined(end.call, name[1], tuple(left_out))
@@ -130,38 +146,57 @@ class _Session:
         found = LaunchSanitizer(runner, self._written, self._joined).examine(self._several_streams)
         for finding in found.findings:
             self._report(finding)
+        for leak in found.leaks:
+            fold(self._heap_leaks, leak)
         if self._several_streams:
             places = LaunchPlaces(runner.source, end)
-            self._host.add_work(end.call, Work(runner.kernels[0].name, found.seen.stretches, places.at_site))
+            self._host.add_work([end], Work(runner.kernels[0].name, found.seen.stretches, places.at_site))
         return found.unexamined
 
     def _run_library_call(self, runner: OperationRunner) -> list[str]:
+        operation = runner.operation
+        call = operation.last.issued_by
         try:
-            library = runner.run().library
+            run = runner.run()
         except KernelFault as fault:
             if fault.kind != "out-of-bounds":
                 raise
-            side = call_side(self._trace, runner.operation.last.issued_by, "operand")
-            self._report(Finding(fault.kind, str(fault), side, None, "global", fault.address))
+            side, address = call_side(self._trace, call, "operand"), fault.address or 0
+            freed = outside_global(self._memory, self._process, side, address, 1)
+            self._report(
+                freed if freed.other else Finding(fault.kind, str(fault), side, None, "global", address)
+            )
             raise Untranslated("its outputs, since an operand is out of bounds") from None
-        call = self._call_with_stream(runner.operation)
-        for found in library_ranges(library.outputs if library else (), self._memory.live, Criteria()):
-            self._written.write(Span(found.address, found.size))
-            if self._several_streams and call and (shape := found.layout):
-                extent = row_bytes(shape), shape.rows, shape.batches
-                box = Box(found.address, extent, (shape.row_stride, shape.batch_stride))
-                self._host.add_transfer(call, box, None)
-        if call or not self._several_streams:
-            return []
-        self._host.order.synchronize()
-        return ["races between streams around it, since the trace does not show its stream"]
+        assert run.library
+        outputs, left_out = boxes_of(run.library.outputs), []
+        if self._several_streams:
+            self._add_library_work(operation, outputs, boxes_of(run.library.inputs()))
+        try:
+            if address := UnwrittenInputs(runner, run, self._written).first_that_decides():
+                where = in_global(self._memory, address, 1)
+                message = f"bytes of an operand that nothing has written decide the result, the first {where}"
+                side = call_side(self._trace, call, "read")
+                self._report(Finding("uninitialised", message, side, None, "global", address))
+        except Untranslated as error:
+            left_out.append(str(error))
+        for box in outputs:
+            self._written.transfer(box, None)
+        return left_out
 
-    def _call_with_stream(self, operation: Operation) -> int | None:
-        """The last call that gave it work on the device. A library call on one of our back ends has none."""
-        steps = table(r.Step).c
-        own = steps.id.between(operation.first, operation.last.id), steps.kind.in_(("launch", *r.TRANSFERS))
-        found = self._trace.find(r.Step, *own, steps.process == self._process, order=steps.id.desc(), limit=1)
-        return found[0].call if found else None
+    def _add_library_work(self, operation: Operation, outputs: list[Box], inputs: list[Box]) -> None:
+        """In a graph, it is in the stream of the graph's launch."""
+        end, host, queued = operation.last, self._host, operation.work
+        work = host.work_of(end.issued_by, outputs, inputs)
+        if end.node:
+            column = table(r.Step).c
+            own = column.id.between(operation.first, end.id), column.call == end.call
+            host.add_work(self._trace.find(r.Step, *own, order=column.id), work)
+            return
+        assert isinstance(queued, LibraryWork)
+        stream = host.order.stream(queued.stream, self._trace.get(r.Call, end.call).thread)
+        host.add_work([end], work, stream)
+        if queued.waits:
+            host.order.synchronize_stream(stream)
 
     # The other steps
 
@@ -186,13 +221,16 @@ class _Session:
         target, source = (transfers.box_of(self._memory, step, side) for side in ("to", "from"))
         if not target:
             self._written.drop(write.allocation for write in self._trace.writes_of(step.id))
+            if step.node and self._several_streams:
+                self._host.add_work([step], self._host.work_of(step.call, (), ()))
             return
         receiver = self._memory.live.find(target.address)
-        if source and source.dense and receiver and receiver.kind == "pinned":
-            self._host.check_download(step.call, source.span)
+        if source and receiver and receiver.kind == "pinned":
+            self._host.check_download(step.call, source)
         self._written.transfer(target, source)
         if self._several_streams:
-            self._host.add_transfer(step.call, target, source)
+            work = self._host.work_of(step.call, [target], [source] if source else (), node=step.node)
+            self._host.add_work([step], work)
 
     def _free(self, step: r.Step) -> None:
         for allocation in self._trace.find_by(r.Allocation, "died", step.id):
@@ -203,9 +241,8 @@ class _Session:
     def _use_whole(self, step: r.Step, allocation: r.Allocation, verb: str) -> None:
         """Allocating and freeing in a stream need the same order as writing."""
         if self._several_streams and function_of_step(self._trace, step.id).endswith("Async"):
-            self._host.add_transfer(
-                step.call, Box(allocation.address, (allocation.size, 1, 1), (0, 0)), None, verb
-            )
+            whole = Box(allocation.address, (allocation.size, 1, 1), (0, 0))
+            self._host.add_work([step], self._host.work_of(step.call, [whole], (), verb))
 
     def _changed_unseen(self, step: r.Step) -> Iterator[int]:
         """The first look at an allocation finds only what it happened to hold."""

@@ -3,7 +3,7 @@
 Each stream has a vector clock. The host has one for all its threads, since a trace does not show their locks.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
@@ -56,12 +56,15 @@ class Stream:
     """What the host has not waited for, oldest first. Of equal work only the last is kept."""
 
 
-def stretches_of(box: Box, writes: bool) -> Stretches:
-    width, rows, slices = (box.span.size, 1, 1) if box.dense else box.extent
-    found = np.zeros(rows * slices, STRETCH)
-    offsets = np.add.outer(np.arange(slices) * box.strides[1], np.arange(rows) * box.strides[0])
-    found["address"], found["size"], found["site"] = box.address + offsets.ravel(), width, writes
-    return found
+def stretches_of(written: Iterable[Box], read: Iterable[Box]) -> Stretches:
+    """Their site is whether they write."""
+    parts = [np.zeros(0, STRETCH)]
+    for box, writes in (*((box, True) for box in written), *((box, False) for box in read)):
+        width, rows, slices = (box.span.size, 1, 1) if box.dense else box.extent
+        parts.append(found := np.zeros(rows * slices, STRETCH))
+        offsets = np.add.outer(np.arange(slices) * box.strides[1], np.arange(rows) * box.strides[0])
+        found["address"], found["size"], found["site"] = box.address + offsets.ravel(), width, writes
+    return np.concatenate(parts)
 
 
 def _in_order(stretches: Stretches) -> Stretches:
@@ -82,8 +85,33 @@ def _overlap(ours: Stretches, theirs: Stretches) -> tuple[Any, Any] | None:
     return (ours[hits[0]], near[hits[0]]) if len(hits) else None
 
 
+class GraphLaunch:
+    """Its nodes run in streams of their own: where it can, in that of a node that it depends on."""
+
+    def __init__(self, start: Clock, spare: list[Stream]) -> None:
+        self._start, self._spare = start, spare
+        self.streams = list(spare)
+        self._ends: dict[int, tuple[Stream, Clock]] = {}
+
+    def stream_after(self, nodes: Iterable[int]) -> Stream:
+        ends = [self._ends[node] for node in nodes if node in self._ends]
+        stream = next((stream for stream, clock in ends if stream.clock[stream] == clock[stream]), None)
+        if not stream and not self._spare:
+            self._spare.append(Stream(blocking=False))
+            self.streams += self._spare
+        stream = stream or self._spare.pop()
+        for clock in (self._start, *(clock for _, clock in ends)):
+            _join(stream.clock, clock)
+        return stream
+
+    def end(self, nodes: Iterable[int], stream: Stream) -> None:
+        self._ends |= dict.fromkeys(nodes, (stream, dict(stream.clock)))
+
+
 class StreamOrder:
     def __init__(self) -> None:
+        self._graphs: dict[Stream, tuple[int, GraphLaunch]] = {}
+        """The last one in each stream, with its call."""
         self._legacy = Stream()
         self._named: dict[Hashable, Stream] = {}
         self._busy: dict[Stream, None] = {}
@@ -152,6 +180,20 @@ class StreamOrder:
         key = work.name, *(hash(column.tobytes()) for column in columns)
         stream.pending.pop(key, None)
         stream.pending[key] = work
+        return conflicts
+
+    def add_nodes(
+        self, stream: Stream, call: int, nodes: Iterable[int], after: Iterable[int], work: Work
+    ) -> list[tuple[int, Side, Side]]:
+        """As `add`, for the work of these nodes of the graph that `call` has launched in the stream."""
+        last, graph = self._graphs.get(stream, (None, None))
+        if not graph or last != call:
+            graph = GraphLaunch(dict(self._issue(stream)), graph.streams if graph else [])
+            self._graphs[stream] = call, graph
+        own = graph.stream_after(after)
+        conflicts = self.add(own, work)
+        graph.end(nodes, own)
+        _join(self._issue(stream), own.clock)
         return conflicts
 
     def forget(self, span: Span) -> None:

@@ -49,7 +49,7 @@ class Excerpt:
 
 def operation_of(trace: Trace, step: r.Step) -> Operation:
     if step.kind == "library":
-        return Operation((step,), step.first or step.id)
+        return Operation((step,), step.start)
     first = (step.detail or {}).get("overlapped")
     return starting_at(trace, trace.get(r.Step, first) if isinstance(first, int) else step)
 
@@ -66,7 +66,7 @@ def select_calls(trace: Trace, first: int, last: int | None) -> Selection:
     steps = table(r.Step).c
     calls = range(first, min(end, last or end) + 1)
     chosen = list(trace.scan(r.Step, steps.kind.in_(r.OPERATIONS), steps.call.between(first, calls[-1])))
-    inner = {n for step in chosen if step.kind == "library" for n in range(step.first or step.id, step.id)}
+    inner = {n for step in chosen if step.kind == "library" for n in range(step.start, step.id)}
     return replace(select_steps(trace, [step for step in chosen if step.id not in inner]), calls=calls)
 
 

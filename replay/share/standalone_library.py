@@ -45,7 +45,7 @@ def library_program(trace: Trace, step: r.Step, privacy: Privacy, check: CopyChe
                 f"no program can check call {step.call}: {error}. --format trace takes it"
             ) from None
         with Trace(path) as excerpt:
-            start = (step.first or step.id) - 1
+            start = step.start - 1
             live = excerpt.live(r.Allocation, step.id, step.process)
             layout = Layout(AllocationMap(each for each in live if each.born <= start and not each.name), 0)
             standalone.check_size(layout)

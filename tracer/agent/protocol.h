@@ -34,6 +34,8 @@ enum Event {
     EVENT_LAUNCH,   /* step, call, node, watched, kernel, grid, block, shared, cooperative, cluster;
                        parameters */
     EVENT_TRANSFER, /* step, call, node, watched, kind, extent, to, from; a fill's pattern */
+    EVENT_NODE,     /* call, a node's place in its graph, its number in the launch; the places of those that it
+                       depends on: it is about to run. Only of a graph that has branches */
     EVENT_WRITE,    /* step, allocation, first page, page count; a hash for each, or one for all */
     EVENT_PAGES,    /* page count; their hashes, then their contents */
     EVENT_STRAY,    /* step, call: this `found` step has writes of launches that had no full scan */

@@ -241,10 +241,16 @@ class Step(NamedTuple):
 
     `running`: true on watched work that had not ended when the recording did.
     For a library call in a graph: `captured_call`, the call that was made while the graph was captured.
+    For a node of a graph that has branches: `after`, the nodes with steps that it directly depends on.
 
     What an operation is not to be blamed for: `host_may_write`, the allocations whose changes may be another
     thread's or process's; `lacks`, a sentence on an input of its that the trace lacks.
     For a `found` step: `writer` is `unknown` if one of the launches with `examined`: `reach` made it."""
+
+    @property
+    def start(self) -> int:
+        """The first step of the work that this one ends."""
+        return self.first or self.id
 
     @property
     def issued_by(self) -> int:

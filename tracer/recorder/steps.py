@@ -7,6 +7,7 @@ import numpy as np
 
 from zluda_trace.tracer.format.records import Allocation, Json, Launch, Step, Texture
 from zluda_trace.tracer.format.writer import TraceWriter
+from zluda_trace.tracer.recorder.graph_edges import GraphEdges
 from zluda_trace.tracer.recorder.protocol import MEMORY_KINDS, OUTCOME, STEP_KINDS
 
 _SHAPE = ("width", "height", "depth", "format", "channels", "flags", "levels")
@@ -19,6 +20,7 @@ _CAVEATS: dict[int, Json] = {
     OUTCOME["stale"]: {"lacks": "other work was running, so the recorder could not read its inputs"},
     OUTCOME["texture"]: {"lacks": "it may use a texture view, or an array, that the recorder cannot read"},
 }
+_GRAPHS_AT_ONCE = 64
 
 
 class Steps:
@@ -27,6 +29,8 @@ class Steps:
         self._process = process
         self._allocations: dict[int, Allocation] = {}
         self._textures: dict[int, Texture] = {}
+        self._graphs: dict[int, GraphEdges] = {}
+        """By call: the latest launches of graphs that have branches."""
         self._running: list[Step] = []
         """Watched work that is not over."""
         self._stored = 0
@@ -105,6 +109,11 @@ class Steps:
             Step(step, call, self._process, kind, node or None, captured=False, detail=detail), watched
         )
 
+    def on_node(self, after: memoryview, call: int, place: int, node: int) -> None:
+        if call not in self._graphs:
+            self._graphs = dict([*self._graphs.items(), (call, GraphEdges())][-_GRAPHS_AT_ONCE:])
+        self._graphs[call].begin_node(place, node, after.cast("Q"))
+
     def on_write(self, hashes: memoryview, step: int, allocation: int, first: int, count: int) -> None:
         self._writer.add_hashes(step, allocation, first, count, bytes(hashes))
 
@@ -140,7 +149,8 @@ class Steps:
                 self.captured += captured
                 has_text = captured and is_last and not outcome & OUTCOME["unprinted"]
                 text = (printed or b"") if has_text else None
-                step = step._replace(captured=captured and repeatable, printed=text, detail=caveats or None)
+                detail = (step.detail or {}) | caveats
+                step = step._replace(captured=captured and repeatable, printed=text, detail=detail or None)
             if together:
                 detail = {"overlapped": steps[0].id} | ({"host": True} if outcome & OUTCOME["host"] else {})
                 step = step._replace(
@@ -162,9 +172,13 @@ class Steps:
         self.captured += captured and not inner
         detail = _caveats_of(inner) | ({"captured_call": issued_by} if node else {})
         ending = Step(step, call, self._process, "library", node or None, first=first, captured=captured)
-        self._writer.put(ending._replace(reach=reach, detail=detail or None))
+        self._writer.put(self._with_edges(ending._replace(reach=reach, detail=detail or None)))
+
+    def _with_edges(self, step: Step) -> Step:
+        return self._graphs[step.call].with_edges(step) if step.call in self._graphs else step
 
     def _begin(self, step: Step, watched: int) -> None:
+        step = self._with_edges(step)
         if watched:
             self._running.append(step)
         else:

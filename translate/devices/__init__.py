@@ -1,5 +1,6 @@
 """The devices, one a back end. Each is imported only when it is asked for."""
 
+import os
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -8,6 +9,7 @@ from zluda_trace.common.system.host import SYSTEM
 from zluda_trace.translate.device import Device
 from zluda_trace.translate.errors import DeviceUnavailable
 
+FORGIVE_VARIABLE = "ZLUDA_TRACE_CPU_FORGIVE"
 BACKENDS = ("cpu", "hip", "cuda", "intel")
 DRIVER_FILES = ("nvcuda.dll",) if SYSTEM == "Windows" else ("libcuda.so.1", "libcuda.so", "libnvcuda.so")
 """The system's own driver has the first name."""
@@ -52,3 +54,8 @@ def open_device(choice: DeviceChoice) -> Device:
 def _open(backend: str, choice: DeviceChoice) -> Device:
     device: Device = import_module(f"{__name__}.{backend}").open_device(choice)
     return device
+
+
+def forgives() -> bool:
+    """Whether a program is being run for the sanitizer, and is to go on after a bad access."""
+    return os.environ.get(FORGIVE_VARIABLE) == "1"

@@ -1,4 +1,4 @@
-"""One routine's way to the device's memory, and the record of what it wrote."""
+"""One routine's way to the device's memory, and the record of what it read and wrote."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -48,12 +48,14 @@ class Workspace:
     implementation: str = "numpy"
     written: list[Written] = field(default_factory=list)
     alternatives: list[Alternatives] = field(default_factory=list)
+    read: list[Operand] = field(default_factory=list)
 
     def load(self, operand: Operand) -> Values:
         """In the type that we compute in. It may be the device's own memory, so it is not to be changed."""
         return self.raw(operand).astype(working(operand.dtype), copy=False)
 
     def raw(self, operand: Operand) -> Values:
+        self.read.append(operand)
         return operand.read(self.device)
 
     def store(self, operand: Operand, result: Estimate) -> None:

@@ -70,8 +70,7 @@ def _record(command: list[str], path: Path, capability: int | None) -> int:
     from zluda_trace.executor.serve.server import served
     from zluda_trace.tracer.recorder import session
     from zluda_trace.tracer.recorder.options import Options
-    from zluda_trace.translate.devices import DeviceChoice
-    from zluda_trace.translate.devices.cpu.device import FORGIVE_VARIABLE
+    from zluda_trace.translate.devices import FORGIVE_VARIABLE, DeviceChoice
 
     os.environ[FORGIVE_VARIABLE] = "1"  # so that the program goes on to its later bugs
     with served(DeviceChoice("cpu"), complain, capability) as (injection, backend):

@@ -92,7 +92,7 @@ class Comparison:
         self.dtype = DTYPES[buffer.dtype]
         self.judged = bool(action and action.verdict and action.verdict.verdict in _HAVE_OUTPUTS)
         recorded = RecordedMemory(browser.trace)
-        before = (action.step.first or step) - 1 if action else step
+        before = action.step.start - 1 if action else step
         names = ("recorded", "reference") if layer_of(browser.trace.meta) else ("native", "translated")
         self.sides = [
             Side("before", recorded, before),

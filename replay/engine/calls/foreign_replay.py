@@ -98,7 +98,7 @@ class ForeignCallReplay(CallReplay):
     def _pass_over(self, call: r.Call) -> None:
         """A library call. One that computes and launched nothing is an `untranslated` operation instead."""
         ends = [step for step in self._trace.steps_of(call.id) if step.kind == "library"]
-        is_operation = any((end.first or end.id) == end.id for end in ends)
+        is_operation = any(end.start == end.id for end in ends)
         has_library = not isinstance(self._replayer, LibraryForwarder) or self._replayer.has_library(
             self._trace.function_of(call).library
         )

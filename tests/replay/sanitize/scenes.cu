@@ -1,4 +1,5 @@
 #include <cooperative_groups.h>
+#include <dlfcn.h>
 
 #include "scenes.h"
 
@@ -83,6 +84,34 @@ LAUNCH(heap_after_free, 1, 2) {
   volatile int *block = (int *)malloc(16);
   if (BUG) free((int *)block);
   *block = T; // heap_after_free: use-after-free
+  if (!BUG) free((int *)block);
+}
+
+struct View { int *values; };
+KERNEL(through_a_loaded_pointer, View *view) { view->values[T + BUG] = 1; } // through_a_loaded_pointer: out-of-bounds
+SCENE(through_a_loaded_pointer) {
+  View view = {zeros(128)}, *copy = (View *)fresh(128);
+  cudaMemcpy(copy, &view, sizeof view, cudaMemcpyHostToDevice);
+  EITHER(through_a_loaded_pointer)<<<1, 128>>>(copy);
+}
+
+KERNEL(replaced_buffer, int *out) { out[T] = 1; } // replaced_buffer: use-after-free
+SCENE(replaced_buffer) {
+  int *old;
+  cudaMalloc(&old, 4096), cudaFree(old);
+  int *current = zeros(1024);
+  EITHER(replaced_buffer)<<<1, 32>>>(bug ? old : current);
+}
+
+KERNEL(host_pointer, int *in, int *out) { out[T] = in[T]; } // host_pointer: out-of-bounds
+SCENE(host_pointer) {
+  static int host[32];
+  EITHER(host_pointer)<<<1, 32>>>(bug ? host : zeros(32), zeros(32));
+}
+
+LAUNCH(heap_never_freed, 1, 2) {
+  volatile int *block = (int *)malloc(16); // heap_never_freed: leak
+  *block = T;
   if (!BUG) free((int *)block);
 }
 
@@ -377,6 +406,12 @@ LAUNCH(two_barriers, 1, 64) {
   }
 }
 
+LAUNCH(full_mask_in_branch, 1, 32) {
+  unsigned odd = 0;
+  if (in[T] <= 20) odd = __ballot_sync(BUG ? ~0u : 0xFFFFF, in[T] % 2); // full_mask_in_branch: barrier
+  out[T] = odd;
+}
+
 LAUNCH(not_in_mask, 1, 32) {
   if (T < 16 + BUG) __syncwarp(0xFFFF); // not_in_mask: barrier
   out[T] = T;
@@ -549,6 +584,84 @@ SCENE(early_free) {
   cudaFreeAsync(out, bug ? second : first);
 }
 
+// Graphs. The last node waits for both branches, or for one only.
+
+KERNEL(missing_edge, int *in, int *out) { out[T] = in[T] + in[T + 32]; } // missing_edge: stream-race
+SCENE(missing_edge) {
+  cudaStream_t trunk = new_stream(), branch = new_stream();
+  int *middle = zeros(64), *out = zeros(32);
+  cudaEvent_t fork, join;
+  cudaEventCreate(&fork), cudaEventCreate(&join);
+  cudaStreamBeginCapture(trunk, cudaStreamCaptureModeGlobal);
+  cudaMemsetAsync(middle, 1, 256, trunk);
+  cudaEventRecord(fork, trunk), cudaStreamWaitEvent(branch, fork);
+  fill<<<1, 32, 0, branch>>>(middle + 32, 2);
+  fill<<<1, 32, 0, trunk>>>(middle, 3);
+  cudaEventRecord(join, branch);
+  if (!bug) cudaStreamWaitEvent(trunk, join);
+  EITHER(missing_edge)<<<1, 32, 0, trunk>>>(middle, out);
+  cudaStreamWaitEvent(trunk, join);
+  cudaGraph_t graph;
+  cudaGraphExec_t executable;
+  cudaStreamEndCapture(trunk, &graph), cudaGraphInstantiate(&executable, graph);
+  for (int n = 0; n < 2; n++) cudaGraphLaunch(executable, trunk);
+}
+
+KERNEL(after_child_graph, int *out) { out[T] += 1; } // after_child_graph: stream-race
+SCENE(after_child_graph) {
+  int *out = zeros(64);
+  cudaGraph_t graph, child;
+  cudaGraphNode_t node, empty, last;
+  cudaGraphCreate(&graph, 0), cudaGraphCreate(&child, 0);
+  for (int half = 0; half < 2; half++) {
+    cudaMemsetParams filling = {out + 32 * half, 0, 7, 4, 32, 1};
+    cudaGraphAddMemsetNode(&node, child, nullptr, 0, &filling);
+  }
+  cudaGraphAddChildGraphNode(&node, graph, nullptr, 0, child);
+  cudaGraphAddEmptyNode(&empty, graph, bug ? nullptr : &node, !bug);
+  void *arguments[] = {&out};
+  cudaKernelNodeParams kernel = {(void *)EITHER(after_child_graph), 1, 64, 0, arguments};
+  cudaGraphAddKernelNode(&last, graph, &empty, 1, &kernel);
+  cudaGraphExec_t executable;
+  cudaGraphInstantiate(&executable, graph);
+  cudaGraphLaunch(executable, 0);
+}
+
+// Library calls
+
+#define CUBLAS(name) ((int (*)(...))dlsym(dlopen("libcublas.so.13", RTLD_NOW), #name))
+static void *handle() {
+  static void *made;
+  if (!made) CUBLAS(cublasCreate_v2)(&made);
+  return made;
+}
+static const float ONE = 1;
+enum { LOWER, UPPER };
+
+KERNEL(input_overwritten, int *in) { in[T] = T; } // input_overwritten: stream-race
+SCENE(input_overwritten) {
+  int *in = zeros(32), *out = zeros(32);
+  cudaStream_t first = new_stream(), second = new_stream();
+  CUBLAS(cublasSetStream_v2)(handle(), first);
+  CUBLAS(cublasSaxpy_v2)(handle(), 32, &ONE, in, 1, out, 1);
+  EITHER(input_overwritten)<<<1, 32, 0, bug ? second : first>>>(in);
+  CUBLAS(cublasSetStream_v2)(handle(), nullptr);
+}
+
+SCENE(other_triangle) {
+  float *matrix = (float *)fresh(4), *x = (float *)fresh(2), *y = (float *)zeros(2), values[] = {1, 2};
+  cudaMemcpy(x, values, 8, cudaMemcpyHostToDevice);
+  cudaMemcpy(matrix, values, 8, cudaMemcpyHostToDevice), cudaMemcpy(matrix + 3, values, 4, cudaMemcpyHostToDevice);
+  int half = bug ? UPPER : LOWER;
+  CUBLAS(cublasSsymv_v2)(handle(), half, 2, &ONE, matrix, 2, x, 1, &ONE, y, 1); // other_triangle: uninitialised
+}
+
+SCENE(tall_pitched_copy) {
+  static int host[64][8];
+  int *memory = zeros(16 * 16);
+  cudaMemcpy2D(host, 32, memory, 64, 32, 16 + bug, cudaMemcpyDeviceToHost); // tall_pitched_copy: out-of-bounds
+}
+
 SCENE(long_copy) {
   static int host[1024];
   cudaMemcpy(fresh(100), host, bug ? sizeof host : 400, cudaMemcpyHostToDevice); // long_copy: out-of-bounds
@@ -558,6 +671,11 @@ SCENE(double_free) {
   int *memory;
   cudaMalloc(&memory, 256);
   for (int n = 0; n <= bug; n++) cudaFree(memory); // double_free: use-after-free
+}
+
+SCENE(inner_free) {
+  int *memory = fresh(64);
+  if (bug) cudaFree(memory + 1); // inner_free: out-of-bounds
 }
 
 SCENE(never_freed) {

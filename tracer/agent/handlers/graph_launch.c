@@ -12,6 +12,8 @@ typedef struct {
 typedef struct {
     const Node *node;
     bool is_conditional; /* it may run any number of times */
+    size_t alias;        /* its own index, or that of the outermost conditional node around it */
+    Words after;         /* the entries that it depends on */
 } Entry;
 
 typedef VECTOR(Entry) Entries;
@@ -21,6 +23,7 @@ typedef struct {
     Call *call;
     Work work; /* its `node` counts those that have run */
     Entries entries;
+    bool has_branches; /* some entry does not depend on the one before it */
     LibraryCall library;
     size_t library_nodes_left;
 } Run;
@@ -70,12 +73,32 @@ static int issue_node(void *argument) {
     }
 }
 
-static void flatten(const Graph *graph, bool is_conditional, Entries *entries) {
+/* What follows a child graph depends on all of its nodes. Those of a conditional node count as that node,
+ * which follows itself. */
+static void flatten(const Graph *graph, const Entry *parent, Entries *entries) {
+    Words starts = {0};
     EACH(node, graph->nodes) {
-        PUSH(*entries, (Entry){node, is_conditional});
-        EACH(child, node->children)
-            flatten(*child, is_conditional || node->type == NODE_CONDITIONAL, entries);
+        PUSH(starts, entries->count);
+        Entry entry = {node, parent && (parent->is_conditional || parent->node->type == NODE_CONDITIONAL)};
+        entry.alias = entry.is_conditional ? parent->alias : entries->count;
+        if (parent && (entry.is_conditional || !node->after.count)) PUSH(entry.after, parent->alias);
+        for (size_t n = 0; !entry.is_conditional && n < node->after.count; n++)
+            for (size_t i = starts.items[node->after.items[n]]; i < starts.items[node->after.items[n] + 1];
+                 i++)
+                PUSH(entry.after, i);
+        PUSH(*entries, entry);
+        EACH(child, node->children) flatten(*child, &entry, entries);
     }
+    free(starts.items);
+}
+
+static bool has_branches(const Entries *entries) {
+    for (size_t i = 1; i < entries->count; i++) {
+        bool follows = false;
+        EACH(earlier, entries->items[i].after) follows |= *earlier == entries->items[i - 1].alias;
+        if (!follows) return true;
+    }
+    return false;
 }
 
 static bool is_transfer(const Node *node) { return node->type == NODE_COPY || node->type == NODE_FILL; }
@@ -124,7 +147,11 @@ static void end_library_nodes(Run *run) {
 }
 
 static int run_node(Run *run, size_t index, Issue *issue, void *argument) {
-    const Node *node = run->entries.items[index].node;
+    const Entry *entry = &run->entries.items[index];
+    const Node *node = entry->node;
+    if (run->has_branches)
+        emit(EVENT_NODE, WORDS(run->call->id, entry->alias, run->work.node + 1), entry->after.items,
+             8 * entry->after.count);
     if (!has_work(node)) return issue(argument);
     if (starts_library_call(run, index)) {
         run->library = (LibraryCall){run->call->id, &node->library->arguments};
@@ -245,9 +272,10 @@ static void launch(Call *call) {
     if (is_capturing(run.work.stream)) return (void)proceed(call);
     lock();
     const Graph *graph = executable_graph(arg(call, 0));
-    if (graph) flatten(graph, false, &run.entries);
+    if (graph) flatten(graph, NULL, &run.entries);
     run.work.context = current_context();
     unlock();
+    run.has_branches = has_branches(&run.entries);
     bool watched = has_watched_work(&run);
     if (watched && graph && is_separable(graph, run.work.context)) {
         answer(call, run_separately(&run));
@@ -257,6 +285,7 @@ static void launch(Call *call) {
             note_gap("the driver would not list the nodes of a graph, so its work has no steps");
         else if (watched && graph) note("a graph could not be stopped at its nodes, so it was not captured");
     }
+    EACH(entry, run.entries) free(entry->after.items);
     free(run.entries.items);
 }
 

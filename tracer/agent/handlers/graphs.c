@@ -17,7 +17,7 @@ static void clear_node(Node *node) {
 
 static void free_graph(Graph *graph) {
     if (!graph) return;
-    EACH(node, graph->nodes) clear_node(node);
+    EACH(node, graph->nodes) clear_node(node), free(node->after.items);
     free(graph->nodes.items);
     free(graph);
 }
@@ -84,23 +84,26 @@ static bool read_node(const Call *call, Node *node) {
 
 typedef struct {
     Handle handle;
-    Words after; /* the places of those that it depends on */
-    size_t next;
+    Words after;        /* the places of those that it depends on */
+    size_t next, place; /* the second is in the copy */
     bool taken;
 } Vertex;
 
-static void read_edges(Handle graph, Vertex *vertices, const Map *places) {
+/* False if the driver does not tell them. */
+static bool read_edges(Handle graph, Vertex *vertices, const Map *places) {
     size_t count = 0;
     bool with_data = !CU(cuGraphGetEdges_v2, graph, NULL, NULL, NULL, &count);
-    if ((!with_data && CU(cuGraphGetEdges, graph, NULL, NULL, &count)) || !count) return;
+    if (!with_data && CU(cuGraphGetEdges, graph, NULL, NULL, &count)) return false;
+    if (!count) return true;
     Handle *from = zeroed(3 * 8 * count), *to = from + count;
-    if (!(with_data ? CU(cuGraphGetEdges_v2, graph, from, to, to + count, &count)
-                    : CU(cuGraphGetEdges, graph, from, to, &count)))
-        for (size_t i = 0; i < count; i++) {
-            Vertex *later = &vertices[(size_t)map_get(places, to[i])];
-            PUSH(later->after, (size_t)map_get(places, from[i]));
-        }
+    int status = with_data ? CU(cuGraphGetEdges_v2, graph, from, to, to + count, &count)
+                           : CU(cuGraphGetEdges, graph, from, to, &count);
+    for (size_t i = 0; i < count && !status; i++) {
+        Vertex *later = &vertices[(size_t)map_get(places, to[i])];
+        PUSH(later->after, (size_t)map_get(places, from[i]));
+    }
     free(from);
+    return !status;
 }
 
 static Graph *copy_graph(const Call *call, Handle handle) {
@@ -112,7 +115,7 @@ static Graph *copy_graph(const Call *call, Handle handle) {
     Vertex *vertices = zeroed(count * sizeof *vertices);
     Map places = {0};
     for (size_t i = 0; i < count; i++) map_set(&places, vertices[i].handle = handles[i], (void *)i);
-    read_edges(handle, vertices, &places);
+    bool has_edges = read_edges(handle, vertices, &places);
 
     Graph *graph = copy_of(&(Graph){handle}, sizeof *graph);
     Words path = {0};
@@ -133,6 +136,10 @@ static Graph *copy_graph(const Call *call, Handle handle) {
                 graph->old_breakpoints++;
             } else {
                 if (!read_node(call, &node)) node.type = NODE_UNKNOWN;
+                EACH(earlier, vertex->after)
+                    if (!is_breakpoint(vertices[*earlier].handle)) PUSH(node.after, vertices[*earlier].place);
+                if (!has_edges && graph->nodes.count) PUSH(node.after, graph->nodes.count - 1);
+                vertex->place = graph->nodes.count;
                 PUSH(graph->nodes, node);
             }
             free(vertex->after.items);

@@ -25,6 +25,7 @@ typedef struct {
     uint32_t type;
     bool disabled;
     const CapturedCall *library;
+    Words after;              /* the places in its graph of those that it depends on */
     VECTOR(Graph *) children; /* a child graph, or a conditional node's bodies */
     union {
         Launch launch;

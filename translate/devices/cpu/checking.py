@@ -23,7 +23,14 @@ from zluda_trace.translate.lowering.system.mbarrier import PHASE
 from zluda_trace.translate.targets.cpu.abi import fields
 from zluda_trace.translate.targets.cpu.checking import CheckingTarget
 
-BARRIER_PROBLEMS = ("other barrier", "skipped by warp", "skipped by lanes", "left later", "not a member")
+BARRIER_PROBLEMS = (
+    "other barrier",
+    "skipped by warp",
+    "skipped by lanes",
+    "left later",
+    "member left",
+    "not a member",
+)
 PROBLEMS = ("outside", "unaligned", "unwritten", "race", *BARRIER_PROBLEMS)
 WRITTEN_BEFORE, WRITTEN_NOW = 1, 2
 """The bits of `Watch.written`."""
@@ -116,11 +123,13 @@ class Seen:
     """Blocks met in atomic or volatile accesses, so what they did may depend on their timing."""
     written: Sequence[Span] = ()
     """As in its `Outcome` or its fault."""
+    unfreed: Sequence[checking_heap.HeapBlock] = ()
 
 
 class CheckingModule(CpuModule):
     device: "CheckingDevice"
     target = CheckingTarget
+    _allocates = False
 
     def launch(self, kernel: str, launch: Launch) -> Outcome:
         checks = self._checks = _Checks()
@@ -137,8 +146,11 @@ class CheckingModule(CpuModule):
             self.device.runtime.free_stretches(ctypes.byref(checks))
             reports = checks.reports[: checks.report_count]
             exhausted = bool(checks.exhausted) or len(reports) == MAX_REPORTS
+            unfreed = (
+                [block for block in self.device.heap.blocks if not block.freed] if self._allocates else []
+            )
             flags = bool(checks.missed), bool(checks.entangled), bool(checks.exchanged)
-            self.device.seen = Seen(reports, stretches, exhausted, *flags, written)
+            self.device.seen = Seen(reports, stretches, exhausted, *flags, written, unfreed)
         return outcome
 
     def _record(self, kernel: str, launch: Launch, version: Version) -> native.Launch:
@@ -154,7 +166,8 @@ class CheckingModule(CpuModule):
         checks.poisoned = (c_uint32 * checks.poisoned_count)(*watching.poisoned)
         checks.phase_bit, checks.watch_all, checks.budget = PHASE, watching.everything, device.shadow_bytes
         checks.races, record.checks, record.may_defer = watching.races, ctypes.addressof(checks), False
-        is_bound_to_one_core = version.needs.allocates or launch.cooperative or prod(record.cluster) > 1
+        self._allocates = version.needs.allocates
+        is_bound_to_one_core = self._allocates or launch.cooperative or prod(record.cluster) > 1
         if is_bound_to_one_core and watching.races == Races.IN_BLOCK:
             checks.races = Races.IN_GRID
         if is_bound_to_one_core or not watching.on_all_cores:

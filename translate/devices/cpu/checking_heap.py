@@ -21,6 +21,8 @@ _GAP, _GUARD = 64, 1 << 16
 class HeapBlock:
     address: int
     size: int
+    line: int
+    """Of the call of `malloc`."""
     freed: bool = False
 
 
@@ -30,6 +32,8 @@ class CheckingHeap(Heap):
         self.blocks = RangeMap[HeapBlock]()
         self.marks: NDArray[np.uint8] | None = None
         """The runtime's `enum Byte` for each byte."""
+        self.has_freed_earlier = False
+        """Whether any launch has freed what it did not allocate."""
         self._top = self._guarded = 0
 
     def prepare(self) -> None:
@@ -39,19 +43,20 @@ class CheckingHeap(Heap):
         self.blocks, self.marks = RangeMap(), np.zeros(HEAP_BYTES, np.uint8)
         self._top, self._guarded = _GAP, 0
 
-    def allocate(self, size: int) -> int:
+    def allocate(self, size: int, line: int) -> int:
         start, end = self._top, self._top + size
         if self.marks is None or end + _GUARD > HEAP_BYTES:
             return 0
         self.marks[self._guarded : end + _GUARD] = _UNALLOCATED
         self.marks[start:end] = 0
         self._top, self._guarded = round_up(end + _GAP, _GAP), end + _GUARD
-        self.blocks.add(HeapBlock(START + start, size))
+        self.blocks.add(HeapBlock(START + start, size, line))
         return START + start
 
     def release(self, start: int) -> None:
         """A pointer from elsewhere may be an earlier launch's."""
         if self.marks is None or not holds(start):
+            self.has_freed_earlier = True
             return
         if not (block := self.blocks.starting_at(start)) or block.freed:
             what = "is free already" if block else "malloc did not return"

@@ -6,6 +6,7 @@ import numpy as np
 
 from zluda_trace.common.system.host import core_count, memory_bytes, processor
 from zluda_trace.translate.device import MAX_SHARED_BYTES, Bytes, Device, DeviceInfo, Texture
+from zluda_trace.translate.devices import forgives
 from zluda_trace.translate.devices.cpu import native
 from zluda_trace.translate.devices.cpu.memory import AddressSpace
 from zluda_trace.translate.devices.cpu.services import Heap
@@ -15,9 +16,7 @@ from zluda_trace.translate.textures import TextureTable
 
 TIER_VARIABLE = "ZLUDA_TRACE_CPU_TIER"
 THREADS_VARIABLE = "ZLUDA_TRACE_CPU_THREADS"
-FORGIVE_VARIABLE = "ZLUDA_TRACE_CPU_FORGIVE"
 _MAX_THREADS = 1024
-"""An H100's."""
 
 
 class HostDevice(Device):
@@ -28,7 +27,7 @@ class HostDevice(Device):
         self.textures = TextureTable(self)
         self.heap = Heap(self)
         self.workers = _worker_count()
-        self.forgives = os.environ.get(FORGIVE_VARIABLE) == "1"
+        self.forgives = forgives()
         self.tier = os.environ.get(TIER_VARIABLE, "")
         if self.tier not in ("", "quick", "optimised"):
             raise DeviceUnavailable(f"{TIER_VARIABLE} is {self.tier!r}, and must be quick or optimised")

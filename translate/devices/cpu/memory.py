@@ -14,8 +14,8 @@ from zluda_trace.translate.errors import DeviceError, OutOfMemory
 from zluda_trace.translate.targets.cpu.abi import PAGE_BITS
 
 ADDRESS_LIMIT = 1 << 47
-_FIRST_CHOSEN = 0x1000_0000_0000
-"""Where the addresses that the device chooses begin: far from those that drivers and hosts use."""
+CHOSEN = range(0x1000_0000_0000, 0x2000_0000_0000)
+"""The addresses that the device chooses: far from those that drivers and hosts use."""
 _GAP = 1 << 12
 """Between those, so that running off the end of one is a fault."""
 _LINE = 64
@@ -43,7 +43,7 @@ class AddressSpace:
         self._pages: int | None = 0
         self._held: dict[int, list[Mapping]] = {}
         """For each running launch, what was unmapped under it."""
-        self._next = _FIRST_CHOSEN
+        self._next = CHOSEN.start
 
     def map(self, size: int, address: int | None, host: memoryview | None, label: str) -> int:
         if size <= 0:

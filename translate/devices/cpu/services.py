@@ -40,7 +40,8 @@ class Heap:
                 self._free.give(start, start + HEAP_BYTES)
                 self._mapped = True
 
-    def allocate(self, size: int) -> int:
+    def allocate(self, size: int, line: int) -> int:
+        """Only the sanitizer's code gives the `line`."""
         size = round_up(max(size, 1), _ALIGN)
         with self._lock:
             if start := self._free.take(size, _ALIGN):
@@ -76,7 +77,7 @@ class Caller:
     def call(self, name: str, arguments: list[int]) -> int:
         """Raises `ServiceFault`."""
         if name == "malloc":
-            return self.heap.allocate(arguments[0])
+            return self.heap.allocate(*arguments[:2])
         if name == "vprintf":
             return self._printf(*arguments[:2])
         if name == "__assertfail":

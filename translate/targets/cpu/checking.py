@@ -13,15 +13,15 @@ from zluda_trace.translate.lowering.flow import Flow
 from zluda_trace.translate.lowering.ir import WARP, Value
 from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.lowering.rules import Unsupported
-from zluda_trace.translate.lowering.target import Barrier, Target
+from zluda_trace.translate.lowering.target import Barrier
 from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.passes.origins import Origin, find_origins
 from zluda_trace.translate.targets.cpu import abi, lanes
-from zluda_trace.translate.targets.cpu.analysis import KernelAnalysis
 from zluda_trace.translate.targets.cpu.flow import WarpFlow
 from zluda_trace.translate.targets.cpu.lanes import INVARIANT, advance, read, write
 from zluda_trace.translate.targets.cpu.memory import Memory, Part, Request
 from zluda_trace.translate.targets.cpu.target import CpuTarget
+from zluda_trace.translate.targets.cpu.threaded import ThreadedFlow
 
 
 class Flag(IntFlag):
@@ -64,10 +64,7 @@ def _is_bulk_copy(instruction: ptx.Instruction) -> bool:
 class CheckingFlow(WarpFlow):
     instruction: ptx.Instruction | None = None
     """The one that is being lowered, if any."""
-
-    def __init__(self, target: Target, routine: Routine, kernel: KernelAnalysis) -> None:
-        super().__init__(target, routine, kernel)
-        self.origins = find_origins(routine)
+    origins: dict[str, Origin]
 
     def lower(self, instruction: ptx.Instruction) -> None:
         if instruction.line >> 32 - LINE_SHIFT:
@@ -98,10 +95,14 @@ class CheckingFlow(WarpFlow):
         self.runtime("check_copies", "void", self.mask, *numbers)
 
     def _exit_lanes(self, block: Block, lanes: Value) -> None:
-        if self.kernel.has_barriers and (self.is_kernel or block.exits) and self.block.instructions:
+        if self.kernel.waits and (self.is_kernel or block.exits) and self.block.instructions:
             line = f"i32 {self.block.instructions[-1].line}"
             self.b.call("warp_check_exit", "void", "ptr %warp", line, lanes, attributes="nounwind")
         super()._exit_lanes(block, lanes)
+
+
+class QuickCheckingFlow(CheckingFlow, ThreadedFlow):
+    pass
 
 
 class CheckingMemory(Memory):
@@ -190,13 +191,21 @@ class CheckingTarget(CpuTarget):
     _last_met: ptx.Instruction | None = None
 
     def make_flow(self, routine: Routine) -> Flow:
-        flow = CheckingFlow(self, routine, self.kernel)
+        if self.kernel.quick:
+            flow: CheckingFlow = QuickCheckingFlow(self, routine, self.kernel, self._forms)
+        else:
+            flow = CheckingFlow(self, routine, self.kernel)
+        flow.origins = find_origins(routine)
         self.memory = CheckingMemory(flow, self.tables)
         return flow
 
     def _tell(self, name: str, *arguments: Value | int) -> None:
         values: Sequence[Value] = [a if isinstance(a, Value) else self.b.const("i32", a) for a in arguments]
         self.flow.runtime(f"check_{name}", "void", self.flow.mask, *values)
+
+    def service(self, name: str, arguments: Sequence[Value]) -> Value:
+        line = [self.b.const("i64", self.flow.line)] if name == "malloc" else []
+        return super().service(name, [*arguments, *line])
 
     def fence(self, order: str, scope: str) -> None:
         self._tell("fence", _ordering(order, scope).value)
@@ -238,5 +247,5 @@ class CheckingTarget(CpuTarget):
             write(
                 self.memory.row(), self.b.widen(self.b.const("i32", -1) if members is None else members, WARP)
             )
-            self._tell("meet", present, int(has(instruction, Effect.SYNC)))
+            self._tell("meet", present, int(has(instruction, Effect.SYNC)), int(members is not None))
         return value, present

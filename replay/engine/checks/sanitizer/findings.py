@@ -57,7 +57,12 @@ class Finding:
     def key(self) -> Hashable:
         """Equal for findings that are folded into one."""
         places = frozenset(side.place for side in (self.side, self.other) if side)
-        return self.kind, self.space, places, self.size if self.kind == "leak" else None
+        return (
+            self.kind,
+            self.space,
+            places,
+            self.size if self.kind == "leak" and not self.side.line else None,
+        )
 
     def to_json(self) -> r.Json:
         fields = asdict(self)

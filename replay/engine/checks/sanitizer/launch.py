@@ -32,6 +32,7 @@ from zluda_trace.translate.devices.cpu.checking import (
     Watch,
     Watching,
 )
+from zluda_trace.translate.devices.cpu.memory import CHOSEN
 from zluda_trace.translate.errors import KernelFault
 from zluda_trace.translate.targets.cpu.checking import LINE_SHIFT
 
@@ -50,6 +51,8 @@ class Examination:
     unexamined: list[str] = field(default_factory=list)
     """What was left out, and why."""
     seen: Seen = field(default_factory=Seen)
+    leaks: list[Finding] = field(default_factory=list)
+    """What it has taken from the device's heap, and left for a later launch to free."""
 
 
 @dataclass(frozen=True)
@@ -138,6 +141,7 @@ class LaunchSanitizer:
         if first.fault:
             self._note_fault(first.fault, found)
         else:
+            found.leaks = [*map(self._wording.leak, first.seen.unfreed)]
             self._try_unwritten(first, repeatable, unwritten, found)
         if found.findings:
             self._excuse(found, as_recorded=first.run is not None and not first.run.differing)
@@ -223,9 +227,10 @@ class LaunchSanitizer:
         runner, judgement = self._runner, Judgement("faulted", str(found.findings[0]))
         for finding in found.findings:
             if finding.kind == "out-of-bounds" and not checking_heap.holds(finding.address or 0):
-                judgement.detail["fault"] = {
-                    "address": finding.address if finding.space == "global" else None
-                }
+                address = finding.address if finding.space == "global" else None
+                if runner.trace.meta.get("backend") == "cpu" and (address or 0) not in CHOSEN:
+                    address = None  # Only its heap is missing from the trace of a run there.
+                judgement.detail["fault"] = {"address": address}
                 recording_gaps.review_fault(runner.trace, runner.operation.steps, judgement, finding.kind)
         if not as_recorded:
             PtxTargetCheck(runner.source).review(runner.kernels[0], judgement)

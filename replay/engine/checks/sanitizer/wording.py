@@ -114,6 +114,11 @@ class Wording:
             }[problem]
         return Finding(kind, message, side, other, space, report.address, report.size, report.count)
 
+    def leak(self, block: checking_heap.HeapBlock) -> Finding:
+        side = self.places.at_line(block.line, "allocation")
+        message = f"a block from the device's malloc ({block.size:,} bytes) is never freed"
+        return Finding("leak", message, side, None, "heap", block.address, block.size)
+
     def _heap_block(self, report: Report) -> checking_heap.HeapBlock | None:
         return self._heap.blocks.nearest(report.address) if checking_heap.holds(report.address) else None
 
@@ -151,7 +156,11 @@ class Wording:
             self._plan, there.site >> LINE_SHIFT, here.site >> LINE_SHIFT, problem == "skipped by lanes"
         ):
             other = self.places.at_site(there.site, there.thread, "" if there.site & Flag.WRITES else "exit")
-            message = "some threads of the block go round this barrier, and work on"
+            message = (
+                "some lanes that its mask names go round this instruction, and work on"
+                if problem == "member left"
+                else "some threads of the block go round this barrier, and work on"
+            )
         else:
             return None
         return Finding("barrier", message, side, other, count=report.count)

@@ -61,6 +61,15 @@ class WrittenBytes:
             marks[offset : offset + len(view)] = view
         return marks
 
+    def unwritten(self, box: Box) -> NDArray[np.bool_]:
+        """For each byte of its span: whether that is in the box, and nothing has written it."""
+        marks = self.read(box.span)
+        if box.dense:
+            return np.logical_not(marks)
+        found = np.zeros(len(marks), np.bool_)
+        box.within(found.data)[...] = box.within(marks.data) == 0
+        return found
+
     def write(self, span: Span, marks: Marks | None = None) -> None:
         """With no `marks`, all of it is written."""
         for number, offset, view in list(self.views(span)):

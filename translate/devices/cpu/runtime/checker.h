@@ -39,6 +39,7 @@ enum Problem {
     SKIPPED_BY_WARP,
     SKIPPED_BY_LANES,
     LEFT_LATER,
+    MEMBER_LEFT,
     NOT_A_MEMBER
 };
 enum Byte { WRITTEN_BEFORE = 1, WRITTEN_NOW = 2, UNALLOCATED = 4, STORED_LATELY = 8 };
@@ -155,7 +156,7 @@ typedef struct {
     u32 node;    /* For what the whole warp knows; 0 until it is needed. */
     u32 excused; /* Lanes whose sync another part of the split warp has already noted. */
     u32 stored, last_store[LANES];
-    u32 left, last_line[LANES]; /* The lanes that have ended since the last barrier, and where. */
+    u32 left, last_line[LANES]; /* The lanes that have ended since the last barrier, and where any did. */
     Copy *copies;
     u32 copy_count, copy_room, groups[2][LANES]; /* How many a lane has committed: plain ones, and bulk. */
     u32 *local, local_used;                      /* For each byte, the lanes that have written it. */

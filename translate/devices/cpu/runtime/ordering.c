@@ -210,7 +210,7 @@ static void order_lanes(LaneOrder *order, u32 lanes, u32 time) {
 }
 
 /* Each lane's members are in the scratch's first row. `present` has the lanes that came, from any fiber. */
-EXPORT void warp_check_meet(Warp *warp, u32 line, u32 mask, u32 present, u32 orders_memory) {
+EXPORT void warp_check_meet(Warp *warp, u32 line, u32 mask, u32 present, u32 orders_memory, u32 has_mask) {
     Checker *checker = checker_of(warp);
     WarpState *state = state_of(warp);
     const u32 *members = (u32 *)warp->scratch->data;
@@ -224,6 +224,12 @@ EXPORT void warp_check_meet(Warp *warp, u32 line, u32 mask, u32 present, u32 ord
                                          .here = stamp_of(warp, lane, line, 0)});
     while (rest) {
         u32 lane = __builtin_ctz(rest), group = members[lane] == ~0u ? ~0u : members[lane] & present;
+        EACH_LANE(absent, has_mask ? members[lane] & ~present & state->left : 0) {
+            Stamp last = stamp_of(warp, absent, state->last_line[absent], 0);
+            add_report(
+                checker,
+                (Report){.problem = MEMBER_LEFT, .here = stamp_of(warp, lane, line, 0), .there = last});
+        }
         rest &= ~(group | 1u << lane);
         state->excused |= group & present & ~mask;
         order_lanes(&state->met, group, time);
