@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.translate.devices.cpu.harness import dim3, kernel, run
+from tests.translate.devices.cpu.harness import Loaded, dim3, kernel, run
 from zluda_trace.translate.device import Launch, Program
 
 WIDTH = 576
@@ -95,3 +95,17 @@ def test_a_wait_that_no_analysis_sees_gets_the_store_in_the_end(cpu):
         ld.param.b32 %r1, [v]; } setp.eq.and.u32 %p1, %r1, 0, !%p2; @%p1 bra again;
         add.u32 %r1, %r1, 7; st.global.u32 [%rd1], %r1;"""
     assert run(cpu, kernel(body, before=look), 1, grid=2, words=2).tolist() == [7, 14]
+
+
+def test_blocks_of_a_tiny_grid_that_normalise_one_row_scale_it_once(device):
+    """As PyTorch's `embedding` does with `max_norm`, for an index that comes twice. An H100 scaled it once in
+    3,000 runs of 3,000. Each block is slow between its two loads, so that another core has time to start."""
+    text = kernel(f"""ld.global.f32 %f0, [%out]; mov.u32 %r0, 0;
+    SLOW: {"ld.global.u32 %r1, [%out+4];" * 20}
+    add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, 100; @%p0 bra SLOW;
+    ld.global.f32 %f1, [%out]; div.rn.f32 %f1, %f1, %f0; st.global.f32 [%out], %f1;""")
+    normalise, found = Loaded(device, text), set()
+    for _ in range(500):
+        normalise("k", 8, 32, row := np.array([8, 0], "f4"))
+        found.add(row[0])
+    assert found == {1}

@@ -18,6 +18,7 @@
 enum {
     SAMPLES = 2,
     MAX_WARPS_TOGETHER = 132 * 64, /* On an H100. */
+    MAX_WARPS_ALONE = 32,
     LOG_BYTES = 32 << 20,
     BLOCK_BUDGET = 256, /* Accesses that a block may have sampled, and that it may make once it has stored. */
     MAX_POLLS = 512,    /* A block that runs for so long may be waiting for a deferred store. */
@@ -145,13 +146,23 @@ static bool sample(Warp *warp, const Site *site, Range range, bool writing) {
 
 /* Launches and blocks */
 
+static u64 warps_in(const Run *run) { return run->clusters * ((thread_count(run->launch) + LANES - 1) / LANES); }
+
+static bool defers(const Run *run) {
+    const Launch *launch = run->launch;
+    if (!launch->may_defer || launch->stride || launch->cooperative || cluster_size(launch) > 1) return false;
+    return run->clusters <= MAX_WARPS_TOGETHER && warps_in(run) <= MAX_WARPS_TOGETHER && warps_in(run) > 1;
+}
+
+/* Another core could store between two loads of a block, which a GPU's blocks, in step, hardly ever do. A tiny
+ * grid gains nothing from more cores until it has looped for a while. */
+bool starts_alone(const Run *run) { return defers(run) && warps_in(run) <= MAX_WARPS_ALONE; }
+
 void begin_deferring(Worker *worker) {
     const Launch *launch = worker->launch;
     Deferral *deferral = &worker->deferral;
     *deferral = (Deferral){DIRECT, .log = deferral->log};
-    u64 warps = (thread_count(launch) + LANES - 1) / LANES, blocks = worker->run->clusters;
-    if (!launch->may_defer || launch->stride || launch->cooperative || cluster_size(launch) > 1) return;
-    if (blocks > MAX_WARPS_TOGETHER / warps || blocks * warps == 1) return;
+    if (!defers(worker->run)) return;
     if (!deferral->log) deferral->log = map_pages(LOG_BYTES);
     deferral->footprints = calloc(launch->sites, sizeof(Footprint));
     if (deferral->log && deferral->footprints) deferral->mode = SAMPLING;
@@ -189,6 +200,7 @@ void defer_for_block(Block *block) {
 }
 
 void poll_deferring(Worker *worker) {
+    call_helpers(worker->run);
     if (++worker->deferral.polls < MAX_POLLS) return;
     stop_deferring(worker);
     apply_finished_logs(worker->run);

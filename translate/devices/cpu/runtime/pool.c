@@ -79,6 +79,20 @@ static void *help(void *unused) {
     return unused;
 }
 
+/* With `lock` held. */
+static void post(Run *run) {
+    run->wanted = run->not_yet_wanted, run->not_yet_wanted = 0;
+    while (helpers < run->wanted && !start_helper_thread(help, NULL)) helpers++;
+    for (u32 n = 0; n < run->wanted; n++) pthread_cond_signal(&posted);
+}
+
+void call_helpers(Run *run) {
+    if (!run->not_yet_wanted) return;
+    pthread_mutex_lock(&lock);
+    post(run);
+    pthread_mutex_unlock(&lock);
+}
+
 static bool add_written(Launch *launch, u64 start, u64 size) {
     u64 count = launch->written_count;
     if (!(count & (count - 1))) {
@@ -120,15 +134,13 @@ EXPORT void launch_kernel(Launch *launch) {
     for (u32 axis = 0; axis < 3; axis++) run.clusters *= run.grid[axis] = launch->grid[axis] / launch->cluster[axis];
     run.chunk = launch->spins ? 1 : run.clusters / (launch->workers * CHUNKS_PER_WORKER) + 1;
     if (run.chunk > MAX_CHUNK) run.chunk = MAX_CHUNK;
-    run.wanted = (run.clusters < launch->workers ? run.clusters : launch->workers) - 1;
+    run.not_yet_wanted = (run.clusters < launch->workers ? run.clusters : launch->workers) - 1;
 
     bool ready = (!launch->checks || begin_checks(launch)) && run.touched;
     pthread_mutex_lock(&lock);
     Worker *leader = ready ? join(&run) : NULL;
-    if (!leader) run.wanted = 0;
-    while (helpers < run.wanted && !start_helper_thread(help, NULL)) helpers++;
     run.next = runs, runs = &run;
-    for (u32 n = 0; n < run.wanted; n++) pthread_cond_signal(&posted);
+    if (leader && !starts_alone(&run)) post(&run);
     pthread_mutex_unlock(&lock);
 
     if (leader) work_exactly(leader, true);

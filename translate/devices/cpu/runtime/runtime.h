@@ -225,6 +225,7 @@ struct Run {
     Run *next;
     Worker *workers;
     u32 wanted, helping;
+    u32 not_yet_wanted; /* Helpers that `call_helpers` has yet to ask for. */
     Deferral *_Atomic finished_logs;
     _Atomic bool expired;
     _Atomic u64 stop_from; /* Blocks from this number on are to stop. */
@@ -281,6 +282,8 @@ bool begin_checked_block(Block *);
 void pass_barrier(Block *, u32 number);
 void pass_cluster_barrier(Block *leader);
 
+void call_helpers(Run *);
+bool starts_alone(const Run *);
 void begin_deferring(Worker *);
 void defer_for_block(Block *);
 /* Returns whether the site's next load must come to the runtime too. */
