@@ -39,11 +39,6 @@ def compiler_identity() -> bytes:
     return digest.digest()
 
 
-def digest_of(text: str) -> bytes:
-    """Stands for a module's PTX in the keys of its kernels."""
-    return hashlib.sha256(text.encode(errors="replace")).digest()
-
-
 def cache_key(*parts: object) -> str:
     """`parts` are bytes, or values with a stable `repr`."""
     digest = hashlib.sha256(compiler_identity())

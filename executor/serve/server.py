@@ -18,7 +18,8 @@ _SECONDS_TO_END = 2
 
 
 def _start_worker(choice: DeviceChoice, capability: int | None) -> Child:
-    return Child(f"{__package__}.worker", choice, capability)
+    # With a heap for each thread, glibc would keep the room of a module's text in every one of them.
+    return Child(f"{__package__}.worker", choice, capability, environment={"MALLOC_ARENA_MAX": "1"})
 
 
 def _wait_for_device(worker: Child) -> DeviceInfo:

@@ -4,6 +4,7 @@ It opens its device and reports to whoever started it, is handed a connection fr
 that closes.
 """
 
+import gc
 import os
 import threading
 
@@ -23,6 +24,8 @@ from zluda_trace.translate.devices import DeviceChoice, open_device
 def main(link: Link, choice: DeviceChoice, capability: int | None) -> None:
     threading.excepthook = _report_unless_the_program_has_gone
     raise_open_file_limit()
+    # A kernel's syntax tree has cycles. By default, millions of objects would be made before it is freed.
+    gc.set_threshold(gc.get_threshold()[0], 2, 2)
     if can_show_progress():
         KernelCache.watch = CompileProgress().compiling
     with link:

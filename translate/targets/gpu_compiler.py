@@ -13,7 +13,7 @@ import llvmlite.binding as llvm
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.translate import targets
-from zluda_trace.translate.cache import KernelCache, cache_key, digest_of
+from zluda_trace.translate.cache import KernelCache, cache_key
 from zluda_trace.translate.lowering.kernel import lower, prepare
 from zluda_trace.translate.passes.calls import SERVICES
 from zluda_trace.translate.targets.amdgpu import emulator
@@ -55,16 +55,15 @@ class Source:
     """A module's PTX, and its kernels from the cache or the compiler."""
 
     def __init__(self, text: str) -> None:
-        self._digest = digest_of(text)
         if any(name in text for name in SERVICES) and _NEEDS_SERVICES.search(text):
             text += "\n" + (Path(__file__).parent / "gpu/services.ptx").read_text()
         self.module = ptx.index(text)
 
     def compiled(self, name: str, arch: str, exact: bool = True, in_global: bool = False) -> Kernel:
         def build() -> bytes:
-            return compile_kernel(self.module, name, arch, exact=exact, in_global=in_global).to_bytes()
+            return compile_kernel(self.module.copy(), name, arch, exact=exact, in_global=in_global).to_bytes()
 
-        key = cache_key(self._digest, name, arch, exact, in_global, emulator.enabled())
+        key = cache_key(self.module.digest, name, arch, exact, in_global, emulator.enabled())
         return Kernel.from_bytes(KernelCache().fetch(key, build, name))
 
 
