@@ -22,8 +22,8 @@ _ADVICE = f"Set {FOLDER_VARIABLE} to a folder that you can write"
 
 def require_supported_system() -> None:
     """For `record` and `run`."""
-    if not host.can_hook_programs():
-        raise BuildError("`record` and `run` need Linux on x86-64. A trace from there replays on Windows too")
+    if not host.is_supported():
+        raise BuildError(f"`record` and `run` need {host.SUPPORTED}")
 
 
 def sources_in(folder: Path) -> list[Path]:

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
-from multiprocessing import reduction
 from multiprocessing.connection import Pipe
 from typing import IO, NoReturn, TypeAlias
 
@@ -20,6 +19,7 @@ CLOSED = (EOFError, OSError)
 """What a link raises once its other end has gone."""
 MOST_AWAITED = _side.MOST_AWAITED
 kill_self = _side.kill_self
+receive_handle = _side.receive_handle
 
 # Unlike `multiprocessing.Process`, this does not import the user's main script again.
 _START = """import gc, sys
@@ -48,11 +48,11 @@ class Child:
         start = _START.format(kind=type(theirs).__name__, module=__name__)
         with theirs:
             self._process: subprocess.Popen[bytes] = subprocess.Popen(
-                [sys.executable, "-P", "-c", start, str(theirs.fileno())],
+                [_side.PYTHON, "-P", "-c", start, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=log or subprocess.DEVNULL,
                 stderr=log,
-                env={**os.environ, **environment},
+                env={**os.environ, **_side.VARIABLES, **environment},
                 **_side.start_options(theirs),
             )
         self.poll = _side.poller(self.link)
@@ -67,7 +67,7 @@ class Child:
 
     def send_handle(self, handle: int) -> None:
         """It takes its copy with `receive_handle`. Threads may call this at the same time."""
-        reduction.send_handle(self.link, handle, self._process.pid)
+        _side.send_handle(self.link, handle, self._process.pid)
 
     def wait(self, timeout: float | None = None) -> int | None:
         """Its exit status, or None if it is still running."""
@@ -88,10 +88,6 @@ class Child:
             self.kill()
         status = self._process.returncode
         return f"was killed ({cause})" if (cause := _side.killer(status)) else f"exited with status {status}"
-
-
-def receive_handle(link: Link) -> int:
-    return reduction.recv_handle(link)
 
 
 def _run(link: Link) -> NoReturn:

@@ -20,9 +20,5 @@ SUPPORTED = "Linux or Windows on x86-64"
 
 
 def is_supported() -> bool:
-    """Whether kernels can run here."""
+    """Whether kernels can run here, and programs be recorded."""
     return sysconfig.get_platform() in ("linux-x86_64", "win-amd64")
-
-
-def can_hook_programs() -> bool:
-    return is_supported() and SYSTEM == "Linux"

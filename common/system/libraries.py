@@ -2,8 +2,6 @@
 
 import sys
 
-from zluda_trace.common.system.linux import libraries as _linux
-
 if sys.platform == "win32":
     from zluda_trace.common.system.windows import libraries as _side
 else:
@@ -16,7 +14,3 @@ load_compiler_runtime = _side.load_compiler_runtime
 open_library = _side.open_library
 real_path = _side.real_path
 system_folders = _side.system_folders
-
-# For `record` and `run`.
-preloading = _linux.preloading
-redirecting = _linux.redirecting

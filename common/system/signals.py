@@ -3,7 +3,7 @@
 import signal
 import sys
 
-from zluda_trace.common.system.linux import signals as _linux
+from zluda_trace.common.system.windows.exceptions import exception_name
 
 if sys.platform == "win32":
     from zluda_trace.common.system.windows import signals as _side
@@ -14,10 +14,14 @@ INTERRUPT = _side.INTERRUPT
 INTERRUPTIBLE = _side.INTERRUPTIBLE
 is_broken_pipe = _side.is_broken_pipe
 prepare_command = _side.prepare_command
+forwarding = _side.forwarding
+exit_code_for = _side.exit_code_for
 
-# For `record` and `run`.
-forwarding = _linux.forwarding
+
+def signal_of(code: int) -> int | None:
+    """What ended a process with this `returncode`: a signal's number, or on Windows an exception's."""
+    return -code if code < 0 else code if exception_name(code) else None
 
 
 def signal_name(number: int) -> str | None:
-    return signal.Signals(number).name if number in set(signal.Signals) else None
+    return signal.Signals(number).name if number in set(signal.Signals) else exception_name(number)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from zluda_trace.common.native import build_library, sources_in
 from zluda_trace.executor.serve.protocol import Kind, c_header
 from zluda_trace.tracer.api.description import NEWEST, Library, library
+from zluda_trace.tracer.api.library_files import names_by_version
 from zluda_trace.tracer.api.plan import MARSHAL_SOURCE, REGISTERS_SOURCE
 
 MATH_LIBRARIES = ("cublas", "cublaslt", "cufft", "cusparse", "curand", "cusolver", "cudnn")
@@ -39,42 +40,55 @@ _KINDS = {
 
 
 class Stubs(NamedTuple):
-    redirector: Path
-    driver: Path
     paths: dict[str, dict[int, Path]]
-    """By library and CUDA version. Versions that have one soname are listed under the newest."""
-    folder: Path
-    """Links to them all, for a program that looks for a library as a file or links against it."""
+    """By library and CUDA version. Versions that have one file name are listed under the newest."""
+
+    @property
+    def driver(self) -> Path:
+        return self.paths["driver"][NEWEST]
 
     @property
     def runtimes(self) -> dict[int, Path]:
         return self.paths["runtime"]
 
+    @property
+    def files(self) -> list[Path]:
+        """The driver first, which the others need."""
+        return [path for versions in self.paths.values() for path in versions.values()]
+
+    @property
+    def redirector(self) -> Path:
+        """For Linux."""
+        rows = []
+        for name, versions in self.paths.items():
+            for path in versions.values():
+                stem, _, major, *_ = path.name.split(".")
+                row = [stem, "" if name in _WITH_THE_DRIVER else major, str(path)]
+                rows.append("{" + ", ".join(json.dumps(text, ensure_ascii=False) for text in row) + "},\n")
+        return build_library(
+            "libzluda-trace-redirect.so",
+            [LOADER / "redirect.c"],
+            flags=["-nostdlib", "-ffreestanding", "-fno-stack-protector"],
+            generated={"stubs.inc": "".join(rows)},
+        )
+
+    @property
+    def folder(self) -> Path:
+        """On Linux, links to them all, for a program that looks for one as a file or links against it."""
+        return _link(self.files, self.redirector.with_name("lib"))
+
 
 def build_stubs() -> Stubs:
     shared = [*sources_in(_STUBS), MARSHAL_SOURCE, REGISTERS_SOURCE]
     driver = _build(library("driver"), NEWEST, shared, ["-ldl"])
-    paths = {("driver", NEWEST): driver}
+    paths = {"driver": {NEWEST: driver}}
     for name in SERVED:
-        described = library(name)
-        newest_first = {soname: cuda for cuda, soname in reversed(described.sonames.items())}
-        for cuda in sorted(newest_first.values(), reverse=True):
-            paths[name, cuda] = _build(described, cuda, [], ["-Wl,--no-as-needed", str(driver)])
-    rows = []
-    for (name, _), path in paths.items():
-        stem, _, major, *_ = path.name.split(".")
-        row = [stem, "" if name in _WITH_THE_DRIVER else major, str(path)]
-        rows.append("{" + ", ".join(json.dumps(text, ensure_ascii=False) for text in row) + "},\n")
-    redirector = build_library(
-        "libzluda-trace-redirect.so",
-        [LOADER / "redirect.c"],
-        flags=["-nostdlib", "-ffreestanding", "-fno-stack-protector"],
-        generated={"stubs.inc": "".join(rows)},
-    )
-    by_library = {
-        name: {cuda: paths[name, cuda] for each, cuda in paths if each == name} for name, _ in paths
-    }
-    return Stubs(redirector, driver, by_library, _link(paths.values(), redirector.with_name("lib")))
+        newest = {file: cuda for cuda, file in reversed(names_by_version(name).items())}
+        paths[name] = {
+            cuda: _build(library(name), cuda, [], ["-Wl,--no-as-needed", str(driver)])
+            for cuda in sorted(newest.values(), reverse=True)
+        }
+    return Stubs(paths)
 
 
 def _link(newest_first: Iterable[Path], folder: Path) -> Path:
@@ -97,7 +111,7 @@ def _exports(described: Library) -> list[str]:
 
 
 def _build(described: Library, cuda: int, sources: list[Path], flags: list[str]) -> Path:
-    soname = described.sonames[cuda]
+    soname = names_by_version(described.name)[cuda]
     assert described.status
     broken = described.status.members[described.identity.broken]
     lines = ['#include "stub.h"', "stubs_begin"]

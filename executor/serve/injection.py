@@ -1,4 +1,4 @@
-"""What the launcher puts into the program: the loader's redirection, and replace.js with its data."""
+"""What the launcher puts into the program: the stubs, or on Linux their redirector and replace.js."""
 
 import json
 import re
@@ -6,7 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from zluda_trace.common.system.libraries import redirecting
+from zluda_trace.common.system.host import SYSTEM
+from zluda_trace.common.system.linux.preloading import redirecting
 from zluda_trace.executor.serve.build import LOADER, MATH_LIBRARIES, Stubs
 from zluda_trace.tracer.api.description import NEWEST, library
 from zluda_trace.tracer.api.libraries import RUNTIME_MARKS
@@ -33,7 +34,12 @@ def _math_library(name: str, paths: dict[int, Path]) -> MathLibrary:
 
 
 def injection_for(stubs: Stubs, server_name: str) -> Injection:
-    ours = [path for paths in stubs.paths.values() for path in paths.values()]
+    variables = {"ZLUDA_TRACE_SERVER": server_name}
+    return Injection(variables, preload=stubs.files) if SYSTEM == "Windows" else _for_linux(stubs, variables)
+
+
+def _for_linux(stubs: Stubs, variables: dict[str, str]) -> Injection:
+    ours = stubs.files
     libraries = [_math_library(name, stubs.paths[name]) for name in MATH_LIBRARIES]
     marks = {mark for each in libraries for mark in each.marks}
     prefixes = [prefix for name in MATH_LIBRARIES for prefix in library(name).identity.prefixes]
@@ -54,7 +60,7 @@ def injection_for(stubs: Stubs, server_name: str) -> Injection:
     script = "".join(
         f"const {name} = {json.dumps(value, default=str)};\n" for name, value in constants.items()
     )
-    environment = redirecting(stubs.redirector, stubs.folder) | {"ZLUDA_TRACE_SERVER": server_name}
+    environment = redirecting(stubs.redirector, stubs.folder) | variables
     return Injection(
         environment, script + (LOADER / "replace.js").read_text(encoding="utf-8"), needs_replacing
     )

@@ -10,7 +10,8 @@ from zluda_trace.common.system.children import CLOSED, Child
 from zluda_trace.common.system.sockets import Connection, Listener
 from zluda_trace.executor.serve.build import build_stubs
 from zluda_trace.executor.serve.injection import injection_for
-from zluda_trace.tracer.launcher.program import Injection, Program
+from zluda_trace.tracer.launcher.launch import launch
+from zluda_trace.tracer.launcher.program import NOT_GATED, Injection
 from zluda_trace.translate.device import DeviceInfo
 from zluda_trace.translate.devices import DeviceChoice
 
@@ -73,10 +74,10 @@ def run_program(
     command: Sequence[str], choice: DeviceChoice, tell: Callable[[str], None], capability: int | None
 ) -> int:
     """Run it to its end, and give its exit status as a shell would."""
-    with served(choice, tell, capability) as (injection, _), Program(command, [injection]) as program:
+    with served(choice, tell, capability) as (injection, _), launch(command, [injection]) as program:
         status = program.wait()
     for problem in program.problems:
         tell(problem)
     if not program.gated and not program.signal:
-        tell(f"{command[0]} could not be served: it is a static or set-uid executable, or failed to load")
+        tell(f"{command[0]} could not be served: {NOT_GATED}")
     return status

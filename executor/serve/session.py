@@ -142,7 +142,7 @@ class Session:
 
     def _compiler_may_be_asking(self) -> bool:
         """NVRTC asks for the private interface too, without `cuGetProcAddress`, and does well without it."""
-        compilers = (path.name.startswith("libnvrtc") for path in mapped_files(self.program.pid))
+        compilers = (path.name.startswith(("libnvrtc", "nvrtc")) for path in mapped_files(self.program.pid))
         return "cuGetExportTable" not in self._looked_up and any(compilers)
 
     def _answer(self, call: Call, status: int, first_location: int) -> tuple[int, bytes]:

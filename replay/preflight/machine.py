@@ -36,7 +36,7 @@ def tools() -> list[Finding]:
     else:
         found = [Finding("system", "absent", system, "only info, dump, diff and view work on this system")]
     for name, use in _PACKAGES.items():
-        if name == "frida" and not host.can_hook_programs():
+        if name == "frida" and host.SYSTEM != "Linux":
             continue
         try:
             found.append(Finding(name, "ok", version(name)))
@@ -56,8 +56,8 @@ def tools() -> list[Finding]:
 
 def _recording(tools: list[Finding]) -> Finding:
     """Whether Frida is new enough and may attach shows only when it is tried."""
-    if not host.can_hook_programs():
-        return Finding("record", "absent", "`record` and `run` need Linux on x86-64")
+    if not host.is_supported():
+        return Finding("record", "absent", f"`record` and `run` need {host.SUPPORTED}")
     needs = ("frida", "C compiler")
     if lacking := [tool.name for tool in tools if tool.name in needs and tool.state != "ok"]:
         return Finding("record", "absent", f"it needs what is absent above: {', '.join(lacking)}")

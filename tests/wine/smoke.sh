@@ -1,37 +1,40 @@
 #!/usr/bin/env bash
-# Replays the demo with Python for Windows under Wine, and holds it to Linux's verdicts. It needs .venv, wine and
-# micromamba. Its one argument is an empty folder to work in.
+# Installs zluda-trace for Windows under Wine, with no compiler but Zig's, and runs smoke.py. It needs .venv, wine and
+# micromamba. Its first argument is a folder to work in, which can be used again. The others go to pytest.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
+mkdir -p "$1"
 work=$(realpath "$1")
-linux=$PWD/.venv/bin
-
-CONDA_OVERRIDE_WIN=10 micromamba create --yes --quiet --prefix "$work/python" --platform win-64 \
-    --override-channels --channel conda-forge python=3.12
-# Later Typers need a DLL that Wine 8 lacks. Pip takes its markers from Linux, so it would bring Frida.
-sed -nE '/^dependencies/,/^]/s/^ +"([^";]+).*/\1/p' pyproject.toml | grep -Ev '^(frida|ziglang)' > "$work/needs.txt"
-"$linux/pip" install --quiet --no-compile --disable-pip-version-check --target "$work/site" --platform win_amd64 \
-    --python-version 3.12 --only-binary :all: --requirement "$work/needs.txt" 'typer==0.16.*' 'click==8.2.*' colorama
-ln -s "$PWD/tests/typing/zluda_trace" "$work/site/"
-cp -r .venv/lib/python*/site-packages/zluda_trace-*.dist-info "$work/site/"
+shift
 
 # Wine 8's own C runtime lacks what NumPy calls, and its WMI crashes Python.
 export WINEDLLOVERRIDES='ucrtbase=n,b;wbemprox,mscoree,mshtml,winemenubuilder.exe,winedbg.exe='
-export WINEPREFIX=${WINEPREFIX:-$work/prefix} WINEDEBUG=-all WINEPATH="Z:$work/python/Library/bin" OPENBLAS_NUM_THREADS=1
-export LINUX_ZIG=$("$linux/python" -c 'import ziglang; print(*ziglang.__path__)')/zig
-trap 'wineserver -k || true' EXIT
-winecfg -v win10
+export WINEPREFIX=$work/prefix WINEDEBUG=-all WINEPATH="Z:$work/python/Library/bin" OPENBLAS_NUM_THREADS=1
+export WINDOWS_PYTHON=$work/python/python.exe WINDOWS_SITE=Z:$work/site WINDOWS_CACHE=Z:$work/cache
 
-windows() {  # Python cannot start under Wine if one of its streams is a file.
-    true | CC="Z:$work/python/python.exe Z:$PWD/tests/wine/cc.py" PYTHONPATH="Z:$work/site" \
-        ZLUDA_TRACE_CACHE="Z:$work/cache" timeout 300 wine "$work/python/python.exe" -m "$@" 2>&1 | tee "$work/said"
+install_python() {
+    CONDA_OVERRIDE_WIN=10 micromamba create --yes --quiet --prefix "$work/python" --platform win-64 \
+        --override-channels --channel conda-forge python=3.12
 }
 
-windows zluda_trace.tui.cli replay traces/demo.db --backend cpu -o "Z:$work/windows.db"
-"$linux/zluda-trace" replay traces/demo.db --backend cpu -o "$work/linux.db" > "$work/expected"
-diff <(grep '^ ' "$work/expected") <(grep '^ ' "$work/said")
+# Later Typers need a DLL that Wine 8 lacks. Pip takes its markers from Linux, so it would bring Frida.
+install_packages() {
+    sed -nE '/^dependencies/,/^]/s/^ +"([^";]+).*/\1/p' pyproject.toml | grep -v ^frida > "$work/needs.txt"
+    .venv/bin/pip install --quiet --no-compile --disable-pip-version-check --target "$work/site" --platform win_amd64 \
+        --python-version 3.12 --only-binary :all: --requirement "$work/needs.txt" 'typer==0.16.*' 'click==8.2.*' colorama
+    ln -s "$PWD/tests/typing/zluda_trace" "$work/site/"
+    cp -r .venv/lib/python*/site-packages/zluda_trace-*.dist-info "$work/site/"
+    .venv/bin/python tests/wine/realign.py "$work/site/ziglang/zig.exe"
+}
 
-"$linux/zluda-trace" extract traces/demo.db --call 607 --format ptx -o "$work/planted.ptx"
-sed -i 's/%f8, \[%r44+4\]/%f8, [%r44]/' "$work/planted.ptx"
-windows zluda_trace.tui.cli explain traces/demo.db --backend cpu --patch "Z:$work/planted.ptx"
-grep -q '^PTX line 240 ' "$work/said"
+mkdir -p "$WINEPREFIX"
+trap 'wineserver -k || true' EXIT
+wineserver --persistent
+[ -d "$work/site" ] || install_packages &
+packages=$!
+[ -d "$work/python" ] || install_python
+# This also starts Wine's services, which would hold the pipes of the first test open.
+winecfg -v win10 < /dev/null > /dev/null 2>&1
+wait "$packages"
+
+.venv/bin/pytest tests/wine/smoke.py "$@"

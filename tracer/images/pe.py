@@ -6,6 +6,7 @@ than 8,192 names, with only a warning, and a library that we missed would count 
 
 import mmap
 import struct
+from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import count
@@ -18,10 +19,12 @@ MAGIC = b"MZ"
 _HEADER_OFFSET = struct.Struct("<60xI")
 _HEADER = struct.Struct("<4sHH12xH2xH")  # signature, machine, sections, the next header's size and its magic
 _OPTIONAL_HEADER, _DIRECTORY_COUNT, _PE32_PLUS = 24, 108, 0x20B
-_SECTION = struct.Struct("<8sIIII16x")
+_SECTION = struct.Struct("<8sIIII12xI")
 _WORD, _THUNK = struct.Struct("<I"), struct.Struct("<Q")
-_EXPORTS, _IMPORTS, _DELAYED_IMPORTS = 0, 1, 13
-_EXPORT_TABLE = struct.Struct("<24xI4xI")  # how many names, and where
+_EXPORTS, _IMPORTS, _UNWINDING, _DELAYED_IMPORTS = 0, 1, 3, 13
+_EXECUTABLE = 1 << 29
+_NUMBER, _EXTENT = struct.Struct("<H"), struct.Struct("<II4x")
+_EXPORT_TABLE = struct.Struct("<24xIIII")  # how many names; where the addresses, names and numbers are
 _IMPORT = struct.Struct("<I8xII")  # its functions, its name, and the addresses, which start as the functions
 _DELAYED_IMPORT = struct.Struct("<4xI8xI12x")  # its name and its functions
 _BY_ORDINAL, _HINT_BYTES = 1 << 63, 2
@@ -35,6 +38,7 @@ class _Section(NamedTuple):
     address: int
     stored_size: int
     offset: int
+    flags: int
 
 
 class Import(NamedTuple):
@@ -101,18 +105,46 @@ class Pe:
 
     @cached_property
     def exports(self) -> set[str]:
-        if not (table := self._directory(_EXPORTS)):
-            return set()
-        number, names = self._unpack(_EXPORT_TABLE, self._offset(table))
-        places = (self._offset(names + n * _WORD.size) for n in range(number))
-        return {self._name(*self._unpack(_WORD, place)) for place in places}
+        return {name for name, _ in self._exported()}
+
+    @cached_property
+    def functions(self) -> dict[str, int]:
+        """The exports that are code, with their offsets from where the file is loaded."""
+        code = [range(s.address, s.address + s.size) for s in self._sections if s.flags & _EXECUTABLE]
+        addresses = ((name, self._entry(_WORD, *place)) for name, place in self._exported())
+        return {name: address for name, address in addresses if any(address in part for part in code)}
+
+    def function_at(self, address: int) -> str | None:
+        """The export that holds this code. The table for unwinding says where each function ends."""
+        table, size = self._directory(_UNWINDING), self._directory(_UNWINDING, _WORD.size)
+        rows = range(start := self._offset(table), start + size, _EXTENT.size) if size else range(0)
+        if not (at := bisect_right(rows, address, key=lambda row: self._unpack(_EXTENT, row)[0])):
+            return None
+        first, end = self._unpack(_EXTENT, rows[at - 1])
+        return self._names_by_address.get(first) if address < end else None
+
+    @cached_property
+    def _names_by_address(self) -> dict[int, str]:
+        return {address: name for name, address in self.functions.items()}
+
+    def _exported(self) -> Iterator[tuple[str, tuple[int, int]]]:
+        """Each name, with the table and the index of its address."""
+        if table := self._directory(_EXPORTS):
+            number, addresses, names, numbers = self._unpack(_EXPORT_TABLE, self._offset(table))
+            for n in range(number):
+                yield self._name(self._entry(_WORD, names, n)), (addresses, self._entry(_NUMBER, numbers, n))
+
+    def _entry(self, kind: struct.Struct, table: int, index: int) -> int:
+        return int(self._unpack(kind, self._offset(table + index * kind.size))[0])
 
     def _functions(self, table: int) -> list[str]:
         return [self._name(at + _HINT_BYTES) for (at,) in self._rows(_THUNK, table) if not at & _BY_ORDINAL]
 
-    def _directory(self, index: int) -> int:
+    def _directory(self, index: int, field: int = 0) -> int:
+        """Its address, which its size follows."""
         (number,) = self._unpack(_WORD, self._directories)
-        return self._unpack(_WORD, self._directories + _WORD.size + 8 * index)[0] if index < number else 0
+        place = self._directories + _WORD.size + 8 * index + field
+        return self._unpack(_WORD, place)[0] if index < number else 0
 
     def _rows(self, row: struct.Struct, address: int) -> Iterator[tuple[int, ...]]:
         """Those of a table that ends with zeros."""

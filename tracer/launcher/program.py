@@ -3,38 +3,42 @@
 import errno
 import os
 import shutil
-import socket
-import subprocess
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from zluda_trace.common.cache import FOLDER_VARIABLE
-from zluda_trace.common.native import build_library
-from zluda_trace.common.system.libraries import preloading
-from zluda_trace.common.system.processes import mapped_files
-from zluda_trace.common.system.signals import forwarding
-from zluda_trace.common.system.sockets import Listener, wait_for_hangup
+from zluda_trace.common.system.host import SYSTEM
+from zluda_trace.common.system.preloading import Preloader
+from zluda_trace.common.system.signals import forwarding, signal_of
+from zluda_trace.common.system.sockets import Connection, Listener
 from zluda_trace.tracer.errors import TracerError
-from zluda_trace.tracer.launcher.injector import Injector
 
-_STARTING, _GO, _LATER, _STOP = b"S", b".", b"?", b"!"
+GO = b"."
+NOT_GATED = (
+    "a DLL is missing, which `zluda-trace doctor --dll` names, or it takes no DLL of ours"
+    if SYSTEM == "Windows"
+    else "it is linked statically, is set-uid, or failed to load"
+)
+"""Why a program may not have come to the gate."""
 
 
 class LaunchError(TracerError):
-    """The program cannot be started, or Frida cannot get into it."""
+    """The program cannot be started, or we cannot get into it."""
 
 
 class Injection(NamedTuple):
     """Something to put into the program."""
 
     environment: Mapping[str, str]
-    script: str
-    """JavaScript for Frida. Frida attaches once, so a process gets the scripts of all injections."""
-    is_needed_by: Callable[[Path], bool]
+    script: str = ""
+    """On Linux, JavaScript for Frida. Frida attaches once, so a process gets every injection's."""
+    is_needed_by: Callable[[Path], bool] = lambda module: False
     """Of a module. A process that starts with no such module is left alone until it first loads a library."""
     preload: Sequence[Path] = ()
+    """On Windows, each is also loaded in place of any other DLL of its name."""
 
 
 def check_runnable(name: str) -> None:
@@ -44,7 +48,7 @@ def check_runnable(name: str) -> None:
         raise LaunchError(f"cannot run {name}: {os.strerror(reason)}")
 
 
-class Program:
+class Program(ABC):
     """Use it in a `with` block, on the main thread. The program shares our standard streams."""
 
     def __init__(self, command: Sequence[str], injections: Sequence[Injection]) -> None:
@@ -55,26 +59,19 @@ class Program:
         self.problems: list[str] = []
         """What went wrong in descendants, which then went on without us."""
         self._failure: LaunchError | None = None
-        self._has_worked = False
 
     def __enter__(self) -> Self:
-        gate = build_library(
-            "libzluda-trace-gate.so",
-            [Path(__file__).parent / "linux" / "gate.c"],
-            flags=["-Wl,-z,initfirst", "-ldl"],
-        )
         with ExitStack() as cleanup:
-            self._injector = cleanup.enter_context(closing(Injector()))
+            gate = self._prepare(cleanup)
             listener = cleanup.enter_context(closing(Listener("gate")))
-            environment = self._environment(gate) | {"ZLUDA_TRACE_GATE": listener.name}
+            self._preloader = self._preloader_for(gate, listener)
             try:
-                # Descriptors that we inherited are the program's. Our own are closed on exec.
-                self._process = subprocess.Popen(self.command, env=environment, close_fds=False)
+                self._process = self._preloader.start(self.command)
             except OSError as error:
                 raise LaunchError(f"cannot run {self.command[0]}: {error.strerror}") from error
             self.pid = self._process.pid
             self._late_signal = cleanup.enter_context(forwarding(self._process))
-            cleanup.enter_context(listener.serving(self._admit, grace=5))
+            cleanup.enter_context(listener.serving(self._answer, grace=5))
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -83,9 +80,8 @@ class Program:
 
     @property
     def signal(self) -> int | None:
-        """The signal that ended the program."""
-        code = self._process.returncode
-        return -code if code and code < 0 else None
+        """The signal or the exception that ended the program."""
+        return signal_of(self._process.returncode or 0)
 
     @property
     def interrupted(self) -> bool:
@@ -104,34 +100,26 @@ class Program:
         self._process.wait()
         return self.poll() or 0
 
-    def _environment(self, gate: Path) -> dict[str, str]:
-        environment = dict(os.environ)
-        libraries = [gate]
+    @abstractmethod
+    def _prepare(self, cleanup: ExitStack) -> Path:
+        """Gives the gate's library."""
+
+    @abstractmethod
+    def _admit(self, channel: Connection, pid: int, occasion: bytes) -> None:
+        """Answers the gate of that process."""
+
+    def _preloader_for(self, gate: Path, listener: Listener) -> Preloader:
+        libraries, variables = [gate], {"ZLUDA_TRACE_GATE": listener.name}
         for injection in self.injections:
-            environment |= injection.environment
+            variables |= injection.environment
             libraries += injection.preload
         try:
-            return environment | preloading(libraries, environment)
+            return Preloader(libraries, variables)
         except ValueError as error:
             raise LaunchError(f"{error}. Set {FOLDER_VARIABLE} to a folder whose path has none") from None
 
-    def _admit(self, channel: socket.socket, pid: int) -> None:
+    def _answer(self, channel: Connection, pid: int) -> None:
         with channel, suppress(OSError):
-            if not (occasion := channel.recv(1)):
-                return
-            self.gated = True
-            if occasion == _STARTING and not self._is_needed_by(pid):
-                channel.sendall(_LATER)
-            elif not (problem := self._injector.inject(pid, [each.script for each in self.injections])):
-                self._has_worked = True
-                channel.sendall(_GO)
-            elif wait_for_hangup(channel, 0.2):
-                pass  # it was killed meanwhile
-            elif pid == self.pid or not self._has_worked:
-                self._failure = LaunchError(problem)
-                channel.sendall(_STOP)
-            else:
-                self.problems.append(problem)
-
-    def _is_needed_by(self, pid: int) -> bool:
-        return any(each.is_needed_by(module) for module in mapped_files(pid) for each in self.injections)
+            if occasion := channel.recv(1):
+                self.gated = True
+                self._admit(channel, pid, occasion)

@@ -3,9 +3,13 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from zluda_trace.common.system.host import SYSTEM
 from zluda_trace.common.system.processes import ancestors, mapped_files, name_of, running
 from zluda_trace.tracer.agent import LIBRARY_NAME
-from zluda_trace.tracer.api.libraries import library_in_file
+from zluda_trace.tracer.api.library_files import library_here
+
+LOST = "it was not started by one that we trace" if SYSTEM == "Windows" else "it lost LD_PRELOAD"
+"""How a descendant comes to lack the agent."""
 
 
 class Descendants:
@@ -22,5 +26,5 @@ class Descendants:
         for pid in self._ours:
             with suppress(OSError):
                 files = [file.name for file in mapped_files(pid)]
-                if any(found[0] == "driver" for found in filter(None, map(library_in_file, files))):
+                if any(found[0] == "driver" for found in filter(None, map(library_here, files))):
                     yield name_of(pid), LIBRARY_NAME in files

@@ -4,6 +4,7 @@
 #include <stddef.h>
 #include <string.h>
 
+#include "export.h"
 #include "protocol.h"
 
 enum { MOST_CALLS = 1 << 14, MOST_OTHERS = 1 << 12, MOST_OPEN = 256, STRETCH = 16 << 20 };
@@ -20,9 +21,10 @@ typedef struct {
     const Header *entered[MOST_CALLS], *left[MOST_CALLS];
 } Batch;
 
-const size_t batch_layout[] = {sizeof(Batch),           offsetof(Batch, calls), offsetof(Batch, blob_ends),
-                               offsetof(Batch, others), offsetof(Batch, blobs), offsetof(Ring, read),
-                               offsetof(Batch, callers)};
+EXPORT const size_t batch_layout[] = {
+    sizeof(Batch), offsetof(Batch, calls), offsetof(Batch, blob_ends),
+    offsetof(Batch, others), offsetof(Batch, blobs), offsetof(Ring, read),
+    offsetof(Batch, callers)};
 
 static size_t append_bytes(uint8_t *to, const Header *event) {
     size_t start = sizeof *event + 8 * event->word_count;
@@ -37,7 +39,7 @@ static int is_damaged(const Header *event, size_t room) {
 }
 
 /* Only the first `present` bytes of the stretch may be at hand. */
-void drain(const uint8_t *data, size_t present, size_t size, Batch *batch) {
+EXPORT void drain(const uint8_t *data, size_t present, size_t size, Batch *batch) {
     size_t at = 0, calls = 0, others = 0, open[MOST_OPEN], open_count = 0;
     batch->damaged = batch->caller_count = 0;
     while (at < present && calls < MOST_CALLS && others < MOST_OTHERS && at < STRETCH &&

@@ -4,16 +4,18 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from zluda_trace.common.system.host import SYSTEM
 from zluda_trace.tracer.api.description import find, library
 from zluda_trace.tracer.api.libraries import (
     CUDA_VERSIONS,
     LIBRARIES,
     RUNTIME_MARKS,
-    library_in_file,
     library_of,
 )
+from zluda_trace.tracer.api.library_files import library_here
 from zluda_trace.tracer.api.model import Function, base_name
 from zluda_trace.tracer.images.errors import ImageError
+from zluda_trace.tracer.images.pe import Pe
 from zluda_trace.tracer.images.symbols import Symbol, function_symbols
 
 # NVTX reaches the agent in its own way.
@@ -42,13 +44,16 @@ class HookedFile:
 def find_functions(path: Path, *, static: bool = True) -> HookedFile:
     """`static`: look for statically linked libraries too."""
     file, named = HookedFile(path.resolve()), None
-    for known, major in filter(None, map(library_in_file, (file.path.name, path.name))):
+    for known, major in filter(None, map(library_here, (file.path.name, path.name))):
         if known in _HOOKED and not file.library:
             file.library = known
             versions = zip(CUDA_VERSIONS, _HOOKED[known].majors, strict=True)
             named = next((cuda for cuda, each in versions if each == major), None)
             file.cuda = named or file.cuda
     try:
+        if SYSTEM == "Windows":
+            file.functions = _exported(path, _HOOKED[file.library].prefixes) if file.library else {}
+            return file
         if file.library:
             symbols = function_symbols(path, _HOOKED[file.library].prefixes, exported=True)
         elif static and not path.name.startswith("libcudnn_"):  # libcudnn passes its calls on to these
@@ -65,6 +70,11 @@ def find_functions(path: Path, *, static: bool = True) -> HookedFile:
     for aliases in names.values():
         file.functions |= dict.fromkeys([_name_for(aliases, file.cuda), *aliases], symbols[aliases[0]])
     return file
+
+
+def _exported(dll: Path, prefixes: tuple[str, ...]) -> dict[str, Symbol]:
+    """Each is hooked by its name, so none is merged. What was linked statically has no names in a PE file."""
+    return {name: Symbol(at, 0) for name, at in Pe.open(dll).functions.items() if name.startswith(prefixes)}
 
 
 def _name_for(aliases: list[str], cuda: int) -> str:

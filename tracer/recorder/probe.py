@@ -5,11 +5,14 @@ import tempfile
 from pathlib import Path
 
 from zluda_trace.common.errors import UserError
+from zluda_trace.common.system.host import SYSTEM
 from zluda_trace.tracer.recorder.options import Options
 from zluda_trace.tracer.recorder.session import record
+from zluda_trace.tracer.recorder.summary import UNTRACEABLE
 
 # Frida is put into a process at its first dlopen.
-_PROGRAM = [sys.executable, "-I", "-S", "-c", "import ctypes; ctypes.CDLL('libm.so.6')"]
+_LIBRARY = "ucrtbase" if SYSTEM == "Windows" else "libm.so.6"
+_PROGRAM = [sys.executable, "-I", "-S", "-c", f"import ctypes; ctypes.CDLL('{_LIBRARY}')"]
 
 
 def recording_problem() -> str | None:
@@ -21,4 +24,4 @@ def recording_problem() -> str | None:
             return str(error)
     if summary.exit_status:
         return f"a program that only loads a library ended with status {summary.exit_status} when recorded"
-    return None
+    return None if summary.started else UNTRACEABLE

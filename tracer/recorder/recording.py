@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from zluda_trace.common.system.host import SYSTEM
 from zluda_trace.common.system.processes import ancestors, command_line, path_in, start_time
 from zluda_trace.tracer import kernel_glob
 from zluda_trace.tracer.api.description import find
@@ -223,7 +224,7 @@ class Recording:
         if (id := self.file_id(path)) is None:
             return Answer([0, 0])
         functions = self._files[id].functions
-        bias = base - Elf.open(path).load_address
+        bias = base if SYSTEM == "Windows" else base - Elf.open(path).load_address
         extents = b"".join(struct.pack("<QQ", bias + offset, size) for offset, size in functions.values())
         return Answer([id, len(functions)], extents + "".join(f"{name}\0" for name in functions).encode())
 

@@ -21,10 +21,12 @@ from zluda_trace.common.system.sockets import (
     send_handles,
 )
 from zluda_trace.tracer import agent
+from zluda_trace.tracer.api.abi import ABI
 from zluda_trace.tracer.format.writer import TraceWriter
+from zluda_trace.tracer.launcher.launch import launch
 from zluda_trace.tracer.launcher.program import Injection, LaunchError, Program, check_runnable
 from zluda_trace.tracer.recorder import ring
-from zluda_trace.tracer.recorder.descendants import Descendants
+from zluda_trace.tracer.recorder.descendants import LOST, Descendants
 from zluda_trace.tracer.recorder.hooking import find_functions
 from zluda_trace.tracer.recorder.options import ALWAYS, Examine, Options, Window
 from zluda_trace.tracer.recorder.output import trace_file
@@ -75,6 +77,7 @@ def _record(
         writer = TraceWriter(
             path,
             command=list(command),
+            abi=ABI,
             capture=str(options.capture),
             examined="reachable" if options.examine == Examine.REACHABLE else "all",
             native=options.backend is None,
@@ -89,7 +92,7 @@ def _record(
             nvtx = os.environ.get("NVTX_INJECTION64_PATH") or str(library)
             environment = {"ZLUDA_TRACE_RECORDER": listener.name, "NVTX_INJECTION64_PATH": nvtx}
             injections = [*serving, Injection(environment, agent.script(), _has_cuda, [library])]
-            program = cleanup.enter_context(Program(command, injections))
+            program = cleanup.enter_context(launch(command, injections))
         except BaseException:
             writer.discard()
             raise
@@ -168,7 +171,7 @@ class _Server:
             done = over and not recording.processes
             for name, has_agent in descendants.with_driver():
                 if not has_agent:
-                    recording.note_gap(f"{name} has the CUDA driver and was not traced: it lost LD_PRELOAD")
+                    recording.note_gap(f"{name} has the CUDA driver and was not traced: {LOST}")
                 elif done:
                     recording.note_gap(f"{name} had the driver loaded, and ran on after the recording ended")
             recording.commit()

@@ -2,22 +2,29 @@
 
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from zluda_trace.common.system.host import SYSTEM
 from zluda_trace.common.system.processes import path_in
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.writer import TraceWriter
 from zluda_trace.tracer.images.demangle import demangle
+from zluda_trace.tracer.images.dlls import PYTHON
 from zluda_trace.tracer.images.errors import ImageError
+from zluda_trace.tracer.images.pe import Pe
 from zluda_trace.tracer.images.source_lines import source_lines
 from zluda_trace.tracer.images.symbols import FunctionIndex
 
 _INTERPRETER = "_PyEval_EvalFrame"
-_INSTALLED = re.compile(r"/(site|dist)-packages/|/lib(64)?/python\d|^/(usr/)?lib(64)?/|/include/|^<frozen ")
+_INSTALLED = re.compile(
+    r"/(site|dist)-packages/|/lib(64)?/python\d|^/(usr/)?lib(64)?/|/include/|^<frozen "
+    r"|\\Lib\\|(?i:^.:\\windows\\)"
+)
 
 
 class _Binary:
@@ -26,21 +33,38 @@ class _Binary:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.frames: dict[int, r.Frame] = {}
-        self.functions: FunctionIndex | None = None
+        self._name_at: Callable[[int], str | None] = lambda _: None
+        self._has_lines = False
         self._version = _version_of(path)
         with suppress(OSError, ImageError):
-            self.functions = FunctionIndex(path)
+            if SYSTEM == "Windows":
+                self._name_at = Pe.open(path).function_at
+            else:
+                functions = FunctionIndex(path)
+                self._name_at, self._has_lines = functions.name_at, functions.has_lines
+
+    def name_at(self, offset: int) -> str | None:
+        with suppress(ImageError):
+            return self._name_at(offset)
+        return None
 
     @property
     def has_lines(self) -> bool:
         """A file that was built again since has other lines."""
-        return bool(self.functions and self.functions.has_lines) and _version_of(self.path) == self._version
+        return self._has_lines and _version_of(self.path) == self._version
 
 
 def _version_of(path: Path) -> tuple[int, int] | None:
     with suppress(OSError):
         return (status := path.stat()).st_ino, status.st_mtime_ns
     return None
+
+
+def _is_interpreter(frame: r.Frame) -> bool:
+    """Most of a DLL's functions have no names."""
+    return (frame.function or "").startswith(_INTERPRETER) or bool(
+        PYTHON.fullmatch(Path(frame.library or "").name)
+    )
 
 
 def _readable(symbol: str) -> str:
@@ -65,7 +89,7 @@ class Stacks:
         frames = []
         for name, _, offset in rows[:natives]:
             frame = self._native(process, pid, os.fsdecode(name), int(offset))
-            if rows[natives:] and (frame.function or "").startswith(_INTERPRETER):
+            if rows[natives:] and _is_interpreter(frame):
                 break
             frames.append(frame)
         ids = tuple(frame.id for frame in (*frames, *map(self._python_frame, rows[natives:])))
@@ -102,7 +126,7 @@ class Stacks:
                 self._versions[version] = _Binary(path)
             binary = self._binaries[process, name] = self._versions[version]
         if offset not in binary.frames:
-            function = binary.functions.name_at(offset) if binary.functions else None
+            function = binary.name_at(offset)
             binary.frames[offset] = self._put(function and _readable(function), None, None, name, offset)
         return binary.frames[offset]
 

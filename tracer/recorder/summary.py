@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from zluda_trace.common.system.signals import signal_name
-from zluda_trace.tracer.launcher.program import Program
+from zluda_trace.tracer.launcher.program import NOT_GATED, Program
 from zluda_trace.tracer.recorder.options import Capture
 from zluda_trace.tracer.recorder.recording import Recording
 
-UNTRACEABLE = "the program could not be traced: it is linked statically, is set-uid, or failed to load"
+UNTRACEABLE = f"the program could not be traced: {NOT_GATED}"
 _IN_MEMORY = "for CuPy or Numba, record with an empty kernel cache; for Triton, leave line information on"
 _IN_A_FILE = "build with PTX, as nvcc's -arch=sm_XX does, or PyTorch with TORCH_CUDA_ARCH_LIST=X.Y+PTX"
 _UNSEEN = (

@@ -8,6 +8,7 @@ import typer
 
 from zluda_trace.common.errors import BuildError, OutputError
 from zluda_trace.common.native import require_supported_system
+from zluda_trace.common.system.signals import exit_code_for
 from zluda_trace.tracer.errors import TracerError
 from zluda_trace.tracer.recorder.options import Capture, Examine, Options, Window
 from zluda_trace.tui.cli.output import ForceFlag, TranslateFlag, complain, parse_size
@@ -89,4 +90,4 @@ def record(
     for sentence in summary.notes:
         complain(sentence)
     complain(f"wrote {output}: {counted(summary.calls, 'call')}, {counted(summary.launches, 'launch')}")
-    raise typer.Exit(summary.exit_status)
+    raise typer.Exit(exit_code_for(summary.exit_status))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from zluda_trace.common.errors import BuildError
+from zluda_trace.common.system.signals import exit_code_for
 from zluda_trace.tracer.errors import TracerError
 from zluda_trace.tui.cli.output import BackendOption, TranslateFlag, complain
 
@@ -58,4 +59,4 @@ def run(
     except (TracerError, BuildError) as error:
         complain(str(error))
         status = OUR_FAILURE
-    raise typer.Exit(status)
+    raise typer.Exit(exit_code_for(status))

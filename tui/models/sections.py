@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from zluda_trace.common.system.signals import signal_name
+from zluda_trace.common.system.signals import signal_name, signal_of
 from zluda_trace.tui.models.wording import counted, cut, short_name, size_text, time_text
 
 _SHOWN = 10
@@ -161,7 +161,7 @@ def _recording(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
 def _ending(status: object, complete: bool) -> str:
     said = [] if complete else ["the trace was cut short: it holds what had been written by then"]
     if isinstance(status, int):
-        name = signal_name(-status if status < 0 else status - 128)
+        name = signal_name(signal_of(status) or status - 128)
         said.insert(0, f"exit status {status}" + (f" ({name})" if name else ""))
     return "; ".join(said) or "complete"
 

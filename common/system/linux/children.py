@@ -6,12 +6,16 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable
+from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn, TypeAlias
 
 Link: TypeAlias = "Connection[Any, Any]"
 MOST_AWAITED = sys.maxsize
 """How many links can be waited for at once."""
+PYTHON = sys.executable
+VARIABLES: dict[str, str] = {}
+send_handle, receive_handle = reduction.send_handle, reduction.recv_handle
 
 
 def start_options(link: Link) -> dict[str, Any]:

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -14,8 +13,6 @@ from zluda_trace.common.system.linux.libc import libc
 from zluda_trace.common.system.linux.memory import create_memory_file
 
 PATH_VARIABLE = "LD_LIBRARY_PATH"
-_MORE_STATIC_TLS = "glibc.rtld.optional_static_tls=8192"
-"""With an audit library, glibc sizes static TLS before it has seen the libraries that need it."""
 _BUILT_IN = ("/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu", "/lib64", "/usr/lib64", "/lib", "/usr/lib")
 
 
@@ -60,28 +57,3 @@ def real_path(library: ctypes.CDLL, function: str) -> str:
     info = (ctypes.c_char_p * 4)()
     found = libc().dladdr(library[function], info)
     return str(Path(os.fsdecode(path)).resolve()) if found and (path := info[0]) else library._name
-
-
-def preloading(libraries: Sequence[Path], environment: Mapping[str, str]) -> dict[str, str]:
-    """The variables that load these into a program and its descendants. Raises `ValueError`."""
-    for path in libraries:
-        if {" ", ":"} & set(str(path)):
-            raise ValueError(f"{path} cannot be preloaded, as its path has a space or a colon")
-    return {
-        "LD_PRELOAD": _joined(environment.get("LD_PRELOAD"), *libraries),
-        # AddressSanitizer works beside our libraries, but would refuse to start after any.
-        "ASAN_OPTIONS": _joined("verify_asan_link_order=0", environment.get("ASAN_OPTIONS")),
-    }
-
-
-def redirecting(redirector: Path, folder: Path) -> dict[str, str]:
-    """The variables that have `redirector` choose a program's libraries, and `folder` searched last."""
-    return {
-        "LD_AUDIT": _joined(redirector, os.environ.get("LD_AUDIT")),
-        "GLIBC_TUNABLES": _joined(_MORE_STATIC_TLS, os.environ.get("GLIBC_TUNABLES")),
-        **{name: _joined(os.environ.get(name), folder) for name in (PATH_VARIABLE, "LIBRARY_PATH")},
-    }
-
-
-def _joined(*entries: Path | str | None) -> str:
-    return ":".join(str(entry) for entry in entries if entry)

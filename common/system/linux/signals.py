@@ -25,6 +25,11 @@ def prepare_command() -> None:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
 
 
+def exit_code_for(status: int) -> int:
+    """What to give `sys.exit`, to end with a program's status."""
+    return status
+
+
 def _in_foreground() -> bool:
     with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:  # noqa: PTH123
         return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()

@@ -11,21 +11,19 @@ from typing import Any, NoReturn, TypeAlias
 
 assert sys.platform == "win32"
 
+from zluda_trace.common.system.windows.exceptions import exception_name
 from zluda_trace.common.system.windows.kernel32 import THIS_PROCESS, checked, kernel32
+from zluda_trace.common.system.windows.processes import lend_handle
 
 Link: TypeAlias = "connection.PipeConnection[Any, Any]"
 MOST_AWAITED = 60
+PYTHON: str = getattr(sys, "_base_executable", sys.executable)
+"""A virtual environment's python.exe only starts this one, in another process."""
+VARIABLES = {"__PYVENV_LAUNCHER__": sys.executable} if sys.executable != PYTHON else {}
 _EXTENDED_LIMITS, _KILL_ON_JOB_CLOSE = 9, 0x2000
 _NO_ERROR_DIALOGS = 0x8003
-_FIRST_EXCEPTION = 0x8000_0000
-_EXCEPTIONS = {
-    0xC000_0005: "access violation",
-    0xC000_001D: "illegal instruction",
-    0xC000_00FD: "stack overflow",
-    0xC000_0374: "heap corruption",
-    0xC000_0409: "aborted",
-}
 
+killer = exception_name
 wait_for_end, kill = subprocess.Popen[bytes].wait, subprocess.Popen[bytes].kill
 
 
@@ -35,13 +33,18 @@ def start_options(link: Link) -> dict[str, Any]:
     return {"startupinfo": inherited, "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
 
 
+def send_handle(link: Link, handle: int, pid: int) -> None:
+    """That of `multiprocessing` gives a copy that cannot be read."""
+    link.send(lend_handle(handle, pid))
+
+
+def receive_handle(link: Link) -> int:
+    return int(link.recv())
+
+
 def poller(link: Link) -> Callable[[float], bool]:
     """A closed pipe counts as ready, where `link.poll` would raise."""
     return lambda timeout: bool(connection.wait([link], timeout))
-
-
-def killer(status: int) -> str | None:
-    return _EXCEPTIONS.get(status, f"exception {status:#x}") if status >= _FIRST_EXCEPTION else None
 
 
 def prepare_child(link: Link) -> None:

@@ -1,7 +1,7 @@
 """The clang and the linker that are inside Zig. This module can be used on any system.
 
-`zig cc` would first spend minutes building MinGW's libraries. So only their headers are used. A DLL is linked
-straight against the system's own, and library/ has the little that those lack.
+`zig cc` would first spend minutes building MinGW's libraries. So only their headers are used. library/
+imports what is needed from the system's own DLLs, and has the little that those lack.
 """
 
 import os
@@ -13,16 +13,14 @@ from zluda_trace.common.system.tools import find_zig, run_tool
 
 FOLDER = Path(__file__).parent
 FOR_GENERATED_CODE = (FOLDER / "compiler_runtime.c", FOLDER / "on_demand.c")
-_LIBRARY = sorted(FOLDER.glob("library/*.c"))
+_LIBRARY, _IMPORTS = sorted(FOLDER.glob("library/*.c")), FOLDER / "library" / "imports.S"
 _FLAGS = (
     *("--target=x86_64-windows-gnu", "-O2", "-std=gnu11", "-nostdinc", "-Wno-unused-command-line-argument"),
     *("-D_UCRT", "-D__MSVCRT_VERSION__=0xE00", "-D__USE_MINGW_ANSI_STDIO=0", "-D_WIN32_WINNT=0xA00"),
     "-DWIN32_LEAN_AND_MEAN",
 )
 _LINK_FLAGS = ("-lldmingw", "-machine:x64", "-auto-import:no", "-opt:ref", "-noimplib")
-RECIPE: tuple[str | Path, ...] = (*_FLAGS, *_LINK_FLAGS, *_LIBRARY)
-_SYSTEM_DLLS = ("ucrtbase.dll", "kernel32.dll", "ntdll.dll")
-"""Of two that export a name, the first is taken."""
+RECIPE: tuple[str | Path, ...] = (*_FLAGS, *_LINK_FLAGS, *_LIBRARY, _IMPORTS)
 
 
 def file_name(name: str) -> str:
@@ -30,11 +28,10 @@ def file_name(name: str) -> str:
 
 
 class Compiler:
-    def __init__(self, system_folder: Path) -> None:
+    def __init__(self) -> None:
         self.program = find_zig()
-        self._system_dlls = [str(system_folder / name) for name in _SYSTEM_DLLS]
         headers = [self.program.parent / "lib" / part for part in ("include", "libc/include/any-windows-any")]
-        self.clang = ["clang", *_FLAGS, f"-I{FOLDER}", *(f"-isystem{folder}" for folder in headers)]
+        self._clang = ["clang", *_FLAGS, f"-I{FOLDER}", *(f"-isystem{folder}" for folder in headers)]
 
     def build(self, output: Path, sources: Sequence[str], flags: Sequence[str]) -> bytes:
         """`flags` may name DLLs to link against. Those that are for Linux's linker have no effect."""
@@ -42,7 +39,7 @@ class Compiler:
         has_c = any(source.endswith(".c") for source in sources)
         if has_c:
             output.with_name("library.c").write_bytes(b"".join(map(Path.read_bytes, _LIBRARY)))
-            sources = [*sources, "library.c"]
+            sources = [*sources, "library.c", str(_IMPORTS)]
         objects = self.compile(output, sources, [word for word in flags if word not in dlls])
         return self.link(output, [*objects, *dlls, "-dll", "-entry:start_library" if has_c else "-noentry"])
 
@@ -50,18 +47,18 @@ class Compiler:
         """The names of the objects, which are beside `output`."""
 
         def compile_one(number: int, source: str) -> str:
-            run_tool(self.program, [*self.clang, *flags, "-c", source, "-o", f"{number}.obj"], output)
+            run_tool(self.program, [*self._clang, *flags, "-c", source, "-o", f"{number}.obj"], output)
             return f"{number}.obj"
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             return list(pool.map(compile_one, range(len(sources)), sources))
 
     def link(self, output: Path, arguments: Sequence[str]) -> bytes:
-        command = ["lld-link", *_LINK_FLAGS, f"-out:{output.name}", *arguments, *self._system_dlls]
+        command = ["lld-link", *_LINK_FLAGS, f"-out:{output.name}", *arguments]
         run_tool(self.program, command, output)
         return output.read_bytes()
 
 
 def find_compiler() -> Compiler:
     """One on the path may be for 32 bits, or need DLLs of its own, so it is always Zig's."""
-    return Compiler(Path(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32"))
+    return Compiler()

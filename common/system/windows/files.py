@@ -1,6 +1,7 @@
 """Locks, and paths on a command line, where a backslash escapes nothing."""
 
 import ctypes
+import os
 import shlex
 import sys
 from collections.abc import Iterator
@@ -13,6 +14,8 @@ import msvcrt
 
 from zluda_trace.common.system.windows.kernel32 import checked, kernel32
 
+STANDARD_INPUT = os.devnull
+"""No path leads to it."""
 _EXCLUSIVE, _OVERLAPPED_BYTES = 2, 32
 
 
@@ -22,6 +25,10 @@ def locked(path: Path) -> Iterator[None]:
         handle, place = msvcrt.get_osfhandle(file.fileno()), ctypes.create_string_buffer(_OVERLAPPED_BYTES)
         checked(kernel32.LockFileEx(handle, _EXCLUSIVE, 0, 1, 0, place), f"lock {path}")
         yield
+
+
+def raise_open_file_limit() -> None:
+    """Handles have none."""
 
 
 def quote_word(word: str) -> str:

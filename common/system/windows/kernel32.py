@@ -17,8 +17,6 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "GetNamedPipeClientProcessId": (c_int, c_void_p, c_void_p),
     "GetProcessAffinityMask": (c_int, c_void_p, c_void_p, c_void_p),
     "GetProcessTimes": (c_int, c_void_p, c_void_p, c_void_p, c_void_p, c_void_p),
-    "K32EnumProcessModules": (c_int, c_void_p, c_void_p, c_uint32, c_void_p),
-    "K32GetModuleFileNameExW": (c_uint32, c_void_p, c_void_p, c_wchar_p, c_uint32),
     "LockFileEx": (c_int, c_void_p, c_uint32, c_uint32, c_uint32, c_uint32, c_void_p),
     "MapViewOfFileEx": (c_void_p, c_void_p, c_uint32, c_uint32, c_uint32, c_size_t, c_void_p),
     "NtQueryInformationProcess": (c_int, c_void_p, c_int, c_void_p, c_uint32, c_void_p),

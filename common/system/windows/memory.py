@@ -1,6 +1,8 @@
 """Virtual memory."""
 
 import ctypes
+import errno
+import mmap
 import struct
 import sys
 import weakref
@@ -36,6 +38,17 @@ def is_occupied(start: int, stop: int) -> bool:
         return False  # It lies above all that a process can have.
     base, size, state = _REGION.unpack(region.raw)
     return bool(state != _FREE or base + size < stop)
+
+
+def allocate_above(process: int, base: int, size: int) -> int:
+    """In another process, within reach of an offset of 32 bits from `base`."""
+    region, at = ctypes.create_string_buffer(_REGION.size), base
+    while at + size - base < 1 << 32 and kernel32.VirtualQueryEx(process, at, region, len(region)):
+        _, length, state = _REGION.unpack(region.raw)
+        if state == _FREE and kernel32.VirtualAllocEx(process, at, size, _RESERVE | _COMMIT, _READ_WRITE):
+            return at
+        at += length + -length % mmap.ALLOCATIONGRANULARITY
+    raise OSError(errno.ENOMEM, "there is no room above it in its address space")
 
 
 def create_memory_file(label: str, size: int) -> int:

@@ -19,7 +19,8 @@ from zluda_trace.common.system.windows.kernel32 import LONGEST_PATH, THIS_PROCES
 
 _OPERATE, _READ, _WRITE, _DUPLICATE, _QUERY = 0x8, 0x10, 0x20, 0x40, 0x400
 _BASIC_INFORMATION = struct.Struct("8xQ24xQ")  # the process's environment block, and its parent
-_PARAMETERS, _COMMAND_LINE = 0x20, 0x70
+_LOADER, _MODULES, _PARAMETERS, _COMMAND_LINE = 0x18, 0x10, 0x20, 0x70
+_MODULE = struct.Struct("Q64xH6xQ")  # the next one, and its path
 _COUNTED_TEXT = struct.Struct("H6xQ")
 _MOST_LISTED = 1 << 14
 
@@ -78,8 +79,9 @@ def name_of(pid: int) -> str:
 
 def command_line(pid: int) -> list[str]:
     memory = ProcessMemory(pid)
-    size, address = _COUNTED_TEXT.unpack(memory.read(memory.parameters + _COMMAND_LINE, _COUNTED_TEXT.size))
-    text = memory.read(address, size).decode("utf-16-le", errors="replace")
+    text = memory.text(
+        *_COUNTED_TEXT.unpack(memory.read(memory.parameters + _COMMAND_LINE, _COUNTED_TEXT.size))
+    )
     try:
         return split_words(text)
     except ValueError:  # A program may read its line as it likes.
@@ -92,16 +94,15 @@ def path_in(pid: int, path: str) -> Path:
 
 
 def mapped_files(pid: int) -> list[Path]:
-    modules, size = (ctypes.c_void_p * _MOST_LISTED)(), ctypes.c_uint32()
-    path = ctypes.create_unicode_buffer(LONGEST_PATH)
-    with opened(pid) as process:
-        listed = kernel32.K32EnumProcessModules(process, modules, ctypes.sizeof(modules), ctypes.byref(size))
-        checked(listed, "list the modules of a process")
-        return [
-            Path(path.value)
-            for module in modules[: size.value // 8]
-            if kernel32.K32GetModuleFileNameExW(process, module, path, len(path))
-        ]
+    """From the loader's list. `GetModuleFileNameEx` would walk that again for each."""
+    memory = ProcessMemory(pid)
+    found: list[Path] = []
+    head = memory.word(memory.environment_block + _LOADER) + _MODULES
+    entry = memory.word(head)
+    while entry != head and len(found) < _MOST_LISTED:
+        entry, size, path = _MODULE.unpack(memory.read(entry, _MODULE.size))
+        found.append(Path(memory.text(size, path)))
+    return found
 
 
 def _basic_information(process: int) -> tuple[int, ...]:
@@ -128,6 +129,9 @@ class ProcessMemory:
 
     def word(self, address: int) -> int:
         return int.from_bytes(self.read(address, 8), "little")
+
+    def text(self, size: int, address: int) -> str:
+        return self.read(address, size).decode("utf-16-le", errors="replace")
 
     def read(self, address: int, size: int) -> bytes:
         self.read_into(address, buffer := bytearray(size))

@@ -5,6 +5,9 @@ import io
 import signal
 import subprocess
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 assert sys.platform == "win32"
 
@@ -25,3 +28,25 @@ def prepare_command() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
             stream.reconfigure(encoding="utf-8", errors=stream.errors, newline="\n")
+
+
+def exit_code_for(status: int) -> int:
+    """Python takes it as a signed number."""
+    return status - (status >> 31 << 32)
+
+
+@contextmanager
+def forwarding(process: subprocess.Popen[bytes]) -> Iterator[threading.Event]:
+    """The console sends each event to all its processes, so there is nothing to pass on."""
+    late = threading.Event()
+
+    def note(*_: object) -> None:
+        if process.returncode is not None:
+            late.set()
+
+    before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGBREAK)}
+    try:
+        yield late
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

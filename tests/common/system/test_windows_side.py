@@ -1,7 +1,6 @@
 """What can be checked of the Windows side without Wine. tests/wine/smoke.sh runs it."""
 
 import sqlite3
-import subprocess
 from contextlib import closing
 from pathlib import Path, PureWindowsPath
 
@@ -11,24 +10,31 @@ from zluda_trace.tracer.format.database import connect, sqlite_uri
 
 
 def test_the_c_sources_are_valid_for_windows(tmp_path):
-    """Warnings count, for `long` has 32 bits there."""
-    compiler, root = Compiler(tmp_path), FOLDER.parents[2]
-    files = [
-        file for package in ("tracer", "translate", "executor") for file in (root / package).rglob("*.c")
-    ]
-    files = [file for file in files if "linux" not in file.parts[len(root.parts) :]]
+    """Warnings count, since `long` has 32 bits there. All is linked as one, to find what imports.S lacks."""
+    compiler, root = Compiler(), FOLDER.parents[2]
+    found = (file for part in ("tracer", "translate", "executor") for file in (root / part).rglob("*.[cS]"))
+    files = [file for file in found if "linux" not in file.relative_to(root).parts]
+    served = [*(file for file in files if root / "executor" in file.parents), tmp_path / "first.S"]
+    others = [*(file for file in files if file not in served), *FOLDER.glob("*.[cS]"), *FOLDER.glob("*/*.S")]
     (tmp_path / "protocol.h").write_text(c_header())
-    (tmp_path / "system.c").write_text("".join(f'#include "{file}"\n' for file in FOLDER.rglob("*.c")))
-    stubs = [file for file in files if root / "executor" in file.parents]
-    others = [file for file in files if file not in stubs]
-    for sources, folders in (
-        (stubs, [tmp_path, root / "executor/serve/stubs"]),
-        ([*others, tmp_path / "system.c"], [root / "tracer/agent"]),
+    (tmp_path / "first.S").write_text('#include "stub.h"\nstubs_begin\nstub cuInit, 0, 0, 0\n')
+    (tmp_path / "library.c").write_bytes(b"".join(map(Path.read_bytes, FOLDER.glob("library/*.c"))))
+    objects = []
+    for name, sources, folders in (
+        ("served", served, [tmp_path, root / "executor/serve/stubs"]),
+        (
+            "others",
+            [*others, tmp_path / "library.c"],
+            [root / "tracer/agent", *root.glob("tracer/agent/[ch]*/")],
+        ),
     ):
-        includes = [f"-I{folder}" for folder in (*folders, root / "tracer/api", FOLDER.parent)]
-        command = [compiler.program, *compiler.clang, "-fsyntax-only", *includes, *sources]
-        done = subprocess.run(command, capture_output=True, text=True)
-        assert (len(sources) > 3, done.returncode, done.stderr) == (True, 0, "")
+        (tmp_path / name).mkdir()
+        flags = ["-O0", "-Werror", *(f"-I{each}" for each in (*folders, root / "tracer/api", FOLDER.parent))]
+        objects += [
+            f"{name}/{each}" for each in compiler.compile(tmp_path / name / name, [*map(str, sources)], flags)
+        ]
+    options = ["-dll", "-entry:start_library", "-force:multiple", "-opt:noref"]
+    assert compiler.link(tmp_path / "all.dll", [*objects, *options]).startswith(b"MZ")
 
 
 def test_a_network_path_is_not_taken_for_a_uris_server():

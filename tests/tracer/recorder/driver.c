@@ -1,12 +1,20 @@
-/* A libcuda.so.1 for tests: just enough of the driver API, on host memory, with kernels written in C.
+/* A libcuda.so.1 or nvcuda.dll for tests: just enough of the driver API, on host memory, with kernels written in C.
  * It is fast and has no other process behind it, which suits tests that kill, crash and flood the recorder.
  */
 #include <signal.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+
+#ifdef _WIN32
+#include <windows.h>
+#define pause() Sleep(INFINITE)
+#define map(size) VirtualAlloc(NULL, size, MEM_COMMIT, PAGE_READWRITE)
+#else
 #include <sys/mman.h>
 #include <unistd.h>
+#define map(size) mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)
+#endif
 
 enum { INVALID_VALUE = 1, INVALID_PTX = 218, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700 };
 
@@ -66,7 +74,7 @@ int cuStreamQuery(void *stream) { DONE; }
 int cuStreamSynchronize(void *stream) { DONE; }
 
 int cuMemAlloc_v2(void **address, size_t size) {
-    *address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    *address = map(size);
     DONE;
 }
 int cuMemAllocHost_v2(void **address, size_t size) { return cuMemAlloc_v2(address, size); }
@@ -109,6 +117,17 @@ int cuLaunchKernel(const struct Kernel *kernel, unsigned x, unsigned y, unsigned
     return 0;
 }
 
+#ifdef _WIN32
+/* As with NVIDIA's, whose work is in a second DLL, what it hands out is not what it exports. */
+static int launch_unexported(void *kernel, unsigned x, unsigned y, unsigned z, unsigned block_x, unsigned block_y,
+                             unsigned block_z, unsigned shared, void *stream, void **parameters, void **extra) {
+    return cuLaunchKernel(kernel, x, y, z, block_x, block_y, block_z, shared, stream, parameters, extra);
+}
+
+int cuGetProcAddress_v2(const char *symbol, void **entry) {
+    return strcmp(symbol, "cuLaunchKernel") ? NOT_FOUND : (*entry = launch_unexported, 0);
+}
+#else
 /* Starts that real libraries have, and that a 16-byte patch does not fit: a lone jump, a function of three
  * bytes, and a jump back to the tenth byte.
  */
@@ -120,6 +139,7 @@ FUNCTION(cuProfilerStart, "jmp cuProfilerStop@PLT");
 FUNCTION(cuCtxResetPersistingL2Cache,
          "mov $3, %eax; mov $0, %ecx; 1: add $1, %ecx; add $1, %ecx; sub $1, %eax; jnz 1b; lea -6(%rcx), "
          "%eax; ret");
+#endif
 
 /* No header declares this one. It has arguments on the stack and in vector registers, and returns in one. */
 double cuUnheardOf(long a, long b, long c, long d, long e, long f, long g, double x, long h) {

@@ -22,6 +22,10 @@ BOOL WINAPI start_library(HINSTANCE library, DWORD reason, void *unused) {
     return TRUE;
 }
 
+/* For `exit`, unless the program has a C runtime of its own linked in. Our DLLs are never unloaded before that. */
+int _crt_atexit(void (*handler)(void));
+int atexit(void (*handler)(void)) { return _crt_atexit(handler); }
+
 /* Touches each page of a frame of `rax` bytes in turn, as a thread's stack grows by a page at a time. */
 __asm__(".text\n"
         ".globl ___chkstk_ms\n"

@@ -1,0 +1,1 @@
+"""Linux: the gate holds each process until Frida has attached."""

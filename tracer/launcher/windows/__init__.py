@@ -1,0 +1,1 @@
+"""Windows: the gate has each new process given our DLLs before it runs."""
