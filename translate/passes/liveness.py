@@ -1,5 +1,7 @@
 """Find the registers that are live at the edges of each block."""
 
+from collections import defaultdict
+
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.effects import Effect, has
 from zluda_trace.translate.passes.blocks import Routine
@@ -19,6 +21,23 @@ def uses(instruction: ptx.Instruction) -> list[ptx.Register]:
 
 def definitions(instruction: ptx.Instruction) -> list[ptx.Register]:
     return [*ptx.writes(instruction), CARRY] if "cc" in instruction.modifiers else ptx.writes(instruction)
+
+
+class Makers:
+    """The instructions that write each register of a routine."""
+
+    def __init__(self, routine: Routine) -> None:
+        self._by_key: dict[str, list[ptx.Instruction]] = defaultdict(list)
+        for instruction in routine.instructions:
+            for register in definitions(instruction):
+                self._by_key[register.key].append(instruction)
+
+    def all(self, key: str) -> list[ptx.Instruction]:
+        return self._by_key[key]
+
+    def only(self, operand: ptx.Operand) -> ptx.Instruction | None:
+        found = self.all(operand.key) if isinstance(operand, ptx.Register) else []
+        return found[0] if len(found) == 1 and not found[0].guard else None
 
 
 def find_liveness(routine: Routine) -> None:

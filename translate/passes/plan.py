@@ -52,6 +52,8 @@ class Plan:
     bounds that PTX states."""
     shared_in_global: bool = False
     """See `targets/gpu/shared_in_global.py`."""
+    whole_waves: bool = False
+    """Whether the code may count on blocks that fill their last wave."""
     _called_effects: dict[str, Effect] = field(default_factory=lambda: {"": Effect.NONE})
 
     def symbol_index(self, name: str) -> int:

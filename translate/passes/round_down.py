@@ -6,11 +6,10 @@ that.
 """
 
 import struct
-from collections import defaultdict
 
 from zluda_trace.common import ptx
 from zluda_trace.translate.passes.blocks import Routine
-from zluda_trace.translate.passes.liveness import definitions
+from zluda_trace.translate.passes.liveness import Makers
 from zluda_trace.translate.passes.rewrite import derived
 
 _NAMES = ("fma.rm.f32", "fma.rm.ftz.f32")
@@ -20,21 +19,15 @@ _NEAREST, _ERROR = (ptx.Register(name, "b32", name) for name in ("nearest sum", 
 def simplify_rounding_down(routine: Routine) -> None:
     if not any(i.opcode == "fma" and i.name in _NAMES for i in routine.instructions):
         return
-    makers = defaultdict(list)
-    for instruction in routine.instructions:
-        for register in definitions(instruction):
-            makers[register.key].append(instruction)
-
-    def maker(operand: ptx.Operand) -> ptx.Instruction | None:
-        found = makers[operand.key] if isinstance(operand, ptx.Register) else []
-        return found[0] if len(found) == 1 and not found[0].guard else None
+    maker = Makers(routine).only
 
     def constant(operand: ptx.Operand) -> float:
         """0 if it is not known."""
         if (move := maker(operand)) and move.opcode == "mov":
             operand = move.operands[1]
-        known = isinstance(operand, ptx.Immediate) and operand.kind == "f32"
-        return struct.unpack("f", struct.pack("I", operand.value))[0] if known else 0  # type: ignore[union-attr]
+        if isinstance(operand, ptx.Immediate) and operand.kind == "f32":
+            return float(struct.unpack("f", struct.pack("I", operand.value))[0])
+        return 0
 
     def fits(fma: ptx.Instruction) -> bool:
         _, x, factor, addend = fma.operands

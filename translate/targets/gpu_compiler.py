@@ -17,7 +17,7 @@ from zluda_trace.translate.cache import KernelCache, cache_key
 from zluda_trace.translate.lowering.kernel import lower, prepare
 from zluda_trace.translate.passes.calls import SERVICES
 from zluda_trace.translate.targets.amdgpu import emulator
-from zluda_trace.translate.targets.gpu.abi import Kernel
+from zluda_trace.translate.targets.gpu.abi import USUAL, Kernel, Variant
 from zluda_trace.translate.targets.gpu.shared_in_global import with_shared_in_global
 from zluda_trace.translate.targets.gpu.target import GpuTarget
 
@@ -59,27 +59,29 @@ class Source:
             text += "\n" + (Path(__file__).parent / "gpu/services.ptx").read_text()
         self.module = ptx.index(text)
 
-    def compiled(self, name: str, arch: str, exact: bool = True, in_global: bool = False) -> Kernel:
+    def compiled(self, name: str, arch: str, exact: bool = True, variant: Variant = USUAL) -> Kernel:
         def build() -> bytes:
-            return compile_kernel(self.module.copy(), name, arch, exact=exact, in_global=in_global).to_bytes()
+            return compile_kernel(self.module.copy(), name, arch, exact=exact, variant=variant).to_bytes()
 
-        key = cache_key(self.module.digest, name, arch, exact, in_global, emulator.enabled())
+        key = cache_key(self.module.digest, name, arch, exact, variant, emulator.enabled())
         return Kernel.from_bytes(KernelCache().fetch(key, build, name))
 
 
 def make_target(
-    module: ptx.Module, kernel: str, arch: str, exact: bool = True, in_global: bool = False
+    module: ptx.Module, kernel: str, arch: str, exact: bool = True, variant: Variant = USUAL
 ) -> GpuTarget:
-    """Shared memory is `in_global` memory also if no launch could do without. Raises `Untranslated`."""
+    """Shared memory is in global memory also if no launch could do without. Raises `Untranslated`."""
     if arch not in TARGETS:
         raise Untranslated(f"there is no target for {arch}")
     kind = TARGETS[arch] if exact else FAST_TARGETS.get(arch, TARGETS[arch])
     if emulator.enabled():
         kind = emulator.TARGETS.get(kind, kind)
-    kind = with_shared_in_global(kind) if in_global else kind
-    target = kind(prepare(module, kernel, exact, in_global), arch)
-    if not in_global and _never_fits(target):
-        return make_target(module, kernel, arch, exact, in_global=True)
+    kind = with_shared_in_global(kind) if variant.in_global else kind
+    plan = prepare(module, kernel, exact, variant.in_global)
+    plan.whole_waves = not variant.any_block
+    target = kind(plan, arch)
+    if not variant.in_global and _never_fits(target):
+        return make_target(module, kernel, arch, exact, variant._replace(in_global=True))
     target.check_limits()
     return target
 
@@ -96,10 +98,10 @@ def compile_kernel(
     arch: str,
     stages: Stages | None = None,
     exact: bool = True,
-    in_global: bool = False,
+    variant: Variant = USUAL,
 ) -> Kernel:
     """`module` is a `Source`'s. Raises `Untranslated`."""
-    target = make_target(module, kernel, arch, exact, in_global)
+    target = make_target(module, kernel, arch, exact, variant)
     text, plan = lower(target), target.plan
     with _LLVM_LOCK:
         # Each from the start: a copy of a module lists its uses in another order, and gives other code.
@@ -119,6 +121,7 @@ def compile_kernel(
         sees_clusters=plan.sees_clusters,
         prints="vprintf" in plan.routines,
         in_global=target.own_shared_bytes if plan.shared_in_global else None,
+        block_multiple=target.block_multiple,
         figures={} if stages is None else target.figures(code),
         notes=target.notes,
     )
@@ -145,7 +148,8 @@ def _through_llvm(
         llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n{text}', context) as module,
     ):
         options = llvm.create_pipeline_tuning_options(speed_level=target.optimisation)
-        options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+        options.loop_unrolling = options.loop_vectorization = False
+        options.slp_vectorization = target.vectorises
         if target.scheduled:
             _run(module, machine, options, ["register_to_memory"])
         module.verify()

@@ -35,6 +35,7 @@ _MODIFIERS = {
 }
 _VERSIONS = {("mma", "sp::ordered_metadata"): 85, ("mma", "e4m3"): 87, ("mma", "e5m2"): 87}
 """The forms that need a later PTX than their GPU does."""
+_REACH_SHARED = ("wmma", "ldmatrix", "stmatrix", "cp", "atom", "red")
 _HINT = "L2::cache_hint"
 
 
@@ -56,12 +57,13 @@ class FastNvptxTarget(NvptxTarget):
         super().__init__(plan, arch)
         written_for = re.match(r"sm_\d+", plan.module.target)
         self._has_all = bool(written_for and capability_of(written_for[0]) <= capability_of(arch))
-        self._has_all &= not plan.shared_in_global
-        """Whether this GPU is sure to have the module's instructions, and they mean the same here."""
+        """Whether this GPU is sure to have the module's instructions."""
 
     def perform(self, op: Op) -> None:
         if self._has_all and op.opcode == "cp" and op.has("mbarrier") and not op.has("bulk"):
             self._asm("cp.async.wait_all", "void")  # Our barrier is not the machine's, and is told at once.
+        if self.plan.shared_in_global and op.opcode in _REACH_SHARED:
+            return super().perform(op)
         operands = [operand for operand in op.operands if not isinstance(operand, Value)]
         registers = [leaf for leaf in leaves(operands) if isinstance(leaf, ptx.Register)]
         if not (self._has_all and _is_kept(op) and all(storage(r) in CONSTRAINTS for r in registers)):

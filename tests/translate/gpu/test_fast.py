@@ -1,14 +1,17 @@
 """Code that is not exact: the hardware's matrix units, approximations and flushing, within what PTX
 allows."""
 
+import os
 import re
 from contextlib import closing
 from fnmatch import fnmatchcase
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 from tests.conformance import forms, recording, runner
+from tests.translate.gpu import random_products
 from tests.translate.gpu.conftest import built
 from tests.translate.gpu.test_devices import Bench
 from tests.translate.gpu.waves import on_the_host
@@ -16,7 +19,7 @@ from zluda_trace.translate.devices import DeviceChoice, open_device
 from zluda_trace.translate.targets.amdgpu import target
 from zluda_trace.translate.targets.gpu_compiler import Source, compile_kernel
 
-SIDE, DEPTH, WARPS = 32, 64, 3
+SIDE, DEPTH = 32, 64
 FAMILIES = ("gfx1100", "gfx1201", "gfx942")
 REAL = [
     pytest.param(DeviceChoice("cuda", translate=True, exact=False), marks=pytest.mark.cuda, id="nvptx"),
@@ -49,16 +52,11 @@ def device(request):
         yield found
 
 
-@pytest.fixture
-def stages(monkeypatch):
-    def compiled(text, kernel, arch):
-        found = {}
-        compile_kernel(Source(text).module, kernel, arch, found, exact=False)
-        return (found.get(".s") or found[".out.ptx"]).decode()
-
-    monkeypatch.setattr(target, "link", lambda code, arch: code)
-    monkeypatch.setattr(target, "read_figures", lambda code: {})
-    return compiled
+def assembly_of(text, kernel, arch):
+    stages = {}
+    with patch.multiple(target, link=lambda code, arch: code, read_figures=lambda code: {}):
+        compile_kernel(Source(text).module, kernel, arch, stages, exact=False)
+    return (stages.get(".s") or stages[".out.ptx"]).decode()
 
 
 def assert_conforms(device, family, globs, cases=64):
@@ -74,9 +72,12 @@ def test_products_give_what_nvidias_hardware_gave(device):
     assert_conforms(device, "matrix", ONE_OF_EACH)
 
 
-@pytest.mark.slow
-def test_every_product_gives_what_nvidias_hardware_gave(device):
-    assert_conforms(device, "matrix", ["*mma.sync*[6k]*.[fsb]*[268]"])
+def test_the_bound_on_sums_refuses_one_that_is_off_by_a_thousandth():
+    (form,) = (each for each in forms.family("matrix") if each.name == ONE_OF_EACH[0])
+    entry = recording.load(recording.FOLDER / "matrix.xz")[1][form.name]
+    for factor, verdict in ((1 + 2**-23, "match"), (1.001, "mismatch")):
+        results = [(column[:32].view("f4") * np.float32(factor)).view("u4") for column in entry.results]
+        assert runner.judge(form, results, entry, exact=False, fast=True).verdict == verdict
 
 
 @pytest.mark.parametrize("device", [*REAL, "gfx1201"], indirect=True)
@@ -98,16 +99,28 @@ def test_approximations_keep_their_bounds(device):
     ],
 )
 def test_whole_products(device, matrices, kernel):
-    """Three warps, so that the second wave of 64 is half empty."""
+    """With three warps, the second wave of 64 is half empty."""
     a, b = np.random.default_rng(0).integers(-5, 6, (2, SIDE, DEPTH))
-    depths = [DEPTH - 16 * warp * (kernel == "wmma_apart") for warp in range(WARPS)]
-    expected = np.stack([a[:, :k] @ b[:, :k].T + warp for warp, k in enumerate(depths)])
-    if kernel == "mma_touched":
-        expected += np.arange(SIDE)[:, None] % 16 * (DEPTH // 16)
     with closing(Bench(device, matrices)) as bench:
-        out = bench.put(np.zeros_like(expected))
-        bench.run(kernel, "3Qi", bench.put(a), bench.put(b), out, DEPTH, block=(48, 2, 1))
-        assert bench.get(out, expected.size) == expected.ravel().tolist()
+        for warps in (2, 3):
+            depths = [DEPTH - 16 * warp * (kernel == "wmma_apart") for warp in range(warps)]
+            expected = np.stack([a[:, :k] @ b[:, :k].T + warp for warp, k in enumerate(depths)])
+            if kernel == "mma_touched":
+                expected += np.arange(SIDE)[:, None] % 16 * (DEPTH // 16)
+            out = bench.put(np.zeros_like(expected))
+            bench.run(kernel, "3Qi", bench.put(a), bench.put(b), out, DEPTH, block=(16 * warps, 2, 1))
+            assert bench.get(out, expected.size) == expected.ravel().tolist()
+
+
+def test_random_programs(device):
+    """`RANDOM_PROGRAMS=0:200` picks more."""
+    for seed in range(*map(int, os.environ.get("RANDOM_PROGRAMS", "0:3").split(":"))):
+        program = random_products.Program(seed)
+        expected = program.expected()
+        with closing(Bench(device, program.text)) as bench:
+            out = bench.put([0] * len(expected))
+            bench.run("k", "QI", out, random_products.TURNS, block=random_products.THREADS)
+            assert bench.get(out, len(expected)) == expected, f"seed {seed}"
 
 
 def hot_block(assembly):
@@ -120,33 +133,31 @@ def hot_block(assembly):
     ("kernel", "arch", "instruction", "count", "exchanges"),
     [
         ("wmma_plain", "gfx1100", "v_wmma_f32_16x16x16_f16", 4, 0),
-        ("wmma_plain", "gfx942", "v_mfma_f32_4x4x4_16b_f16", 32, 0),
+        ("wmma_plain", "gfx942", "v_mfma_f32_16x16x16_f16", 8, 0),
         ("mma_halves", "gfx1201", "v_wmma_f32_16x16x16_f16", 4, 2),  # One address for each 16 columns.
     ],
 )
-def test_a_loop_of_products_exchanges_no_elements(
-    stages, matrices, kernel, arch, instruction, count, exchanges
-):
-    block = hot_block(stages(matrices, kernel, arch))
+def test_a_loop_of_products_exchanges_no_elements(matrices, kernel, arch, instruction, count, exchanges):
+    block = hot_block(assembly_of(matrices, kernel, arch))
     assert (block.count(instruction), block.count("ds_bpermute")) == (count, exchanges)
     assert "saveexec" not in block
 
 
-def test_an_mfma_that_one_warp_may_run_alone_spares_the_others_registers(stages, matrices):
-    block = hot_block(stages(matrices, "wmma_apart", "gfx942"))
+def test_an_mfma_that_one_warp_may_run_alone_spares_the_others_registers(matrices):
+    block = hot_block(assembly_of(matrices, "wmma_apart", "gfx942"))
     whole_wave = "".join(re.findall(r"s_or_saveexec_b64 \S+, -1(.*?)s_mov_b64 exec", block, re.S))
     assert whole_wave.count("v_mfma") == block.count("v_mfma") == 32
     assert "ds_read" not in whole_wave
 
 
-def test_nvidias_matrix_instructions_stay_as_they_are(stages, matrices):
+def test_nvidias_matrix_instructions_stay_as_they_are(matrices):
     for kernel, names in (("wmma_plain", r"wmma\.\w+"), ("mma_halves", r"ldmatrix|mma\.sync")):
         original = re.search(rf"entry {kernel}\(.*?\n}}\n", matrices, re.S)[0]
-        assert re.findall(names, stages(matrices, kernel, "sm_90")) == re.findall(names, original) != []
+        assert re.findall(names, assembly_of(matrices, kernel, "sm_90")) == re.findall(names, original) != []
 
 
-def test_an_older_nvidia_gpu_gets_no_instruction_that_it_may_lack(stages, matrices):
-    assert not re.search(r"ldmatrix|mma\.sync", stages(matrices, "mma_bytes", "sm_75"))
+def test_an_older_nvidia_gpu_gets_no_instruction_that_it_may_lack(matrices):
+    assert not re.search(r"ldmatrix|mma\.sync", assembly_of(matrices, "mma_bytes", "sm_75"))
 
 
 def arithmetic(body):
@@ -167,14 +178,14 @@ def arithmetic(body):
         ("cvt.rpi.f32.f32 %y, %y;", False),
     ],
 )
-def test_the_hardware_flushes_only_if_no_instruction_needs_subnormals(stages, other, flushes):
-    assembly = stages(arithmetic(f"mul.ftz.f32 %y, %x, %x; {other}"), "k", "gfx1100")
+def test_the_hardware_flushes_only_if_no_instruction_needs_subnormals(other, flushes):
+    assembly = assembly_of(arithmetic(f"mul.ftz.f32 %y, %x, %x; {other}"), "k", "gfx1100")
     assert f".amdhsa_float_denorm_mode_32 {0 if flushes else 3}" in assembly
     assert ("v_cndmask" in assembly) != flushes
 
 
 @pytest.mark.parametrize("device", [*REAL, "gfx1100"], indirect=True)
-def test_the_rounding_in_expf_is_exact_without_doubles(device, stages):
+def test_the_rounding_in_expf_is_exact_without_doubles(device):
     text = arithmetic("cvt.sat.f32.f32 %s, %x; mov.f32 %c, 0f4B400001; fma.rm.f32 %y, %s, 0f437C0000, %c;")
     steps = np.arange(-2, 254, dtype=np.float32) / np.float32(252)
     x = np.concatenate([np.nextafter(steps, np.float32(side)) for side in (-9, 9)] + [steps, [np.nan, 1e-45]])
@@ -183,4 +194,4 @@ def test_the_rounding_in_expf_is_exact_without_doubles(device, stages):
         bench.run("k", "Q", at := bench.put(x, np.float32), block=len(x))
         expected = 12582913 + np.floor(np.nan_to_num(x).clip(0, 1).astype(np.float64) * 252)
         assert bench.get(at, len(x), np.float32) == expected.tolist()
-    assert "f64" not in stages(text, "k", "gfx1100")
+    assert "f64" not in assembly_of(text, "k", "gfx1100")

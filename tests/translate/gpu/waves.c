@@ -149,6 +149,11 @@ static uint64_t ballot(uintptr_t place, uint32_t predicate, uint32_t width) {
 INTRINSIC(uint32_t, ballot_32, "ballot.i32", uint32_t predicate) { return ballot(HERE, predicate, 32); }
 INTRINSIC(uint64_t, ballot_64, "ballot.i64", uint32_t predicate) { return ballot(HERE, predicate, 64); }
 
+INTRINSIC(uint32_t, read_one_lane, "readlane.i32", uint32_t value, uint32_t source) {
+    stop(EXCHANGING, HERE, value);
+    return offered[source];
+}
+
 INTRINSIC(uint32_t, read_lane, "ds.bpermute", uint32_t address, uint32_t value) {
     stop(EXCHANGING, HERE, value);
     return offered[address / 4 % launch->wave];
@@ -280,14 +285,31 @@ INTRINSIC(uint32_t, start_whole_wave, "set.inactive.i32", uint32_t value, uint32
 END_WHOLE_WAVE(end_floats, "v4f32")
 END_WHOLE_WAVE(end_integers, "v4i32")
 
-#define MFMA(name, ir, Sum, Step, Factor, count, type) \
+static double dot_4x4(int result, int count) {
+    check_other_lanes();
+    return dot(lane % WIDEST / 4 * 4 + result, lane % WIDEST, count);
+}
+
+static double dot_16x16(int result, int count) {
+    double sum = 0;
+    for (int i = 0; i < WIDEST; i++)
+        if (!offered[i]) abort();
+    for (int first = 0; first < WIDEST; first += 16) sum += dot(first + lane % WIDEST / 16 * 4 + result, first + lane % 16, count);
+    return sum;
+}
+
+#define MFMA(name, shape, ir, Sum, Step, Factor, count, type) \
     INTRINSIC(VECTOR(Sum, 16), name, "mfma." ir, Factor a, Factor b, VECTOR(Sum, 16) sums, int cbsz, int abid, int blgp) { \
         if (cbsz || abid || blgp) abort(); \
-        offer(HERE, count, &a, type, &b, type), check_other_lanes(); \
-        for (int i = 0; i < 4; i++) sums[i] += (Step)dot(lane % WIDEST / 4 * 4 + i, lane % WIDEST, count); \
+        offer(HERE, count, &a, type, &b, type); \
+        for (int i = 0; i < 4; i++) sums[i] += (Step)dot_##shape(i, count); \
         return sums; \
     }
-MFMA(cdna_f16, "f32.4x4x4f16", float, double, VECTOR(int, 8), 4, F16)
-MFMA(cdna_bf16, "f32.4x4x4bf16.1k", float, double, VECTOR(int, 8), 4, BF16)
-MFMA(cdna_f32, "f32.4x4x1f32", float, double, float, 1, F32)
-MFMA(cdna_bytes, "i32.4x4x4i8", uint32_t, int32_t, int, 4, S8)
+MFMA(small_f16, 4x4, "f32.4x4x4f16", float, double, VECTOR(int, 8), 4, F16)
+MFMA(small_bf16, 4x4, "f32.4x4x4bf16.1k", float, double, VECTOR(int, 8), 4, BF16)
+MFMA(small_f32, 4x4, "f32.4x4x1f32", float, double, float, 1, F32)
+MFMA(small_bytes, 4x4, "i32.4x4x4i8", uint32_t, int32_t, int, 4, S8)
+MFMA(large_f16, 16x16, "f32.16x16x16f16", float, double, VECTOR(int, 8), 4, F16)
+MFMA(large_bf16, 16x16, "f32.16x16x16bf16.1k", float, double, VECTOR(int, 8), 4, BF16)
+MFMA(large_f32, 16x16, "f32.16x16x4f32", float, double, float, 1, F32)
+MFMA(large_bytes, 16x16, "i32.16x16x32.i8", uint32_t, int32_t, int64_t, 8, S8)

@@ -16,7 +16,7 @@ from zluda_trace.translate.devices.limits import launch_blockers
 from zluda_trace.translate.errors import DeviceError, KernelFault
 from zluda_trace.translate.lowering.ir import WARP
 from zluda_trace.translate.symbols import GRID_WORKSPACE, SymbolTable
-from zluda_trace.translate.targets.gpu.abi import ENTRY, Kernel
+from zluda_trace.translate.targets.gpu.abi import ENTRY, USUAL, Kernel, Variant
 from zluda_trace.translate.targets.gpu_compiler import Source
 from zluda_trace.translate.textures import TextureTable
 
@@ -33,7 +33,7 @@ class TranslatedModule(Module):
         self._device = device
         self._source = Source(program.ptx)
         self._symbols = SymbolTable(device, self._source.module, program, device.textures.address)
-        self._kernels: dict[tuple[str, bool], tuple[Kernel, int] | Untranslated] = {}
+        self._kernels: dict[tuple[str, Variant], tuple[Kernel, int] | Untranslated] = {}
         self._lock = threading.Lock()
 
     def variable(self, name: str) -> Span | None:
@@ -42,12 +42,12 @@ class TranslatedModule(Module):
     def prepare(self, kernel: str) -> None:
         self._loaded(kernel)
 
-    def _loaded(self, name: str, in_global: bool = False) -> tuple[Kernel, int]:
-        device, key = self._device, (name, in_global)
+    def _loaded(self, name: str, variant: Variant = USUAL) -> tuple[Kernel, int]:
+        device, key = self._device, (name, variant)
         with self._lock:
             if key not in self._kernels:
                 try:
-                    kernel = self._source.compiled(name, device.target_arch, device.exact, in_global)
+                    kernel = self._source.compiled(name, device.target_arch, device.exact, variant)
                     self._kernels[key] = kernel, device.runtime.load_kernel(kernel.code, ENTRY)
                 except Untranslated as error:
                     self._kernels[key] = error
@@ -57,10 +57,12 @@ class TranslatedModule(Module):
 
     def _suiting(self, name: str, launch: Launch) -> tuple[Kernel, int]:
         """The compilation of a kernel that can take this launch."""
-        code, handle = self._loaded(name)
+        code, handle = self._loaded(name, variant := USUAL)
         too_large = code.shared_bytes + launch.shared_bytes > self._device.info.max_shared_bytes
         if code.in_global is None and (too_large or (code.sees_clusters and prod(launch.cluster or ()) > 1)):
-            return self._loaded(name, in_global=True)
+            code, handle = self._loaded(name, variant := Variant(in_global=True))
+        if prod(launch.block) % code.block_multiple:
+            return self._loaded(name, variant._replace(any_block=True))
         return code, handle
 
     def launch(self, kernel: str, launch: Launch) -> Outcome:

@@ -4,14 +4,17 @@ from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.ir import WARP, Value, bits
 from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.lowering.target import Target
+from zluda_trace.translate.passes.blocks import Routine
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.passes.round_down import simplify_rounding_down
 from zluda_trace.translate.passes.subnormals import flushes_everywhere
 from zluda_trace.translate.targets.amdgpu import arithmetic
-from zluda_trace.translate.targets.amdgpu.matrix.rewrite import Rewriter, Step
-from zluda_trace.translate.targets.amdgpu.matrix.units import UNITS
-from zluda_trace.translate.targets.amdgpu.target import AmdgpuTarget
-from zluda_trace.translate.targets.gpu.convergence import divergent_blocks
+from zluda_trace.translate.targets.amdgpu.matrix.products import is_product
+from zluda_trace.translate.targets.amdgpu.matrix.rewrite import Rewriter
+from zluda_trace.translate.targets.amdgpu.matrix.units import UNITS, WAVE_UNITS
+from zluda_trace.translate.targets.amdgpu.matrix.writer import Writer
+from zluda_trace.translate.targets.amdgpu.target import WAVE_SIZES, AmdgpuTarget
+from zluda_trace.translate.targets.gpu.convergence import Convergence, divergent_blocks
 from zluda_trace.translate.targets.gpu.generic import HardwareAddressTarget
 from zluda_trace.translate.targets.gpu.schedule import ScheduledFlow
 from zluda_trace.translate.targets.gpu.target import Use
@@ -22,6 +25,8 @@ HIDDEN_ARGUMENTS = {"nctaid": (0, "i32"), "ntid": (12, "i16")}
 DISPATCHED_SHARED_BYTES = 28
 """Where the dispatch packet has the size of the block's shared memory."""
 FLOAT_ADDS = {"add.ftz.f32": "float", "add.f32": "float", "add.f64": "double", "add.f16x2": "<2 x half>"}
+WITH_PACKED_FLOATS = ("gfx90a", "gfx942", "gfx950")
+_MATRIX_WORK = ("mma", "wmma", "ldmatrix")
 FLUSHING = '"denormal-fp-math-f32"="preserve-sign,preserve-sign"'
 
 
@@ -30,15 +35,31 @@ class FastAmdgpuTarget(HardwareAddressTarget, AmdgpuTarget):
     flat = False
 
     def __init__(self, plan: Plan, arch: str) -> None:
-        self._steps: dict[str, Step] = {}
-        unit = next((unit for family, unit in UNITS.items() if arch.startswith(family)), None)
+        self._writer = Writer()
         for routine in plan.routines.values():
             simplify_rounding_down(routine)
-            if unit and (rewriter := Rewriter(routine, unit, self._steps)).products:
-                rewriter.run(divergent_blocks(plan, routine) if unit.ignores_exec else set())
+            if any(map(is_product, routine.instructions)):
+                self._use_matrix_unit(plan, routine, arch)
         super().__init__(plan, arch)
+        self.vectorises = arch in WITH_PACKED_FLOATS
         if flushes_everywhere(plan):
             self.flushes, self.function_attributes, self.unit.attributes = True, FLUSHING, FLUSHING
+
+    def _use_matrix_unit(self, plan: Plan, routine: Routine, arch: str) -> None:
+        unit = next((unit for family, unit in UNITS.items() if arch.startswith(family)), None)
+        if unit is None:
+            return None
+        if arch in WAVE_UNITS and plan.whole_waves:
+            apart = divergent_blocks(plan, routine, by_exits=True)
+            together = not any(
+                i.opcode in _MATRIX_WORK and "store" not in i.modifiers for b in apart for i in b.instructions
+            )
+            if together and not Convergence(plan, self.whole_blocks).reasons:
+                self.block_multiple = WAVE_SIZES[arch]
+                return Rewriter(routine, WAVE_UNITS[arch], self._writer, apart).run()
+        return Rewriter(
+            routine, unit, self._writer, divergent_blocks(plan, routine) if unit.ignores_exec else set()
+        ).run()
 
     def prologue(self) -> str:
         return f"{super().prologue()} {self.function_attributes}"
@@ -104,8 +125,8 @@ class FastAmdgpuTarget(HardwareAddressTarget, AmdgpuTarget):
         return super().approximate(name, *operands) if native is None else native
 
     def perform(self, op: Op) -> None:
-        if step := self._steps.get("".join(op.modifiers[-1:])):
-            if isinstance(self.flow, ScheduledFlow) and op.opcode == "mma":
+        if step := self._writer.steps.get("".join(op.modifiers[-1:])):
+            if isinstance(self.flow, ScheduledFlow):
                 self.flow.converge(None)
             return step(op)
         if self.flushes and op.has("ftz") and "f32" in op.types and not op.has("approx", "full", "bf16"):

@@ -86,6 +86,9 @@ class AmdgpuTarget(LockstepTarget):
     def read_lane(self, value: Value, lane: Value) -> Value:
         if self.wave != WARP:
             lane |= self.wave_lane() & WARP
+        return self.read_wave_lane(value, lane)
+
+    def read_wave_lane(self, value: Value, lane: Value) -> Value:
         return self._call("ds.bpermute", "i32", lane << 2, value)
 
     def warp_fence(self) -> None:

@@ -9,6 +9,7 @@ import json
 import struct
 from dataclasses import asdict, dataclass, field
 from math import prod
+from typing import NamedTuple
 
 from zluda_trace.translate.device import Launch
 
@@ -45,6 +46,17 @@ def header_start(param_bytes: int) -> int:
     return max(param_bytes + -param_bytes % 8, 8)
 
 
+class Variant(NamedTuple):
+    """What an unusual launch needs of a second compilation."""
+
+    in_global: bool = False
+    any_block: bool = False
+    """See `Kernel.block_multiple`."""
+
+
+USUAL = Variant()
+
+
 @dataclass(frozen=True)
 class Kernel:
     """Compiled code, and all that launching it takes."""
@@ -63,6 +75,8 @@ class Kernel:
     """It can call `printf`. A failed assertion does not count."""
     in_global: int | None
     """If its shared memory is in global memory, how much of the machine's own it takes besides."""
+    block_multiple: int
+    """It is right only for blocks of a multiple of so many threads."""
     figures: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 

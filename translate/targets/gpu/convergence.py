@@ -175,15 +175,15 @@ class _NextSyncs:
         return places & ~inside | (places & inside) << 1
 
 
-def divergent_blocks(plan: Plan, routine: Routine) -> set[Block]:
-    """Those that some threads of a block may run while others wait elsewhere, with work left to do."""
+def divergent_blocks(plan: Plan, routine: Routine, by_exits: bool = False) -> set[Block]:
+    """Those that some threads of a block may run while others wait elsewhere, or `by_exits` have ended."""
     if not routine.function.is_kernel:
         return set(routine.blocks)
     graph = Graph(routine.blocks)
-    ends = [
-        b for b in routine.blocks if b.only_leaves or any(i.opcode == "trap" for i in b.instructions[-1:])
-    ]
-    working = graph.leading_to(block for block in routine.blocks if block.instructions and block not in ends)
+    alive = (
+        block for block in routine.blocks if not any(i.opcode == "trap" for i in block.instructions[-1:])
+    )
+    working = graph.leading_to(block for block in alive if by_exits or block.instructions)
     return set().union(*_divergent_branches(plan, routine, graph, working).values())
 
 

@@ -60,6 +60,10 @@ class GpuTarget(ScalarTarget):
     widest_atomic = 8
     has_dynamic_stack = True
     allocates = False
+    block_multiple = 1
+    """See `abi.Kernel`."""
+    vectorises = False
+    """The machine has instructions for pairs of floats."""
     own_shared_bytes = 0
 
     def __init__(self, plan: Plan, arch: str) -> None:

@@ -1,15 +1,15 @@
 """Where the words of a fragment are, and moving them from one such layout to another.
 
-A word's place in its matrix is a few bits: `m0` to `m4` of the row, `n0` to `n3` of the column, and `k0` and
-up of the word along k. A layout says which of them the bits of a lane's number and of a register's number
-are.
+A word's place is a few bits: `m0` to `m4` of the row, `n0` to `n3` of the column, `k0` and up of the word
+along k, and on a wave of 64 `w` of the warp. A layout says which of them the bits of a lane's number and of a
+register's number are.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from zluda_trace.translate.lowering.ir import Value
-from zluda_trace.translate.lowering.target import Target
+from zluda_trace.translate.targets.amdgpu.target import AmdgpuTarget
 
 Number = TypeVar("Number", int, Value)
 
@@ -49,13 +49,13 @@ class Layout(NamedTuple):
         return sum(own.get(name, 0) << position for position, name in enumerate(names))
 
 
-def relayout(target: Target, words: Sequence[Value], old: Layout, new: Layout) -> list[Value]:
+def relayout(target: AmdgpuTarget, words: Sequence[Value], old: Layout, new: Layout) -> list[Value]:
     """A lane can offer only one register to an exchange. So where a bit goes from the registers to the lanes
     and another the opposite way, each lane swaps its registers before and after, and none is exchanged
     twice."""
     if words[0].constant is not None and all(word.constant == words[0].constant for word in words):
         return [words[0]] * new.count
-    lane = target.special("laneid")
+    lane = target.wave_lane()
     to_registers = (name for name in new.registers if name in old.lanes)
     partners = dict(zip(to_registers, (name for name in old.registers if name in new.lanes), strict=False))
     for name, partner in partners.items():
@@ -67,7 +67,7 @@ def relayout(target: Target, words: Sequence[Value], old: Layout, new: Layout) -
 
     def fetch(register: int, holder: Value, undecided: Mapping[int, Value]) -> Value:
         if not undecided:
-            return target.shuffle(words[register], holder)
+            return target.read_wave_lane(words[register], holder)
         (position, bit), *rest = undecided.items()
         low, high = (fetch(register | n << position, holder, dict(rest)) for n in range(2))
         return bit.ne(0).select(high, low)

@@ -1,12 +1,13 @@
 """A product that a unit can compute, and the layouts of its fragments."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.instructions.matrix.fragments import ELEMENT_BITS, Shape
 from zluda_trace.translate.targets.amdgpu.matrix.layouts import Layout, bit_names
-from zluda_trace.translate.targets.amdgpu.matrix.units import RESULT_LANES, MatrixUnit
+from zluda_trace.translate.targets.amdgpu.matrix.units import MatrixUnit
 
 Operands = tuple[ptx.Operand, ...]
 _PLAIN = {"mma", "sync", "aligned", "row", "col", "satfinite", "#warpgroup", *ELEMENT_BITS}
@@ -26,18 +27,24 @@ class Fragment(NamedTuple):
         return self.native.count * (2 if (self.axis, self.type) == ("", "f16") else 1)
 
 
-def _factor(axis: str, type: str, lines: int, k: int, lanes: tuple[str, ...]) -> Fragment:
+def _layouts(
+    nvidia_lanes: Sequence[str], nvidia_order: Sequence[str], lanes: Sequence[str], order: Sequence[str]
+) -> tuple[Layout, Layout]:
+    warp = ["w"] * (len(lanes) - len(nvidia_lanes))
+    return Layout.of((*nvidia_lanes, *warp), (*nvidia_order, *warp)), Layout.of(lanes, (*order, *warp))
+
+
+def _factor(axis: str, type: str, lines: int, k: int, lanes: Sequence[str]) -> Fragment:
     line, depth = bit_names(axis, lines), bit_names("k", k * ELEMENT_BITS[type] // 32)
     order = (*line[:4], *depth, *line[4:]) if axis == "m" else (*depth, *line)
-    native = Layout.of([depth[-1] if name == "k" else name for name in lanes], (*depth, *line))
-    return Fragment(axis, type, Layout.of((*depth[:2], *line[:3]), order), native)
+    lanes = [{"k": depth[-1], "j": depth[-2]}.get(name, name) for name in lanes]
+    return Fragment(axis, type, *_layouts((*depth[:2], *line[:3]), order, lanes, (*depth, *line)))
 
 
-def _accumulator(type: str, shape: Shape) -> Fragment:
+def _accumulator(type: str, shape: Shape, lanes: Sequence[str]) -> Fragment:
     rows, columns = bit_names("m", shape.m), bit_names("n", shape.n)[type == "f16" :]
     order = (*(name for name in columns if name != "n3"), *rows, *(name for name in columns if name == "n3"))
-    nvidia = Layout.of(("n1", "n2", *rows[:3]), order)
-    return Fragment("", type, nvidia, Layout.of(RESULT_LANES, (*columns, *rows)))
+    return Fragment("", type, *_layouts(("n1", "n2", *rows[:3]), order, lanes, (*columns, *rows)))
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,7 @@ class Form:
 
     @property
     def result(self) -> Fragment:
-        return _accumulator(self.types[0], self.shape)
+        return _accumulator(self.types[0], self.shape, self.unit.result_lanes)
 
     @property
     def left(self) -> Fragment:
@@ -62,7 +69,7 @@ class Form:
 
     @property
     def addend(self) -> Fragment:
-        return _accumulator(self.types[3], self.shape)
+        return _accumulator(self.types[3], self.shape, self.unit.result_lanes)
 
 
 @dataclass(frozen=True)

@@ -1,77 +1,49 @@
 """Replace a routine's products by a unit's, with the conversions that they cannot do without."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from functools import partial
 
 from zluda_trace.common import ptx
-from zluda_trace.translate.lowering.instructions.matrix.fragments import ELEMENT_BITS, Shape
-from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.passes.liveness import definitions, find_liveness, uses
 from zluda_trace.translate.passes.rewrite import derived
 from zluda_trace.translate.targets.amdgpu.matrix import loops, steps
+from zluda_trace.translate.targets.amdgpu.matrix.loads import FactorLoads
 from zluda_trace.translate.targets.amdgpu.matrix.products import (
     Fragment,
     Operands,
     Product,
     copied,
-    items,
     keys,
 )
 from zluda_trace.translate.targets.amdgpu.matrix.units import MatrixUnit
+from zluda_trace.translate.targets.amdgpu.matrix.writer import Writer
 from zluda_trace.translate.targets.gpu.graph import Graph
-
-Step = Callable[[Op], None]
-_WHOLE_WARP = "mma.sync.aligned"
 
 
 class Rewriter:
-    """Each instruction that it writes has a key of `steps` as its last modifier."""
-
-    def __init__(self, routine: Routine, unit: MatrixUnit, known: dict[str, Step]) -> None:
-        self.routine, self.steps = routine, known
+    def __init__(self, routine: Routine, unit: MatrixUnit, writer: Writer, divergent: set[Block]) -> None:
+        """In the `divergent` blocks, another warp of the wave may be waiting elsewhere."""
+        self.routine, self._writer, self._divergent = routine, writer, divergent
         self.products = {i: product for i in routine.instructions if (product := Product.of(i, unit))}
-        self._count = 0
+        self._loads = FactorLoads(routine, writer, divergent)
         self._resident: dict[ptx.Instruction, Operands] = {}
         """The products whose accumulator is in these registers for the whole of a loop."""
-        self._loaded: dict[Hashable, Operands | None] = {}
-        self._before: dict[ptx.Instruction, list[ptx.Instruction]] = defaultdict(list)
         self._needless: set[ptx.Instruction] = set()
         """They go if nothing reads their results."""
-        self._definitions: dict[str, list[ptx.Instruction]] = defaultdict(list)
-        for instruction in routine.instructions:
-            for register in definitions(instruction):
-                self._definitions[register.key].append(instruction)
 
-    def run(self, divergent: set[Block]) -> None:
-        """In the `divergent` blocks, another warp of the wave may be waiting elsewhere."""
+    def run(self) -> None:
         for block in self.routine.blocks:
             self._pair(block)
         self._keep_in_loops()
         for block in self.routine.blocks:
-            block.instructions = list(self._expanded(block, block not in divergent))
-        for block in self.routine.blocks:
-            block.instructions = [each for i in block.instructions for each in (*self._before.get(i, ()), i)]
+            block.instructions = list(self._expanded(block, block not in self._divergent))
+        self._needless |= self._loads.insert()
         find_liveness(self.routine)
         for block in self.routine.blocks:
             self._drop_needless(block)
         find_liveness(self.routine)
-
-    def _registers(self, count: int) -> Operands:
-        self._count += count
-        names = (f"native {number}" for number in range(self._count - count, self._count))
-        return tuple(ptx.Register(name, "b32", name) for name in names)
-
-    def _step(
-        self, origin: ptx.Instruction, name: str, step: Step, *operands: ptx.Operand
-    ) -> ptx.Instruction:
-        key = f"step {len(self.steps)}"
-        self.steps[key] = step
-        return derived(origin, f"{name}.{key}", *operands)
-
-    def _compute(self, origin: ptx.Instruction, step: Step, *operands: Operands) -> ptx.Instruction:
-        return self._step(origin, _WHOLE_WARP, step, *map(ptx.Vector, operands))
 
     def _pair(self, block: Block) -> None:
         """`mma` has eight columns and a unit sixteen. A product waits for a partner while nothing needs
@@ -131,11 +103,18 @@ class Rewriter:
 
     def _keep(self, each: loops.Accumulator, entry: Block, exit: Block) -> None:
         origin, fragment = each.products[0], each.fragment
-        native, plain = self._registers(fragment.native_count), self._registers(fragment.nvidia.count)
+        native, plain = (
+            self._writer.registers(fragment.native_count),
+            self._writer.registers(fragment.nvidia.count),
+        )
         self._resident |= dict.fromkeys(each.products, native)
-        entering = self._compute(origin, partial(steps.to_native, fragment), native, tuple(each.entering))
+        entering = self._writer.compute(
+            origin, partial(steps.to_native, fragment), native, tuple(each.entering)
+        )
         entry.instructions.append(entering)
-        exit.instructions.append(self._compute(origin, partial(steps.from_native, fragment), plain, native))
+        exit.instructions.append(
+            self._writer.compute(origin, partial(steps.from_native, fragment), plain, native)
+        )
         for word, registers in zip(plain, each.leaving, strict=True):
             exit.instructions += [derived(origin, "mov.b32", register, word) for register in registers]
 
@@ -158,44 +137,33 @@ class Rewriter:
                 yield instruction
                 continue
             form, resident = product.form, self._resident.get(instruction)
-            ready = [self._load(form.left, product.left), self._load(form.right, product.right), resident]
+            ready = [
+                self._loads.native(form.left, product.left),
+                self._loads.native(form.right, product.right),
+                resident,
+            ]
             parts = (form.left, product.left), (form.right, product.right), (form.addend, product.addend)
             sources = []
             for native, (fragment, operands) in zip(ready, parts, strict=True):
                 key = identity(fragment, operands)
                 if not native and key not in converted:
-                    converted[key] = self._registers(fragment.native_count)
-                    yield self._compute(
+                    converted[key] = self._writer.registers(fragment.native_count)
+                    yield self._writer.compute(
                         instruction, partial(steps.to_native, fragment), converted[key], operands
                     )
                 sources.append(native or converted[key])
-            result = resident or self._registers(form.result.native_count)
-            yield self._compute(instruction, partial(steps.multiply, form, whole_wave), result, *sources)
+            result = resident or self._writer.registers(form.result.native_count)
+            yield self._writer.compute(
+                instruction, partial(steps.multiply, form, whole_wave), result, *sources
+            )
             if not resident:
                 values |= {key: object() for key in keys(product.result)}
                 converted[identity(form.result, product.result)] = result
-                back = self._compute(
+                back = self._writer.compute(
                     instruction, partial(steps.from_native, form.result), product.result, result
                 )
                 self._needless.add(back)
                 yield back
-
-    def _load(self, fragment: Fragment, operands: Operands) -> Operands | None:
-        """The registers that always hold the unit's form of a factor, if nothing but loads of all of it make
-        it."""
-        if (fragment, operands) not in self._loaded:
-            wanted = keys(operands)
-            makers = list(dict.fromkeys(each for key in wanted for each in self._definitions[key]))
-            loads = [_load_step(maker, fragment, wanted) for maker in makers]
-            native = None
-            if len(wanted) == len(operands) and loads and all(loads):
-                native = self._registers(fragment.native_count)
-                for maker, step in zip(makers, filter(None, loads), strict=True):
-                    load = self._step(maker, maker.name, step, ptx.Vector(native), *maker.operands[1:])
-                    self._before[maker].append(load)
-                self._needless.update(makers)
-            self._loaded[fragment, operands] = native
-        return self._loaded[fragment, operands]
 
     def _drop_needless(self, block: Block) -> None:
         live, kept = {register.key for register in self.routine.registers_in(block.live_out)}, []
@@ -207,26 +175,3 @@ class Rewriter:
             live.update(register.key for register in uses(instruction))
             kept.append(instruction)
         block.instructions = kept[::-1]
-
-
-def _load_step(load: ptx.Instruction, fragment: Fragment, wanted: Sequence[str]) -> Step | None:
-    """What loads the unit's form of the `wanted` registers, from where `load` loads them."""
-    results = [item.key if isinstance(item, ptx.Register) else "" for item in items(load.operands[0])]
-    if load.opcode == "ldmatrix" and {"m8n8", "b16"} <= set(load.modifiers) and "trans" not in load.modifiers:
-        whole = set(wanted) <= set(results)
-        return partial(steps.load_rows, fragment, list(map(results.index, wanted))) if whole else None
-    if (
-        load.opcode != "wmma"
-        or not {"a", "b"} & set(load.modifiers)
-        or results[: len(wanted)] != list(wanted)
-    ):
-        return None
-    shape, is_left = Shape.of(load), fragment.axis == "m"
-    lines = 1 << sum(name[0] == fragment.axis for name in fragment.nvidia.lanes + fragment.nvidia.registers)
-    fits = (
-        ("a" in load.modifiers) != shape.transposed,
-        next(name for name in load.modifiers if name in ELEMENT_BITS),
-        shape.m if is_left else shape.n,
-        lines * shape.k * ELEMENT_BITS[fragment.type],
-    ) == (is_left, fragment.type, lines, len(wanted) * 32 * 32)
-    return partial(steps.load_matrix, fragment) if fits else None

@@ -1,8 +1,11 @@
-"""What the instructions that `rewrite.py` writes mean."""
+"""What the instructions that `writer.py` makes mean."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
+from typing import TypeVar
 
+from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.instructions.matrix.fragments import ELEMENT_BITS, Shape
 from zluda_trace.translate.lowering.instructions.matrix.moves import Matrix
 from zluda_trace.translate.lowering.instructions.matrix.tensor_core import TF32_BITS
@@ -10,9 +13,16 @@ from zluda_trace.translate.lowering.ir import WARP, Value, mangle, regroup
 from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.targets.amdgpu.matrix.layouts import Number, bit_names, relayout
 from zluda_trace.translate.targets.amdgpu.matrix.products import Form, Fragment
+from zluda_trace.translate.targets.amdgpu.target import AmdgpuTarget
 from zluda_trace.translate.targets.gpu.schedule import ScheduledFlow
 
+Item = TypeVar("Item")
 _WIDEST_LOAD = bit_names("k", 4)
+
+
+def _target(op: Op) -> AmdgpuTarget:
+    assert isinstance(op.target, AmdgpuTarget)
+    return op.target
 
 
 def _read(op: Op, index: int, type: str = "b32") -> list[Value]:
@@ -26,7 +36,7 @@ def _write(op: Op, words: Sequence[Value]) -> None:
 
 def to_native(fragment: Fragment, op: Op) -> None:
     words = _read(op, 1, "f32" if fragment.type == "f32" else "b32")
-    words = relayout(op.target, words, fragment.nvidia, fragment.native)
+    words = relayout(_target(op), words, fragment.nvidia, fragment.native)
     if len(words) < fragment.native_count:
         words = [half.bitcast("half").cast("fpext", "float") for half in regroup(words, 16)]
     _write(op, words)
@@ -36,7 +46,7 @@ def from_native(fragment: Fragment, op: Op) -> None:
     words = _read(op, 1)
     if len(words) > fragment.native.count:
         words = regroup([word.bitcast("float").cast("fptrunc", "half") for word in words], 32)
-    _write(op, relayout(op.target, words, fragment.native, fragment.nvidia))
+    _write(op, relayout(_target(op), words, fragment.native, fragment.nvidia))
 
 
 def _run_length(fragment: Fragment) -> int:
@@ -47,32 +57,42 @@ def _run_length(fragment: Fragment) -> int:
 def load_rows(fragment: Fragment, matrices: Sequence[int], op: Op) -> None:
     """As `ldmatrix`, whose `matrices` are the registers of the fragment. A lane loads the rows that it
     needs."""
-    target, layout, count = op.target, fragment.native, _run_length(fragment)
+    target, layout, count = _target(op), fragment.native, _run_length(fragment)
     access = op.access(1, "i32", count)
-    base, lane = op.base_of(access), target.special("laneid")
+    base, lane = op.base_of(access), target.wave_lane()
     if access.space == "generic":
         access, base = replace(access, space="shared"), target.from_generic("shared", base.resize(64))
     table = sum(matrix << 2 * n for n, matrix in enumerate(matrices))
 
     def holder(lane: Number, register: int) -> Number:
         """The lane that has the row's address."""
-        part, row = (
+        part, row, warp = (
             layout.of_lane(lane, names) | layout.of_register(register, names)
-            for names in (fragment.nvidia.registers, bit_names(fragment.axis, 8))
+            for names in (fragment.nvidia.registers, bit_names(fragment.axis, 8), ["w"])
         )
-        return (table >> 2 * part & 3) << 3 | row
+        return (table >> 2 * part & 3) << 3 | row | warp << 5
 
     words = []
     for register in range(0, layout.count, count):
-        is_own = all(holder(each, register) == each for each in range(WARP))
-        start = base.resize(32) if is_own else target.shuffle(base.resize(32), holder(lane, register))
+        is_own = all(holder(each, register) == each for each in range(target.wave))
+        start = base.resize(32) if is_own else target.read_wave_lane(base.resize(32), holder(lane, register))
         words += target.load(replace(access, base=start + layout.of_lane(lane, _WIDEST_LOAD) * 4))
     _write(op, words)
 
 
+def of_each_warp(op: Op) -> None:
+    """What the first lane of each warp of the wave holds."""
+    (value,) = op.items(1)
+    assert isinstance(value, ptx.Register)
+    words, read = op.target.flow.get(value).split(32), "llvm.amdgcn.readlane.i32"
+    _write(
+        op, [op.b.join([op.b.call(read, "i32", word, f"i32 {lane}") for word in words]) for lane in (0, WARP)]
+    )
+
+
 def load_matrix(fragment: Fragment, op: Op) -> None:
     """As `wmma.load`."""
-    shape, layout, lane = Shape.of(op), fragment.native, op.target.special("laneid")
+    shape, layout, lane = Shape.of(op), fragment.native, _target(op).wave_lane()
     lines, each = shape.m if fragment.axis == "m" else shape.n, 32 // ELEMENT_BITS[fragment.type]
     matrix = Matrix(op, 1, op.has("a"), lines, shape.k)
     axes = bit_names(fragment.axis, lines), bit_names("k", shape.k // each)
@@ -113,24 +133,25 @@ def multiply(form: Form, whole_wave: bool, op: Op) -> None:
         left, right, start = (list(map(_from_running_lanes, words)) for words in (left, right, start))
     depth = 1 << sum(name[0] == "k" for name in form.left.native.registers)
     step, sums = unit.words[form.types[1]], []
-    tiles = [
-        (left[m : m + depth], right[n : n + depth])
-        for m in range(0, len(left), depth)
-        for n in range(0, len(right), depth)
-    ]
-    size = len(addend) // len(tiles)
-    for number, factors in enumerate(tiles):
-        own = [word.bitcast(type) for word in start[number * size :][:size]]
-        total = b.pack(type, unit.sums, own)
+    warps = 1 + ("w" in form.left.native.registers)
+    lefts, rights = (parts(parts(words, len(words) // depth), warps) for words in (left, right))
+    tiles = [pair for of_warp in zip(lefts, rights, strict=True) for pair in product(*of_warp)]
+    for factors, own in zip(tiles, parts(start, len(tiles)), strict=True):
+        total = b.pack(type, unit.sums, [word.bitcast(type) for word in own])
         for at in range(0, depth, step):
             rows, columns = ([*words[at : at + step], *[zero] * (step - depth)] for words in factors)
             total = unit.multiply(form.types[1:3], rows, columns, total)
         if protects:
             total = b.call(f"llvm.amdgcn.strict.wwm.{mangle(type, unit.sums)}", type, total, lanes=unit.sums)
-        sums += [b.emit(type, 1, f"extractelement {total}, i32 {n}") for n in range(size)]
+        sums += [b.emit(type, 1, f"extractelement {total}, i32 {n}") for n in range(len(own))]
     if form.saturates:
         sums = [b.intrinsic("sadd.sat", *pair) for pair in zip(addend, sums, strict=True)]
     _write(op, sums)
+
+
+def parts(whole: Sequence[Item], count: int) -> list[Sequence[Item]]:
+    size = len(whole) // count
+    return [whole[start : start + size] for start in range(0, len(whole), size)]
 
 
 def _from_running_lanes(word: Value) -> Value:

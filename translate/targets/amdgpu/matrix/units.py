@@ -7,14 +7,13 @@ from typing import ClassVar
 from zluda_trace.translate.lowering.ir import Value, bits, mangle, spell
 
 ROWS = ("m0", "m1", "m2", "m3")
-RESULT_LANES = (*ROWS, "n2")
-"""The same for every unit, and as near to NVIDIA's as any allows."""
 
 
 class MatrixUnit(ABC):
     left_lanes: ClassVar[tuple[str, ...]]
     right_lanes: ClassVar[tuple[str, ...]]
-    """As in `Layout`. `k` stands for the highest bit along k."""
+    """As in `Layout`. `k` stands for the highest bit along k, and `j` for the one below."""
+    result_lanes: ClassVar[tuple[str, ...]]
     sums: ClassVar[int]
     """The registers of one instruction's result."""
     words: ClassVar[dict[str, int]]
@@ -39,6 +38,7 @@ def _vector(words: Sequence[Value], type: str) -> Value:
 class Wmma(MatrixUnit):
     """16 × 16 × 16."""
 
+    result_lanes = (*ROWS, "n2")
     sums = 8
     NAMES: ClassVar = {"e4m3": "fp8", "e5m2": "bf8"}
 
@@ -69,31 +69,50 @@ class Rdna4(Wmma):
     words: ClassVar = {"f16": 4, "bf16": 4, **dict.fromkeys(("s8", "u8", "e4m3", "e5m2"), 2)}
 
 
-class Cdna(MatrixUnit):
-    """Sixteen products of 4 × 4, each in four lanes.
-
-    Every larger shape spreads one result over all 64 lanes. Those are two warps, of which one may be
-    elsewhere in the code, or missing.
-    """
-
-    left_lanes, right_lanes = (*ROWS, ""), ("n0", "n1", "", "", "n2")
+class Mfma(MatrixUnit):
     sums = 4
-    words: ClassVar = {"f16": 2, "bf16": 2, "s8": 1, "tf32": 1}
     ignores_exec = True
-    INSTRUCTIONS: ClassVar = {
+    instructions: ClassVar[dict[str, tuple[str, str]]]
+    """The name of each, and LLVM's type for the elements of its factors."""
+
+    def multiply(
+        self, types: Sequence[str], rows: Sequence[Value], columns: Sequence[Value], sums: Value
+    ) -> Value:
+        name, element = self.instructions[types[0]]
+        operands = _vector(columns, element), _vector(rows, element), sums, "i32 0", "i32 0", "i32 0"
+        return sums.b.call(f"llvm.amdgcn.mfma.{name}", sums.type, *operands, lanes=sums.lanes)
+
+
+class CdnaByWarp(Mfma):
+    """Sixteen products of 4 × 4, each in four lanes: the only shape that keeps the two warps of a wave
+    apart."""
+
+    left_lanes, right_lanes = (*ROWS, "", "w"), ("n0", "n1", "", "", "n2", "w")
+    result_lanes = (*ROWS, "n2", "w")
+    words: ClassVar = {"f16": 2, "bf16": 2, "s8": 1, "tf32": 1}
+    instructions: ClassVar = {
         "f16": ("f32.4x4x4f16", "half"),
         "bf16": ("f32.4x4x4bf16.1k", "i16"),
         "s8": ("i32.4x4x4i8", "i32"),
         "tf32": ("f32.4x4x1f32", "float"),
     }
 
-    def multiply(
-        self, types: Sequence[str], rows: Sequence[Value], columns: Sequence[Value], sums: Value
-    ) -> Value:
-        name, element = self.INSTRUCTIONS[types[0]]
-        operands = _vector(columns, element), _vector(rows, element), sums, "i32 0", "i32 0", "i32 0"
-        return sums.b.call(f"llvm.amdgcn.mfma.{name}", sums.type, *operands, lanes=sums.lanes)
+
+class CdnaByWave(Mfma):
+    """16 × 16, at twice the rate. All 64 lanes work on one warp's product and then the other's, so they must
+    all be there."""
+
+    left_lanes, right_lanes = (*ROWS, "j", "k"), ("n0", "n1", "n2", "n3", "j", "k")
+    result_lanes = (*ROWS, "n2", "n3")
+    words: ClassVar = {"f16": 2, "bf16": 2, "s8": 2, "tf32": 1}
+    instructions: ClassVar = {
+        "f16": ("f32.16x16x16f16", "half"),
+        "bf16": ("f32.16x16x16bf16.1k", "i16"),
+        "s8": ("i32.16x16x32.i8", "i64"),
+        "tf32": ("f32.16x16x4f32", "float"),
+    }
 
 
-UNITS = {"gfx11": Rdna3(), "gfx12": Rdna4(), **dict.fromkeys(("gfx90a", "gfx942", "gfx950"), Cdna())}
+UNITS = {"gfx11": Rdna3(), "gfx12": Rdna4(), **dict.fromkeys(("gfx90a", "gfx942", "gfx950"), CdnaByWarp())}
 """By how the processor's name starts."""
+WAVE_UNITS = dict.fromkeys(("gfx942", "gfx950"), CdnaByWave())
