@@ -48,9 +48,19 @@ class LiveThread(Thread):
         if kind in ("managed", "pinned"):
             allocation = self.process.memory.share(kind, size, context, flags)
         else:
-            allocation = self.process.memory.allocate(kind, size, context)
+            allocation = self._allocate_on_device(kind, size, context)
         call.set(name, allocation.address)
         return allocation
+
+    def _allocate_on_device(self, kind: Kind, size: int, context: Context | None) -> Allocation:
+        """A program may be far ahead of its frees, and CUDA would have reused that memory."""
+        self.process.frees.finish_due(oldest_only=True)
+        while True:
+            try:
+                return self.process.memory.allocate(kind, size, context)
+            except CudaError:
+                if not self.process.frees.wait_for_one():
+                    raise
 
     def allocate_array(self, shape: ArrayShape) -> Array:
         context, size = self.uncaptured_context(), shape.level_offset(shape.levels or 1)

@@ -183,6 +183,7 @@ class Thread(ABC):
     def waited(self, context: Context) -> None:
         """The program has waited for the device, so now it sees what kernels printed, and their faults."""
         self.process.flush_printed()
+        self.process.frees.finish_due()
         if context.check():
             raise CudaError(context.error)
 

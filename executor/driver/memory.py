@@ -137,6 +137,7 @@ def host_flags(thread: Thread, call: Call) -> None:
 @handles("cuMemGetInfo", live_only=True)
 def capacity(thread: Thread, call: Call) -> None:
     thread.context()
+    thread.process.frees.finish_due()
     total = thread.process.device.info.memory_bytes
     call.set("free", total - thread.process.memory.used)
     call.set("total", total)

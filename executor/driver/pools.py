@@ -86,7 +86,11 @@ def free_in_order(thread: Thread, call: Call) -> None:
     if isinstance(allocation.owner, Pool):
         allocation.owner.count(-allocation.size)
     allocation.freeing, allocation.owner = True, None
-    thread.enqueue(stream, Free(allocation))
+    if allocation.kind == "graph":
+        thread.enqueue(stream, Free(allocation))
+    else:
+        thread.forbid_implicit_capture(stream)
+        thread.process.frees.add(stream, allocation)
 
 
 @replays(free_in_order)

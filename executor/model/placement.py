@@ -30,7 +30,7 @@ class Placement(ABC):
 
     @abstractmethod
     def allocate(self, kind: str, size: int, label: str) -> int:
-        """Device memory that reads as zeros."""
+        """Device memory. That of a module's variable reads as zeros."""
 
     def allocate_array(self, shape: ArrayShape, size: int, padded: int) -> int:
         return self.allocate("array", padded, "array")
@@ -110,7 +110,8 @@ class DevicePlacement(Placement):
                 address = self._unused[size].pop()
             else:
                 address = self._map(size)
-        self._device.fill(address, b"\0", size)
+        if kind == "global":
+            self._device.fill(address, b"\0", size)
         return address
 
     def _take_small(self, size: int) -> int:

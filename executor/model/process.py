@@ -4,6 +4,7 @@ from zluda_trace.executor.interface import Caller
 from zluda_trace.executor.model.base import ProcessBase
 from zluda_trace.executor.model.capability import Capability
 from zluda_trace.executor.model.context import Context, Stream
+from zluda_trace.executor.model.frees import PendingFrees
 from zluda_trace.executor.model.graphs import Capture
 from zluda_trace.executor.model.memory import Memory
 from zluda_trace.executor.model.repeats import Repeats
@@ -22,6 +23,7 @@ class Process(ProcessBase):
         self.initialized = False
         self.runtime_holds_primary = False
         self.memory = Memory(self)
+        self.frees = PendingFrees()
         self.capability = Capability(self, capability)
         self.primary = Context(self, primary=True)
         self._primaries = {0: self.primary}

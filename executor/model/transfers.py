@@ -1,6 +1,6 @@
 """Copies and fills. Every one is a box of bytes: so many in a row, so many rows, so many slices."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, ClassVar
@@ -13,7 +13,7 @@ from zluda_trace.executor.model.base import ProcessBase
 from zluda_trace.executor.model.context import Context, Operation
 from zluda_trace.executor.model.memory import Allocation
 from zluda_trace.translate.device import Bytes
-from zluda_trace.translate.queues import Work
+from zluda_trace.translate.queues import Rows, Work
 
 HOST, DEVICE, ARRAY, UNIFIED = 1, 2, 3, 4
 """`CUmemorytype`."""
@@ -64,6 +64,9 @@ class Endpoint:
             start + (y + z * self.height) * self.pitch for z in range(extent[2]) for y in range(extent[1])
         )
 
+    def slices(self, extent: Extent) -> list[Rows]:
+        return [Rows(self.address + z * self.height * self.pitch, self.pitch) for z in range(extent[2])]
+
     def box(self, memory: Bytes, extent: Extent) -> np.ndarray[Any, Any]:
         strides = (self.pitch * self.height, self.pitch, 1)
         return as_strided(np.frombuffer(memory, np.uint8), extent[::-1], strides)
@@ -89,6 +92,11 @@ class Endpoint:
                 target.write(address, packed[row * width :][:width])
 
 
+def _all(parts: Iterable[Work | None]) -> Work | None:
+    found = list(parts)
+    return Work.sequence(filter(None, found)) if all(found) else None
+
+
 @dataclass(slots=True, eq=False)
 class Copy(Operation):
     node_type: ClassVar[int] = 1
@@ -100,9 +108,12 @@ class Copy(Operation):
 
     def work(self, context: Context) -> Work | None:
         to, source, extent = self.to, self.source, self.extent
-        if to.pageable or source.pageable or not (to.is_packed(extent) and source.is_packed(extent)):
+        if to.pageable or source.pageable:
             return None
-        return context.queues.copy(to.address, source.address, prod(extent))
+        if to.is_packed(extent) and source.is_packed(extent):
+            return context.queues.copy(to.address, source.address, prod(extent))
+        slices = zip(to.slices(extent), source.slices(extent), strict=True)
+        return _all(context.queues.copy_rows(*ends, *extent[:2]) for ends in slices)
 
     def run(self, context: Context) -> None:
         process, to, source, extent = context.process, self.to, self.source, self.extent
@@ -130,9 +141,12 @@ class Fill(Operation):
     extent: Extent
 
     def work(self, context: Context) -> Work | None:
-        if not self.to.is_packed(self.extent):
+        to, pattern, extent = self.to, self.pattern, self.extent
+        if to.is_packed(extent):
+            return context.queues.fill(to.address, pattern, prod(extent) // len(pattern))
+        if len(set(pattern)) > 1:
             return None
-        return context.queues.fill(self.to.address, self.pattern, prod(self.extent) // len(self.pattern))
+        return _all(context.queues.fill_rows(rows, pattern[0], *extent[:2]) for rows in to.slices(extent))
 
     def run(self, context: Context) -> None:
         process, extent, unit = context.process, self.extent, len(self.pattern)

@@ -9,6 +9,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from zluda_trace.common.ptx.errors import TranslateError
 from zluda_trace.translate.device import Device, Launch, Module
@@ -19,6 +20,11 @@ STREAM = None
 MOST_WORDS = 32
 _CALL = struct.Struct(f"<QQII{MOST_WORDS}Q")
 """A `Call` of queues.c."""
+
+
+class Rows(NamedTuple):
+    address: int
+    pitch: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +141,13 @@ class Queues:
 
     def fill(self, address: int, pattern: bytes, count: int) -> Work | None:
         """As `copy`. The second word is the pattern."""
+        return None
+
+    def copy_rows(self, destination: Rows, source: Rows, width: int, rows: int) -> Work | None:
+        return None
+
+    def fill_rows(self, destination: Rows, value: int, width: int, rows: int) -> Work | None:
+        """With one byte."""
         return None
 
     def graph(self, parts: Sequence[Work]) -> Work:

@@ -1,7 +1,11 @@
 // Calls that are made again and again, with something changed in between that the next one must notice.
 // Most kernels here are one step of a hash, so the result tells whether any was lost, repeated or out of order.
+// An argument names one of the scenes that only `run` can play.
 #include <assert.h>
 #include <cuda.h>
+#include <signal.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <thread>
@@ -16,6 +20,10 @@ struct Odd {
     double real;
 };
 
+struct Large {
+    unsigned words[900];
+};
+
 __device__ unsigned of_the_context;
 
 __global__ void step(unsigned *value, unsigned add) { *value = *value * 31 + add; }
@@ -23,6 +31,8 @@ __global__ void step(unsigned *value, unsigned add) { *value = *value * 31 + add
 __global__ void count(char letter, unsigned *total, Odd odd, short last) {
     atomicAdd(total, letter + odd.letter + unsigned(odd.real) + last + gridDim.y * blockIdx.z + threadIdx.y);
 }
+
+__global__ void step_by(unsigned *value, Large large) { *value = *value * 31 + large.words[0] + large.words[899]; }
 
 __global__ void use_shared(unsigned *value, int words) {
     extern __shared__ unsigned memory[];
@@ -56,7 +66,13 @@ static unsigned fetched() {
 }
 
 static void launches() {
-    for (int n = 0; n < 5000; n++) step<<<1, 1>>>(value, n);
+    for (int n = 0; n < 2500; n++) step<<<1, 1>>>(value, n);
+    SHOW(fetched());
+    for (unsigned n = 0; n < 700; n++) {
+        Large large = {n};
+        large.words[899] = n * n;
+        step_by<<<1, 1>>>(value, large);
+    }
     SHOW(fetched());
     REPEAT count<<<dim3(n + 1, 2, n % 3 + 1), dim3(2, n % 2 + 1)>>>(n, value, Odd{char(2 * n), 3.0 * n}, 100 * n);
     SHOW(fetched());
@@ -97,6 +113,9 @@ static void transfers() {
         MUST(cudaMemcpyAsync(other + n, words + 2 * n, 400, cudaMemcpyDefault, first));
         MUST(cudaMemcpy(words + 500 + n, other + n, 40, cudaMemcpyDeviceToDevice));
     }
+    MUST(cudaMemcpy2DAsync(words + 600, 48, words + 1, 64, 20, 9, cudaMemcpyDeviceToDevice, first));
+    MUST(cudaMemset2DAsync(words + 800, 40, 0x77, 7, 5, first));
+    MUST(cudaMemcpy2DAsync(words + 900, 12, pinned + 5, 100, 8, 6, cudaMemcpyHostToDevice, first));
     MUST(cudaMemcpy(pinned, words, 4096, cudaMemcpyDeviceToHost));
     SHOW(digest(pinned, 4096));
     REPEAT {
@@ -112,6 +131,20 @@ static void transfers() {
     ASK(cudaMemsetAsync(other, 0, 4, first));
     ASK(cudaGetLastError());
     SHOW(fetched());
+}
+
+// All of it together is more than a small device has.
+static void pool() {
+    unsigned *scratch;
+    for (int n = 0; n < 40; n++) {
+        MUST(cudaMallocAsync(&scratch, 32 << 20, first));
+        MUST(cudaMemsetAsync(scratch, n, 4, first));
+        step<<<1, 1, 0, first>>>(scratch, n);
+        MUST(cudaMemcpyAsync(pinned + n, scratch, 4, cudaMemcpyDeviceToHost, first));
+        MUST(cudaFreeAsync(scratch, first));
+    }
+    MUST(cudaStreamSynchronize(first));
+    SHOW(digest(pinned, 160));
 }
 
 static void order() {
@@ -255,7 +288,84 @@ static void fault() {
     ASK(cudaDeviceSynchronize());
 }
 
-int main() {
+// It is at the other end of the last socket that the stubs opened.
+static int worker() {
+    struct ucred peer = {};
+    socklen_t size = sizeof peer;
+    for (int descriptor = 1023; !peer.pid && descriptor > 2; descriptor--)
+        getsockopt(descriptor, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+    if (!peer.pid || peer.pid == getppid()) abort();
+    return peer.pid;
+}
+
+// The calls of an inner loop return while the worker stands still.
+static void stopped() {
+    static volatile int pid = worker(), waited;
+    cudaGraph_t graph;
+    cudaGraphExec_t exec;
+    MUST(cudaStreamBeginCapture(first, cudaStreamCaptureModeGlobal));
+    REPEAT step<<<1, 1, 0, first>>>(value + 1, n);
+    MUST(cudaStreamEndCapture(first, &graph));
+    MUST(cudaGraphInstantiate(&exec, graph));
+    signal(SIGALRM, [](int) { waited = 1, kill(pid, SIGCONT); });
+    for (int n = 0, number; n < 50; n++) {
+        if (n == 3) kill(pid, SIGSTOP), alarm(20);
+        cudaStreamCaptureStatus status;
+        cudaLaunchConfig_t config = {dim3(1 + n), 1, 0, first};
+        MUST(cudaSetDevice(0) || cudaGetDevice(&number) || cudaStreamIsCapturing(first, &status));
+        MUST(cudaDeviceGetAttribute(&number, cudaDevAttrWarpSize, 0) || number != 32);
+        MUST(cudaMemsetAsync(value + 10 + n, 1, 4, first));
+        step<<<1, 1, 0, first>>>(value + 10 + n, n);
+        MUST(cudaLaunchKernelEx(&config, count, 1, value, Odd{}, 0));
+        MUST(cudaGraphLaunch(exec, first) || cudaEventRecord(event, first) || cudaStreamWaitEvent(apart, event));
+        MUST(cudaMemcpyAsync(pinned + n, value + 10 + n, 4, cudaMemcpyDeviceToHost, apart) || cudaGetLastError());
+    }
+    kill(pid, SIGCONT), alarm(0);
+    SHOW(waited);
+    SHOW(fetched());
+    SHOW(pinned[49] - 0x01010101 * 31);
+}
+
+// NVIDIA's driver may crash on these.
+static void stale() {
+    cudaLibrary_t library;
+    cudaKernel_t kernel;
+    const char *text = ".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry empty() { ret; }";
+    MUST(cudaLibraryLoadData(&library, text, NULL, NULL, 0, NULL, NULL, 0) || cudaLibraryGetKernel(&kernel, library, "empty"));
+    auto launch = [&] { return cudaLaunchKernel((void *)kernel, 1, 1, NULL, 0, second); };
+    auto in_first = [] { return step<<<1, 1, 0, first>>>(value, 1), cudaGetLastError(); };
+    REPEAT MUST(launch() || in_first() || cudaEventRecord(event, second));
+    if (!fork()) ASK(in_first()), _exit(0);
+    wait(NULL);
+    MUST(cudaStreamDestroy(first));
+    ASK(in_first());
+    MUST(cudaEventDestroy(event));
+    ASK(cudaEventRecord(event, second));
+    MUST(cudaLibraryUnload(library));
+    ASK(launch());
+}
+
+static void killed() {
+    REPEAT step<<<1, 1>>>(value, n);
+    kill(worker(), SIGKILL);
+    while (!cudaPeekAtLastError()) step<<<1, 1>>>(value, 1);
+    ASK(cudaGetLastError());
+    ASK(cudaMemsetAsync(value, 0, 4));
+}
+
+// Two ranges share a page, which the second still needs when the first is gone.
+static void registered() {
+    unsigned *words = (unsigned *)calloc(3000, 4);
+    MUST(cudaHostRegister(words, 6000, 0) || cudaHostRegister(words + 1500, 6000, 0));
+    step<<<1, 1>>>(words + 1499, 5), step<<<1, 1>>>(words + 1500, 6);
+    MUST(cudaHostUnregister(words));
+    step<<<1, 1>>>(words + 1500, 7);
+    MUST(cudaHostUnregister(words + 1500));
+    SHOW(words[1499]);
+    SHOW(words[1500]);
+}
+
+int main(int given, char **arguments) {
     line_buffered();
     MUST(cudaMalloc(&value, 4096));
     MUST(cudaMemset(value, 0, 4096));
@@ -264,5 +374,7 @@ int main() {
     MUST(cudaStreamCreate(&second));
     MUST(cudaStreamCreateWithFlags(&apart, cudaStreamNonBlocking));
     MUST(cudaEventCreate(&event));
-    launches(), transfers(), order(), waiting_for_the_host(), graphs(), textures(), contexts(), fault();
+#define SCENE(name) if (given > 1 && !strcmp(arguments[1], #name)) return name(), 0
+    SCENE(stopped); SCENE(stale); SCENE(killed); SCENE(registered);
+    launches(), transfers(), pool(), order(), waiting_for_the_host(), graphs(), textures(), contexts(), fault();
 }

@@ -16,7 +16,8 @@ from zluda_trace.translate.device import DeviceInfo, Launch
 from zluda_trace.translate.devices import DRIVER_FILES, driver_file
 from zluda_trace.translate.devices.gpu.streams import STACK_LIMIT, QueueCalls, StreamCalls, StreamRuntime
 from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, FaultKind
-from zluda_trace.translate.library import address_of
+from zluda_trace.translate.library import address_of, function_address
+from zluda_trace.translate.queues import STREAM, Rows, Work
 from zluda_trace.translate.queues.native import NON_BLOCKING, StreamFunctions
 
 PROTOTYPES = {
@@ -111,6 +112,8 @@ REGISTERS_A_BLOCK, THREADS_AT_A_TIME = 1 << 16, 128
 LAUNCH_CONFIG = struct.Struct("7IQQI4x")
 LAUNCH_ATTRIBUTE = struct.Struct("I4x3I52x")
 COOPERATIVE, CLUSTER_DIMENSION = 2, 4
+COPY_END, UNIFIED = struct.Struct("<16xI12xQ8xQ"), 4
+"""Half of a `CUDA_MEMCPY2D`: the kind of memory, the address and the pitch."""
 
 Launcher = Callable[[int, int, int], int]
 """Starts a kernel on the null stream, from a function, `kernelParams` and `extra`. Gives 0, or its fault."""
@@ -139,7 +142,7 @@ class Driver(StreamRuntime):
             "cuStreamWaitEvent", "cuEventQuery", "cuEventSynchronize", "cuEventElapsedTime", "cuLaunchKernel",
             "cuCtxSetCurrent",
         ),
-        "cuMemcpyAsync", (), "cuMemsetD{}Async",
+        "cuMemcpyAsync", (), "cuMemsetD{}Async", "cuMemsetD2D8Async",
         "cuStreamBeginCapture_v2", "cuStreamEndCapture", "cuGraphInstantiateWithFlags", "cuGraphLaunch",
         "cuGraphDestroy", "cuGraphExecDestroy",
         "cuMemHostRegister_v2", "cuMemHostGetDevicePointer_v2", "cuMemHostUnregister", "cuMem",
@@ -231,6 +234,12 @@ class Driver(StreamRuntime):
     def free(self, native: int) -> None:
         if self.has("cuMemFree_v2"):
             self.call("cuMemFree_v2", native)
+
+    def copy_rows(self, destination: Rows, source: Rows, width: int, rows: int) -> Work:
+        ends = (COPY_END.pack(UNIFIED, *end) for end in (source, destination))
+        copy = b"".join(ends) + struct.pack("2Q", width, rows)
+        function = function_address(self.library["cuMemcpy2DAsync_v2"])
+        return Work.call(function, address_of(copy), STREAM, kept=(copy,), capturable=True)
 
     def load_image(self, image: bytes, most_registers: int = 0) -> int:
         """Load a fatbin, a cubin or PTX text. Raises `Untranslated` with the driver's own words."""

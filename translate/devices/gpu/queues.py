@@ -10,10 +10,10 @@ from zluda_trace.translate.devices.gpu.services import QueuedReports
 from zluda_trace.translate.devices.gpu.streams import StreamRuntime
 from zluda_trace.translate.devices.gpu.translated import TranslatedModule
 from zluda_trace.translate.errors import DeviceError
-from zluda_trace.translate.queues import STREAM, Listener, Marker, Work
+from zluda_trace.translate.queues import STREAM, Listener, Marker, Rows, Work
 from zluda_trace.translate.queues.native import NativeQueues, Streams, native
 
-RELAXED_CAPTURE = 2
+RELAXED_CAPTURE, WIDEST_PITCH = 2, 2**31 - 1
 SHORTEST_GRAPH = 4
 """Fewer calls are as cheap one by one."""
 
@@ -55,6 +55,21 @@ class GpuQueues(NativeQueues):
             return None
         function = self.streams.address(self._names.fill.format(8 * len(pattern)))
         return Work.call(function, address, int.from_bytes(pattern, "little"), count, STREAM, capturable=True)
+
+    def copy_rows(self, destination: Rows, source: Rows, width: int, rows: int) -> Work | None:
+        if self._holds_rows(destination, width, rows) and self._holds_rows(source, width, rows):
+            return self._runtime.copy_rows(destination, source, width, rows)
+        return None
+
+    def fill_rows(self, destination: Rows, value: int, width: int, rows: int) -> Work | None:
+        if not self._holds_rows(destination, width, rows):
+            return None
+        function = self.streams.address(self._names.fill_rows)
+        return Work.call(function, *destination, value, width, rows, STREAM, capturable=True)
+
+    def _holds_rows(self, place: Rows, width: int, rows: int) -> bool:
+        span = (rows - 1) * place.pitch + width
+        return width <= place.pitch <= WIDEST_PITCH and self._is_one_mapping(place.address, span)
 
     def _is_one_mapping(self, address: int, size: int) -> bool:
         mapping = self._device.overlapping(address)

@@ -12,6 +12,7 @@ from zluda_trace.translate.device import Bytes, Launch, Span
 from zluda_trace.translate.devices.gpu.runtime import CodeRuntime
 from zluda_trace.translate.errors import FaultKind, KernelFault
 from zluda_trace.translate.library import Library, address_of
+from zluda_trace.translate.queues import Rows, Work
 from zluda_trace.translate.queues.native import NOT_READY, StreamFunctions
 
 STACK_LIMIT, DEVICE_MAPPED = 0, 2
@@ -39,6 +40,7 @@ class QueueCalls(NamedTuple):
     """The words before the stream that have `copy` tell the direction from the addresses."""
     fill: str
     """With a place for the number of bits."""
+    fill_rows: str
     begin_capture: str
     end_capture: str
     instantiate: str
@@ -128,6 +130,9 @@ class StreamRuntime(Library, CodeRuntime):
     def function_for(self, kernel: int, launch: Launch) -> int:
         """The runtime's function that takes this launch, whatever its grid."""
         return kernel
+
+    @abstractmethod
+    def copy_rows(self, destination: Rows, source: Rows, width: int, rows: int) -> Work: ...
 
     def captured_graph(self, stream: int) -> int:
         graph = ctypes.c_uint64()

@@ -13,7 +13,8 @@ from zluda_trace.translate import rocm
 from zluda_trace.translate.device import DeviceInfo, Launch
 from zluda_trace.translate.devices.gpu.streams import STACK_LIMIT, QueueCalls, StreamCalls, StreamRuntime
 from zluda_trace.translate.errors import DeviceError, DeviceUnavailable
-from zluda_trace.translate.library import address_of
+from zluda_trace.translate.library import address_of, function_address
+from zluda_trace.translate.queues import STREAM, Rows, Work
 from zluda_trace.translate.queues.native import NON_BLOCKING, StreamFunctions
 
 PROTOTYPES = {
@@ -46,10 +47,12 @@ PROTOTYPES = {
     "hipMemRelease": "q",
     "hipMemSetAccess": "qqpq",
     "hipMemUnmap": "qq",
+    "hipMemcpy2DAsync": "qqqqqqiq",
     "hipMemcpyAsync": "qqqiq",
     "hipMemcpyDtoDAsync": "qqqq",
     "hipMemcpyDtoHAsync": "qqqq",
     "hipMemcpyHtoDAsync": "qqqq",
+    "hipMemset2DAsync": "qqiqqq",
     "hipMemsetD16Async": "quqq",
     "hipMemsetD32Async": "qiqq",
     "hipMemsetD8Async": "quqq",
@@ -89,7 +92,7 @@ class Hip(StreamRuntime):
             "hipEventRecord", "hipStreamWaitEvent", "hipEventQuery", "hipEventSynchronize",
             "hipEventElapsedTime", "hipModuleLaunchKernel", "hipSetDevice", PARAMETERS_END,
         ),
-        "hipMemcpyAsync", (INFERRED_DIRECTION,), "hipMemsetD{}Async",
+        "hipMemcpyAsync", (INFERRED_DIRECTION,), "hipMemsetD{}Async", "hipMemset2DAsync",
         "hipStreamBeginCapture", "hipStreamEndCapture", "hipGraphInstantiateWithFlags", "hipGraphLaunch",
         "hipGraphDestroy", "hipGraphExecDestroy",
         "hipHostRegister", "hipHostGetDevicePointer", "hipHostUnregister", "hipMem",
@@ -162,6 +165,10 @@ class Hip(StreamRuntime):
 
     def free(self, native: int) -> None:
         self.call("hipFree", native)
+
+    def copy_rows(self, destination: Rows, source: Rows, width: int, rows: int) -> Work:
+        words = *destination, *source, width, rows, INFERRED_DIRECTION, STREAM
+        return Work.call(function_address(self.library["hipMemcpy2DAsync"]), *words, capturable=True)
 
     def load_kernel(self, code: bytes, name: str) -> int:
         self.bind()
