@@ -2,8 +2,8 @@
 
     python -m bench.nvptx
 
-Both go through the driver's own PTX compiler. Each figure is the least of several launches, taken in turns,
-and the two outputs must have the same bits.
+Ours are a replay's exact code and the code that `run` uses. All go through the driver's own PTX compiler.
+Each figure is the least of several launches, taken in turns, and the outputs must have the same bits.
 """
 
 import statistics
@@ -23,8 +23,8 @@ SIDE, BLOCK, LAUNCHES = 8192, 256, 9
 
 
 class Contender:
-    def __init__(self, text, inputs, translate):
-        self.device = open_device(DeviceChoice("cuda", translate=translate))
+    def __init__(self, text, inputs, **choice):
+        self.device = open_device(DeviceChoice("cuda", **choice))
         self.module = self.device.load(Program(text))
         self.size = inputs[0].nbytes
         *sources, self.out = (self.device.map(self.size) for _ in range(3))
@@ -54,17 +54,19 @@ def compiled():
 def main():
     text = compiled()
     inputs = np.random.default_rng(0).random((2, SIDE**2), np.float32)
-    original, ours = (Contender(text, inputs, translate) for translate in (False, True))
-    print(f"{original.device.info.name}\n{'kernel':16} {'original':>11} {'ours':>11}  ratio")
+    choices = {}, {"translate": True}, {"translate": True, "exact": False}
+    contenders = original, *ours = [Contender(text, inputs, **choice) for choice in choices]
+    print(f"{original.device.info.name}\n{'kernel':16} {'original':>11}  replay     run")
     ratios, wrong = [], []
     for kernel in (name for name in ptx.index(text).kernels if not name.startswith("_Z")):
-        turns = [(original.seconds(kernel), ours.seconds(kernel)) for _ in range(LAUNCHES)]
-        theirs, mine = map(min, zip(*turns, strict=True))
-        ratios.append(mine / theirs)
-        if original.output() != ours.output():
+        turns = [[each.seconds(kernel) for each in contenders] for _ in range(LAUNCHES)]
+        theirs, *mine = map(min, zip(*turns, strict=True))
+        ratios.append([seconds / theirs for seconds in mine])
+        if any(each.output() != original.output() for each in ours):
             wrong.append(kernel)
-        print(f"{kernel:16} {theirs * 1e6:8.0f} µs {mine * 1e6:8.0f} µs  {ratios[-1]:.2f}")
-    print(f"geometric mean {statistics.geometric_mean(ratios):.2f}")
+        print(f"{kernel:16} {theirs * 1e6:8.0f} µs", *(f"{ratio:6.2f}×" for ratio in ratios[-1]))
+    means = map(statistics.geometric_mean, zip(*ratios, strict=True))
+    print(f"{'geometric mean':28}", *(f"{mean:6.2f}×" for mean in means))
     if wrong:
         sys.exit(f"the outputs differ: {', '.join(wrong)}")
 
