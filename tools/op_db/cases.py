@@ -1,5 +1,6 @@
 """Runs in PyTorch's Python, under `run`. It reads what to do from standard input, and appends the results."""
 
+import hashlib
 import json
 import os
 import random
@@ -24,11 +25,17 @@ TOLERANCES = {torch.float32: 1e-3, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 """Relative and absolute. PyTorch's own `test_compare_cpu` has the first, and the others are 4 epsilons."""
 MOST_INPUTS = 64
 """Those that are run are picked from so many."""
+UNINITIALISED = ("empty", "resize")
+ALIKE = 100
+"""Errors that begin with so many equal characters are the same."""
 OURS = "zluda-trace: "
 
 
 class Different(Exception):
-    pass
+    def __init__(self, message: str, from_card: bool) -> None:
+        super().__init__(message)
+        self.from_card = from_card
+        """It differs from an NVIDIA card's result too."""
 
 
 def is_comparable(op: Any) -> bool:
@@ -49,6 +56,9 @@ def on_cpu(value: Any, widen: bool) -> Any:
 def evaluate(op: Any, sample: Any, arguments: Any, backward: bool) -> list[Any]:
     """`output_process_fn_grad` takes away what is not unique, such as the signs of singular vectors."""
     first, rest, keywords = arguments
+    torch.manual_seed(0)
+    # In this mode PyTorch fills the memory that it otherwise leaves as it finds it.
+    torch.use_deterministic_algorithms(any(word in op.name for word in UNINITIALISED))
     outputs = tree_leaves(sample.output_process_fn_grad(op(first, *rest, **keywords)))
     if backward:
         inputs, outputs = (
@@ -80,33 +90,67 @@ def difference(found: list[Any], expected: list[Any], tolerance: float) -> str:
     return ""
 
 
-def check(op: Any, sample: Any, mode: str) -> bool:
-    """Whether there was a reference. In 16 bits, the CPU's result in f32 is one too: the CPU path lacks many
-    such operators, and rounds at other places."""
+def is_as_near(found: list[Any], card: list[Any], expected: list[Any]) -> bool:
+    """Whether no output is further from the reference than the card's is."""
+    return all(
+        ours.shape == wanted.shape
+        and torch.dist(ours.cdouble(), wanted) <= torch.dist(theirs.cdouble(), wanted)
+        for ours, theirs, wanted in zip(found, card, expected, strict=True)
+        if wanted is not None
+    )
+
+
+def file_name(op: Any, mode: str, arguments: Any) -> str:
+    """Another version of PyTorch may draw other samples, so a card's result is filed under its inputs."""
+    digest = hashlib.sha256()
+    for value in tree_leaves(arguments):
+        if isinstance(value, torch.Tensor):
+            value = value.detach().cpu().to_dense().tolist()
+        digest.update(b"" if callable(value) else repr(value).encode())
+    return f"{op.full_name}.{mode}.{digest.hexdigest()[:16]}.pt"
+
+
+def check(op: Any, sample: Any, mode: str, request: dict[str, Any]) -> str:
+    """In 16 bits, the CPU's result in f32 is a reference too: the CPU path lacks many such operators, and
+    rounds at other places."""
     arguments, backward = (sample.input, sample.args, sample.kwargs), mode == "backward"
-    references = []
+    before, references = tree_map(lambda value: on_cpu(value, False), arguments), []
     for widen in (False, True) if DTYPES[mode].itemsize == 2 else (False,):
         copied = tree_map(lambda value, widen=widen: on_cpu(value, widen), arguments)
         try:
             references.append(evaluate(op, sample, copied, backward))
         except (RuntimeError, TypeError, ValueError):
             continue
-    found = evaluate(op, sample, arguments, backward)
-    differences = [difference(found, expected, TOLERANCES[DTYPES[mode]]) for expected in references]
-    if differences and all(differences):
-        raise Different(f"{differences[-1]} [{sample.summary()}]")
-    return bool(references)
+    found, tolerance = evaluate(op, sample, arguments, backward), TOLERANCES[DTYPES[mode]]
+    differences = [difference(found, expected, tolerance) for expected in references]
+    if differences and not all(differences):
+        return "match"
+    card = request["card"] and Path(request["card"], file_name(op, mode, before))
+    if request["native"]:
+        torch.save([each.clone() if isinstance(each, torch.Tensor) else each for each in found], card)
+    if card and card.exists():
+        theirs = torch.load(card)
+        if not (unlike := difference(found, theirs, tolerance)):
+            return "as-card"
+        if references and is_comparable(op) and is_as_near(found, theirs, references[-1]):
+            return "nearer"
+        raise Different(f"unlike the card: {unlike} [{sample.summary()}]", from_card=True)
+    if differences:
+        raise Different(f"{differences[-1]} [{sample.summary()}]", from_card=False)
+    return "absent"
 
 
-def run_case(op: Any, mode: str, inputs: int, seed: int) -> str:
+def run_case(op: Any, mode: str, request: dict[str, Any]) -> str:
     dtype, backward = DTYPES[mode], mode == "backward"
     if dtype not in (op.supported_backward_dtypes if backward else op.supported_dtypes)("cuda"):
         return "absent"
+    torch.use_deterministic_algorithms(False)
+    torch.manual_seed(request["seed"])
     samples = list(islice(op.sample_inputs("cuda", dtype, requires_grad=backward), MOST_INPUTS))
-    chosen = random.Random(seed).sample(samples, min(inputs, len(samples)))
-    compared = sum(check(op, sample, mode) for sample in chosen)
+    chosen = random.Random(request["seed"]).sample(samples, min(request["inputs"], len(samples)))
+    outcomes = {check(op, sample, mode, request) for sample in chosen}
     torch.cuda.synchronize()
-    return "match" if compared else "absent"
+    return next((outcome for outcome in ("nearer", "as-card", "match") if outcome in outcomes), "absent")
 
 
 @contextmanager
@@ -129,11 +173,17 @@ def judge(op: Any, mode: str, request: dict[str, Any], causes: dict[str, str]) -
     """`run` names a lack only once, so `causes` keeps its message for each of PyTorch's errors."""
     with our_messages() as messages, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         try:
-            return run_case(op, mode, request["inputs"], request["seed"]), ""
+            return run_case(op, mode, request), ""
         except Different as different:
-            return "wrong" if is_comparable(op) else "ran", str(different)
+            return "wrong" if different.from_card or is_comparable(op) else "ran", str(different)
         except Exception as raised:
             error = f"{type(raised).__name__}: {raised}".partition("\n")[0]
+    if request["card"] and not messages:
+        on_card = Path(request["card"], f"{op.full_name}.{mode}.error")
+        if request["native"]:
+            on_card.write_text(error)
+        if on_card.exists() and on_card.read_text()[:ALIKE] == error[:ALIKE]:
+            return "absent", f"a card fails too: {error}"
     if not is_usable() or any("a bug of ours" in message for message in messages):
         return "error", " ".join([error, *messages])
     if messages:

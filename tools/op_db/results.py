@@ -10,7 +10,9 @@ from typing import NamedTuple
 MODES = ("f32", "f16", "bf16", "backward")
 OUTCOMES = {
     "match": "equal to the CPU path within tolerance",
-    "ran": "differs, and PyTorch says that it may, as random numbers do",
+    "as-card": "not equal to the CPU path, but to what an NVIDIA card gave for the same input",
+    "nearer": "equal to neither, but no further from the CPU path than the card, which misses it too",
+    "ran": "differs, and PyTorch says that it may, as random numbers do. There is no result from a card",
     "lacking": "an error that names what we lack",
     "error": "an error that names no lack of ours",
     "crashed": "the process died or hung",
