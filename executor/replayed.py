@@ -30,8 +30,9 @@ missed."""
 class ReplayedThread(Thread):
     unsupported = Unresolved
 
-    def __init__(self, process: Process, number: int) -> None:
+    def __init__(self, process: Process, number: int, served: bool) -> None:
         super().__init__(process, number)
+        self.served = served
         self.in_doubt = False
         self.work: LibraryWork | None = None
         """What the call at hand computes, for the replay engine to run."""
@@ -100,7 +101,9 @@ class ReplayedThread(Thread):
 class Replay:
     """The `Replayer` for one recorded process."""
 
-    def __init__(self) -> None:
+    def __init__(self, served: bool = False) -> None:
+        """`served`: the trace was recorded on our own libraries, so it holds our random numbers."""
+        self._served = served
         self._process = Process()
         self._threads: dict[int, ReplayedThread] = {}
 
@@ -120,7 +123,7 @@ class Replay:
             raise Unresolved("the answer depends on the recorded machine")
         call = bound(name, Arguments(arguments.words, arguments.inputs, dict(arguments.outputs)))
         if thread not in self._threads:
-            self._threads[thread] = ReplayedThread(self._process, thread)
+            self._threads[thread] = ReplayedThread(self._process, thread, self._served)
         calling = self._threads[thread]
         calling.serving, calling.recorded, calling.in_doubt, calling.work = name, status, False, None
         try:

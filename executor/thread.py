@@ -52,6 +52,8 @@ class Thread(ABC):
         """The export that the program called."""
         self.recorded = 0
         """The status that the call at hand is known to have failed with. Only a replay knows one."""
+        self.served = True
+        """Whether we answer the program's calls, or did when the trace was recorded."""
 
     @abstractmethod
     def expect(self, condition: object, status: int = Status.INVALID_VALUE) -> None: ...

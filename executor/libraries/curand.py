@@ -1,10 +1,15 @@
-"""cuRAND's host API, for the XORWOW, Philox, MRG32k3a and Sobol generators in their usual order."""
+"""cuRAND's host API.
+
+XORWOW, Philox, MRG32k3a and Sobol's points are published, so their numbers are NVIDIA's. The Mersenne
+Twisters' parameters, the scrambling and the method for Poisson's distribution are not. For those a program
+gets numbers of our own, which a replay can judge only in a trace that we served.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -24,6 +29,8 @@ from zluda_trace.translate.mathlib.workspace import Estimate, Workspace
 
 NOT_INITIALIZED, TYPE_ERROR, OUT_OF_RANGE, LENGTH_NOT_MULTIPLE = 101, 103, 104, 105
 BEST, DEFAULT, SEEDED, LEGACY, DYNAMIC, QUASI_DEFAULT = 100, 101, 102, 103, 104, 201
+_LARGEST_MEAN = 400_000
+_U32 = np.dtype(np.uint32)
 
 Numbers = Callable[[], Estimate]
 """Works out the numbers that a call has taken. An `Estimate` whose error is None is exact."""
@@ -46,7 +53,9 @@ class GeneratorHandle(ABC):
     offset: int = 0
     stream: int = 0
     unsupported: str = ""
-    """In a replay: a call that we lack has moved the recorded generator on, to where we cannot tell."""
+    """In a replay: a call has moved the recorded generator on, to where we cannot tell."""
+    published: ClassVar[bool] = True
+    """Whether its numbers are those of NVIDIA's library."""
 
     @abstractmethod
     def configure(self, setting: str, value: int) -> None:
@@ -115,11 +124,34 @@ class PseudoRandom(GeneratorHandle):
             self.offset, self.generator = self.generator.offset, None
 
     def _started(self) -> Generator:
-        if self.order not in (BEST, DEFAULT, LEGACY):
+        if self.published and self.order not in (BEST, DEFAULT, LEGACY):
             raise Unsupported(f"{_name('curandOrdering_t', self.order)} is not implemented")
         kind = LegacyMrg32k3a if self.kind is Mrg32k3a and self.order == LEGACY else self.kind
         self.generator = self.generator or kind(self.seed, self.offset)
         return self.generator
+
+
+@dataclass
+class Twister(PseudoRandom):
+    """It has a Mersenne Twister's settings, and Philox's numbers."""
+
+    kind: type[Generator] = Philox
+    published: ClassVar[bool] = False
+
+    def configure(self, setting: str, value: int) -> None:
+        require(setting != "offset", TYPE_ERROR)
+        super().configure(setting, value)
+
+
+class Mt19937(Twister):
+    """Unlike the others, it starts from its first number when it is given other settings."""
+
+    def configure(self, setting: str, value: int) -> None:
+        require((setting, value) != ("order", DYNAMIC), OUT_OF_RANGE)
+        super().configure(setting, value)
+
+    def _rewind(self) -> None:
+        self.generator = None
 
 
 @dataclass
@@ -142,9 +174,8 @@ class QuasiRandom(GeneratorHandle):
         require(draw.count % self.dimensions == 0, LENGTH_NOT_MULTIPLE)
 
     def take(self, draw: Draw) -> Numbers:
-        points = partial(
-            sobol.points, self.width, self.dimensions, self.offset, draw.count // self.dimensions
-        )
+        make = sobol.points if self.published else sobol.scrambled_points
+        points = partial(make, self.width, self.dimensions, self.offset, draw.count // self.dimensions)
         self.offset += draw.count // self.dimensions
 
         def numbers() -> Estimate:
@@ -160,14 +191,22 @@ class QuasiRandom(GeneratorHandle):
         """It has no state but its offset."""
 
 
+class Scrambled(QuasiRandom):
+    published = False
+
+
 _KINDS: dict[int, Callable[[bool], GeneratorHandle]] = {
     100: PseudoRandom,
     101: PseudoRandom,
     121: partial(PseudoRandom, kind=Mrg32k3a),
+    141: Twister,
+    142: Mt19937,
     161: partial(PseudoRandom, kind=Philox),
     200: QuasiRandom,
     201: QuasiRandom,
+    202: Scrambled,
     203: partial(QuasiRandom, width=64),
+    204: partial(Scrambled, width=64),
 }
 """By `curandRngType_t`."""
 
@@ -184,6 +223,8 @@ def _located(thread: Thread, call: Call) -> GeneratorHandle:
     """The generator, if we know how far it has got."""
     if (handle := _handle(thread, call)).unsupported:
         raise Unresolved(handle.unsupported)
+    if not (handle.published or thread.served):
+        raise Unresolved("a Mersenne Twister's or a scrambled generator's numbers are cuRAND's own")
     return handle
 
 
@@ -223,17 +264,21 @@ def start(thread: Thread, call: Call) -> None:
         submit(thread, call, handle.stream, lambda space: None)
 
 
-@handles("curandGeneratePoisson{,Method}", refuses=True)
+@handles("curandGeneratePoissonMethod", refuses=True)
 def refuse(thread: Thread, call: Call) -> None:
     raise Unsupported(f"{call.function.name} is not implemented")
 
 
 @replays(refuse)
 def replay_refused(thread: Thread, call: Call) -> None:
-    if not thread.recorded:
-        reason = f"it follows a call that is not translated: {call.function.name} is not implemented"
-        _handle(thread, call).unsupported = reason
+    _lose_place(thread, call)
     refuse(thread, call)
+
+
+def _lose_place(thread: Thread, call: Call) -> None:
+    if not thread.recorded:
+        reason = f"it follows {call.function.name}, which takes an unknown count of numbers"
+        _handle(thread, call).unsupported = reason
 
 
 def _draw_of(call: Call, handle: GeneratorHandle) -> Draw:
@@ -241,10 +286,13 @@ def _draw_of(call: Call, handle: GeneratorHandle) -> Draw:
     dtype = F64 if name.endswith("Double") else F32
     if "Normal" in name:
         draw = Draw("normal", dtype, count, call["mean"], call["stddev"])
+    elif "Poisson" in name:
+        require(0 < call["lambda"] <= _LARGEST_MEAN, OUT_OF_RANGE)
+        draw = Draw("uniform", F64, count)
     elif "Uniform" in name:
         draw = Draw("uniform", dtype, count)
     else:
-        draw = Draw("bits", U64 if name.endswith("LongLong") else np.dtype(np.uint32), count)
+        draw = Draw("bits", U64 if name.endswith("LongLong") else _U32, count)
     handle.check(draw)
     return draw
 
@@ -253,18 +301,21 @@ def _is_captured(thread: Thread, handle: GeneratorHandle) -> bool:
     return bool(thread.process.captures and thread.process.capture_of(thread.stream(handle.stream)))
 
 
-@handles("curandGenerate{,LongLong}", "curandGenerate{Uniform,Normal,LogNormal}{,Double}")
+@handles("curandGenerate{,LongLong,Poisson}", "curandGenerate{Uniform,Normal,LogNormal}{,Double}")
 def generate(thread: Thread, call: Call) -> None:
     handle, address = _located(thread, call), call.word("outputPtr")
     draw = _draw_of(call, handle)
+    dtype = _U32 if "lambda" in call else draw.dtype
 
     def shaped(numbers: Numbers) -> Estimate:
-        return distributions.exponential(numbers(), draw.dtype) if "Log" in call.function.name else numbers()
+        if "lambda" in call:
+            return distributions.poisson(numbers(), call["lambda"])
+        return distributions.exponential(numbers(), dtype) if "Log" in call.function.name else numbers()
 
     if handle.on_host:
-        thread.process.caller.write(address, narrow(shaped(handle.take(draw)).values, draw.dtype).tobytes())
+        thread.process.caller.write(address, narrow(shaped(handle.take(draw)).values, dtype).tobytes())
         return
-    target = Array(address, draw.dtype, (draw.count,), (1,))
+    target = Array(address, dtype, (draw.count,), (1,))
     # Each launch of a graph draws new numbers.
     taken = None if _is_captured(thread, handle) else handle.take(draw)
 
@@ -283,6 +334,9 @@ def generate(thread: Thread, call: Call) -> None:
 def replay_generate(thread: Thread, call: Call) -> None:
     handle = _located(thread, call)
     _draw_of(call, handle)
+    if "lambda" in call and not thread.served:
+        _lose_place(thread, call)
+        raise Unresolved("cuRAND's method for Poisson's distribution is not published")
     if handle.on_host:
         return
     if _is_captured(thread, handle):

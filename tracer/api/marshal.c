@@ -161,6 +161,11 @@ size_t api_enter(const ApiPlan *plan, const ApiFrame *frame, uint8_t *out, size_
     return put_slots(plan, frame, 0, API_ON_ENTRY, next, out + capacity) - out;
 }
 
+size_t api_add_input(unsigned slot, uint64_t address, size_t size, uint8_t *out, size_t capacity) {
+    if (!size || readable(NULL, address, size) < size) return 0;
+    return put_bytes(out, out + capacity, 2 * slot, (const void *)address, size) - out;
+}
+
 size_t api_exit(const ApiPlan *plan, const ApiFrame *frame, uint64_t result, uint8_t *out, size_t capacity) {
     unsigned when = api_status(plan, result) ? API_ON_FAILURE : API_ON_SUCCESS;
     return put_slots(plan, frame, result, when, out, out + capacity) - out;

@@ -82,6 +82,9 @@ static inline int32_t api_status(const ApiPlan *plan, uint64_t result) {
 size_t api_enter(const ApiPlan *plan, const ApiFrame *frame, uint8_t *out, size_t capacity);
 size_t api_exit(const ApiPlan *plan, const ApiFrame *frame, uint64_t result, uint8_t *out, size_t capacity);
 
+// After api_enter, for a slot whose length no argument holds. These bytes replace what was written for it.
+size_t api_add_input(unsigned slot, uint64_t address, size_t size, uint8_t *out, size_t capacity);
+
 // Copies up to the first page that cannot be read, and returns how many bytes that was. `frame` may be NULL.
 size_t api_read(const ApiFrame *frame, void *destination, uint64_t address, size_t size);
 

@@ -1,4 +1,4 @@
-"""Uniform, normal and log-normal numbers out of random words, as cuRAND makes them.
+"""Numbers of each distribution out of random words. All but Poisson's are made as cuRAND makes them.
 
 An `Estimate` whose error is None is exact.
 """
@@ -33,3 +33,13 @@ def exponential(exponents: Estimate, dtype: DType) -> Estimate:
     """Log-normal numbers, of normal ones."""
     values = np.exp(exponents.values)
     return Estimate(values, values * (exponents.error + epsilon(dtype) * (2 + np.abs(exponents.values))))
+
+
+def poisson(fractions: Estimate, mean: float) -> Estimate:
+    """By the inverse of the distribution function. Less than 2 ** -53 of it lies outside the table."""
+    from scipy.special import pdtr  # Slow to import.
+
+    reach = 9 * np.sqrt(mean) + 40
+    counts = np.arange(int(max(mean - reach, 0)), int(mean + reach))
+    below = np.minimum(fractions.values, 1 - 2.0**-53)
+    return Estimate(counts[np.searchsorted(pdtr(counts[:-1], mean), below)], None)

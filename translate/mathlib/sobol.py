@@ -20,6 +20,12 @@ def points(width: int, dimensions: int, first: int, count: int) -> Values:
     return found.ravel()
 
 
+def scrambled_points(width: int, dimensions: int, first: int, count: int) -> Values:
+    """A digital shift: flipping some bits of each dimension leaves the points as evenly spread."""
+    shifts = np.random.Philox(key=0).random_raw(dimensions) >> np.uint64(64 - width)
+    return np.asarray(points(width, dimensions, first, count) ^ shifts.repeat(count))
+
+
 def uniform(words: Values, width: int, dtype: DType) -> Values:
     if dtype == F32:
         return float_fractions(words >> np.uint64(width - 32))

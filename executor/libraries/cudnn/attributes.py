@@ -50,6 +50,9 @@ class Reader:
     def all(self, name: str) -> tuple[Any, ...]:
         return self._unread.pop(f"{self._prefix}_{name}", ())
 
+    def peek(self, name: str) -> Any:
+        return next(iter(self._unread.get(f"{self._prefix}_{name}", ())), None)
+
     def optional(self, name: str, default: Any = None) -> Any:
         return next(iter(self.all(name)), default)
 

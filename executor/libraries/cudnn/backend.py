@@ -15,6 +15,7 @@ from zluda_trace.executor.interface import Unresolved, Unsupported
 from zluda_trace.executor.libraries.common import destructor
 from zluda_trace.executor.libraries.cudnn.attributes import DESCRIPTOR, Descriptor, Reader, element
 from zluda_trace.executor.libraries.cudnn.descriptors import BAD_PARAM, enum_name
+from zluda_trace.executor.libraries.cudnn.dropout import FOREIGN_NUMBERS
 from zluda_trace.executor.libraries.cudnn.operations import nodes_of
 from zluda_trace.executor.libraries.cudnn.request import Request
 from zluda_trace.executor.registry import handles, replays
@@ -199,6 +200,8 @@ def execute(thread: Thread, call: Call) -> None:
     with _accepted_if_recorded(thread):
         engine, variant = _engine(plan), Reader(pack, "VARIANT_PACK")
         nodes = _nodes(engine.one("OPERATION_GRAPH"))
+    if not thread.served and any(node.is_random for node in nodes):
+        raise Unresolved(FOREIGN_NUMBERS)
     thread.expect(plan.finalized and pack.finalized, NOT_FINALIZED)
     addresses = dict(zip(variant.integers("UNIQUE_IDS"), variant.integers("DATA_POINTERS"), strict=False))
     variant.ignore("WORKSPACE")

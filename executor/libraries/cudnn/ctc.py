@@ -86,7 +86,10 @@ def loss_of_host_labels(thread: Thread, call: Call) -> None:
     probs = _probabilities(request := Request(thread, call))
 
     def read(name: str, count: int) -> Values:
-        return np.frombuffer(thread.read_host(request.address(name), 4 * count, name) if count else b"", I32)
+        data = call.arguments.inputs.get(name, b"")
+        if len(data) < 4 * count:
+            data = thread.read_host(request.address(name), 4 * count, name)
+        return np.frombuffer(data, I32, count)
 
     found = _targets(read, probs, "hostLabels", "hostLabelLengths", "hostInputLengths")
     require(found, BAD_PARAM)

@@ -64,6 +64,10 @@ class Tensor:
             raise Unsupported("cuDNN's vectorised layouts are not implemented")
         return Array(address, element_type(self.type), self.shape, self.strides)
 
+    def set_packed(self, type_: int, shape: tuple[int, ...]) -> None:
+        self.type, self.shape, self.format = type_, shape, CHANNELS_FIRST
+        self.strides = packed_strides(shape, CHANNELS_FIRST)
+
 
 class Filter(Tensor):
     pass

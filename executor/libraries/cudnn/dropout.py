@@ -18,7 +18,7 @@ from zluda_trace.translate.mathlib.dtypes import U64
 from zluda_trace.translate.mathlib.operands import Array
 
 STATE_BYTES = key_at(0).span()[1]
-_FOREIGN = "cuDNN's random numbers follow from the card that drew them"
+FOREIGN_NUMBERS = "cuDNN's random numbers follow from the card that drew them"
 
 
 @dataclass
@@ -32,7 +32,7 @@ class DropoutDescriptor:
     def generator(self) -> Array:
         if Dropout(self.chance).is_random:
             if self.foreign:
-                raise Unresolved(_FOREIGN)
+                raise Unresolved(FOREIGN_NUMBERS)
             require(self.states, BAD_PARAM)
         return key_at(self.states)
 
@@ -73,7 +73,7 @@ def follow_dropout(thread: Thread, call: Call) -> None:
     if call.word("states"):
         how.foreign = call["stateSizeInBytes"] != STATE_BYTES
         if how.foreign:
-            raise Unresolved(_FOREIGN)
+            raise Unresolved(FOREIGN_NUMBERS)
     set_dropout(thread, call)
 
 

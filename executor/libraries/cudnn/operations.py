@@ -1,6 +1,7 @@
 """The operations of the graph API: from their descriptors to the nodes of a graph that can be run."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from math import inf
@@ -9,11 +10,12 @@ import numpy as np
 
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.libraries.cudnn.attributes import Descriptor, Reader
-from zluda_trace.executor.libraries.cudnn.descriptors import BAD_PARAM, CONVOLUTION, element_type
+from zluda_trace.executor.libraries.cudnn.descriptors import BAD_PARAM, CONVOLUTION, element_type, packed
 from zluda_trace.executor.status import require
 from zluda_trace.translate.mathlib.dnn import normalisation, pointwise
 from zluda_trace.translate.mathlib.dnn.bounded import Bounded
 from zluda_trace.translate.mathlib.dnn.convolution import Passes, Target, Window, convolve, in_order
+from zluda_trace.translate.mathlib.dnn.dropout import Dropout
 from zluda_trace.translate.mathlib.dnn.graph import (
     Node,
     Numerics,
@@ -24,7 +26,7 @@ from zluda_trace.translate.mathlib.dnn.graph import (
     reinterpret,
 )
 from zluda_trace.translate.mathlib.dnn.pointwise import Activation, reduced_axes, repeats_to
-from zluda_trace.translate.mathlib.dtypes import F32, I32, I64, DType, is_integer, working
+from zluda_trace.translate.mathlib.dtypes import F32, I32, I64, U64, DType, is_integer, working
 from zluda_trace.translate.mathlib.operands import Array
 
 _BOOLEAN = 11
@@ -158,6 +160,7 @@ def _formula(how: Reader) -> tuple[Callable[..., Bounded], str]:
 def _pointwise(operation: Reader) -> Node:
     how = operation.child("PW_DESCRIPTOR", "POINTWISE")
     (formula, names), precision = _formula(how), _type(how.one("MATH_PREC"))
+    # Whatever is asked for, on an H100 ReLU keeps a NaN, and MAX and MIN drop one.
     how.ignore("NAN_PROPAGATION", "AXIS")
     *inputs, result = _tensors(operation, *(f"{name}DESC" for name in names.split()))
     operation.ignore("YDESC")
@@ -256,6 +259,28 @@ def _norm_backward(operation: Reader) -> Node:
     return Node(lambda numerics, *given: normalisation.gradients(*given), inputs, [dx, *results])
 
 
+def _random(operation: Reader) -> Node:
+    """Attention's dropout. Its backward graph draws the same mask again, from the same seed and offset."""
+    (y,), how = _tensors(operation, "YDESC"), operation.child("DESC", "RNG")
+    kind = how.member("DISTRIBUTION", "cudnnRngDistribution_t", "CUDNN_RNG_DISTRIBUTION_")
+    _check(kind == "BERNOULLI", f"CUDNN_RNG_DISTRIBUTION_{kind}")
+    how.ignore(*(f"NORMAL_DIST_{name}" for name in ("MEAN", "STANDARD_DEVIATION")))
+    how.ignore(*(f"UNIFORM_DIST_{name}" for name in ("MINIMUM", "MAXIMUM")))
+    dropout = Dropout(1 - how.one("BERNOULLI_DIST_PROBABILITY"))
+    require(0 <= dropout.chance <= 1, BAD_PARAM)
+    _check(isinstance(operation.peek("SEED"), Descriptor), "a seed that is no tensor")
+    parts = _tensors(operation, "SEED", "OFFSET_DESC")
+    _check(all(t.layout.size == 1 and not t.virtual for t in parts), "such a seed or offset")
+    # As 32-bit words, since we compute in doubles.
+    words = [replace(t, layout=packed(0, I32, (t.layout.dtype.itemsize // 4,))) for t in parts]
+
+    def function(numerics: Numerics, *given: Bounded) -> list[Bounded]:
+        key = [int.from_bytes(each.values.astype(I32).tobytes(), "little") for each in given]
+        return [Bounded(given[0].space, dropout.draw(np.array(key, U64), y.shape).astype(F32))]
+
+    return Node(function, words, [y], is_random=dropout.is_random)
+
+
 _OPERATIONS: dict[str, tuple[str, Callable[[Reader], Node]]] = {
     "CONVOLUTION_FORWARD": ("CONVOLUTION_FORWARD", partial(_convolution, target="output", names="XWY")),
     "CONVOLUTION_BACKWARD_DATA": (
@@ -271,6 +296,7 @@ _OPERATIONS: dict[str, tuple[str, Callable[[Reader], Node]]] = {
     "POINTWISE": ("POINTWISE", _pointwise),
     "REDUCTION": ("REDUCTION", _reduction),
     "RESHAPE": ("RESHAPE", _reshape),
+    "RNG": ("RNG", _random),
     "NORM_FORWARD": ("NORM_FWD", _norm_forward),
     "NORM_BACKWARD": ("NORM_BWD", _norm_backward),
 }

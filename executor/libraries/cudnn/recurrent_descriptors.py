@@ -6,13 +6,11 @@ from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.libraries.common import WORK_BYTES, answer, first_word, scalar
 from zluda_trace.executor.libraries.cudnn.descriptors import (
     BAD_PARAM,
-    CHANNELS_FIRST,
     Settings,
     Tensor,
     descriptor_functions,
     element_type,
     packed,
-    packed_strides,
     settings_functions,
     shortened,
 )
@@ -33,7 +31,7 @@ from zluda_trace.translate.mathlib.dnn.recurrent import (
     Network,
 )
 from zluda_trace.translate.mathlib.dnn.recurrent_passes import PackedSequences, PaddedSequences, Reserve
-from zluda_trace.translate.mathlib.operands import HostValue
+from zluda_trace.translate.mathlib.operands import Array, HostValue
 from zluda_trace.translate.mathlib.precision import Precision
 
 _CELLS = (cells.RELU, cells.TANH, cells.LSTM, cells.GRU)
@@ -60,14 +58,18 @@ def dropout_of(request: Request) -> DropoutDescriptor:
     return request.thread.get(DropoutDescriptor, how["dropoutDesc"], BAD_PARAM)
 
 
-def network_of(request: Request) -> Network:
+def network_of(request: Request, x: Array | None = None) -> Network:
+    """In cuDNN 8's older calls the type and the size of the input are those of `x`."""
     how = request.descriptor(NetworkSettings, "rnnDesc")
     require(
         how["cellMode"] in range(4) and how["biasMode"] in range(4) and how["dirMode"] in range(2), BAD_PARAM
     )
-    cell, dtype = _CELLS[how["cellMode"]], element_type(how["dataType"])
-    inputs, hidden, outputs, layers = (
-        how[name] for name in ("inputSize", "hiddenSize", "projSize", "numLayers")
+    dtype, inputs = (x.dtype, x.shape[-1]) if x else (element_type(how["dataType"]), how["inputSize"])
+    cell, hidden, outputs, layers = (
+        _CELLS[how["cellMode"]],
+        how["hiddenSize"],
+        how["projSize"],
+        how["numLayers"],
     )
     outputs = outputs if cell is cells.LSTM else hidden
     require(min(inputs, outputs, layers) > 0 and outputs <= hidden, BAD_PARAM)
@@ -85,10 +87,10 @@ class SequencesDescriptor:
     sequences: PaddedSequences | None = None
     """As if at address 0."""
 
-    def at(self, address: int) -> PaddedSequences:
+    def layout(self) -> PaddedSequences:
         require(self.sequences, BAD_PARAM)
         assert self.sequences
-        return replace(self.sequences, array=replace(self.sequences.array, address=address))
+        return self.sequences
 
 
 descriptor_functions(SequencesDescriptor, "RNNData")
@@ -118,7 +120,7 @@ def weight_size(thread: Thread, call: Call) -> None:
 @handles("cudnnGetRNNTempSpaceSizes", live_only=True)
 def space_sizes(thread: Thread, call: Call) -> None:
     request = Request(thread, call)
-    shape = request.descriptor(SequencesDescriptor, "xDesc").at(0).array.shape
+    shape = request.descriptor(SequencesDescriptor, "xDesc").layout().array.shape
     answer(call, WORK_BYTES, Reserve.at(0, network_of(request), shape).size if call["fwdMode"] else 0)
 
 
@@ -127,24 +129,30 @@ def build(thread: Thread, call: Call) -> None:
     network_of(Request(thread, call))
 
 
-@handles("cudnnGetRNNWeightParams")
-def find_weights(thread: Thread, call: Call) -> None:
-    """The matrices are numbered gate by gate: the input's, then the recurrent ones, then the projection."""
-    network = network_of(request := Request(thread, call))
+def weights_asked_for(call: Call, network: Network, start: int, bias: bool) -> tuple[int, tuple[int, ...]]:
+    """The address and the shape of a matrix or its bias, or 0 and none if the network lacks it.
+
+    The matrices are numbered gate by gate: the input's, then the recurrent ones, then the projection.
+    """
     side, gate = divmod(call["linLayerID"], network.cell.gates)
     require(side in range(2) or (side, gate, network.cell) == (2, 0, cells.LSTM), BAD_PARAM)
     require(call["pseudoLayer"] in range(network.layers * network.directions), BAD_PARAM)
-    purposes = ((INPUT, INPUT_BIAS), (RECURRENT, RECURRENT_BIAS), (PROJECTION, -1))[side]
-    for name, purpose in zip("mb", purposes, strict=True):
-        address, shape = 0, tuple[int, ...]()
-        if block := network.blocks.get((call["pseudoLayer"], purpose)):
-            rows = network.outputs if purpose == PROJECTION else network.hidden
-            shape = (1, rows, block.shape[1] if name == "m" else 1)
-            address = (
-                call.word("weightSpace") + (block.offset + gate * rows * shape[2]) * network.dtype.itemsize
-            )
+    purpose = ((INPUT, INPUT_BIAS), (RECURRENT, RECURRENT_BIAS), (PROJECTION, -1))[side][bias]
+    if not (block := network.blocks.get((call["pseudoLayer"], purpose))):
+        return 0, ()
+    rows, columns = (
+        network.outputs if purpose == PROJECTION else network.hidden,
+        1 if bias else block.shape[1],
+    )
+    return start + (block.offset + gate * rows * columns) * network.dtype.itemsize, (1, rows, columns)
+
+
+@handles("cudnnGetRNNWeightParams")
+def find_weights(thread: Thread, call: Call) -> None:
+    network = network_of(request := Request(thread, call))
+    for name in "mb":
+        address, shape = weights_asked_for(call, network, call.word("weightSpace"), bias=name == "b")
         call.set(f"{name}Addr", address)
         if call.word(f"{name}Desc"):
-            described = request.descriptor(Tensor, f"{name}Desc")
-            described.type = request.descriptor(NetworkSettings, "rnnDesc")["dataType"]
-            described.shape, described.strides = shape, packed_strides(shape, CHANNELS_FIRST)
+            type_ = request.descriptor(NetworkSettings, "rnnDesc")["dataType"]
+            request.descriptor(Tensor, f"{name}Desc").set_packed(type_, shape)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from zluda_trace.executor.libraries.common import WORK_BYTES, data_type, operation, scalar
+from zluda_trace.executor.libraries.common import WORK_BYTES, answer, data_type, operation, scalar
 from zluda_trace.executor.libraries.cusparse.descriptors import (
     INVALID_VALUE,
     MATRIX_TYPE_NOT_SUPPORTED,
@@ -105,6 +105,7 @@ class Request:
         """As `compressed`, from parameters such as `bsrSortedValA`, where `kind` is `csr` or `bsr`."""
         suffix = letter if f"{kind}SortedRowPtr{letter}" in self.call else ""
         offsets, columns, values = (f"{kind}Sorted{part}{suffix}" for part in ("RowPtr", "ColInd", "Val"))
+        values += "_valM" * (f"{values}_valM" in self.call)
         matrix = self.compressed((offsets, columns, values), blocks, self.legacy(f"descr{letter}").IndexBase)
         if kind == "csr":
             return matrix
@@ -146,8 +147,10 @@ def routine(*patterns: str) -> Callable[[Reader], Reader]:
 @handles(
     "cusparseX{coo,csr,csc}sort_bufferSizeExt",
     "cusparse{S,D,C,Z}{csrgeam2_bufferSizeExt,bsrsv2_bufferSize,bsrsm2_bufferSize}",
+    "cusparse{S,D,C,Z}{csr,bsr}{ilu,ic}02_bufferSize",
+    "cusparse{S,D,C,Z}gtsv{2,2_nopivot,2StridedBatch,InterleavedBatch}_bufferSizeExt",
     live_only=True,
 )
 def work_size(thread: Thread, call: Call) -> None:
     thread.get(SparseHandle, call.word("handle"), NOT_INITIALIZED)
-    call.set("pBufferSizeInBytes", WORK_BYTES)
+    answer(call, WORK_BYTES)

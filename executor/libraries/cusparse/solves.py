@@ -11,6 +11,7 @@ from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
+from zluda_trace.translate.mathlib.sparse.matrix import SparseMatrix
 from zluda_trace.translate.mathlib.sparse.triangular import SparseTriangle, solve
 from zluda_trace.translate.mathlib.workspace import Workspace
 
@@ -19,6 +20,9 @@ from zluda_trace.translate.mathlib.workspace import Workspace
 class SolvePlan:
     zero_pivot: int = -1
     """The first row of blocks that was found to have one, in the matrix's own numbering."""
+
+    def note(self, row: int | None, matrix: SparseMatrix) -> None:
+        self.zero_pivot = -1 if row is None else row + matrix.base
 
 
 create_and_destroy(
@@ -45,24 +49,21 @@ def blocks(r: Request) -> Routine:
     matrix = r.sorted_matrix("bsr", "A", (r.size("mb"), r["mb"])).resized(r.size("nnzb"))
     a, op = SparseTriangle(matrix, bool(settings.FillMode), bool(settings.DiagType)), r.op("transA")
 
-    def note(row: int | None) -> None:
-        plan.zero_pivot = -1 if row is None else row + matrix.base
-
     if "alpha" not in r.call:
-        return lambda space: note(a.first_missing_pivot(space))
+        return lambda space: plan.note(a.first_missing_pivot(space), matrix)
     alpha, turn = r.scalar("alpha"), r.call.get("transXY", 0)
     b, x = (
         operation(r.call, r.loose(n, matrix.shape[0], turn), turn) for n in ("BX" if "n" in r.call else "fx")
     )
 
     def run(space: Workspace) -> None:
-        note(a.first_zero_pivot(space))
+        plan.note(a.first_zero_pivot(space), matrix)
         solve(space, alpha, a, op, b, x)
 
     return run
 
 
-@handles("cusparseXbsrs{v,m}2_zeroPivot", live_only=True)
+@handles("cusparseX{bsrsv2,bsrsm2,csrilu02,csric02,bsrilu02,bsric02}_zeroPivot", live_only=True)
 def zero_pivot(thread: Thread, call: Call) -> int:
     """A replay does not ask: the answer is a status, and is known only once the solve has been run."""
     r, plan = Request(thread, call), thread.get(SolvePlan, call.word("info"), INVALID_VALUE)

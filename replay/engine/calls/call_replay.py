@@ -12,6 +12,7 @@ from zluda_trace.replay.engine.messages import Attempt
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.tracer.api.display import status_name
 from zluda_trace.tracer.format import records as r
+from zluda_trace.tracer.format.layers import was_served
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 
@@ -51,7 +52,7 @@ class CallReplay:
         """By call: why a library call that has been reached is not translated."""
         self.position = 0
         self._trace = trace
-        self._replayer = replayer = replayer or Replay()
+        self._replayer = replayer = replayer or Replay(was_served(trace.meta))
         self._options = options or Options()
         self._reported, self._fatal, self._risky = reported, fatal, risky
         self._stacks: dict[int, list[_Open]] = {}

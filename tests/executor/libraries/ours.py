@@ -14,7 +14,7 @@ from zluda_trace.executor.replayed import Replay
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.translate.device import Device, DeviceInfo
 from zluda_trace.translate.errors import DeviceError
-from zluda_trace.translate.mathlib.dtypes import C128
+from zluda_trace.translate.mathlib.dtypes import C128, F32
 
 NOT_ON_THAT_CARD = (10, 13, 15)
 """cuSPARSE's NOT_SUPPORTED, and cuBLAS's EXECUTION_FAILED and NOT_SUPPORTED: we may do what the
@@ -84,9 +84,9 @@ class OurBench(Bench):
 
 
 class ReplayBench(OurBench):
-    def __init__(self, name, expected, device=None):
+    def __init__(self, name, expected, device=None, served=False):
         super().__init__(name, expected, device)
-        self.replayer, self.outputs, self._handles = Replay(), [], itertools.count(0x100)
+        self.replayer, self.outputs, self._handles = Replay(served), [], itertools.count(0x100)
         self.adoptions = []
         self.passed_over, self.implementation = False, None
         retain = Call.build("cuDevicePrimaryCtxRetain")
@@ -101,11 +101,7 @@ class ReplayBench(OurBench):
         try:
             answer = self.replayer.replay(1, call.function.name, call.arguments, status)
         except Unresolved:
-            its_own = call.function.role == "volatile" or call.function.name.endswith(
-                ("cudnnSetDropoutDescriptor", "zeroPivot")
-            )
-            assert its_own or status in NOT_ON_THAT_CARD, call
-            self.passed_over |= status != 0
+            self.pass_over(call, status)
             return
         assert answer.status == status, f"{call.function.name} gives {answer.status}, not {status}"
         if answer.work:
@@ -114,6 +110,14 @@ class ReplayBench(OurBench):
             self.outputs += result.outputs
             self.adoptions += [result.adopt] if result.adopt else []
             self.implementation = result.implementation
+
+    def pass_over(self, call, status):
+        """The replay has no answer for this call."""
+        its_own = call.function.role == "volatile" or call.function.name.endswith(
+            ("cudnnSetDropoutDescriptor", "zeroPivot")
+        )
+        assert its_own or status in NOT_ON_THAT_CARD, call
+        self.passed_over |= status != 0
 
     def compare_memory(self):
         """Declared outputs are within their tolerance, and nothing else differs. Gives the widest tolerance,
@@ -165,6 +169,34 @@ class LiveBench(OurBench):
             found = call.arguments.outputs[slot]
             assert len(found) == len(data), (call.function.name, slot)
             assert not exact or found == data, (call.function.name, slot, found, data)
+
+
+class FreeBench(LiveBench):
+    """Every call must succeed, and there is no recording to compare it with."""
+
+    def __init__(self):
+        super().__init__("free", {"base": 1 << 32, "calls": []})
+
+    def make(self, call):
+        self.check(call, 0, {})
+
+    def floats(self, address, count):
+        return np.frombuffer(self.device.read(address, 4 * count), F32)
+
+
+class Accepting(ReplayBench):
+    """As if every call had been recorded as a success."""
+
+    def __init__(self, served=False):
+        super().__init__("free", {"base": 1 << 32, "calls": []}, served=served)
+
+    def make(self, call):
+        reads_handles = call.function.name == "cudnnBackendGetAttribute" and call["attributeType"] == 15
+        self.check(call, 0, call.arguments.inputs if reads_handles else {})
+
+    def pass_over(self, call, status):
+        if call.function.role == "compute":
+            raise
 
 
 def elements(device, output):

@@ -12,9 +12,9 @@ from tests.executor.libraries.cases import all_cases
 from tests.executor.libraries.cases.convolution import tensor
 from tests.executor.libraries.cases.dnn import graphs, sequences
 from tests.executor.libraries.cases.dnn.layers import Layer
-from tests.executor.libraries.ours import LiveBench, ReplayBench, elements
+from tests.executor.libraries.ours import Accepting, FreeBench, ReplayBench, elements
 from zluda_trace.common.ptx.errors import Untranslated
-from zluda_trace.executor.interface import Unsupported
+from zluda_trace.executor.interface import Unresolved, Unsupported
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.translate.mathlib.dnn import cells
@@ -26,19 +26,6 @@ from zluda_trace.translate.mathlib.precision import Precision
 from zluda_trace.translate.mathlib.workspace import Workspace
 
 CASES, EXPECTED = all_cases(), load_expected()
-
-
-class FreeBench(LiveBench):
-    """Every call must succeed, and there is no recording to compare it with."""
-
-    def __init__(self):
-        super().__init__("free", {"base": 1 << 32, "calls": []})
-
-    def make(self, call):
-        self.check(call, 0, {})
-
-    def floats(self, address, count):
-        return np.frombuffer(self.device.read(address, 4 * count), F32)
 
 
 def test_dropout_keeps_its_share_and_draws_again_and_backward_follows():
@@ -98,20 +85,37 @@ def test_an_attribute_or_an_operation_that_we_lack_is_named():
     with pytest.raises(Unsupported, match="CUDNN_ATTR_OPERATION_POINTWISE_TDESC"):
         graph.run()
     graph.operations.clear()
-    graph.add("RNG", YDESC=x)
-    with pytest.raises(Unsupported, match="operation RNG"):
+    graph.add("CONCAT", OUTPUT_DESC=x)
+    with pytest.raises(Unsupported, match="operation CONCAT"):
         graph.run()
+
+
+def test_a_graphs_mask_follows_from_its_seed_and_offset_alone():
+    def mask(seed, offset):
+        graph = graphs.Graph(bench := FreeBench())
+        graph.mask(graph.tensor((2, 2, 50, 50)), 0.75, seed, offset)
+        graph.run()
+        return bench.floats(bench.base, 10_000)
+
+    first = mask(seed := -(2**62), 8)
+    assert set(first) == {0, 1} and abs(first.mean() - 0.75) < 0.02
+    assert (mask(seed, 8) == first).all()
+    assert all(abs(np.corrcoef(other, first)[0, 1]) < 0.04 for other in (mask(seed + 1, 8), mask(seed, 12)))
+
+
+def test_attention_with_dropout_is_replayed_only_where_the_mask_was_ours():
+    with pytest.raises(Unresolved, match="random numbers"):
+        graphs.attention(Accepting(served=False), kept=0.5)
+    graphs.attention(replayed := Accepting(served=True), kept=0.5)
+    graphs.attention(live := FreeBench(), kept=0.5)
+    assert replayed.device.read(live.base, live.used) == live.device.read(live.base, live.used)
+    assert len(replayed.outputs) == 2
 
 
 def test_attentions_accumulator_is_no_result_and_virtual_operands_are_bounded_as_bf16():
     """As in the backward graph of PyTorch's attention on an H200, which has its own layout for dQ's sums."""
 
-    class Accepting(ReplayBench):
-        def make(self, call):
-            reads_handles = call.function.name == "cudnnBackendGetAttribute" and call["attributeType"] == 15
-            self.check(call, 0, call.arguments.inputs if reads_handles else {})
-
-    graph, shape = graphs.Graph(bench := Accepting("free", {"base": 1 << 32, "calls": []})), (1, 8, 8)
+    graph, shape = graphs.Graph(bench := Accepting()), (1, 8, 8)
     left, right = (
         graph.matmul(graph.tensor(shape, BF16), graph.tensor(shape, BF16), graph.virtual(shape))
         for _ in range(2)
@@ -153,6 +157,7 @@ def test_a_program_of_each_family_is_recorded_on_our_library_and_replays(cli, tm
     names = [
         "graph/BACKWARD_FILTER/grouped", "graph/fused/attention", "batch-norm/ex-2", "pooling/0",
         "softmax/1-1", "rnn/lstm/projected", "ctc/1", "transformer/float32", "dropout/0.0",
+        "host/ctc/1",
     ]  # fmt: skip
     trace, program = (
         tmp_path / "trace.db",
@@ -173,6 +178,6 @@ def test_a_program_of_each_family_is_recorded_on_our_library_and_replays(cli, tm
     with Trace(tmp_path / "result.db") as result:
         verdicts = result.find(r.Verdict)
     assert {verdict.verdict for verdict in verdicts} == {"identical"}
-    assert {"cudnnBackendExecute", "cudnnRNNBackwardWeights_v8", "cudnnCTCLoss_v8"} <= {
+    assert {"cudnnBackendExecute", "cudnnRNNBackwardWeights_v8", "cudnnCTCLoss_v8", "cudnnCTCLoss"} <= {
         v.name for v in verdicts
     }

@@ -58,6 +58,7 @@ extern __thread int program_errno;
 const Handler *handler_of(const char *name, size_t length);
 void run_handler(Call *call);
 void handle_library_call(Call *call);
+size_t add_host_arrays(const Call *call, uint8_t *out, size_t capacity); /* to the blob; gives its new bytes */
 void *find_original(const Hook *hook,
                     const char *name); /* the original of a function in the same file, or NULL */
 

@@ -22,3 +22,26 @@ void handle_library_call(Call *call) {
     bool waits = is_unseen && !graph_captures && session[SESSION_LEVEL] != LEVEL_CALLS;
     end_library_call(&library, 0, is_unseen, waits ? CU(cuCtxSynchronize, 0) : 0);
 }
+
+/* The CTC loss takes its labels in host memory, and only its tensor's descriptor knows the size of the batch. */
+size_t add_host_arrays(const Call *call, uint8_t *out, size_t capacity) {
+    enum { DESCRIPTOR = 1, FIRST_ARRAY = 3, LABELS = 0, LABEL_LENGTHS, INPUT_LENGTHS };
+    if (strcmp(call->hook->name, "cudnnCTCLoss")) return 0;
+    void *describe = find_original(call->hook, "cudnnGetTensorNdDescriptor");
+    int type, rank = 0, shape[3] = {0}, strides[3];
+    uint64_t arguments[11] = {arg(call, DESCRIPTOR), COUNT(shape),     (uintptr_t)&type,
+                              (uintptr_t)&rank,      (uintptr_t)shape, (uintptr_t)strides};
+    if (!describe || !arguments[0] || call_untraced(describe, arguments) || rank != 3 || shape[1] <= 0) return 0;
+
+    size_t counts[] = {[LABEL_LENGTHS] = shape[1], [INPUT_LENGTHS] = shape[1]}, used = 0;
+    for (size_t i = 0; i < counts[LABEL_LENGTHS]; i++) {
+        int length;
+        uint64_t address = arg(call, FIRST_ARRAY + LABEL_LENGTHS) + i * sizeof length;
+        if (api_read(NULL, &length, address, sizeof length) < sizeof length || length < 0) return 0;
+        counts[LABELS] += length;
+    }
+    for (unsigned slot = 0; slot < COUNT(counts); slot++)
+        used += api_add_input(slot, arg(call, FIRST_ARRAY + slot), counts[slot] * sizeof(int), out + used,
+                              capacity - used);
+    return used;
+}

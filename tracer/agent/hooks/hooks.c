@@ -153,6 +153,7 @@ void dispatch(uint32_t index, Registers *registers) {
         hook->stream < 0 ? 0 : stream_id(explicit_stream(hook, api_word(plan, frame, hook->stream)));
     uint64_t parent = thread.call, start = now();
     Call call = {hook, registers, thread.call = next_id(SESSION_CALLS), 0};
+    if (plan && hook->traits & TRAITS_COMPUTES) size += add_host_arrays(&call, thread.blob + size, BLOB_BYTES - size);
     emit(EVENT_ENTER,
          WORDS(call.id, parent, thread.depth, thread.id, hook->function, start, stream, thread.range),
          thread.blob, size);

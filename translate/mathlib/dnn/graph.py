@@ -55,6 +55,7 @@ class Node(NamedTuple):
     inputs: Sequence[Tensor | None]
     outputs: Sequence[Tensor | None]
     is_product: bool = False
+    is_random: bool = False
 
 
 def _accumulators(nodes: Sequence[Node]) -> set[int]:

@@ -109,12 +109,19 @@ class Activation:
         return dy * self.slope(x)
 
 
+class _Relu(Activation):
+    def backward(self, x: Bounded, dy: Bounded) -> Bounded:
+        """The GPU selects and does not multiply: a NaN in x lets dy through, and one in dy can be stopped."""
+        slope = where(np.isnan(x.values), x.exact(1), self.slope(x))
+        return where(np.isfinite(dy.values) | (slope.values != 0), dy, 0) * slope
+
+
 def clipped_relu(lower: float = 0, upper: float = inf, slope: float = 0) -> Activation:
     def forward(x: Values) -> Any:
         below = lower + slope * (x - lower) if slope else lower
         return np.where(x <= lower, below, np.minimum(x, upper))
 
-    return Activation(
+    return _Relu(
         Function(forward, 2 if slope else 0), Function(lambda x: np.where(x <= lower, slope, x < upper), 0)
     )
 

@@ -195,7 +195,7 @@ def _form(operand: ptx.Operand | None, numbers: dict[str, int]) -> Hashable:
     if isinstance(operand, ptx.Register):
         return numbers[operand.key], operand.type, operand.negated, operand.selector
     if isinstance(operand, ptx.Vector | ptx.Group | ptx.Pair):
-        return type(operand), *(_form(item, numbers) for item in leaves([operand]))
+        return type(operand).__name__, *(_form(item, numbers) for item in leaves([operand]))
     return operand
 
 

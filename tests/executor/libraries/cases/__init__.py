@@ -15,6 +15,7 @@ from tests.executor.libraries.cases import (
     legacy,
     solvers,
     sparse,
+    sparse_factors,
     sparse_formats,
     sparse_solvers,
     transfers,
@@ -25,5 +26,5 @@ from tests.executor.libraries.cases import (
 def all_cases():
     """Each case's function of a bench, by name. The name begins with its group."""
     modules = (blas, fused, fourier, sparse, convolution, dnn, generators, transfers, uneven)
-    modules += (collectives, legacy, solvers, sparse_formats, sparse_solvers)
+    modules += (collectives, legacy, solvers, sparse_factors, sparse_formats, sparse_solvers)
     return {name: case for module in modules for name, case in module.cases()}

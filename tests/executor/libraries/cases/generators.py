@@ -45,6 +45,19 @@ QUASI_SEQUENCES = {
         ("Uniform", 3),
     ],
 }
+OWN = "curand-own"
+"""Here our numbers are not cuRAND's. The statuses are the same, and so is which draws repeat earlier ones."""
+OWN_KINDS = {"mtgp32": 141, "mt19937": 142, "scrambled32": 202, "scrambled64": 204}
+ALL_KINDS = KINDS | MORE_KINDS | QUASI_KINDS | OWN_KINDS
+OWN_SEQUENCES = {
+    "each": [*((name, 6) for name in TYPES), ("LongLong", 6)],
+    "odd": [("", 1), ("Normal", 3), ("LogNormalDouble", 1), ("Uniform", 3)],
+    "seeds": [step for seed in (5, 5, 6, 5) for step in ((SEED, seed), ("Uniform", 8))],
+    "start": [("Uniform", 8), ("Seeds", None), ("Uniform", 8)],
+    "offset": [("Uniform", 8), (OFFSET, 0), ("Uniform", 8), (OFFSET, 8), ("Uniform", 8), (DIMENSIONS, 2)],
+    "orders": [step for order in (101, 100, 102, 103, 201, 104) for step in (("Uniform", 8), (ORDER, order))],
+    "poisson": [(("Poisson", mean), 7) for mean in (30, 0, -1, 400_000, 400_001)],
+}  # fmt: skip
 SHOWN = 16
 """A longer output is stored only at its end."""
 
@@ -57,15 +70,23 @@ def cases():
         for kind in kinds:
             for name, steps in sequences.items():
                 yield f"curand-more/{kind}/{name}", partial(sequence, kind=kind, steps=steps)
+    for kind in OWN_KINDS:
+        for name, steps in OWN_SEQUENCES.items():
+            yield f"{OWN}/{kind}-{name}", partial(sequence, kind=kind, steps=steps)
+    for kind in ("xorwow", "philox", "mrg32k3a", "sobol32", "sobol64"):
+        yield f"{OWN}/{kind}-poisson", partial(sequence, kind=kind, steps=OWN_SEQUENCES["poisson"])
     yield "curand/refused/kind", lambda bench: bench.call("curandCreateGenerator", rng_type=7)
     yield "curand/refused/generator", lambda bench: bench.call("curandGenerate", outputPtr=bench.base, num=1)
 
 
 def sequence(bench, kind, steps):
-    generator = bench.create("curandCreateGenerator", rng_type=(KINDS | MORE_KINDS | QUASI_KINDS)[kind])
+    generator = bench.create("curandCreateGenerator", rng_type=ALL_KINDS[kind])
     bench.call("curandSetStream", generator=generator, stream=0)
     for what, number in steps:
-        if isinstance(what, tuple):
+        if what[:1] == ("Poisson",):
+            asked = {"outputPtr": output(bench, np.uint32, number), "n": number, "lambda": what[1]}
+            bench.call("curandGeneratePoisson", generator=generator, **asked)
+        elif isinstance(what, tuple):
             bench.call(what[0], generator=generator, **{what[1]: number})
         elif what == "Seeds":
             bench.call("curandGenerateSeeds", generator=generator)

@@ -1,4 +1,4 @@
-"""cuDNN's graph API and its layers. The cases in `dnn/host/` pass host memory that a trace does not hold."""
+"""cuDNN's graph API and its layers."""
 
 from tests.executor.libraries.cases.dnn import graphs, layers, sequences
 

@@ -11,7 +11,7 @@ from zluda_trace.translate.mathlib.dtypes import BF16, F16, F32, F64
 
 FORMATS = {"FLOAT": "f4", "DOUBLE": "f8", "BOOLEAN": "u1"}
 FORMATS |= dict.fromkeys(("HANDLE", "INT64", "VOID_PTR", "BACKEND_DESCRIPTOR"), "i8")
-BOOLEAN = 11
+INT64, BOOLEAN = 10, 11
 PASSES = {
     "FORWARD": ("FORWARD", "X", "W", "Y"),
     "BACKWARD_DATA": ("BWD_DATA", "DX", "W", "DY"),
@@ -66,7 +66,13 @@ def cases():
         yield f"graph/norm/{mode}", partial(norm_forward, mode=mode)
         yield f"graph/norm/{mode}-backward", partial(norm_backward, mode=mode)
     yield "graph/norm/LAYER-inference", partial(norm_forward, mode="LAYER", training=False)
+    for label, code in {"unset": None, "dropped": 0, "kept": 1}.items():
+        for mode in ("RELU_FWD", "RELU_BWD", "MAX", "MIN"):
+            yield f"graph/nan/{mode}-{label}", partial(with_nans, mode=mode, code=code)
+        for dtype in (F32, F16):
+            yield f"graph/nan/fused-{dtype}-{label}", partial(convolution_bias_relu, dtype=dtype, nans=code)
     yield "graph/fused/attention", attention
+    yield "graph/random/attention-all-kept", partial(attention, kept=1.0)
     yield "graph/fused/attention-operation", attention_operation
 
 
@@ -121,8 +127,9 @@ class Graph:
             UNIQUE_ID=("INT64", self.tensors), BYTE_ALIGNMENT=("INT64", 16), **more,
         )  # fmt: skip
 
-    def tensor(self, shape, dtype=F32, last=False, positive=False, strides=None):
+    def tensor(self, shape, dtype=F32, last=False, positive=False, strides=None, nans=slice(0)):
         values = self.bench.noise(prod(shape), dtype)
+        values[nans] = np.nan
         address = self.bench.place(np.abs(values) if positive else values)
         return self._tensor(shape, TYPES[dtype], strides or strides_of(shape, last), address)
 
@@ -133,6 +140,16 @@ class Graph:
         address = self.bench.on_host(stored := np.array([value, 0], F32))
         self.scalars += [address, int(stored.view("u8")[0])]
         return self._tensor((1,) * 4, 0, (1,) * 4, address, IS_BY_VALUE=("BOOLEAN", 1))
+
+    def integer(self, value):
+        return self._tensor((1,) * 4, INT64, (1,) * 4, self.bench.place(np.array([value], "i8")))
+
+    def mask(self, result, kept, seed=5, offset=8):
+        how = self.describe(
+            "RNG", DISTRIBUTION=("RNG_DISTRIBUTION", 0), BERNOULLI_DIST_PROBABILITY=("DOUBLE", kept)
+        )
+        self.add("RNG", YDESC=result, DESC=how, SEED=self.integer(seed), OFFSET_DESC=self.integer(offset))
+        return result
 
     def add(self, kind, prefix="", **attributes):
         self.operations.append(
@@ -203,16 +220,31 @@ def convolution(
     graph.run()
 
 
-def convolution_bias_relu(bench, dtype):
+def nan_setting(code):
+    return {} if code is None else {"NAN_PROPAGATION": ("NAN_PROPOGATION", code)}
+
+
+def with_nans(bench, mode, code):
+    graph = Graph(bench)
+    names = {"RELU_FWD": "X Y", "RELU_BWD": "X DY DX"}.get(mode, "X B Y").split()
+    operands = {
+        f"{name}DESC": graph.tensor(SHAPE, last=True, nans=slice(0, None, 2 + number))
+        for number, name in enumerate(names)
+    }
+    graph.pointwise(mode, nan_setting(code), **operands)
+    graph.run()
+
+
+def convolution_bias_relu(bench, dtype, **options):
     graph, shape = Graph(bench), (2, 8, 4, 4)
-    x, w, z, bias, y = (
-        graph.tensor(s, dtype, True) for s in (shape, (8, 8, 3, 3), shape, (1, 8, 1, 1), shape)
-    )
+    x, w, z = (graph.tensor(s, dtype, True) for s in (shape, (8, 8, 3, 3), shape))
+    bias = graph.tensor((1, 8, 1, 1), dtype, True, nans=slice(len(options)))
+    y = graph.tensor(shape, dtype, True)
     convolved, added, biased = (graph.virtual(shape, last=True) for _ in range(3))
     graph.convolve("FORWARD", (x, w, convolved), dtype, *[(1, 1)] * 4)
     graph.pointwise("ADD", XDESC=convolved, BDESC=z, YDESC=added, ALPHA1=("FLOAT", 1), ALPHA2=("FLOAT", 0.5))
     graph.pointwise("ADD", XDESC=added, BDESC=bias, YDESC=biased)
-    graph.pointwise("RELU_FWD", XDESC=biased, YDESC=y)
+    graph.pointwise("RELU_FWD", nan_setting(options.get("nans")), XDESC=biased, YDESC=y)
     graph.run()
 
 
@@ -298,7 +330,7 @@ def norm_backward(bench, mode):
     graph.run()
 
 
-def attention(bench):
+def attention(bench, kept=None):
     graph, (heads, length, width) = Graph(bench), (2, 16, 16)
     data, scores, rows = (1, heads, length, width), (1, heads, length, length), (1, heads, length, 1)
 
@@ -313,7 +345,11 @@ def attention(bench):
     powers = step("EXP", step("SUB", scaled, most))
     total = graph.reduce("ADD", powers, graph.virtual(rows))
     graph.pointwise("ADD", XDESC=most, BDESC=step("LOG", total, shape=rows), YDESC=graph.tensor(rows))
-    weights = graph.pointwise("DIV", XDESC=powers, BDESC=total, YDESC=graph.virtual(scores, TYPES[F16]))
+    mode, x, b = "DIV", powers, total
+    if kept is not None:
+        dropped = step("MUL", step(mode, x, b), graph.mask(graph.virtual(scores), kept))
+        mode, x, b = "MUL", dropped, graph.scalar(1.5)
+    weights = graph.pointwise(mode, XDESC=x, BDESC=b, YDESC=graph.virtual(scores, TYPES[F16]))
     graph.matmul(weights, graph.tensor(data, F16), graph.tensor(data, F16))
     graph.run()
 

@@ -116,7 +116,7 @@ def ctc(bench, softmax, on_host=False, lengths=(6, 5, 6), skips=0):
     values = bench.noise(prod(shape), F32).reshape(shape)
     if not softmax:
         values = np.abs(values) / np.abs(values).sum(-1, keepdims=True)
-    described, place = packed(layer, shape), bench.on_host if on_host else bench.place
+    described, place = packed(layer, shape), (lambda array: array) if on_host else bench.place
     labels = [place(np.array(numbers, np.int32)) for numbers in ((1, 2, 4, 4, 3, 2), (2, 3, 1), lengths)]
     data = (described, bench.place(values), *labels, layer.memory(3), described, layer.memory(prod(shape)))
     if on_host:
