@@ -30,6 +30,8 @@ class Caller(Protocol):
     def read(self, address: int, size: int) -> bytes:
         """Raises `OSError` on a bad address, as `write` does."""
 
+    def read_into(self, address: int, buffer: memoryview) -> None: ...
+
     def write(self, address: int, data: bytes | memoryview) -> None: ...
 
     def share(

@@ -6,7 +6,8 @@ either maps that very address or translates it when a kernel uses it. A method r
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import prod
 from typing import Literal, NamedTuple
@@ -22,6 +23,8 @@ SHARED_LIMIT = MAX_SHARED_BYTES + 4096
 """With what our compiler adds to a block's."""
 MAX_CLUSTER = 16
 
+STAGING_BYTES = 4 << 20
+"""A long copy moves this much at a time, which stays in the cache."""
 LAYERED, SURFACE_LOAD_STORE, CUBEMAP, GATHER = 1, 2, 4, 8
 """`CUDA_ARRAY3D_*`."""
 UNSIGNED, SIGNED, FLOAT = range(3)
@@ -210,6 +213,14 @@ class Device(ABC):
     def view(self, address: int, size: int) -> memoryview | None:
         """The bytes themselves, writable and with no copy, where they are in this process's memory."""
         return None
+
+    def read_into(self, address: int, buffer: memoryview) -> None:
+        buffer[:] = self.read(address, len(buffer))
+
+    @contextmanager
+    def staging(self, size: int) -> Iterator[memoryview]:
+        """Host memory that suits `write` and `read_into`, of this size or `STAGING_BYTES` if that is less."""
+        yield memoryview(bytearray(min(size, STAGING_BYTES)))
 
     def copy(self, destination: int, source: int, size: int) -> None:
         self.write(destination, self.read(source, size))

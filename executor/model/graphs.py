@@ -118,7 +118,15 @@ def _work_of(nodes: Iterable[Node], context: Context) -> list[Work] | None:
     return parts
 
 
-class Executable(Operation):
+@dataclass(frozen=True, eq=False)
+class _Whole(Operation):
+    queued: Work
+
+    def work(self, context: Context) -> Work:
+        return self.queued
+
+
+class Executable:
     """A graph as it was when it was instantiated, with the updates made since."""
 
     def __init__(self, graph: Graph, flags: int) -> None:
@@ -132,7 +140,7 @@ class Executable(Operation):
     def forget_work(self) -> None:
         self._work = None
 
-    def work(self, context: Context) -> Work | None:
+    def _work_for(self, context: Context) -> Work | None:
         made, key = self._work, (context, context.process.repeats.generation)
         if not made or made[0] != key:
             parts = _work_of(self._enabled(), context)
@@ -140,8 +148,8 @@ class Executable(Operation):
         return made[1]
 
     def start(self, stream: Stream) -> None:
-        if self.work(stream.context):
-            stream.push(self)
+        if work := self._work_for(stream.context):
+            stream.push(_Whole(work))
             return
         stream.context.process.repeats.note(None)
         for node in self._enabled():

@@ -1,7 +1,7 @@
 """Copies and fills. Every one is a box of bytes: so many in a row, so many rows, so many slices."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 from typing import Any, ClassVar
 
@@ -17,8 +17,6 @@ from zluda_trace.translate.queues import Rows, Work
 
 HOST, DEVICE, ARRAY, UNIFIED = 1, 2, 3, 4
 """`CUmemorytype`."""
-PIECE_BYTES = 4 << 20
-"""A long copy moves this much at a time, which stays in the cache."""
 
 Extent = tuple[int, int, int]
 
@@ -124,13 +122,21 @@ class Copy(Operation):
             to.write(process, extent, source.read(process, extent))
         elif not (to.pageable or source.pageable):
             process.device.copy(to.address, source.address, size)
-        elif size <= PIECE_BYTES:
-            to.write(process, (size, 1, 1), source.read(process, (size, 1, 1)))
+        elif view := to.view(process, size):
+            process.caller.read_into(source.address, view)
+        elif view := source.view(process, size):
+            process.caller.write(to.address, view)
         else:
-            for done in range(0, size, PIECE_BYTES):
-                piece = (min(PIECE_BYTES, size - done), 1, 1)
-                data = replace(source, x=source.x + done).read(process, piece)
-                replace(to, x=to.x + done).write(process, piece, data)
+            self._stage(process, size)
+
+    def _stage(self, process: ProcessBase, size: int) -> None:
+        origin, target = (
+            process.caller if end.pageable else process.device for end in (self.source, self.to)
+        )
+        with process.device.staging(size) as buffer:
+            for done in range(0, size, len(buffer)):
+                origin.read_into(self.source.address + done, piece := buffer[: size - done])
+                target.write(self.to.address + done, piece)
 
 
 @dataclass(slots=True, eq=False)

@@ -40,12 +40,14 @@ class LiveProgram:
         """Where the system denies access to it, the program copies for us."""
 
     def read(self, address: int, size: int) -> bytes:
-        buffer = bytearray(size)
-        if self._memory.read_into(address, buffer):
-            return bytes(buffer)
-        starts = range(0, size, MOST_PAYLOAD)
-        parts = (self._control(Operation.READ, address + n, min(MOST_PAYLOAD, size - n)) for n in starts)
-        return b"".join(part.payload for part in parts)
+        self.read_into(address, buffer := memoryview(bytearray(size)))
+        return bytes(buffer)
+
+    def read_into(self, address: int, buffer: memoryview) -> None:
+        if not self._memory.read_into(address, buffer):
+            for start in range(0, len(buffer), MOST_PAYLOAD):
+                part = buffer[start : start + MOST_PAYLOAD]
+                part[:] = self._control(Operation.READ, address + start, len(part)).payload
 
     def write(self, address: int, data: bytes | memoryview) -> None:
         if not self._memory.write(address, data):

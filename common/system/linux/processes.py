@@ -109,7 +109,7 @@ class ProcessMemory:
         self._pid = pid
         self._allowed = True
 
-    def read_into(self, address: int, buffer: bytearray) -> bool:
+    def read_into(self, address: int, buffer: bytearray | memoryview) -> bool:
         return self._copy(libc().process_vm_readv, address, buffer, len(buffer))
 
     def write(self, address: int, data: bytes | memoryview) -> bool:

@@ -137,7 +137,7 @@ class ProcessMemory:
         self.read_into(address, buffer := bytearray(size))
         return bytes(buffer)
 
-    def read_into(self, address: int, buffer: bytearray) -> bool:
+    def read_into(self, address: int, buffer: bytearray | memoryview) -> bool:
         ours = (ctypes.c_char * len(buffer)).from_buffer(buffer)
         return _copied(not buffer or kernel32.ReadProcessMemory(self.handle, address, ours, len(ours), None))
 

@@ -4,11 +4,13 @@ Kernels need no page table, and are compiled for speed. Host memory is registere
 runtime must give it the same address on the device.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 
 from zluda_trace.common.system.memory import zero_pages
-from zluda_trace.translate.device import Bytes, DeviceInfo, OwnPointerDevice, Span
+from zluda_trace.translate.device import STAGING_BYTES, Bytes, DeviceInfo, OwnPointerDevice, Span
 from zluda_trace.translate.devices.gpu.memory import Mapping
 from zluda_trace.translate.devices.gpu.pages import Chunk, Pages
 from zluda_trace.translate.devices.gpu.queues import GpuQueues
@@ -61,6 +63,7 @@ class DirectDevice(TranslatingDevice, AsynchronousDevice, OwnPointerDevice):
         super().__init__(runtime, _ReservedPages(runtime))
         self.info = replace(info, own_pointers=True)
         self._registered: dict[Mapping, memoryview] = {}
+        self._staging: list[memoryview] = []
         self.start_translating(target_arch)
 
     @cached_property
@@ -124,9 +127,30 @@ class DirectDevice(TranslatingDevice, AsynchronousDevice, OwnPointerDevice):
         else:
             super().write(address, source)
 
+    def read_into(self, address: int, buffer: memoryview) -> None:
+        if self.view(address, len(buffer)) or not self.is_one_mapping(address, len(buffer)):
+            super().read_into(address, buffer)
+        else:
+            self.runtime.download_into(address, buffer)
+
+    @contextmanager
+    def staging(self, size: int) -> Iterator[memoryview]:
+        """Registered memory, which the runtime need not copy again."""
+        try:
+            buffer = self._staging.pop()
+        except IndexError:
+            buffer = zero_pages(STAGING_BYTES)
+            self.runtime.register(address_of(buffer), STAGING_BYTES)
+        try:
+            yield buffer[:size]
+        finally:
+            self._staging.append(buffer)
+
     def copy(self, destination: int, source: int, size: int) -> None:
-        if view := self.view(source, size) or (self.view(destination, size) and self.read(source, size)):
+        if view := self.view(source, size):
             self.write(destination, view)
+        elif view := self.view(destination, size):
+            self.read_into(source, view)
         else:
             super().copy(destination, source, size)
 
@@ -135,3 +159,9 @@ class DirectDevice(TranslatingDevice, AsynchronousDevice, OwnPointerDevice):
             self.write(address, pattern * count)
         else:
             super().fill(address, pattern, count)
+
+    def close(self) -> None:
+        for buffer in () if self.runtime.lost else self._staging:
+            self.runtime.unregister(address_of(buffer))
+        self._staging.clear()
+        super().close()

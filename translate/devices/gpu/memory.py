@@ -97,6 +97,10 @@ class GpuDevice(Device):
         with self.lock:
             return self.mappings.find(address, size)
 
+    def is_one_mapping(self, address: int, size: int) -> bool:
+        mapping = self.overlapping(address)
+        return mapping is not None and address + size <= mapping.end
+
     def native_address(self, address: int, size: int = 1) -> int:
         """What the vendor's runtime and libraries call `address`. Use it inside `working()`.
 

@@ -45,13 +45,13 @@ class GpuQueues(NativeQueues):
         return self.streams.launch(self._runtime.function_for(*found), found[1])
 
     def copy(self, destination: int, source: int, size: int) -> Work | None:
-        if not (self._is_one_mapping(destination, size) and self._is_one_mapping(source, size)):
+        if not (self._device.is_one_mapping(destination, size) and self._device.is_one_mapping(source, size)):
             return None
         words = destination, source, size, *self._names.copy_direction, STREAM
         return Work.call(self.streams.address(self._names.copy), *words, capturable=True)
 
     def fill(self, address: int, pattern: bytes, count: int) -> Work | None:
-        if not self._is_one_mapping(address, len(pattern) * count):
+        if not self._device.is_one_mapping(address, len(pattern) * count):
             return None
         function = self.streams.address(self._names.fill.format(8 * len(pattern)))
         return Work.call(function, address, int.from_bytes(pattern, "little"), count, STREAM, capturable=True)
@@ -69,11 +69,7 @@ class GpuQueues(NativeQueues):
 
     def _holds_rows(self, place: Rows, width: int, rows: int) -> bool:
         span = (rows - 1) * place.pitch + width
-        return width <= place.pitch <= WIDEST_PITCH and self._is_one_mapping(place.address, span)
-
-    def _is_one_mapping(self, address: int, size: int) -> bool:
-        mapping = self._device.overlapping(address)
-        return mapping is not None and address + size <= mapping.end
+        return width <= place.pitch <= WIDEST_PITCH and self._device.is_one_mapping(place.address, span)
 
     def graph(self, parts: Sequence[Work]) -> Work:
         """If the runtime will not make a graph of them, they stay a sequence."""

@@ -97,6 +97,9 @@ class StreamRuntime(Library, CodeRuntime):
         self.transfer(self.calls.download, address_of(data), native, size)
         return bytes(data)
 
+    def download_into(self, native: int, buffer: memoryview) -> None:
+        self.transfer(self.calls.download, address_of(buffer), native, len(buffer))
+
     def copy(self, destination: int, source: int, size: int) -> None:
         if self.through_host:
             super().copy(destination, source, size)
