@@ -13,6 +13,7 @@ enum {
     SPINS_BEFORE_SPLIT = 16, /* Yields with the same lanes at the same place. */
     MAX_RESIDENT_WARPS = 1 << 14, /* For one worker, unless the launch is cooperative. */
     LONGEST_SLEEP = 1000000,      /* Nanoseconds, as in PTX. */
+    SHORTEST_THREAD_SLEEP = 100000,
 };
 
 double now(void) { return monotonic_ns() * 1e-9; }
@@ -201,7 +202,10 @@ EXPORT u32 warp_spin(Warp *warp, u32 line, u32 mask) {
 EXPORT void warp_sleep(Warp *warp, u32 line, u32 mask, u32 nanoseconds) {
     Worker *worker = warp->block->worker;
     if (worker->run->clusters > worker->launch->workers) return;
-    double until = now() + (nanoseconds < LONGEST_SLEEP ? nanoseconds : LONGEST_SLEEP) * 1e-9;
+    if (nanoseconds > LONGEST_SLEEP) nanoseconds = LONGEST_SLEEP;
+    double until = now() + nanoseconds * 1e-9;
+    bool alone = worker->run->clusters * cluster_size(worker->launch) == 1 && warp->block->unfinished == 1;
+    if (alone && nanoseconds >= SHORTEST_THREAD_SLEEP) sleep_ns(nanoseconds), warp_yield(warp, line, mask);
     while (now() < until) warp_yield(warp, line, mask);
 }
 
