@@ -2,7 +2,7 @@
 
 #include <initializer_list>
 
-const int COUNT = 1 << 22, SIDE = 512, TILE = 16;
+const int COUNT = 1 << 22, SIDE = 2048, TILE = 16;
 
 __global__ void fill(float *values) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;

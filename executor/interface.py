@@ -1,6 +1,6 @@
 """Where the executor meets whoever drives it: a live program under `run`, or a trace under `replay`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -102,6 +102,8 @@ class LibraryResult:
     another right answer than the device, it is put on the device. Tells whether any was."""
     inputs: Callable[[], Sequence[Output]] = field(default=tuple, repr=False, compare=False)
     """Gives the memory that it has read, where that is known."""
+    answers: Mapping[str, Output] = field(default_factory=dict)
+    """By parameter: the results that go to host memory. They have no address."""
 
 
 LibraryWork = Callable[[Device], LibraryResult]

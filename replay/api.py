@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,13 +17,13 @@ from zluda_trace.replay.compare.outputs import Criteria, written_ranges
 from zluda_trace.replay.compare.report import Report, operation_json, report
 from zluda_trace.replay.diff.changes import Change, Changes, changes_between
 from zluda_trace.replay.diff.pair import open_pair, open_result
-from zluda_trace.replay.engine.options import DEFAULT_TIMEOUT, Options, choose_device
-from zluda_trace.replay.engine.stored_options import options_of
+from zluda_trace.replay.engine.given import given_options
+from zluda_trace.replay.engine.options import DEFAULT_TIMEOUT, Options
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.explain.explanation import Explanation
 from zluda_trace.replay.explain.history import MOST_STEPS, History, Request
 from zluda_trace.replay.share.formats import Extracted, write_extract
-from zluda_trace.replay.sourcecode import SourceCode, only_what_is_reached, read_patches
+from zluda_trace.replay.sourcecode import SourceCode, only_what_is_reached
 from zluda_trace.replay.steps import find_operation, names_of, step_before, steps_under
 from zluda_trace.tracer.api.display import as_json
 from zluda_trace.tracer.errors import NotCaptured, TraceError
@@ -250,16 +250,25 @@ def replay(
     from zluda_trace.replay.engine import supervisor
 
     with open_trace(trace) as recording:
-        options = Options(
-            choose_device(backend, device, Path(driver) if driver else None, translate),
-            Criteria(exact, tolerance, dtype and dtype_named(dtype)),
-            *calls,
-            kernel,
-            chained,
-            read_patches(_paths(patch), recording),
-            timeout,
-            repeat,
-            poison,
+        options = given_options(
+            Options(
+                first_call=calls[0],
+                last_call=calls[1],
+                kernel=kernel,
+                chained=chained,
+                repeat=repeat,
+                poison=poison,
+            ),
+            recording,
+            backend=backend,
+            driver=Path(driver) if driver else None,
+            translate=translate,
+            patch=_paths(patch),
+            device=device,
+            timeout=timeout,
+            exact=exact,
+            tolerance=tolerance,
+            dtype=dtype,
         )
         path = supervisor.replay(recording, options, Path(output) if output else None)
         with Trace(path) as result:
@@ -362,18 +371,11 @@ def _with_options(
 ) -> Iterator[tuple[Trace, Trace | None, Options]]:
     """The result's options, or a bundle's, with those that are given in their place."""
     with open_pair(trace, result) as (recording, replayed):
-        options = (replayed and options_of(replayed)) or Options()
-        if backend or driver:
-            options = replace(
-                options, device=choose_device(backend or "auto", 0, Path(driver) if driver else None)
-            )
-        if exact:
-            options = replace(options, criteria=replace(options.criteria, exact=True, tolerance=None))
-        yield (
-            recording,
-            replayed,
-            replace(options, patch=read_patches(_paths(patch), recording) or options.patch),
+        library = Path(driver) if driver else None
+        options = given_options(
+            replayed, recording, backend=backend, driver=library, patch=_paths(patch), exact=exact
         )
+        yield recording, replayed, options
 
 
 def _paths(given: Patches) -> list[Path]:

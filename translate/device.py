@@ -21,6 +21,7 @@ MAX_SHARED_BYTES = 227 << 10
 """What a block can have on an H100, which is the most of any GPU."""
 SHARED_LIMIT = MAX_SHARED_BYTES + 4096
 """With what our compiler adds to a block's."""
+MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_CLUSTER = 16
 
 STAGING_BYTES = 4 << 20

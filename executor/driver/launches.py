@@ -16,7 +16,7 @@ from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
-from zluda_trace.translate.device import Dim3, Launch
+from zluda_trace.translate.device import MAX_GRID, Dim3, Launch
 
 BUFFER_POINTER, BUFFER_SIZE = 1, 2
 """The keys in a launch's `extra`."""
@@ -39,7 +39,7 @@ class Shape(NamedTuple):
         return cls(grid, (fields.blockDimX, fields.blockDimY, fields.blockDimZ), fields.sharedMemBytes)
 
     def is_possible(self) -> bool:
-        (x, y, z), (most_x, most_y, most_z) = self.grid, attributes.MAX_GRID
+        (x, y, z), (most_x, most_y, most_z) = self.grid, MAX_GRID
         fits = 0 < x <= most_x and 0 < y <= most_y and 0 < z <= most_z
         return (
             fits

@@ -68,7 +68,10 @@ class Work:
                 mismatches.append(f"{name} is {ours}, and was recorded as {theirs}")
         adopt = partial(_adopt, space) if space.alternatives else None
         read = partial(outputs_of, [*map(Written, space.read)], space.device)
-        return LibraryResult(space.implementation, outputs, "; ".join(mismatches), inexact, adopt, read)
+        answers = {name: _as_output(answer, space.written) for name, answer in self.answers.items()}
+        return LibraryResult(
+            space.implementation, outputs, "; ".join(mismatches), inexact, adopt, read, answers
+        )
 
 
 def _adopt(space: Workspace, recorded: Device) -> bool:
@@ -103,8 +106,18 @@ def submit(
         raise CudaError(constant(LIBRARIES[call.function.library].broken)) from None
 
 
+def _allowed(answer: HostValue, written: Iterable[Written]) -> Written:
+    return next((w for w in written if w.operand is answer), Written(answer))
+
+
+def _as_output(answer: HostValue, written: Iterable[Written]) -> Output:
+    allowed = _allowed(answer, written)
+    bounds = np.broadcast_to(allowed.absolute, answer.shape).reshape(1, 1, -1)
+    return Output(0, answer.dtype.name, answer.size, relative=allowed.relative, bounds=bounds)
+
+
 def is_close(answer: HostValue, written: Iterable[Written], found: Values, recorded: Values) -> bool:
-    allowed = next((w for w in written if w.operand is answer), Written(answer))
+    allowed = _allowed(answer, written)
     return np.allclose(found.astype(C128), recorded.astype(C128), allowed.relative, allowed.absolute, True)
 
 

@@ -9,12 +9,11 @@ import uuid
 from collections.abc import Callable
 
 from zluda_trace.tracer.api.description import library
-from zluda_trace.translate.device import MAX_SHARED_BYTES, DeviceInfo
+from zluda_trace.translate.device import MAX_GRID, MAX_SHARED_BYTES, DeviceInfo
 
 DRIVER_VERSION = 13000
 RUNTIME_VERSIONS = {11: 11080, 12: 12090, 13: 13000}
 MAX_BLOCK = (1024, 1024, 64)
-MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_THREADS = 1024
 DEFAULT_SHARED_BYTES = 48 << 10
 RESERVED_SHARED_BYTES = 1024

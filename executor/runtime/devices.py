@@ -8,6 +8,7 @@ from zluda_trace.executor.model import attributes
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, error_name, error_text, require
 from zluda_trace.tracer.api.call import Call
+from zluda_trace.translate.device import MAX_GRID
 
 _PROPERTIES = {
     "deviceNumaId": "NUMA_ID",
@@ -38,7 +39,7 @@ def get_properties(thread: LiveThread, call: Call) -> None:
         "uuid": attributes.device_uuid(info).bytes,
         "totalGlobalMem": info.memory_bytes,
         "maxThreadsDim": attributes.MAX_BLOCK,
-        "maxGridSize": attributes.MAX_GRID,
+        "maxGridSize": MAX_GRID,
         "maxTexture3DAlt": [
             values[f"MAXIMUM_TEXTURE3D_{axis}_ALTERNATE"] for axis in ("WIDTH", "HEIGHT", "DEPTH")
         ],

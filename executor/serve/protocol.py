@@ -6,7 +6,7 @@ from enum import IntEnum, IntFlag, auto
 from typing import NamedTuple
 
 from zluda_trace.common.system.sockets import Connection, receive_exactly
-from zluda_trace.executor.model.attributes import MAX_GRID
+from zluda_trace.translate.device import MAX_GRID
 
 MOST_PAYLOAD = 16 << 20
 GRANT_BYTES, MOST_FIELDS = 288, 16

@@ -43,7 +43,7 @@ class Criteria:
 
     def __post_init__(self) -> None:
         if self.tolerance is not None and (self.exact or not 0 <= self.tolerance < math.inf):
-            raise ReplayError("a tolerance is a number that is not negative, and does not go with exact")
+            raise ReplayError("--tolerance is a number that is not negative, and does not go with --exact")
 
     @property
     def earned(self) -> bool:
@@ -180,7 +180,7 @@ def library_ranges(outputs: Sequence[Output], live: AllocationMap, criteria: Cri
                 allocation,
                 offset,
                 min(size, allocation.size - offset),
-                _COMPLEX.get(output.dtype, output.dtype),
+                real_type(output),
                 f"output {number}" if len(outputs) > 1 else "output",
                 criteria.decide(Tolerance(output.relative, output.absolute)),
                 replace(output, row_stride=abs(row_stride), batch_stride=abs(batch_stride), bounds=bounds),
@@ -228,9 +228,13 @@ def _coordinates(output: Output, within: NDArray[np.int64]) -> tuple[Array, Arra
     return found[0], found[1], within
 
 
+def real_type(output: Output) -> str:
+    return _COMPLEX.get(output.dtype, output.dtype)
+
+
 def row_bytes(output: Output) -> int:
     parts = 2 if output.dtype in _COMPLEX else 1
-    return output.count * parts * DTYPES[_COMPLEX.get(output.dtype, output.dtype)].itemsize
+    return output.count * parts * DTYPES[real_type(output)].itemsize
 
 
 def _name(allocation: Allocation, origins: list[Origin], layout: list[list[int]]) -> str:

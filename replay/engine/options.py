@@ -30,6 +30,10 @@ class Options:
     """Stop at the first operation that is different or faulted."""
 
     def __post_init__(self) -> None:
+        if self.repeat < 1 or not self.timeout > 0:
+            raise ReplayError("an operation is run at least once, and with a time limit above zero")
+        if self.last_call is not None and self.last_call < self.first_call:
+            raise ReplayError(f"calls {self.first_call}:{self.last_call} end before they start")
         if self.chained and (self.repeat > 1 or self.poison):
             raise ReplayError(
                 "--repeat and --poison start each run from the recorded state, which --chained does not"

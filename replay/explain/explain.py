@@ -6,6 +6,7 @@ from pathlib import Path
 
 from zluda_trace.common.progress import Progress
 from zluda_trace.common.worker import WorkerLost
+from zluda_trace.replay.callers import caller_json
 from zluda_trace.replay.compare.report import report
 from zluda_trace.replay.compare.verdicts import DIVERGENT
 from zluda_trace.replay.engine.options import Options
@@ -47,6 +48,7 @@ def explain(
     if isinstance(step, Explanation):
         return step
     found = _explain_step(trace, step, options, reference)
+    found.caller = caller_json(trace, step.call, found.demangled or "").get("caller")
     for stored in result.find_by(r.Verdict, "id", step.id) if result else ():
         if result and stored.verdict != found.verdict:
             how = f"on {result.meta.get('backend')}" + ", chained" * bool(result.meta.get("chained"))

@@ -56,6 +56,8 @@ class Explanation:
     patch_instruction: str | None = None
     source: dict[str, str | int] | None = None
     """`file`, `line` and `column`, where the PTX has line information."""
+    caller: dict[str, str | int] | None = None
+    """The frame of the host code that made the call, where the trace has its stack."""
     block: Dim3 | None = None
     thread: Dim3 | None = None
     operands: list[Operand] = field(default_factory=list)

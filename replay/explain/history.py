@@ -37,7 +37,7 @@ class Request(NamedTuple):
 
 @dataclass
 class Origin:
-    """Who wrote what a load read: an instruction of this block, or a recorded call."""
+    """Who wrote what a load read: an instruction of this launch, or a recorded call."""
 
     text: str
     thread: Dim3 | None = None
@@ -46,6 +46,8 @@ class Origin:
     """An index into that thread's steps."""
     call: int | None = None
     node: int | None = None
+    block: Dim3 | None = None
+    """Of a thread that was not logged, and so has no `step`."""
 
 
 @dataclass
@@ -105,7 +107,9 @@ class History:
         history.steps = [ThreadStep(**step) for step in value["steps"]]
         for step, stored in zip(history.steps, value["steps"], strict=True):
             if origin := stored["origin"]:
-                step.origin = Origin(**origin | {"thread": origin["thread"] and tuple(origin["thread"])})
+                step.origin = Origin(
+                    **origin | {key: origin[key] and tuple(origin[key]) for key in ("thread", "block")}
+                )
         return history
 
     def to_json(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from string import Template
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx import TYPE_BITS, Address, Instruction, Register
 from zluda_trace.common.ptx.effects import Effect, addresses_of, has, space_of
-from zluda_trace.replay.explain.sites import Side, Site, Sites, address_of, is_store
+from zluda_trace.replay.explain.sites import Side, Site, Sites, access_size, address_of, is_store
 from zluda_trace.replay.sourcecode import KernelSource
 from zluda_trace.translate.device import Dim3
 
@@ -68,13 +68,15 @@ class _Edit:
 def with_logs(sites: Sites, block: Dim3, *, reference: bool) -> str:
     """Logs every site of one block. The reference also follows the suspect wherever PTX leaves a result open,
     so that from there on the two must still agree to the bit."""
-    edit = _Edit(sites.reference if reference else sites.suspect, block, "open_log", "resume")
+    edit = _Edit(
+        sites.reference if reference else sites.suspect, block, "number_thread", "open_log", "resume"
+    )
     return _logged(edit, sites, reference)
 
 
 def with_history(sites: Sites, block: Dim3, threads: range) -> str:
     """Logs every site, for these threads of one block."""
-    opening = "open_log", "narrow_log", "resume"
+    opening = "number_thread", "open_log", "narrow_log", "resume"
     return _logged(
         _Edit(sites.suspect, block, *opening, first=threads.start, count=len(threads)), sites, False
     )
@@ -106,6 +108,20 @@ def with_checksums(source: KernelSource, block: Dim3) -> str:
             edit.insert(
                 instruction.start, *_locate_access(instruction, address), _snippet("watch", size=size), *sums
             )
+    return edit.text()
+
+
+def with_writers(source: KernelSource, block: Dim3) -> str:
+    """Notes who stores to the addresses that are in the table."""
+    edit = _Edit(source, block, "number_thread", "open_writers")
+    for _, instruction, address in _global_accesses(edit):
+        if is_store(instruction) and instruction.opcode != "cp":
+            size = access_size(instruction)
+            notes = (
+                _snippet("note_writer", offset=offset, size=min(size, 4), line=instruction.line)
+                for offset in range(0, size, 4)
+            )
+            edit.insert(instruction.start, *_locate_access(instruction, address), *notes)
     return edit.text()
 
 

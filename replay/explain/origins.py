@@ -31,6 +31,8 @@ class Origins:
         self._live = AllocationMap(trace.live(r.Allocation, step.id, step.process))
         self._block = trace.get(r.Launch, step.launch).block
         self._recorded: dict[tuple[int, bytes], Origin | None] = {}
+        self.unlogged: dict[int, list[Origin]] = {}
+        """By address: those given so far whose writer is another thread of the launch."""
         log, sites = logs.log, logs.sites.sites
         stores = [s.first_slot for s in sites if s.slots[0][0] == "address" and is_store(s.instruction)]
         barriers = [s.first_slot for s in sites if has(s.instruction, Effect.BARRIER)]
@@ -109,7 +111,9 @@ class Origins:
         place = f"{title_of(allocation)} + {offset:#x}"
         try:
             if self._memory.read(allocation, before, offset, len(data)) != data:
-                return Origin(f"{place}, written during this launch by a thread that was not logged")
+                origin = Origin(f"{place}, written during this launch by a thread that was not logged")
+                self.unlogged.setdefault(address, []).append(origin)
+                return origin
         except NotCaptured:
             return None
         if (number := self._memory.last_change(allocation, before, offset, len(data))) is None:

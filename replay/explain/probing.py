@@ -16,15 +16,22 @@ class Probed:
 
 
 def probe(
-    runner: OperationRunner, text: str, wanted: int, size: int, table_bytes: int, follow: bytes = b""
+    runner: OperationRunner,
+    text: str,
+    wanted: int,
+    size: int,
+    table_bytes: int,
+    follow: bytes = b"",
+    table: bytes = b"",
 ) -> Probed:
-    """`wanted` and `size` are the first words of the control block: see probes.ptx."""
+    """`wanted` and `size` are the first words of the control block: see probes.ptx. `table` is its start."""
     device = runner.device
     runner.memory.sync()
     control = device.map(TABLE + table_bytes + len(follow), label="the log of `explain`")
     device.write(control, struct.pack("<3Q", wanted, size, table_bytes))
-    if follow:
-        device.write(control + TABLE + table_bytes, follow)
+    for offset, data in ((TABLE, table), (TABLE + table_bytes, follow)):
+        if data:
+            device.write(control + offset, data)
     run, fault = None, None
     try:
         run = runner.run(variant=Variant(text, control))

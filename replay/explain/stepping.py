@@ -19,6 +19,7 @@ from zluda_trace.replay.explain.probing import Probed, probe
 from zluda_trace.replay.explain.search import LACKS_INPUTS, LOG_BYTES, has_inputs
 from zluda_trace.replay.explain.sites import every_site, find_sites
 from zluda_trace.replay.explain.thread_logs import WARP, ThreadLogs
+from zluda_trace.replay.explain.writers import name_writers
 from zluda_trace.replay.sourcecode import KernelSource, SourceCode
 from zluda_trace.replay.steps import find_operation, names_of
 from zluda_trace.tracer.format import records as r
@@ -92,6 +93,8 @@ class _Stepper:
         origins = Origins(logs, self._trace, self._step)
         for step, execution in zip(history.steps, executions, strict=True):
             step.origin = origins.of(execution)
+        if origins.unlogged:
+            name_writers(runner, code, self._launch, origins.unlogged)
         if self._request.lanes:
             for step, lanes in zip(history.steps, logs.lanes(executions, self._warp), strict=True):
                 step.lanes = lanes
@@ -126,7 +129,7 @@ class _Stepper:
         history.notes += [f"the thread goes on after these {len(history.steps):,} steps"] * cut
         if logs.threads != self._block:
             history.notes.append(
-                "the block's logs were too long to keep, so other threads' stores are not named"
+                "the block's logs were too long to keep, so others' stores to shared memory are not named"
             )
         if probed.run:
             history.verdict = runner.judge(probed.run, self._options.criteria).verdict

@@ -3,7 +3,7 @@
 No host address and no handle from the trace is written out: each is replaced by the program's own.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from zluda_trace.replay.engine.calls.forward.scratch import (
     IN_PLACE,
@@ -82,8 +82,9 @@ def _refusal(call: Call, why: str) -> ReplayError:
 class Statements:
     """For the functions of standalone_library.cu."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
+    def __init__(self, layout: Layout, answers: Mapping[str, str]) -> None:
+        """`answers` has, by parameter, the `Range` of each result that the last call leaves on the host."""
+        self._layout, self._answers = layout, answers
         self._numbers: dict[int, int] = {}
 
     def of(self, call: Call) -> Iterator[str]:
@@ -133,7 +134,10 @@ class Statements:
         if (given is None and left is None) or _is_handle(param):
             raise _refusal(call, f"is given {param.name}, which the trace does not hold")
         if left is not None and call.function.role == "compute":
-            raise _refusal(call, f"leaves {param.name} on the host")
+            if param.name not in self._answers:
+                raise _refusal(call, f"leaves {param.name} on the host")
+            start = (given or b"")[: len(left)]
+            return f'answer("{param.name}", "{start.hex()}", "{left.hex()}", {self._answers[param.name]})'
         data = given or b""
         if len(data) == 8 and (place := self._on_device(data)):
             return f"new uint64_t({place})"

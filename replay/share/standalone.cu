@@ -13,6 +13,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <list>
 #include <map>
 #include <vector>
 
@@ -59,6 +60,10 @@ static void decode(const char *hex, uint8_t *to) {
 
 typedef std::vector<uint8_t> Data;
 
+// A result that a library call leaves on the host.
+struct Answer { const char *name; Range range; Data got, expected; };
+static std::list<Answer> answers;
+
 static void lay(std::vector<Data> &memory, const std::vector<Bytes> &pieces) {
   for (const Bytes &piece : pieces) decode(piece.hex, &memory[piece.buffer][piece.offset]);
 }
@@ -88,7 +93,8 @@ static bool unlikely(std::vector<double> excesses, uint64_t count) {
   return false;
 }
 
-static uint64_t count_wrong(const Range &range, const Data &got, const Data &expected, bool &in_doubt) {
+static uint64_t count_wrong(const char *name, const Range &range, const Data &got, const Data &expected,
+                            bool &in_doubt) {
   uint64_t wrong = 0;
   std::vector<double> everywhere;
   std::vector<std::vector<double>> by_stretch(range.count / stretch + 1);
@@ -114,7 +120,7 @@ static uint64_t count_wrong(const Range &range, const Data &got, const Data &exp
       }
     }
     if (wrong++ < 4)
-      printf("%s + %llu, element %llu: got %#llx, recorded %#llx\n", buffers[range.buffer].name,
+      printf("%s + %llu, element %llu: got %#llx, recorded %#llx\n", name,
              (unsigned long long)range.offset, (unsigned long long)index, (unsigned long long)b,
              (unsigned long long)a);
   }
@@ -169,7 +175,9 @@ int main() {
     call("cuMemcpyDtoH_v2", memory[n].data(), addresses[n], memory[n].size());
   bool in_doubt = false;
   for (const Range &range : ranges)
-    wrong += count_wrong(range, memory[range.buffer], expected[range.buffer], in_doubt);
+    wrong += count_wrong(buffers[range.buffer].name, range, memory[range.buffer], expected[range.buffer], in_doubt);
+  for (const Answer &answer : answers)
+    wrong += count_wrong(answer.name, answer.range, answer.got, answer.expected, in_doubt);
   if (wrong) printf("FAILED: %llu elements differ from the recording\n", (unsigned long long)wrong);
   else if (in_doubt) printf("UNCHECKED: small values are far off for their size, or are sums that cancel\n");
   else printf("PASSED: the outputs match the recording\n");

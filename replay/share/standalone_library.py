@@ -1,17 +1,18 @@
 """One math-library call as a program that needs nothing of ours."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.worker import WorkerLost
+from zluda_trace.executor.interface import Output
 from zluda_trace.replay.analysis.elements import DTYPES, FLOATS, mantissa_bits
-from zluda_trace.replay.analysis.tolerance import lower_quartile
+from zluda_trace.replay.analysis.tolerance import Tolerance, lower_quartile
 from zluda_trace.replay.compare.allocations import AllocationMap
-from zluda_trace.replay.compare.outputs import Range, library_ranges
+from zluda_trace.replay.compare.outputs import Criteria, Range, library_ranges, real_type, row_bytes
 from zluda_trace.replay.engine.calls.call_replay import CallReplay
 from zluda_trace.replay.engine.device.replay_device import ReplayDevice, open_for
 from zluda_trace.replay.engine.device.runner import OperationRunner
@@ -39,7 +40,7 @@ def library_program(trace: Trace, step: r.Step, privacy: Privacy, check: CopyChe
     with tempfile.TemporaryDirectory(prefix="zluda-trace-") as folder:
         written = standalone.write_inputs(trace, step, path := Path(folder) / "excerpt.db", privacy, check)
         try:
-            ranges = run_supervised(_declared_outputs, path, step.id, check.options)
+            ranges, answers = run_supervised(_declared_outputs, path, step.id, check.options)
         except (Untranslated, KernelFault, WorkerLost) as error:
             raise ReplayError(
                 f"no program can check call {step.call}: {error}. --format trace takes it"
@@ -49,7 +50,9 @@ def library_program(trace: Trace, step: r.Step, privacy: Privacy, check: CopyChe
             live = excerpt.live(r.Allocation, step.id, step.process)
             layout = Layout(AllocationMap(each for each in live if each.born <= start and not each.name), 0)
             standalone.check_size(layout)
-            statements = Statements(layout)
+            statements = Statements(
+                layout, {name: _range_of(each, check.options.criteria) for name, each in answers.items()}
+            )
             *earlier, own = ("\n  ".join(statements.of(call)) for call in calls_for(excerpt, step))
             memory, buffers = RecordedMemory(excerpt), layout.members
             before = [memory.read(buffer, start) for buffer in buffers]
@@ -66,7 +69,8 @@ def library_program(trace: Trace, step: r.Step, privacy: Privacy, check: CopyChe
     return standalone.program(data_text, standalone.template("standalone_library.cu") + "\n" + calls), written
 
 
-def _declared_outputs(path: Path, last: int, options: Options) -> list[Range]:
+def _declared_outputs(path: Path, last: int, options: Options) -> tuple[list[Range], Mapping[str, Output]]:
+    """In device memory, and on the host."""
     with Trace(path) as trace:
         process = trace.get(r.Step, last).process
         operations = operations_of(trace, process, CallReplay(trace, process))
@@ -77,9 +81,23 @@ def _declared_outputs(path: Path, last: int, options: Options) -> list[Range]:
         runner = OperationRunner(replay_device, operation, options.timeout)
         result = runner.run().library
         assert result
+        if "return" in result.answers:
+            raise Untranslated("its result is its return value")
         if result.adopt:
             raise Untranslated("it has several right answers, which a program cannot tell from wrong ones")
-        return library_ranges(result.outputs, runner.memory.live, options.criteria)
+        return library_ranges(result.outputs, runner.memory.live, options.criteria), result.answers
+
+
+def _range_of(answer: Output, criteria: Criteria) -> str:
+    dtype = real_type(answer)
+    size, tolerance = DTYPES[dtype].itemsize, criteria.decide(Tolerance(answer.relative))
+    count = row_bytes(answer) // size
+    bounds = np.repeat(answer.bounds.ravel(), count // answer.count) * criteria.earned
+    mantissa = mantissa_bits(dtype) if dtype in FLOATS else 0
+    text = standalone.hex_literal(bounds.astype("<f8").tobytes())
+    return (
+        f"{{0, 0, {count}, {size}, {size}, {mantissa}, {float(tolerance.relative)}, 0, false, false, {text}}}"
+    )
 
 
 def _rows(

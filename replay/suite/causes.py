@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from zluda_trace.common.progress import no_progress
+from zluda_trace.common.ptx import TYPE_BITS
 from zluda_trace.common.ptx.errors import Blocker, TranslateError, Untranslated
 from zluda_trace.replay.compare.report import Report, readable_name, report
 from zluda_trace.replay.compare.verdicts import DIVERGENT, listed
@@ -33,7 +34,9 @@ _MOST_EXPLAINED = 8
 """Kernels of one result."""
 _MOST_READ = 4096
 _NOT_SUPPORTED = re.compile(r"NOT_SUPPORTED|NotSupported")
-_REFUSED_BY_ZLUDA = re.compile(r'Unrecognized (?:statement|directive) "\s*(?:@\S+\s+)?([\w.:]+)')
+_REFUSED_BY_ZLUDA = re.compile(
+    r'(Unrecognized statement|Unrecognized directive|Unsupported special register) "(.*)'
+)
 
 
 class Cause(NamedTuple):
@@ -83,11 +86,24 @@ def _missing_call(text: str, example: str) -> Cause:
     return Cause("call", f"missing call: {function.base if function else text}", example)
 
 
+def _refusal(error: str) -> Cause:
+    """Of a line that ZLUDA's compiler has logged. A declaration's name and type are no part of the cause."""
+    if not (found := _REFUSED_BY_ZLUDA.match(error)):
+        return Cause("instruction", f"ZLUDA's compiler says: {error}")
+    text = re.sub(r"\\[nrt]", " ", found[2])
+    if found[1].endswith("directive"):
+        words = re.findall(r"\.\w+|\bgeneric\b", text)
+        words = [word for word in dict.fromkeys(words) if word[1:] not in (*TYPE_BITS, "align", "visible")]
+    else:
+        words = re.findall(r"[%\w.:]+", re.sub(r"^\s*@\S+", "", text))[:1]
+    return Cause("instruction", f"ZLUDA's compiler refuses {' '.join(words)}", error)
+
+
 def _recorded_failures(trace: Trace) -> Iterator[Cause]:
     failures = Failures(trace)
-    notes = trace.meta.get("notes") if is_log(trace) else None
-    refused = _REFUSED_BY_ZLUDA.findall("\n".join(map(str, notes))) if isinstance(notes, list) else []
-    yield from (Cause("instruction", f"ZLUDA's compiler refuses {name}") for name in refused)
+    errors = (module.detail.get("refused") for module in trace.scan(r.Module))
+    refused = [_refusal(str(error)) for each in errors if isinstance(each, list) for error in each]
+    yield from refused
     for failure in failures.serious:
         if refused and failure.lost_code:
             continue

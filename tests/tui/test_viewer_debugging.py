@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.replay.explain.test_step import HANDOVER, HISTOGRAM
 from tests.replay.recorded import TRACES
 from tests.tui.driver import LARGE, run_async, viewing
 from zluda_trace.replay.errors import ReplayError
@@ -58,6 +59,18 @@ async def test_from_a_mismatch_back_through_memory_to_the_launch_that_wrote_it()
         await user.answer(":", "214")
         await user.press("w", "enter")
         assert user.call == "600"
+
+
+@run_async
+async def test_where_from_goes_to_the_store_of_another_block(tmp_path):
+    (tmp_path / "patch.ptx").write_text(HANDOVER)
+    async with viewing(DEMO, size=LARGE) as user:
+        await user.press("z")
+        await user.answer("S", f"--call {HISTOGRAM} --block 2 --backend cpu --patch {tmp_path}/patch.ptx")
+        await user.answer(":", "19")
+        await user.press("w", "enter")
+        assert "Block (1, 0, 0), thread (5, 0, 0) on" in user.screen
+        assert "st.global.v2.u32" in user.cursor_line
 
 
 def test_a_name_in_a_trace_only_chooses_among_files_that_the_user_offers(tmp_path):

@@ -110,6 +110,7 @@ class LogModules:
     def _module(self, number: int | None, call: int | None = None) -> int:
         if number not in self._modules:
             ptx = binary = None
+            detail: r.Json
             if chosen := self._chosen_ptx(number):
                 ptx, detail = self._writer.add_image("ptx", chosen[1]), {"origin": chosen[0]}
             elif cubins := self._files[number, "elf"]:
@@ -117,6 +118,9 @@ class LogModules:
                 detail = {"origin": cubins[-1], "note": "the log has only machine code for the module"}
             else:
                 detail = {"note": "the log came without the module's file"}
+            logs = [chosen[0].removesuffix("ptx") + "log"] if chosen else self._files[number, "log"]
+            errors = [error for log in logs if log in self._log.files for error in self._errors_in(log)]
+            detail |= {"refused": errors} if errors else {}
             self._modules[number] = self._writer.next_id(r.Module)
             self._writer.put(r.Module(self._modules[number], 1, 0, call, binary, ptx, detail))
         return self._modules[number]

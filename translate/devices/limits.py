@@ -5,7 +5,15 @@ from operator import mod
 from typing import Protocol
 
 from zluda_trace.common.ptx.errors import Blocker
-from zluda_trace.translate.device import MAX_CLUSTER, MAX_SHARED_BYTES, SHARED_LIMIT, DeviceInfo, Dim3, Launch
+from zluda_trace.translate.device import (
+    MAX_CLUSTER,
+    MAX_GRID,
+    MAX_SHARED_BYTES,
+    SHARED_LIMIT,
+    DeviceInfo,
+    Dim3,
+    Launch,
+)
 from zluda_trace.translate.errors import DeviceError
 from zluda_trace.translate.lowering.ir import WARP
 
@@ -27,7 +35,7 @@ def launch_blockers(kernel: Needs, launch: Launch, device: DeviceInfo) -> list[B
     stated, limit = (
         (device.max_shared_bytes,) * 2 if device.runs_binaries else (MAX_SHARED_BYTES, SHARED_LIMIT)
     )
-    if (shared := kernel.shared_bytes + launch.shared_bytes) > limit:
+    if not kernel.shared_bytes <= (shared := kernel.shared_bytes + launch.shared_bytes) <= limit:
         most = f"{stated >> 10} KiB of shared memory that a block has on {device.name}"
         found.append(Blocker(f"more than the {most}", text=f"it needs {shared:,} bytes"))
     if threads > device.max_threads_per_block:
@@ -36,6 +44,13 @@ def launch_blockers(kernel: Needs, launch: Launch, device: DeviceInfo) -> list[B
     if kernel.flat and launch.grid[0] * (threads + -threads % WARP) >= 1 << 32:
         found.append(Blocker(f"{device.name} takes fewer than 2**32 threads along one axis"))
     return found
+
+
+def check_shape(launch: Launch, max_threads: int) -> None:
+    if min(launch.block) < 1 or prod(launch.block) > max_threads:
+        raise DeviceError(f"a block cannot be {launch.block}: it has 1 to {max_threads} threads")
+    if not all(1 <= size <= most for size, most in zip(launch.grid, MAX_GRID, strict=True)):
+        raise DeviceError(f"a grid cannot be {launch.grid}: its sizes are from 1 to {MAX_GRID}")
 
 
 def check_cluster(cluster: Dim3, grid: Dim3) -> None:

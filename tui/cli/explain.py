@@ -32,22 +32,26 @@ def explain(
 ) -> None:
     """Find the PTX instruction that makes a launch differ."""
     from zluda_trace.replay.explain.explain import explain as run
+    from zluda_trace.tui.models.stacks import caller_text
 
     with (
         open_with_result(trace, result, ignore_result) as (recording, replayed),
         progress("Looking for the launch") as advance,
     ):
         found = run(recording, given.options(recording, replayed), call, reference, advance, replayed)
+        caller = caller_text(recording, found.call, found.demangled or "") if found.call else ""
     if json:
         say_json(asdict(found))
     else:
-        _print(found)
+        _print(found, caller)
     raise typer.Exit(INCOMPLETE if found.line is None else FINE)
 
 
-def _print(found: "Explanation") -> None:
+def _print(found: "Explanation", caller: str) -> None:
     if found.call is not None:
         say(f"Call {found.call}{f'.{found.node}' if found.node else ''}: {found.demangled or found.kernel}")
+    if caller:
+        say(f"  {caller}")
     if found.layer:
         say(f"The recording, made under {found.layer}, is the suspect, and the CPU is the reference.")
     if found.symptom:

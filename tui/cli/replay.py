@@ -1,7 +1,6 @@
 """`zluda-trace replay`"""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -81,25 +80,40 @@ def replay(
     """Run a trace again, and give each launch a verdict."""
     from zluda_trace.replay.compare.report import report
     from zluda_trace.replay.compare.results import default_path
-    from zluda_trace.replay.engine.options import Options, choose_device
+    from zluda_trace.replay.engine.given import given_options
+    from zluda_trace.replay.engine.options import Options
     from zluda_trace.replay.engine.supervisor import replay as run
-    from zluda_trace.replay.sourcecode import read_patches
     from zluda_trace.replay.suite.inputs import find_inputs, is_one_input
     from zluda_trace.tracer.format.reader import Trace
     from zluda_trace.tracer.importers import open_trace
     from zluda_trace.translate.devices import BACKENDS
 
     first_call, last_call = call_range(calls)
-    criteria = verdicts.criteria_from(exact, tolerance, dtype)
-    chosen = choose_device(backend, device, driver, translate)
-    options = Options(chosen, criteria, first_call, last_call, kernel, chained, None, timeout, repeat, poison)
+    options = given_options(
+        Options(
+            first_call=first_call,
+            last_call=last_call,
+            kernel=kernel,
+            chained=chained,
+            repeat=repeat,
+            poison=poison,
+        ),
+        backend=backend,
+        driver=driver,
+        translate=translate,
+        device=device,
+        timeout=timeout,
+        exact=exact,
+        tolerance=tolerance,
+        dtype=dtype,
+    )
     trace = traces[0]
     if len(traces) > 1 or expected_failures or shard is not None or not is_one_input(trace):
         for name, value in (("-o", output), ("--calls", calls), ("--patch", patch)):
             if value:
                 raise ReplayError(f"{name} is for one trace, not for a suite")
         suite = find_inputs(traces, parse_shard(shard))
-        verdicts.check_junit(junit, [*suite.values(), expected_failures, chosen.driver])
+        verdicts.check_junit(junit, [*suite.values(), expected_failures, options.device.driver])
         replay_suite(
             suite,
             options,
@@ -110,7 +124,7 @@ def replay(
             json=json,
         )
     with open_trace(trace) as recording:
-        options = replace(options, patch=read_patches(patch, recording))
+        options = given_options(options, recording, patch=patch)
         inputs = [trace, *(patch or ()), options.device.driver]
         if output:
             check_output(output, replace=True, inputs=inputs)

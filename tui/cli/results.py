@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import update_wrapper
 from inspect import Signature, signature
 from pathlib import Path
@@ -65,27 +65,9 @@ class Given:
     dtype: verdicts.DtypeOption = None
 
     def options(self, trace: "Trace", result: "Trace | None") -> "Options":
-        from zluda_trace.replay.engine.options import Options, choose_device
-        from zluda_trace.replay.engine.stored_options import options_of
-        from zluda_trace.replay.sourcecode import read_patches
+        from zluda_trace.replay.engine.given import given_options
 
-        stored = (result and options_of(result)) or Options()
-        if self.backend or self.driver or self.translate:
-            device = choose_device(self.backend or "auto", self.device or 0, self.driver, self.translate)
-            if device.backend == stored.device.backend and not (self.driver or self.translate):
-                device = stored.device
-        else:
-            device = stored.device
-        criteria = verdicts.criteria_from(self.exact, self.tolerance, self.dtype)
-        if not self.exact and self.tolerance is None:
-            criteria = replace(criteria, exact=stored.criteria.exact, tolerance=stored.criteria.tolerance)
-        return replace(
-            stored,
-            device=device if self.device is None else replace(device, ordinal=self.device),
-            criteria=replace(criteria, dtype=criteria.dtype or stored.criteria.dtype),
-            patch=read_patches(self.patch, trace) or stored.patch,
-            timeout=self.timeout or stored.timeout,
-        )
+        return given_options(result, trace, **vars(self))
 
 
 def takes_given(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,6 +1,5 @@
 """What `replay` and `diff` share: the options that decide a match, and the printing of a report."""
 
-import math
 import os
 from collections.abc import Iterable
 from itertools import islice
@@ -54,10 +53,6 @@ def criteria_from(exact: bool, tolerance: float | None, dtype: str | None) -> "C
     from zluda_trace.replay.analysis.elements import dtype_named
     from zluda_trace.replay.compare.outputs import Criteria
 
-    if tolerance is not None and (exact or not 0 <= tolerance < math.inf):
-        raise typer.BadParameter(
-            "give a number that is not negative, and no --exact", param_hint="--tolerance"
-        )
     return Criteria(exact, tolerance, dtype and dtype_named(dtype))
 
 

@@ -43,3 +43,13 @@ def registers_at(steps: Sequence[ThreadStep], index: int) -> dict[str, Value]:
         for name, value in step.results.items() if step.depth == steps[index].depth else ():
             registers.setdefault(name, value)
     return registers
+
+
+def store_nearest(steps: Sequence[ThreadStep], line: int | None, address: int) -> int | None:
+    """The last execution of that line whose address is nearest to this one, from below."""
+    found = [
+        (step.address, index)
+        for index, step in enumerate(steps)
+        if step.line == line and step.address is not None and step.address <= address
+    ]
+    return max(found)[1] if found else None

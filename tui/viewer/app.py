@@ -41,7 +41,7 @@ from zluda_trace.tui.viewer.panes import find_panes
 from zluda_trace.tui.viewer.panes.buffer import BufferPane
 from zluda_trace.tui.viewer.panes.code import CodePane
 from zluda_trace.tui.viewer.panes.step import StepPane
-from zluda_trace.tui.viewer.requests import request, with_thread
+from zluda_trace.tui.viewer.requests import request, with_index
 from zluda_trace.tui.viewer.theme import DARK, DIM, LIGHT, joined, styled
 from zluda_trace.tui.viewer.typeahead import Typeahead
 from zluda_trace.tui.viewer.widgets.banner import Banner
@@ -356,7 +356,8 @@ class Viewer(App[None]):
         if self.jobs.busy:
             self.say(_BUSY)
         else:
-            arguments = with_thread(self._last_step_job, event.thread)
+            arguments = with_index(self._last_step_job, "--thread", event.thread)
+            arguments = with_index(arguments, "--block", event.block or self.query_one(StepPane).block)
             self.jobs.start(f"Stepping thread {event.thread}", arguments, partial(self._stepped, event.step))
 
     def _stepped(self, step: int | None, answer: dict[str, Any]) -> None:

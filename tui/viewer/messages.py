@@ -19,7 +19,9 @@ class GoTo(Message):
 
 @dataclass
 class StepThread(Message):
-    """Run the last `step` again for another thread of its block, and show this step of it."""
+    """Run the last `step` again for another thread, and show this step of it."""
 
     thread: tuple[int, int, int]
-    step: int
+    step: int | None
+    block: tuple[int, int, int] | None = None
+    """If it is another."""

@@ -59,11 +59,11 @@ def request(command: str, browser: Browser, row: Row | None, place: Mapping[str,
     return Request(f"Explaining {row.label}", fixed, f"{call} {backend}", hint)
 
 
-def with_thread(arguments: Sequence[str], thread: Sequence[int]) -> list[str]:
-    """The arguments of a `step`, for another thread."""
+def with_index(arguments: Sequence[str], option: str, index: Sequence[int] | None) -> list[str]:
+    """The arguments of a `step`, for another `--thread` or `--block` if one is given."""
     pairs = zip(["", *arguments], arguments, strict=False)
-    kept = [word for before, word in pairs if before != "--thread" and word.partition("=")[0] != "--thread"]
-    return [*kept, "--thread", _index(thread)]
+    kept = [word for before, word in pairs if before != option and word.partition("=")[0] != option]
+    return [*kept, option, _index(index)] if index else [*arguments]
 
 
 def _index(numbers: Sequence[int]) -> str:

@@ -18,6 +18,7 @@ from zluda_trace.translate.devices import DeviceChoice
 DEMO = TRACES / "demo.db"
 MANDELBROT, BLUR, HISTOGRAM = 600, 607, 616
 CPU = Options(DeviceChoice("cpu"))
+BACKENDS = ["cpu", *(pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("cuda", "intel"))]
 RECURSIVE = """
 .version 8.0
 .target sm_90
@@ -52,6 +53,29 @@ done:
     ret;
 }
 """
+HANDOVER = """
+.version 8.0
+.target sm_90
+.address_size 64
+.visible .entry _Z9histogramPjPKf(.param .u64 counts, .param .u64 image) {
+    .reg .b32 %r, %t, %who; .reg .b64 %a; .reg .pred %p;
+    ld.param.u64 %a, [counts];
+    mov.u32 %r, %ctaid.x; mov.u32 %t, %tid.x;
+    mad.lo.u32 %who, %r, 1000, %t;
+    setp.eq.u32 %p, %who, 1005;
+    @%p st.global.v2.u32 [%a], {76, 77};
+    @%p st.release.gpu.global.u32 [%a+8], 1;
+    setp.ne.u32 %p, %who, 2000;
+    @%p ret;
+wait:
+    ld.acquire.gpu.global.u32 %r, [%a+8];
+    setp.eq.u32 %p, %r, 0;
+    @%p bra wait;
+    ld.global.u32 %r, [%a+4];
+    st.global.u32 [%a+12], %r;
+    ret;
+}
+"""
 
 
 def history_of(call, options=CPU, path=DEMO, **request):
@@ -64,7 +88,7 @@ def recorded_image(call):
         return trace.after(call, trace.outputs(call)[0], np.float32).reshape(64, 128)
 
 
-@pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_a_loop_runs_as_often_as_on_the_gpu_in_every_lane(cli, backend):
     where = "--block", "11", "--thread", "37,0"
     done = cli("step", DEMO, "--call", MANDELBROT, *where, "--backend", backend, "--lanes", "--json")
@@ -123,3 +147,13 @@ def test_a_thread_is_logged_alone_if_its_block_does_not_fit():
     assert [step.results["%n"] for step in history.steps if "%n" in step.results] == [*range(70, 4201)]
     assert history.complete
     assert "too long to keep" in history.notes[0]
+
+
+@pytest.mark.parametrize("backend", BACKENDS[:2])
+def test_a_load_names_the_thread_of_another_block_that_stored_it(backend):
+    history = history_of(HISTOGRAM, Options(DeviceChoice(backend), patch=HANDOVER), block=(2, 0, 0))
+    (load,) = [step for step in history.steps if step.instruction.startswith("ld.global.u32")]
+    line = next(n for n, text in enumerate(HANDOVER.splitlines(), 1) if "st.global.v2" in text)
+    assert load.results == {"%r": 77}
+    assert (load.origin.block, load.origin.thread, load.origin.line) == ((1, 0, 0), (5, 0, 0), line)
+    assert load.origin.text == f"stored by thread (5, 0, 0) of block (1, 0, 0) at line {line}"

@@ -123,3 +123,20 @@ def test_the_api_reaches_code_parameters_explain_and_extract(tmp_path):
         assert (
             (tmp_path / "blur.ptx").read_text().count("ld.shared") == trace.ptx(call).count("ld.shared") == 9
         )
+
+
+def test_triage_names_all_that_zludas_compiler_refused(tmp_path, monkeypatch):
+    """The lines are as ZLUDA's tracer writes them."""
+    monkeypatch.setenv("ZLUDA_TRACE_CACHE", str(tmp_path / ".cache"))
+    (tmp_path / "log.txt").write_text("cuInit(Flags: 0) -> CUDA_SUCCESS\n")
+    (tmp_path / "module_0001_01.ptx").write_text(".version 8.0\n.target sm_90\n")
+    (tmp_path / "module_0001_01.log").write_text(
+        '(0:0)\nUnrecognized directive ".global .align 8 .u64 chosen = generic(bias)+4;"\n'
+        'Unrecognized directive ".global .attribute(.managed) .align 4 .u32 extra = 1;"\n'
+        'Unsupported special register "%envreg2"\n\n'
+        'Unrecognized statement "@%p1 mapa.u64 %rd6, %rd5, %r10;"\n'
+        'Unrecognized statement "call (retval0), \\n%rd5, \\n(\\nparam0\\n)\\n, prototype_0;"\n'
+    )
+    groups = triage(find_inputs([tmp_path]), CPU, lambda *_: None).groups
+    refused = {group.cause.removeprefix("ZLUDA's compiler refuses ") for group in groups}
+    assert refused == {".global generic", ".global .attribute .managed", "%envreg2", "mapa.u64", "call"}

@@ -5,6 +5,7 @@ import struct
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.toolkit import toolkit_of
@@ -91,6 +92,17 @@ def test_a_pointers_alignment_is_not_the_parameters():
 def test_demangling():
     assert demangle(KERNEL) == "void mark<float>(float*, char, Pair)"
     assert [demangle(name) for name in ("f", "_Z", "_Z99x")] == ["f", "_Z", "_Z99x"]
+
+
+def test_a_name_that_doubles_at_each_step_is_left_as_it_is_once_it_is_too_long():
+    def doubling(steps):
+        return "_Z1f1PIiiE" + "".join(
+            f"S_IS{np.base_repr(n, 36)}_S{np.base_repr(n, 36)}_E" for n in range(steps)
+        )
+
+    assert demangle(doubling(1)) == "f(P<int, int>, P<P<int, int>, P<int, int>>)"
+    assert demangle(doubling(60)) == doubling(60)
+    assert demangle(doubling(12)).count("int") == 2**14 - 2
 
 
 def test_a_name_of_over_a_thousand_characters_is_demangled():

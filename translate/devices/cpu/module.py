@@ -11,19 +11,18 @@ from typing import NamedTuple
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.errors import Untranslated
-from zluda_trace.translate.device import SHARED_LIMIT, Dim3, Launch, Module, Outcome, Program, Span
+from zluda_trace.translate.device import Dim3, Launch, Module, Outcome, Program, Span
 from zluda_trace.translate.devices.cpu import faults, native
 from zluda_trace.translate.devices.cpu.device import HostDevice
 from zluda_trace.translate.devices.cpu.kernels import Kernel, Version
 from zluda_trace.translate.devices.cpu.services import Caller, ServiceFault
-from zluda_trace.translate.devices.limits import check_cluster
+from zluda_trace.translate.devices.limits import check_cluster, check_shape, launch_blockers
 from zluda_trace.translate.errors import DeviceError
 from zluda_trace.translate.lowering.ir import WARP
 from zluda_trace.translate.symbols import GRID_WORKSPACE, SymbolTable
 from zluda_trace.translate.targets.cpu import abi
 from zluda_trace.translate.targets.cpu.target import CpuTarget
 
-_MAX_GRID = ((1 << 31) - 1, 65535, 65535)
 _MAX_COOPERATIVE_WARPS = 1 << 15
 _MOST_FORGIVEN = 1 << 24
 """Bad accesses in one launch. A loop that follows bad pointers might never end."""
@@ -69,7 +68,7 @@ class CpuModule(Module):
 
     def launch(self, kernel: str, launch: Launch) -> Outcome:
         device = self.device
-        _check_shape(launch, device.info.max_threads_per_block)
+        check_shape(launch, device.info.max_threads_per_block)
         version = self._kernel(kernel).version((launch.block[0], launch.block[1], launch.block[2]))
         record = self._record(kernel, launch, version)
         services = LaunchServices(device, version)
@@ -99,7 +98,7 @@ class CpuModule(Module):
 
     def queueable(self, kernel: str, launch: Launch) -> Queueable | None:
         """None for a launch that needs more of `launch` than to have its record run."""
-        _check_shape(launch, self.device.info.max_threads_per_block)
+        check_shape(launch, self.device.info.max_threads_per_block)
         version = self._kernel(kernel).version(launch.block)
         if launch.cooperative or version.needs.sees_clusters:
             return None
@@ -112,10 +111,10 @@ class CpuModule(Module):
 
     def _record(self, kernel: str, launch: Launch, version: Version) -> native.Launch:
         needs, device = version.needs, self.device
-        shared = needs.shared_bytes + launch.shared_bytes
-        if not needs.shared_bytes <= shared <= SHARED_LIMIT:
-            limit = device.info.max_shared_bytes
-            raise DeviceError(f"{kernel} needs {shared} bytes of shared memory, and a block can have {limit}")
+        if blockers := launch_blockers(needs, launch, device.info):
+            raise Untranslated(*blockers)
+        if launch.cooperative and prod(launch.grid) * _warps(launch.block) > _MAX_COOPERATIVE_WARPS:
+            raise DeviceError(f"a cooperative launch can have {_MAX_COOPERATIVE_WARPS} warps at most")
         if len(launch.params) < needs.param_bytes:
             raise DeviceError(
                 f"{kernel} takes {needs.param_bytes} bytes of parameters, not {len(launch.params)}"
@@ -140,7 +139,7 @@ class CpuModule(Module):
             block=tuple(launch.block),
             cluster=tuple(cluster),
             param_bytes=needs.param_bytes,
-            shared_bytes=shared,
+            shared_bytes=needs.shared_bytes + launch.shared_bytes,
             local_bytes=needs.local_bytes,
             sites=needs.sites,
             waits=needs.waits,
@@ -198,15 +197,6 @@ class LaunchServices:
         if self.version.needs.fits_in(self._needs):  # or else it is used from the next launch on
             running.entry = self.version.entry
         self.compiling = time.perf_counter() - started
-
-
-def _check_shape(launch: Launch, max_threads: int) -> None:
-    if min(launch.block) < 1 or prod(launch.block) > max_threads:
-        raise DeviceError(f"a block cannot be {launch.block}: it has 1 to {max_threads} threads")
-    if not all(1 <= size <= most for size, most in zip(launch.grid, _MAX_GRID, strict=True)):
-        raise DeviceError(f"a grid cannot be {launch.grid}: its sizes are from 1 to {_MAX_GRID}")
-    if launch.cooperative and prod(launch.grid) * _warps(launch.block) > _MAX_COOPERATIVE_WARPS:
-        raise DeviceError(f"a cooperative launch can have {_MAX_COOPERATIVE_WARPS} warps at most")
 
 
 def _warps(block: Dim3) -> int:

@@ -12,8 +12,8 @@ from zluda_trace.translate.devices.gpu.pages import PAGE
 from zluda_trace.translate.devices.gpu.runtime import CodeRuntime
 from zluda_trace.translate.devices.gpu.services import QueuedReports, Services
 from zluda_trace.translate.devices.gpu.table import PageTable
-from zluda_trace.translate.devices.limits import launch_blockers
-from zluda_trace.translate.errors import DeviceError, KernelFault
+from zluda_trace.translate.devices.limits import check_shape, launch_blockers
+from zluda_trace.translate.errors import KernelFault
 from zluda_trace.translate.lowering.ir import WARP
 from zluda_trace.translate.symbols import GRID_WORKSPACE, SymbolTable
 from zluda_trace.translate.targets.gpu.abi import ENTRY, USUAL, Kernel, Variant
@@ -119,10 +119,7 @@ class TranslatedModule(Module):
         """The launch as the runtime gets it. Raises `Untranslated` if this device cannot run it."""
         info, threads = self._device.info, prod(launch.block)
         shared = code.shared_bytes + launch.shared_bytes if code.in_global is None else code.in_global
-        if not 0 < threads <= code.max_threads or not prod(launch.grid):
-            raise DeviceError(
-                f"the kernel cannot be launched with grid {launch.grid} and block {launch.block}"
-            )
+        check_shape(launch, code.max_threads)
         if blockers := launch_blockers(code, launch, info):
             raise Untranslated(*blockers)
         block = (threads + -threads % WARP, 1, 1) if code.flat else launch.block

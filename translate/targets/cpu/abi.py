@@ -91,6 +91,10 @@ class Requirements:
     sees_clusters: bool
     instructions: int
 
+    @property
+    def flat(self) -> bool:
+        return False
+
     def fits_in(self, other: "Requirements") -> bool:
         """Whether this code can take over a launch that was set up for the other."""
         same = (tuple(self.symbols), self.sites) == (tuple(other.symbols), other.sites)

@@ -3,7 +3,7 @@
 from math import prod
 
 from zluda_trace.common.ptx.effects import Effect, has
-from zluda_trace.translate.device import Dim3
+from zluda_trace.translate.device import MAX_GRID, Dim3
 from zluda_trace.translate.lowering.ir import WARP
 from zluda_trace.translate.passes import affine
 from zluda_trace.translate.passes.affine import Shape
@@ -51,7 +51,7 @@ def _may_stop(block: Block) -> bool:
 
 def _special_shapes(block: Dim3 | None) -> dict[str, Shape | None]:
     shapes: dict[str, Shape | None] = {"laneid": affine.of_rows([range(WARP)])}
-    for number, (axis, most) in enumerate(zip("xyz", ((1 << 31) - 1, 65535, 65535), strict=True)):
+    for number, (axis, most) in enumerate(zip("xyz", MAX_GRID, strict=True)):
         shapes[f"ctaid.{axis}"] = shapes[f"nctaid.{axis}"] = Shape(top=most)
         if block:
             tids = [thread // prod(block[:number]) % block[number] for thread in range(prod(block))]

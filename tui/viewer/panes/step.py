@@ -14,7 +14,14 @@ from textual.message import Message
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.explain.history import History, Origin, ThreadStep
 from zluda_trace.tui.models.entries import Browser
-from zluda_trace.tui.models.history import differs, lanes_text, outcome_text, registers_at, value_text
+from zluda_trace.tui.models.history import (
+    differs,
+    lanes_text,
+    outcome_text,
+    registers_at,
+    store_nearest,
+    value_text,
+)
 from zluda_trace.tui.models.rows import Row
 from zluda_trace.tui.viewer.messages import GoTo, StepThread
 from zluda_trace.tui.viewer.pane import Pane
@@ -73,6 +80,12 @@ class StepPane(Pane):
         self._history: History | None = None
         self._remembered: tuple[History, int | None] | None = None
         self._jumps: list[tuple[History, int]] = []
+        self._sought: tuple[Origin, int | None] | None = None
+        """The store that the next history is wanted for, and an address that it covers."""
+
+    @property
+    def block(self) -> tuple[int, int, int] | None:
+        return self._history.block if self._history else None
 
     def compose(self) -> ComposeResult:
         with Horizontal(id="stepping"):
@@ -81,7 +94,11 @@ class StepPane(Pane):
             yield self._state
 
     def remember(self, history: History, step: int | None) -> None:
-        """With no `step`, it opens on the first mismatch."""
+        """With no `step`, it opens on the store that is sought, or else on the first mismatch."""
+        origin, address = self._sought or (None, None)
+        if origin and address and (origin.block, origin.thread) == (history.block, history.thread):
+            step = store_nearest(history.steps, origin.line, address)
+        self._sought = None
         self._remembered, self._following = (history, step), None
 
     def load(self, browser: Browser, row: Row | None) -> None:
@@ -176,13 +193,14 @@ class StepPane(Pane):
             self._jump(place)
         elif place.call is not None:
             self.post_message(GoTo(place.call, place.node))
-        elif place.step is None or place.thread is None:
+        elif place.thread is None:
             self.notify("The thread that wrote it was not logged.")
-        elif self._history and place.thread == self._history.thread:
+        elif place.step is not None and self._history and place.thread == self._history.thread:
             self._jump(place.step)
         else:
             self._note_place()
-            self.post_message(StepThread(place.thread, place.step))
+            self._sought = (place, self._step.address) if place.step is None and self._step else None
+            self.post_message(StepThread(place.thread, place.step, place.block))
 
     def action_undo(self) -> None:
         launch = self._history and (self._history.call, self._history.node)

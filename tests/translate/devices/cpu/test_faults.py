@@ -142,13 +142,19 @@ def test_an_endless_grid_times_out(cpu):
         (Launch((1, 1, 1), (33, 32, 1), bytes(8)), "a block cannot be"),
         (Launch((1, 0, 1), (1, 1, 1), bytes(8)), "a grid cannot be"),
         (Launch((1, 1, 1), (1, 1, 1), bytes(4)), "takes 8 bytes of parameters"),
-        (Launch((1, 1, 1), (1, 1, 1), bytes(8), shared_bytes=1 << 20), "of shared memory"),
         (Launch((1 << 20, 1, 1), (1, 1, 1), bytes(8), cooperative=True), "cooperative"),
     ],
 )
 def test_an_impossible_launch_is_refused(cpu, launch, words):
     with pytest.raises(DeviceError, match=words):
         cpu.load(Program(kernel(""))).launch("k", launch)
+
+
+def test_too_much_shared_memory_is_a_blocker(cpu):
+    with pytest.raises(Untranslated, match="of shared memory"):
+        cpu.load(Program(kernel(""))).launch(
+            "k", Launch((1, 1, 1), (1, 1, 1), bytes(8), shared_bytes=1 << 20)
+        )
 
 
 def test_a_block_outside_the_cluster_is_out_of_bounds(cpu):
