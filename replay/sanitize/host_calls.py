@@ -73,6 +73,7 @@ class HostCalls:
     def add_work(self, steps: Sequence[r.Step], work: Work, stream: Stream | None = None) -> None:
         """The work of these steps, in the stream of their call unless another is given."""
         last = steps[-1]
+        work.step = steps[0].id
         stream = stream or self.stream_of(self._trace.get(r.Call, last.call))
         if "after" not in (last.detail or {}):
             self._report_races(self.order.add(stream, work))
@@ -150,7 +151,7 @@ class HostCalls:
         target, source = _sides(name, call)
         if row.status:
             for box, access in ((target, "write"), (source, "read")):
-                self._failed_transfer(row, box and box.span, access)
+                self._failed_transfer(row, box.span if box else None, access)
             return
         steps = [step for step in self._trace.steps_of(row.id) if step.kind in r.TRANSFERS]
         if "Async" in name and (steps or self._captures):

@@ -97,4 +97,4 @@ class UnwrittenInputs:
 
 
 def _answers(library: LibraryResult | None) -> tuple[str, str] | None:
-    return library and (library.mismatch, library.inexact)
+    return (library.mismatch, library.inexact) if library else None

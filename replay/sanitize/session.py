@@ -20,6 +20,7 @@ from zluda_trace.replay.engine.device.runner import OperationRunner
 from zluda_trace.replay.engine.finder import OperationFinder
 from zluda_trace.replay.engine.operations import Operation
 from zluda_trace.replay.engine.options import Options
+from zluda_trace.replay.sanitize.contention import Contention
 from zluda_trace.replay.sanitize.host_calls import HostCalls
 from zluda_trace.replay.sanitize.library_calls import UnwrittenInputs, boxes_of
 from zluda_trace.replay.sanitize.streams import LEGACY_HANDLES, PER_THREAD_HANDLE, Work
@@ -78,6 +79,7 @@ class _Session:
         self._finder = OperationFinder(trace, self._calls)
         self._joined = joined_allocations(trace)
         self._several_streams = _uses_several_streams(trace)
+        self._contention = Contention(trace, process)
         self._has_history = "excerpt" not in trace.meta and not trace.meta.get("gaps")
 
     def run(self) -> Iterator[Examined]:
@@ -143,7 +145,12 @@ class _Session:
             raise Untranslated(str(lacking))
         if operation.work:
             return self._run_library_call(runner)
-        found = LaunchSanitizer(runner, self._written, self._joined).examine(self._several_streams)
+        contended = None
+        if self._several_streams:
+            stream = self._host.stream_of(self._trace.get(r.Call, end.call))
+            since = self._host.order.oldest_pending(stream) or end.id
+            contended = self._contention.allocations(end, since, self._memory.live)
+        found = LaunchSanitizer(runner, self._written, self._joined).examine(contended)
         for finding in found.findings:
             self._report(finding)
         for leak in found.leaks:
@@ -172,11 +179,11 @@ class _Session:
         if self._several_streams:
             self._add_library_work(operation, outputs, boxes_of(run.library.inputs()))
         try:
-            if address := UnwrittenInputs(runner, run, self._written).first_that_decides():
-                where = in_global(self._memory, address, 1)
+            if first := UnwrittenInputs(runner, run, self._written).first_that_decides():
+                where = in_global(self._memory, first, 1)
                 message = f"bytes of an operand that nothing has written decide the result, the first {where}"
                 side = call_side(self._trace, call, "read")
-                self._report(Finding("uninitialised", message, side, None, "global", address))
+                self._report(Finding("uninitialised", message, side, None, "global", first))
         except Untranslated as error:
             left_out.append(str(error))
         for box in outputs:
@@ -194,7 +201,7 @@ class _Session:
             return
         assert isinstance(queued, LibraryWork)
         stream = host.order.stream(queued.stream, self._trace.get(r.Call, end.call).thread)
-        host.add_work([end], work, stream)
+        host.add_work([self._trace.get(r.Step, operation.first), end], work, stream)
         if queued.waits:
             host.order.synchronize_stream(stream)
 

@@ -34,6 +34,8 @@ class Work:
     side_at: Callable[[int, int], Side]
     """Of a site and a thread."""
     time: int = 0
+    step: int = 0
+    """Its first, if it has any."""
 
     def __post_init__(self) -> None:
         kinds = self.stretches["site"] & (Flag.WRITES | Flag.STRONG).value
@@ -165,6 +167,15 @@ class StreamOrder:
             stream.pending = {key: work for key, work in stream.pending.items() if work.time > done}
             if all(time <= self._host.get(other, 0) for other, time in stream.clock.items()):
                 del self._busy[stream]
+
+    def oldest_pending(self, stream: Stream) -> int | None:
+        """The first step of any work in another stream that the host has not waited for."""
+        steps = (
+            (work.step for work in each.pending.values() if work.step)
+            for each in self._busy
+            if each is not stream
+        )
+        return min(filter(None, (next(each, None) for each in steps)), default=None)
 
     def add(self, stream: Stream, work: Work) -> list[tuple[int, Side, Side]]:
         """Gives the address and both sides of each conflict with earlier work."""

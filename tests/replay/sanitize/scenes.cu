@@ -574,6 +574,16 @@ SCENE(early_memset) {
   cudaMemsetAsync(in, 0, 128, second);
 }
 
+KERNEL(same_upload_again, int *in, int *out) { out[T] = in[T]; } // same_upload_again: stream-race
+SCENE(same_upload_again) {
+  int *in = zeros(32), *out = fresh(32);
+  cudaStream_t first = new_stream();
+  EITHER(same_upload_again)<<<1, 32, 0, first>>>(in, out);
+  if (!bug) cudaStreamSynchronize(first);
+  cudaStreamDestroy(first);
+  cudaMemsetAsync(in, 0, 128, new_stream());
+}
+
 KERNEL(early_free, int *out) { out[T] = T; } // early_free: stream-race
 SCENE(early_free) {
   cudaStream_t first = new_stream(), second = new_stream();

@@ -73,7 +73,7 @@ class _Checks(Structure):
         ("poisoned", POINTER(c_uint32)),
         *fields(c_void_p, "stretches common"),
         *fields(c_uint64, "budget stretch_count"),
-        *fields(c_uint32, "watch_count poisoned_count poison phase_bit watch_all races"),
+        *fields(c_uint32, "watch_count poisoned_count poison phase_bit with_stretches races"),
         *fields(c_uint32, "entangled exchanged exhausted missed report_count"),
         ("reports", Report * MAX_REPORTS),
     )
@@ -85,8 +85,8 @@ class Watch(NamedTuple):
     address: int
     written: NDArray[np.uint8] | None = None
     """For each byte, whether it has been written. The launch updates it. None if all have."""
-    will_change: bool = False
-    """Loads of other mappings leave no shadow, which saves most of the time."""
+    watched: bool = False
+    """Loads of other mappings leave no shadow and no stretches, which saves most of the time."""
     joined: bool = False
     """It may be one piece of a larger range, as under `cuMemMap`."""
 
@@ -99,8 +99,7 @@ class Watching:
     races: Races = Races.IN_GRID
     on_all_cores: bool = False
     """Not with races `IN_GRID`."""
-    everything: bool = False
-    """Shadow all loads, and give the `stretches`."""
+    with_stretches: bool = False
     poisoned: Sequence[int] = ()
     """The lines at which bytes that nothing wrote read as `poison`."""
     poison: int = 0
@@ -112,7 +111,7 @@ class Seen:
 
     reports: Sequence[Report] = ()
     stretches: NDArray[Any] = field(default_factory=lambda: np.zeros(0, STRETCH))
-    """The global memory that it touched."""
+    """The global memory that it wrote, and the watched memory that it read."""
     exhausted: bool = False
     """There was too much to follow."""
     missed: bool = False
@@ -156,15 +155,19 @@ class CheckingModule(CpuModule):
     def _record(self, kernel: str, launch: Launch, version: Version) -> native.Launch:
         record, device, checks = super()._record(kernel, launch, version), self.device, self._checks
         watching = device.watching
-        heap = Watch(checking_heap.START, device.heap.marks, will_change=True)
+        heap = Watch(checking_heap.START, device.heap.marks, watched=True)
         rows = [
-            _Watch(w.address, None if w.written is None else w.written.ctypes.data, w.will_change, w.joined)
+            _Watch(w.address, None if w.written is None else w.written.ctypes.data, w.watched, w.joined)
             for w in sorted([*watching.watches, heap], key=lambda watch: watch.address)
         ]
         checks.watches, checks.watch_count = (_Watch * len(rows))(*rows), len(rows)
         checks.poisoned_count, checks.poison = len(watching.poisoned), watching.poison
         checks.poisoned = (c_uint32 * checks.poisoned_count)(*watching.poisoned)
-        checks.phase_bit, checks.watch_all, checks.budget = PHASE, watching.everything, device.shadow_bytes
+        checks.phase_bit, checks.with_stretches, checks.budget = (
+            PHASE,
+            watching.with_stretches,
+            device.shadow_bytes,
+        )
         checks.races, record.checks, record.may_defer = watching.races, ctypes.addressof(checks), False
         self._allocates = version.needs.allocates
         is_bound_to_one_core = self._allocates or launch.cooperative or prod(record.cluster) > 1

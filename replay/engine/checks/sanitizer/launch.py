@@ -83,18 +83,22 @@ class LaunchSanitizer:
         self._wording = Wording(runner, runner.device.heap)
         self._is_as_first_run = True
         self._joined = joined
-        self._changing = {write.allocation for write in runner.operation.recorded_writes(runner.trace)}
+        self._watched = {write.allocation for write in runner.operation.recorded_writes(runner.trace)}
 
-    def examine(self, with_stretches: bool = False) -> Examination:
-        """Leaves in `written` what the launch wrote. Raises `Untranslated`."""
-        runner, found = self._runner, None
+    def examine(self, contended: Collection[int] | None = None) -> Examination:
+        """Leaves in `written` what the launch wrote. Raises `Untranslated`.
+
+        With `contended`, it gives the stretches of its stores, and of its loads from those allocations.
+        """
+        runner, found, with_stretches = self._runner, None, contended is not None
+        self._watched.update(contended or ())
         kind = runner.kernels[0].id, runner.trace.get(r.Launch, runner.operation.last.launch).grid
         if kind not in self._device.needs_one_core and runner.can_undo_recorded():
             first = self._first_run(Watching((), Races.IN_BLOCK, True, with_stretches))
             found = self._judge_blocks(first)
         if not found:
             self._device.needs_one_core.add(kind)
-            first = self._first_run(Watching(everything=with_stretches))
+            first = self._first_run(Watching(with_stretches=with_stretches))
             found = self._judge(first)
         self._keep_written(first)
         return found
@@ -102,8 +106,8 @@ class LaunchSanitizer:
     def _watches(self) -> list[Watch]:
         buffers, marks = self._runner.memory.buffers, self._written.marks
         return [
-            Watch(buffers[n].allocation.address, marks.get(n), n in self._changing, n in self._joined)
-            for n in buffers.keys() & {*self._changing, *marks, *self._joined}
+            Watch(buffers[n].allocation.address, marks.get(n), n in self._watched, n in self._joined)
+            for n in buffers.keys() & {*self._watched, *marks, *self._joined}
         ]
 
     def _first_run(self, watching: Watching) -> _Trial:
@@ -113,7 +117,7 @@ class LaunchSanitizer:
             if first.run and not self._runner.can_undo(first.run):
                 return first
             live = self._runner.memory.live
-            self._changing |= {each.id for span in first.seen.written for each in live.overlapping(*span)}
+            self._watched |= {each.id for span in first.seen.written for each in live.overlapping(*span)}
             first = self._try(replace(watching, watches=self._watches()))
         return first
 
@@ -186,7 +190,7 @@ class LaunchSanitizer:
         self, first: _Trial, repeatable: bool, reports: Sequence[Report], found: Examination
     ) -> None:
         """A load that races with the store that it needs is left to that finding."""
-        runner, usual = self._runner, replace(first.watching, races=Races.NOWHERE, everything=False)
+        runner, usual = self._runner, replace(first.watching, races=Races.NOWHERE, with_stretches=False)
         raced = {side.line for f in found.findings if f.kind == "race" for side in (f.side, f.other) if side}
         reports = [report for report in reports if report.here.site >> LINE_SHIFT not in raced]
         is_steady: bool | None = None

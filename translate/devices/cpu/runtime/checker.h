@@ -73,11 +73,11 @@ typedef struct {
 typedef struct Checks {
     const Watch *watches; /* Sorted. A mapping that has none is written, and not watched. */
     const u32 *poisoned;  /* The lines whose loads of unwritten bytes give `poison`. */
-    Stretch *stretches;   /* Result, with `watch_all`. */
+    Stretch *stretches;   /* Result, with `with_stretches`. */
     struct Common *common;
     int64_t budget;
     u64 stretch_count;
-    u32 watch_count, poisoned_count, poison, phase_bit, watch_all, races;
+    u32 watch_count, poisoned_count, poison, phase_bit, with_stretches, races;
     u32 entangled; /* Result: only a run IN_GRID can judge, as when blocks use the same bytes. */
     u32 exchanged; /* Result: blocks used the same bytes, but only in strong accesses. */
     u32 exhausted; /* Result: the budget did not last, so races were not looked for to the end. */

@@ -22,7 +22,7 @@ MappingState *mapping_state(Checker *checker, const Mapping *mapping) {
     for (u32 count = checks->watch_count; count > 1; count -= count / 2)
         if (watch[count / 2].start <= mapping->start) watch += count / 2;
     if (checks->watch_count && watch->start == mapping->start) state->watch = *watch;
-    state->watch.watched = (state->watch.watched || checks->watch_all) && checks->races != NO_RACES;
+    state->watch.watched = state->watch.watched && checks->races != NO_RACES;
     state->found = true;
     return state;
 }
@@ -118,7 +118,7 @@ INLINE u64 bytes_at(u64 offset, u32 size) { return ~0ull >> (SEGMENT - size) << 
 
 static Earlier note_lanes(const Touch *touch, const Lanes *lanes, u32 mask) {
     const u32 kind = kind_of(touch->flags), size = touch->size;
-    const bool with_stretches = touch->checker->checks->watch_all;
+    const bool with_stretches = touch->checker->checks->with_stretches;
     Earlier earlier = {0};
     Segment *segment = NULL;
     u32 number = ~0u;
@@ -156,7 +156,7 @@ static void empty_log(BlockState *block) {
 }
 
 bool log_global(const Touch *touch, const Lanes *lanes, u32 mask) {
-    if (!touch->owner && !touch->checker->checks->watch_all) return false;
+    if (!touch->owner && !touch->checker->checks->with_stretches) return false;
     Earlier earlier = note_lanes(touch, lanes, mask);
     if (!touch->owner) return false;
     bool is_apart =
@@ -174,7 +174,7 @@ void note_global(const Touch *touch, const Mapping *mapping, u64 offset, u32 siz
     Segment *segment = find_segment(touch->block, mapping, offset);
     Earlier earlier = {0};
     if (segment && note_bytes(segment, kind_of(touch->flags), bytes_at(offset, size), &earlier) &&
-        touch->checker->checks->watch_all)
+        touch->checker->checks->with_stretches)
         add_to_stretches(touch->checker, (Stretch){mapping->start + offset, size, size, touch->stamp.thread,
                                                    touch->stamp.site});
     if (earlier.stored || (touch->flags & WRITES && earlier.loaded)) empty_log(touch->block);

@@ -32,6 +32,6 @@ void add_to_stretches(Checker *checker, Stretch new) {
 
 /* At the end of each block, so that the stretches do not depend on which worker ran it. */
 void close_stretches(Checker *checker) {
-    for (u32 n = 0; checker->checks->watch_all && n < OPEN_STRETCHES; n++)
+    for (u32 n = 0; checker->checks->with_stretches && n < OPEN_STRETCHES; n++)
         close_stretch(checker, &checker->open[n]);
 }
