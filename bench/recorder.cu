@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <x86intrin.h>
 
 #include <chrono>
 
@@ -65,9 +66,16 @@ static void measure_bandwidth() {
     printf("%.0f 0\n", 20 * size / seconds);
 }
 
+// Prints the seconds of one reading of the processor's counter.
+static void measure_clock() {
+    const int times = 1000000;
+    printf("%.12f 0\n", timed([&] { for (int i = 0; i < times; i++) __rdtsc(); }) / times);
+}
+
 int main(int, char **argv) {
     if (cudaFree(0)) return 1;
     if (!strcmp(argv[1], "calls")) call_often(atol(argv[2]));
     if (!strcmp(argv[1], "slices")) write_slices(atol(argv[2]), atol(argv[3]) << 18, atoi(argv[4]));
+    if (!strcmp(argv[1], "clock")) measure_clock();
     if (!strcmp(argv[1], "bandwidth")) measure_bandwidth();
 }

@@ -2,6 +2,9 @@
 
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
 
 from zluda_trace.common.system.windows.exceptions import exception_name
 
@@ -12,6 +15,7 @@ else:
 
 INTERRUPT = _side.INTERRUPT
 INTERRUPTIBLE = _side.INTERRUPTIBLE
+in_foreground = _side.in_foreground
 is_broken_pipe = _side.is_broken_pipe
 prepare_command = _side.prepare_command
 forwarding = _side.forwarding
@@ -21,6 +25,26 @@ exit_code_for = _side.exit_code_for
 def signal_of(code: int) -> int | None:
     """What ended a process with this `returncode`: a signal's number, or on Windows an exception's."""
     return -code if code < 0 else code if exception_name(code) else None
+
+
+@contextmanager
+def noticing_signals() -> Iterator[list[int]]:
+    """The list gains each signal that this process has a handler for, which still runs."""
+    noticed: list[int] = []
+    found = {number: signal.getsignal(number) for number in signal.Signals}
+    handlers = {int(number): handler for number, handler in found.items() if callable(handler)}
+
+    def notice(number: int, frame: FrameType | None) -> None:
+        noticed.append(number)
+        handlers[number](number, frame)
+
+    for number in handlers:
+        signal.signal(number, notice)
+    try:
+        yield noticed
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
 
 def signal_name(number: int) -> str | None:

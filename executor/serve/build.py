@@ -14,10 +14,10 @@ from typing import NamedTuple
 from zluda_trace.common.native import build_library, sources_in
 from zluda_trace.executor.serve.protocol import Kind, c_header
 from zluda_trace.tracer.api.description import NEWEST, Library, library
+from zluda_trace.tracer.api.libraries import MATH_LIBRARIES
 from zluda_trace.tracer.api.library_files import names_by_version
 from zluda_trace.tracer.api.plan import MARSHAL_SOURCE, REGISTERS_SOURCE
 
-MATH_LIBRARIES = ("cublas", "cublaslt", "cufft", "cusparse", "curand", "cusolver", "cudnn")
 SERVED = ("runtime", *MATH_LIBRARIES, "nvml", "nvjitlink", "nccl")
 STUB_BYTES = 32
 

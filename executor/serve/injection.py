@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from zluda_trace.common.system.host import SYSTEM
 from zluda_trace.common.system.linux.preloading import redirecting
-from zluda_trace.executor.serve.build import LOADER, MATH_LIBRARIES, Stubs
+from zluda_trace.executor.serve.build import LOADER, Stubs
 from zluda_trace.tracer.api.description import NEWEST, library
-from zluda_trace.tracer.api.libraries import RUNTIME_MARKS
+from zluda_trace.tracer.api.libraries import MATH_LIBRARIES, RUNTIME_MARKS
 from zluda_trace.tracer.errors import TracerError
 from zluda_trace.tracer.images.symbols import function_symbols
 from zluda_trace.tracer.launcher.program import Injection

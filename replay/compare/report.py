@@ -19,6 +19,7 @@ from zluda_trace.replay.compare.verdicts import (
 from zluda_trace.replay.failures import FailedCall, Failures
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.layers import layer_of, was_served
+from zluda_trace.tracer.format.occasions import gaps_of, occasions_of
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 
@@ -53,8 +54,7 @@ class Report:
     @property
     def gaps(self) -> list[str]:
         """The GPU work that the recorder knows it missed."""
-        gaps = None if "excerpt" in self.trace.meta else self.trace.meta.get("gaps")
-        return list(map(str, gaps)) if isinstance(gaps, list) else []
+        return gaps_of(self.trace.meta)
 
     @cached_property
     def recorded_failures(self) -> list[FailedCall]:
@@ -211,6 +211,9 @@ def _remarks(trace: Trace, result: Trace) -> Iterator[str]:
             yield f"The trace was recorded on {backend}, through zluda-trace, and is no native reference."
     if len(gpus := trace.query_sql("SELECT DISTINCT device FROM modules")) > 1 and not meta.get("recording"):
         yield f"The program launched kernels on {len(gpus)} GPUs. Each launch is judged alone, on one device."
+    for occasion in occasions_of(trace.meta):
+        if occasion.blames_work:
+            yield f"When it was recorded, {occasion.sentence}."
     if not trace.complete:
         yield "The recording was cut short: this is all that it holds."
     if _lacks_pytorch_ptx(trace, result):

@@ -8,7 +8,7 @@
 typedef uint64_t Handle;
 
 enum { NOT_READY = 600, NOT_SUPPORTED = 801 };
-enum { PER_THREAD_STREAM = 2, NON_BLOCKING = 1, NO_TIMING = 2, RELAXED = 2 };
+enum { PORTABLE = 1, PER_THREAD_STREAM = 2, NON_BLOCKING = 1, NO_TIMING = 2, RELAXED = 2 };
 enum { MULTIPROCESSORS = 16, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76 };
 enum { IN_HOST = 1, IN_DEVICE, IN_ARRAY, IN_EITHER };
 enum { ATTRIBUTE_COOPERATIVE = 2, ATTRIBUTE_CLUSTER = 4, EXTRA_BUFFER = 1, EXTRA_SIZE = 2 };
@@ -136,7 +136,8 @@ typedef struct {
     X(cuDevicePrimaryCtxGetState) X(cuThreadExchangeStreamCaptureMode) \
     X(cuStreamCreate) X(cuStreamQuery) X(cuStreamSynchronize) X(cuStreamIsCapturing) X(cuStreamWaitEvent) \
     X(cuStreamGetCtx) X(cuEventCreate) X(cuEventRecord) X(cuEventQuery) \
-    X(cuMemAlloc_v2) X(cuMemFree_v2) X(cuMemHostAlloc) X(cuMemGetAddressRange_v2) X(cuMemcpyHtoDAsync_v2) \
+    X(cuMemAlloc_v2) X(cuMemFree_v2) X(cuMemHostAlloc) X(cuMemHostRegister_v2) \
+    X(cuMemGetAddressRange_v2) X(cuMemcpyHtoDAsync_v2) \
     X(cuMemcpyDtoHAsync_v2) X(cuMemcpy3DAsync_v2) X(cuMemsetD8Async) X(cuMemsetD16Async) X(cuMemsetD32Async) \
     X(cuMemsetD2D8Async) X(cuMemsetD2D16Async) X(cuMemsetD2D32Async) X(cuMipmappedArrayGetLevel) \
     X(cuModuleLoadData) X(cuModuleGetFunction) X(cuModuleGetGlobal_v2) X(cuLibraryGetGlobal) \

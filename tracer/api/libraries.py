@@ -108,6 +108,8 @@ LIBRARIES = {
 }  # fmt: skip
 
 
+MATH_LIBRARIES = ("cublas", "cublaslt", "cufft", "cusparse", "curand", "cusolver", "cudnn")
+
 CUDNN_8_STATUSES = {0: 0, 1001: 1, 4003: 2, 2000: 3, 4000: 4, 2001: 5, 3007: 6, 4006: 7, 5000: 8, 3000: 9}
 """By cuDNN 9's numbers, which the tables have. Any other status counts as its thousand."""
 

@@ -191,6 +191,11 @@ class Allocation(NamedTuple):
     detail: Json | None = None
     """For an array: `width`, `height`, `depth`, `format`, `channels`, `flags` and `levels`."""
 
+    @property
+    def is_scratch(self) -> bool:
+        """Whether it has been a library's scratch space, of which a trace has only hashes."""
+        return "scratch" in (self.detail or {})
+
 
 class Texture(NamedTuple):
     """A texture or surface object, live as an allocation is."""

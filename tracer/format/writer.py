@@ -12,7 +12,7 @@ import sqlite3
 import tempfile
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from operator import itemgetter
@@ -29,13 +29,16 @@ from sqlalchemy.exc import DBAPIError
 
 from zluda_trace.tracer.errors import TraceError
 from zluda_trace.tracer.format import schema
-from zluda_trace.tracer.format.pages import PAGE_SIZE, Hashes, runs
+from zluda_trace.tracer.format.packs import Compressors, Packed
+from zluda_trace.tracer.format.pages import PAGE_SIZE, UNKNOWN, Hashes, runs
 from zluda_trace.tracer.format.records import Call, Image, Launch, Pack, Page, Step, Write
 
 PACK_BYTES = 512 << 10
 _LONGEST_WRITE = 1 << 16  # pages in one row
 _REMEMBERED_LAUNCHES = 1 << 16
-_SAMPLE_BYTES = 8 << 10
+_LARGE_CACHE, _SMALL_CACHE = "cache_size=-16384", "cache_size=-1024"
+"""Indexes want a large one. Packs only pass through, twice as fast if they stay in the processor's cache."""
+_MANY_PACK_BYTES = 2 << 20
 _ROWS_AT_A_TIME = 64
 _MOST_NEW_PAGES = 1 << 16
 _FILTER_MASK = (1 << 23) - 1
@@ -44,12 +47,7 @@ _PROBE_BYTES = 1 << 16
 _SMALL_FILE = 32 << 20
 _CALL_ROW = "(?, nullif(?, 0), ?, ?, ?, ?, ?, ?, nullif(?, 0), nullif(?, 0), ?)"
 _FUNCTION, _DURATION, _STATUS = map(Call._fields.index, ("function", "duration", "status"))
-_PRAGMAS = (
-    "page_size=65536",
-    "synchronous=OFF",
-    "cache_size=-16384",
-    f"application_id={schema.APPLICATION_ID}",
-)
+_PRAGMAS = ("page_size=65536", "synchronous=OFF", _LARGE_CACHE, f"application_id={schema.APPLICATION_ID}")
 _function_of = itemgetter(_FUNCTION)
 
 
@@ -70,12 +68,14 @@ class TraceWriter:
         self._launch_ids: dict[tuple[Any, ...], int] = {}
         self._image_ids: dict[bytes, int] = {}
         self._pack = bytearray()
+        """Short runs of pages, gathered."""
+        self._pack_id = self._streamed = 0
         self._pages: list[NDArray[np.int64]] = []
         """Rows of `pages` that are not in the file yet. They go in sorted, which is faster."""
         self._new_hashes: set[int] = set()
         self._maybe_held = np.zeros(_FILTER_MASK + 1, np.bool_)
         """By a hash's low bits: it spares most new pages a look-up."""
-        self._compressor = zstandard.ZstdCompressor(level=1)
+        self._compressors = Compressors()
         _create(path)
         try:
             self._start(meta)
@@ -84,12 +84,9 @@ class TraceWriter:
             raise
 
     def _start(self, meta: dict[str, Any]) -> None:
-        engine = create_engine(
-            "sqlite://",
-            creator=lambda: sqlite3.connect(self.path, check_same_thread=False),
-            poolclass=NullPool,
-        )
         with self._failing():
+            self._raw = sqlite3.connect(self.path, check_same_thread=False)
+            engine = create_engine("sqlite://", creator=lambda: self._raw, poolclass=NullPool)
             self._connection = engine.connect()
             for pragma in _PRAGMAS:
                 self._connection.exec_driver_sql(f"PRAGMA {pragma}")
@@ -208,32 +205,29 @@ class TraceWriter:
         self._rows[Write].append((step, allocation, first_page, count, hashes))
 
     def add_contents(self, hashes: Hashes, contents: bytes | memoryview) -> None:
-        """Store those of the pages that the trace does not hold yet. Only the last may be short."""
-        distinct, positions = np.unique(hashes, return_index=True)
-        candidates = distinct[self._maybe_held[distinct & _FILTER_MASK]].tolist()
-        self._maybe_held[distinct & _FILTER_MASK] = True
-        wanted = np.zeros(len(hashes), np.bool_)
-        wanted[positions[~np.isin(distinct, self._held(candidates))] if candidates else positions] = True
+        """Store those of the pages that the trace does not hold yet, and whose hash is not `UNKNOWN`.
+
+        Only the last may be short.
+        """
+        wanted = self._lacked(hashes)
         view = memoryview(contents).cast("B")
+        rows = np.empty((len(hashes), len(Page._fields)), np.int64)
+        rows[:, 0], rows[:, 3] = hashes, PAGE_SIZE
+        rows[-1:, 3] = len(view) - (len(hashes) - 1) * PAGE_SIZE
         for first, count in runs(wanted, PACK_BYTES // PAGE_SIZE):
             data = view[first * PAGE_SIZE : (first + count) * PAGE_SIZE]
-            rows = np.empty((count, len(Page._fields)), np.int64)
-            rows[:] = 0, self._last_ids[Pack] + 1, len(self._pack), PAGE_SIZE
-            rows[:, 0] = hashes[first : first + count]
-            rows[:, 2] += np.arange(0, len(data), PAGE_SIZE)
-            rows[-1, 3] = len(data) - (count - 1) * PAGE_SIZE
-            self._pages.append(rows)
-            self._new_hashes.update(rows[:, 0].tolist())
-            self._pack += data
+            rows[first : first + count, 1], offset = self._add_to_pack(data)
+            rows[first : first + count, 2] = np.arange(offset, offset + len(data), PAGE_SIZE)
             self.stored_bytes += len(data)
-            if len(self._pack) >= PACK_BYTES:
-                self._write_pack()
+        self._pages.append(rows[wanted])
+        self._new_hashes.update(hashes[wanted].tolist())
         if len(self._new_hashes) > _MOST_NEW_PAGES:
             self._write_pages()
 
     def commit(self) -> None:
         """Raises `TraceError` if the disk refuses. The file then holds the commits before this one."""
         self._write_pack()
+        self._store_packs(self._compressors.rest())
         self._write_pages()
         with self._failing():
             execute = self._connection.exec_driver_sql
@@ -251,7 +245,7 @@ class TraceWriter:
             if self._meta:
                 values = [(key, json.dumps(value)) for key, value in self._meta.items()]
                 execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", values)
-            self._connection.commit()
+            self._raw.commit()
         self._rows.clear()
         self._meta.clear()
 
@@ -260,6 +254,7 @@ class TraceWriter:
             return
         self.set_meta(complete=complete)
         self.commit()
+        self._compressors.close()
         if complete and self.path.stat().st_size < _SMALL_FILE:
             # Large blocks make writing faster, but leave a small file mostly empty.
             with suppress(DBAPIError):
@@ -274,12 +269,23 @@ class TraceWriter:
         for file in (self.path, journal_of(self.path)):
             file.unlink(missing_ok=True)
 
+    def _lacked(self, hashes: Hashes) -> NDArray[np.bool_]:
+        """True at the first page with each hash that the trace lacks."""
+        distinct, positions = np.unique(hashes, return_index=True)
+        candidates = distinct[self._maybe_held[distinct & _FILTER_MASK]].tolist()
+        self._maybe_held[distinct & _FILTER_MASK] = True
+        lacked = np.zeros(len(hashes), np.bool_)
+        lacked[positions] = distinct != UNKNOWN
+        if candidates:
+            lacked[positions[np.searchsorted(distinct, np.array(self._held(candidates), np.int64))]] = False
+        return lacked
+
     def _held(self, hashes: list[int]) -> list[int]:
         with self._failing():
-            stored = self._connection.exec_driver_sql(
+            stored = self._raw.execute(
                 "SELECT id FROM pages WHERE id IN (SELECT value FROM json_each(?))", (str(hashes),)
             )
-            return [*stored.scalars(), *self._new_hashes.intersection(hashes)]
+            return [*(row[0] for row in stored), *self._new_hashes.intersection(hashes)]
 
     def _insert(self, table: str, row: str, cells: NDArray[Any]) -> None:
         """Many rows to a statement. OR FAIL spares SQLite a journal for each."""
@@ -292,27 +298,44 @@ class TraceWriter:
                     self._connection.exec_driver_sql(statement, values)
 
     def _write_pages(self) -> None:
+        if self._streamed > _MANY_PACK_BYTES:
+            with self._failing():
+                self._raw.execute(f"PRAGMA {_LARGE_CACHE}")
+        self._streamed = 0
         if self._pages:
             rows = np.concatenate(self._pages)
             self._pages.clear()
             self._new_hashes.clear()
             self._insert("pages", "(?, ?, ?, ?)", rows[rows[:, 0].argsort()])
 
-    def _write_pack(self) -> None:
+    def _add_to_pack(self, data: memoryview) -> tuple[int, int]:
+        """Gives the pack, and the offset in it. A long run is one by itself, and is not copied first."""
+        if len(data) >= PACK_BYTES // 2:
+            self._store_packs(self._compressors.add(id := self.next_id(Pack), data))
+            return id, 0
         if not self._pack:
-            return
-        raw, self._pack = self._pack, bytearray()
-        with self._failing():
-            row = (self.next_id(Pack), len(raw), self._shrink(raw))
-            self._connection.exec_driver_sql(schema.LAYOUTS[Pack].put_sql, row)
+            self._pack_id = self.next_id(Pack)
+        place = self._pack_id, len(self._pack)
+        self._pack += data
+        if len(self._pack) >= PACK_BYTES:
+            self._write_pack()
+        return place
 
-    def _shrink(self, raw: bytearray) -> bytes | bytearray:
-        # Most device data is floating-point noise, where compressing halves the speed to save a tenth.
-        sample = raw[:_SAMPLE_BYTES]
-        if len(self._compressor.compress(sample)) > 0.85 * len(sample):
-            return raw
-        compressed = self._compressor.compress(raw)
-        return compressed if len(compressed) < len(raw) else raw
+    def _write_pack(self) -> None:
+        if self._pack:
+            raw, self._pack = self._pack, bytearray()
+            self._store_packs(self._compressors.add(self._pack_id, memoryview(raw)))
+
+    def _store_packs(self, packs: Iterable[Packed]) -> None:
+        """A bound value is copied three times on its way into SQLite's cache, and a blob's write once."""
+        with self._failing():
+            for id, size, data in packs:
+                if self._streamed <= _MANY_PACK_BYTES < self._streamed + len(data):
+                    self._raw.execute(f"PRAGMA {_SMALL_CACHE}")
+                self._streamed += len(data)
+                self._raw.execute("INSERT INTO packs VALUES (?, ?, zeroblob(?))", (id, size, len(data)))
+                with self._raw.blobopen("packs", "data", id) as blob:
+                    blob.write(data)
 
     @contextmanager
     def _failing(self) -> Iterator[None]:
@@ -320,8 +343,8 @@ class TraceWriter:
             raise TraceError(f"{self.path}: the trace is closed")
         try:
             yield
-        except DBAPIError as error:
-            cause = _lack_of_room(self.path) or error.orig
+        except (DBAPIError, sqlite3.Error) as error:
+            cause = _lack_of_room(self.path) or (error.orig if isinstance(error, DBAPIError) else error)
             if hasattr(self, "_connection"):
                 self._connection.close()
             raise TraceError(f"{self.path}: cannot write the trace: {cause}") from error

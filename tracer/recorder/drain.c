@@ -24,7 +24,7 @@ typedef struct {
 EXPORT const size_t batch_layout[] = {
     sizeof(Batch), offsetof(Batch, calls), offsetof(Batch, blob_ends),
     offsetof(Batch, others), offsetof(Batch, blobs), offsetof(Ring, read),
-    offsetof(Batch, callers)};
+    offsetof(Batch, callers), offsetof(Ring, contents_read)};
 
 static size_t append_bytes(uint8_t *to, const Header *event) {
     size_t start = sizeof *event + 8 * event->word_count;

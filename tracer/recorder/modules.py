@@ -1,11 +1,13 @@
 """The modules and kernels that a program uses."""
 
+import re
 import struct
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
+from zluda_trace.common import ptx
 from zluda_trace.common.ptx.outline import PtxOutline
 from zluda_trace.tracer import kernel_glob
 from zluda_trace.tracer.format.records import Kernel, Module
@@ -31,6 +33,8 @@ _UNSEEN = (
     "CUDA 11's runtime loads so, and if it is static and stripped, only names tell its modules apart"
 )
 _PAIR = struct.Struct("<II")
+_FLOAT_TYPE = re.compile(r"\.b?f(16|32|64)")
+_INDEXED_MODULES = 8
 
 
 @dataclass
@@ -39,11 +43,13 @@ class _Used:
     code: Code
     choices: dict[int, Entry] = field(default_factory=dict)
     """The PTX that a layer may have chosen, by target, until a kernel has told which it did."""
+    ran_as_ptx: bool = False
+    """Whether the code that ran was compiled from just this PTX."""
 
     @cached_property
     def tables(self) -> dict[str, dict[int, str]]:
-        ptx = self.code.ptx
-        return PtxOutline(ptx).function_pointers() if ptx and b".func" in ptx else {}
+        text = self.code.ptx
+        return PtxOutline(text).function_pointers() if text and b".func" in text else {}
 
 
 class Modules:
@@ -57,7 +63,9 @@ class Modules:
         """Whether --kernel has matched any."""
         self.layer: str | None = None
         """The translation layer that the driver is, if it is one."""
+        self.kernels: dict[int, Kernel] = {}
         self._writer = writer
+        self._index = lru_cache(_INDEXED_MODULES)(self._index_of)
         self._options = options
         self._used: dict[int, _Used] = {}
         self._kernels: dict[tuple[int, str], int] = {}
@@ -66,14 +74,15 @@ class Modules:
         """Store a module. `row` lacks its id and images."""
         code, variables, prints = Code(note=_UNSEEN), [], False
         parts, served = [image], bool(self._options.backend)
-        choices = {}
+        choices, is_exact = {}, False
         try:
             if self.layer and (choices := layer_choices(image)):
                 code = ptx_alone([*choices.values()][-1])
             elif image:
                 code = choose(image, capability, force_ptx=force_ptx and not served)
-            if not code.ptx and (ptx := self.builds.ptx_of(image, capability)):
-                code, parts = replace(code, ptx=ptx, note=""), self.builds.inputs_of(image)
+            if not code.ptx and (built := self.builds.ptx_of(image, capability)):
+                code, parts = replace(code, ptx=built, note=""), self.builds.inputs_of(image)
+            is_exact = not code.note and (parts == [image] or all(kind_of(part) == "ptx" for part in parts))
             if served and code.ptx:
                 notes = (targets_of(part).disagreement(capability) for part in own_parts(parts))
                 code = replace(code, note=next(filter(None, notes), ""))
@@ -83,7 +92,7 @@ class Modules:
             code = Code(binary=image, note=f"the image cannot be read: {error}")
         row = row._replace(id=self._writer.next_id(Module))
         used = self._store(row, code)
-        used.choices = choices
+        used.choices, used.ran_as_ptx = choices, is_exact and not code.note
         managed = code.outline.managed if variables else set()
         tags = {name: "M" if name in managed else "T" if name in used.tables else " " for name in variables}
         return Answer([row.id, prints], "".join(f"{tag}{name}\0" for name, tag in tags.items()).encode())
@@ -118,7 +127,8 @@ class Modules:
         )
         if (module, name) not in self._kernels:
             id = self._kernels[module, name] = self._writer.next_id(Kernel)
-            self._writer.put(Kernel(id, module, name, demangle(name), [list(pair) for pair in layout]))
+            self.kernels[id] = Kernel(id, module, name, demangle(name), [list(pair) for pair in layout])
+            self._writer.put(self.kernels[id])
             if used.code.note == _UNSEEN:
                 self.without_code += 1
             elif not used.code.ptx:
@@ -126,6 +136,21 @@ class Modules:
         selected = kernel_glob.selects(self._options.kernel, name)
         self.selected |= selected
         return Answer([self._kernels[module, name], selected], b"".join(_PAIR.pack(*pair) for pair in layout))
+
+    def ptx_that_ran(self, id: int) -> ptx.Function | None:
+        kernel = self.kernels[id]
+        module = self._index(kernel.module) if self._used[kernel.module].ran_as_ptx else None
+        return module.kernels.get(kernel.name) if module else None
+
+    def may_use_floats(self, id: int) -> bool:
+        if not (kernel := self.ptx_that_ran(id)):
+            return True
+        return any(_FLOAT_TYPE.search(each.text) for each in ptx.reach(kernel.module, kernel).functions)
+
+    def _index_of(self, module: int) -> ptx.Module | None:
+        with suppress(ptx.PtxError):
+            return ptx.index(text.decode(errors="replace")) if (text := self._used[module].code.ptx) else None
+        return None
 
 
 def _layout(code: Code, kernel: str) -> list[tuple[int, ...]]:

@@ -57,6 +57,18 @@ class Options:
     stacks: bool = True
     memory_stacks: bool = False
     """Keep those of allocations, frees and transfers too."""
+    last: int | None = None
+    """Keep only so many of the newest launches."""
+    scratch: bool = False
+    """Store the contents of libraries' scratch space."""
+
+    def __post_init__(self) -> None:
+        given = {"--kernel": self.kernel, "--window": self.window}
+        given[f"--capture {self.capture}"] = None if self.capture == Capture.FULL else self.capture
+        if self.last and (other := next((name for name, value in given.items() if value), None)):
+            raise TracerError(
+                f"--last cannot go with {other}: it must follow all memory to have a launch's inputs"
+            )
 
     @property
     def overlap_timeout(self) -> float:

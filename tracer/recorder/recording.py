@@ -25,30 +25,35 @@ from zluda_trace.tracer.format.layers import layer_behind
 from zluda_trace.tracer.format.writer import TraceWriter
 from zluda_trace.tracer.images.elf import Elf
 from zluda_trace.tracer.recorder.callers import callee, linked_fatbins
+from zluda_trace.tracer.recorder.flight.window import FlightRecorder
+from zluda_trace.tracer.recorder.footprints import Footprints
 from zluda_trace.tracer.recorder.hooking import HookedFile, find_functions, merged_function
 from zluda_trace.tracer.recorder.machine import Machine
 from zluda_trace.tracer.recorder.modules import Modules
 from zluda_trace.tracer.recorder.options import Capture, Options
 from zluda_trace.tracer.recorder.protocol import EVENTS, TRAITS, Answer, text_of
-from zluda_trace.tracer.recorder.ring import Batch, Ring
+from zluda_trace.tracer.recorder.ring import Batch, Ring, calls_of
+from zluda_trace.tracer.recorder.sink import DirectSink, Sink
 from zluda_trace.tracer.recorder.stacks import Stacks
 from zluda_trace.tracer.recorder.steps import Steps
 
 _DURATION = r.Call._fields.index("duration")
 _MOST_NOTES = 100
 _MEMORY_CALLS = re.compile(r"cuMem(Alloc|HostAlloc|Free|cpy|set)|cuArray(3D)?Create")
+_TAKES_SCRATCH = re.compile(r"cublasSetWorkspace|cublasLtMatmul|cudnnConvolution\w+")
+"""Their workspace holds nothing from one call to the next."""
 _LAUNCHES = re.compile(r"_*cu(da)?(Graph)?Launch(?!HostFunc)")
 
 
 class Process:
     """A process that has made a call."""
 
-    def __init__(self, pid: int, id: int, writer: TraceWriter, capture: Capture) -> None:
+    def __init__(self, pid: int, id: int, sink: Sink, overflow_folder: Path | None) -> None:
         self.pid = pid
         self.id = id
-        # At the other levels the program waits for each launch anyway.
-        self.ring = Ring(writer.path.parent if capture == Capture.CALLS else None)
-        self.steps = Steps(writer, id)
+        self.sink = sink
+        self.ring = Ring(overflow_folder)
+        self.steps = Steps(sink, id)
         self.handlers: list[Callable[..., None]] = []
         self._started = start_time(pid)
 
@@ -68,7 +73,11 @@ class Recording:
         self._gaps: list[str] = []
         self.calls = self.launches = self.captured = 0
         self.in_flight: dict[int, r.Call] = {}
-        self.function_names: dict[int, str] = {}
+        self.functions: dict[int, r.Function] = {}
+        self.flight = (
+            FlightRecorder(writer, options, self.functions, self.modules, self.note) if options.last else None
+        )
+        self._footprints = Footprints(self.modules, self.functions)
         self._machine = Machine()
         self._files: list[HookedFile] = []
         self._file_ids: dict[tuple[str, int, int], int] = {}
@@ -113,9 +122,11 @@ class Recording:
         parent = before or next((self.processes[up] for up in ancestors(pid) if up in self.processes), None)
         if before:
             self.end_process(before)
-        process = self.processes[pid] = Process(
-            pid, self.writer.next_id(r.Process), self.writer, self.options.capture
-        )
+        id = self.writer.next_id(r.Process)
+        sink = self.flight.add_process(id) if self.flight else DirectSink(self.writer)
+        # At the other levels the program waits for each launch anyway.
+        overflow_folder = self.writer.path.parent if self.options.capture == Capture.CALLS else None
+        process = self.processes[pid] = Process(pid, id, sink, overflow_folder)
         process.handlers = [
             getattr(process.steps, f"on_{event}", None)
             or partial(getattr(self, f"on_{event}", self._unexpected), process)
@@ -124,13 +135,18 @@ class Recording:
         self.writer.put(r.Process(process.id, pid, parent.id if parent else None, command))
         return process
 
-    def end_process(self, process: Process) -> None:
+    def catch_up(self, process: Process) -> None:
+        """Store all that it has sent so far."""
         end = process.ring.stored + process.ring.backlog  # one that is still alive may never stop
         while process.ring.stored < end:
             self.drain(process)
             self.writer.commit()
-        process.ring.close()
         process.steps.flush()
+
+    def end_process(self, process: Process) -> None:
+        self.catch_up(process)
+        process.ring.close()
+        process.sink.close()
         self.launches += process.steps.launches
         self.captured += process.steps.captured
         del self.processes[process.pid]
@@ -141,11 +157,11 @@ class Recording:
             return
         handlers = process.handlers
         with process.ring.batch() as batch:
-            self._add_calls(batch)
+            self._add_calls(process, batch)
             for kind, words, data in batch.events:
                 handlers[kind](data, *words)
             if len(batch.callers):
-                self.stacks.add_callers(process.id, batch.callers)
+                process.sink.add_callers(self.stacks.callers(process.id, batch.callers))
 
     def commit(self) -> None:
         for process in self.processes.values():
@@ -165,23 +181,24 @@ class Recording:
             )
         self.writer.commit()
 
-    def _add_calls(self, batch: Batch) -> None:
+    def _add_calls(self, process: Process, batch: Batch) -> None:
         self.calls += len(batch.calls)
-        for row in np.flatnonzero(batch.calls[:, _DURATION] < 0).tolist():
-            arguments = batch.blobs[batch.blob_ends[row] : batch.blob_ends[row + 1]]
-            call = r.Call._make((*batch.calls[row].tolist(), arguments))._replace(duration=None, status=None)
-            self.in_flight[call.id] = call._replace(
-                parent=call.parent or None, stream=call.stream or None, range=call.range or None
-            )
-        self.writer.add_call_table(batch.calls, batch.blob_ends, batch.blobs)
+        for call in calls_of(batch.calls, batch.blob_ends, batch.blobs, batch.calls[:, _DURATION] < 0):
+            self.in_flight[call.id] = call
+        process.sink.add_call_table(batch.calls, batch.blob_ends, batch.blobs)
 
-    def on_leave(self, _: Process, outputs: memoryview, id: int, duration: int, status: int) -> None:
+    def on_leave(self, process: Process, outputs: memoryview, id: int, duration: int, status: int) -> None:
         """Of a call that entered in an earlier batch."""
         call = self.in_flight.pop(id)
         status -= (status >> 63) << 64
-        self.writer.finish_calls(
-            [call._replace(duration=duration, status=status, arguments=call.arguments + outputs)]
+        process.sink.finish_call(
+            call._replace(duration=duration, status=status, arguments=call.arguments + outputs)
         )
+
+    def on_pages(self, process: Process, hashes: memoryview, step: int, allocation: int, *more: int) -> None:
+        first, position, size = more
+        with process.ring.contents(position, size) as data:
+            process.sink.add_pages(step, allocation, first, np.frombuffer(hashes, np.int64), data)
 
     def on_thread(self, process: Process, _: memoryview, id: int, tid: int) -> None:
         self.writer.put(r.Thread(id, process.id, tid))
@@ -189,8 +206,8 @@ class Recording:
     def on_stream(self, process: Process, _: memoryview, id: int, handle: int) -> None:
         self.writer.put(r.Stream(id, process.id, handle - ((handle >> 63) << 64)))
 
-    def on_range(self, _: Process, name: memoryview, id: int, parent: int) -> None:
-        self.writer.put(r.Range(id, parent or None, text_of(name)))
+    def on_range(self, process: Process, name: memoryview, id: int, parent: int) -> None:
+        process.sink.put(r.Range(id, parent or None, text_of(name)))
 
     def on_stack(self, process: Process, frames: memoryview, hash: int, natives: int) -> None:
         self.stacks.add(process.id, process.pid, hash, natives, bytes(frames))
@@ -234,12 +251,14 @@ class Recording:
         slots = function.slots if function else []
         if (id := self._functions.get((name, tuple(slots)))) is None:
             id = self._functions[name, tuple(slots)] = self.writer.next_id(r.Function)
-            self.function_names[id] = name
-            self.writer.put(r.Function(id, self._files[file].library or library_of(name) or "", name, slots))
+            self.functions[id] = r.Function(
+                id, self._files[file].library or library_of(name) or "", name, slots
+            )
+            self.writer.put(self.functions[id])
         self._meta_changed |= file not in self._called_files
         self._called_files.add(file)
         if not function:
-            return Answer([id, 0, 0])
+            return Answer([id, 0, 0, 0])
         computes = function.role == "compute"
         selected = computes and kernel_glob.selects(self.options.kernel, name)
         self.modules.selected |= selected
@@ -248,10 +267,12 @@ class Recording:
             wanted = _LAUNCHES.match(name) or (self.options.memory_stacks and _MEMORY_CALLS.match(name))
             traits |= {"stack": computes or bool(wanted), "stack_if_failed": True}
         traits |= {"merged": bool(merged), "looks_up": function.base == "cuGetProcAddress"}
+        traits["blas"] = function.library in ("cublas", "cublaslt") and name != "cublasAlloc"
         stream = 0 if function.stream is None else function.stream + 1
-        return Answer(
-            [id, stream, sum(TRAITS[trait] for trait, has in traits.items() if has)], plan(function)
-        )
+        words = [id, stream, sum(TRAITS[trait] for trait, has in traits.items() if has), 0]
+        if _TAKES_SCRATCH.fullmatch(function.base) and not merged:
+            words[-1] = next((p.index + 1 for p in function.params if p.name.lower() == "workspace"), 0)
+        return Answer(words, plan(function))
 
     def ask_export(self, pid: int, symbol: bytes, version: int, flags: int) -> Answer:
         export = choose_export(text_of(symbol), version, flags == PER_THREAD) or ""
@@ -281,6 +302,9 @@ class Recording:
         return self.modules.add_kernel(
             module, text_of(data[8 * count :]), data[: 8 * count] if known else None, target
         )
+
+    def ask_footprint(self, pid: int, arguments: bytes, of_library: int, id: int, *shape: int) -> Answer:
+        return self._footprints.answer(arguments, bool(of_library), id, shape)
 
     def ask_source(self, pid: int, image: bytes, job: int) -> Answer:
         self.modules.builds.add_input((pid, job), image)

@@ -22,12 +22,14 @@ from zluda_trace.common.native import load_library
 from zluda_trace.common.system.memory import create_memory_file, map_shared
 from zluda_trace.tracer.agent import FOLDER
 from zluda_trace.tracer.errors import TracerError
+from zluda_trace.tracer.format.records import Call
 from zluda_trace.tracer.recorder.protocol import HEADER, LIMIT
 
 CALL_COLUMNS = 10
 _SIZE = LIMIT["ring"]
 _MOST_OVERFLOW = 2 << 30
 _FETCHED = 2 << 20
+_WORTH_A_BATCH = 1 << 18
 _WORDS = [struct.Struct(f"<{count}Q") for count in range(32)]
 
 
@@ -45,14 +47,27 @@ class Batch(NamedTuple):
     """Rows of a call and the hash of its stack, which may be among the events."""
 
 
+def calls_of(
+    table: NDArray[np.int64], blob_ends: NDArray[np.int64], blobs: bytes, rows: NDArray[np.bool_]
+) -> Iterator[Call]:
+    """Some of a batch's calls."""
+    starts, ends = blob_ends[:-1][rows].tolist(), blob_ends[1:][rows].tolist()
+    for row, start, end in zip(table[rows].tolist(), starts, ends, strict=True):
+        id, parent, depth, thread, function, began, duration, status, stream, range = row
+        ending = (None, None) if duration < 0 else (duration, status)
+        place = id, parent or None, depth, thread, function, began
+        yield Call._make((*place, *ending, stream or None, range or None, blobs[start:end]))
+
+
 class _Drain:
     def __init__(self) -> None:
         header = {"protocol.h": (FOLDER / "protocol.h").read_bytes()}
         self.library = load_library(
             "libzluda-trace-drain.so", [Path(__file__).with_name("drain.c")], generated=header
         )
-        layout = (ctypes.c_size_t * 7).in_dll(self.library, "batch_layout")
-        size, self.calls, self.blob_ends, self.others, self.blobs, self.read_position, self.callers = layout
+        layout = (ctypes.c_size_t * 8).in_dll(self.library, "batch_layout")
+        size, self.calls, self.blob_ends, self.others, self.blobs, self.read_position = layout[:6]
+        self.callers, self.contents_position = layout[6:]
         self.batch = np.zeros(size, np.uint8)
 
     def words(self, offset: int, count: int) -> NDArray[np.int64]:
@@ -66,11 +81,14 @@ def load_drain() -> _Drain:
 
 class Ring:
     def __init__(self, overflow_folder: Path | None = None) -> None:
-        self.descriptor = create_memory_file("zluda-trace-ring", LIMIT["ring_header"] + _SIZE)
-        memory = map_shared(self.descriptor, LIMIT["ring_header"] + _SIZE)
+        sizes = {"ring": LIMIT["ring_header"] + _SIZE, "contents": LIMIT["contents"]}
+        self.handles = [create_memory_file(f"zluda-trace-{name}", size) for name, size in sizes.items()]
+        """For the agent."""
+        memory, self._contents = map(map_shared, self.handles, sizes.values())
         self.stored = 0
         """How many bytes of events are done with."""
         self._positions = memory[: LIMIT["ring_header"]].cast("Q")
+        self._had_contents = False
         self._read = load_drain().read_position // 8
         self._data = memory[LIMIT["ring_header"] :]
         self._overflow = _Overflow(overflow_folder) if overflow_folder else None
@@ -79,9 +97,15 @@ class Ring:
     def backlog(self) -> int:
         return self._positions[0] - self.stored
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether the program may soon have to wait for room."""
+        return self.backlog > (0 if self._had_contents else _WORTH_A_BATCH)
+
     @contextmanager
     def batch(self) -> Iterator[Batch]:
         """The oldest events. The program gets their room back when they are done with."""
+        self._had_contents = False
         if self._overflow:
             while self._positions[0] - self._positions[self._read] > _SIZE // 4:
                 if not self._overflow.put(stretch := self._stretch()):
@@ -107,6 +131,14 @@ class Ring:
             overflow.drop(used)
         else:
             self._positions[self._read] += used
+
+    @contextmanager
+    def contents(self, position: int, size: int) -> Iterator[memoryview]:
+        """The pages of an event. The program gets their room back when they are done with."""
+        self._had_contents = True
+        start = position % len(self._contents)
+        yield self._contents[start : start + size]
+        self._positions[load_drain().contents_position // 8] = position + size
 
     def close(self) -> None:
         if self._overflow:

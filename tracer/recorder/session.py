@@ -13,6 +13,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from zluda_trace.common.system.memory import create_memory_file, map_shared
+from zluda_trace.common.system.signals import noticing_signals, signal_name
 from zluda_trace.common.system.sockets import (
     Connection,
     Listener,
@@ -28,15 +29,15 @@ from zluda_trace.tracer.launcher.program import Injection, LaunchError, Program,
 from zluda_trace.tracer.recorder import ring
 from zluda_trace.tracer.recorder.descendants import LOST, Descendants
 from zluda_trace.tracer.recorder.hooking import find_functions
-from zluda_trace.tracer.recorder.options import ALWAYS, Examine, Options, Window
+from zluda_trace.tracer.recorder.options import ALWAYS, Capture, Examine, Options, Window
 from zluda_trace.tracer.recorder.output import trace_file
+from zluda_trace.tracer.recorder.progress import Progress
 from zluda_trace.tracer.recorder.protocol import HEADER, LEVEL, LIMIT, QUESTIONS, SCOPE, SESSION, Answer
 from zluda_trace.tracer.recorder.recording import Recording
 from zluda_trace.tracer.recorder.summary import UNTRACEABLE, Summary, closing_notes
 
 COMMIT_SECONDS = 0.2
 _POLL_SECONDS = 0.004
-_WORTH_A_BATCH = 1 << 18
 _QUESTION_SECONDS = 30
 
 
@@ -48,13 +49,17 @@ def record(
     force: bool = False,
     serving: Sequence[Injection] = (),
     tell: Callable[[str], None] = lambda _: None,
+    show: Callable[[Progress], None] = lambda _: None,
 ) -> Summary:
-    """Run `command` and write its trace. `tell` gets what the user should know at once."""
+    """Run `command` and write its trace. `tell` gets what the user should know at once.
+
+    `show` is called several times a second.
+    """
     Window.parse(options.window)
     check_runnable(command[0])
     replaces = path.is_file()
     with trace_file(path, command, force=force, tell=tell) as file:
-        summary = _record(command, file, options, serving, tell)
+        summary = _record(command, file, options, serving, tell, show)
         if replaces and not summary.started:
             raise LaunchError(
                 f"{UNTRACEABLE}. It ended with status {summary.exit_status}, and {path} is as it was"
@@ -68,10 +73,12 @@ def _record(
     options: Options,
     serving: Sequence[Injection],
     tell: Callable[[str], None],
+    show: Callable[[Progress], None],
 ) -> Summary:
     library = agent.build_agent()
     ring.load_drain()  # so that a failure to build it comes before the program starts
     settings = {"budget": options.budget, "kernel": options.kernel, "window": options.window}
+    settings |= {"last": options.last} if options.last else {}
     with ExitStack() as cleanup:
         listener = cleanup.enter_context(closing(Listener("recorder")))
         writer = TraceWriter(
@@ -93,11 +100,12 @@ def _record(
             environment = {"ZLUDA_TRACE_RECORDER": listener.name, "NVTX_INJECTION64_PATH": nvtx}
             injections = [*serving, Injection(environment, agent.script(), _has_cuda, [library])]
             program = cleanup.enter_context(launch(command, injections))
+            signals = cleanup.enter_context(noticing_signals())
         except BaseException:
             writer.discard()
             raise
         try:
-            server.serve(program, tell)
+            server.serve(program, signals, tell, show)
         except LaunchError:
             writer.discard()
             raise
@@ -111,11 +119,13 @@ def _record(
         for sentence in closing_notes(recording, program):
             recording.note(sentence)
         status = program.wait()
+        if recording.flight:
+            recording.flight.write_at_exit(status)
         writer.set_meta(exit_status=status, signal=program.signal)
         recording.commit()
         recording.stacks.add_lines()
         writer.close(complete=True)
-    return Summary(program.gated, status, recording.calls, recording.launches, list(recording.notes))
+    return Summary(program.gated, status, server.progress(), list(recording.notes))
 
 
 @lru_cache(1024)
@@ -135,23 +145,48 @@ class _Server:
             "scope": SCOPE[options.examine],
             "native": options.backend is None,
             "by_kernel": options.kernel is not None,
+            "last": options.last is not None,
+            "scratch": options.scratch,
             "first_launch": window.first,
             "last_launch": window.last,
             "timeout": int(min(options.overlap_timeout, 1e9) * 1e9),
             "epoch": time.perf_counter_ns(),
-            "budget": min(options.budget, ALWAYS),
+            "budget": ALWAYS if options.last else min(options.budget, ALWAYS),
         }
-        with map_shared(self._session, 8 * SESSION["size"]) as memory:
-            for name, value in settings.items():
-                struct.pack_into("<q", memory, 8 * SESSION[name], value)
+        self._words = map_shared(self._session, 8 * SESSION["size"]).cast("q")
+        for name, value in settings.items():
+            self._words[SESSION[name]] = value
+
+    def progress(self) -> Progress:
+        recording, flight = self._recording, self._recording.flight
+        running = [process.steps for process in recording.processes.values()]
+        size = 0
+        with suppress(OSError):
+            size = recording.writer.path.stat().st_size
+        return Progress(
+            (time.perf_counter_ns() - self._words[SESSION["epoch"]]) / 1e9,
+            recording.calls,
+            recording.launches + sum(steps.launches for steps in running),
+            recording.captured + sum(steps.captured for steps in running),
+            size,
+            self._words[SESSION["budget"]] <= 0 and recording.options.capture == Capture.FULL,
+            flight.store.size if flight else 0,
+            list(flight.occasions) if flight else [],
+        )
 
     def close(self) -> None:
         close_handle(self._session)
 
-    def serve(self, program: Program, tell: Callable[[str], None]) -> None:
+    def serve(
+        self,
+        program: Program,
+        signals: list[int],
+        tell: Callable[[str], None],
+        show: Callable[[Progress], None],
+    ) -> None:
         """Until the program has ended, and so have its descendants that use CUDA."""
         recording, committed, ended, busy = self._recording, time.monotonic(), 0.0, False
-        descendants = Descendants(program.pid)
+        descendants, told = Descendants(program.pid), 0
         while True:
             if accepted := self._listener.accept(0 if busy else _POLL_SECONDS):
                 self._answer(*accepted)
@@ -159,10 +194,11 @@ class _Server:
                     continue  # questions come in bursts, and the program is waiting
             for process in recording.processes.values():
                 recording.drain(process)
-            busy = any(process.ring.backlog > _WORTH_A_BATCH for process in recording.processes.values())
+            busy = any(process.ring.is_busy for process in recording.processes.values())
             over = program.poll() is not None
             if not over and time.monotonic() - committed < COMMIT_SECONDS:
                 continue
+            self._write_for(signals)
             for process in list(recording.processes.values()):
                 if not process.is_alive() or program.interrupted:
                     if process.ring.backlog > LIMIT["ring"]:
@@ -178,10 +214,24 @@ class _Server:
             committed = time.monotonic()
             if done:
                 return
+            show(progress := self.progress())
+            for occasion in progress.occasions[told:]:
+                tell(f"{occasion.sentence}. The trace has the launches up to there, and recording goes on")
+            told = len(progress.occasions)
             if over and committed - (ended := ended or committed) > 1:
                 ended = float("inf")
                 pids = ", ".join(map(str, recording.processes))
                 tell(f"the program has ended; waiting for what it started (process {pids}). Ctrl-C stops")
+
+    def _write_for(self, signals: list[int]) -> None:
+        """The flight recorder writes for the first signal of each kind."""
+        recording, flight = self._recording, self._recording.flight
+        while signals:
+            name = signal_name(signals.pop(0)) or ""
+            if flight and not any((each.cause, each.name) == ("signal", name) for each in flight.occasions):
+                for process in recording.processes.values():
+                    recording.catch_up(process)
+                flight.write_for("signal", name)
 
     def _answer(self, channel: Connection, pid: int) -> None:
         with channel, suppress(ConnectionError, TimeoutError):  # the process may be killed at any moment
@@ -190,11 +240,12 @@ class _Server:
             words = struct.unpack(f"<{count}Q", receive_exactly(channel, 8 * count))
             data = receive_exactly(channel, size - HEADER.size - 8 * count)
             if QUESTIONS[kind] == "hello":
-                descriptor = self._recording.add_process(pid).ring.descriptor
+                handles = self._recording.add_process(pid).ring.handles
                 try:
                     channel.sendall(Answer(data=self._window.range.encode()).pack())
-                    send_handles(channel, [self._session, descriptor])
+                    send_handles(channel, [self._session, *handles])
                 finally:
-                    close_handle(descriptor)
+                    for handle in handles:
+                        close_handle(handle)
             elif QUESTIONS[kind] == "plan" or pid in self._recording.processes:
                 channel.sendall(getattr(self._recording, f"ask_{QUESTIONS[kind]}")(pid, data, *words).pack())

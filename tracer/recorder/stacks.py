@@ -98,11 +98,11 @@ class Stacks:
             self._writer.put(r.Stack(self._ids[ids], list(ids)))
         self._by_hash.setdefault(process, {})[hash] = self._ids[ids]
 
-    def add_callers(self, process: int, callers: NDArray[np.int64]) -> None:
-        """Rows of a call and its stack's hash."""
+    def callers(self, process: int, callers: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Rows of `Caller`, from rows of a call and its stack's hash."""
         known = self._by_hash.get(process, {})
         rows = np.column_stack([callers[:, 0], [known.get(hash, 0) for hash in callers[:, 1].tolist()]])
-        self._writer.add_callers(rows[rows[:, 1] > 0])
+        return np.compress(rows[:, 1] > 0, rows, axis=0)
 
     def add_lines(self) -> None:
         """Reading debug information is slow, so it waits until the program has ended."""

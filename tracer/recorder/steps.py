@@ -3,12 +3,10 @@
 import struct
 from collections import deque
 
-import numpy as np
-
 from zluda_trace.tracer.format.records import Allocation, Json, Launch, Step, Texture
-from zluda_trace.tracer.format.writer import TraceWriter
 from zluda_trace.tracer.recorder.graph_edges import GraphEdges
 from zluda_trace.tracer.recorder.protocol import MEMORY_KINDS, OUTCOME, STEP_KINDS
+from zluda_trace.tracer.recorder.sink import Sink
 
 _SHAPE = ("width", "height", "depth", "format", "channels", "flags", "levels")
 _RESOURCES = ("array", "array", "linear", "pitch2d")
@@ -24,8 +22,8 @@ _GRAPHS_AT_ONCE = 64
 
 
 class Steps:
-    def __init__(self, writer: TraceWriter, process: int) -> None:
-        self._writer = writer
+    def __init__(self, sink: Sink, process: int) -> None:
+        self._sink = sink
         self._process = process
         self._allocations: dict[int, Allocation] = {}
         self._textures: dict[int, Texture] = {}
@@ -34,23 +32,24 @@ class Steps:
         self._running: list[Step] = []
         """Watched work that is not over."""
         self._stored = 0
-        """How many of those the writer has, as not captured."""
+        """How many of those the sink has, as not captured."""
         self._printed: bytes | None = None
         self._host_may_write: list[int] = []
         self._recent: deque[Step] = deque(maxlen=_REMEMBERED_WORK)
         """Watched work that is over, for the library call around it."""
-        self._last_unwatched = 0
+        self._last_unwatched = self._open_libraries = 0
         self.launches = 0
         self.captured = 0
 
     def flush(self) -> None:
         """Store the work that is still running, since it may never end."""
         for step in self._running[self._stored :]:
-            self._writer.put(step._replace(detail=(step.detail or {}) | {"running": True}))
+            self._sink.put(step._replace(detail=(step.detail or {}) | {"running": True}))
         self._stored = len(self._running)
 
     def on_step(self, _: memoryview, step: int, call: int, kind: int) -> None:
-        self._writer.put(Step(step, call, self._process, STEP_KINDS[kind]))
+        self._settle()
+        self._sink.put(Step(step, call, self._process, STEP_KINDS[kind]))
 
     def on_allocate(self, name: memoryview, step: int, id: int, device: int, kind: int, *more: int) -> None:
         address, size, module, *shape = more
@@ -60,14 +59,16 @@ class Steps:
             name=str(name, "utf-8", "replace") or None,
             detail=dict(zip(_SHAPE, shape, strict=True)) if MEMORY_KINDS[kind] == "array" else None,
         )
-        self._writer.put(allocation)
+        self._sink.put(allocation)
 
     def on_shared(self, _: memoryview, id: int) -> None:
-        self._allocations[id] = self._allocations[id]._replace(detail={"shared": True})
-        self._writer.put(self._allocations[id])
+        self._mark(id, "shared")
+
+    def on_scratch(self, _: memoryview, id: int) -> None:
+        self._mark(id, "scratch")
 
     def on_free(self, _: memoryview, step: int, id: int) -> None:
-        self._writer.put(self._allocations.pop(id)._replace(died=step))
+        self._sink.put(self._allocations.pop(id)._replace(died=step))
 
     def on_texture(self, sampling: memoryview, step: int, id: int, handle: int, *more: int) -> None:
         resource, address, pitch, surface, *shape = more
@@ -84,10 +85,10 @@ class Steps:
             "border": values[10:],
         }
         self._textures[id] = Texture(id, self._process, handle, step, None, description)
-        self._writer.put(self._textures[id])
+        self._sink.put(self._textures[id])
 
     def on_untexture(self, _: memoryview, step: int, id: int) -> None:
-        self._writer.put(self._textures.pop(id)._replace(died=step))
+        self._sink.put(self._textures.pop(id)._replace(died=step))
 
     def on_launch(
         self, parameters: memoryview, step: int, call: int, node: int, watched: int, *shape: int
@@ -95,9 +96,10 @@ class Steps:
         attributes: Json = {"cooperative": True} if shape[8] else {}
         if shape[9]:
             attributes["cluster"] = shape[9:]
-        launch = self._writer.launch_id(Launch._make((0, *shape[:8], bytes(parameters), attributes or None)))
+        work = Step(step, call, self._process, "launch", node or None, captured=False)
+        launch = Launch._make((0, *shape[:8], bytes(parameters), attributes or None))
         self.launches += 1
-        self._begin(Step(step, call, self._process, "launch", node or None, launch, None, False), watched)
+        self._begin(work._replace(launch=self._sink.launch_id(work, launch)), watched)
 
     def on_transfer(
         self, pattern: memoryview, step: int, call: int, node: int, watched: int, *more: int
@@ -115,13 +117,10 @@ class Steps:
         self._graphs[call].begin_node(place, node, after.cast("Q"))
 
     def on_write(self, hashes: memoryview, step: int, allocation: int, first: int, count: int) -> None:
-        self._writer.add_hashes(step, allocation, first, count, bytes(hashes))
-
-    def on_pages(self, data: memoryview, count: int) -> None:
-        self._writer.add_contents(np.frombuffer(data, np.int64, count), data[8 * count :])
+        self._sink.add_hashes(step, allocation, first, count, bytes(hashes))
 
     def on_stray(self, _: memoryview, step: int, call: int) -> None:
-        self._writer.put(Step(step, call, self._process, "found", detail={"writer": "unknown"}))
+        self._sink.put(Step(step, call, self._process, "found", detail={"writer": "unknown"}))
 
     def on_host_may_write(self, allocations: memoryview) -> None:
         self._host_may_write = sorted(allocations.cast("Q"))
@@ -157,7 +156,12 @@ class Steps:
                     first=steps[0].id if is_last else None, detail=(step.detail or {}) | detail
                 )
             self._recent.append(step)
-            self._writer.put(step)
+            self._sink.put(step)
+        self._settle()
+
+    def on_in_library(self, _: memoryview, begins: int) -> None:
+        self._open_libraries += 1 if begins else -1
+        self._settle()
 
     def on_library(self, scanned: memoryview, step: int, call: int, node: int, *more: int) -> None:
         issued_by, first, watched, all_scanned = more
@@ -172,10 +176,19 @@ class Steps:
         self.captured += captured and not inner
         detail = _caveats_of(inner) | ({"captured_call": issued_by} if node else {})
         ending = Step(step, call, self._process, "library", node or None, first=first, captured=captured)
-        self._writer.put(self._with_edges(ending._replace(reach=reach, detail=detail or None)))
+        self._sink.put(self._with_edges(ending._replace(reach=reach, detail=detail or None)))
 
     def _with_edges(self, step: Step) -> Step:
         return self._graphs[step.call].with_edges(step) if step.call in self._graphs else step
+
+    def _settle(self) -> None:
+        if not (self._running or self._open_libraries):
+            self._sink.settle()
+
+    def _mark(self, id: int, key: str) -> None:
+        allocation = self._allocations[id]
+        self._allocations[id] = allocation._replace(detail=(allocation.detail or {}) | {key: True})
+        self._sink.put(self._allocations[id])
 
     def _begin(self, step: Step, watched: int) -> None:
         step = self._with_edges(step)
@@ -183,7 +196,7 @@ class Steps:
             self._running.append(step)
         else:
             self._last_unwatched = step.id
-            self._writer.put(step)
+            self._sink.put(step)
 
 
 def _caveats_of(steps: list[Step]) -> Json:

@@ -8,6 +8,7 @@ from pathlib import Path
 from zluda_trace.common.system.signals import signal_name
 from zluda_trace.tracer.launcher.program import NOT_GATED, Program
 from zluda_trace.tracer.recorder.options import Capture
+from zluda_trace.tracer.recorder.progress import Progress
 from zluda_trace.tracer.recorder.recording import Recording
 
 UNTRACEABLE = f"the program could not be traced: {NOT_GATED}"
@@ -24,8 +25,7 @@ class Summary:
     started: bool
     """Whether the program got as far as loading our libraries."""
     exit_status: int
-    calls: int
-    launches: int
+    progress: Progress
     notes: list[str]
 
 
@@ -42,7 +42,7 @@ def closing_notes(recording: Recording, program: Program) -> Iterator[str]:
     if program.signal or recording.in_flight:
         innermost = {call.thread: call for call in sorted(recording.in_flight.values())}.values()
         inside = ", ".join(
-            f"call {call.id} ({recording.function_names[call.function]})" for call in innermost
+            f"call {call.id} ({recording.functions[call.function].name})" for call in innermost
         )
         number = program.signal
         ending = f"was ended by {signal_name(number) or f'signal {number}'}" if number else "ended"
@@ -66,5 +66,5 @@ def closing_notes(recording: Recording, program: Program) -> Iterator[str]:
 
 
 def _lacked_a_driver(recording: Recording) -> bool:
-    names = recording.function_names.values()
+    names = [function.name for function in recording.functions.values()]
     return any(name.startswith("cuda") for name in names) and not any(re.match("cu[A-Z]", n) for n in names)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from zluda_trace.common.system.signals import signal_name, signal_of
+from zluda_trace.tracer.format.occasions import occasions_of
 from zluda_trace.tui.models.wording import counted, cut, short_name, size_text, time_text
 
 _SHOWN = 10
@@ -26,6 +27,7 @@ def sections(summary: dict[str, Any], everything: bool = False) -> list[Section]
         found = [Section("Result", list(_result(summary)))]
     else:
         found = [
+            Section("Written by the flight recorder", list(_occasions(summary)), alarming=True),
             Section("In flight when the trace ends", list(_in_flight(summary)), alarming=True),
             Section("Faulted on the device", list(_fault(summary["device_fault"])), alarming=True),
             Section("Failed calls", _first(list(_failures(summary, routine=False)), most), alarming=True),
@@ -100,6 +102,11 @@ def _caller(example: dict[str, Any]) -> str:
         return ""
     place = f"{frame['file']}:{frame['line']}" if "line" in frame else short_name(frame["function"])
     return f", called from {place}"
+
+
+def _occasions(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for occasion in occasions_of(summary):
+        yield counted(occasion.launches, "launch"), f"when {occasion.sentence}"
 
 
 def _in_flight(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -27,6 +27,12 @@ static inline void *map_shared(int handle, size_t bytes) {
     return start == MAP_FAILED ? NULL : start;
 }
 
+/* As map_shared, for a file of which little may be touched. */
+static inline void *map_shared_on_demand(int handle, size_t bytes) {
+    void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, handle, 0);
+    return start == MAP_FAILED ? NULL : start;
+}
+
 static inline void unmap_shared(void *start, size_t bytes) { munmap(start, bytes); }
 
 /* Addresses that nothing else will get, and that cannot be touched. `unmap_pages` gives them back. */

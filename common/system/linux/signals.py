@@ -30,7 +30,7 @@ def exit_code_for(status: int) -> int:
     return status
 
 
-def _in_foreground() -> bool:
+def in_foreground() -> bool:
     with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:  # noqa: PTH123
         return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False
@@ -50,7 +50,7 @@ def forwarding(process: subprocess.Popen[bytes]) -> Iterator[threading.Event]:
     def forward(number: int, _: object) -> None:
         if process.returncode is not None:
             late.set()
-        elif not (number in from_keyboard and _in_foreground()):
+        elif not (number in from_keyboard and in_foreground()):
             process.send_signal(number)
 
     before = {number: signal.signal(number, forward) for number in forwarded}

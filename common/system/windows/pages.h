@@ -8,6 +8,7 @@ void *map_pages(size_t bytes);
 static inline void *map_small_pages(size_t bytes) { return map_pages(bytes); }
 void unmap_pages(void *start, size_t bytes);
 void *map_shared(int handle, size_t bytes);
+static inline void *map_shared_on_demand(int handle, size_t bytes) { return map_shared(handle, bytes); }
 void *map_shared_aligned(int handle, size_t bytes, size_t alignment);
 void unmap_shared(void *start, size_t bytes);
 void *reserve_addresses(size_t bytes, size_t alignment);

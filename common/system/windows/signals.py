@@ -16,6 +16,11 @@ INTERRUPT = signal.CTRL_BREAK_EVENT
 INTERRUPTIBLE = subprocess.CREATE_NEW_PROCESS_GROUP
 
 
+def in_foreground() -> bool:
+    """A console has no jobs in the background."""
+    return True
+
+
 def is_broken_pipe(error: OSError) -> bool:
     """The C runtime reports a write to a closed pipe as an invalid argument."""
     is_plain_write = error.filename is None and error.winerror is None

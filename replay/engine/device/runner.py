@@ -101,9 +101,14 @@ class OperationRunner:
 
     @cached_property
     def inputs(self) -> list[Buffer]:
-        return list(
-            dict.fromkeys(b for step in self.operation.steps for b in self.replay_device.inputs(step))
-        )
+        """A library's scratch space is an input only of the kernels that are given it."""
+        steps = self.operation.steps
+        found = list(dict.fromkeys(b for step in steps for b in self.replay_device.inputs(step)))
+        if not any(buffer.allocation.is_scratch for buffer in found):
+            return found
+        launches = (self.trace.get(r.Launch, step.launch) for step in steps if step.launch)
+        given = [each for launch in launches for each in self.memory.live.pointed_into(launch.params)]
+        return [buffer for buffer in found if not buffer.allocation.is_scratch or buffer.allocation in given]
 
     def compile(self, *, patched: bool = True, text: str | None = None) -> list[Module]:
         """Raises `Untranslated`."""

@@ -69,6 +69,37 @@ static void launch_for_ever(const char *path) {
     for (;;) launch("add", buffer, 1, 256), fputc('.', progress), fflush(progress);
 }
 
+/* All that a long run would pile up. */
+static void churn(long times) {
+    for (long i = 0; i < times; i++) {
+        uint64_t extra;
+        nvtxRangePushA("step");
+        CU(cuMemAlloc_v2, &extra, 4ul * count);
+        launch("fill", extra, i + 1, 256), launch("add", buffer, 1, 256);
+        CU(cuMemFree_v2, extra);
+        nvtxRangePop();
+    }
+}
+
+#define BLAS(name, ...) ((int (*)())dlsym(dlopen(getenv("BLAS"), RTLD_NOW), #name))(__VA_ARGS__)
+
+static void *blas_handle(void) {
+    static void *handle;
+    if (!handle) BLAS(cublasCreate_v2, &handle);
+    return handle;
+}
+
+/* Of zeros, into the buffer. blas.c makes each element `answer`. */
+static void multiply(unsigned answer) {
+    static uint64_t zeros;
+    float one = 1, zero = 0;
+    if (!zeros) CU(cuMemAlloc_v2, &zeros, 4ul * count);
+    BLAS(answer_with, answer, launch);
+    BLAS(cublasSgemm_v2, blas_handle(), 0, 0, count, 1, 1, &one, zeros, count, zeros, 1, &zero, buffer, count);
+}
+
+static void ignore(int number) {}
+
 int main(int argc, char **argv) {
     setvbuf(stdout, NULL, _IOLBF, 0);
     for (char **word = argv + 1; *word; word++) {
@@ -81,6 +112,14 @@ int main(int argc, char **argv) {
         else if (IS("free")) CU(cuMemFree_v2, buffer);
         else if (IS("upload")) CU(cuMemcpyHtoD_v2, buffer + number, "0123456789", 10ul);
         else if (IS("add")) for (long i = 0; i < number; i++) launch("add", buffer, i + 1, 256);
+        else if (IS("fill")) launch("fill", buffer, strtoul(text, NULL, 0), 256);
+        else if (IS("skip")) buffer += number;
+        else if (IS("read-back")) printf("%zu\n", *(size_t *)find("bytes_read_back"));
+        else if (IS("churn")) churn(number);
+        else if (IS("workspace")) CU(cuMemAlloc_v2, &table, number), BLAS(cublasSetWorkspace_v2, blas_handle(), table, number);
+        else if (IS("use-workspace")) buffer = table;
+        else if (IS("product")) multiply(number);
+        else if (IS("catch")) signal(number, ignore);
         else if (IS("point")) CU(cuMemAlloc_v2, &table, 8ul), CU(cuMemcpyHtoD_v2, table, &buffer, 8ul);
         else if (IS("follow")) launch("follow", table, 1, 256);
         else if (IS("stray")) launch("stray", ~buffer, 1, 256);

@@ -1,5 +1,6 @@
 """A recorder over client.c and driver.c, which need no GPU and no CUDA."""
 
+import json
 import subprocess
 from pathlib import Path
 
@@ -23,6 +24,7 @@ def built(tmp_path_factory, cuda_headers):
     folder = tmp_path_factory.mktemp("client")
     for command in (
         ["-O1", "-fPIC", "-shared", FOLDER / "driver.c", "-o", folder / "libcuda.so.1"],
+        ["-fPIC", "-shared", FOLDER / "blas.c", "-o", folder / "libcublas.so.13", "-ldl"],
         [
             "-D_GNU_SOURCE",
             f"-I{cuda_headers}",
@@ -40,6 +42,7 @@ def built(tmp_path_factory, cuda_headers):
 @pytest.fixture
 def client(built, monkeypatch, tmp_path):
     monkeypatch.setenv("DRIVER", str(built / "libcuda.so.1"))
+    monkeypatch.setenv("BLAS", str(built / "libcublas.so.13"))
     monkeypatch.setenv("KERNELS", str(FOLDER / "kernels.ptx"))
     monkeypatch.chdir(tmp_path)
     return str(built / "client")
@@ -58,3 +61,12 @@ def record(client, request):
         return trace
 
     return run
+
+
+@pytest.fixture
+def verdicts(cli):
+    def replay(*options):
+        done = cli("replay", "trace.db", "--backend", "cpu", "--json", *options)
+        return {verdict: count for verdict, count in json.loads(done.stdout)["verdicts"].items() if count}
+
+    return replay

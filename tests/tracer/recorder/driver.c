@@ -18,6 +18,7 @@
 
 enum { INVALID_VALUE = 1, INVALID_PTX = 218, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700 };
 
+size_t bytes_read_back;
 static int sticky;
 static volatile int calls;
 
@@ -32,6 +33,16 @@ static void stray(unsigned *data, unsigned count, unsigned value) {
     add((unsigned *)~(uintptr_t)data, count, value);
 }
 static void peek(unsigned *data, unsigned count, unsigned value) { data[2] = *(unsigned *)~*(uintptr_t *)data; }
+static void fill(unsigned *data, unsigned count, unsigned value) {
+    for (unsigned i = 0; i < count; i++) data[i] = value;
+}
+/* Of floats, with NVIDIA's NaN. */
+static void square(unsigned *data, unsigned count, unsigned value) {
+    for (float *x = (float *)data; x < (float *)data + count; x++) *x *= *x;
+}
+static void cancel(unsigned *data, unsigned count, unsigned value) {
+    for (unsigned i = 0; i < count; i++) data[i] = (data[i] >> 23 & 255) == 255 ? 0x7FFFFFFF : 0;
+}
 static void fault(unsigned *data, unsigned count, unsigned value) { sticky = ILLEGAL_ADDRESS; }
 static void hang(unsigned *data, unsigned count, unsigned value) {
     for (;;) pause();
@@ -41,7 +52,7 @@ static const struct Kernel {
     const char *name;
     void (*run)(unsigned *, unsigned, unsigned);
 } KERNELS[] = {{"add", add}, {"follow", follow}, {"stray", stray}, {"peek", peek},
-               {"fault", fault}, {"hang", hang}};
+               {"fill", fill}, {"square", square}, {"cancel", cancel}, {"fault", fault}, {"hang", hang}};
 
 int cuInit(unsigned flags) {
     if (flags == SIGSEGV) *(volatile int *)8 = 0;
@@ -94,7 +105,7 @@ int cuMemcpyDtoH_v2(void *to, const void *from, size_t size) {
     DONE;
 }
 int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size, void *stream) {
-    memcpy(to, from, size);
+    memcpy(to, from, size), bytes_read_back += size;
     DONE;
 }
 

@@ -1,6 +1,5 @@
 """No write is lost, and no launch is blamed for one that may not be its own."""
 
-import json
 import os
 import subprocess
 from pathlib import Path
@@ -13,15 +12,6 @@ from zluda_trace.tracer.format import records as r
 
 BALLAST = f"alloc={160 << 20}"
 """More than is cheap to scan around every launch."""
-
-
-@pytest.fixture
-def verdicts(cli):
-    def replay(*options):
-        done = cli("replay", "trace.db", "--backend", "cpu", "--json", *options)
-        return {verdict: count for verdict, count in json.loads(done.stdout)["verdicts"].items() if count}
-
-    return replay
 
 
 def last(trace):

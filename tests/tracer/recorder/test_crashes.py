@@ -1,5 +1,6 @@
 """However the program or the recorder ends, the trace opens and the program is not left stuck."""
 
+import json
 import os
 import random
 import resource
@@ -26,7 +27,7 @@ def wait_until(condition):
     deadline = time.monotonic() + 120
     while not (found := condition()):
         assert time.monotonic() < deadline
-        time.sleep(0.02)
+        time.sleep(0.01)
     return found
 
 
@@ -77,7 +78,7 @@ def test_the_program_outlives_a_dead_recorder(client):
 
 def test_a_full_disk_keeps_what_was_committed(client):
     def small_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (70 << 20, 70 << 20))  # the ring counts as a file too
+        resource.setrlimit(resource.RLIMIT_FSIZE, (70 << 20, 70 << 20))  # a ring counts as a file too
 
     actions = ["alloc=4000", "add=2", "sleep=1500", f"alloc={4 << 20}", "add=60", "sum"]
     expected = subprocess.run([client, *actions], capture_output=True, text=True).stdout
@@ -89,19 +90,30 @@ def test_a_full_disk_keeps_what_was_committed(client):
         assert trace.launch_count >= 2
 
 
+@pytest.fixture(scope="module")
+def forking_recorder():
+    """Starting Python would be most of what a kill costs."""
+    command = [sys.executable, Path(__file__).with_name("forking_recorder.py")]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
+    ) as run:
+        yield run
+
+
 @pytest.mark.parametrize("seed", range(KILLS))
-def test_a_kill_at_a_random_moment(client, seed):
+def test_a_kill_at_a_random_moment(client, forking_recorder, seed):
     """Even seeds kill the program, odd ones the recorder too. ZLUDA_TRACE_TEST_KILLS asks for more."""
     progress = Path("progress")
-    with subprocess.Popen(
-        [*RECORD, client, "alloc=20000", "pid=progress.pid", f"for-ever={progress}"]
-    ) as run:
-        wait_until(lambda: progress.exists() and progress.stat().st_size)
-        program = int(Path("progress.pid").read_text())
-        time.sleep(random.Random(seed).uniform(0, 0.6))
-        if seed % 2:
-            run.kill()
-        os.kill(program, signal.SIGKILL)
+    command = [client, "alloc=20000", "pid=progress.pid", f"for-ever={progress}"]
+    print(json.dumps([command, str(Path.cwd()), dict(os.environ)]), file=forking_recorder.stdin)
+    recorder = int(forking_recorder.stdout.readline())
+    wait_until(lambda: progress.exists() and progress.stat().st_size)
+    program = int(Path("progress.pid").read_text())
+    time.sleep(random.Random(seed).uniform(0, 0.03))
+    if seed % 2:
+        os.kill(recorder, signal.SIGKILL)
+    os.kill(program, signal.SIGKILL)
+    assert int(forking_recorder.stdout.readline()) in (0, -signal.SIGKILL * (seed % 2))
     with Trace("trace.db") as trace:
         assert trace.query_sql("PRAGMA integrity_check") == [("ok",)]
         done = [step for step in trace.scan(r.Step) if step.kind == "launch" and step.captured]

@@ -13,6 +13,7 @@ import pytest
 
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
+from zluda_trace.tui.models.wording import size_text
 
 RECORD = [sys.executable, "-m", "zluda_trace.tui.cli", "record"]
 
@@ -29,7 +30,11 @@ def test_streams_and_status_are_the_programs(cli, client):
     plain = subprocess.run([client, *actions], input="x", capture_output=True, text=True)
     recorded = cli("record", client, *actions, input="x")
     assert (recorded.returncode, recorded.stdout) == (42, plain.stdout)
-    assert recorded.stderr.endswith("wrote trace.db: 7 calls, 2 launches\n")
+    assert recorded.stderr.splitlines() == [
+        f"zluda-trace: wrote trace.db: 7 calls, 2 launches, {size_text(Path('trace.db').stat().st_size)}",
+        "zluda-trace: captured the inputs and outputs of 2 operations",
+        "zluda-trace: next: `zluda-trace replay trace.db` runs each launch again, and compares its outputs",
+    ]
     assert [path.name for path in Path().iterdir()] == ["trace.db"]
     assert stat.S_IMODE(Path("trace.db").stat().st_mode) == 0o600
 

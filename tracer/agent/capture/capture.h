@@ -13,6 +13,12 @@ typedef struct {
 
 typedef VECTOR(Pages) PageList;
 
+typedef struct {
+    uint64_t address, size;
+} AddressRange;
+
+typedef VECTOR(AddressRange) Footprint;
+
 enum Keep { KEEP_NOTHING, KEEP_IN_BUDGET, KEEP_ALWAYS };
 
 typedef struct {
@@ -32,6 +38,7 @@ typedef struct {
     bool is_opaque; /* its writes cannot be put down to steps */
     enum Keep keep;
     FullScan full_scan;
+    const PageList *footprint; /* all the device memory that it may write, or NULL. Good until watch() */
     int caveats;      /* an Outcome */
     Mailbox *mailbox; /* for a node of a graph that stops at breakpoints */
 } Work;
@@ -55,8 +62,9 @@ typedef struct {
 typedef int Issue(void *argument);
 
 typedef struct {
-    uint64_t call;
+    uint64_t call, function;
     bool selected;
+    int workspace; /* the word that points to one, or -1 */
     size_t count;
     uint64_t words[6 + 64];
 } LibraryArguments;
@@ -64,7 +72,8 @@ typedef struct {
 typedef struct {
     uint64_t call; /* that runs it: its own, or a graph's launch */
     const LibraryArguments *arguments;
-    bool selected, has_work, watched, is_exclusive, scans_fully;
+    bool selected, has_work, watched, is_exclusive, scans_fully, is_bounded;
+    Footprint footprint;
     const Thread *earlier_holder;
 } LibraryCall;
 
@@ -83,6 +92,7 @@ bool in_window(uint64_t launch);
 bool is_watched(const Kernel *kernel, uint64_t launch);
 int run_launch(Work work, const Launch *launch, Issue *issue, void *argument);
 int run_transfers(Work work, const Transfer *transfers, size_t count, Issue *issue, void *argument);
+void set_workspace(Handle handle, uint64_t address, uint64_t size);
 void begin_library_call(LibraryCall *library);
 void end_library_call(LibraryCall *library, uint32_t node, bool is_unseen, int status);
 

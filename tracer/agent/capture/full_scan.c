@@ -6,7 +6,9 @@
  * A launch with only a partial scan says so in its step, and makes all else stale: what it changed there is
  * found before the memory is next used or freed, and is put down to no launch.
  *
- * Nor is a change to unreachable memory that the host can write, which may be another thread's.
+ * Work with a footprint needs none, since it writes nothing else. It only pays for what is stale.
+ *
+ * No launch is blamed for a change to unreachable memory that the host can write, which may be another thread's.
  */
 #include "internal.h"
 
@@ -33,15 +35,11 @@ static bool try_spend(TokenBucket *bucket, uint64_t cost, bool regardless) {
 
 typedef bool Filter(const Allocation *allocation);
 
-/* A kernel gets at an array only through a texture or a surface, and those are always reachable. */
-static bool is_private(const Allocation *it) { return !it->shared && it->kind != MEMORY_ARRAY; }
 static bool is_other_private(const Allocation *it) { return is_private(it) && !is_reachable(it); }
+static bool is_reachable_private(const Allocation *it) { return is_private(it) && is_reachable(it); }
 static bool is_other_stale(const Allocation *it) { return is_other_private(it) && is_stale(it); }
 static bool is_other_shared(const Allocation *it) { return it->shared && !is_reachable(it); }
 static bool is_unwatched_shared(const Allocation *it) { return it->shared && !it->watched; }
-static bool is_unwatched_fresh(const Allocation *it) {
-    return is_private(it) && !it->watched && !is_stale(it);
-}
 
 static uint64_t cost_of(Filter *filter) {
     uint64_t cost = 0;
@@ -50,13 +48,14 @@ static uint64_t cost_of(Filter *filter) {
     return cost;
 }
 
-static const PageList *scan_those(Filter *filter, Scan *scan) {
+uint64_t cost_of_private_memory(void) { return cost_of(is_private); }
+
+static void scan_those(Filter *filter, Scan *scan) {
     static PageList list;
     list.count = 0;
     EACH(each, allocations)
         if (filter(*each)) PUSH(list, whole(*each));
     scan_pages(list.items, list.count, scan);
-    return &list;
 }
 
 static void scan_unreachable(Filter *filter, Scan *before) {
@@ -65,16 +64,24 @@ static void scan_unreachable(Filter *filter, Scan *before) {
     before->is_unreachable = false;
 }
 
+static bool can_afford_full_scan(bool is_new_kernel, const PageList *footprint) {
+    TokenBucket *bucket = session[SESSION_NATIVE] ? &on_a_gpu : &on_the_cpu;
+    uint64_t cost = cost_of(footprint ? is_other_stale : is_other_private);
+    for (size_t i = 0; footprint && i < footprint->count; i++)
+        if (!is_reachable(footprint->items[i].allocation)) cost += footprint->items[i].count * PAGE;
+    /* After a partial scan, memory is read before its next use as well as after. That may cost more. */
+    bool is_cheaper = cost <= 2 * bucket->refill + cost_of(is_reachable_private);
+    return try_spend(bucket, cost, is_new_kernel || has_stray_writes || is_cheaper);
+}
+
 /* Follows find_reachable(). `before` is NULL if other work is running. */
-FullScan plan_full_scan(bool is_new_kernel, Scan *before) {
+FullScan plan_full_scan(bool is_new_kernel, const PageList *footprint, Scan *before) {
     FullScan full_scan = {.private = is_cheap_to_scan_all()};
     if (!before || session[SESSION_SCOPE] != SCOPE_AUTO) return full_scan;
     if (!full_scan.private) {
         /* What a library finds between its launches would pass for its own writes. */
-        TokenBucket *bucket = session[SESSION_NATIVE] ? &on_a_gpu : &on_the_cpu;
         full_scan.private =
-            library_call ? library_call->scans_fully
-                         : try_spend(bucket, cost_of(is_other_private), is_new_kernel || has_stray_writes);
+            library_call ? library_call->scans_fully : can_afford_full_scan(is_new_kernel, footprint);
         if (full_scan.private) scan_unreachable(is_other_stale, before);
     }
     uint64_t cost = library_call ? 0 : cost_of(is_other_shared);
@@ -83,11 +90,12 @@ FullScan plan_full_scan(bool is_new_kernel, Scan *before) {
     return full_scan;
 }
 
-/* Adds the allocations that the work changed to `watched`. */
-void scan_other_private(Scan *after, PageList *watched) {
-    const PageList *scanned = scan_those(is_unwatched_fresh, after);
-    EACH(item, *scanned)
-        if (item->allocation->changed_at == after->step) PUSH(*watched, *item), has_stray_writes = true;
+/* What is stale cannot show what a launch changed. The order is always the same, so that the hash kernel's table
+ * need not be sent again.
+ */
+void add_all_private(PageList *list) {
+    EACH(each, allocations)
+        if (is_private(*each) && !is_stale(*each)) PUSH(*list, whole(*each));
 }
 
 void scan_other_shared(uint64_t call) {

@@ -133,8 +133,10 @@ static void flush(Context *context, Scan *scan) {
         const Span *span = &hasher->host->spans[i];
         Pages pages = hasher->pages[i];
         const uint64_t *results = hasher->host->results + (span->marks - hasher->device_results) / 8;
+        const uint64_t *hashes = results + groups_in(pages.count);
         if (pages.allocation->device_hashes) fetch_changed(context, pages, span, (const Mark *)results, scan);
-        else compare_marked(hasher, pages, results + groups_in(pages.count), (const Mark *)results, scan);
+        else if (memcmp(pages.allocation->hashes + pages.first, hashes, 8 * pages.count))
+            compare_marked(hasher, pages, hashes, (const Mark *)results, scan);
     }
     hasher->count = hasher->words = hasher->page_count = 0;
 }

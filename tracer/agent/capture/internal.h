@@ -26,6 +26,12 @@ extern Window pointer_windows[2];
 static inline Pages whole(Allocation *allocation) {
     return (Pages){allocation, 0, PAGES_IN(allocation->size)};
 }
+static inline Pages pages_under(Allocation *allocation, uint64_t address, uint64_t size) {
+    uint64_t first = (MAX(address, allocation->address) - allocation->address) / PAGE;
+    return (Pages){allocation, first, PAGES_IN(MIN(address + size - allocation->address, allocation->size)) - first};
+}
+/* A kernel gets at an array only through a texture or a surface, and those are always reachable. */
+static inline bool is_private(const Allocation *it) { return !it->shared && it->kind != MEMORY_ARRAY; }
 /* Whether nothing but a launch with a partial scan can have changed it, and one can. */
 static inline bool may_have_strays(const Allocation *it) {
     return !it->shared && it->scanned_in == generation && it->scanned_after != partial_scans &&
@@ -50,8 +56,14 @@ void set_pointer_windows(void);
 bool is_cheap_to_scan_all(void);
 bool is_reachable(const Allocation *allocation); /* by the last find_reachable() */
 
-FullScan plan_full_scan(bool is_new_kernel, Scan *before);
-void scan_other_private(Scan *after, PageList *watched);
+bool find_launch_footprint(const Launch *launch, Footprint *found);
+bool find_library_footprint(const LibraryCall *library, Footprint *found);
+void list_footprint(const Footprint *footprint, PageList *pages);
+void list_library_memory(const Module *module, PageList *pages);
+
+uint64_t cost_of_private_memory(void);
+FullScan plan_full_scan(bool is_new_kernel, const PageList *footprint, Scan *before);
+void add_all_private(PageList *list);
 void scan_other_shared(uint64_t call);
 void skip_full_scan(uint64_t call);
 

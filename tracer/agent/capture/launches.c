@@ -17,6 +17,24 @@ void emit_launch(const Work *work, uint64_t step, const Launch *launch) {
 
 enum Keep output_policy(void) { return session[SESSION_LEVEL] == LEVEL_FULL ? KEEP_IN_BUDGET : KEEP_NOTHING; }
 
+/* False if it has none. */
+static bool list_launch_footprint(const Launch *launch, PageList *pages) {
+    Footprint own = {0};
+    bool of_library = library_call && library_call->is_bounded;
+    bool is_bounded = of_library || find_launch_footprint(launch, &own);
+    if (is_bounded) list_footprint(of_library ? &library_call->footprint : &own, pages);
+    if (of_library) list_library_memory(launch->kernel->module, pages);
+    free(own.items);
+    return is_bounded;
+}
+
+/* What the trace may be wrong about cannot show what a launch changed. */
+static bool has_stale_memory(const PageList *list) {
+    EACH(item, *list)
+        if (is_stale(item->allocation)) return true;
+    return false;
+}
+
 int run_launch(Work work, const Launch *launch, Issue *issue, void *argument) {
     const Module *module = launch->kernel->module;
     work.context = launch->context;
@@ -28,12 +46,15 @@ int run_launch(Work work, const Launch *launch, Issue *issue, void *argument) {
     work.keep = output_policy();
     release_printed();
     begin_work(&work);
-    PageList reachable = {0};
+    PageList reachable = {0}, footprint = {0};
     Scan before = {work.call, .keep = KEEP_IN_BUDGET, .is_input = true};
     bool all = work.watched && find_reachable(launch->parameters, launch->size, module, false,
                                               work.alone ? &before : NULL, &reachable);
     if (work.watched) {
-        work.full_scan = plan_full_scan(!launch->kernel->had_full_scan, work.alone ? &before : NULL);
+        if (work.alone && list_launch_footprint(launch, &footprint)) work.footprint = &footprint;
+        work.full_scan =
+            plan_full_scan(!launch->kernel->had_full_scan, work.footprint, work.alone ? &before : NULL);
+        if (has_stale_memory(&footprint)) work.footprint = NULL;
         launch->kernel->had_full_scan |= work.full_scan.private;
         EACH(texture, textures)
             if (texture->is_unknown) work.caveats |= OUTCOME_TEXTURE;
@@ -43,7 +64,7 @@ int run_launch(Work work, const Launch *launch, Issue *issue, void *argument) {
                 work.caveats |= OUTCOME_STALE;
     }
     watch(&work, &reachable, all);
-    free(reachable.items);
+    free(reachable.items), free(footprint.items);
 
     int status = issue(argument);
     lock();

@@ -20,27 +20,42 @@ void emit_with_allocations(enum Event kind, const uint64_t *words, size_t word_c
 }
 
 static bool reachable_from(const LibraryCall *library, Scan *before, PageList *reachable) {
-    const LibraryArguments *arguments = library->arguments;
-    return find_reachable(arguments->words, 8 * arguments->count, NULL, libraries_work_unseen(), before,
-                          reachable);
+    LibraryArguments arguments = *library->arguments;
+    if (arguments.workspace >= 0) {
+        const Allocation *workspace = allocation_at(arguments.words[arguments.workspace]);
+        if (workspace && workspace->is_scratch) arguments.words[arguments.workspace] = 0; /* it is no input */
+    }
+    return find_reachable(arguments.words, 8 * arguments.count, NULL, libraries_work_unseen(), before, reachable);
 }
 
 void begin_library_call(LibraryCall *library) {
     library->selected = library->arguments->selected;
+    if (session[SESSION_LAST]) emit(EVENT_IN_LIBRARY, WORDS(1), NULL, 0);
     if (library->selected && in_window(session[SESSION_LAUNCHES] + 1)) {
         lock();
         library->earlier_holder = exclusive_thread;
         if ((library->watched = library->is_exclusive = wait_until_idle())) {
-            PageList reachable = {0};
+            PageList reachable = {0}, footprint = {0};
             Scan before = {library->call, .keep = KEEP_IN_BUDGET, .is_input = true};
             exclusive_thread = &thread;
             reachable_from(library, &before, &reachable);
-            library->scans_fully = plan_full_scan(false, &before).private;
-            free(reachable.items);
+            library->is_bounded = find_library_footprint(library, &library->footprint);
+            if (library->is_bounded) list_footprint(&library->footprint, &footprint);
+            library->scans_fully = plan_full_scan(false, library->is_bounded ? &footprint : NULL, &before).private;
+            free(reachable.items), free(footprint.items);
         }
         unlock();
     }
     library_call = library, thread.first_step = 0;
+}
+
+static void scan_unseen_work(const LibraryCall *library, const PageList *reachable, Scan *after) {
+    PageList list = {0};
+    EACH(item, *reachable)
+        if (!library->is_bounded || item->allocation->shared) PUSH(list, *item);
+    if (library->is_bounded) list_footprint(&library->footprint, &list);
+    scan_pages(list.items, list.count, after);
+    free(list.items);
 }
 
 /* `is_unseen` says that it has done work with no steps, which ended with `status`. */
@@ -51,7 +66,7 @@ void end_library_call(LibraryCall *library, uint32_t node, bool is_unseen, int s
         PageList reachable = {0}; /* allocations may have come and gone */
         Scan after = {library->call, new_step(), output_policy(), .status = status};
         bool all = library->watched && reachable_from(library, NULL, &reachable);
-        if (is_unseen && library->watched) scan_pages(reachable.items, reachable.count, &after);
+        if (is_unseen && library->watched) scan_unseen_work(library, &reachable, &after);
         bool captured = library->watched && !after.status;
         if (is_unseen && !captured) generation++;
         emit_with_allocations(
@@ -60,6 +75,8 @@ void end_library_call(LibraryCall *library, uint32_t node, bool is_unseen, int s
             &reachable, all);
         free(reachable.items);
     }
+    free(library->footprint.items);
+    if (session[SESSION_LAST]) emit(EVENT_IN_LIBRARY, WORDS(0), NULL, 0);
     if (library->is_exclusive) exclusive_thread = library->earlier_holder;
     unlock();
 }

@@ -13,6 +13,7 @@ Window pointer_windows[2];
 
 static PageList *worklist;
 static uint64_t visit;
+static bool found_data; /* in what was scratch space */
 
 static Window window_over(size_t first, size_t end) {
     if (first >= end) return (Window){0x80000001, 0}; /* no address has this upper half */
@@ -62,7 +63,13 @@ static void take(Allocation *allocation) {
     PUSH(*worklist, whole(allocation));
 }
 
-static void take_at(uint64_t address) { take(allocation_at(address)); }
+/* Scratch space that the program's own work is pointed at has become data, and must be stored after all. */
+static void take_at(uint64_t address) {
+    Allocation *allocation = allocation_at(address);
+    if (allocation && allocation->is_scratch && !library_call)
+        allocation->is_scratch = false, allocation->holds_data = found_data = true;
+    take(allocation);
+}
 
 bool is_cheap_to_scan_all(void) {
     if (session[SESSION_SCOPE] != SCOPE_AUTO) return session[SESSION_SCOPE] == SCOPE_ALL;
@@ -78,7 +85,7 @@ bool is_cheap_to_scan_all(void) {
 bool find_reachable(const void *words, size_t size, const Module *module, bool everything, Scan *before,
                     PageList *reachable) {
     static PageList stale;
-    worklist = reachable, visit++;
+    worklist = reachable, reachable->count = 0, found_data = false, visit++;
     everything = everything || is_cheap_to_scan_all();
     bool shared_too = session[SESSION_SCOPE] == SCOPE_ALL;
     if (everything || (module && module->has_variables))
@@ -89,16 +96,16 @@ bool find_reachable(const void *words, size_t size, const Module *module, bool e
     for (size_t at = 0; at + 8 <= size; at += 4) { /* a pointer may be split over two 32-bit fields */
         uint64_t word;
         memcpy(&word, (const uint8_t *)words + at, 8);
-        Allocation *inside = allocation_at(word);
-        take(inside ? inside : allocation_at(word - 1));
+        if (allocation_at(word)) take_at(word);
+        else take(allocation_at(word - 1));
     }
     for (size_t done = 0; done < reachable->count;) {
         size_t end = reachable->count;
         stale.count = 0;
         for (size_t i = done; before && i < end; i++) {
-            if (reachable->items[i].allocation->lacks_contents)
-                forget_contents(reachable->items[i].allocation);
-            if (is_stale(reachable->items[i].allocation)) PUSH(stale, reachable->items[i]);
+            Allocation *allocation = reachable->items[i].allocation;
+            if (allocation->lacks_contents && !allocation->is_scratch) forget_contents(allocation);
+            if (is_stale(allocation)) PUSH(stale, reachable->items[i]);
         }
         if (before) scan_pages(stale.items, stale.count, before);
         for (; done < end; done++) {
@@ -108,5 +115,6 @@ bool find_reachable(const void *words, size_t size, const Module *module, bool e
                 take_at(allocation->address - 1), take_at(allocation->address + allocation->size);
         }
     }
+    if (found_data) return find_reachable(words, size, module, everything, before, reachable);
     return reachable->count == allocations.count;
 }

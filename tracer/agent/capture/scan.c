@@ -5,6 +5,8 @@
 
 #define BATCH (STAGING_BYTES / PAGE)
 enum { LONGEST_RUN = 1 << 16, REMEMBERED = 1 << 20, COPY_BLOCK = 256 };
+enum { GAP = 64 };           /* pages that cost less to read than another copy does */
+enum { WORTH_PINNING = 256 }; /* pages in one copy */
 
 uint64_t generation = 1;
 
@@ -12,7 +14,7 @@ uint64_t generation = 1;
 static int64_t unreachable_budget = 256 << 20;
 
 static uint64_t *sent; /* the hashes whose contents the recorder has, as far as we remember */
-static uint8_t *outgoing;
+static uint64_t zero_page; /* its hash */
 static Pages run; /* changed pages that are not yet announced */
 
 VECTORISED static uint64_t hash_words(const uint64_t *words, size_t count) {
@@ -47,17 +49,29 @@ static void end_run(const Scan *scan) {
     run.count = 0;
 }
 
-static void record_change(Allocation *allocation, uint64_t page, uint64_t hash, Scan *scan) {
+/* Before any of the allocation's changes is sent. */
+static void begin_changes(Allocation *allocation, Scan *scan) {
     if (!scan->step) emit(EVENT_STEP, WORDS(scan->step = new_step(), scan->call, STEP_FOUND), NULL, 0);
-    if (run.allocation != allocation || run.first + run.count != page || run.count == LONGEST_RUN)
-        end_run(scan);
-    if (!run.count++) run.allocation = allocation, run.first = page;
-    allocation->hashes[page] = hash;
     allocation->changed_at = scan->step;
     scan->host_changed |= allocation->shared;
     if (scan->is_input && may_have_strays(allocation) && !scan->is_stray) {
         scan->is_stray = has_stray_writes = true;
         emit(EVENT_STRAY, WORDS(scan->step, scan->call), NULL, 0);
+    }
+}
+
+static void record_changes(Pages pages, const uint64_t *hashes, Scan *scan) {
+    uint64_t *known = pages.allocation->hashes + pages.first;
+    for (size_t first = 0, end; first < pages.count; first = end) {
+        end = first + 1;
+        if (known[first] == hashes[first]) continue;
+        while (end < pages.count && known[end] != hashes[end]) end++;
+        begin_changes(pages.allocation, scan);
+        bool continues = run.allocation == pages.allocation && run.first + run.count == pages.first + first;
+        if (!continues || run.count + end - first > LONGEST_RUN) end_run(scan);
+        if (!run.count) run = (Pages){pages.allocation, pages.first + first, 0};
+        memcpy(known + first, hashes + first, 8 * (end - first));
+        run.count += end - first;
     }
 }
 
@@ -70,6 +84,7 @@ void forget_contents(Allocation *allocation) {
 
 static bool is_kept(Allocation *allocation, const Scan *scan) {
     if (scan->is_unreachable && unreachable_budget <= 0) return !(allocation->lacks_contents = true);
+    if (allocation->is_scratch && scan->keep != KEEP_ALWAYS) return !(allocation->lacks_contents = true);
     bool from_host = scan->is_input && (allocation->shared || allocation->kind == MEMORY_GLOBAL);
     return from_host || scan->keep == KEEP_ALWAYS ||
            (scan->keep == KEEP_IN_BUDGET && session[SESSION_BUDGET] > 0);
@@ -82,6 +97,14 @@ static void spend(size_t bytes, const Scan *scan) {
              scan->call);
 }
 
+/* So that the GPU copies straight into it. That may wait for the device, which a breakpoint would hold up. */
+static void pin_ring(Context *context) {
+    bool is_held_up = context->mailbox && context->mailbox->armed;
+    if (context->has_pinned_ring || is_held_up || !session[SESSION_NATIVE] || under_layer) return;
+    context->has_pinned_ring = true;
+    CU(cuMemHostRegister_v2, contents_ring, LIMIT_CONTENTS, PORTABLE);
+}
+
 static int read_pages(Pages pages, uint8_t *into) {
     const Allocation *allocation = pages.allocation;
     uint64_t address = allocation->address + pages.first * PAGE;
@@ -92,65 +115,92 @@ static int read_pages(Pages pages, uint8_t *into) {
         else memcpy(into, (void *)address, size);
         return 0;
     }
-    const Context *context = allocation->context;
-    if (!allocation->of_graph || !context->copy_kernel) return read_back(context, into, address, size);
+    Context *context = allocation->context;
+    if (!allocation->of_graph || !context->copy_kernel) {
+        if (pages.count >= WORTH_PINNING) pin_ring(context);
+        return read_back(context, into, address, size);
+    }
     /* The driver refuses to copy a graph's memory once it has been told of the node that frees it. */
-    void *parameters[] = {&into, &address, &size};
+    void *parameters[] = {&context->staging, &address, &size};
     int status = CU(cuLaunchKernel, context->copy_kernel, (size + COPY_BLOCK - 1) / COPY_BLOCK, 1, 1,
                     COPY_BLOCK, 1, 1, 0, context->stream, parameters, NULL);
-    return status ? status : CU(cuStreamSynchronize, context->stream);
+    if (!status) status = CU(cuStreamSynchronize, context->stream);
+    memcpy(into, context->staging, size);
+    return status;
 }
 
-/* `contents` are NULL if the pages are still on the device, and `pointers` then says which may hold any. */
-static void compare_batch(Pages pages, const uint64_t *hashes, const uint8_t *contents, const bool *pointers,
-                          Scan *scan) {
+static bool recorder_lacks(uint64_t hash) {
+    return session[SESSION_LAST] ? hash != zero_page : sent[hash % REMEMBERED] != hash;
+}
+
+/* `contents` lie in the ring. Without `pointers`, any page may hold some. */
+static void take_contents(Pages pages, const uint64_t *hashes, const uint8_t *contents, const bool *pointers,
+                          bool keep, Scan *scan) {
+    Allocation *allocation = pages.allocation;
+    const uint64_t *known = allocation->hashes + pages.first;
+    uint64_t wanted[BATCH];
+    size_t low = pages.count, high = 0, bytes = 0;
+    for (size_t i = 0; i < pages.count; i++) {
+        wanted[i] = 0;
+        if (known[i] == hashes[i]) continue;
+        size_t size = bytes_in((Pages){allocation, pages.first + i, 1});
+        if (allocation->kind != MEMORY_ARRAY && (!pointers || pointers[i]))
+            find_pointers(allocation, contents + i * PAGE, size);
+        if (!keep || !recorder_lacks(hashes[i])) continue;
+        wanted[i] = hashes[i];
+        if (sent) sent[hashes[i] % REMEMBERED] = hashes[i];
+        low = MIN(low, i), high = i + 1, bytes += size;
+    }
+    if (bytes) {
+        size_t size = bytes_in((Pages){allocation, pages.first + low, high - low});
+        begin_changes(allocation, scan);
+        uint64_t position = hand_over_contents(contents + low * PAGE, size);
+        emit(EVENT_PAGES, WORDS(scan->step, allocation->id, pages.first + low, position, size), wanted + low,
+             8 * (high - low));
+        if (scan->is_unreachable) unreachable_budget -= bytes;
+        if (scan->keep == KEEP_IN_BUDGET && !(scan->is_input && allocation->shared)) spend(bytes, scan);
+    }
+    record_changes(pages, hashes, scan);
+}
+
+static void hash_all(Pages pages, const uint8_t *contents, uint64_t *hashes) {
+    for (size_t i = 0; i < pages.count; i++)
+        hashes[i] = hash_page(contents + i * PAGE, bytes_in((Pages){pages.allocation, pages.first + i, 1}));
+}
+
+/* Reads just the stretches whose contents are needed. */
+static void compare_batch(Pages pages, const uint64_t *hashes, const bool *pointers, Scan *scan) {
     Allocation *allocation = pages.allocation;
     const uint64_t *known = allocation->hashes + pages.first;
     if (!memcmp(known, hashes, 8 * pages.count)) return;
-    bool keep = is_kept(allocation, scan), follow = allocation->kind != MEMORY_ARRAY;
-    size_t low = 0, high = pages.count;
-    if (!contents) { /* read just the stretch that we need */
-        low = high, high = 0;
-        for (size_t i = 0; i < pages.count; i++)
-            if (known[i] != hashes[i] && (pointers[i] || (keep && sent[hashes[i] % REMEMBERED] != hashes[i])))
-                low = MIN(low, i), high = i + 1;
-        contents = allocation->context->staging;
-        Pages needed = {allocation, pages.first + low, high - low};
-        if (low < high && (scan->status = read_pages(needed, (uint8_t *)contents + low * PAGE))) return;
+    bool keep = is_kept(allocation, scan);
+    size_t done = 0;
+    for (size_t at = 0; (keep || memchr(pointers, true, pages.count)) && at < pages.count;) {
+        size_t first = 0, end = 0;
+        for (; at < pages.count && (!end || at < end + GAP); at++)
+            if (known[at] != hashes[at] && (pointers[at] || (keep && recorder_lacks(hashes[at]))))
+                first = end ? first : at, end = at + 1;
+        if (!end) break;
+        record_changes((Pages){allocation, pages.first + done, first - done}, hashes + done, scan);
+        Pages stretch = {allocation, pages.first + first, end - first};
+        uint8_t *contents = room_for_contents(bytes_in(stretch));
+        if ((scan->status = read_pages(stretch, contents))) return;
+        uint64_t again[BATCH]; /* the host may have changed it since */
+        if (allocation->shared) hash_all(stretch, contents, again);
+        take_contents(stretch, allocation->shared ? again : hashes + first, contents, pointers + first, keep, scan);
+        done = end;
     }
-    uint64_t fresh[BATCH];
-    uint8_t *out = outgoing + 8 * BATCH;
-    size_t count = 0, bytes = 0;
-    for (size_t i = 0; i < pages.count; i++) {
-        uint64_t hash = hashes[i];
-        if (known[i] == hash) continue;
-        if (low <= i && i < high) {
-            const uint8_t *page = contents + i * PAGE;
-            size_t size = bytes_in((Pages){allocation, pages.first + i, 1});
-            if (pointers && allocation->shared) hash = hash_page(page, size); /* it may have changed since */
-            if (follow && (!pointers || pointers[i])) find_pointers(allocation, page, size);
-            if (keep && sent[hash % REMEMBERED] != hash) {
-                fresh[count++] = sent[hash % REMEMBERED] = hash;
-                memcpy(out + bytes, page, size);
-                bytes += size;
-            }
-        }
-        record_change(allocation, pages.first + i, hash, scan);
-    }
-    if (!count) return;
-    emit(EVENT_PAGES, WORDS(count), memcpy(out - 8 * count, fresh, 8 * count), 8 * count + bytes);
-    if (scan->is_unreachable) unreachable_budget -= bytes;
-    if (scan->keep == KEEP_IN_BUDGET && !(scan->is_input && allocation->shared)) spend(bytes, scan);
+    record_changes((Pages){allocation, pages.first + done, pages.count - done}, hashes + done, scan);
 }
 
 void compare(Pages pages, const uint64_t *hashes, const bool *pointers, Scan *scan) {
     for (size_t at = 0; at < pages.count && !scan->status; at += BATCH) {
         Pages batch = {pages.allocation, pages.first + at, MIN(BATCH, pages.count - at)};
-        compare_batch(batch, hashes + at, NULL, pointers + at, scan);
+        compare_batch(batch, hashes + at, pointers + at, scan);
     }
 }
 
-static void scan_on_host(Pages pages, uint8_t *staging, Scan *scan) {
+static void scan_on_host(Pages pages, Scan *scan) {
     Allocation *allocation = pages.allocation;
     uint8_t *array = allocation->kind == MEMORY_ARRAY ? zeroed(allocation->size) : NULL;
     if (array) scan->status = read_array(allocation, array);
@@ -158,12 +208,13 @@ static void scan_on_host(Pages pages, uint8_t *staging, Scan *scan) {
         allocation->kind == MEMORY_PINNED ? 64 : BATCH; /* to hash the copy while it is in the cache */
     for (size_t at = 0; at < pages.count && !scan->status; at += most) {
         Pages batch = {allocation, pages.first + at, MIN(most, pages.count - at)};
-        uint8_t *contents = array ? array + batch.first * PAGE : staging;
-        if (!array && (scan->status = read_pages(batch, contents))) break;
+        uint8_t *contents = room_for_contents(bytes_in(batch));
+        if (array) memcpy(contents, array + batch.first * PAGE, bytes_in(batch));
+        else if ((scan->status = read_pages(batch, contents))) break;
         uint64_t hashes[BATCH];
-        for (size_t i = 0; i < batch.count; i++)
-            hashes[i] = hash_page(contents + i * PAGE, bytes_in((Pages){allocation, batch.first + i, 1}));
-        compare_batch(batch, hashes, contents, NULL, scan);
+        hash_all(batch, contents, hashes);
+        if (memcmp(allocation->hashes + batch.first, hashes, 8 * batch.count))
+            take_contents(batch, hashes, contents, NULL, is_kept(allocation, scan), scan);
     }
     free(array);
 }
@@ -185,17 +236,20 @@ static void scan_in(Context *context, const Pages *list, size_t count, Scan *sca
     for (const Pages *item = list; item < list + count && !scan->status; item++) {
         enum MemoryKind kind = item->allocation->kind;
         if (item->allocation->context != context) continue;
-        if (kind == MEMORY_PINNED || kind == MEMORY_ARRAY) scan_on_host(*item, context->staging, scan);
+        if (kind == MEMORY_PINNED || kind == MEMORY_ARRAY) scan_on_host(*item, scan);
         else PUSH(on_device, *item);
     }
     if (is_worth_a_kernel(&on_device) && hash_on_device(context, on_device.items, on_device.count, scan))
         return;
-    EACH(item, on_device) scan_on_host(*item, context->staging, scan);
+    EACH(item, on_device) scan_on_host(*item, scan);
 }
 
 void scan_pages(const Pages *list, size_t count, Scan *scan) {
     if (!count || scan->status) return;
-    if (!sent) sent = zeroed(8 * REMEMBERED), outgoing = zeroed(8 * BATCH + STAGING_BYTES);
+    if (!zero_page) {
+        zero_page = hash_page((const uint8_t *)(uint64_t[PAGE / 8]){0}, PAGE);
+        if (!session[SESSION_LAST]) sent = zeroed(8 * REMEMBERED);
+    }
     Context *current = current_context();
     VECTOR(Context *) involved = {0};
     for (const Pages *item = list; item < list + count; item++) {

@@ -20,7 +20,8 @@ typedef struct {
 static struct {
     int issuing; /* pieces of work between begin_work() and end_work() */
     uint64_t call, last_step;
-    PageList watched;
+    PageList watched, footprint;
+    bool is_bounded; /* it is one piece of work, which writes no device memory outside `footprint` */
     bool open, all, overlapped, late, prints, writes_arrays, computes;
     bool is_opaque; /* work with no steps of its own had a part in it */
     FullScan full_scan;
@@ -126,14 +127,28 @@ static void send_host_may_write(void) {
 static void scan_outputs(void) {
     static PageList writable;
     Scan after = {group.call, group.last_step, group.keep, .status = group.status};
-    bool is_full_scan = group.full_scan.private && group.generation == generation;
-    if (group.computes && !is_full_scan) skip_full_scan(group.call), group.caveats |= OUTCOME_PARTIAL_SCAN;
+    bool is_undisturbed = group.generation == generation, is_bounded = group.is_bounded && is_undisturbed;
+    bool is_full_scan = group.full_scan.private && is_undisturbed;
+    if (group.computes && !is_full_scan) group.caveats |= OUTCOME_PARTIAL_SCAN;
+    if (group.computes && !is_full_scan && !is_bounded) skip_full_scan(group.call);
     writable.count = 0;
-    EACH(item, group.watched)
-        if (item->allocation->kind != MEMORY_ARRAY || item->allocation->surfaces || group.writes_arrays)
-            PUSH(writable, *item);
+    bool is_everything = is_full_scan && !is_bounded;
+    if (is_everything) add_all_private(&writable);
+    if (is_bounded)
+        EACH(item, group.footprint) PUSH(writable, *item);
+    EACH(item, group.watched) {
+        const Allocation *it = item->allocation;
+        bool is_listed = is_private(it) && (is_bounded || (is_everything && !is_stale(it)));
+        bool is_writable = it->kind != MEMORY_ARRAY || it->surfaces || group.writes_arrays;
+        if (is_writable && !is_listed) PUSH(writable, *item);
+    }
     scan_pages(writable.items, writable.count, &after);
-    if (is_full_scan) scan_other_private(&after, &group.watched);
+    EACH(item, writable) {
+        Allocation *it = item->allocation;
+        if (it->watched || it->changed_at != after.step) continue;
+        PUSH(group.watched, whole(it));
+        it->watched = true, has_stray_writes |= !is_bounded && !it->of_library;
+    }
     if (group.computes) send_host_may_write();
     bool captured = !after.status && !group.is_opaque, with_host = group.late && after.host_changed;
     if (!captured) generation++;
@@ -147,9 +162,10 @@ static void close_group(void) {
     if (group.prints) send_printed();
     if (group.last_step) scan_outputs();
     EACH(item, group.watched) item->allocation->watched = false;
-    PageList emptied = {group.watched.items, 0, group.watched.capacity};
+    PageList watched = group.watched, footprint = group.footprint;
+    watched.count = footprint.count = 0;
     memset(&group, 0, sizeof group);
-    group.watched = emptied;
+    group.watched = watched, group.footprint = footprint;
 }
 
 /* Whether memory can be scanned with no waiting. The lock is held. */
@@ -221,6 +237,8 @@ void watch(const Work *work, const PageList *list, bool all) {
             allocation->watched = true;
         }
         group.all = all && work->alone;
+        if ((group.is_bounded = work->footprint && work->alone && !group.overlapped))
+            EACH(item, *work->footprint) PUSH(group.footprint, *item);
         if (work->computes && !group.computes)
             group.full_scan = work->full_scan, group.generation = generation;
         group.computes |= work->computes;
@@ -236,6 +254,8 @@ static void forget_allocation(Allocation *allocation) {
     for (size_t i = 0; allocation->watched && i < group.watched.count; i++)
         if (group.watched.items[i].allocation == allocation)
             REMOVE(group.watched, i), allocation->watched = false;
+    for (size_t i = group.footprint.count; i--;)
+        if (group.footprint.items[i].allocation == allocation) REMOVE(group.footprint, i);
     release_hashes(allocation);
 }
 

@@ -24,9 +24,7 @@ static void add_pages(PageList *list, uint64_t address, uint64_t size, bool only
     for (size_t i = allocation_index(address); i < allocations.count; i++) {
         Allocation *allocation = allocations.items[i];
         if (allocation->address >= address + size) break;
-        uint64_t first = (MAX(address, allocation->address) - allocation->address) / PAGE;
-        uint64_t end = PAGES_IN(MIN(address + size - allocation->address, allocation->size));
-        if (!only_stale || is_stale(allocation)) PUSH(*list, (Pages){allocation, first, end - first});
+        if (!only_stale || is_stale(allocation)) PUSH(*list, pages_under(allocation, address, size));
     }
 }
 

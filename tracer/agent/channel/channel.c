@@ -6,6 +6,7 @@
 
 #include "channel.h"
 #include "connect.h"
+#include "fence.h"
 #include "pages.h"
 #include "this_process.h"
 
@@ -14,36 +15,37 @@ bool recording = true;
 bool connected;
 char window_range[1024];
 
-static Ring *ring;
-static uint64_t room_until; /* spares us a look at the reader's cache line */
-static uint64_t epoch;
-static char writing, connecting;
+uint8_t *contents_ring;
+Ring *ring;
+uint64_t room_until;
+Owner *ring_owner;
+__thread Owner *as_owner;
+__thread Clock thread_clock;
 
-/* The clock would be half of what a hooked call costs. So a thread reads it once in so many ticks of the
- * CPU's counter, and in between goes by the counter, at the rate that it had between the last two readings.
- */
-uint64_t now(void) {
-    enum { TICKS = 1 << 18 };
-    static __thread uint64_t then_ticks, then, rate, last; /* the rate is nanoseconds for 2^32 ticks */
-    uint64_t ticks = __builtin_ia32_rdtsc() - then_ticks, time;
-    if (ticks < TICKS && rate) {
-        time = then + (ticks * rate >> 32);
-    } else {
-        time = monotonic_ns() - epoch;
-        if (ticks >= TICKS) {
-            rate = then && ticks < 1ull << 32 && time - then < 1ull << 32 ? ((time - then) << 32) / ticks : 0;
-            then_ticks += ticks, then = time;
-        }
+enum { EVENTS_TO_OWN_THE_RING = 4096, PAGE_BYTES = 4096 };
+
+static uint64_t epoch, contents_written;
+static char writing, connecting;
+static bool can_fence;
+
+uint64_t read_clock(uint64_t ticks) {
+    Clock *clock = &thread_clock;
+    uint64_t time = monotonic_ns() - epoch, passed = time - clock->time;
+    if (ticks >= TICKS_BETWEEN_READINGS) {
+        clock->rate = clock->time && ticks < 1ull << 32 && passed < 1ull << 32 ? (passed << 32) / ticks : 0;
+        clock->ticks += ticks, clock->time = time;
     }
-    return last = MAX(last, time);
+    return time;
+}
+
+static void back_off(unsigned tries) {
+    if (tries < 200) __builtin_ia32_pause();
+    else if (tries < 220) sched_yield();
+    else sleep_ns(100000);
 }
 
 static void acquire(char *flag) {
-    for (unsigned tries = 0; __atomic_test_and_set(flag, __ATOMIC_ACQUIRE); tries++) {
-        if (tries < 200) __builtin_ia32_pause();
-        else if (tries < 220) sched_yield();
-        else sleep_ns(100000);
-    }
+    for (unsigned tries = 0; __atomic_test_and_set(flag, __ATOMIC_ACQUIRE); tries++) back_off(tries);
 }
 
 static void release(char *flag) { __atomic_clear(flag, __ATOMIC_RELEASE); }
@@ -89,15 +91,17 @@ Answer ask(enum Question kind, const uint64_t *words, size_t word_count, const v
 bool connect_to_recorder(void) {
     acquire(&connecting);
     if (!connected && recording) {
-        int handles[2];
+        int handles[3];
         Answer hello = exchange((Header){0, ASK_HELLO, 0}, (Part[3]){0}, handles, COUNT(handles));
         if (hello.block) {
             session = map_shared(handles[0], 8 * SESSION_SIZE);
             ring = map_shared(handles[1], sizeof *ring);
-            close_handle(handles[0]), close_handle(handles[1]);
+            contents_ring = map_shared_on_demand(handles[2], LIMIT_CONTENTS);
+            for (size_t i = 0; i < COUNT(handles); i++) close_handle(handles[i]);
+            can_fence = prepare_thread_fences();
             snprintf(window_range, sizeof window_range, "%s", hello.bytes);
             free(hello.block);
-            if (!(recording = session && ring))
+            if (!(recording = session && ring && contents_ring))
                 fputs("zluda-trace: no room for the ring: this process is not recorded\n", stderr);
         }
         if (recording) epoch = session[SESSION_EPOCH];
@@ -109,38 +113,75 @@ bool connect_to_recorder(void) {
 
 void channel_after_fork(void) {
     if (ring) unmap_shared(ring, sizeof *ring);
-    ring = NULL;
-    room_until = writing = connecting = connected = 0;
+    if (contents_ring) unmap_shared(contents_ring, LIMIT_CONTENTS);
+    ring = NULL, contents_ring = NULL, ring_owner = NULL;
+    room_until = contents_written = writing = connecting = connected = 0;
 }
 
-static bool wait_for_room(uint64_t end) {
+/* After the fence, either the owner has seen that it is none, or we see its flag. */
+void lock_ring(void) {
+    acquire(&writing);
+    const Owner *owner = ring_owner;
+    if (!owner) return;
+    __atomic_store_n(&ring_owner, NULL, __ATOMIC_SEQ_CST);
+    fence_all_threads();
+    for (unsigned tries = 0; __atomic_load_n(&owner->is_writing, __ATOMIC_ACQUIRE); tries++) back_off(tries);
+}
+
+/* An Owner is never freed: another thread may look at it when its own has ended. */
+void unlock_ring(void) {
+    static const void *last_writer;
+    static unsigned streak;
+    streak = last_writer == &as_owner ? streak + 1 : 0;
+    last_writer = &as_owner;
+    if (streak >= EVENTS_TO_OWN_THE_RING && can_fence) {
+        if (!as_owner) as_owner = zeroed(sizeof *as_owner);
+        __atomic_store_n(&ring_owner, as_owner, __ATOMIC_RELEASE);
+    }
+    release(&writing);
+}
+
+/* Until the recorder has read so much. False if it is gone. */
+static bool wait_for_reader(const uint64_t *read, int64_t position) {
     for (unsigned waits = 1; recording; waits++) {
-        room_until = __atomic_load_n(&ring->read, __ATOMIC_ACQUIRE) + LIMIT_RING;
-        if (end <= room_until) return true;
-        sleep_ns(200000);
-        if (waits % 1000 == 0) free(ask(ASK_ALIVE, NULL, 0, NULL, 0, NULL, 0).block);
+        if ((int64_t)__atomic_load_n(read, __ATOMIC_ACQUIRE) >= position) return true;
+        sleep_ns(100000);
+        if (waits % 2000 == 0) free(ask(ASK_ALIVE, NULL, 0, NULL, 0, NULL, 0).block);
     }
     return false;
 }
 
+bool make_room(size_t size) {
+    uint64_t at = ring->written % LIMIT_RING, skipped = at + size < LIMIT_RING ? 0 : LIMIT_RING - at;
+    if (!wait_for_reader(&ring->read, ring->written + skipped + size - LIMIT_RING)) return false;
+    room_until = __atomic_load_n(&ring->read, __ATOMIC_ACQUIRE) + LIMIT_RING;
+    if (skipped) {
+        *(Header *)(ring->data + at) = (Header){.kind = EVENT_WRAP};
+        __atomic_store_n(&ring->written, ring->written + skipped, __ATOMIC_RELEASE);
+    }
+    return true;
+}
+
+uint8_t *room_for_contents(size_t size) {
+    uint64_t at = contents_written % LIMIT_CONTENTS;
+    if (at + size > LIMIT_CONTENTS) contents_written += LIMIT_CONTENTS - at;
+    wait_for_reader(&ring->contents_read, contents_written + size - LIMIT_CONTENTS);
+    return contents_ring + contents_written % LIMIT_CONTENTS;
+}
+
+uint64_t hand_over_contents(const uint8_t *start, size_t size) {
+    uint64_t position = contents_written + (start - contents_ring - contents_written % LIMIT_CONTENTS);
+    contents_written = position + (size + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES;
+    return position;
+}
+
 void emit(enum Event kind, const uint64_t *words, size_t word_count, const void *bytes, size_t size) {
     size = MIN(size, (size_t)LIMIT_EVENT);
-    Header header = {sizeof header + 8 * word_count + size, kind, word_count};
-    size_t padded = (header.size + 7) & ~7u;
-    acquire(&writing);
-    uint64_t at = ring->written % LIMIT_RING;
-    uint64_t skipped = at + padded > LIMIT_RING ? LIMIT_RING - at : 0;
-    uint64_t end = ring->written + skipped + padded;
-    if (end <= room_until || wait_for_room(end)) {
-        if (skipped) *(Header *)(ring->data + at) = (Header){.kind = EVENT_WRAP};
-        uint64_t *out = (uint64_t *)(ring->data + (skipped ? 0 : at));
-        __builtin_prefetch(out + 128, 1);
-        memcpy(out++, &header, sizeof header);
-        for (size_t i = 0; i < word_count; i++) *(volatile uint64_t *)out++ = words[i];
-        if (size) memcpy(out, bytes, size);
-        __atomic_store_n(&ring->written, end, __ATOMIC_RELEASE);
-    }
-    release(&writing);
+    OpenEvent event = begin_event(word_count, size);
+    if (!event.header) return;
+    for (size_t i = 0; i < word_count; i++) *(volatile uint64_t *)&event.words[i] = words[i];
+    if (size) memcpy(event.bytes, bytes, size);
+    end_event(event, kind, size);
 }
 
 void emit_text(enum Event kind, const char *format, ...) {

@@ -33,6 +33,7 @@ typedef struct Hook {
     uint32_t function; /* 0 until the first call, when the rest is filled in */
     uint32_t stack_words, traits;
     int stream; /* the parameter that is one, or -1 */
+    int workspace; /* the parameter that points to one, before its size, or -1 */
     bool per_thread;
     const ApiPlan *plan;
     const Handler *handler;
@@ -58,7 +59,9 @@ extern __thread int program_errno;
 const Handler *handler_of(const char *name, size_t length);
 void run_handler(Call *call);
 void handle_library_call(Call *call);
-size_t add_host_arrays(const Call *call, uint8_t *out, size_t capacity); /* to the blob; gives its new bytes */
+void handle_set_workspace(Call *call);
+/* More of the blob, which the caller frees, or NULL. It may call the library. */
+uint8_t *find_host_arrays(const Call *call, size_t capacity, size_t *size);
 void *find_original(const Hook *hook,
                     const char *name); /* the original of a function in the same file, or NULL */
 

@@ -13,7 +13,7 @@ enum { BLOB_BYTES = 64 << 10, UNKNOWN_STACK_WORDS = 24 };
 
 static Map stream_ids;
 static pthread_mutex_t naming = PTHREAD_MUTEX_INITIALIZER;
-static pthread_key_t blob_key;
+static pthread_key_t ending_key;
 static __thread bool wants_stack; /* of the outermost call, for the sake of one inside it */
 
 /* The child is a process of its own in the trace. CUDA's objects are of no use to it. */
@@ -26,15 +26,11 @@ static void after_fork(void) {
     capture_after_fork();
 }
 
-static void end_thread(void *blob) {
-    free(blob);
-    thread.blob = NULL;
-    forget_stacks();
-}
+static void end_thread(void *unused) { forget_stacks(); }
 
 void prepare_hooks(void) {
     api_heap_start = heap_start();
-    pthread_key_create(&blob_key, end_thread);
+    pthread_key_create(&ending_key, end_thread);
     start_capture();
     pthread_atfork(NULL, NULL, after_fork);
 }
@@ -53,6 +49,7 @@ static bool describe(Hook *hook) {
         hook->stack_words = is_known ? hook->plan->stack_words : UNKNOWN_STACK_WORDS;
         hook->stream = found.words[1] - 1;
         hook->traits = found.words[2];
+        hook->workspace = found.words[3] - 1;
         use_driver(hook);
         __atomic_store_n(&hook->function, found.words[0], __ATOMIC_RELEASE);
     }
@@ -61,8 +58,7 @@ static bool describe(Hook *hook) {
 }
 
 static void begin_thread(void) {
-    if (!thread.blob) pthread_setspecific(blob_key, thread.blob = resized(NULL, BLOB_BYTES));
-    if (thread.id) return;
+    pthread_setspecific(ending_key, &thread);
     find_stack(&thread.stack_low, &thread.stack_high);
     thread.id = next_id(SESSION_THREADS);
     emit(EVENT_THREAD, WORDS(thread.id, thread_id()), NULL, 0);
@@ -123,6 +119,8 @@ static inline void run(Call *call) {
         thread.in_handler = false;
     } else if (hook->traits & TRAITS_COMPUTES && !library_call) {
         handle_library_call(call);
+    } else if (hook->workspace >= 0 && !(hook->traits & TRAITS_COMPUTES)) {
+        handle_set_workspace(call);
     } else if (hook->traits & TRAITS_LOOKS_UP) {
         uint64_t arguments[4];
         memcpy(arguments, call->registers->frame.gpr, sizeof arguments);
@@ -143,35 +141,46 @@ void dispatch(uint32_t index, Registers *registers) {
         invoke(hook->original, registers, hook->function ? hook->stack_words : UNKNOWN_STACK_WORDS);
         return;
     }
-    if (!thread.id || !thread.blob) begin_thread();
+    if (!thread.id) begin_thread();
     ApiFrame *frame = &registers->frame;
     if (hook->traits & TRAITS_MERGED) hook = hook_called(hook, above_return_address(frame->stack)[-1]);
     frame->stack_low = thread.stack_low, frame->stack_high = thread.stack_high;
     const ApiPlan *plan = hook->plan;
-    size_t size = plan ? api_enter(plan, frame, thread.blob, BLOB_BYTES) : 0;
     uint64_t stream =
         hook->stream < 0 ? 0 : stream_id(explicit_stream(hook, api_word(plan, frame, hook->stream)));
     uint64_t parent = thread.call, start = now();
     Call call = {hook, registers, thread.call = next_id(SESSION_CALLS), 0};
-    if (plan && hook->traits & TRAITS_COMPUTES) size += add_host_arrays(&call, thread.blob + size, BLOB_BYTES - size);
-    emit(EVENT_ENTER,
-         WORDS(call.id, parent, thread.depth, thread.id, hook->function, start, stream, thread.range),
-         thread.blob, size);
+    size_t more = 0;
+    uint8_t *arrays = plan && hook->traits & TRAITS_COMPUTES ? find_host_arrays(&call, BLOB_BYTES, &more) : NULL;
+    OpenEvent event = begin_event(8, BLOB_BYTES + more);
+    if (event.header) {
+        uint64_t *words = event.words;
+        words[0] = call.id, words[1] = parent, words[2] = thread.depth, words[3] = thread.id;
+        words[4] = hook->function, words[5] = start, words[6] = stream, words[7] = thread.range;
+        size_t size = plan ? api_enter(plan, frame, event.bytes, BLOB_BYTES) : 0;
+        if (arrays) memcpy(event.bytes + size, arrays, more);
+        end_event(event, EVENT_ENTER, size + more);
+    }
+    if (arrays) free(arrays);
 
     bool has_stack = !parent && hook->traits & TRAITS_STACK; /* before the call, which may never return */
     if (has_stack) send_stack(call.id, (uintptr_t)above_return_address(frame->stack));
 
+    bool was_in_blas = thread.in_blas;
+    thread.in_blas |= (hook->traits & TRAITS_BLAS) != 0;
     thread.depth++;
     run(&call);
     if (!connected) return; /* it forked, and this is the child */
     thread.depth--;
-    thread.call = parent;
+    thread.call = parent, thread.in_blas = was_in_blas;
 
     uint64_t duration = now() - start, result = registers->result[0];
     if (plan && plan->returns == API_RETURNS_FLOATS) result = (uintptr_t)&registers->result[2];
     int64_t status = plan ? api_status(plan, result) : 0;
-    size = plan ? api_exit(plan, frame, result, thread.blob, BLOB_BYTES) : 0;
-    emit(EVENT_LEAVE, WORDS(call.id, duration, status), thread.blob, size);
+    if ((event = begin_event(3, BLOB_BYTES)).header) {
+        event.words[0] = call.id, event.words[1] = duration, event.words[2] = status;
+        end_event(event, EVENT_LEAVE, plan ? api_exit(plan, frame, result, event.bytes, BLOB_BYTES) : 0);
+    }
     wants_stack |= (hook->traits & (status ? TRAITS_STACK | TRAITS_STACK_IF_FAILED : TRAITS_STACK)) != 0;
     if (!parent && wants_stack) {
         wants_stack = false;

@@ -65,5 +65,14 @@ Allocation *add_allocation(uint64_t call, uint64_t step, Allocation wanted, cons
          name, name ? strlen(name) : 0);
     if (made->shared && made->kind != MEMORY_PINNED && made->kind != MEMORY_MANAGED)
         emit(EVENT_SHARED, WORDS(made->id), NULL, 0);
+    if ((made->of_library = thread.in_blas)) mark_scratch(made->address, made->size);
     return made;
+}
+
+void mark_scratch(uint64_t address, uint64_t size) {
+    Allocation *it = allocation_at(address);
+    if (!it || it->address != address || it->size > size || it->kind != MEMORY_DEVICE) return;
+    if (it->is_scratch || it->holds_data || it->shared || session[SESSION_SCRATCH]) return;
+    it->is_scratch = true;
+    emit(EVENT_SCRATCH, WORDS(it->id), NULL, 0);
 }

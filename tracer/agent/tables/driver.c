@@ -1,8 +1,6 @@
 /* The driver as the agent uses it: its functions, and what we keep for each context. */
 #include "tables.h"
 
-enum { PORTABLE = 1 };
-
 void *driver_functions[DRIVER_FUNCTION_COUNT];
 __thread bool untraced;
 bool under_layer;

@@ -27,5 +27,5 @@ uint64_t plain_step(uint64_t call, enum StepKind kind) {
 void tables_after_fork(void) {
     tables = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     allocations = (Allocations){0};
-    thread = (Thread){.blob = thread.blob};
+    thread = (Thread){0};
 }

@@ -19,10 +19,10 @@ typedef struct {
     uint64_t first_step; /* that it has made since this was cleared */
     uint32_t depth;
     bool in_handler; /* calls that the driver makes to itself are logged, and no more */
+    bool in_blas;
     Handle last_stream;
     uint64_t last_stream_id;
     uintptr_t stack_low, stack_high;
-    uint8_t *blob;
 } Thread;
 
 extern __thread Thread thread;
@@ -61,6 +61,7 @@ typedef struct {
     int device, capability, multiprocessors;
     Handle stream;    /* ours, made when it is first needed */
     uint8_t *staging; /* STAGING_BYTES of pinned memory */
+    bool has_pinned_ring;
     struct Hasher *hasher;
     Mailbox *mailbox; /* these three come with the first breakpoint */
     Handle breakpoint_kernel, copy_kernel;
@@ -106,6 +107,9 @@ typedef struct {
     bool of_graph;   /* a graph's node made it */
     bool registered; /* the program may unmap it behind our back */
     bool mapped;     /* a pointer to a neighbour may run on into it */
+    bool of_library; /* cuBLAS made it for itself */
+    bool is_scratch; /* all of it is a library's scratch space */
+    bool holds_data; /* the program has pointed its own work at it, so it never will be */
     bool outlives_context;
     Handle array, physical, resource; /* what the driver calls an array, mapped memory, a graphics buffer */
     Shape shape;
@@ -156,6 +160,7 @@ Allocation *allocation_at(uint64_t address);
 Allocation *add_allocation(uint64_t call, uint64_t step, Allocation allocation, const char *name);
 uint64_t remove_allocation(uint64_t call, uint64_t step, Allocation *allocation);
 void remove_range(uint64_t call, uint64_t address, uint64_t size);
+void mark_scratch(uint64_t address, uint64_t size); /* if that is a whole allocation */
 
 uint64_t element_bytes(const Shape *shape);
 Extent extent_of(const Shape *shape, uint32_t level);

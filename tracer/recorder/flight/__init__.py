@@ -1,0 +1,1 @@
+"""The flight recorder of `record --last N`. `window.py` says how it works."""
