@@ -252,6 +252,13 @@ class Target(ABC):
         bits."""
         return None
 
+    def half_product(
+        self, left: Sequence[Value], right: Sequence[Value], totals: Sequence[Value], to_half: bool
+    ) -> list[Value] | None:
+        """The machine's own faster `mma.m16n8k16` on f16, if it has one with the same bits. All are `float`s,
+        in the order of their registers. A sum is truncated, or if it is to become an f16, rounded to odd."""
+        return None
+
     def each(self, body: Callable[..., Value], rows: Sequence[Sequence[Value]]) -> list[Value]:
         """`body(*row)` for each row. It is long, and has no effects, so a target may make a loop of it."""
         return [body(*row) for row in rows]

@@ -15,6 +15,7 @@ PAGE_BITS = 12
 SPIN_COST = 256
 """The fuel that one iteration of a waiting loop takes. Any other takes 1."""
 FUNCTIONS = (
+    "half_product",
     "load",
     "store",
     "atomic",

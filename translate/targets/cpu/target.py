@@ -102,6 +102,17 @@ class CpuTarget(ClusterTarget):
         quotient = quotient.cast(f"fpto{sign}i", "i32")
         return quotient if name.startswith("div") else a - quotient * b
 
+    def half_product(
+        self, left: Sequence[Value], right: Sequence[Value], totals: Sequence[Value], to_half: bool
+    ) -> list[Value] | None:
+        b, elements = self.b, [*left, *right, *totals]
+        fragments = Value(b, "ptr", b.alloca(f"[{len(elements) * WARP} x float]"))
+        rows = [advance(fragments, n * 4 * WARP) for n in range(len(elements))]
+        for row, element in zip(rows, elements, strict=True):
+            write(row, b.widen(element, WARP))
+        b.call("warp_half_product", "void", fragments, f"i32 {to_half:d}", attributes="nounwind")
+        return [read(row, "float", WARP) for row in rows[-len(totals) :]]
+
     # Special registers and addresses
 
     def cluster_size(self, axis: str) -> Value:

@@ -108,6 +108,20 @@ def factor_lines(op: Op, factors: Sequence[str]) -> list[tuple[Line, Line]]:
     return [(row, sparse.compress(left, column, choices[n // 2])) for n, (row, column) in enumerate(places)]
 
 
+def _by_target(op: Op, result: str, factors: Sequence[str]) -> list[Value] | None:
+    """The commonest product, where the target has it whole."""
+    if op.modifiers[:5] != ("sync", "aligned", "m16n8k16", "row", "col") or factors[0] != "f16":
+        return None
+
+    def floats(index: int, type: str, count: int) -> list[Value]:
+        return [widen(bits.bitcast(LLVM_TYPES[type])) for bits in read_elements(op, index, type, count)]
+
+    sums = op.target.half_product(
+        floats(1, "f16", 8), floats(2, "f16", 4), floats(3, result, 4), result == "f16"
+    )
+    return sums and [tensor_core.finished(narrow(each, result)) for each in sums]
+
+
 @rule(
     f"{_MMA} m16n8k8|m16n8k16 f16 f16 f16 f16",
     f"{_MMA} m16n8k8|m16n8k16 f32 f16 f16 f32",
@@ -138,6 +152,8 @@ def factor_lines(op: Op, factors: Sequence[str]) -> list[tuple[Line, Line]]:
 def multiply(op: Op) -> None:
     result, *factors, addend = element_types(op)
     factors = factors or ["f16", "f16"]
+    if (whole := _by_target(op, result, factors)) is not None:
+        return write_elements(op, whole)
     places = factor_lines(op, factors)
     left, right = reversed(factors) if Shape.of(op).transposed else factors
     totals = [bits.bitcast(LLVM_TYPES[addend]) for bits in read_elements(op, 3, addend, len(places))]
@@ -151,6 +167,7 @@ def multiply(op: Op) -> None:
     is_long = result != "s32" and op.target.plan.exact
     totals = op.target.each(element, sums) if is_long else [element(*terms) for terms in sums]
     write_elements(op, totals if result == addend else [narrow(total, result) for total in totals])
+    return None
 
 
 @rule("mma sync aligned m8n8k4 row|col row|col f16|f32 f16 f16 f16|f32")

@@ -89,7 +89,12 @@ def _dot(types: Sequence[str], result: str, accumulator: Value, *words: Value) -
     )
     if result == "f32" and kept < FORMATS["f32"].fraction:
         rounded = (rounded.as_int() & -1 << FORMATS["f32"].fraction - kept).bitcast("float")
-    return compare("oeq", rounded, 0.0).select(0.0, rounded)
+    return finished(rounded)
+
+
+def finished(total: Value) -> Value:
+    """A zero result has no sign."""
+    return compare("oeq", total, 0.0).select(0.0, total)
 
 
 def dot(types: Sequence[str], left: Sequence[Value], right: Sequence[Value], accumulator: Value) -> Value:
