@@ -14,6 +14,7 @@ from zluda_trace.replay.sanitize.leaks import find_leaks
 from zluda_trace.replay.sanitize.session import Examined, sanitize_process
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.layers import layer_of
+from zluda_trace.tracer.format.occasions import gaps_of
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 
@@ -96,9 +97,8 @@ def _listen(trace: Trace, process: int, options: Options, report: Report, progre
 
 
 def _note_what_is_missing(trace: Trace, options: Options, report: Report) -> None:
-    gaps = trace.meta.get("gaps")
-    for gap in gaps if isinstance(gaps, list) and "excerpt" not in trace.meta else ():
-        report.leave_out(str(gap))
+    for gap in gaps_of(trace.meta):
+        report.leave_out(gap)
     if not trace.complete:
         report.leave_out("the recording was cut short")
     if signal := trace.meta.get("signal"):

@@ -153,7 +153,7 @@ class Copy:
                 unneeded[stretch.needs.pages[allocation.id]] = False
                 unneeded[-1] &= allocation.size % PAGE_SIZE == 0
                 hashes[unneeded] = ZERO_PAGE
-            self.lacks_inputs |= not self._memory.held(hashes).all()
+            self.lacks_inputs |= not (allocation.is_scratch or self._memory.held(hashes).all())
             for zero in (True, False):
                 for first, count in runs((hashes == ZERO_PAGE) == zero):
                     self._pages(step, allocation, first, hashes[first : first + count])

@@ -45,9 +45,8 @@ def occasions_of(meta: Json) -> list[Occasion]:
     """Those that are well formed: the trace may be a stranger's."""
     listed = meta.get("occasions")
     return [
-        Occasion(**entry)
+        Occasion._make(map(entry.get, Occasion._fields))
         for entry in (listed if isinstance(listed, list) else ())
         if isinstance(entry, dict)
-        and entry.keys() == set(Occasion._fields)
-        and all(isinstance(entry[key], kind) for key, kind in Occasion.__annotations__.items())
+        and all(isinstance(entry.get(key), kind) for key, kind in Occasion.__annotations__.items())
     ]

@@ -105,8 +105,8 @@ def _caller(example: dict[str, Any]) -> str:
 
 
 def _occasions(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    for occasion in occasions_of(summary):
-        yield counted(occasion.launches, "launch"), f"when {occasion.sentence}"
+    for occasion, entry in zip(occasions_of(summary), summary["occasions"], strict=True):
+        yield counted(occasion.launches, "launch"), f"when {occasion.sentence}{_caller(entry)}"
 
 
 def _in_flight(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:

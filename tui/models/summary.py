@@ -10,7 +10,7 @@ from zluda_trace.replay.compare.verdicts import divergence_count, verdict_counts
 from zluda_trace.replay.diff.pair import bundle_members
 from zluda_trace.replay.failures import FailedCall, FailedFunction, Failures
 from zluda_trace.tracer.format import records as r
-from zluda_trace.tracer.format.occasions import occasions_of
+from zluda_trace.tracer.format.occasions import Occasion, occasions_of
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tui.models.calls import is_noise
 from zluda_trace.tui.models.code import why_no_ptx
@@ -54,7 +54,7 @@ def summarize(trace: Trace) -> r.Json:
         "failures": [_failed_function(browser, each) for each in failures.functions],
         "in_flight": [_failed_call(browser, call) for call in failures.in_flight],
         "device_fault": _fault(Action(browser, step, None)) if (step := failures.device_fault()) else None,
-        "occasions": [occasion._asdict() for occasion in occasions_of(trace.meta)],
+        "occasions": [_occasion(trace, occasion) for occasion in occasions_of(trace.meta)],
         "kernels": kernels,
         "kernels_without_ptx": sum(1 for kernel in kernels if kernel["launches"] and not kernel["ptx"]),
         "notes": [str(note) for note in notes] if isinstance(notes, list) else [],
@@ -81,6 +81,11 @@ def _failed_call(browser: Browser, failed: FailedCall) -> r.Json:
         **shown,
         **caller_json(browser.trace, failed.call),
     }
+
+
+def _occasion(trace: Trace, occasion: Occasion) -> r.Json:
+    call = occasion.call if occasion.call and trace.find_by(r.Call, "id", occasion.call) else None
+    return occasion._asdict() | (caller_json(trace, call, occasion.name) if call else {})
 
 
 def _fault(action: Action) -> r.Json:

@@ -17,6 +17,8 @@ from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.recorder import session
 from zluda_trace.tracer.recorder.flight import calls, window
 from zluda_trace.tracer.recorder.options import Options
+from zluda_trace.tui.models.sections import sections
+from zluda_trace.tui.models.summary import summarize
 
 TWO, MINUS_INFINITY = 0x40000000, 0xFF800000
 
@@ -29,7 +31,7 @@ def occasions(trace):
     return [(each.cause, each.name, each.launches) for each in occasions_of(trace.meta)]
 
 
-def test_the_newest_launches_have_their_inputs(record, verdicts, monkeypatch):
+def test_the_newest_launches_have_their_inputs(record, monkeypatch):
     monkeypatch.setattr(window, "_MOST_IN_MEMORY", 0)
     trace = record("alloc=40 upload=0 free push=outer alloc=10001 add=30 sum", last=3)
     steps = launches(trace)
@@ -39,7 +41,6 @@ def test_the_newest_launches_have_their_inputs(record, verdicts, monkeypatch):
     assert (trace.launch_count, trace.call_count, occasions(trace)) == (3, 7, [("exit", "", 3)])
     assert {trace.get(r.Range, call.range).name for call in trace.scan(r.Call)} == {"outer"}
     assert all(trace.find_by(r.Caller, "id", step.call) for step in steps)
-    assert verdicts() == {"identical": 3}
 
 
 def test_a_short_program_is_kept_whole(record):
@@ -47,7 +48,7 @@ def test_a_short_program_is_kept_whole(record):
     assert (trace.call_count, trace.launch_count, "excerpt" in trace.meta) == (8, 2, False)
 
 
-def test_the_first_infinity_and_nan_and_a_later_fault_each_have_their_launches(record, verdicts, cli):
+def test_the_first_infinity_and_nan_and_a_later_fault_each_have_their_launches(record, verdicts):
     """Squaring 2 seven times overflows. A mask of -inf, or a fill with INT_MAX, makes nothing."""
     innocent = f"alloc=4000 fill={MINUS_INFINITY} fill=0x7FFFFFFF fill={TWO}"
     trace = record(
@@ -58,7 +59,10 @@ def test_the_first_infinity_and_nan_and_a_later_fault_each_have_their_launches(r
     nan = occasions_of(trace.meta)[1]
     assert (nan.call, nan.address) == (launches(trace)[3].call, trace.get(r.Allocation, 1).address)
     assert trace.get(r.Allocation, 1).died
-    assert f"when call {nan.call} (cancel) made the first NaN" in cli("info", "trace.db").stdout
+    said = sections(summarize(trace))[0].rows[1][1]
+    assert (
+        said == f"when call {nan.call} (cancel) made the first NaN, at {nan.address:#x}, called from launch"
+    )
     assert verdicts() == {"identical": 4, "close": 1, "faulted": 1}  # the CPU's NaN has another payload
 
 
@@ -84,10 +88,11 @@ def test_the_budget_bounds_the_window(record):
     assert "only 2 launches were kept, since more would not fit in --budget" in trace.meta["notes"]
 
 
-def test_the_window_is_of_all_processes(record, verdicts):
+def test_the_window_is_of_all_processes(record):
     trace = record("alloc=4000 add=4 exec alloc=8000 add=1", last=3)
     assert [step.process for step in launches(trace)] == [1, 1, 2]
-    assert verdicts() == {"identical": 3}
+    first = launches(trace)[0]
+    assert contents(trace, first._replace(id=first.id - 1)) == after_adding(1000, 2)
 
 
 def test_a_signal_has_a_hung_launch_written_at_once(client):

@@ -30,7 +30,6 @@ static bool reachable_from(const LibraryCall *library, Scan *before, PageList *r
 
 void begin_library_call(LibraryCall *library) {
     library->selected = library->arguments->selected;
-    if (session[SESSION_LAST]) emit(EVENT_IN_LIBRARY, WORDS(1), NULL, 0);
     if (library->selected && in_window(session[SESSION_LAUNCHES] + 1)) {
         lock();
         library->earlier_holder = exclusive_thread;
@@ -38,6 +37,7 @@ void begin_library_call(LibraryCall *library) {
             PageList reachable = {0}, footprint = {0};
             Scan before = {library->call, .keep = KEEP_IN_BUDGET, .is_input = true};
             exclusive_thread = &thread;
+            if (session[SESSION_LAST]) emit(EVENT_IN_LIBRARY, WORDS(1), NULL, 0);
             reachable_from(library, &before, &reachable);
             library->is_bounded = find_library_footprint(library, &library->footprint);
             if (library->is_bounded) list_footprint(&library->footprint, &footprint);
@@ -76,7 +76,7 @@ void end_library_call(LibraryCall *library, uint32_t node, bool is_unseen, int s
         free(reachable.items);
     }
     free(library->footprint.items);
-    if (session[SESSION_LAST]) emit(EVENT_IN_LIBRARY, WORDS(0), NULL, 0);
+    if (library->is_exclusive && session[SESSION_LAST]) emit(EVENT_IN_LIBRARY, WORDS(0), NULL, 0);
     if (library->is_exclusive) exclusive_thread = library->earlier_holder;
     unlock();
 }

@@ -67,7 +67,11 @@ class CallWindow:
         self._loose[call.id] = call, self._newest
 
     def add_callers(self, rows: Numbers) -> None:
-        self._stacks.update(rows.tolist())
+        """A call's stack may come after the call has been written."""
+        for call, stack in rows.tolist():
+            self._stacks[call] = stack
+            if call in self.written:
+                self._writer.put(r.Caller(call, stack))
         self._limit_labels()
 
     def add_range(self, row: r.Range) -> None:

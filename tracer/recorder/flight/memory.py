@@ -2,10 +2,13 @@
 
 import ctypes
 import mmap
+import os
 import tempfile
+import weakref
 from collections.abc import Collection, Iterator
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -72,12 +75,16 @@ class PageStore:
         start = np.frombuffer(self._chunks[-1], np.uint8).ctypes.data
         self.release(np.arange(start, start + _CHUNK_BYTES, PAGE_SIZE))
 
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file
+
     def _file_chunk(self) -> memoryview:
-        """Each is as large as it must be before it is mapped, where a full disk would be a crash."""
+        """It is written before it is mapped, since a full disk would crash a store to the mapping."""
         try:
-            if not hasattr(self, "_file"):
-                self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-            offset = self._file.seek(0, 2)
+            offset = self._file.seek(0, os.SEEK_END)
             self._file.write(bytes(_CHUNK_BYTES))
             self._file.flush()
             return memoryview(mmap.mmap(self._file.fileno(), _CHUNK_BYTES, offset=offset))

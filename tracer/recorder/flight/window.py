@@ -85,12 +85,12 @@ class FlightRecorder:
         self._size += unit.size
         while len(units) > 1:
             has_enough = self._count > self._most and self._count - units[0].count >= self._most
-            is_full = self._size > self._budget and self._count > units[0].count * bool(unit.count)
+            is_full = self._size > self._budget
             if not (has_enough or is_full or len(units) > _SPARE_UNITS + 10 * self._most):
                 break
             self._has_dropped = True
             if units[0].count:
-                self._is_short = not has_enough
+                self._is_short = is_full and not has_enough
             units[0].process.drop(units[0])
             self._advance()
 

@@ -45,7 +45,8 @@ __imp_\name:
         strncmp, strncpy, strnlen, strrchr, strstr, strtol, strtoull, wcscmp, wcslen
 
     import kernel32.dll, AcquireSRWLockExclusive, AddVectoredExceptionHandler, CloseHandle, CreateFileA, \
-        CreateThread, CreateWaitableTimerExW, DuplicateHandle, FreeLibrary, GetCurrentProcess, GetCurrentProcessId, \
+        CreateThread, CreateWaitableTimerExW, DuplicateHandle, FlushProcessWriteBuffers, FreeLibrary, \
+        GetCurrentProcess, GetCurrentProcessId, \
         GetCurrentThreadId, GetCurrentThreadStackLimits, GetEnvironmentVariableA, GetEnvironmentVariableW, \
         GetFullPathNameW, GetLastError, GetModuleFileNameW, GetModuleHandleExW, GetModuleHandleW, \
         GetNamedPipeServerProcessId, GetOverlappedResult, GetProcessId, InitOnceExecuteOnce, K32EnumProcessModules, \
