@@ -10,7 +10,7 @@ import re
 
 import numpy as np
 
-from tests.conformance.values import KINDS, decode
+from tests.conformance.values import KINDS, SMALL_FLOATS, decode
 from zluda_trace.translate.lowering.instructions.matrix.fragments import Shape
 
 
@@ -52,4 +52,6 @@ def sums_within(name, types, counts, inputs, got, expected):
             for side in (got, expected)
         )
         near = np.isfinite(bound) & (abs(ours - theirs) <= bound)
+        if types[0] == "f16" and types[1] in SMALL_FLOATS:  # NVIDIA's partial sums are f16, and may overflow.
+            near |= (size > np.finfo(number).max) & ~np.isfinite(theirs)
     return (near | (ours == theirs) | np.isnan(ours) & np.isnan(theirs)).all(axis=1)

@@ -130,6 +130,7 @@ def compile_kernel(
 @cache
 def _machine(triple: str, processor: str, features: str, level: int) -> llvm.TargetMachine:
     llvm.set_option("", f"-opt-disable={_SLOW_PASSES}")
+    llvm.set_option("", "-nvptx-short-ptr")
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     found = llvm.Target.from_triple(triple)

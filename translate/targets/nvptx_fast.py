@@ -8,12 +8,15 @@ from zluda_trace.translate.lowering.function import storage
 from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.lowering.op import Op, Source
 from zluda_trace.translate.passes.plan import Plan
+from zluda_trace.translate.targets.gpu.target import SHARED
 from zluda_trace.translate.targets.nvptx import CONSTRAINTS, NvptxTarget, capability_of
 
 _NUMBERS = r"r[nzmp]i?|rna|[su]\d+|b?f16(x2)?|t?f32|f64|e4m3(x2)?|e5m2(x2)?"
 _LONG = re.compile(r"approx|full|ftz|sat|relu|satfinite|NaN|r[zmp]i?|rni|bf16(x2)?|tf32|e\dm\dx2|f16x2")
 """With any of these, the rule for a floating-point instruction takes several."""
-_ARITHMETIC = "add|sub|mul|fma|div|rcp|sqrt|rsqrt|ex2|lg2|sin|cos|tanh|cvt|min|max|abs|neg|setp|set"
+_ARITHMETIC = "add|sub|mul|fma|div|rem|rcp|sqrt|rsqrt|ex2|lg2|sin|cos|tanh|cvt|min|max|abs|neg|setp|set"
+_CACHING = re.compile(r"c[agsv]|lu|w[bt]|L1::\w+|L2::\d+B")
+"""The rules drop these, or make the access coherent."""
 _MATRICES = "mma|wmma|ldmatrix|stmatrix|movmatrix"
 _SPACES = r"global|shared(::cta)?"
 _KEPT = {
@@ -27,6 +30,7 @@ _KEPT = {
     "cp": (_SPACES, r"async|ca|cg|L2::\w+|commit_group|wait_group|wait_all"),
     "shfl": (r"sync|up|down|bfly|idx|b32",),
     "lop3": ("b32",),
+    "ld|st": (_CACHING.pattern, r"global|nc|v[24]|[bsuf]\d\d?"),
     "atom|red": (_SPACES, r"relaxed|cta|gpu|sys|add|min|max|noftz|v[248]|b?f16(x2)?|f32"),
 }
 """Opcodes, and all the modifiers that they may have. Every later GPU has these forms too."""
@@ -35,7 +39,7 @@ _MODIFIERS = {
 }
 _VERSIONS = {("mma", "sp::ordered_metadata"): 85, ("mma", "e4m3"): 87, ("mma", "e5m2"): 87}
 """The forms that need a later PTX than their GPU does."""
-_REACH_SHARED = ("wmma", "ldmatrix", "stmatrix", "cp", "atom", "red")
+_REACH_SHARED = ("wmma", "ldmatrix", "stmatrix", "cp", "atom", "red", "ld", "st")
 _HINT = "L2::cache_hint"
 
 
@@ -44,7 +48,10 @@ def _is_kept(op: Op) -> bool:
     if not known or not all(map(known.fullmatch, op.modifiers)):
         return False
     if op.opcode in _ARITHMETIC.split("|"):
-        return any("f" in type for type in op.types) and any(map(_LONG.fullmatch, op.modifiers))
+        is_float = any("f" in type for type in op.types)
+        return any(map(_LONG.fullmatch, op.modifiers)) if is_float else op.opcode in ("div", "rem")
+    if op.opcode in ("ld", "st"):
+        return any(map(_CACHING.fullmatch, op.modifiers))
     if op.opcode == "shfl":
         return op.has("sync")
     return op.opcode != "cp" or op.has("async")
@@ -114,7 +121,8 @@ class _InlinePtx:
             (pointer,) = self.target.reach(access, lambda pointer: [pointer])
             if access.space != "generic" and not self.op.has(access.space, f"{access.space}::cta"):
                 pointer = pointer.cast("addrspacecast", "ptr")
-            return f"[{self._input(pointer.cast('ptrtoint', 'i64'))}]"
+            address = pointer.cast("ptrtoint", "i32" if pointer.type == SHARED else "i64")
+            return f"[{self._input(address)}]"
         if not isinstance(operand, ptx.Register):
             return self._input(self.op.read(operand, "b32"))
         if is_result:
