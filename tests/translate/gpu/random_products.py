@@ -14,7 +14,7 @@ NAMES = {
 }
 RESULTS = [name for fragment in NAMES["c"] for name in fragment]
 TID = np.arange(THREADS)
-MEMORY = (np.arange(4 * THREADS, dtype=np.uint32) * np.uint32(0x9E3779B9)).view(np.int32)
+MEMORY = (np.arange(8 * THREADS, dtype=np.uint32) * np.uint32(0x9E3779B9)).view(np.int32)
 
 
 def _lines(words):
@@ -27,9 +27,13 @@ def _multiply(a, b, c):
     return [c[n] + products[n // 2][:, :, n % 2 :: 2].ravel() for n in range(4)]
 
 
-def _load(first_row, count):
-    rows = (TID // 32 * 32 + 8 * n + TID % 32 // 4 for n in range(count))
-    return [MEMORY[(row ^ first_row) * 4 + TID % 4] for row in rows]
+def _load(first_row, shift, count, transposed):
+    matrices = []
+    for n in range(count):
+        rows = (np.arange(2)[:, None] * 32 + 8 * n + np.arange(8) ^ first_row) + shift
+        halves = MEMORY.view(np.int16).reshape(-1, 8)[rows]
+        matrices.append((halves.transpose(0, 2, 1) if transposed else halves).ravel().view(np.int32))
+    return matrices
 
 
 def _vector(names):
@@ -51,12 +55,12 @@ class Program:
         }
         fill = "".join(
             f"mad.lo.u32 %x, %tid_, 4, {n}; mul.lo.u32 %x, %x, 0x9E3779B9; st.shared.b32 [%own+{4 * n}], %x;"
-            for n in range(4)
+            for n in (*range(4), *range(4 * THREADS, 4 * THREADS + 4))
         )
         stores = "".join(f"st.global.b32 [%out+{4 * THREADS * n}], {name};" for n, name in enumerate(RESULTS))
         self.text = f""".version 8.0 .target sm_80 .address_size 64
         .entry k(.param .u64 out, .param .u32 turns) {{
-            .shared .align 1024 .b8 rows[1024]; .reg .b64 %out; .reg .pred %p;
+            .shared .align 1024 .b8 rows[2048]; .reg .b64 %out; .reg .pred %p;
             .reg .b32 %a<8>, %b<6>, %c<16>, %i<{self.labels + 1}>, %tid_, %own, %turns, %x;
             mov.u32 %tid_, %tid.x; mov.u32 %own, rows; mad.lo.u32 %own, %tid_, 16, %own; {fill} bar.sync 0;
             ld.param.u64 %out, [out]; mad.wide.u32 %out, %tid_, 4, %out; ld.param.u32 %turns, [turns];
@@ -97,9 +101,13 @@ class Program:
     def load(self):
         names = self.random.choice([*NAMES["a"], *NAMES["b"], NAMES["b"][0] + NAMES["b"][1]])
         names, row = self.random.sample(names, len(names)), self.random.randrange(THREADS)
-        text = f"xor.b32 %x, %own, {16 * row};"
-        text += f"ldmatrix.sync.aligned.m8n8.x{len(names)}.shared.b16 {_vector(names)}, [%x];"
-        return self.assignment(text, names, lambda _: _load(row, len(names)))
+        n = self.labels = self.labels + 1
+        shift, transposed = self.random.choice((0, THREADS)), self.random.random() < 0.4
+        text = f"xor.b32 %x, %own, {16 * row}; add.s32 %i{n}, %x, {16 * shift};"
+        text += self.random.choice(("", "mov.b32 %x, 0;"))
+        text += f"ldmatrix.sync.aligned.m8n8.x{len(names)}{'.trans' * transposed}.shared.b16"
+        text += f" {_vector(names)}, [%i{n}];"
+        return self.assignment(text, names, lambda _: _load(row, shift, len(names), transposed))
 
     def copy(self):
         to, source = self.random.sample(NAMES["c"], 2)

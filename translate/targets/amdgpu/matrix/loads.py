@@ -20,6 +20,7 @@ class FactorLoads:
         irregular = divergent.union(*(loop.blocks for loop in Graph(routine.blocks).loops))
         self._once = {i for block in routine.blocks if block not in irregular for i in block.instructions}
         """Those that the whole wave runs together, and only once."""
+        self._places = {i: (block, n) for block in routine.blocks for n, i in enumerate(block.instructions)}
         self._native: dict[tuple[Fragment, Operands], Operands | None] = {}
         self._spread: dict[ptx.Register, Operands] = {}
         self._before: dict[ptx.Instruction, list[ptx.Instruction]] = defaultdict(list)
@@ -50,7 +51,7 @@ class FactorLoads:
     def _add_load(
         self, load: ptx.Instruction, fragment: Fragment, wanted: Sequence[str], native: Operands
     ) -> None:
-        sources = [load.operands[1:]]
+        sources = [(self._peeled(load), *load.operands[2:])]
         if "w" in fragment.native.registers and load.opcode == "wmma":
             fragment = fragment._replace(
                 native=fragment.native._replace(registers=fragment.native.registers[:-1])
@@ -67,11 +68,10 @@ class FactorLoads:
         """LLVM moves no exchange out of a loop. So one of a register that never changes goes where that is
         made."""
         if isinstance(operand, ptx.Address) and isinstance(operand.base, ptx.Register):
-            base, offset = self._unchanging(operand.base)
-            bases = self._of_each_warp(load, base)
-            return tuple(
-                ptx.Address(each, operand.offset + offset) for each in bases if isinstance(each, ptx.Register)
+            bases = (
+                each for each in self._of_each_warp(load, operand.base) if isinstance(each, ptx.Register)
             )
+            return tuple(ptx.Address(base, operand.offset) for base in bases)
         if not isinstance(operand, ptx.Register):
             return operand, operand
         if operand in self._spread:
@@ -85,15 +85,24 @@ class FactorLoads:
             self._before[load].append(exchange)
         return both
 
-    def _unchanging(self, register: ptx.Register) -> tuple[ptx.Register, int]:
-        """As such a register and a constant, if it is their sum."""
-        maker = self._makers.only(register)
-        if maker and maker.name in ("add.s32", "add.s64"):
-            base, offset = maker.operands[1:]
-            known = isinstance(offset, ptx.Immediate) and self._makers.only(base) in self._once
-            if known and isinstance(base, ptx.Register) and isinstance(offset, ptx.Immediate):
-                return base, offset.value
-        return register, 0
+    def _peeled(self, load: ptx.Instruction) -> ptx.Operand:
+        """Its address with a constant taken out of the register, so that many loads share one exchange."""
+        address = load.operands[1]
+        assert isinstance(address, ptx.Address)
+        maker = self._makers.only(address.base) if isinstance(address.base, ptx.Register) else None
+        if not maker or maker.name not in ("add.s32", "add.s64"):
+            return address
+        base, offset = maker.operands[1:]
+        if not isinstance(base, ptx.Register) or not isinstance(offset, ptx.Immediate):
+            return address
+        (block, start), (own_block, end) = self._places[maker], self._places[load]
+        writes = map(self._places.__getitem__, self._makers.all(base.key))
+        kept = (
+            block is own_block and start < end and not any(b is block and start <= n < end for b, n in writes)
+        )
+        if kept or self._makers.only(base) in self._once:
+            return ptx.Address(base, address.offset + offset.value)
+        return address
 
 
 def _results(load: ptx.Instruction) -> list[str]:
@@ -104,9 +113,7 @@ def _loads(load: ptx.Instruction, fragment: Fragment, wanted: Sequence[str]) -> 
     """Whether it loads all of the `wanted` registers, and as that kind of fragment."""
     modifiers = set(load.modifiers)
     if load.opcode == "ldmatrix":
-        return (
-            {"m8n8", "b16"} <= modifiers and "trans" not in modifiers and set(wanted) <= set(_results(load))
-        )
+        return {"m8n8", "b16"} <= modifiers and set(wanted) <= set(_results(load))
     if load.opcode != "wmma" or modifiers.isdisjoint("ab") or _results(load)[: len(wanted)] != list(wanted):
         return False
     shape, is_left = Shape.of(load), fragment.axis == "m"

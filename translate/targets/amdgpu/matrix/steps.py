@@ -55,29 +55,40 @@ def _run_length(fragment: Fragment) -> int:
 
 
 def load_rows(fragment: Fragment, matrices: Sequence[int], op: Op) -> None:
-    """As `ldmatrix`, whose `matrices` are the registers of the fragment. A lane loads the rows that it
+    """As `ldmatrix`, whose `matrices` are the fragment's registers. A lane loads from the rows that it
     needs."""
-    target, layout, count = _target(op), fragment.native, _run_length(fragment)
-    access = op.access(1, "i32", count)
-    base, lane = op.base_of(access), target.wave_lane()
+    target, layout = _target(op), fragment.native
+    access, lane = op.access(1, "i32"), target.wave_lane()
+    base = op.base_of(access)
     if access.space == "generic":
         access, base = replace(access, space="shared"), target.from_generic("shared", base.resize(64))
     table = sum(matrix << 2 * n for n, matrix in enumerate(matrices))
+    line = bit_names(fragment.axis, 8)
 
-    def holder(lane: Number, register: int) -> Number:
-        """The lane that has the row's address."""
-        part, row, warp = (
-            layout.of_lane(lane, names) | layout.of_register(register, names)
-            for names in (fragment.nvidia.registers, bit_names(fragment.axis, 8), ["w"])
+    def place(lane: Number, register: int, names: Sequence[str]) -> Number:
+        return layout.of_lane(lane, names) | layout.of_register(register, names)
+
+    def holder(lane: Number, register: int, row: Sequence[str]) -> Number:
+        """The lane that has the address of the `row`."""
+        matrix = table >> 2 * place(lane, register, fragment.nvidia.registers) & 3
+        return matrix << 3 | place(lane, register, (*row, "", "", "w"))
+
+    def whole_words(register: int, count: int) -> list[Value]:
+        start = base.resize(32)
+        if any(holder(each, register, line) != each for each in range(target.wave)):
+            start = target.read_wave_lane(start, holder(lane, register, line))
+        return target.load(replace(access, base=start + layout.of_lane(lane, _WIDEST_LOAD) * 4, count=count))
+
+    def transposed_half(register: int, half: int) -> Value:
+        start = target.read_wave_lane(base.resize(32), holder(lane, register, ("", *_WIDEST_LOAD)) | half)
+        return target.load(replace(access, base=start + layout.of_lane(lane, line) * 2, type="i16"))[0]
+
+    if op.has("trans"):
+        return _write(
+            op, [_joined([transposed_half(n, half) for half in range(2)]) for n in range(layout.count)]
         )
-        return (table >> 2 * part & 3) << 3 | row | warp << 5
-
-    words = []
-    for register in range(0, layout.count, count):
-        is_own = all(holder(each, register) == each for each in range(target.wave))
-        start = base.resize(32) if is_own else target.read_wave_lane(base.resize(32), holder(lane, register))
-        words += target.load(replace(access, base=start + layout.of_lane(lane, _WIDEST_LOAD) * 4))
-    _write(op, words)
+    run = _run_length(fragment)
+    return _write(op, [word for n in range(0, layout.count, run) for word in whole_words(n, run)])
 
 
 def of_each_warp(op: Op) -> None:
