@@ -52,6 +52,11 @@ def _is_kept(op: Op) -> bool:
         return any(map(_LONG.fullmatch, op.modifiers)) if is_float else op.opcode in ("div", "rem")
     if op.opcode in ("ld", "st"):
         return any(map(_CACHING.fullmatch, op.modifiers))
+    # The passes write two kinds of instruction that PTX does not have.
+    if op.opcode in ("atom", "red") and op.has("min", "max"):
+        return op.has("v2", "v4", "v8")
+    if op.has("#warpgroup") and op.has("sp"):
+        return False
     if op.opcode == "shfl":
         return op.has("sync")
     return op.opcode != "cp" or op.has("async")
