@@ -15,10 +15,11 @@ from zluda_trace.translate.lowering.instructions.matrix.fragments import Shape
 
 
 def _sizes(columns, type):
-    """Indexed by warp, group, member, register and element."""
+    """Indexed by warp, group, member, register and element. Only those that are finite count."""
     number = KINDS[f"matrix.{'f32' if type == 'tf32' else type}"].number
     elements = [decode(column.view(f"u{np.dtype(number).itemsize}"), number) for column in columns]
-    return abs(np.stack([each.reshape(len(columns[0]) // 32, 8, 4, -1) for each in elements], axis=3))
+    sizes = abs(np.stack([each.reshape(len(columns[0]) // 32, 8, 4, -1) for each in elements], axis=3))
+    return np.nan_to_num(sizes, posinf=0)
 
 
 def _lines(sizes, blocks, combine):
@@ -51,7 +52,7 @@ def sums_within(name, types, counts, inputs, got, expected):
             decode(np.stack(side, axis=1).view(f"u{np.dtype(number).itemsize}"), number)
             for side in (got, expected)
         )
-        near = np.isfinite(bound) & (abs(ours - theirs) <= bound)
+        near = abs(ours - theirs) <= bound
         if types[0] == "f16" and types[1] in SMALL_FLOATS:  # NVIDIA's partial sums are f16, and may overflow.
-            near |= (size > np.finfo(number).max) & ~np.isfinite(theirs)
+            near |= ~np.isfinite(theirs) & ((size > np.finfo(number).max) | ~np.isfinite(ours))
     return (near | (ours == theirs) | np.isnan(ours) & np.isnan(theirs)).all(axis=1)

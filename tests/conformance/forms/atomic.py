@@ -1,7 +1,11 @@
 """What each atomic operation returns, and what it leaves in a cell that no other thread touches."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from tests.conformance.form import form, spellings, vector
-from tests.conformance.values import KINDS
+from tests.conformance.values import KINDS, decode
 
 REDUCTIONS = (
     "and.b32|or.b32|xor.b32|and.b64|or.b64|xor.b64|add.u32|add.s32|add.u64|inc.u32|dec.u32|add.f32|add.f64|"
@@ -11,7 +15,23 @@ REDUCTIONS = (
 CELLS = {".global": "[%cell]", ".shared": "[%own]", "": "[%cell]"}
 
 
+def but_for_flushing(inputs, got, expected):
+    """The manual gives the flushing in global memory as what NVIDIA's hardware happens to do. Two terms and
+    their sum may be subnormal, and one rounding may follow from that."""
+    ours, theirs = (decode(np.stack(side), np.float32) for side in (got, expected))
+    with np.errstate(invalid="ignore"):
+        return (
+            (abs(ours - theirs) <= 4 * 2.0**-126) | (ours == theirs) | np.isnan(ours) & np.isnan(theirs)
+        ).all(axis=0)
+
+
 def forms():
+    for each in exact_forms():
+        flushes = each.name.endswith("f32") and "shared" not in each.name
+        yield replace(each, fast_bound=but_for_flushing) if flushes else each
+
+
+def exact_forms():
     for space, cell in CELLS.items():
         names = spellings(f"atom{space} {REDUCTIONS}|exch.b32|exch.b64|cas.b16|cas.b32|cas.b64")
         if space:

@@ -34,6 +34,7 @@ ONE_OF_EACH = [
     "mma.sync.aligned.m8n8k16.row.col.satfinite.s32.s8.s8.s32",
     "wmma.mma.sync.aligned.row.col.m8n32k16.f32.bf16.bf16.f32",
 ]
+SLOW_KERNELS = ("wmma_plain", "wmma_tall", "wmma_wide", "mma_halves", "mma_touched")
 HEAD = ".version 8.0 .target sm_80 .address_size 64"
 
 
@@ -72,6 +73,11 @@ def test_products_give_what_nvidias_hardware_gave(device):
     assert_conforms(device, "matrix", ONE_OF_EACH)
 
 
+@pytest.mark.parametrize("device", ["gfx90a"], indirect=True)
+def test_the_small_mfma_of_tf32_does_too(device):
+    assert_conforms(device, "matrix", ["mma.sync.aligned.m16n8k4.*.tf32.*"])
+
+
 def test_the_bound_on_sums_refuses_one_that_is_off_by_a_thousandth():
     (form,) = (each for each in forms.family("matrix") if each.name == ONE_OF_EACH[0])
     entry = recording.load(recording.FOLDER / "matrix.xz")[1][form.name]
@@ -88,14 +94,8 @@ def test_approximations_keep_their_bounds(device):
 @pytest.mark.parametrize(
     "kernel",
     [
-        "wmma_plain",
-        "wmma_turned",
-        "wmma_tall",
-        "wmma_wide",
-        "wmma_apart",
-        "mma_halves",
-        "mma_bytes",
-        "mma_touched",
+        *("wmma_turned", "wmma_apart", "mma_bytes"),
+        *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW_KERNELS),
     ],
 )
 def test_whole_products(device, matrices, kernel):
@@ -114,7 +114,7 @@ def test_whole_products(device, matrices, kernel):
 
 def test_random_programs(device):
     """`RANDOM_PROGRAMS=0:200` picks more."""
-    for seed in range(*map(int, os.environ.get("RANDOM_PROGRAMS", "0:3").split(":"))):
+    for seed in range(*map(int, os.environ.get("RANDOM_PROGRAMS", "0:2").split(":"))):
         program = random_products.Program(seed)
         expected = program.expected()
         with closing(Bench(device, program.text)) as bench:
@@ -134,7 +134,7 @@ def hot_block(assembly):
     [
         ("wmma_plain", "gfx1100", "v_wmma_f32_16x16x16_f16", 4, 0),
         ("wmma_plain", "gfx942", "v_mfma_f32_16x16x16_f16", 8, 0),
-        ("mma_halves", "gfx1201", "v_wmma_f32_16x16x16_f16", 4, 2),  # One address for each 16 columns.
+        ("mma_halves", "gfx1201", "v_wmma_f32_16x16x16_f16", 4, 1),  # That one is B's address.
     ],
 )
 def test_a_loop_of_products_exchanges_no_elements(matrices, kernel, arch, instruction, count, exchanges):

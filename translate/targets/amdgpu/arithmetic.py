@@ -4,7 +4,7 @@ import math
 
 from zluda_trace.translate.lowering.instructions.formats import flush
 from zluda_trace.translate.lowering.ir import Value
-from zluda_trace.translate.lowering.op import Op
+from zluda_trace.translate.lowering.op import Op, convert
 
 APPROXIMATE = {"ex2": "exp2", "lg2": "log", "rcp": "rcp", "rsqrt": "rsq", "sqrt": "sqrt"}
 """These flush subnormals and are good to one unit in the last place."""
@@ -72,6 +72,6 @@ def flush_unrounded(op: Op) -> None:
     """The hardware flushes what it rounds. This is for results that LLVM may take for a copy of bits."""
     if op.opcode in ("abs", "neg", "cvt", "min", "max") and op.types[0] == "f32":
         op.writes = [
-            (register, op.b.intrinsic("canonicalize", value.bitcast("float")).bitcast(value.type))
+            (register, convert(op.b.intrinsic("canonicalize", convert(value, "float")), value.type))
             for register, value in op.writes
         ]

@@ -11,7 +11,7 @@ from zluda_trace.translate.passes.subnormals import flushes_everywhere
 from zluda_trace.translate.targets.amdgpu import arithmetic
 from zluda_trace.translate.targets.amdgpu.matrix.products import is_product
 from zluda_trace.translate.targets.amdgpu.matrix.rewrite import Rewriter
-from zluda_trace.translate.targets.amdgpu.matrix.units import UNITS, WAVE_UNITS
+from zluda_trace.translate.targets.amdgpu.matrix.units import UNITS, WAVE_UNITS, MatrixUnit
 from zluda_trace.translate.targets.amdgpu.matrix.writer import Writer
 from zluda_trace.translate.targets.amdgpu.target import WAVE_SIZES, AmdgpuTarget
 from zluda_trace.translate.targets.gpu.convergence import Convergence, divergent_blocks
@@ -27,7 +27,16 @@ DISPATCHED_SHARED_BYTES = 28
 FLOAT_ADDS = {"add.ftz.f32": "float", "add.f32": "float", "add.f64": "double", "add.f16x2": "<2 x half>"}
 WITH_PACKED_FLOATS = ("gfx90a", "gfx942", "gfx950")
 _MATRIX_WORK = ("mma", "wmma", "ldmatrix")
+_EITHER_FLUSHING = "!amdgpu.ignore.denormal.mode !{}"
 FLUSHING = '"denormal-fp-math-f32"="preserve-sign,preserve-sign"'
+
+
+def unit_for(plan: Plan, routine: Routine, arch: str) -> MatrixUnit | None:
+    if arch in WAVE_UNITS and plan.whole_waves and not Convergence(plan, whole_blocks=False).reasons:
+        apart = (i for block in divergent_blocks(plan, routine, by_exits=True) for i in block.instructions)
+        if not any(i.opcode in _MATRIX_WORK and "store" not in i.modifiers for i in apart):
+            return WAVE_UNITS[arch]
+    return next((unit for family, unit in UNITS.items() if arch.startswith(family)), None)
 
 
 class FastAmdgpuTarget(HardwareAddressTarget, AmdgpuTarget):
@@ -38,28 +47,14 @@ class FastAmdgpuTarget(HardwareAddressTarget, AmdgpuTarget):
         self._writer = Writer()
         for routine in plan.routines.values():
             simplify_rounding_down(routine)
-            if any(map(is_product, routine.instructions)):
-                self._use_matrix_unit(plan, routine, arch)
+            if any(map(is_product, routine.instructions)) and (unit := unit_for(plan, routine, arch)):
+                apart = divergent_blocks(plan, routine, unit.needs_whole_wave) if unit.ignores_exec else set()
+                Rewriter(routine, unit, self._writer, apart).run()
+                self.block_multiple = WAVE_SIZES[arch] if unit.needs_whole_wave else self.block_multiple
         super().__init__(plan, arch)
         self.vectorises = arch in WITH_PACKED_FLOATS
         if flushes_everywhere(plan):
             self.flushes, self.function_attributes, self.unit.attributes = True, FLUSHING, FLUSHING
-
-    def _use_matrix_unit(self, plan: Plan, routine: Routine, arch: str) -> None:
-        unit = next((unit for family, unit in UNITS.items() if arch.startswith(family)), None)
-        if unit is None:
-            return None
-        if arch in WAVE_UNITS and plan.whole_waves:
-            apart = divergent_blocks(plan, routine, by_exits=True)
-            together = not any(
-                i.opcode in _MATRIX_WORK and "store" not in i.modifiers for b in apart for i in b.instructions
-            )
-            if together and not Convergence(plan, self.whole_blocks).reasons:
-                self.block_multiple = WAVE_SIZES[arch]
-                return Rewriter(routine, WAVE_UNITS[arch], self._writer, apart).run()
-        return Rewriter(
-            routine, unit, self._writer, divergent_blocks(plan, routine) if unit.ignores_exec else set()
-        ).run()
 
     def prologue(self) -> str:
         return f"{super().prologue()} {self.function_attributes}"
@@ -113,9 +108,7 @@ class FastAmdgpuTarget(HardwareAddressTarget, AmdgpuTarget):
             return super().update(pointer, access, update)
         b, how = self.b, f"{self.sync_scope(access.scope)} {ordering(access)}"
         operand = b.emit(type, 1, f"bitcast {update.operands[0]} to {type}")
-        old = b.emit(
-            type, 1, f"atomicrmw fadd {pointer}, {operand} {how}, !amdgpu.ignore.denormal.mode !{{}}"
-        )
+        old = b.emit(type, 1, f"atomicrmw fadd {pointer}, {operand} {how}, {_EITHER_FLUSHING}")
         return b.emit(access.type, 1, f"bitcast {old} to {access.type}")
 
     # Instructions

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from zluda_trace.common import ptx
 from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.lowering.op import Op
 
@@ -28,7 +29,7 @@ class Shape(NamedTuple):
     transposed: bool
 
     @classmethod
-    def of(cls, op: Op) -> "Shape":
+    def of(cls, op: Op | ptx.Instruction) -> "Shape":
         match = next(found for name in op.modifiers if (found := re.fullmatch(r"m(\d+)n(\d+)k(\d+)", name)))
         m, n, k = map(int, match.groups())
         return cls(max(m, n), min(m, n), k, n > m)

@@ -32,7 +32,7 @@ class Layout(NamedTuple):
         )
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return 1 << len(self.registers)
 
     def of_lane(self, lane: Number, names: Sequence[str]) -> Number:
@@ -54,7 +54,7 @@ def relayout(target: AmdgpuTarget, words: Sequence[Value], old: Layout, new: Lay
     and another the opposite way, each lane swaps its registers before and after, and none is exchanged
     twice."""
     if words[0].constant is not None and all(word.constant == words[0].constant for word in words):
-        return [words[0]] * new.count
+        return [words[0]] * new.size
     lane = target.wave_lane()
     to_registers = (name for name in new.registers if name in old.lanes)
     partners = dict(zip(to_registers, (name for name in old.registers if name in new.lanes), strict=False))
@@ -74,7 +74,7 @@ def relayout(target: AmdgpuTarget, words: Sequence[Value], old: Layout, new: Lay
 
     moved = [
         fetch(new.of_register(n, chosen_by), source ^ new.of_register(n, old.lanes), own_bits)
-        for n in range(new.count)
+        for n in range(new.size)
     ]
     for name, partner in partners.items():
         moved = _swapped(moved, new.registers.index(name), new.of_lane(lane, [partner]))

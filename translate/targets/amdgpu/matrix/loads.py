@@ -27,8 +27,7 @@ class FactorLoads:
         self._after: dict[ptx.Instruction, list[ptx.Instruction]] = defaultdict(list)
 
     def native(self, fragment: Fragment, operands: Operands) -> Operands | None:
-        """Registers that always hold the unit's form of a factor, if nothing but loads of all of it make
-        it."""
+        """Registers that always hold the unit's form of a factor, if only loads of all of it write it."""
         if (fragment, operands) not in self._native:
             wanted, native = keys(operands), None
             makers = list(dict.fromkeys(each for key in wanted for each in self._makers.all(key)))

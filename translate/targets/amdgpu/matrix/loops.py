@@ -8,7 +8,7 @@ exchange such variables on the way in and on the way out.
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from zluda_trace.common import ptx
 from zluda_trace.translate.passes.blocks import Block, Routine
@@ -17,15 +17,14 @@ from zluda_trace.translate.targets.amdgpu.matrix.products import Fragment, Produ
 from zluda_trace.translate.targets.gpu.graph import closure
 
 
-@dataclass
-class Accumulator:
+class Accumulator(NamedTuple):
     fragment: Fragment
-    products: list[ptx.Instruction] = field(default_factory=list)
-    copies: list[ptx.Instruction] = field(default_factory=list)
-    entering: list[ptx.Register] = field(default_factory=list)
+    products: list[ptx.Instruction]
+    copies: list[ptx.Instruction]
+    entering: list[ptx.Register]
     """Each element's register as the loop starts."""
-    exit: tuple[Block, Block] | None = None
-    leaving: list[list[ptx.Register]] = field(default_factory=list)
+    exit: tuple[Block, Block]
+    leaving: list[list[ptx.Register]]
     """Each element's registers that are read after the `exit`."""
 
 
@@ -35,13 +34,13 @@ def accumulators(
     instructions = [instruction for block in blocks for instruction in block.instructions]
     webs = _find_webs(instructions, products)
     spoilt = _outliving(routine, blocks, products, webs)
-    found: dict[tuple[str, ...], Accumulator] = {}
+    chains: dict[tuple[str, ...], list[ptx.Instruction]] = defaultdict(list)
     copies, owners = defaultdict(list), defaultdict(set)
     for instruction in instructions:
         touched = [register.key for register in (*uses(instruction), *definitions(instruction))]
         if (product := products.get(instruction)) and _accumulates(product):
             elements = tuple(webs[key] for key in keys(product.result))
-            found.setdefault(elements, Accumulator(product.form.result)).products.append(instruction)
+            chains[elements].append(instruction)
             for number, web in enumerate(elements):
                 owners[web].add((elements, number, product.form.result))
             touched = keys(product.left + product.right)
@@ -54,14 +53,18 @@ def accumulators(
     inside = set(blocks)
     exits = [(block, after) for block in blocks for after in block.successors if after not in inside]
     live = {block: _live_in(routine, block, webs) for block in (header, *(after for _, after in exits))}
-    for elements, each in found.items():
+    for elements, chain in chains.items():
         used = [edge for edge in exits if any(web in live[edge[1]] for web in elements)]
         single = (len(owners[web]) == 1 == len(live[header].get(web, ())) for web in elements)
         if len(used) == 1 and spoilt.isdisjoint(elements) and all(single):
-            each.copies = [copy for web in elements for copy in copies[web]]
-            each.entering = [live[header][web][0] for web in elements]
-            each.exit, each.leaving = used[0], [live[used[0][1]].get(web, []) for web in elements]
-            yield each
+            yield Accumulator(
+                products[chain[0]].form.result,
+                chain,
+                [copy for web in elements for copy in copies[web]],
+                [live[header][web][0] for web in elements],
+                used[0],
+                [live[used[0][1]].get(web, []) for web in elements],
+            )
 
 
 def _accumulates(product: Product) -> bool:

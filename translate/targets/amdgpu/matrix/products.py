@@ -24,7 +24,7 @@ class Fragment(NamedTuple):
     @property
     def native_count(self) -> int:
         """The unit keeps f16 sums as f32."""
-        return self.native.count * (2 if (self.axis, self.type) == ("", "f16") else 1)
+        return self.native.size * (2 if (self.axis, self.type) == ("", "f16") else 1)
 
 
 def _layouts(
@@ -91,7 +91,7 @@ class Product:
         if not {left, right} <= set(unit.words) or shape.k * ELEMENT_BITS[left] < 128:
             return None
         form = Form(unit, shape, (result, left, right, addend), "satfinite" in instruction.modifiers)
-        rows, columns = rows[: form.left.nvidia.count], columns[: form.right.nvidia.count]
+        rows, columns = rows[: form.left.nvidia.size], columns[: form.right.nvidia.size]
         return cls(form, items(instruction.operands[0]), rows, columns, items(instruction.operands[3]))
 
     def beside(self, other: "Product") -> "Product":

@@ -46,8 +46,7 @@ class Rewriter:
         find_liveness(self.routine)
 
     def _pair(self, block: Block) -> None:
-        """`mma` has eight columns and a unit sixteen. A product waits for a partner while nothing needs
-        it."""
+        """`mma` has eight columns and a unit sixteen. A product waits for a partner until it is needed."""
         waiting: dict[Hashable, tuple[ptx.Instruction, set[str], set[str]]] = {}
         paired = set()
         for instruction in block.instructions:
@@ -102,19 +101,12 @@ class Rewriter:
             block.index, block.instructions = index, [i for i in block.instructions if i not in copies]
 
     def _keep(self, each: loops.Accumulator, entry: Block, exit: Block) -> None:
-        origin, fragment = each.products[0], each.fragment
-        native, plain = (
-            self._writer.registers(fragment.native_count),
-            self._writer.registers(fragment.nvidia.count),
-        )
+        origin, fragment, writer = each.products[0], each.fragment, self._writer
+        native, plain = writer.registers(fragment.native_count), writer.registers(fragment.nvidia.size)
         self._resident |= dict.fromkeys(each.products, native)
-        entering = self._writer.compute(
-            origin, partial(steps.to_native, fragment), native, tuple(each.entering)
-        )
-        entry.instructions.append(entering)
-        exit.instructions.append(
-            self._writer.compute(origin, partial(steps.from_native, fragment), plain, native)
-        )
+        inward, outward = partial(steps.to_native, fragment), partial(steps.from_native, fragment)
+        entry.instructions.append(writer.compute(origin, inward, native, tuple(each.entering)))
+        exit.instructions.append(writer.compute(origin, outward, plain, native))
         for word, registers in zip(plain, each.leaving, strict=True):
             exit.instructions += [derived(origin, "mov.b32", register, word) for register in registers]
 

@@ -44,7 +44,7 @@ def to_native(fragment: Fragment, op: Op) -> None:
 
 def from_native(fragment: Fragment, op: Op) -> None:
     words = _read(op, 1)
-    if len(words) > fragment.native.count:
+    if len(words) > fragment.native.size:
         words = regroup([word.bitcast("float").cast("fptrunc", "half") for word in words], 32)
     _write(op, relayout(_target(op), words, fragment.native, fragment.nvidia))
 
@@ -55,8 +55,7 @@ def _run_length(fragment: Fragment) -> int:
 
 
 def load_rows(fragment: Fragment, matrices: Sequence[int], op: Op) -> None:
-    """As `ldmatrix`, whose `matrices` are the fragment's registers. A lane loads from the rows that it
-    needs."""
+    """As `ldmatrix`, of which these `matrices` are the fragment's registers."""
     target, layout = _target(op), fragment.native
     access, lane = op.access(1, "i32"), target.wave_lane()
     base = op.base_of(access)
@@ -85,10 +84,10 @@ def load_rows(fragment: Fragment, matrices: Sequence[int], op: Op) -> None:
 
     if op.has("trans"):
         return _write(
-            op, [_joined([transposed_half(n, half) for half in range(2)]) for n in range(layout.count)]
+            op, [_joined([transposed_half(n, half) for half in range(2)]) for n in range(layout.size)]
         )
     run = _run_length(fragment)
-    return _write(op, [word for n in range(0, layout.count, run) for word in whole_words(n, run)])
+    return _write(op, [word for n in range(0, layout.size, run) for word in whole_words(n, run)])
 
 
 def of_each_warp(op: Op) -> None:
@@ -110,7 +109,7 @@ def load_matrix(fragment: Fragment, op: Op) -> None:
     own_line, own_word = (layout.of_lane(lane, names) for names in axes)
     count = _run_length(fragment) if matrix.tight else 1
     words = []
-    for register in range(0, layout.count, count):
+    for register in range(0, layout.size, count):
         line, word = (layout.of_register(register, names) for names in axes)
         if matrix.tight:
             access = matrix.at(own_line + line, own_word * each, 32)
@@ -133,10 +132,8 @@ def multiply(form: Form, whole_wave: bool, op: Op) -> None:
     """Without `whole_wave`, the wave's other warp may be waiting elsewhere, with values in its registers."""
     b, unit, type = op.b, form.unit, "i32" if form.types[0] == "s32" else "float"
     left, right, addend = (_read(op, index) for index in (1, 2, 3))
-    zero, protects = (
-        b.const("i32", 0),
-        unit.ignores_exec and (isinstance(op.target.flow, ScheduledFlow) or not whole_wave),
-    )
+    zero = b.const("i32", 0)
+    protects = unit.ignores_exec and (isinstance(op.target.flow, ScheduledFlow) or not whole_wave)
     start = [zero] * len(addend) if form.saturates else addend
     if form.types[1] == "tf32":
         left, right = ([word & TF32_BITS for word in words] for words in (left, right))

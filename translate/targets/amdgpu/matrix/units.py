@@ -20,6 +20,7 @@ class MatrixUnit(ABC):
     """The registers of each of its factors, by their type."""
     ignores_exec: ClassVar[bool] = False
     """It writes the registers of lanes that are not running, too."""
+    needs_whole_wave: ClassVar[bool] = False
 
     @abstractmethod
     def multiply(
@@ -104,6 +105,7 @@ class CdnaByWave(Mfma):
 
     left_lanes, right_lanes = (*ROWS, "j", "k"), ("n0", "n1", "n2", "n3", "j", "k")
     result_lanes = (*ROWS, "n2", "n3")
+    needs_whole_wave = True
     words: ClassVar = {"f16": 2, "bf16": 2, "s8": 2, "tf32": 1}
     instructions: ClassVar = {
         "f16": ("f32.16x16x16f16", "half"),
