@@ -126,12 +126,12 @@ class Bench:
         print(f"  SQLite alone takes {blobs:.2f} s to write the packs, and {index:.2f} s to index the pages")
         print(f"trace size: {self.trace.stat().st_size / (mebibytes + 16 << 20):.3f}× the changed bytes")
 
-    def resnet(self, steps: int = 40, stored_steps: int = 2) -> None:
+    def resnet(self, steps: int = 40, stored_steps: int = 1) -> None:
         """The default budget is spent as the network warms up. The second row has a larger one."""
-        script = [sys.executable, FOLDER / "recorder_resnet.py"]
-        plain = run([*script, steps, 224])
+        script = [sys.executable, FOLDER / "recorder_resnet.py", 2, 224]
+        plain = run([*script, steps])
         step = plain.seconds / steps
-        recorded = self.record([*script, steps, 224], plain).seconds / steps
+        recorded = self.record([*script, steps], plain).seconds / steps
         times = f"{recorded * 1e3:.0f} ms, {step * 1e3:.1f} ms"
         print(f"the default, a ResNet-18 training step: {recorded / step:.1f}× ({times})")
         with Trace(self.trace) as trace:
@@ -146,13 +146,13 @@ class Bench:
         print(
             f"  reading {live >> 20} MiB after each of {launches:.0f} launches takes {reading * 1e3:.0f} ms"
         )
-        storing = self.record([*script, stored_steps, 224], None, "--budget=16GiB").seconds / stored_steps
+        storing = self.record([*script, stored_steps], None, "--budget=16GiB").seconds / stored_steps
         print(f"the same while the budget lasts: {storing / step:.0f}× ({storing * 1e3:.0f} ms)")
         writing = self._writing_seconds(mebibytes := int(changed) >> 20)
         print(f"  a step changes {mebibytes} MiB, and writing so many to a file takes {writing * 1e3:.0f} ms")
 
     def last(self, steps: int = 500, launches: int = 200) -> None:
-        command = [sys.executable, FOLDER / "recorder_resnet.py", steps + 1, 32, steps]
+        command = [sys.executable, FOLDER / "recorder_resnet.py", 1, 32, steps + 1, steps]
         recorded = self.record(command, None, "--last", launches)
         with Trace(self.trace) as trace:
             found = "; ".join(occasion.sentence for occasion in occasions_of(trace.meta))

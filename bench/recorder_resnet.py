@@ -1,20 +1,21 @@
-"""ResNet-18 in training, for bench/recorder.py: `recorder_resnet.py STEPS SIDE [SPOILED]`.
+"""A ResNet in training, for bench/recorder.py: `recorder_resnet.py BLOCKS SIDE STEPS [SPOILED]`.
 
-The images are SIDE pixels wide. At step SPOILED the loss goes through the square root of a negative number.
+With 2 BLOCKS in each stage it is ResNet-18. The images are SIDE pixels wide. At step SPOILED the loss goes
+through the square root of a negative number.
 """
 
 import sys
 import time
 
 import torch
-import torchvision
+from torchvision.models.resnet import BasicBlock, ResNet
 
 BATCH, WARM_UP = 8, 2
 
-steps, side, spoiled = map(int, [*sys.argv[1:], 0][:3])
+blocks, side, steps, spoiled = map(int, [*sys.argv[1:], "0"][:4])
 torch.manual_seed(0)
 torch.backends.cudnn.deterministic = True
-network = torchvision.models.resnet18().cuda()
+network = ResNet(BasicBlock, [blocks] * 4).cuda()
 optimizer = torch.optim.SGD(network.parameters(), lr=0.001, momentum=0.9)
 labels = torch.randint(1000, (BATCH,)).cuda()
 

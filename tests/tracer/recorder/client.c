@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -67,6 +68,20 @@ static void print_sum(void) {
 static void launch_for_ever(const char *path) {
     FILE *progress = fopen(path, "w");
     for (;;) launch("add", buffer, 1, 256), fputc('.', progress), fflush(progress);
+}
+
+/* One child after another launches until it is killed, at a random moment. The nth counts in progress.n. */
+static void kill_children(long times) {
+    for (long i = 1; i <= times; i++) {
+        char path[32];
+        struct stat status;
+        sprintf(path, "progress.%ld", i);
+        pid_t child = fork();
+        if (!child) CU(cuMemAlloc_v2, &buffer, 4ul * count), launch_for_ever(path);
+        while (stat(path, &status) || !status.st_size) usleep(2000);
+        usleep(rand() % 5000);
+        kill(child, SIGKILL), waitpid(child, NULL, 0);
+    }
 }
 
 /* All that a long run would pile up. */
@@ -138,6 +153,8 @@ int main(int argc, char **argv) {
         else if (IS("flood-threads")) in_threads(flood, number);
         else if (IS("add-threads")) in_threads(launch_often, number);
         else if (IS("for-ever")) launch_for_ever(text);
+        else if (IS("seed")) srand(number + 1);
+        else if (IS("kill-children")) kill_children(number);
         else if (IS("unheard")) printf("%g\n", ((double (*)())find("cuUnheardOf"))(1l, 2l, 3l, 4l, 5l, 6l, 7l, .5, 8l));
         else if (IS("call")) printf("%d\n", ((int (*)(void))find(text))());
         else if (IS("push")) nvtxRangePushA(text);

@@ -20,7 +20,8 @@ from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 
 RECORD = [sys.executable, "-m", "zluda_trace.tui.cli", "record", "--force"]
-KILLS = int(os.environ.get("ZLUDA_TRACE_TEST_KILLS", 4))
+KILLS = int(os.environ.get("ZLUDA_TRACE_TEST_KILLS", 10))
+KILLS_IN_A_RECORDING = 50
 
 
 def wait_until(condition):
@@ -100,28 +101,53 @@ def forking_recorder():
         yield run
 
 
-@pytest.mark.parametrize("seed", range(KILLS))
-def test_a_kill_at_a_random_moment(client, forking_recorder, seed):
-    """Even seeds kill the program, odd ones the recorder too. ZLUDA_TRACE_TEST_KILLS asks for more."""
-    progress = Path("progress")
-    command = [client, "alloc=20000", "pid=progress.pid", f"for-ever={progress}"]
+def start(forking_recorder, command):
     print(json.dumps([command, str(Path.cwd()), dict(os.environ)]), file=forking_recorder.stdin)
-    recorder = int(forking_recorder.stdout.readline())
+    return int(forking_recorder.stdout.readline())
+
+
+def whole_launches(trace, process):
+    """How many there are. The memory after the last must be that of so many."""
+    steps = trace.scan(r.Step, table(r.Step).c.process == process)
+    done = [step for step in steps if step.kind == "launch" and step.captured]
+    if done:
+        assert trace.get(r.Call, done[-1].call)
+        (allocation,) = trace.live(r.Allocation, done[-1].id, process)
+        assert int.from_bytes(RecordedMemory(trace).read(allocation, done[-1].id, 0, 4), "little") == len(
+            done
+        )
+    return len(done)
+
+
+@pytest.mark.parametrize("seed", range(0, KILLS, KILLS_IN_A_RECORDING))
+def test_a_kill_at_a_random_moment(client, forking_recorder, seed):
+    """Each kill is of a child, which needs no new injection. ZLUDA_TRACE_TEST_KILLS asks for more."""
+    kills = min(KILLS - seed, KILLS_IN_A_RECORDING)
+    start(forking_recorder, [client, "load", "use=20000", f"seed={seed}", f"kill-children={kills}"])
+    assert int(forking_recorder.stdout.readline()) == 0
+    with Trace("trace.db") as trace:
+        assert trace.complete and trace.query_sql("PRAGMA integrity_check") == [("ok",)]
+        returned = dict(
+            trace.query_sql(
+                "SELECT process, count(*) FROM calls JOIN threads ON threads.id = thread JOIN functions "
+                "ON functions.id = function WHERE name = 'cuLaunchKernel' AND status = 0 GROUP BY process"
+            )
+        )
+        assert len(returned) == kills
+        for process, count in returned.items():
+            counted = Path(f"progress.{process}").stat().st_size
+            assert counted <= count <= whole_launches(trace, process) <= counted + 1
+
+
+@pytest.mark.parametrize("seed", range(2 + KILLS // 25))
+def test_a_kill_of_the_recorder_at_a_random_moment(client, forking_recorder, seed):
+    progress = Path("progress")
+    recorder = start(forking_recorder, [client, "alloc=20000", "pid=progress.pid", f"for-ever={progress}"])
     wait_until(lambda: progress.exists() and progress.stat().st_size)
-    program = int(Path("progress.pid").read_text())
     time.sleep(random.Random(seed).uniform(0, 0.03))
-    if seed % 2:
-        os.kill(recorder, signal.SIGKILL)
-    os.kill(program, signal.SIGKILL)
-    assert int(forking_recorder.stdout.readline()) in (0, -signal.SIGKILL * (seed % 2))
+    for pid in (recorder, int(Path("progress.pid").read_text())):
+        os.kill(pid, signal.SIGKILL)
+    assert int(forking_recorder.stdout.readline()) == -signal.SIGKILL
     with Trace("trace.db") as trace:
         assert trace.query_sql("PRAGMA integrity_check") == [("ok",)]
-        done = [step for step in trace.scan(r.Step) if step.kind == "launch" and step.captured]
-        if seed % 2 == 0:
-            assert trace.complete
-            assert done
-            assert len(done) - progress.stat().st_size in (0, 1)
-        if done:
-            assert trace.get(r.Call, done[-1].call)
-            first_word = RecordedMemory(trace).read(trace.get(r.Allocation, 1), done[-1].id, 0, 4)
-            assert int.from_bytes(first_word, "little") == len(done)
+        assert whole_launches(trace, 1) <= progress.stat().st_size + 1

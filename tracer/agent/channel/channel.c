@@ -95,7 +95,9 @@ bool connect_to_recorder(void) {
         Answer hello = exchange((Header){0, ASK_HELLO, 0}, (Part[3]){0}, handles, COUNT(handles));
         if (hello.block) {
             session = map_shared(handles[0], 8 * SESSION_SIZE);
-            ring = map_shared(handles[1], sizeof *ring);
+            /* Page faults would show only where nothing but calls is recorded. */
+            bool only_calls = session && session[SESSION_LEVEL] == LEVEL_CALLS;
+            ring = (only_calls ? map_shared : map_shared_on_demand)(handles[1], sizeof *ring);
             contents_ring = map_shared_on_demand(handles[2], LIMIT_CONTENTS);
             for (size_t i = 0; i < COUNT(handles); i++) close_handle(handles[i]);
             can_fence = prepare_thread_fences();
