@@ -20,11 +20,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         program, trace = build(Path(folder)), Path(folder) / "trace.db"
         record = "record", "--capture", "hashes", "--force", "-o", trace, program, 0
-        seconds(*record, 1, 1, 1)  # fills the caches
-        recording = seconds(*record, LAUNCHES, 8, 1)
-        replaying = seconds("replay", trace, "--backend", "cuda")
+        times = []
+        for launches in (1, 1, LAUNCHES):  # The first fills the caches.
+            times.append((seconds(*record, launches, 8, 1), seconds("replay", trace, "--backend", "cuda")))
+    _, (record_start, replay_start), (recording, replaying) = times
     ratio = replaying / recording
     print(f"replay of {LAUNCHES:,} launches: {ratio:.2f}× ({replaying:.1f} s, record {recording:.1f} s)")
+    for name, start, whole in (("replay", replay_start, replaying), ("record", record_start, recording)):
+        each = (whole - start) / LAUNCHES * 1e6
+        print(f"  {name}: {start:.2f} s with one launch, and {each:.0f} µs for each more")
 
 
 if __name__ == "__main__":

@@ -237,6 +237,11 @@ class Device(ABC):
     def load(self, program: Program) -> Module:
         """Raises `Untranslated` if nothing in `program` can run here."""
 
+    def launch_and_read(self, module: Module, kernel: str, launch: Launch, result: Span) -> bytes:
+        """For a kernel of our own, which has no variables, prints nothing and uses no texture."""
+        module.launch(kernel, launch)
+        return self.read(*result)
+
     @abstractmethod
     def close(self) -> None: ...
 

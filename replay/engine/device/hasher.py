@@ -87,8 +87,8 @@ class Hasher:
         if self._plan is None or self._plan.spans != spans:
             self._plan = self._make_plan(spans)
         _, launch, ends = self._plan
-        kernel.launch("hash_pages", launch)
-        hashes = np.frombuffer(self._device.read(self._scratch.address, 8 * ends[-1]), np.int64)
+        result = Span(self._scratch.address, 8 * ends[-1])
+        hashes = np.frombuffer(self._device.launch_and_read(kernel, "hash_pages", launch, result), np.int64)
         return [hashes[start:end] for start, end in pairwise([0, *ends])]
 
     def _make_plan(self, spans: Sequence[Span]) -> _Plan:

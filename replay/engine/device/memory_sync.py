@@ -44,8 +44,11 @@ class Buffer:
 
     def __post_init__(self) -> None:
         self.lacks: NDArray[np.bool_] = np.zeros(len(self.recorded), np.bool_)
+        self._whole = Span(self.allocation.address, self.allocation.size)
 
     def span(self, first: int, stop: int) -> Span:
+        if not first and stop == len(self.recorded):
+            return self._whole
         offset = first * PAGE_SIZE
         return Span(self.allocation.address + offset, min(stop * PAGE_SIZE, self.allocation.size) - offset)
 

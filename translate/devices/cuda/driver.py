@@ -12,7 +12,7 @@ from pathlib import Path
 
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.system.libraries import real_path
-from zluda_trace.translate.device import DeviceInfo, Launch
+from zluda_trace.translate.device import DeviceInfo, Launch, Span
 from zluda_trace.translate.devices import DRIVER_FILES, driver_file
 from zluda_trace.translate.devices.gpu.streams import STACK_LIMIT, QueueCalls, StreamCalls, StreamRuntime
 from zluda_trace.translate.errors import DeviceError, DeviceUnavailable, FaultKind
@@ -332,6 +332,13 @@ class Driver(StreamRuntime):
         milliseconds = ctypes.c_float()
         self.call("cuEventElapsedTime", byref(milliseconds), *self.thread.events)
         return milliseconds.value / 1000
+
+    def launch_and_download(self, function: int, launch: Launch, result: Span) -> bytes:
+        self._start(function, launch, None, None)
+        data = ctypes.create_string_buffer(result.size)
+        status = self.status(self.calls.download, ctypes.addressof(data), *result, self.stream)
+        self.check_kernel(status or self.synchronize())
+        return data.raw
 
     def _record_event(self, event: int) -> None:
         if not hasattr(self.thread, "events"):

@@ -175,6 +175,13 @@ class NativeDevice(CudaDevice):
     def load(self, program: Program) -> NativeModule:
         return NativeModule(self, program)
 
+    def launch_and_read(self, module: Module, kernel: str, launch: Launch, result: Span) -> bytes:
+        """With one wait for both."""
+        assert isinstance(module, NativeModule)
+        if self.driver.foreign or self.relocated or self._on_host:
+            return super().launch_and_read(module, kernel, launch, result)
+        return self.driver.launch_and_download(module.function(kernel), launch, result)
+
     def map_driver_memory(self, span: Span) -> None:
         """Let `read` and `write` reach memory that the driver owns."""
         with self.lock:
