@@ -198,10 +198,11 @@ EXPORT u32 warp_spin(Warp *warp, u32 line, u32 mask) {
     return 1;
 }
 
-/* Programs count long sleeps to time a wait out. In a large grid they would add up. */
+/* Programs count long sleeps to time a wait out. In a large grid they would add up. Checked blocks, like
+ * those on one core, do not sleep in each other's way. */
 EXPORT void warp_sleep(Warp *warp, u32 line, u32 mask, u32 nanoseconds) {
     Worker *worker = warp->block->worker;
-    if (worker->run->clusters > worker->launch->workers) return;
+    if (worker->run->clusters > (worker->launch->checks ? 1 : worker->launch->workers)) return;
     if (nanoseconds > LONGEST_SLEEP) nanoseconds = LONGEST_SLEEP;
     double until = now() + nanoseconds * 1e-9;
     bool alone = worker->run->clusters * cluster_size(worker->launch) == 1 && warp->block->unfinished == 1;
