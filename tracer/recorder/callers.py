@@ -38,5 +38,5 @@ def _names(image: memoryview) -> list[str]:
     """The code for every GPU has the same kernels and variables."""
     entries = {entry.kind: entry for entry in fatbin.entries(image)}
     cubin, ptx = entries.get("cubin"), entries.get("ptx")
-    outline = (Code(cubin=cubin.data()) if cubin else Code(ptx and ptx.data())).outline
+    outline = (Code(cubin=cubin.data()) if cubin else Code(ptx.data() if ptx else None)).outline
     return [*outline.kernels, *outline.variables]
