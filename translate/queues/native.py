@@ -155,7 +155,7 @@ class NativeQueue(Queue):
 
 class NativeMarker(Marker):
     def __init__(self, streams: Streams, fail: Callable[[int], None], event: int, timed: bool) -> None:
-        self._streams, self._fail, self._event, self._timed = streams, fail, event, timed
+        self._streams, self._fail, self._event = streams, fail, event
         self._lease = _Lease(streams.spare_events[timed], event)
         self.recording = Work.call(streams.address(streams.names.record), event, STREAM, kept=(self._lease,))
         self.waiting = Work.call(streams.address(streams.names.wait), STREAM, event, 0, kept=(self._lease,))
