@@ -78,6 +78,6 @@ def run_program(
         status = program.wait()
     for problem in program.problems:
         tell(problem)
-    if not program.gated and not program.signal:
+    if program.missed_gate:
         tell(f"{command[0]} could not be served: {NOT_GATED}")
     return status

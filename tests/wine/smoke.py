@@ -19,7 +19,7 @@ PROGRAMS, RECORDER = Path(__file__).with_name("programs"), ROOT / "tests/tracer/
 PYTHON = os.environ["WINDOWS_PYTHON"]
 # Four launches each add their value and the element's index.
 SUMS = f"1111 {1111 + 4 * 511}"
-COMPUTED = [str(5 + 511), "23 34 31 46", "8 16 1", "freed with status 0"]
+COMPUTED = [str(sum(range(8)) + 8 * 511), "23 34 31 46", "8 16 1", "freed with status 0"]
 ACCESS_VIOLATION = 0xC000_0005
 
 
@@ -102,7 +102,7 @@ def test_a_crash_behind_a_launcher_is_recorded_on_the_machines_driver(built, cli
         ACCESS_VIOLATION & 0xFF,
         ["launching", "native", SUMS],
     )
-    assert re.search(r"ended by .*access violation inside call \d+ \(cuInit\)", done.stderr)
+    assert re.search(r"ended by STATUS_ACCESS_VIOLATION inside call \d+ \(cuInit\)", done.stderr)
     with Trace(built / "native.db") as trace:
         facts = [trace.meta[key] for key in ("abi", "exit_status", "gaps", "unhooked")]
         assert facts == ["x86_64-windows", ACCESS_VIOLATION, [], []]
@@ -132,4 +132,6 @@ def test_a_served_framework_replays_on_linux(built, cli):
     assert (done.returncode, done.stdout.splitlines()) == (0, COMPUTED)
     with Trace(built / "framework.db") as trace:
         assert {"compute", "multiply"} <= {frame.function for frame in trace.find(r.Frame)}
-    assert verdicts(cli, built / "framework.db") == [("add", "identical"), ("cublasSgemm_v2", "identical")]
+    assert verdicts(cli, built / "framework.db") == [
+        (name, "identical") for name in [*["add"] * 8, "cublasSgemm_v2"]
+    ]

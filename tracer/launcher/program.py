@@ -84,6 +84,11 @@ class Program(ABC):
         return signal_of(self._process.returncode or 0)
 
     @property
+    def missed_gate(self) -> bool:
+        """Whether it has ended without coming there, and not because it was killed first."""
+        return not self.gated and (self._process.returncode or 0) >= 0
+
+    @property
     def interrupted(self) -> bool:
         """Whether we were signalled after the program had ended."""
         return self._late_signal.is_set()

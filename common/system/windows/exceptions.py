@@ -3,14 +3,15 @@
 _FIRST, _LAST = 0x8000_0000, 0xEFFF_FFFF
 """Above them lie the small negative numbers that programs exit with."""
 _NAMES = {
-    0xC000_0005: "access violation",
-    0xC000_001D: "illegal instruction",
-    0xC000_00FD: "stack overflow",
-    0xC000_0135: "missing DLL",
-    0xC000_0139: "missing function in a DLL",
-    0xC000_013A: "Ctrl-C",
-    0xC000_0374: "heap corruption",
-    0xC000_0409: "aborted",
+    0x8000_0003: "STATUS_BREAKPOINT",
+    0xC000_0005: "STATUS_ACCESS_VIOLATION",
+    0xC000_001D: "STATUS_ILLEGAL_INSTRUCTION",
+    0xC000_00FD: "STATUS_STACK_OVERFLOW",
+    0xC000_0135: "STATUS_DLL_NOT_FOUND",
+    0xC000_0139: "STATUS_ENTRYPOINT_NOT_FOUND",
+    0xC000_013A: "STATUS_CONTROL_C_EXIT",
+    0xC000_0374: "STATUS_HEAP_CORRUPTION",
+    0xC000_0409: "STATUS_STACK_BUFFER_OVERRUN",
 }
 
 

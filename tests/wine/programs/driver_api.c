@@ -1,9 +1,7 @@
-/* A program of the driver API. Its arguments name the scenes that follow the usual ones. */
+/* A program of the driver API. Given the argument "crash", it ends inside a call. */
 #include "common.h"
 
 #include <cuda.h>
-
-#pragma clang diagnostic ignored "-Wincompatible-function-pointer-types"
 
 enum { COUNT = 512 };
 

@@ -47,8 +47,11 @@ BOOL WINAPI start(HINSTANCE module, DWORD reason, void *unused) {
 __declspec(dllexport) void compute(void) {
     unsigned last;
     CHECK(cudaMemset(data, 0, 8 * COUNT));
-    CHECK(__cudaPushCallConfiguration((dim3){2, 1, 1}, (dim3){COUNT, 1, 1}, 0, NULL));
-    add(data, 2 * COUNT, 5);
+    for (unsigned value = 0; value < 8; value++) { /* The later ones go down the ring. */
+        CHECK(__cudaPushCallConfiguration((dim3){2, 1, 1}, (dim3){COUNT, 1, 1}, 0, NULL));
+        add(data, 2 * COUNT, value);
+        if (value < 2) CHECK(cudaDeviceSynchronize());
+    }
     CHECK(cudaMemcpy(&last, (unsigned *)data + 2 * COUNT - 1, sizeof last, cudaMemcpyDeviceToHost));
     SAY("%u\n", last);
 
