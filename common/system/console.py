@@ -1,4 +1,4 @@
-"""Catches what a driver prints for a kernel: `printf` on standard output, `assert` on standard error."""
+"""The standard streams. `Console` catches what a driver prints there for a kernel's `printf` and `assert`."""
 
 import sys
 
@@ -8,3 +8,4 @@ else:
     from zluda_trace.common.system.linux import console as _side
 
 Console = _side.Console
+takes_escapes = _side.takes_escapes

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from zluda_trace.common.system.console import takes_escapes
 from zluda_trace.common.text import one_line
 from zluda_trace.tracer.images.demangle import demangle
 
@@ -19,7 +20,7 @@ _NAME_WIDTH = 60
 
 
 def can_show_progress() -> bool:
-    return os.isatty(_STANDARD_ERROR) and os.environ.get("TERM") != "dumb"
+    return takes_escapes(_STANDARD_ERROR)
 
 
 class CompileProgress:

@@ -7,9 +7,12 @@ from zluda_trace.common.system.host import SYSTEM
 from zluda_trace.common.system.processes import ancestors, mapped_files, name_of, running
 from zluda_trace.tracer.agent import LIBRARY_NAME
 from zluda_trace.tracer.api.library_files import library_here
+from zluda_trace.tracer.launcher.windows.program import GATE_NAME
 
 LOST = "it was not started by one that we trace" if SYSTEM == "Windows" else "it lost LD_PRELOAD"
 """How a descendant comes to lack the agent."""
+_SIGN_OF_AGENT = GATE_NAME if SYSTEM == "Windows" else LIBRARY_NAME
+"""It is loaded before any driver."""
 
 
 class Descendants:
@@ -27,4 +30,4 @@ class Descendants:
             with suppress(OSError):
                 files = [file.name for file in mapped_files(pid)]
                 if any(found[0] == "driver" for found in filter(None, map(library_here, files))):
-                    yield name_of(pid), LIBRARY_NAME in files
+                    yield name_of(pid), _SIGN_OF_AGENT in files

@@ -48,3 +48,8 @@ def _take(file: int) -> bytes:
     text = os.pread(file, size, 0)
     os.lseek(file, 0, os.SEEK_SET)
     return text
+
+
+def takes_escapes(descriptor: int) -> bool:
+    """Whether it is a terminal that obeys escape sequences."""
+    return os.isatty(descriptor) and os.environ.get("TERM") != "dumb"

@@ -13,6 +13,9 @@
 static inline int process_id(void) { return getpid(); }
 static inline int thread_id(void) { return syscall(SYS_gettid); }
 
+/* Whether the system has ended all other threads, wherever they were, as Windows does before DLLs clean up. */
+static inline bool is_last_thread_at_exit(void) { return false; }
+
 /* Of the environment. One that is not set gives false, and leaves `value` alone. */
 static inline bool read_variable(const char *name, char *value, size_t size) {
     const char *found = getenv(name);

@@ -6,9 +6,17 @@ A DLL's own C runtime keeps the handles that it found when it was loaded, so the
 import ctypes
 import os
 import stat
+import sys
 import threading
 
+assert sys.platform == "win32"
+
+import msvcrt
+
+from zluda_trace.common.system.windows.kernel32 import kernel32
+
 _DESCRIPTORS = (1, 2)
+_VIRTUAL_TERMINAL = 4
 
 
 class Console:
@@ -53,3 +61,11 @@ def _is_readable_file(descriptor: int) -> bool:
     except OSError:
         return False
     return is_file
+
+
+def takes_escapes(descriptor: int) -> bool:
+    """A console shows them as text unless it has been told otherwise."""
+    mode = ctypes.c_uint32()
+    if os.isatty(descriptor):
+        kernel32.GetConsoleMode(ctypes.c_void_p(msvcrt.get_osfhandle(descriptor)), ctypes.byref(mode))
+    return bool(mode.value & _VIRTUAL_TERMINAL)

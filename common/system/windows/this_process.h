@@ -6,6 +6,7 @@
 
 int process_id(void);
 int thread_id(void);
+bool is_last_thread_at_exit(void);
 bool read_variable(const char *name, char *value, size_t size);
 void find_stack(uintptr_t *low, uintptr_t *high);
 

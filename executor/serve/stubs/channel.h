@@ -28,7 +28,7 @@ typedef struct Channel {
     int socket;
     unsigned generation;   // a fork starts a new one
     bool waiting;          // so a call that arrives now comes from a signal handler
-    struct Channel *next;  // for such a call
+    struct Channel *next;  // for such a call; after the first channel, those for callbacks
     Message *message;
     uint8_t *scratch;
 } Channel;

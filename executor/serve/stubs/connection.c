@@ -100,7 +100,15 @@ static void *await_commands(void *channel) {
 
 int spawn_callback_thread(void) {
     Channel *channel = open_channel(worker_name, FOR_CALLBACKS);
-    return channel ? start_helper_thread(run_commands, channel) : ENOMEM;
+    if (!channel) return ENOMEM;
+    channel->next = control->next, control->next = channel;
+    return start_helper_thread(run_commands, channel);
+}
+
+// Or the worker would wait for ever for threads that are gone.
+static void hang_up_helpers(void) {
+    for (Channel *channel = control; channel && channel->socket >= 0; channel = channel->next)
+        close_handle(channel->socket), channel->socket = -1;
 }
 
 // The welcome has the worker's process id and its listener's name.
@@ -134,6 +142,7 @@ static bool have_worker(void) {
 
 Channel *own_channel(void) {
     if (lost) return NULL;
+    if (is_last_thread_at_exit()) hang_up_helpers();
     Channel *first = pthread_getspecific(thread_key), *channel = first;
     while (channel && (channel->waiting || channel->generation != generation)) channel = channel->next;
     if (channel || !have_worker()) return channel;

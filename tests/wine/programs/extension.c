@@ -31,6 +31,8 @@ static void add(void *data, unsigned count, unsigned value) {
     CHECK(cudaLaunchKernel(add, grid, block, (void *[]){&data, &count, &value}, shared, stream));
 }
 
+static void do_nothing(void *unused) {}
+
 BOOL WINAPI start(HINSTANCE module, DWORD reason, void *unused) {
     if (reason == DLL_PROCESS_ATTACH) {
         fatbin = __cudaRegisterFatBinary(&WRAPPER);
@@ -38,6 +40,8 @@ BOOL WINAPI start(HINSTANCE module, DWORD reason, void *unused) {
         __cudaRegisterFatBinaryEnd(fatbin);
         CHECK(cudaMalloc(&data, 8 * COUNT));
     } else if (reason == DLL_PROCESS_DETACH) {
+        CHECK(cudaLaunchHostFunc(NULL, do_nothing, NULL)); /* No thread is left to call it. */
+        cudaDeviceSynchronize();
         SAY("freed with status %d\n", cudaFree(data));
         __cudaUnregisterFatBinary(fatbin);
     }

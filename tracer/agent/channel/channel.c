@@ -45,7 +45,8 @@ static void back_off(unsigned tries) {
 }
 
 static void acquire(char *flag) {
-    for (unsigned tries = 0; __atomic_test_and_set(flag, __ATOMIC_ACQUIRE); tries++) back_off(tries);
+    for (unsigned tries = 0; __atomic_test_and_set(flag, __ATOMIC_ACQUIRE) && !is_last_thread_at_exit(); tries++)
+        back_off(tries);
 }
 
 static void release(char *flag) { __atomic_clear(flag, __ATOMIC_RELEASE); }

@@ -8,12 +8,13 @@ from zluda_trace.common.system.processes import name_of
 from zluda_trace.common.system.sockets import Connection, receive_exactly
 from zluda_trace.tracer.launcher.program import GO, Program
 
+GATE_NAME = "zluda-trace-gate.dll"
 _CHILD = b"C"
 
 
 class ImportingProgram(Program):
     def _prepare(self, cleanup: ExitStack) -> Path:
-        return build_library("zluda-trace-gate.dll", [Path(__file__).with_name("gate.c")])
+        return build_library(GATE_NAME, [Path(__file__).with_name("gate.c")])
 
     def _admit(self, channel: Connection, pid: int, occasion: bytes) -> None:
         subject = int.from_bytes(receive_exactly(channel, 4), "little")

@@ -57,4 +57,4 @@ __imp_\name:
         VirtualFree, VirtualProtect, VirtualQuery, WaitForSingleObject, WaitNamedPipeA, WakeAllConditionVariable, \
         WakeConditionVariable, WideCharToMultiByte, WriteFile
 
-    import ntdll.dll, LdrRegisterDllNotification, RtlInitUnicodeString
+    import ntdll.dll, LdrRegisterDllNotification, RtlDllShutdownInProgress, RtlInitUnicodeString
