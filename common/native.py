@@ -94,7 +94,8 @@ class _Build:
 
     def compile(self) -> bytes:
         found = compiler.find_compiler()
-        with tempfile.TemporaryDirectory() as scratch:
+        # On Windows, a virus scanner may still have a new file open.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             for file, data in self._files.items():
                 Path(scratch, file).write_bytes(data)
             return found.build(Path(scratch, self.path.name), self._sources, self._flags)

@@ -17,13 +17,16 @@ def find_zig() -> Path:
 
 def run_tool(program: Path, arguments: Sequence[str], output: Path) -> None:
     """It runs in the folder of `output`. Raises `BuildError`."""
-    done = subprocess.run(
-        [program, *arguments],
-        cwd=output.parent,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
+    try:
+        done = subprocess.run(
+            [program, *arguments],
+            cwd=output.parent,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+    except OSError as error:
+        raise BuildError(f"cannot start {program} to build {output.name}: {error.strerror}") from error
     if done.returncode:
         raise BuildError(f"{program} could not build {output.name}:\n{done.stderr.strip()[-4000:]}")

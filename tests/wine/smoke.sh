@@ -27,6 +27,7 @@ install_packages() {
     .venv/bin/python tests/wine/realign.py "$work/site/ziglang/zig.exe"
 }
 
+# Debian's Wine cannot start a process whose heap lands on an address that Windows fixes. So `setarch -R` is used.
 mkdir -p "$WINEPREFIX"
 trap 'wineserver -k || true' EXIT
 wineserver --persistent
@@ -34,7 +35,7 @@ wineserver --persistent
 packages=$!
 [ -d "$work/python" ] || install_python
 # This also starts Wine's services, which would hold the pipes of the first test open.
-winecfg -v win10 < /dev/null > /dev/null 2>&1
+setarch -R winecfg -v win10 < /dev/null > /dev/null 2>&1
 wait "$packages"
 
-.venv/bin/pytest tests/wine/smoke.py "$@"
+setarch -R .venv/bin/pytest tests/wine/smoke.py "$@"
