@@ -33,7 +33,8 @@ class SystemForwarder:
 
 
 _OWN_MEMORY = re.compile(
-    r"cusolver|nccl|cublas(Alloc|Free)$|cusparse.*(SpS[VM]|SpGEMM|srs[vm]2|geam|sort|Csr2csc|DenseToSparse)"
+    r"cusolver|nccl|cublas(Alloc|Free)$"
+    r"|cusparse.*(SpS[VM]|SpGEMM|srs[vm]2|sri(lu|c)02|gtsv|geam|sort|Csr2csc|DenseToSparse)"
 )
 """These own device memory, or want work space that we cannot size for another library. The driver calls under
 them are replayed."""
