@@ -41,6 +41,8 @@ def find_blame(logs: Logs, watched: int | None, *, faulted: bool) -> Blame | Non
     stores = _stores_to(logs, watched, 1, "global") if watched is not None else []
     if changed := [store for store in stores if store.site.changed]:
         return Blame(changed[0], "its operands agree, and what it leaves in memory does not", False)
+    if copy := _changed_copy(logs):
+        return Blame(copy, "all values agree, and the patch changes what it copies", False)
     if found.rounded:
         first = min(
             found.rounded, key=lambda execution: (not execution.site.changed, logs.time_of(execution))
@@ -92,7 +94,8 @@ class _Roots:
             self._budget = budget
             cause = next((tainted[r.key] for r in site.inputs if r.key in tainted), None) if tainted else None
             if not any(unequal[execution.records[1]]):
-                if cause and (site.is_exchange or (site.loose and self.logs.differ(execution))):
+                passes_on = site.is_exchange or site.is_bulk_copy
+                if cause and (passes_on or (site.loose and self.logs.differ(execution))):
                     return cause
                 for result in (
                     site.reference.results
@@ -151,6 +154,13 @@ def _through_memory(logs: Logs, load: Execution) -> Blame:
     loads = is_load(instruction) and ("address", 0) in site.slots and instruction.opcode != "wmma"
     if loads and logs.unequal[load.place("address")]:
         return Blame(load, "its operands agree, and the address that it reads does not")
+    from_memory = loads or instruction.opcode in ("wmma", "wgmma")
+    if from_memory and not site.changed and (copy := _changed_copy(logs)):
+        return Blame(
+            copy, f"the patch changes what it copies, and line {instruction.line} reads something else"
+        )
+    if instruction.opcode == "wgmma" and not site.changed:
+        return Blame(load, "its operands agree in every thread, so it is wrong or its shared memory differs")
     if not loads or site.changed:
         return Blame(load, "its operands agree in every thread, and its result does not")
     address, space = int(logs.reference.value[load.place("address")]), space_of(instruction.modifiers)
@@ -171,6 +181,13 @@ def _through_memory(logs: Logs, load: Execution) -> Blame:
     return Blame(
         load, f"it does not get the value that line {last.site.near.line} stored there on both sides"
     )
+
+
+def _changed_copy(logs: Logs) -> Execution | None:
+    """The first bulk copy to be made that the patch has changed."""
+    slots = [site.first_slot for site in logs.sites.sites if site.is_bulk_copy and site.changed]
+    places = np.argwhere(np.isin(logs.reference.slot, slots) & logs.reference.executed)[:4096].tolist()
+    return min((logs.execution_at(*place) for place in places), key=logs.time_of, default=None)
 
 
 def _stores_to(logs: Logs, address: int, size: int, space: str) -> list[Execution]:

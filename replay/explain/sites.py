@@ -105,6 +105,12 @@ class Site:
         return loads or has(instruction, Effect.EXCHANGE)
 
     @cached_property
+    def is_bulk_copy(self) -> bool:
+        """Neither what it moves nor all the places that it reaches are logged."""
+        instruction = self.instruction
+        return instruction.opcode == "cp" and "bulk" in instruction.modifiers and is_store(instruction)
+
+    @cached_property
     def is_nondeterministic(self) -> bool:
         """Any result is right: it tells of timing, or of the order of threads."""
         instruction = self.instruction

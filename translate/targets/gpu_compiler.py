@@ -18,7 +18,9 @@ from zluda_trace.translate.lowering.kernel import lower, prepare
 from zluda_trace.translate.passes.calls import SERVICES
 from zluda_trace.translate.targets.amdgpu import emulator
 from zluda_trace.translate.targets.gpu.abi import USUAL, Kernel, Variant
-from zluda_trace.translate.targets.gpu.shared_in_global import with_shared_in_global
+from zluda_trace.translate.targets.gpu.folded_clusters import FoldedClusters
+from zluda_trace.translate.targets.gpu.lockstep import LockstepTarget
+from zluda_trace.translate.targets.gpu.shared_in_global import SharedInGlobal
 from zluda_trace.translate.targets.gpu.target import GpuTarget
 
 
@@ -76,14 +78,25 @@ def make_target(
     kind = TARGETS[arch] if exact else FAST_TARGETS.get(arch, TARGETS[arch])
     if emulator.enabled():
         kind = emulator.TARGETS.get(kind, kind)
-    kind = with_shared_in_global(kind) if variant.in_global else kind
     plan = prepare(module, kernel, exact, variant.in_global)
+    if variant.in_global:
+        kind = _mixed(FoldedClusters if plan.sees_clusters and folds_clusters(arch) else SharedInGlobal, kind)
     plan.whole_waves = not variant.any_block
     target = kind(plan, arch)
     if not variant.in_global and _never_fits(target):
         return make_target(module, kernel, arch, exact, variant._replace(in_global=True))
     target.check_limits()
     return target
+
+
+def folds_clusters(arch: str) -> bool:
+    """Whether a cluster is launched as one block."""
+    return issubclass(kind := TARGETS[arch], LockstepTarget) and kind.folds_clusters
+
+
+@cache
+def _mixed(front: type[GpuTarget], machine: type[GpuTarget]) -> type[GpuTarget]:
+    return type(f"{machine.__name__}With{front.__name__}", (front, machine), {})
 
 
 def _never_fits(target: GpuTarget) -> bool:

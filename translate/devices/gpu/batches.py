@@ -20,15 +20,20 @@ Batch = tuple[Dim3, dict[str, int]]
 
 
 @contextmanager
-def batches(device: Device, kernel: Kernel, launch: Launch, concurrent: int) -> Iterator[Iterator[Batch]]:
-    """Each must have ended before the next is asked for. `concurrent` blocks are sure to run side by side."""
+def batches(
+    device: Device, kernel: Kernel, launch: Launch, concurrent: int | None
+) -> Iterator[Iterator[Batch]]:
+    """Each must have ended before the next is asked for.
+
+    `concurrent` blocks are sure to run side by side. It is None if those of any cluster are.
+    """
     cluster = launch.cluster or (1, 1, 1)
     check_cluster(cluster, launch.grid)
     size, count = prod(cluster), prod(map(floordiv, launch.grid, cluster))
     shared = kernel.shared_bytes + launch.shared_bytes
     slice = _MARGIN + shared + -shared % _MARGIN
     most = min(count, _MOST_ROWS, _WORKSPACE_BYTES // slice // size)
-    if size > 1:
+    if size > 1 and concurrent is not None:
         most = min(most, concurrent // size)
     if most < (needed := count if launch.cooperative else 1):
         raise Untranslated(f"{needed * size} blocks must run at once, and {device.info.name} holds fewer")

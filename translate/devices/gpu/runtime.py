@@ -72,10 +72,6 @@ class CodeRuntime(Runtime):
     def resident_blocks(self, kernel: int, threads: int, shared_bytes: int) -> int:
         """How many blocks are sure to run at the same time."""
 
-    def concurrent_blocks(self, kernel: int, threads: int, shared_bytes: int) -> int:
-        """How many blocks an idle device starts together, whether or not its runtime promises that."""
-        return self.resident_blocks(kernel, threads, shared_bytes)
-
     def grow_stack(self, size: int) -> None:
         """Give each thread at least this much stack, for recursion."""
 

@@ -17,7 +17,7 @@ from zluda_trace.translate.errors import KernelFault
 from zluda_trace.translate.lowering.ir import WARP
 from zluda_trace.translate.symbols import GRID_WORKSPACE, SymbolTable
 from zluda_trace.translate.targets.gpu.abi import ENTRY, USUAL, Kernel, Variant
-from zluda_trace.translate.targets.gpu_compiler import Source
+from zluda_trace.translate.targets.gpu_compiler import Source, folds_clusters
 from zluda_trace.translate.textures import TextureTable
 
 OWN_ADDRESSES = 0x6000_0000_0000
@@ -97,14 +97,28 @@ class TranslatedModule(Module):
         cluster = launch.cluster or self._source.module.kernels[kernel].signature.cluster
         launch = replace(launch, cluster=cluster if code.sees_clusters else None)
         shape = self._native_launch(code, handle, launch)
-        concurrent = self._device.runtime.concurrent_blocks(handle, prod(shape.block), shape.shared_bytes)
+        folded = prod(launch.cluster or ()) if folds_clusters(self._device.target_arch) else 1
+        if folded > 1:
+            shape, concurrent = self._as_one_block(shape, folded), None
+        else:
+            concurrent = self._device.runtime.resident_blocks(handle, prod(shape.block), shape.shared_bytes)
         seconds = 0.0
         with batches(self._device, code, launch, concurrent) as each:
-            for grid, symbols in each:
-                native = self._with_arguments(code, handle, launch, buffers | symbols)
+            for (size, rows, _), symbols in each:
+                params = self._with_arguments(code, handle, launch, buffers | symbols).params
                 left = launch.timeout and launch.timeout - seconds
-                seconds += self._run(handle, replace(native, grid=grid, timeout=left))
+                seconds += self._run(
+                    handle, replace(shape, grid=(size // folded, rows, 1), params=params, timeout=left)
+                )
         return seconds
+
+    def _as_one_block(self, shape: Launch, blocks: int) -> Launch:
+        info, threads = self._device.info, shape.block[0] * blocks
+        if threads > info.max_threads_per_block:
+            raise Untranslated(
+                f"a cluster has {threads} threads, and {info.name} runs {info.max_threads_per_block} together"
+            )
+        return replace(shape, block=(threads, 1, 1), shared_bytes=shape.shared_bytes * blocks)
 
     def _with_arguments(self, code: Kernel, handle: int, launch: Launch, buffers: dict[str, int]) -> Launch:
         native = self._native_launch(code, handle, launch)

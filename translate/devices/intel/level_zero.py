@@ -231,9 +231,6 @@ class LevelZero(CodeRuntime):
         """An ordinary launch promises no more."""
         return 1
 
-    def concurrent_blocks(self, kernel: int, threads: int, shared_bytes: int) -> int:
-        return self.info().multiprocessors
-
     def run(self, kernel: int, launch: Launch) -> float:
         arguments, loader = self.queue.arguments, self.loader
         self.upload(arguments, launch.params)

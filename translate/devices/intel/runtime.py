@@ -22,8 +22,6 @@ from zluda_trace.translate.targets.spirv.binary import needed_features, uses_sub
 EXTENSIONS = ("cl_intel_required_subgroup_size", "cl_khr_subgroup_ballot", "cl_khr_subgroup_shuffle")
 EXEC_INFO_SVM_POINTERS = 0x11B6
 
-_MOST_UNITS_IN_A_SUBSLICE = 16
-
 
 def lacks(device: Any) -> list[str]:
     if device.platform.name == "Portable Computing Language":
@@ -157,11 +155,6 @@ class OpenCl(CodeRuntime):
     def resident_blocks(self, kernel: int, threads: int, shared_bytes: int) -> int:
         """OpenCL promises no more."""
         return 1
-
-    def concurrent_blocks(self, kernel: int, threads: int, shared_bytes: int) -> int:
-        """One on each of a CPU's threads, or of a GPU's subslices."""
-        each = _MOST_UNITS_IN_A_SUBSLICE if self.device.type & cl.device_type.GPU else 1
-        return int(self.device.max_compute_units // each)
 
     def run(self, kernel: int, launch: Launch) -> float:
         if not hasattr(self._thread, "arguments"):

@@ -30,10 +30,16 @@ class LockstepTarget(WaveTarget):
     flat = True
     whole_blocks: ClassVar[bool] = False
     """See `Convergence`."""
+    folds_clusters: ClassVar[bool] = False
+    """See `folded_clusters.py`."""
+    shares_barrier: ClassVar[bool] = False
+    """Several of the program's blocks are in one of the machine's."""
 
     def __init__(self, plan: Plan, arch: str) -> None:
         super().__init__(plan, arch)
         self.convergence = Convergence(plan, self.whole_blocks)
+        if self.shares_barrier and self.convergence.traits[plan.kernel.name].yields:
+            self.convergence.reasons.add("the blocks of a cluster share the machine's barrier")
         self.scheduled = bool(self.convergence.reasons)
         self.notes += [f"lanes are scheduled in software: {why}" for why in sorted(self.convergence.reasons)]
         if self.scheduled:

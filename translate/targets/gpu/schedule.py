@@ -34,7 +34,7 @@ from zluda_trace.translate.targets.scalar import ScalarFlow
 
 RUNNING, DONE, ARRIVING, SYNCING, WAITING, AT_WARP_OP, SPINNING = range(7)
 """A lane's state. The first five are a warp's too, in `settle.ll`."""
-DEADLOCK = 2
+FINISHED, DEADLOCK = 1, 2
 BARRIER_WORDS, VERDICT_WORD = 64, 96
 CONTROL_BYTES = 400
 MAX_LINES = 2_000_000
@@ -144,7 +144,7 @@ class Scheduler:
         target.block_barrier()
         with b.when(thread.eq(0)):
             warps = target.field("threads") + WARP - 1 >> 5
-            b.do(f"call void @settle({SHARED} %shared, {warps})")
+            b.do(f"call void @settle({target.control_words()}, {warps})")
         target.block_barrier()
         answer, count, verdict = (
             b.emit("i32", 1, f"load i32, {word}")
@@ -153,7 +153,7 @@ class Scheduler:
         at_barrier = moving.eq(0) & state.ne(DONE)
         self.state.set(at_barrier.select(answer & 15, state.eq(SPINNING).select(RUNNING, state)))
         self.value.set(at_barrier.select(count, self.value.get()))
-        return verdict
+        return target.agreed(verdict)
 
     def clear_barriers(self) -> None:
         with self.b.when(self.target.thread_index().eq(0)):
@@ -161,7 +161,7 @@ class Scheduler:
                 self.b.do(f"store i32 0, {self._word(self.b.const('i32', index))}")
 
     def _word(self, index: Value) -> Value:
-        return self.b.emit(SHARED, 1, f"getelementptr i32, {SHARED} %shared, {index}")
+        return self.b.emit(SHARED, 1, f"getelementptr i32, {self.target.control_words()}, {index}")
 
 
 class ScheduledFlow(ScalarFlow):

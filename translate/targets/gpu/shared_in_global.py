@@ -7,7 +7,6 @@ program's grid. It is a second compilation, so no other launch pays for it.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 
 from zluda_trace.translate.device import SHARED_LIMIT
 from zluda_trace.translate.lowering.access import Access, Update
@@ -30,12 +29,15 @@ class SharedInGlobal(ClusterTarget, GpuTarget):
     def cluster_size(self, axis: str) -> Value:
         return self._given(f"cluster_nctaid.{axis}")
 
+    def block_in_row(self) -> Value:
+        return self.hardware_register("ctaid.x")
+
     def special(self, name: str) -> Value:
         kind, _, axis = name.partition(".")
         if kind in ("nctaid", "dynamic_smem_size"):
             return self._given(name)
         if kind == "cluster_ctarank":
-            return self.hardware_register("ctaid.x")
+            return self.block_in_row()
         if kind != "ctaid":
             return super().special(name)
         cluster = self._along(
@@ -114,8 +116,3 @@ class SharedInGlobal(ClusterTarget, GpuTarget):
 
     def atomic(self, access: Access, update: Update) -> Value:
         return super().atomic(self._widened(access), update)
-
-
-@cache
-def with_shared_in_global(target: type[GpuTarget]) -> type[GpuTarget]:
-    return type(f"{target.__name__}WithSharedInGlobal", (SharedInGlobal, target), {})

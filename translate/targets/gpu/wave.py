@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 from zluda_trace.translate.lowering.ir import Value
 from zluda_trace.translate.targets.gpu.convergence import Convergence
-from zluda_trace.translate.targets.gpu.target import GpuTarget
+from zluda_trace.translate.targets.gpu.target import SHARED, GpuTarget
 
 
 class WaveTarget(GpuTarget):
@@ -39,6 +39,14 @@ class WaveTarget(GpuTarget):
     @abstractmethod
     def block_barrier(self) -> None:
         """The machine's barrier, with a fence."""
+
+    def control_words(self) -> Value:
+        """Where `schedule.py` keeps this block's barriers."""
+        return Value(self.b, SHARED, "%shared")
+
+    def agreed(self, verdict: Value) -> Value:
+        """What this block does after a round of `schedule.py` that gave it this verdict."""
+        return verdict
 
     def exists(self) -> Value:
         return self.thread_index().ult(self.field("threads"))

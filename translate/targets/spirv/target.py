@@ -83,7 +83,7 @@ class SpirvTarget(LockstepTarget):
     scopes: ClassVar = {"cta": "workgroup", "cluster": "workgroup", "gpu": "device", "warp": "subgroup"}
     native_updates = tuple(name for name in NATIVE_UPDATES if "wrap" not in name)
     has_dynamic_stack = False
-    whole_blocks = True
+    whole_blocks = folds_clusters = True
     max_shared_bytes = 256 << 10
     max_local_bytes = 64 << 10
 
