@@ -41,7 +41,7 @@ def replay(tmp_path):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("name", ["gallery", "gallery-hashes", "pointers"])
+@pytest.mark.parametrize("name", ["gallery", "gallery-hashes", "pointers", "tensor-maps"])
 def test_healthy_traces_replay_bit_for_bit(replay, name, backend):
     found = replay(TRACES / f"{name}.db", backend=backend)
     inexact = {op["kernel"] for op in found.operations if op["verdict"] != "identical"}

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from tests.replay.recorded import GALLERY, HAZARDS, altered, patch_file, planted, ptx_of, step_of
+from tests.replay.recorded import GALLERY, HAZARDS, TRACES, altered, patch_file, planted, ptx_of, step_of
 from zluda_trace.replay.compare.outputs import Criteria
 from zluda_trace.replay.engine.options import Options
 from zluda_trace.replay.explain import instrument
@@ -52,6 +52,13 @@ def test_the_planted_instruction_is_blamed(kernel, old, new):
     patch, line = planted(GALLERY, kernel, old, new)
     found = explained(kernel, patch, exact=kernel == "softmax")
     assert found.line == line, found
+
+
+@pytest.mark.parametrize(("old", "new"), [("{4, 14}", "{4, 13}"), ("{12, -1}", "{8, -1}")])
+def test_a_copy_through_a_tensor_map_is_blamed(old, new):
+    trace, kernel = TRACES / "tensor-maps.db", "_Z7add_box14CUtensorMap_stii"
+    patch, line = planted(trace, kernel, old, new)
+    assert explained(kernel, patch, trace=trace).line == line
 
 
 def test_a_rounding_fault_needs_exact_and_is_found_past_approximate_instructions():
