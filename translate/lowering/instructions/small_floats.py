@@ -52,7 +52,7 @@ def from_scale(byte: Value) -> Value:
 
 def _pair(op: Op) -> list[Value]:
     """Two `float`s, the one for the low bits first."""
-    return list(map(widen, op.sources(2)[::-1] if op.type == "f32" else unpack(*op.sources(1), op.type)))
+    return list(map(widen, op.sources(2)[::-1] if op.type == "f32" else unpack(op.sources(1)[0], op.type)))
 
 
 @rule(f"cvt rn satfinite {{relu}} {_PAIRS} f32|f16x2|bf16x2")

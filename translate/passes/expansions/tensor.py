@@ -23,9 +23,16 @@ from zluda_trace.translate.passes.expansions.code import LANE, Code, Source, exp
 from zluda_trace.translate.passes.rewrite import branch
 
 RANKS = "1d|2d|3d|4d|5d"
-_HALVES = {"noftz.f16x2": (Type.F16,), "noftz.bf16x2": (Type.BF16,)}
-_EXTREMES = {"u32": (Type.U32,), "s32": (Type.S32,), "u64": (Type.U64,), "s64": (Type.S64,), **_HALVES}
-_REDUCIBLE: dict[str, dict[str, tuple[Type, ...]]] = {
+_Types = dict[str, tuple[Type, ...]]
+_HALVES: _Types = {"noftz.f16x2": (Type.F16,), "noftz.bf16x2": (Type.BF16,)}
+_EXTREMES: _Types = {
+    "u32": (Type.U32,),
+    "s32": (Type.S32,),
+    "u64": (Type.U64,),
+    "s64": (Type.S64,),
+    **_HALVES,
+}
+_REDUCIBLE: dict[str, _Types] = {
     "add": {
         "u32": (Type.U32, Type.S32),
         "u64": (Type.U64,),
