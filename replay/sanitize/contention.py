@@ -42,7 +42,9 @@ class Contention:
             reached, spans = self._uses
             overlapping = (its for span, its in spans.items() if span.address < end and start < sum(span))
             ends = (step for step in (allocation.born, allocation.died) if step)
-            ordered = [{None: step} for step in ends if function_of_step(self._trace, step).endswith("Async")]
+            ordered: list[_LastSteps] = [
+                {None: step} for step in ends if function_of_step(self._trace, step).endswith("Async")
+            ]
             for last_steps in (reached.get(None, {}), reached.get(allocation.id, {}), *overlapping, *ordered):
                 for stream, last in last_steps.items():
                     found[stream] = max(last, found.get(stream, 0))
