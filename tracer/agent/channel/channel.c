@@ -22,7 +22,7 @@ Owner *ring_owner;
 __thread Owner *as_owner;
 __thread Clock thread_clock;
 
-enum { EVENTS_TO_OWN_THE_RING = 4096, PAGE_BYTES = 4096 };
+enum { EVENTS_TO_OWN_THE_RING = 4096, CONTENTS_ALIGNMENT = 256 };
 
 static uint64_t epoch, contents_written;
 static char writing, connecting;
@@ -174,7 +174,7 @@ uint8_t *room_for_contents(size_t size) {
 
 uint64_t hand_over_contents(const uint8_t *start, size_t size) {
     uint64_t position = contents_written + (start - contents_ring - contents_written % LIMIT_CONTENTS);
-    contents_written = position + (size + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES;
+    contents_written = position + (size + CONTENTS_ALIGNMENT - 1) / CONTENTS_ALIGNMENT * CONTENTS_ALIGNMENT;
     return position;
 }
 
