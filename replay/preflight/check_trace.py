@@ -20,6 +20,7 @@ from zluda_trace.replay.preflight.report import Cause, Report
 from zluda_trace.tracer.api.description import find
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.arguments import Arguments
+from zluda_trace.tracer.format.layers import was_served
 from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.tracer.format.schema import table
 from zluda_trace.translate.device import DeviceInfo, Launch
@@ -31,9 +32,9 @@ Launches = Counter[tuple[int, str]]
 
 
 class _UnsupportedCalls(Replay):
-    def __init__(self, report: Report, declined: set[str]) -> None:
+    def __init__(self, report: Report, declined: set[str], served: bool) -> None:
         """Driver calls go to `report`. `declined` gets the uses that a served library function lacks."""
-        super().__init__()
+        super().__init__(served)
         self._report, self._declined = report, declined
 
     def replay(self, thread: int, name: str, arguments: Arguments, status: int) -> Answer:
@@ -102,7 +103,7 @@ def _follow_calls(trace: Trace, report: Report) -> Iterator[tuple[r.Step, str]]:
     """The launches that a replay would run, each with why we lack the library call around it, if any."""
     declined: set[str] = set()
     for process in sorted({thread.process for thread in trace.scan(r.Thread)}):
-        calls = _Calls(trace, process, _UnsupportedCalls(report, declined))
+        calls = _Calls(trace, process, _UnsupportedCalls(report, declined, was_served(trace.meta)))
         for operation in operations_of(trace, process, calls):
             if operation.refusal:
                 name = trace.function_of(trace.get(r.Call, operation.last.call)).name

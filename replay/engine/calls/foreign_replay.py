@@ -7,7 +7,7 @@ from functools import partial
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.common.worker import tell
 from zluda_trace.executor.interface import Answer, Unresolved, Unsupported
-from zluda_trace.executor.replayed import Replay, bound
+from zluda_trace.executor.replayed import bound
 from zluda_trace.replay.engine.calls.call_replay import STICKY_ERRORS, CallReplay
 from zluda_trace.replay.engine.calls.forward.foreign import LAUNCHES, ForeignCalls
 from zluda_trace.replay.engine.calls.forward.forwarder import LibraryForwarder
@@ -44,7 +44,7 @@ class ForeignCallReplay(CallReplay):
         fatal: Collection[int],
     ) -> None:
         handles = Handles(device.driver.device, device.driver.context)
-        replayer = LibraryForwarder(device, handles) if device.info.runs_binaries else Replay()
+        replayer = LibraryForwarder(device, handles) if device.info.runs_binaries else None
         super().__init__(trace, process, replayer, options, reported=reported, fatal=fatal, risky=True)
         self._ignored.clear()
         self._device = device

@@ -10,7 +10,7 @@ from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.writer import TraceWriter
 
 MIXED = Path(__file__).with_name("mixed.ptx")
-MTGP32 = 141
+XORWOW, MTGP32, SEEDED = 101, 141, 102
 UNSUPPORTED = ("cuGraphicsMapResources", "cuImportExternalMemory", "cuSignalExternalSemaphoresAsync")
 
 
@@ -43,6 +43,11 @@ class Recording:
         self.writer.add_calls([row])
         return number
 
+    def generator(self, kind):
+        create = Call.build("curandCreateGenerator", rng_type=kind)
+        create.set("generator", 0x300)
+        self.call(create)
+
     def launch(self, kernel, times=1, shared=0, parent=None):
         for _ in range(times):
             call = self.call(Call.build("cuLaunchKernel", f=0x100), parent)
@@ -66,8 +71,11 @@ def trace(tmp_path_factory):
         scale = Call.build("cublasSscal_v2", handle=0x200, n=1, alpha=2.0, x=0x1000, incx=1)
         recording.launch("closed", 7, parent=recording.call(scale))
         recording.launch("closed", 4, parent=recording.call(Call.build("cudnnMultiHeadAttnForward")))
-        recording.call(Call.build("curandCreateGenerator", rng_type=MTGP32))
-        recording.launch("good", parent=recording.call(Call.build("curandGeneratePoisson")))
+        recording.generator(XORWOW)
+        recording.call(Call.build("curandSetGeneratorOrdering", generator=0x300, order=SEEDED))
+        recording.call(Call.build("curandGenerateSeeds", generator=0x300))
+        refused = Call.build("curandGeneratePoissonMethod", generator=0x300)
+        recording.launch("good", parent=recording.call(refused))
     return path
 
 
@@ -87,8 +95,24 @@ def test_every_blocker_is_listed_at_once_and_ranked_by_launches(cli, trace):
         assert (blocker["kind"], blocker["launches"]) == (kind, launches)
         assert words in blocker["what"]
     assert (report["launches"], report["blocked_launches"], report["translated_calls"]) == (26, 15, 1)
-    for lacking in ("curandGeneratePoisson", "CURAND_RNG_PSEUDO_MTGP32"):
+    for lacking in ("curandGeneratePoissonMethod", "CURAND_ORDERING_PSEUDO_SEEDED"):
         assert sum(lacking in note for note in report["notes"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "more", "words"),
+    [
+        (MTGP32, "Uniform", {"num": 1}, "Mersenne"),
+        (XORWOW, "Poisson", {"n": 1, "lambda": 2}, "not published"),
+    ],
+)
+def test_random_numbers_that_a_replay_cannot_judge_are_a_blocker(cli, tmp_path, kind, name, more, words):
+    with TraceWriter(path := tmp_path / "trace.db", capture="calls") as writer:
+        (recording := Recording(writer)).generator(kind)
+        draw = Call.build(f"curandGenerate{name}", generator=0x300, outputPtr=0x1000, **more)
+        recording.launch("closed", parent=recording.call(draw))
+    (blocker,) = json.loads(cli("check", path, "--backend", "cpu", "--json").stdout)["blockers"]
+    assert f"curandGenerate{name}" in blocker["what"] and words in blocker["what"]
 
 
 def test_limits_are_those_of_the_back_end(trace):
