@@ -31,7 +31,7 @@ def signal_of(code: int) -> int | None:
 def noticing_signals() -> Iterator[list[int]]:
     """The list gains each signal that this process has a handler for, which still runs."""
     noticed: list[int] = []
-    found = {number: signal.getsignal(number) for number in signal.Signals}
+    found = {number: signal.getsignal(number) for number in signal.valid_signals()}
     handlers = {int(number): handler for number, handler in found.items() if callable(handler)}
 
     def notice(number: int, frame: FrameType | None) -> None:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from zluda_trace.common.system.console import takes_escapes
 from zluda_trace.common.system.signals import in_foreground
 
 _SAVE_CURSOR, _RESTORE_CURSOR = "\x1b7", "\x1b8"
@@ -32,7 +33,7 @@ def status_line() -> Iterator[Callable[[str], None]]:
             _write(f"{room}{_SAVE_CURSOR}\x1b[1;{rows - 1}r{line}{_RESTORE_CURSOR}")
 
     try:
-        yield show if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else lambda _: None
+        yield show if sys.stderr.isatty() and takes_escapes(sys.stderr.fileno()) else lambda _: None
     finally:
         if rows:
             with suppress(OSError):

@@ -128,7 +128,8 @@ void lock_ring(void) {
     if (!owner) return;
     __atomic_store_n(&ring_owner, NULL, __ATOMIC_SEQ_CST);
     fence_all_threads();
-    for (unsigned tries = 0; __atomic_load_n(&owner->is_writing, __ATOMIC_ACQUIRE); tries++) back_off(tries);
+    for (unsigned tries = 0; __atomic_load_n(&owner->is_writing, __ATOMIC_ACQUIRE) && !is_last_thread_at_exit(); tries++)
+        back_off(tries);
 }
 
 /* An Owner is never freed: another thread may look at it when its own has ended. */
