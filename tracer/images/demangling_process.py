@@ -1,7 +1,6 @@
 """The process of `demangle.py`: it answers each line with its demangled name. It imports nothing of ours."""
 
 import faulthandler
-import signal
 import sys
 
 from pycxxfilt import itanium_demangle
@@ -19,7 +18,6 @@ def demangled(name: str) -> str:
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # It ends with its input.
     for line in sys.stdin.buffer:
         faulthandler.dump_traceback_later(_MOST_SECONDS, exit=True)
         answer = demangled(line.decode().rstrip("\n"))
