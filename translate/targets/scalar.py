@@ -284,16 +284,23 @@ class ScalarFlow(Flow):
         for register in routine.registers_in(routine.blocks[0].live_in):
             self.keep(routine.blocks[0], register, self.zero(register))
         b.do(f"br label %{self.label(routine.blocks[0])}")
-        for block in routine.blocks:
-            b.start(self.label(block))
-            self.lower_block(block)
-            labels = [self.edge(block, successor) for successor in block.successors]
-            if block.condition:
-                b.branch(self.condition(block.condition), *labels)
-            elif labels:
-                b.do(f"br label %{labels[0]}")
-            else:
-                self.leave(block)
+        for block in self.blocks():
+            self.emit_block(block)
+
+    def blocks(self) -> list[Block]:
+        return self.routine.blocks
+
+    def emit_block(self, block: Block) -> None:
+        b = self.b
+        b.start(self.label(block))
+        self.lower_block(block)
+        labels = [self.edge(block, successor) for successor in block.successors]
+        if block.condition:
+            b.branch(self.condition(block.condition), *labels)
+        elif labels:
+            b.do(f"br label %{labels[0]}")
+        else:
+            self.leave(block)
 
     def label(self, block: Block) -> str:
         return f"b{block.index}"

@@ -60,6 +60,27 @@ CASES = {
         + arms("%p", SHUFFLE, SHUFFLE),
         ALWAYS,
     ),
+    "a branch on a vote of the block": (
+        "bar.red.or.pred %p, 0, %mine;" + arms("%p", "bar.sync 0;", "bar.sync 0;"),
+        NEVER,
+    ),
+    "a branch on a broadcast of what all have": (
+        "shfl.sync.idx.b32 %n, %n, 0, 31, -1; setp.eq.u32 %p, %n, 0;"
+        + arms("%p", "bar.sync 0;", "bar.sync 0;"),
+        NEVER,
+    ),
+    "a branch on a broadcast of a warp's own": (
+        SHUFFLE + "setp.eq.u32 %p, %t, 0;" + arms("%p", "bar.sync 0;", "bar.sync 0;"),
+        ALWAYS,
+    ),
+    "a register that is a thread's own only later": (
+        loop("bar.sync 0;") + f"bar.sync 0; mov.u32 %x, %t; {STORE}",
+        NEVER,
+    ),
+    "a register that is a thread's own from the second turn": (
+        loop("setp.eq.u32 %p, %x, 2;" + arms("%p", SHUFFLE, SHUFFLE) + "mov.u32 %x, %t;"),
+        ALWAYS,
+    ),
     "a barrier for two warps": ("bar.sync 1, 64;", ALWAYS),
     "waiting for a flag": (loop("ld.volatile.global.u32 %t, [%at];", "%t"), ALWAYS),
 }

@@ -16,7 +16,7 @@
     type name(__VA_ARGS__)
 #define HERE ((uintptr_t)__builtin_return_address(0))
 
-enum { STACK_BYTES = 256 << 10, WIDEST = 64, WARP = 32, GARBAGE = 0xA5 };
+enum { STACK_BYTES = 256 << 10, WIDEST = 64, WARP = 32, MOST_WAVES = 32, GARBAGE = 0xA5 };
 enum State { RUNNING, EXCHANGING, AT_BARRIER, ENDED };
 
 typedef struct {
@@ -40,8 +40,8 @@ _Alignas(16) __thread char memory[160 << 10];
 static __thread const Launch *launch;
 static __thread Lane *lanes;
 static __thread ucontext_t scheduler;
-static __thread uint32_t lane, block, offered[WIDEST]; /* 0 for an inactive lane */
-static __thread float factors[WIDEST][2][16];
+static __thread uint32_t lane, block, offers[MOST_WAVES][WIDEST], *offered; /* 0 for an inactive lane */
+static __thread float wave_factors[MOST_WAVES][WIDEST][2][16], (*factors)[2][16];
 
 static void stop(enum State state, uintptr_t place, uint32_t value) {
     lanes[lane].state = state, lanes[lane].place = place, lanes[lane].value = value;
@@ -53,24 +53,21 @@ static void run_lane(void) {
     lanes[lane].state = ENDED;
 }
 
-/* Until each lane has ended or is at the barrier. Gives whether any is at the barrier. */
-static int run_wave(uint32_t first) {
+/* As far as the next exchange, so that waves take turns. Gives 0 once each lane has ended or is at the barrier. */
+static int step_wave(uint32_t first) {
     uint32_t end = first + launch->wave < launch->threads ? first + launch->wave : launch->threads;
-    for (;;) {
-        uintptr_t earliest = UINTPTR_MAX;
-        int waiting = 0;
-        for (lane = first; lane < end; lane++) {
-            if (lanes[lane].state == RUNNING) swapcontext(&scheduler, &lanes[lane].context);
-            if (lanes[lane].state == EXCHANGING && lanes[lane].place < earliest) earliest = lanes[lane].place;
-            waiting |= lanes[lane].state == AT_BARRIER;
-        }
-        if (earliest == UINTPTR_MAX) return waiting;
-        memset(offered, 0, sizeof offered);
-        for (uint32_t i = first; i < end; i++)
-            if (lanes[i].state == EXCHANGING && lanes[i].place == earliest)
-                offered[i - first] = lanes[i].value, lanes[i].state = RUNNING,
-                            memcpy(factors[i - first], lanes[i].factors, sizeof lanes[i].factors);
+    uintptr_t earliest = UINTPTR_MAX;
+    offered = offers[first / launch->wave], factors = wave_factors[first / launch->wave];
+    for (lane = first; lane < end; lane++) {
+        if (lanes[lane].state == RUNNING) swapcontext(&scheduler, &lanes[lane].context);
+        if (lanes[lane].state == EXCHANGING && lanes[lane].place < earliest) earliest = lanes[lane].place;
     }
+    memset(offered, 0, sizeof *offers);
+    for (uint32_t i = first; i < end; i++)
+        if (lanes[i].state == EXCHANGING && lanes[i].place == earliest)
+            offered[i - first] = lanes[i].value, lanes[i].state = RUNNING,
+                        memcpy(factors[i - first], lanes[i].factors, sizeof lanes[i].factors);
+    return earliest != UINTPTR_MAX;
 }
 
 static void run_block(char *stacks) {
@@ -84,9 +81,12 @@ static void run_block(char *stacks) {
     }
     for (int waiting = 1; waiting;) {
         waiting = 0;
-        for (uint32_t first = 0; first < launch->threads; first += launch->wave) waiting |= run_wave(first);
+        for (int moving = 1; moving;) {
+            moving = 0;
+            for (uint32_t first = 0; first < launch->threads; first += launch->wave) moving |= step_wave(first);
+        }
         for (uint32_t i = 0; i < launch->threads; i++)
-            if (lanes[i].state == AT_BARRIER) lanes[i].state = RUNNING;
+            if (lanes[i].state == AT_BARRIER) lanes[i].state = RUNNING, waiting = 1;
     }
 }
 

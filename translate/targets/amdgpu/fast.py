@@ -14,7 +14,8 @@ from zluda_trace.translate.targets.amdgpu.matrix.rewrite import Rewriter
 from zluda_trace.translate.targets.amdgpu.matrix.units import UNITS, WAVE_UNITS, MatrixUnit
 from zluda_trace.translate.targets.amdgpu.matrix.writer import Writer
 from zluda_trace.translate.targets.amdgpu.target import WAVE_SIZES, AmdgpuTarget
-from zluda_trace.translate.targets.gpu.convergence import Convergence, divergent_blocks
+from zluda_trace.translate.targets.gpu.convergence import Convergence
+from zluda_trace.translate.targets.gpu.divergence import divergent_blocks
 from zluda_trace.translate.targets.gpu.generic import HardwareAddressTarget
 from zluda_trace.translate.targets.gpu.schedule import ScheduledFlow
 from zluda_trace.translate.targets.gpu.target import Use

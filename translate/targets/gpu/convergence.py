@@ -8,22 +8,22 @@ nearly all kernels. It does when
 - a loop waits for a value that another thread has yet to write,
 - a barrier is for only some of the warps, or a thread exits inside a function.
 
-Such a kernel is *scheduled*: see `schedule.py`. In doubt it is scheduled, which costs only time.
+Such a kernel is *scheduled*, whole or in part: see `schedule.py` and `regions.py`. In doubt it is scheduled,
+which costs only time.
 """
 
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 from zluda_trace.common import ptx
-from zluda_trace.common.ptx.effects import Effect, callee_of, has, is_plain_load, is_pure, leaves, space_of
+from zluda_trace.common.ptx.effects import Effect, callee_of, has
 from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.passes.spin_loops import may_spin
-from zluda_trace.translate.passes.taint import Taint
+from zluda_trace.translate.targets.gpu.divergence import Branches, counts_threads, divergent_branches
 from zluda_trace.translate.targets.gpu.graph import Graph, Loop, closure
 
 BARRIER, ALIGNED = "barrier", "aligned"
-SAME_IN_A_BLOCK = ("ntid", "ctaid", "nctaid", "dynamic_smem_size", "envreg", "cluster", "ncluster")
 
 
 def sync_kind(instruction: ptx.Instruction) -> str | None:
@@ -61,8 +61,10 @@ class Convergence:
         """`whole_blocks`: the machine's barrier must be reached by every thread, also by those that exit."""
         self.reasons: set[str] = set()
         """Why the kernel has to be scheduled."""
-        self.ambiguous: set[str] = set()
-        """Kinds of synchronisation at which lanes may arrive from different places."""
+        self.needs_rounds = False
+        """Whether the whole kernel has to be scheduled, if any of it has, wherever its barriers are."""
+        self.ambiguous: dict[str, Branches] = {}
+        """Kinds of synchronisation at which lanes may arrive from different places, and where they part."""
         self.spinning: set[tuple[Block, Block]] = set()
         """The edges that close a loop which may wait for another thread."""
         self.yielding_edges: set[tuple[Block, Block]] = set()
@@ -83,16 +85,22 @@ class Convergence:
         for name, routine in plan.routines.items():
             if self.traits[name].yields:
                 self._check_divergence(routine, graphs[name])
+        if any(self.traits[n].yields for n in self.traits[plan.kernel.name].callees):
+            self.needs_rounds = True
+
+    def require_rounds(self, reason: str) -> None:
+        self.reasons.add(reason)
+        self.needs_rounds = True
 
     def _find_traits(self, routine: Routine, traits: Traits) -> None:
         for instruction in routine.instructions:
             if kind := sync_kind(instruction):
                 traits.kinds.add(kind)
-            if kind == BARRIER and len(instruction.operands) > (3 if "red" in instruction.modifiers else 1):
-                self.reasons.add("a barrier is for some of the warps")
+            if kind == BARRIER and counts_threads(instruction):
+                self.require_rounds("a barrier is for some of the warps")
         if not routine.function.is_kernel and any(block.exits for block in routine.blocks):
             traits.spins_or_exits = True
-            self.reasons.add("a thread may exit inside a function")
+            self.require_rounds("a thread may exit inside a function")
 
     def _add_callee_traits(self) -> None:
         for traits in self.traits.values():
@@ -122,19 +130,19 @@ class Convergence:
             if not yielding.isdisjoint(loop.blocks):
                 self.yielding_edges.add((loop.latch, loop.header))
                 if loop.irreducible:
-                    self.reasons.add("lanes meet in a loop with two entries")
+                    self.require_rounds("lanes meet in a loop with two entries")
         kinds = self.traits[routine.function.name].kinds - {ALIGNED}
         if not kinds:
             return
         returns = [] if routine.function.is_kernel else [b for b in routine.blocks if not b.successors]
         waited_for = graph.leading_to([*returns, *filter(sites.get, routine.blocks)])
-        divergent = _divergent_branches(self._plan, routine, graph, waited_for)
+        divergent = divergent_branches(self._plan, routine, graph, waited_for)
         for kind in kinds:
             ahead = _NextSyncs(graph, sites, kind, returns)
             for block in divergent:
                 one, other = (ahead.along(block, successor) for successor in block.successors)
                 if one != other and ((one and other) or (kind == BARRIER and self._whole_blocks)):
-                    self.ambiguous.add(kind)
+                    self.ambiguous.setdefault(kind, {})[block] = divergent[block]
                     self.reasons.add(f"threads may reach `{kind}` by different ways")
 
 
@@ -173,59 +181,3 @@ class _NextSyncs:
     def along(self, block: Block, successor: Block) -> int:
         places, inside = self._places[successor], self._inside.get((block, successor), 0)
         return places & ~inside | (places & inside) << 1
-
-
-def divergent_blocks(plan: Plan, routine: Routine, by_exits: bool = False) -> set[Block]:
-    """Those that some threads of a block may run while others wait elsewhere, or `by_exits` have ended."""
-    if not routine.function.is_kernel:
-        return set(routine.blocks)
-    graph = Graph(routine.blocks)
-    alive = (
-        block for block in routine.blocks if not any(i.opcode == "trap" for i in block.instructions[-1:])
-    )
-    working = graph.leading_to(block for block in alive if by_exits or block.instructions)
-    return set().union(*_divergent_branches(plan, routine, graph, working).values())
-
-
-def _divergent_branches(
-    plan: Plan, routine: Routine, graph: Graph, waited_for: set[Block]
-) -> dict[Block, set[Block]]:
-    """The blocks at whose end the threads of a block may go different ways, and those that they then run
-    apart."""
-    reconverge_at = graph.post_dominators(waited_for)
-    taint = Taint(routine.instructions)
-    taint.spread(i for i in routine.instructions if _varies(i, plan, routine.function.is_kernel))
-    found: dict[Block, set[Block]] = {}
-    while new := [
-        b for b in routine.blocks if b.condition and b.condition.key in taint.keys and b not in found
-    ]:
-        found |= {block: set() for block in new}
-        for block in new:
-            if waited_for.issuperset(block.successors):
-                apart = found[block] = closure(
-                    block.successors,
-                    lambda b: waited_for.intersection(b.successors),
-                    reconverge_at.get(block),
-                )
-                taint.spread(instruction for inside in apart for instruction in inside.instructions)
-    return found
-
-
-def _may_be_private(load: ptx.Instruction, plan: Plan) -> bool:
-    space = space_of(load.modifiers)
-    return space in ("local", "param") or (space == "generic" and "local" in plan.generic_spaces)
-
-
-def _varies(instruction: ptx.Instruction, plan: Plan, in_kernel: bool) -> bool:
-    """Whether the result may differ between threads even if the operands do not."""
-    if is_plain_load(instruction):
-        base = getattr(instruction.operands[1], "base", None)
-        if isinstance(base, ptx.Variable):
-            return has(instruction, Effect.POLL) or plan.space_of(base) == "local"
-        # A kernel can take the address of its own parameters, but not of the arguments of a call.
-        of_the_kernel = in_kernel and "param" in instruction.modifiers
-        return has(instruction, Effect.POLL) or (_may_be_private(instruction, plan) and not of_the_kernel)
-    if not is_pure(instruction):
-        return sync_kind(instruction) != BARRIER
-    specials = (operand for operand in leaves(instruction.operands) if isinstance(operand, ptx.Special))
-    return any(not special.name.startswith(SAME_IN_A_BLOCK) for special in specials)

@@ -4,7 +4,7 @@ A `flat` kernel's block is launched as one row of whole warps, whatever its shap
 threads as on NVIDIA. Lanes past the block's end leave at once. On a wave of 64, each half is a warp.
 
 Most kernels keep their own control flow, and then a warp operation is just the machine's. The others go
-through `schedule.py`, which brings lanes together first.
+through `schedule.py`, whole or in part, which brings lanes together first.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,10 @@ from zluda_trace.translate.lowering.target import IDENTITIES, Barrier, combine
 from zluda_trace.translate.passes.blocks import Routine
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.targets.gpu import abi
-from zluda_trace.translate.targets.gpu.convergence import Convergence
+from zluda_trace.translate.targets.gpu.convergence import BARRIER, Convergence
+from zluda_trace.translate.targets.gpu.merge_barriers import merge_barriers, split_at_barriers
+from zluda_trace.translate.targets.gpu.region_flow import PartlyScheduledFlow
+from zluda_trace.translate.targets.gpu.regions import find_regions
 from zluda_trace.translate.targets.gpu.schedule import CONTROL_BYTES, ScheduledFlow
 from zluda_trace.translate.targets.gpu.wave import WaveTarget
 from zluda_trace.translate.targets.scalar import ScalarFlow
@@ -39,19 +42,40 @@ class LockstepTarget(WaveTarget):
         super().__init__(plan, arch)
         self.convergence = Convergence(plan, self.whole_blocks)
         if self.shares_barrier and self.convergence.traits[plan.kernel.name].yields:
-            self.convergence.reasons.add("the blocks of a cluster share the machine's barrier")
+            self.convergence.require_rounds("the blocks of a cluster share the machine's barrier")
+        elif self.convergence.reasons:
+            self._prepare_barriers()
         self.scheduled = bool(self.convergence.reasons)
-        self.notes += [f"lanes are scheduled in software: {why}" for why in sorted(self.convergence.reasons)]
+        self._regions = None
+        if self.scheduled and not self.whole_blocks:
+            self._regions = find_regions(plan, plan.routines[plan.kernel.name], self.convergence)
+        if self._regions and not self._regions.entered_from:
+            self.scheduled, self._regions = False, None
         if self.scheduled:
             self.has_dynamic_stack = False
+            where = ", in part of the kernel" if self._regions else ""
+            reasons = sorted(self.convergence.reasons)
+            self.notes += [f"lanes are scheduled in software{where}: {why}" for why in reasons]
+        if self.scheduled and not self._regions:
             self.own_shared_bytes = CONTROL_BYTES
         elif any(has(i, Effect.BARRIER) and has(i, Effect.EXCHANGE) for i in plan.reach.instructions):
             self.own_shared_bytes = TALLY_BYTES
 
+    def _prepare_barriers(self) -> None:
+        kernel = self.plan.routines[self.plan.kernel.name]
+        split_at_barriers(kernel)
+        self.convergence = Convergence(self.plan, self.whole_blocks)
+        while not self.convergence.needs_rounds and merge_barriers(
+            kernel, self.convergence.ambiguous.get(BARRIER, {})
+        ):
+            self.convergence = Convergence(self.plan, self.whole_blocks)
+
     def make_flow(self, routine: Routine) -> Flow:
-        if self.scheduled and self.convergence.traits[routine.function.name].yields:
-            return ScheduledFlow(self, routine)
-        return ScalarFlow(self, routine)
+        if not self.scheduled or not self.convergence.traits[routine.function.name].yields:
+            return ScalarFlow(self, routine)
+        if self._regions:
+            return PartlyScheduledFlow(self, routine, self._regions)
+        return ScheduledFlow(self, routine)
 
     def begin_kernel(self) -> str:
         b, header = self.b, self.prologue()

@@ -1,8 +1,8 @@
 """A program counter for each lane, in software, for the kernels that `convergence.py` says need one.
 
-The kernel becomes one loop. A lane runs until it comes to a barrier, a warp operation, the back edge of a
-loop that waits for another thread, or its end. There it *yields*: it notes where to go on, and jumps to the
-bottom of the loop, where the whole warp is together again.
+Unless `regions.py` finds that parts will do, the kernel becomes one loop. A lane runs until it comes to a
+barrier, a warp operation, the back edge of a loop that waits for another thread, or its end. There it
+*yields*: it notes where to go on, and jumps to the bottom of the loop, where the whole warp meets again.
 
     rounds of the block:
         turns of the warp:
@@ -49,17 +49,18 @@ class Exchanged(NamedTuple):
 
 
 class Scheduler:
-    """The loop, and each lane's variables in it."""
+    """The turns of a warp, and each lane's variables in them."""
 
-    def __init__(self, flow: ScalarFlow, target: WaveTarget) -> None:
+    def __init__(self, flow: ScalarFlow, target: WaveTarget, prefix: str = "") -> None:
         self.flow, self.target, self.b = flow, target, flow.b
+        self.turn, self._yielded = f"{prefix}turn", f"{prefix}yielded"
         self.state = flow.cell("i32", target.exists().select(RUNNING, DONE, "i32"))
         self.place, self.members, self.tag, self.value, self.lane, self.ballot, self.line = (
             flow.cell("i32", 0) for _ in range(7)
         )
         """`tag` tells which warp operations belong together. At a barrier, `members` is how many threads it
         waits for, `tag` its number and `value` the vote, and then the count of votes."""
-        self.places = ["start"]
+        self.places = [f"{prefix}start"]
         self.tags: dict[str, int] = {}
 
     def suspend(self, state: int, label: str) -> None:
@@ -67,30 +68,27 @@ class Scheduler:
         self.place.set(len(self.places))
         self.places.append(label)
         self.state.set(state)
-        self.b.do("br label %yielded")
+        self.b.do(f"br label %{self._yielded}")
 
-    def emit(self) -> None:
-        b = self.b
-        b.start("round")
-        b.do("br label %turn")
-        b.start("turn")
+    def finish(self) -> None:
+        """End the current block. The lane has no more to do in this loop."""
+        self.state.set(DONE)
+        self.b.do(f"br label %{self._yielded}")
+
+    def emit_turn(self) -> None:
+        """It ends in an open block, where the whole warp is together."""
+        b, resume = self.b, self.b.name("resume")
+        b.start(self.turn)
         # Asking the whole warp keeps optimisers from jumping straight to a lane's next place.
-        b.branch(self._is_in(self._lanes(RUNNING)), "resume", "yielded")
-        b.start("resume")
+        b.branch(self._is_in(self._lanes(RUNNING)), resume, self._yielded)
+        b.start(resume)
         cases = " ".join(
             f"i32 {number}, label %{label}" for number, label in enumerate(self.places) if number
         )
-        b.do(f"switch {self.place.get()}, label %start [{cases}]")
-        b.start("yielded")
-        self._release_warp_ops()
-        b.branch(self._lanes(RUNNING).ne(0), "turn", "settle")
-        b.start("settle")
-        verdict = self._settle_barriers()
-        b.branch(verdict.eq(0), "round", "end")
-        b.start("end")
-        with b.when(verdict.eq(DEADLOCK) & self.state.get().ne(DONE)):
-            self.target.report(abi.DEADLOCKED, self.line.get())
-        b.do("ret void")
+        b.do(f"switch {self.place.get()}, label %{self.places[0]} [{cases}]")
+        b.start(self._yielded)
+        if self.tags:
+            self._release_warp_ops()
 
     def _lanes(self, state: int) -> Value:
         return self.target.lanes_where(self.state.get().eq(state))
@@ -128,6 +126,24 @@ class Scheduler:
             self.ballot.set(ballot)
             self.value.set(released.select(shuffled, value))
             self.state.set(released.select(RUNNING, self.state.get()))
+
+
+class BlockScheduler(Scheduler):
+    """The rounds of a block around those turns."""
+
+    def emit(self) -> None:
+        b = self.b
+        b.start("round")
+        b.do(f"br label %{self.turn}")
+        self.emit_turn()
+        b.branch(self._lanes(RUNNING).ne(0), self.turn, "settle")
+        b.start("settle")
+        verdict = self._settle_barriers()
+        b.branch(verdict.eq(0), "round", "end")
+        b.start("end")
+        with b.when(verdict.eq(DEADLOCK) & self.state.get().ne(DONE)):
+            self.target.report(abi.DEADLOCKED, self.line.get())
+        b.do("ret void")
 
     def _settle_barriers(self) -> Value:
         b, target, state = self.b, self.target, self.state.get()
@@ -185,12 +201,12 @@ class ScheduledFlow(ScalarFlow):
             return
         b, target = self.b, self.target
         header = target.prologue()
-        self.scheduler = Scheduler(self, target)
-        self.scheduler.clear_barriers()
+        scheduler = self.scheduler = BlockScheduler(self, target)
+        scheduler.clear_barriers()
         b.do("br label %round")
-        b.start("start")
+        b.start(scheduler.places[0])
         self.emit_blocks()
-        self.scheduler.emit()
+        scheduler.emit()
         target.unit.add("settle", Path(__file__).with_name("settle.ll").read_text())
         target.unit.items[self.routine.symbol] = b.define(header)
 
@@ -199,6 +215,9 @@ class ScheduledFlow(ScalarFlow):
 
     def emit_blocks(self) -> None:
         super().emit_blocks()
+        self.emit_back_edges()
+
+    def emit_back_edges(self) -> None:
         for (block, successor), back_edge in self._back_edges.items():
             self.b.start(back_edge)
             self._suspend(SPINNING if (block, successor) in self.target.convergence.spinning else RUNNING)
@@ -212,8 +231,7 @@ class ScheduledFlow(ScalarFlow):
 
     def leave(self, block: Block) -> None:
         if self.routine.function.is_kernel or block.exits:
-            self.scheduler.state.set(DONE)
-            self.b.do("br label %yielded")
+            self.scheduler.finish()
         else:
             self.b.do(f"br label %{self._prefix}return")
 
