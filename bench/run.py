@@ -22,6 +22,7 @@ from typing import NamedTuple
 
 from bench import replay
 from bench.scaling import COMMAND
+from zluda_trace.translate.mathlib.queued import planner
 
 ON_THE_GPU = [*COMMAND, "run", "--backend", "cuda", "--translate", "--"]
 LAUNCHES, CPU_LAUNCHES, EARLIER_LAUNCHES = 100_000, 50_000, 2_000
@@ -37,6 +38,7 @@ ROWS = {
     "kernels": {"wmma": "a wmma GEMM", "activation": "an activation kernel"},
     "libraries": {"sgemm": "a cuBLAS GEMM"},
 }
+OWN_GEMM = "our own f32 GEMM at 4096³, against cuBLAS with no TF32"
 
 
 class Timing(NamedTuple):
@@ -74,6 +76,12 @@ def workloads(program: Path, rows: dict[str, str]) -> None:
         show(title, ours[name], native[name])
 
 
+def own_gemm(program: Path) -> None:
+    without_cublas = ["env", f"{planner.SETTING}=own", *ON_THE_GPU]
+    native, ours = (timings([*prefix, program, LAUNCHES, "sgemm"]) for prefix in ([], without_cublas))
+    show(OWN_GEMM, ours["sgemm"], native["sgemm"])
+
+
 def training(command: list[str]) -> None:
     def step(prefix: list[str]) -> Timing:
         """The fastest, with the last one's loss."""
@@ -101,7 +109,9 @@ def on_the_cpu(program: Path, earlier: list[str]) -> None:
 def on_the_gpu(folder: Path, parts: list[str], llmc: list[str]) -> None:
     print(subprocess.getoutput("nvidia-smi --query-gpu=name,driver_version --format=csv,noheader"))
     if rows := {row: title for part in parts for row, title in ROWS.get(part, {}).items()}:
-        workloads(build(folder, "-arch=compute_80", "-DWITH_CUBLAS", "-lcublas"), rows)
+        workloads(program := build(folder, "-arch=compute_80", "-DWITH_CUBLAS", "-lcublas"), rows)
+        if "libraries" in parts:
+            own_gemm(program)
     if "training" in parts and llmc:
         training(llmc)
     elif "training" in parts:

@@ -50,6 +50,10 @@ class Library:
         self.call(name, ctypes.byref(result), *arguments)
         return int(result.value)
 
+    def address(self, name: str) -> int:
+        """Raises `DeviceError` if there is no such function."""
+        return function_address(self._find(name))
+
     def check(self, name: str, status: int) -> None:
         if status:
             error = OutOfMemory if status == self.out_of_memory else DeviceError
@@ -58,15 +62,18 @@ class Library:
     def describe(self, status: int) -> str:
         return f"status {status}"
 
-    def _bind(self, name: str) -> Callable[..., int]:
+    def _find(self, name: str) -> Any:
         try:
-            function = self.library[name]
+            return self.library[name]
         except AttributeError:
             raise DeviceError(f"{self.library._name} has no function {name}", name) from None
+
+    def _bind(self, name: str) -> Callable[..., int]:
+        function = self._find(name)
         function.argtypes = [ARGUMENT_TYPES[letter] for letter in self.prototypes[name]]
         function.restype = ctypes.c_int
         self._functions[name] = function
-        return function
+        return self._functions[name]
 
 
 def address_of(data: Bytes) -> int:

@@ -11,7 +11,7 @@ from zluda_trace.common.system.libraries import library_path, system_folders
 Loaded = TypeVar("Loaded")
 
 USUAL_FOLDERS = ("opt/rocm/lib", "opt/rocm-*/lib")
-VERSIONS = {"amdhip64": (7, 6), "amd_comgr": (3, 2), "hipblas": (3, 2)}
+VERSIONS = {"amdhip64": (7, 6), "amd_comgr": (3, 2), "hipblas": (3, 2), "hipfft": (0,)}
 
 
 class Rocm:

@@ -106,11 +106,17 @@ def getter_and_setter(
         target: object = thread.get(kind, first_word(call), unknown)
         value = call[call.function.params[1].name]
         require(allowed is None or value in allowed, bad or invalid(call))
-        setattr(target, field, value)
+        if getattr(target, field) != value:
+            setattr(target, field, value)
+            thread.process.repeats.revoke(target)
+        elif isinstance(target, LibraryHandle):
+            thread.process.repeats.allow()
 
     @handles(names.format("Get"))
     def _get(thread: Thread, call: Call) -> None:
         _give(call, getattr(thread.get(kind, first_word(call), unknown), field), 1)
+        if issubclass(kind, LibraryHandle):
+            thread.process.repeats.allow()
 
 
 def release_of(thread: LiveThread, call: Call) -> tuple[int, int, int]:
@@ -162,6 +168,7 @@ def scalar(
     data = call.arguments.inputs.get(name, b"")
     if len(data) < size:
         data = thread.read(call, name, size)
+        thread.process.repeats.note(None)  # A stub would not see it change.
     return HostValue(dtype, data, shape)
 
 

@@ -8,28 +8,18 @@ from math import prod
 
 from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.libraries.common import WORK_BYTES, answer, data_type, first_word, version_functions
+from zluda_trace.executor.libraries.on_device import transforming
 from zluda_trace.executor.libraries.work import submit
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import CudaError, require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
-from zluda_trace.translate.mathlib.dtypes import BF16, C64, C128, F16, F32, F64, DType
-from zluda_trace.translate.mathlib.fourier import transform
+from zluda_trace.translate.mathlib.dtypes import BF16, C64, F16, F32, DType
+from zluda_trace.translate.mathlib.fourier import FORWARD, INVERSE, TRANSFORM_TYPES, TYPE_LETTERS, transform
 from zluda_trace.translate.mathlib.operands import Array, Operand
 from zluda_trace.translate.mathlib.structures import NarrowComplex
 
 INVALID_PLAN, INVALID_TYPE, INVALID_VALUE, INVALID_SIZE, NOT_SUPPORTED = 1, 3, 4, 8, 16
-FORWARD, INVERSE = -1, 1
-
-_TYPES = {
-    0x29: (C64, C64),
-    0x2A: (F32, C64),
-    0x2C: (C64, F32),
-    0x69: (C128, C128),
-    0x6A: (F64, C128),
-    0x6C: (C128, F64),
-}
-_LETTERS = {"C": C64, "R": F32, "Z": C128, "D": F64}
 _NARROW_TYPES = {2: (F32, F16), 6: (C64, F16), 14: (F32, BF16), 15: (C64, BF16)}
 """By `cudaDataType`: what we compute in, and what each part of a number is stored as."""
 
@@ -95,14 +85,14 @@ def _plan(thread: Thread, call: Call) -> Plan:
 def _layout(call: Call) -> Layout:
     parts = None
     if "type" in call:
-        require(call["type"] in _TYPES, INVALID_TYPE)
-        source, target = _TYPES[call["type"]]
+        require(call["type"] in TRANSFORM_TYPES, INVALID_TYPE)
+        source, target = TRANSFORM_TYPES[call["type"]]
     else:
         codes = call["inputtype"], call["outputtype"]
         (source, parts), (target, same) = (
             _NARROW_TYPES.get(code) or (data_type(code), None) for code in codes
         )
-        if (source, target) not in _TYPES.values() or parts is not same:
+        if (source, target) not in TRANSFORM_TYPES.values() or parts is not same:
             raise Unsupported(f"a transform from {parts or source} to {same or target} is not implemented")
     sides = [Side(source), Side(target)]
     if "rank" in call:
@@ -187,14 +177,18 @@ def execute(thread: Thread, call: Call) -> None:
     _, source, target, *_ = call.arguments.words
     require(source and target, INVALID_VALUE)
     dtypes, name = (layout.source.dtype, layout.target.dtype), call.function.name
-    if "Xt" not in name and (layout.parts is not None or dtypes != (_LETTERS[name[-3]], _LETTERS[name[-1]])):
+    if "Xt" not in name and (
+        layout.parts is not None or dtypes != (TYPE_LETTERS[name[-3]], TYPE_LETTERS[name[-1]])
+    ):
         raise Unsupported(f"{name} on a plan of another type is not implemented")
     require(dtypes[0] != dtypes[1] or call["direction"] in (FORWARD, INVERSE), INVALID_VALUE)
-    work = partial(
-        transform,
-        source=layout.array(layout.source, source, source == target),
-        target=layout.array(layout.target, target, source == target),
-        inverse=call.get("direction") == INVERSE,
-        rounded_to=dtypes[1] if layout.parts is None else layout.parts,
+    given, result = (
+        layout.array(side, at, source == target)
+        for side, at in ((layout.source, source), (layout.target, target))
     )
-    submit(thread, call, plan.stream, work)
+    inverse, rounded_to = (
+        call.get("direction") == INVERSE,
+        dtypes[1] if layout.parts is None else layout.parts,
+    )
+    work = partial(transform, source=given, target=result, inverse=inverse, rounded_to=rounded_to)
+    submit(thread, call, plan.stream, transforming(work, given, result, inverse))

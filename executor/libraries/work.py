@@ -9,6 +9,7 @@ import numpy as np
 from zluda_trace.common.ptx.errors import Untranslated
 from zluda_trace.executor.interface import LibraryResult, Output, Unresolved
 from zluda_trace.executor.libraries.common import invalid
+from zluda_trace.executor.libraries.on_device import DeviceRoutine, queue_on_device
 from zluda_trace.executor.status import CudaError
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
@@ -95,13 +96,21 @@ def submit(
     routine: Routine,
     answers: Mapping[str, HostValue] | None = None,
     wait: bool = False,
+    repeatable: bool = False,
 ) -> None:
-    """Put the routine in stream order. A call with `answers` waits for it in any case."""
+    """Put the routine in stream order. A call with `answers` waits for it in any case.
+
+    It is `repeatable` if it rests on its arguments alone, and on objects that are revoked when they change.
+    """
     if thread.recorded not in (0, invalid(call)):
         raise Unresolved("what the library supports depends on the card and on its version")
     work = Work(routine, call, answers or {}, stream, wait or bool(answers))
     try:
-        thread.submit(stream, work, wait=work.waits)
+        if not (
+            isinstance(routine, DeviceRoutine)
+            and queue_on_device(thread, stream, routine, work.compute, repeatable)
+        ):
+            thread.submit(stream, work, wait=work.waits)
     except CudaError:
         raise CudaError(constant(LIBRARIES[call.function.library].broken)) from None
 

@@ -25,7 +25,7 @@ _NVIDIA_LIBRARIES = ("driver", "runtime", "cublas", "cublaslt", "cufft", "cuspar
 _ROCM_ADVICE = {
     "amdhip64": "the hip back end needs it: install ROCm's HIP runtime, or set ROCM_PATH",
     "amd_comgr": "it links AMD kernels, and comes with HIP; without it, Zig does that",
-    "hipblas": "optional: without it, GEMMs on hip run on the host",
+    "hipblas": "optional: without it, GEMMs on hip use our own kernel, and in a replay the host",
 }
 
 

@@ -20,6 +20,8 @@ CUDA_TYPES: dict[int, DType] = {
     0: F32, 1: F64, 2: F16, 3: I8, 4: C64, 5: C128, 8: U8, 10: I32, 14: BF16, 24: I64, 28: E4M3, 29: E5M2,
 }  # fmt: skip
 """By `cudaDataType`."""
+TYPE_CODES = {dtype: code for code, dtype in CUDA_TYPES.items()}
+"""`hipDataType` has the same numbers."""
 
 BLAS_TYPES: dict[str, DType] = {"S": F32, "D": F64, "C": C64, "Z": C128}
 """By the letter in a routine's name."""

@@ -6,9 +6,22 @@ from typing import Any
 import numpy as np
 from scipy import fft
 
-from zluda_trace.translate.mathlib.dtypes import DType, Values, epsilon, underflow
+from zluda_trace.translate.mathlib.dtypes import C64, C128, F32, F64, DType, Values, epsilon, underflow
 from zluda_trace.translate.mathlib.operands import Operand
 from zluda_trace.translate.mathlib.workspace import Estimate, Workspace, largest
+
+FORWARD, INVERSE = -1, 1
+
+TRANSFORM_TYPES = {
+    0x29: (C64, C64),
+    0x2A: (F32, C64),
+    0x2C: (C64, F32),
+    0x69: (C128, C128),
+    0x6A: (F64, C128),
+    0x6C: (C128, F64),
+}
+"""By `cufftType`."""
+TYPE_LETTERS = {"C": C64, "R": F32, "Z": C128, "D": F64}
 
 
 def transform(space: Workspace, source: Operand, target: Operand, inverse: bool, rounded_to: DType) -> None:

@@ -15,6 +15,7 @@ from zluda_trace.translate.mathlib.workspace import Estimate, Workspace, largest
 
 Activation = Literal["relu", "gelu", "drelu", "dgelu"]
 
+GELU_CUBIC = 0.044715
 _TANH_ERROR = 2.0**-10
 """The kernels use the GPU's approximate tanh."""
 _STEEPEST_GELU = 1.13
@@ -41,13 +42,20 @@ class FusedProduct:
     d_scale: Operand | None = None
     d_maximum: Operand | None = None
     """Gets the greatest magnitude in d, before `d_scale`."""
+    skipped_at_zero: bool = True
+    """As in a `Term`."""
+
+    @property
+    def operands(self) -> list[Operand]:
+        optional = self.bias, self.auxiliary, self.gradient, self.d_scale, self.d_maximum
+        return [*self.alphas, self.a, self.b, *self.betas, self.c, self.d, *filter(None, optional)]
 
 
 def fused_product(space: Workspace, job: FusedProduct) -> None:
     if not job.d.size:
         return
     precision = job.precision
-    result = product(space, _factor(space, job.alphas), job.a, job.b, precision)
+    result = product(space, _factor(space, job.alphas), job.a, job.b, precision, job.skipped_at_zero)
     result = add_scaled(space, result, _factor(space, job.betas), job.c, precision)
     if job.bias is not None:
         result = add(space, result, Estimate(space.load(job.bias)), precision)
@@ -110,7 +118,7 @@ def _dgelu(space: Workspace, x: Estimate, saved: Operand | None) -> Estimate:
     assert saved is not None
     at = space.load(saved)
     tanh = _tanh(at)
-    steepness = sqrt(2 / pi) * at * (1 + 3 * 0.044715 * at * at)
+    steepness = sqrt(2 / pi) * at * (1 + 3 * GELU_CUBIC * at * at)
     values = x.values * 0.5 * (1 + tanh + (1 - tanh * tanh) * steepness)
     if not space.judged:
         return Estimate(values)
@@ -119,7 +127,7 @@ def _dgelu(space: Workspace, x: Estimate, saved: Operand | None) -> Estimate:
 
 
 def _tanh(x: Values) -> Values:
-    return np.asarray(np.tanh(sqrt(2 / pi) * x * (1 + 0.044715 * x * x)))
+    return np.asarray(np.tanh(sqrt(2 / pi) * x * (1 + GELU_CUBIC * x * x)))
 
 
 _ACTIVATIONS = {"relu": _relu, "drelu": _drelu, "gelu": _gelu, "dgelu": _dgelu}

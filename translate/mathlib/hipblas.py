@@ -7,6 +7,7 @@ which ran.
 
 import os
 import threading
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -19,38 +20,42 @@ from zluda_trace.translate.device import Device
 from zluda_trace.translate.devices.gpu.memory import GpuDevice
 from zluda_trace.translate.errors import DeviceError
 from zluda_trace.translate.library import Library
-from zluda_trace.translate.mathlib.dtypes import BF16, C64, C128, CUDA_TYPES, F16, F32, F64, I8, I32, DType
+from zluda_trace.translate.mathlib.dtypes import BF16, C64, C128, F16, F32, F64, I8, I32, TYPE_CODES, DType
 from zluda_trace.translate.mathlib.matrices import Term, combine, multiply
 from zluda_trace.translate.mathlib.operands import Array, Operand, OpMatrix
 from zluda_trace.translate.mathlib.precision import Precision
 from zluda_trace.translate.mathlib.workspace import Workspace
 
 SETTING = "ZLUDA_TRACE_HIPBLAS"
-"""Set it to `off` to use the host reference even where hipBLAS is installed."""
+"""Set it to `off` to leave hipBLAS unused even where it is installed."""
 
 _GEMM = "hipblasGemmStridedBatchedEx"
 _GEMM_ARGUMENTS = "qiiiii" + "p" + "qiiq" * 2 + "p" + "qiiq" + "iii"
-PROTOTYPES = {
+HIP_PROTOTYPES = {"hipDeviceSynchronize": "", "hipMalloc": "pq", "hipMemcpy": "qqqi", "hipSetDevice": "i"}
+PROTOTYPES = HIP_PROTOTYPES | {
     "hipblasCreate": "p",
-    "hipDeviceSynchronize": "",
-    "hipMalloc": "pq",
-    "hipMemcpy": "qqqi",
-    "hipSetDevice": "i",
+    "hipblasSetStream": "qq",
+    "hipblasSetPointerMode": "qi",
+    "hipblasGemmEx": "qiiiii" + "p" + "qii" * 2 + "p" + "qii" + "ii",
+    "hipblasGemmBatchedEx": "qiiiii" + "p" + "qii" * 2 + "p" + "qii" + "iii",
     _GEMM: _GEMM_ARGUMENTS,
     f"{_GEMM}_v2": _GEMM_ARGUMENTS,
 }
-_PLAIN, _TRANSPOSED, _CONJUGATED = 111, 112, 113
-_DEFAULT_ALGORITHM = 160
-_INFERRED_DIRECTION = 4
+OPERATIONS = _PLAIN, _TRANSPOSED, _CONJUGATED = 111, 112, 113
+DEFAULT_ALGORITHM = 160
+INFERRED_DIRECTION = 4
 _DECLINED = (3, 7, 8, 10)
 """INVALID_VALUE, NOT_SUPPORTED, ARCH_MISMATCH and INVALID_ENUM, all given before anything is written."""
-_COMPUTE_TYPES = {F16: 0, F32: 2, C64: 2, F64: 7, C128: 7, I32: 9}
-_DATA_TYPES = {dtype: code for code, dtype in CUDA_TYPES.items()}
-"""`hipDataType` has CUDA's numbers."""
+COMPUTE_TYPES = {F16: 0, F32: 2, C64: 2, F64: 7, C128: 7, I32: 9}
 _TRIED = ((F32, F32), (F16, F32), (F16, F16), (BF16, F32), (F64, F64), (C64, C64), (C128, C128), (I8, I32))
 """The operands' type and the accumulator's. rocBLAS loads the kernels for each when they are first used."""
 _TRIAL_SIZE = 8
 _TRIAL_SECONDS = 60
+
+
+def newest_name(library: Library, name: str) -> str:
+    """ROCm 6 keeps an older prototype under a GEMM's plain name; ROCm 7 has only the newer one."""
+    return f"{name}_v2" if library.has(f"{name}_v2") else name
 
 
 class HipBlas(Library):
@@ -61,17 +66,14 @@ class HipBlas(Library):
     def __init__(self, path: Path | str, ordinal: int) -> None:
         super().__init__(path)
         self.ordinal = ordinal
-        # ROCm 6 keeps an older prototype under the plain name; ROCm 7 has only the newer one.
-        self.gemm = f"{_GEMM}_v2" if self.has(f"{_GEMM}_v2") else _GEMM
+        self.gemm = newest_name(self, _GEMM)
         self.call("hipSetDevice", ordinal)
         self.handle = self.get("hipblasCreate")
 
     def multiply(self, arguments: tuple[object, ...], accumulator: DType) -> int:
         """`arguments` are those from the first operation to the batch count. Gives the status."""
         self.call("hipSetDevice", self.ordinal)
-        return self.status(
-            self.gemm, self.handle, *arguments, _COMPUTE_TYPES[accumulator], _DEFAULT_ALGORITHM
-        )
+        return self.status(self.gemm, self.handle, *arguments, COMPUTE_TYPES[accumulator], DEFAULT_ALGORITHM)
 
 
 def _load(ordinal: int) -> HipBlas:
@@ -85,31 +87,41 @@ def _try_products(ordinal: int) -> None:
         ones, product = np.ones(n * n, dtype), np.zeros(n * n, I32 if dtype == I8 else dtype)
         a, c = (library.get("hipMalloc", array.nbytes) for array in (ones, product))
         for native, array in ((a, ones), (c, product)):
-            library.call("hipMemcpy", native, array.ctypes.data, array.nbytes, _INFERRED_DIRECTION)
+            library.call("hipMemcpy", native, array.ctypes.data, array.nbytes, INFERRED_DIRECTION)
         alpha, beta = (np.array(value, accumulator).tobytes() for value in (1, 0))
-        operand, result = (a, _DATA_TYPES[dtype], n, 0), (c, _DATA_TYPES[product.dtype], n, 0)
+        operand, result = (a, TYPE_CODES[dtype], n, 0), (c, TYPE_CODES[product.dtype], n, 0)
         arguments = (_PLAIN, _PLAIN, n, n, n, alpha, *operand, *operand, beta, *result, 1)
         if (status := library.multiply(arguments, accumulator)) in _DECLINED:
             continue
         library.check(library.gemm, status)
         library.call("hipDeviceSynchronize")
-        library.call("hipMemcpy", product.ctypes.data, c, product.nbytes, _INFERRED_DIRECTION)
+        library.call("hipMemcpy", product.ctypes.data, c, product.nbytes, INFERRED_DIRECTION)
         if (product != n).any():
             raise DeviceError(f"a product in {dtype} came out wrong")
 
 
-def _open(ordinal: int) -> HipBlas | str:
-    """It is tried in another process first: rocBLAS calls `abort` on a GPU that it has no kernels for."""
-    if os.environ.get(SETTING) == "off":
-        return f"{SETTING} is off"
+def trial_failure(title: str, trial: Callable[[int], None], ordinal: int) -> str:
+    """Why one of AMD's libraries cannot be used, if it cannot.
+
+    It is tried in another process: rocBLAS calls `abort` on a GPU that it has no kernels for.
+    """
     try:
-        rocm.load("hipblas", Library)
-        call_in_worker(_try_products, ordinal, timeout=_TRIAL_SECONDS)
-        return _load(ordinal)
+        rocm.load(title.lower(), Library)
+        call_in_worker(trial, ordinal, timeout=_TRIAL_SECONDS)
     except OSError as error:
         return str(error)
     except (WorkerLost, DeviceError) as error:
-        return f"hipBLAS does not work on this GPU: {error}"
+        return f"{title} does not work on this GPU: {error}"
+    return ""
+
+
+def _open(ordinal: int) -> HipBlas | str:
+    if os.environ.get(SETTING) == "off":
+        return f"{SETTING} is off"
+    try:
+        return trial_failure("hipBLAS", _try_products, ordinal) or _load(ordinal)
+    except DeviceError as error:
+        return f"hipBLAS does not start: {error}"
 
 
 _opened: WeakKeyDictionary[Device, HipBlas | str] = WeakKeyDictionary()
@@ -173,4 +185,4 @@ def _matrix(device: GpuDevice, array: Array) -> tuple[int, int, int, int]:
     """The address, type, leading dimension and batch stride."""
     start, size = array.span()
     array = replace(array, address=device.native_address(start, size) + array.address - start)
-    return array.address, _DATA_TYPES[array.dtype], array.strides[-1], (0, *array.strides)[-3]
+    return array.address, TYPE_CODES[array.dtype], array.strides[-1], (0, *array.strides)[-3]

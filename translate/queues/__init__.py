@@ -59,6 +59,11 @@ class Work:
         kept = tuple(parts)
         return cls(b"".join(part.calls for part in kept), kept, all(part.capturable for part in kept))
 
+    @classmethod
+    def all_of(cls, parts: Sequence["Work | None"]) -> "Work | None":
+        """Their sequence, unless one is missing."""
+        return cls.sequence(filter(None, parts)) if all(parts) else None
+
     @property
     def count(self) -> int:
         return len(self.calls) // _CALL.size

@@ -1,7 +1,7 @@
 """The GEMM family, and the compute types that cuBLASLt shares with it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 from zluda_trace.executor.libraries.common import operation, scalar
 from zluda_trace.executor.libraries.cublas.request import (
@@ -11,12 +11,14 @@ from zluda_trace.executor.libraries.cublas.request import (
     Request,
     routine,
 )
+from zluda_trace.executor.libraries.on_device import multiplying
 from zluda_trace.executor.libraries.work import Routine
 from zluda_trace.executor.status import require
 from zluda_trace.translate.mathlib import hipblas
 from zluda_trace.translate.mathlib.dtypes import BF16, C64, C128, F16, F32, F64, I8, I32, U64, DType
+from zluda_trace.translate.mathlib.fused import FusedProduct
 from zluda_trace.translate.mathlib.matrices import Term
-from zluda_trace.translate.mathlib.operands import Array, HostValue, PointerBatch
+from zluda_trace.translate.mathlib.operands import Array, HostValue, Operand, PointerBatch
 from zluda_trace.translate.mathlib.precision import Precision
 from zluda_trace.translate.mathlib.workspace import Workspace
 
@@ -72,7 +74,7 @@ def gemm(r: Request) -> Routine:
     a, b, c = r.matrix("A", m, k, r["transa"]), r.matrix("B", k, n, r["transb"]), r.matrix("C", m, n)
     precision, scalars = _precision(r)
     term = Term(r.scalar("alpha", scalars), a, b, skipped_at_zero=not isinstance(c, PointerBatch))
-    return partial(hipblas.gemm, term=term, beta=r.scalar("beta", scalars), c=c, precision=precision)
+    return _products([(term, r.scalar("beta", scalars), c)], precision)
 
 
 @routine("{S,D}gemmGroupedBatched", "GemmGroupedBatchedEx")
@@ -105,8 +107,20 @@ def grouped(r: Request) -> Routine:
         products.append((Term(alpha, matrices[0], matrices[1]), beta, matrices[2]))
         first += size
 
+    return _products(products, precision)
+
+
+def _products(products: Sequence[tuple[Term, Operand, Operand]], precision: Precision) -> Routine:
+    """Each has its term, its beta and its c."""
+
     def run(space: Workspace) -> None:
         for product in products:
             hipblas.gemm(space, *product, precision)
 
-    return run
+    jobs = [
+        FusedProduct(
+            [term.alpha], term.a, term.b, [beta], c, c, precision, skipped_at_zero=term.skipped_at_zero
+        )
+        for term, beta, c in products
+    ]
+    return multiplying(run, jobs)

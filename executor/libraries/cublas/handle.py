@@ -28,6 +28,7 @@ getter_and_setter(BlasHandle, "emulation", "cublas{}EmulationStrategy", NOT_INIT
 @handles("cublasSetWorkspace")
 def set_workspace(thread: Thread, call: Call) -> None:
     thread.get(BlasHandle, call.word("handle"), NOT_INITIALIZED)
+    thread.process.repeats.allow()
 
 
 @handles("cublas{Set,Get}{Vector,Matrix}{,Async}", live_only=True)

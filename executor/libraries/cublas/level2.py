@@ -4,8 +4,10 @@ from functools import partial
 
 from zluda_trace.executor.libraries.common import operation
 from zluda_trace.executor.libraries.cublas.request import INVALID_VALUE, Request, routine
+from zluda_trace.executor.libraries.on_device import multiplying
 from zluda_trace.executor.libraries.work import Routine
 from zluda_trace.executor.status import require
+from zluda_trace.translate.mathlib.fused import FusedProduct
 from zluda_trace.translate.mathlib.matrices import Term, multiply, solve
 from zluda_trace.translate.mathlib.operands import HostValue, Operand, apply_op
 from zluda_trace.translate.mathlib.structures import Band, Packed
@@ -34,7 +36,10 @@ def _times_vector(r: Request, a: Operand, lenient: bool = False) -> Routine | No
     rows, columns = a.shape[-2:]
     x, y = r.vector("x", columns, zero_step=lenient), r.vector("y", rows)
     term = Term(r.scalar("alpha"), a, x, skipped_at_zero=r.stem.startswith("gemv"))
-    work = partial(multiply, terms=[term], beta=r.scalar("beta"), c=y, precision=r.precision(a.dtype))
+    beta, precision = r.scalar("beta"), r.precision(a.dtype)
+    work: Routine = partial(multiply, terms=[term], beta=beta, c=y, precision=precision)
+    if r.stem.startswith("gemv"):
+        work = multiplying(work, [FusedProduct([term.alpha], a, x, [beta], y, y, precision)])
     return work if columns else None
 
 

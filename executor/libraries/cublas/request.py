@@ -180,7 +180,7 @@ def routine(*patterns: str) -> Callable[[Reader], Reader]:
         def _serve(thread: Thread, call: Call) -> None:
             request = Request(thread, call)
             work = reader(request) or (lambda space: None)
-            submit(thread, call, request.handle.stream, work, request.answers)
+            submit(thread, call, request.handle.stream, work, request.answers, repeatable=True)
 
         return reader
 

@@ -100,7 +100,10 @@ def _register(kind: type[Descriptor]) -> None:
         if "size" not in call:
             return create_handle(thread, call, descriptor)
         require(first_word(call), INVALID_VALUE)
+        replaced = thread.find(Descriptor, first_word(call))
         thread.adopt(first_word(call), descriptor)  # The program holds the memory; its address is the handle.
+        if replaced:
+            thread.process.repeats.revoke(replaced)
         return None
 
     @handles(f"{name}SetAttribute")
@@ -112,10 +115,15 @@ def _register(kind: type[Descriptor]) -> None:
             if thread.recorded:
                 raise Unresolved("the attribute is not one that we know")
             descriptor.unknown = call["attr"] if any(data) else descriptor.unknown
+            thread.process.repeats.revoke(descriptor)
             return
         layout = struct.Struct(kind.attributes[attribute][0])
         require(call["sizeInBytes"] == len(data) == layout.size, INVALID_VALUE)
-        (descriptor.values[attribute],) = layout.unpack(data)
+        if (descriptor.values[attribute],) == layout.unpack(data):
+            thread.process.repeats.allow()
+        else:
+            (descriptor.values[attribute],) = layout.unpack(data)
+            thread.process.repeats.revoke(descriptor)
 
     @handles(f"{name}GetAttribute")
     def _get(thread: Thread, call: Call) -> None:

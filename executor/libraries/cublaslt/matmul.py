@@ -19,6 +19,7 @@ from zluda_trace.executor.libraries.cublaslt.descriptors import (
     MatrixLayout,
     MatrixTransformDesc,
 )
+from zluda_trace.executor.libraries.on_device import multiplying
 from zluda_trace.executor.libraries.work import submit
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import require
@@ -159,7 +160,8 @@ def matmul(thread: Thread, call: Call) -> None:
     job = replace(job, d_maximum=next(iter(numbers("AMAX_D")), None))
     if d.dtype in (E4M3, E5M2):
         job = replace(job, d_scale=next(iter(numbers("D_SCALE")), None))
-    submit(thread, call, call["stream"], partial(fused_product, job=_epilogue(descriptor, job)))
+    job = _epilogue(descriptor, job)
+    submit(thread, call, call["stream"], multiplying(partial(fused_product, job=job), [job]), repeatable=True)
 
 
 @handles("cublasLtMatmulAlgo{GetHeuristic,Check}", live_only=True)

@@ -18,13 +18,16 @@ from zluda_trace.executor.libraries.cudnn.descriptors import BAD_PARAM, enum_nam
 from zluda_trace.executor.libraries.cudnn.dropout import FOREIGN_NUMBERS
 from zluda_trace.executor.libraries.cudnn.operations import nodes_of
 from zluda_trace.executor.libraries.cudnn.request import Request
+from zluda_trace.executor.libraries.on_device import convolving
+from zluda_trace.executor.libraries.work import Routine
 from zluda_trace.executor.registry import handles, replays
 from zluda_trace.executor.status import CudaError, require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
 from zluda_trace.tracer.api.description import constant
 from zluda_trace.translate.mathlib.dnn.graph import Node, Numerics, Tensor, narrowest_of, run_graph
-from zluda_trace.translate.mathlib.operands import HostValue, Operand
+from zluda_trace.translate.mathlib.dtypes import working
+from zluda_trace.translate.mathlib.operands import Array, HostValue, Operand
 
 NULL_POINTER, NOT_FINALIZED = 2002, 2004
 _NOTES = "ENGINE_NUMERICAL_NOTE"
@@ -208,6 +211,12 @@ def execute(thread: Thread, call: Call) -> None:
     variant.finish()
     tensors = {t.uid: t for node in nodes for t in (*node.inputs, *node.outputs) if t and not t.virtual}
     operands = {uid: _operand(thread, pack, tensor, addresses.get(uid, 0)) for uid, tensor in tensors.items()}
-    Request(thread, call).submit_routine(
-        partial(run_graph, nodes=nodes, operands=operands, how=_numerics(engine, tensors.values()))
+    routine: Routine = partial(
+        run_graph, nodes=nodes, operands=operands, how=_numerics(engine, tensors.values())
     )
+    if len(nodes) == 1 and (alone := nodes[0].convolution):
+        arrays = [each for t in alone.tensors if isinstance(each := operands.get(t.uid), Array)]
+        if len(arrays) == len(alone.tensors):
+            alpha, beta = (HostValue.of(each, working(arrays[0].dtype)) for each in (alone.alpha, alone.beta))
+            routine = convolving(routine, alone.job, arrays, alpha, beta)
+    Request(thread, call).submit_routine(routine)

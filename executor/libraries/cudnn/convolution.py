@@ -14,12 +14,13 @@ from zluda_trace.executor.libraries.cudnn.descriptors import (
 )
 from zluda_trace.executor.libraries.cudnn.pointwise import ActivationSettings
 from zluda_trace.executor.libraries.cudnn.request import Request
+from zluda_trace.executor.libraries.on_device import convolving
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import require
 from zluda_trace.executor.thread import Thread
 from zluda_trace.tracer.api.call import Call
-from zluda_trace.translate.mathlib.dnn.bounded import Bounded
-from zluda_trace.translate.mathlib.dnn.convolution import Passes, Target, convolve, in_order
+from zluda_trace.translate.mathlib.dnn.bounded import Bounded, evaluate
+from zluda_trace.translate.mathlib.dnn.convolution import ConvolutionPass, Passes, Target, convolve, in_order
 from zluda_trace.translate.mathlib.dnn.pointwise import reduced_axes, repeats_to
 from zluda_trace.translate.mathlib.operands import Array
 from zluda_trace.translate.mathlib.precision import Precision
@@ -48,8 +49,10 @@ def _pass(call: Call) -> Pass:
     return next(found for name, found in _PASSES.items() if name in call.function.name)
 
 
-def _convolution(request: Request, which: Pass) -> tuple[Callable[[Bounded, Bounded], Bounded], list[Array]]:
-    """The pass as a function, and its two operands and its result."""
+def _convolution(
+    request: Request, which: Pass
+) -> tuple[Callable[[Bounded, Bounded], Bounded], ConvolutionPass, list[Array]]:
+    """The pass as a function and as a description, and then the input, the filters and the output."""
     described = request.descriptor(Convolution, "convDesc")
     x, w, y = (request.tensor(name) for name in which.names)
     require(described.output_shape(Tensor(shape=x.shape), Tensor(shape=w.shape)) == y.shape, BAD_PARAM)
@@ -60,20 +63,23 @@ def _convolution(request: Request, which: Pass) -> tuple[Callable[[Bounded, Boun
         request.call["algo"] in which.transforming,
     )
     function = partial(convolve, passes, which.target, precision=precision, transformed=transformed)
-    return function, list(in_order(which.target, x, w, y))
+    return function, ConvolutionPass(passes, which.target, precision.accumulator), [x, w, y]
 
 
 @handles(f"cudnnConvolution{_ANY_PASS}")
 def convolution(thread: Thread, call: Call) -> None:
     request = Request(thread, call)
-    function, (*operands, result) = _convolution(request, _pass(call))
-    request.submit(function, operands, [request.blend(result)])
+    function, job, tensors = _convolution(request, _pass(call))
+    *operands, result = in_order(job.target, *tensors)
+    blend = request.blend(result)
+    reference = partial(evaluate, layer=function, inputs=operands, outputs=[blend])
+    request.submit_routine(convolving(reference, job, tensors, blend.alpha, blend.beta))
 
 
 @handles("cudnnConvolutionBiasActivationForward")
 def convolution_bias_activation(thread: Thread, call: Call) -> None:
     request = Request(thread, call)
-    function, (x, w, y) = _convolution(request, _PASSES["Forward"])
+    function, _, (x, w, y) = _convolution(request, _PASSES["Forward"])
     z, bias = request.tensor("z"), request.tensor("bias")
     require(z.shape == y.shape and repeats_to(bias.shape, y.shape), BAD_PARAM)
     activate = request.descriptor(ActivationSettings, "activationDesc").activation().forward

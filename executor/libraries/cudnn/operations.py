@@ -14,9 +14,17 @@ from zluda_trace.executor.libraries.cudnn.descriptors import BAD_PARAM, CONVOLUT
 from zluda_trace.executor.status import require
 from zluda_trace.translate.mathlib.dnn import normalisation, pointwise
 from zluda_trace.translate.mathlib.dnn.bounded import Bounded
-from zluda_trace.translate.mathlib.dnn.convolution import Passes, Target, Window, convolve, in_order
+from zluda_trace.translate.mathlib.dnn.convolution import (
+    ConvolutionPass,
+    Passes,
+    Target,
+    Window,
+    convolve,
+    in_order,
+)
 from zluda_trace.translate.mathlib.dnn.dropout import Dropout
 from zluda_trace.translate.mathlib.dnn.graph import (
+    ConvolutionNode,
     Node,
     Numerics,
     Tensor,
@@ -88,7 +96,8 @@ def _convolution(operation: Reader, target: Target, names: Sequence[str]) -> Nod
         sums = _scaled(convolve(passes, target, a, b, precision, numerics.transformed), alpha)
         return [sums + old * beta if old else sums]
 
-    return Node(function, [first, second, result if beta else None], [result])
+    whole = ConvolutionNode(ConvolutionPass(passes, target, accumulator), (x, w, y), alpha, beta)
+    return Node(function, [first, second, result if beta else None], [result], convolution=whole)
 
 
 def _scaled(x: Bounded, factor: float) -> Bounded:

@@ -8,11 +8,16 @@
 #include <string.h>
 
 enum { OP_N = 111, OP_T = 112, OP_C = 113, GEMM_DEFAULT = 160, COMPUTE_32F = 2, R_32F = 0 };
-enum { SUCCESS = 0, NOT_INITIALIZED = 1, NOT_SUPPORTED = 7, INVALID_ENUM = 10 };
+enum { SUCCESS = 0, NOT_INITIALIZED = 1, INVALID_VALUE = 3, NOT_SUPPORTED = 7, INVALID_ENUM = 10 };
 
 enum { DEVICE = 1 };
 
-static int the_handle, current;
+static int current;
+
+typedef struct { void *stream; int pointer_mode; } Handle;
+
+/* Where it is linked to the stand-in for HIP, a product follows the earlier work of its stream. */
+int hipStreamSynchronize(void *stream) __attribute__((weak));
 
 static int has_fault(const char *name) { return getenv("FAULT") && !strcmp(getenv("FAULT"), name); }
 
@@ -26,22 +31,31 @@ int hipMemcpy(void *to, const void *from, size_t size, int kind) { return !memcp
 
 int hipblasCreate(void **handle) {
     abort_at("create");
-    *handle = &the_handle;
+    *handle = calloc(1, sizeof(Handle));
     return current == DEVICE ? SUCCESS : NOT_INITIALIZED;
 }
 
 int hipDeviceSynchronize(void) { return SUCCESS; }
 
+int hipblasSetStream(Handle *handle, void *stream) { return handle->stream = stream, SUCCESS; }
+int hipblasSetPointerMode(Handle *handle, unsigned mode) { return handle->pointer_mode = mode, mode > 1 ? INVALID_ENUM : SUCCESS; }
+
 #ifdef ROCM6
+int hipblasGemmEx(void) { abort(); }
+int hipblasGemmBatchedEx(void) { abort(); }
+#define hipblasGemmEx hipblasGemmEx_v2
+#define hipblasGemmBatchedEx hipblasGemmBatchedEx_v2
 int hipblasGemmStridedBatchedEx(void) { abort(); }
 #define hipblasGemmStridedBatchedEx hipblasGemmStridedBatchedEx_v2
 #endif
 
-int hipblasGemmStridedBatchedEx(void *handle, int transA, int transB, int m, int n, int k, const float *alpha,
+int hipblasGemmStridedBatchedEx(Handle *handle, int transA, int transB, int m, int n, int k, const float *alpha,
                                 const float *A, int aType, int lda, int64_t strideA, const float *B, int bType,
                                 int ldb, int64_t strideB, const float *beta, float *C, int cType, int ldc,
                                 int64_t strideC, int batchCount, int computeType, int algo) {
-    if (handle != &the_handle) return NOT_INITIALIZED;
+    if (!handle) return NOT_INITIALIZED;
+    if (lda < (transA == OP_N ? m : k) || ldb < (transB == OP_N ? k : n) || ldc < m) return INVALID_VALUE;
+    if (handle->stream) hipStreamSynchronize(handle->stream);
     if (transA < OP_N || transA > OP_C || transB < OP_N || transB > OP_C || algo != GEMM_DEFAULT)
         return INVALID_ENUM;
     if (aType != R_32F) abort_at("other types");
@@ -51,9 +65,26 @@ int hipblasGemmStridedBatchedEx(void *handle, int transA, int transB, int m, int
         for (int i = 0; i < m; i++)
             for (int j = 0; j < n; j++) {
                 float sum = 0, *c = &C[i + j * ldc];
-                for (int p = 0; p < k; p++)
+                for (int p = 0; p < k && *alpha; p++)
                     sum += A[transA == OP_N ? i + p * lda : p + i * lda] * B[transB == OP_N ? p + j * ldb : j + p * ldb];
                 *c = *alpha * sum + (*beta ? *beta * *c : 0);
             }
     return SUCCESS;
+}
+
+int hipblasGemmEx(Handle *handle, int transA, int transB, int m, int n, int k, const float *alpha, const float *A,
+                  int aType, int lda, const float *B, int bType, int ldb, const float *beta, float *C, int cType,
+                  int ldc, int computeType, int algo) {
+    return hipblasGemmStridedBatchedEx(handle, transA, transB, m, n, k, alpha, A, aType, lda, 0, B, bType, ldb, 0, beta,
+                                       C, cType, ldc, 0, 1, computeType, algo);
+}
+
+int hipblasGemmBatchedEx(Handle *handle, int transA, int transB, int m, int n, int k, const float *alpha,
+                         const float **A, int aType, int lda, const float **B, int bType, int ldb, const float *beta,
+                         float **C, int cType, int ldc, int batchCount, int computeType, int algo) {
+    int status = hipStreamSynchronize(handle->stream);
+    for (int i = 0; i < batchCount && !status; i++)
+        status = hipblasGemmEx(handle, transA, transB, m, n, k, alpha, A[i], aType, lda, B[i], bType, ldb, beta, C[i],
+                               cType, ldc, computeType, algo);
+    return status;
 }

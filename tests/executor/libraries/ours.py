@@ -144,8 +144,10 @@ class ReplayBench(OurBench):
 class LiveBench(OurBench):
     """Also the `Caller`: this process is the program, under no recorder."""
 
-    def __init__(self, name, expected):
+    def __init__(self, name, expected, mapped=None):
+        """`mapped` is a device that has the arena already."""
         super().__init__(name, expected)
+        self.device = mapped or self.device
         self.executor = Executor(self.device, self)
         self.executor.process.memory.add(Allocation("device", self.base, self.ARENA_BYTES, None))
 

@@ -14,14 +14,19 @@ from zluda_trace.translate.library import function_address
 ARCH = waves.PREFIX + "gfx1100"
 
 
-def main(*arguments):
+def run_kernels_on_the_host(assign=setattr):
     folder = Path(os.environ["ROCM_PATH"], f"worker-{os.getpid()}")
     folder.mkdir()
     host = waves.Waves(folder, 32)
     hip = ctypes.CDLL(str(folder.with_name("lib") / "libamdhip64.so.7"))
     ctypes.c_void_p.in_dll(hip, "run_kernel").value = function_address(host.library.run)
     waves.TARGETS[ARCH], waves.FAST_TARGETS[ARCH] = waves.IrTarget, waves.FastIrTarget
-    Hip.load_kernel, Hip.unload_kernel = host.load_kernel, host.unload_kernel
+    assign(Hip, "load_kernel", host.load_kernel)
+    assign(Hip, "unload_kernel", host.unload_kernel)
     start = TranslatingDevice.start_translating
-    TranslatingDevice.start_translating = lambda device, _: start(device, ARCH)
+    assign(TranslatingDevice, "start_translating", lambda device, _: start(device, ARCH))
+
+
+def main(*arguments):
+    run_kernels_on_the_host()
     worker.main(*arguments)

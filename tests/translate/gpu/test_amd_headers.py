@@ -1,4 +1,4 @@
-"""Every prototype, layout and constant of HIP, comgr and hipBLAS that we bind, against AMD's declarations.
+"""Every prototype, layout and constant of ROCm that we bind, against AMD's declarations.
 
 `AMD_HEADERS` names a folder with these wheels unpacked in it, as `.ci/run` makes one:
 
@@ -20,7 +20,8 @@ import pytest
 from zluda_trace.translate.devices.gpu import streams
 from zluda_trace.translate.devices.gpu.queues import RELAXED_CAPTURE
 from zluda_trace.translate.devices.hip import runtime as hip
-from zluda_trace.translate.mathlib import dtypes, hipblas
+from zluda_trace.translate.mathlib import dtypes, fourier, hipblas
+from zluda_trace.translate.mathlib.queued.fourier import Hipfft
 from zluda_trace.translate.queues import native as queues
 from zluda_trace.translate.targets.amdgpu import link
 
@@ -125,7 +126,7 @@ def test_hipblas():
         "#include <hip/hip_runtime_api.h>",
         "#include <hip/library_types.h>",
         "#include <hipblas-common/hipblas-common.h>",
-        "enum hipblasGemmAlgo_t {};",
+        "enum hipblasGemmAlgo_t {}; enum hipblasPointerMode_t {};",
         *generated_declarations("hipblas", [name for name in prototypes if name.startswith("hipblas")]),
     ]
     declined = ("INVALID_VALUE", "NOT_SUPPORTED", "ARCH_MISMATCH", "INVALID_ENUM")
@@ -134,13 +135,27 @@ def test_hipblas():
         "HIPBLAS_OP_T": hipblas._TRANSPOSED,
         "HIPBLAS_OP_C": hipblas._CONJUGATED,
         "HIPBLAS_STATUS_ALLOC_FAILED": hipblas.HipBlas.out_of_memory,
-        "hipMemcpyDefault": hipblas._INFERRED_DIRECTION,
+        "hipMemcpyDefault": hipblas.INFERRED_DIRECTION,
         **{f"HIPBLAS_STATUS_{name}": n for name, n in zip(declined, hipblas._DECLINED, strict=True)},
-        **{f"HIP_{TYPE_NAMES[dtype]}": n for dtype, n in hipblas._DATA_TYPES.items()},
+        **{f"HIP_{TYPE_NAMES[dtype]}": n for dtype, n in dtypes.TYPE_CODES.items()},
     }
-    for dtype, number in hipblas._COMPUTE_TYPES.items():
+    for dtype, number in hipblas.COMPUTE_TYPES.items():
         declarations.append(f"static_assert(HIPBLAS_COMPUTE_{TYPE_NAMES[dtype][2:]} == {number});")
     assert complaints(declarations, prototypes, constants) == []
-    assert generated_values("hipblas", "hipblasGemmAlgo_t.HIPBLAS_GEMM_DEFAULT") == [
-        hipblas._DEFAULT_ALGORITHM
+    modes = (f"hipblasPointerMode_t.HIPBLAS_POINTER_MODE_{name}" for name in ("HOST", "DEVICE"))
+    values = generated_values("hipblas", "hipblasGemmAlgo_t.HIPBLAS_GEMM_DEFAULT", *modes)
+    assert values == [hipblas.DEFAULT_ALGORITHM, False, True]
+
+
+def test_hipfft():
+    declarations = [
+        "#include <hip/hip_runtime_api.h>",
+        "#include <hip/hip_vector_types.h>",
+        "enum hipfftResult_t {}; enum hipfftType_t {}; typedef struct hipfftHandle_t *hipfftHandle;",
+        *generated_declarations("hipfft", [name for name in Hipfft.prototypes if name.startswith("hipfft")]),
     ]
+    assert complaints(declarations, Hipfft.prototypes, {}) == []
+    letters = {dtype: letter for letter, dtype in fourier.TYPE_LETTERS.items()}
+    types = (f"hipfftType_t.HIPFFT_{letters[a]}2{letters[b]}" for a, b in fourier.TRANSFORM_TYPES.values())
+    values = generated_values("hipfft", "HIPFFT_FORWARD", "HIPFFT_BACKWARD", *types)
+    assert values == [fourier.FORWARD, fourier.INVERSE, *fourier.TRANSFORM_TYPES]

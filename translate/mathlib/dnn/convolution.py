@@ -7,12 +7,12 @@ is one matrix product for each tap of the filter, over the slice of the padded i
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from zluda_trace.translate.mathlib.dnn.bounded import Bounded, contract
-from zluda_trace.translate.mathlib.dtypes import Values
+from zluda_trace.translate.mathlib.dtypes import DType, Values
 from zluda_trace.translate.mathlib.precision import Bilinear, Precision
 from zluda_trace.translate.mathlib.workspace import largest
 
@@ -103,6 +103,14 @@ class Passes:
 
     def _by_group(self, tap: Values) -> Values:
         return np.ascontiguousarray(tap).reshape(self.window.groups, -1, tap.shape[1])
+
+
+class ConvolutionPass(NamedTuple):
+    """`result = alpha * pass + beta * result`, apart from where the numbers are."""
+
+    passes: Passes
+    target: Target
+    accumulator: DType
 
 
 def in_order(target: Target, x: T, w: T, y: T) -> tuple[T, T, T]:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from zluda_trace.translate.mathlib.dnn.bounded import Bounded, contract, store, where
+from zluda_trace.translate.mathlib.dnn.convolution import ConvolutionPass
 from zluda_trace.translate.mathlib.dnn.pointwise import divide, exp, log
 from zluda_trace.translate.mathlib.dtypes import F32, DType, Values, is_integer, working
 from zluda_trace.translate.mathlib.operands import Array, Operand
@@ -49,6 +50,14 @@ class Numerics(NamedTuple):
         return Precision(accumulator, shortened, operands if self.narrow_sums else None)
 
 
+class ConvolutionNode(NamedTuple):
+    job: ConvolutionPass
+    tensors: Sequence[Tensor]
+    """The input, the filters and the output, or their gradients."""
+    alpha: float
+    beta: float
+
+
 class Node(NamedTuple):
     function: Callable[..., Sequence[Bounded | None]]
     """Takes the `Numerics` and the inputs, and gives the outputs. Those that the node lacks are None."""
@@ -56,6 +65,7 @@ class Node(NamedTuple):
     outputs: Sequence[Tensor | None]
     is_product: bool = False
     is_random: bool = False
+    convolution: ConvolutionNode | None = None
 
 
 def _accumulators(nodes: Sequence[Node]) -> set[int]:
