@@ -236,10 +236,13 @@ REPEATED = ["alpha 240", "pointer mode 400", "stream 160", "graph 1600", "bias 3
 @pytest.mark.slow
 def test_repeated_products_notice_what_has_changed(hip, build, monkeypatch, capfd):
     monkeypatch.setattr(
-        server, "_start_worker", lambda *given: Child("tests.executor.serve.hip_worker", *given)
+        server, "_start_worker", lambda *given: Child("tests.executor.libraries.counting_worker", *given)
     )
     status = server.run_program([str(build("gemms"))], DeviceChoice("hip", exact=False), print, None)
-    assert (status, capfd.readouterr().out.splitlines()) == (0, REPEATED)
+    out, err = capfd.readouterr()
+    assert (status, out.splitlines()) == (0, REPEATED)
+    assert set(err.splitlines()) == {"cublasSgemm_v2 queued", "cublasLtMatmul queued"}
+    assert err.count("cublasLtMatmul") < 15, "the stub repeats most of the 30"
 
 
 @pytest.mark.cuda

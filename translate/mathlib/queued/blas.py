@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from zluda_trace.translate.devices.gpu.direct import DirectDevice
 
 _TRIAL_SIZE = 8
-_TRIAL_BYTES = _TRIAL_SIZE**2 * C128.itemsize
+_TRIAL_COUNT = 2
+_TRIAL_BYTES = _TRIAL_COUNT * _TRIAL_SIZE**2 * C128.itemsize
 _NO_REDUCED_REDUCTION = 16
 
 
@@ -81,12 +82,12 @@ class Blas(ABC):
 
     def _takes(self, product: Product) -> bool:
         """A refusal in a stream would end the context, so each kind of product is first tried on zeros."""
-        size, count = _TRIAL_SIZE, min(product.count, 2) if not product.d.in_table else 1
+        size, count = _TRIAL_SIZE, 1 if product.d.in_table else min(product.count, _TRIAL_COUNT)
 
         def small(matrix: Matrix, place: int) -> Matrix:
             down, across = (1, size) if matrix.down == 1 and not matrix.conjugate else (size, 1)
             offset = 2 * _TRIAL_BYTES + 8 * place if matrix.in_table else _TRIAL_BYTES * place
-            return matrix._replace(address=self._trial + offset, down=down, across=across, batch_step=0)
+            return matrix._replace(address=self._trial + offset, down=down, across=across, batch_step=size**2)
 
         a, b, d = small(product.a, 0), small(product.b, 0), small(product.d, 1)
         if (kind := (a, b, d, count, product.alpha.dtype, product.precision)) not in self._taken:
