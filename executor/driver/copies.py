@@ -1,7 +1,8 @@
 """Copies and fills.
 
 Addresses are unified, so what memory a pointer names is decided by the pointer and not by the call's name. A
-call that touches pageable memory has finished with it on return, even if its name ends in `Async`.
+call that touches pageable memory has finished with it on return, even if its name ends in `Async`, and so has
+a copy from the host to the host.
 """
 
 from collections.abc import Mapping
@@ -115,7 +116,8 @@ def issue(thread: Thread, call: Call, operation: Operation) -> None:
     captured = thread.process.capture_of(stream)
     if isinstance(operation, Copy) and not captured:
         to, source = operation.to, operation.source
-        wait = to.pageable or (blocking and (to.on_host or source.on_host))
+        within_host = to.is_host_memory and source.is_host_memory
+        wait = to.pageable or within_host or (blocking and (to.on_host or source.on_host))
         if source.pageable and not wait:
             wait = stream.is_ready()
             if not wait:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from zluda_trace.common.system.processes import path_in
 from zluda_trace.executor.model.graphs import ChildGraph, Executable, Graph, Node, RefCounted
-from zluda_trace.executor.model.operations import HostFunction
+from zluda_trace.executor.model.operations import DISABLE_TIMING, Event, HostFunction, RecordEvent, WaitEvent
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import CudaError, Status, require
 from zluda_trace.executor.thread import Thread
@@ -173,7 +173,15 @@ def upload(thread: Thread, call: Call) -> None:
 
 @handles("cuGraphLaunch", live_only=True)
 def launch(thread: Thread, call: Call) -> None:
-    executable_at(thread, call["hGraphExec"]).start(thread.uncaptured_stream(call))
+    """It follows the graph's earlier launches, in whichever stream they were."""
+    executable, stream = executable_at(thread, call["hGraphExec"]), thread.uncaptured_stream(call)
+    earlier, executable.last_stream = executable.last_stream, stream
+    if earlier and earlier is not stream:
+        thread.process.repeats.revoke(executable)
+        if not earlier.is_empty():
+            RecordEvent(event := Event(earlier.context, DISABLE_TIMING)).start(earlier)
+            WaitEvent(event).start(stream)
+    executable.start(stream)
 
 
 def _difference(old: Graph, new: Graph) -> tuple[int, Node | None]:

@@ -143,7 +143,7 @@ class Stream:
                 self._tasks.popleft()
             self._tasks.append(task)
             oldest = self._tasks[0] if len(self._tasks) > QUEUE_DEPTH else None
-            context.busy.add(self)
+            context.add_busy(self)
         if wait or (task.engine == "copy" and not ahead and (not queue or queue.is_ready())):
             for earlier in ahead:
                 earlier.wait()
@@ -201,8 +201,9 @@ class Context:
         self.cache_config = 0
         self.legacy = Stream(self, legacy=True)
         self.per_thread: dict[int, Stream] = {}
-        self.busy: set[Stream] = set()
-        """Holds every stream that has unfinished work."""
+        self._busy: set[Stream] = set()
+        """Holds every stream that has unfinished tasks."""
+        self._last_found_busy = 0
         self.owned: dict[object, Callable[[], object]] = {}
         """What ends with the context, and how to end it."""
 
@@ -212,10 +213,17 @@ class Context:
         thing = objects[handle]
         self.owned[thing] = lambda: objects.get(handle) is thing and objects.pop(handle)
 
+    def add_busy(self, stream: Stream) -> None:
+        """Idle ones are dropped now and then, or a destroyed stream would keep its queue. The caller holds
+        `order`."""
+        self._busy.add(stream)
+        if len(self._busy) > 2 * self._last_found_busy + 1:
+            self.unfinished()
+
     def unfinished(self, *, blocking_only: bool = False) -> list[Task]:
         """The last task of each busy stream. The caller holds `order`."""
-        last = {stream: task for stream in self.busy for task in stream.unfinished()}
-        self.busy = set(last)
+        last = {stream: task for stream in self._busy for task in stream.unfinished()}
+        self._busy, self._last_found_busy = set(last), len(last)
         return [task for stream, task in last.items() if stream.blocking or not blocking_only]
 
     def synchronize(self) -> None:

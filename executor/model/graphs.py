@@ -134,6 +134,7 @@ class Executable:
         self.order = self.graph.ordered()
         self.flags = flags
         self.disabled: set[Node] = set()
+        self.last_stream: Stream | None = None
         self._work: tuple[object, Work | None] | None = None
         """With the context and the generation that it was made for."""
 

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 from zluda_trace.executor.model.arrays import Array
 from zluda_trace.executor.model.base import ProcessBase
 from zluda_trace.executor.model.context import Context, Operation
-from zluda_trace.executor.model.memory import Allocation
+from zluda_trace.executor.model.memory import HOST_KINDS, Allocation
 from zluda_trace.translate.device import Bytes
 from zluda_trace.translate.queues import Rows, Work
 
@@ -48,6 +48,11 @@ class Endpoint:
     def on_host(self) -> bool:
         """The program can reach it without a copy."""
         return self.allocation.shared if self.allocation else self.array is None
+
+    @property
+    def is_host_memory(self) -> bool:
+        """Pageable, pinned or registered. Managed memory is not."""
+        return self.allocation.kind in HOST_KINDS if self.allocation else self.array is None
 
     def span(self, extent: Extent) -> int:
         width, rows, slices = extent

@@ -100,11 +100,11 @@ class Session:
     ) -> tuple[int, int, int, bytes]:
         """The fields of its answer."""
         function, calling = call.function, self.executor.thread(thread)
-        token = _token(calling)
+        contexts = calling.contexts.copy()
         with self._ring.serving() as log:
             status = status_in(function.library, message.a, self._run(thread, call, message.a))
         result, stores = self._answer(call, status, message.c)
-        if key and not status and token == _token(calling):
+        if key and not status and contexts == calling.contexts:
             self._ring.consider(key, calling, call, log, stores)
         invalid = _status(function.library, "invalid") if function.status else result
         if place(function).float_result:

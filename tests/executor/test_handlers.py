@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import weakref
 
 import pytest
 
@@ -145,3 +146,15 @@ def test_a_library_has_the_major_version_that_the_program_linked(ask, prefix, cu
     (version,) = ask(f"{prefix}GetVersion", cuda).arguments.outputs.values()
     assert parts[0] == major
     assert int.from_bytes(version, "little") == major * scale + parts[1] * 100 + parts[2]
+
+
+def test_destroyed_streams_are_not_kept_for_their_finished_tasks(device):
+    thread, streams = Executor(device, Unrecorded()).thread(1), weakref.WeakSet()
+    thread.activate()
+    word = thread.driver("cuMemAlloc_v2", bytesize=4).output("dptr")
+    for _ in range(50):
+        handle = thread.driver("cuStreamCreate").output("phStream")
+        streams.add(thread.stream(handle))
+        thread.driver("cuStreamWriteValue32_v2", stream=handle, addr=word)
+        thread.driver("cuStreamDestroy_v2", hStream=handle)
+    assert len(streams) < 5

@@ -91,12 +91,12 @@ EXPORT uint64_t add_grant(Ring *ring, const Grant *grant) {
 }
 
 // False if there is no room.
-EXPORT bool add_range(Ring *ring, uint64_t start, uint64_t end, uint64_t on_host) {
+EXPORT bool add_range(Ring *ring, uint64_t start, uint64_t end, bool is_shared, bool is_host_memory) {
     uint32_t count = ring->range_count, at = ranges_before(ring, start);
     if (count >= RANGES) return false;
     change_state(ring, RANGES_CHANGING, true);
     memmove(ring->ranges + at + 1, ring->ranges + at, (count - at) * sizeof(Range));
-    ring->ranges[at] = (Range){start, end, on_host}, ring->range_count++;
+    ring->ranges[at] = (Range){start, end, is_shared, is_host_memory}, ring->range_count++;
     change_state(ring, RANGES_CHANGING, false);
     return true;
 }

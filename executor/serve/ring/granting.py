@@ -57,7 +57,7 @@ class Ring(Table):
             log.allowed = things
 
     def consider(self, key: bytes, thread: Thread, call: Call, log: Log, stores: bytes) -> None:
-        """For a call that has succeeded, and has left its thread's context as it was."""
+        """For a call that has succeeded, and has left its thread's stack of contexts as it was."""
         if len(log.submissions) > 1 or None in log.submissions:
             return
         submission = next(iter(log.submissions), None)

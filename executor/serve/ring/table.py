@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from zluda_trace.common.native import load_library
 from zluda_trace.common.system.memory import create_memory_file, map_shared
 from zluda_trace.common.system.sockets import Connection, send_handles
-from zluda_trace.executor.model.memory import Allocation
+from zluda_trace.executor.model.memory import HOST_KINDS, Allocation
 from zluda_trace.executor.model.repeats import Repeats, Submission
 from zluda_trace.executor.serve.protocol import GRANT_BYTES, c_header
 from zluda_trace.translate.library import address_of, function_address
@@ -57,7 +57,7 @@ class Table(Repeats):
             brief("add_grant", c_uint64, c_char_p),
             brief("remove_grant", None, c_uint64),
         )
-        self._add_range = brief("add_range", c_bool, c_uint64, c_uint64, c_uint64)
+        self._add_range = brief("add_range", c_bool, c_uint64, c_uint64, c_bool, c_bool)
         self._remove_range = brief("remove_range", None, c_uint64)
         self._catch_up, self._drain = (
             partial(CFUNCTYPE(None, c_uint64, c_uint64)((name, library)), ring, submit)
@@ -107,8 +107,9 @@ class Table(Repeats):
             if changes != self.changes or self._reasons or len(grant.key + grant.detail) > GRANT_BYTES:
                 return
             for allocation in grant.ranges:
-                known = id(allocation) in self._ranges
-                if not known and self._add_range(allocation.address, allocation.end, allocation.shared):
+                if id(allocation) not in self._ranges and self._add_range(
+                    allocation.address, allocation.end, allocation.shared, allocation.kind in HOST_KINDS
+                ):
                     self._ranges[id(allocation)] = allocation
             if grant.key not in self._keys:
                 slot = self._add_grant(_packed(grant))

@@ -9,8 +9,8 @@
 #include "ring.h"
 
 enum { NULL_PAGE = 4096, LOCK_ATTEMPTS = 200, SPINS = 100, ATTRIBUTE_BYTES = 72, MOST_ATTRIBUTES = 4 };
-// So many entries of a thread are followed by a call to the worker, which holds a program back that is far ahead
-// of its device. It is prime, so that each call of a loop gets its turn.
+// So many of a thread's launches and transfers, a graph's included, are followed by a call to the worker, which
+// holds a program back that is far ahead of its device. It is prime, so that each call of a loop gets its turn.
 enum { LONGEST_RUN = 2039 };
 enum { CHANGED = 3, PARAMS = CHANGED, ATTRIBUTES, ATTRIBUTE_COUNT, FIRST_OF_LAUNCH_KEY = ATTRIBUTE_COUNT };
 
@@ -80,11 +80,11 @@ static bool find_grant(Ring *shared, const Key *key, Grant *grant, uint32_t *see
     return false;
 }
 
-static bool is_in_range(const Ring *shared, uint64_t address, uint64_t size, bool blocking) {
+static const Range *range_of(const Ring *shared, uint64_t address, uint64_t size) {
     uint32_t before = ranges_before(shared, address);
-    if (!before) return false;
+    if (!before) return NULL;
     const Range *range = &shared->ranges[before - 1];
-    return address < range->end && size <= range->end - address && !(blocking && range->on_host);
+    return address < range->end && size <= range->end - address ? range : NULL;
 }
 
 // Publishing
@@ -131,8 +131,14 @@ static bool write_entry(Ring *shared, uint32_t seen, const Grant *grant, const u
            atomic_compare_exchange_strong(&shared->state, &state, state + ((uint64_t)(skipped + bytes) << 32));
 }
 
+static bool ends_run(const Grant *grant) {
+    uint64_t run = thread.run + grant->work.count;
+    thread.run = run % LONGEST_RUN;
+    return run >= LONGEST_RUN;
+}
+
 static bool publish(Ring *shared, uint32_t seen, const Grant *grant, const uint64_t *changed, const void *values) {
-    if (seen & NO_WORK || ++thread.run % LONGEST_RUN == 0 || !lock_ring()) return false;
+    if (seen & NO_WORK || ends_run(grant) || !lock_ring()) return false;
     bool done = write_entry(shared, seen, grant, changed, values);
     atomic_flag_clear_explicit(&publishing, memory_order_release);
     if (done && !shared->awake && !atomic_exchange(&shared->awake, true)) ring_doorbell();
@@ -151,11 +157,15 @@ static bool is_possible_grid(const uint64_t *grid) {
     return grid[0] - 1 < MOST_GRID_X && grid[1] - 1 < MOST_GRID_Y && grid[2] - 1 < MOST_GRID_Z;
 }
 
+// Not one that has to be done when its call returns: see `issue` in driver/copies.py.
 static bool is_possible_transfer(const Ring *shared, const Form *form, const uint64_t *values) {
     uint64_t size = values[2] * form->unit;
     if (!size || values[2] >> 56 || values[0] % form->unit) return false;
-    return is_in_range(shared, values[0], size, form->blocking) &&
-           (form->kind == FILL || is_in_range(shared, values[1], size, form->blocking));
+    const Range *to = range_of(shared, values[0], size);
+    if (!to || (form->blocking && to->is_shared)) return false;
+    if (form->kind == FILL) return true;
+    const Range *source = range_of(shared, values[1], size);
+    return source && !(form->blocking && source->is_shared) && !(to->is_host_memory && source->is_host_memory);
 }
 
 static bool repeat_with_changes(Ring *shared, const Export *export, const ApiFrame *frame, Key *key) {

@@ -33,7 +33,8 @@ typedef struct {
 
 // An allocation that transfers may use.
 typedef struct {
-    uint64_t start, end, on_host;
+    uint64_t start, end;
+    bool is_shared, is_host_memory;  // the program can reach it; it is pinned or registered
 } Range;
 
 typedef struct {

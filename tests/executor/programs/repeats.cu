@@ -326,6 +326,93 @@ static void stopped() {
     SHOW(pinned[49] - 0x01010101 * 31);
 }
 
+// What waits in a stream is bounded, however many nodes each launch has.
+static void far_ahead() {
+    cudaGraph_t graph;
+    cudaGraphExec_t exec;
+    MUST(cudaStreamBeginCapture(first, cudaStreamCaptureModeGlobal));
+    for (int n = 0; n < 200; n++) MUST(cudaMemsetAsync(value, 0, 4, first));
+    MUST(cudaStreamEndCapture(first, &graph) || cudaGraphInstantiate(&exec, graph));
+    volatile unsigned *flag = pinned, launched = 0;
+    *flag = 0;
+    wait_for<<<1, 1, 0, first>>>(flag, 1);
+    std::thread release([&] {
+        while (launched < 2) usleep(1000);
+        usleep(100000), SHOW(launched < 30), *flag = 1;
+    });
+    for (; launched < 100; launched = launched + 1) MUST(cudaGraphLaunch(exec, first));
+    release.join();
+}
+
+// A copy from the host to the host is done when its call returns, also behind work that takes a while.
+static void within_the_host() {
+    volatile unsigned *words = pinned;
+    for (cudaMemcpyKind kind : {cudaMemcpyHostToHost, cudaMemcpyDefault}) {
+        REPEAT MUST(cudaMemcpyAsync(pinned + 2, pinned + 1, 4, kind, first));
+        REPEAT MUST(cudaMemcpyAsync(pinned + 2, value, 4, cudaMemcpyDefault, first));
+        MUST(cudaStreamSynchronize(first));
+        unsigned pageable = 7;
+        for (unsigned *source : {pinned + 1, &pageable}) {
+            words[0] = words[2] = 0, words[1] = 5;
+            wait_for<<<1, 1, 0, first>>>(words, 1);
+            std::thread release([&] { usleep(30000), words[0] = 1; });
+            MUST(cudaMemcpyAsync(pinned + 2, source, 4, kind, first));
+            SHOW(words[2]);
+            release.join();
+            MUST(cudaStreamSynchronize(first));
+        }
+    }
+}
+
+// An executable graph follows its earlier launches, in whichever stream they were.
+static void one_graph_in_two_streams() {
+    cudaGraph_t graph;
+    cudaGraphExec_t exec;
+    MUST(cudaStreamBeginCapture(first, cudaStreamCaptureModeGlobal));
+    step<<<1, 1, 0, first>>>(value, 1);
+    MUST(cudaStreamEndCapture(first, &graph) || cudaGraphInstantiate(&exec, graph));
+    for (cudaStream_t stream : {apart, first}) REPEAT MUST(cudaGraphLaunch(exec, stream));
+    MUST(cudaDeviceSynchronize());
+    volatile unsigned *flag = pinned;
+    *flag = 0;
+    wait_for<<<1, 1, 0, first>>>(flag, 1);
+    MUST(cudaGraphLaunch(exec, first) || cudaGraphLaunch(exec, apart));
+    usleep(30000);
+    ASK(cudaStreamQuery(apart));
+    *flag = 1;
+    SHOW(fetched());
+}
+
+// Setting no context pops one, also where the next is the same.
+static void popping() {
+    CUcontext primary, current;
+    MUST(cuCtxGetCurrent(&primary));
+    REPEAT MUST(cuCtxPushCurrent(primary));
+    for (int n = 0; n <= 20; n++) MUST(cuCtxSetCurrent(NULL));
+    MUST(cuCtxGetCurrent(&current) || cuCtxSetCurrent(primary));
+    SHOW(current == NULL);
+}
+
+// Until a wait tells of the fault, another stream's work is done, even if the message has to wait.
+static void beside_a_fault() {
+    for (int n = 0; n < 10; n++) insist<<<1, 1>>>(n), step<<<1, 1, 0, apart>>>(pinned, 1);
+    MUST(cudaDeviceSynchronize());
+    std::thread writer([] { flockfile(stderr), usleep(100000), funlockfile(stderr); });
+    insist<<<1, 1>>>(10);
+    int lost = 0;
+    for (int n = 0; n < 100000; n++) {
+        *pinned = 0;
+        step<<<1, 1, 0, apart>>>(pinned, 1);
+        if (cudaStreamSynchronize(apart)) break;
+        lost += *pinned != 1;
+    }
+    writer.join();
+    SHOW(lost);
+}
+
+// What CUDA's manuals promise.
+static void promised() { within_the_host(), one_graph_in_two_streams(), popping(), beside_a_fault(); }
+
 // NVIDIA's driver may crash on these.
 static void stale() {
     cudaLibrary_t library;
@@ -375,6 +462,6 @@ int main(int given, char **arguments) {
     MUST(cudaStreamCreateWithFlags(&apart, cudaStreamNonBlocking));
     MUST(cudaEventCreate(&event));
 #define SCENE(name) if (given > 1 && !strcmp(arguments[1], #name)) return name(), 0
-    SCENE(stopped); SCENE(stale); SCENE(killed); SCENE(registered);
+    SCENE(stopped); SCENE(far_ahead); SCENE(promised); SCENE(stale); SCENE(killed); SCENE(registered);
     launches(), transfers(), pool(), order(), waiting_for_the_host(), graphs(), textures(), contexts(), fault();
 }

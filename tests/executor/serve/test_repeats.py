@@ -47,10 +47,18 @@ def values(output):
 
 
 STOPPED = [0, sum(range(1, 51)), 49]
+PROMISED = [5, 7, 5, 7, 600, sum(31**n for n in range(42)) % 2**32, 1, 0]
 
 
 @pytest.mark.parametrize(
-    ("scene", "expected"), [("stopped", STOPPED), ("stale", [3, 400, 400, 400]), ("killed", [719, 719])]
+    ("scene", "expected"),
+    [
+        ("stopped", STOPPED),
+        ("far_ahead", [1]),
+        ("promised", PROMISED),
+        ("stale", [3, 400, 400, 400]),
+        ("killed", [719, 719]),
+    ],
 )
 def test_scene(cli, build, scene, expected):
     done = cli("run", "--backend", "cpu", build("repeats"), scene, timeout=60)

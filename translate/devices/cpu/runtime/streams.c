@@ -19,7 +19,8 @@ typedef struct {
     u64 count, pages, version;
 } Memory;
 
-/* What the streams of one context share. Once it has failed, its launches and transfers are left out. */
+/* What the streams of one context share. Once it has failed, its launches and transfers are left out. Python
+ * hears of the failure first, or a wait for work that was left out could succeed. */
 typedef struct {
     const Memory *memory;
     void (*fail)(int status);
@@ -97,8 +98,8 @@ static void run_launch(const Item *item, const Memory *memory) {
     launch_kernel(&launch);
     if (quick) plan->seconds = plan->seconds + (now() - started);
     free(launch.written);
-    if (launch.fault.kind) plan->context->failed = true;
     if (launch.fault.kind || plan->served) plan->ended(&launch);
+    if (launch.fault.kind) plan->context->failed = true;
 }
 
 /* Null if it is not mapped. Lessens `size` to what lies in the same mapping. */
@@ -114,7 +115,7 @@ static void transfer(const Item *item, const Memory *memory) {
         u8 *to = locate(memory, item->address + done, &size);
         const u8 *from = item->kind == COPY ? locate(memory, item->source + done, &size) : to;
         if (!to || !from) {
-            item->context->failed = true, item->context->fail(ILLEGAL_ADDRESS);
+            item->context->fail(ILLEGAL_ADDRESS), item->context->failed = true;
             return;
         }
         if (item->kind == COPY) memmove(to, from, size);
