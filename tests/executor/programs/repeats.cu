@@ -408,6 +408,7 @@ static void beside_a_fault() {
     }
     writer.join();
     SHOW(lost);
+    ASK(cudaGetLastError());
 }
 
 // What CUDA's manuals promise.

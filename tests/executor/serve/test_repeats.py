@@ -47,7 +47,7 @@ def values(output):
 
 
 STOPPED = [0, sum(range(1, 51)), 49]
-PROMISED = [5, 7, 5, 7, 600, sum(31**n for n in range(42)) % 2**32, 1, 0]
+PROMISED = [5, 7, 5, 7, 600, sum(31**n for n in range(42)) % 2**32, 1, 0, 710]
 
 
 @pytest.mark.parametrize(
