@@ -12,6 +12,7 @@ from zluda_trace.translate.errors import DeviceUnavailable
 ANYWHERE = [
     "cpu_device",
     "compile_time",
+    "large_kernels",
     "scaling",
     "recorder_growth",
     "ui",

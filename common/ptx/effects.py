@@ -113,6 +113,7 @@ _COHERENT_HINTS = {"cg": "relaxed", "cv": "volatile", "wt": "volatile"}
 """NVIDIA's assembler makes accesses that pass by the first cache into coherent ones, and code from before PTX
 had a memory model talks between blocks with them."""
 _IMPURE = ~(Effect.CARRY | Effect.NO_RESULT)
+_MORE_THAN_A_LOAD = Effect.STORE | Effect.IMAGE | Effect.SPREAD | Effect.TIMING
 
 
 @lru_cache(maxsize=1 << 14)
@@ -134,7 +135,9 @@ def _fits(row: str, opcode: str, modifiers: tuple[str, ...]) -> bool:
 
 def has(instruction: Instruction, effects: Effect) -> bool:
     """Whether it has any of them."""
-    return bool(effects_of(instruction.opcode, instruction.modifiers).value & effects.value)
+    if instruction.effect_bits is None:
+        instruction.effect_bits = effects_of(instruction.opcode, instruction.modifiers).value
+    return instruction.effect_bits & effects._value_ != 0
 
 
 def is_pure(instruction: Instruction) -> bool:
@@ -144,8 +147,7 @@ def is_pure(instruction: Instruction) -> bool:
 
 def is_plain_load(instruction: Instruction) -> bool:
     """Whether it only reads registers' worth of memory at its second operand, each lane for itself."""
-    others = Effect.STORE | Effect.IMAGE | Effect.SPREAD | Effect.TIMING
-    return has(instruction, Effect.LOAD) and not has(instruction, others)
+    return has(instruction, Effect.LOAD) and not has(instruction, _MORE_THAN_A_LOAD)
 
 
 def order_of(modifiers: tuple[str, ...]) -> str:
@@ -204,12 +206,18 @@ def has_destination(instruction: Instruction) -> bool:
 
 
 def writes(instruction: Instruction) -> list[Register]:
-    if not has_destination(instruction):
-        return []
-    return [leaf for leaf in leaves(instruction.operands[:1]) if isinstance(leaf, Register)]
+    if instruction.registers_written is None:
+        instruction.registers_written = _registers(instruction.operands[: has_destination(instruction)])
+    return [*instruction.registers_written]
 
 
 def reads(instruction: Instruction) -> list[Register]:
     """In the order written, without the guard."""
-    sources = instruction.operands[has_destination(instruction) and not has(instruction, Effect.ACCUMULATE) :]
-    return [leaf for leaf in leaves(sources) if isinstance(leaf, Register)]
+    if instruction.registers_read is None:
+        first = has_destination(instruction) and not has(instruction, Effect.ACCUMULATE)
+        instruction.registers_read = _registers(instruction.operands[first:])
+    return [*instruction.registers_read]
+
+
+def _registers(operands: Iterable[Operand]) -> tuple[Register, ...]:
+    return tuple([leaf for leaf in leaves(operands) if isinstance(leaf, Register)])

@@ -193,6 +193,10 @@ class Instruction:
     source: str = ""
     """That text, with comments blanked."""
     location: Location | None = None
+    effect_bits: int | None = field(default=None, init=False, repr=False)
+    registers_read: tuple[Register, ...] | None = field(default=None, init=False, repr=False)
+    registers_written: tuple[Register, ...] | None = field(default=None, init=False, repr=False)
+    """`effects.py` keeps its answers in these three, since every pass asks and no instruction changes."""
 
     @property
     def text(self) -> str:

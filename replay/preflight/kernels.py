@@ -16,10 +16,12 @@ from zluda_trace.translate.device import DeviceInfo, Launch
 from zluda_trace.translate.devices.gpu import services
 from zluda_trace.translate.devices.limits import launch_blockers
 from zluda_trace.translate.lowering.kernel import blockers, lower, prepare
+from zluda_trace.translate.passes.ordinary import drop_ordinary_instructions
 from zluda_trace.translate.symbols import needed
 from zluda_trace.translate.targets.cpu.machine import host
 from zluda_trace.translate.targets.cpu.target import CpuTarget
 from zluda_trace.translate.targets.gpu.abi import BATCH_SYMBOLS
+from zluda_trace.translate.targets.gpu.target import GpuTarget
 from zluda_trace.translate.targets.gpu_compiler import Source, make_target
 
 _SMALLEST_LAUNCH = Launch((1, 1, 1), (1, 1, 1), b"")
@@ -68,11 +70,11 @@ def examine(module: ptx.Module, kernel: str, device: DeviceInfo, placed: Collect
         return Needs()
     try:
         if device.arch == "cpu":
-            cpu = CpuTarget(plan := prepare(module, kernel), host(), quick=True)
-            lower(cpu)
+            drop_ordinary_instructions(plan := prepare(module, kernel))
+            lower(CpuTarget(plan, host(), quick=True))
             needs = Needs([], plan.shared_bytes)
         else:
-            lower(gpu := make_target(module, kernel, device.arch))
+            lower_unusual(gpu := make_target(module, kernel, device.arch))
             plan = gpu.plan
             needs = Needs([], gpu.own_shared_bytes + plan.shared_bytes, gpu.flat)
     except Untranslated as error:
@@ -84,6 +86,13 @@ def examine(module: ptx.Module, kernel: str, device: DeviceInfo, placed: Collect
     except Untranslated as error:
         return Needs(causes_of(error))
     return needs
+
+
+def lower_unusual(target: GpuTarget) -> None:
+    """Raises what `lower` would, in less time."""
+    if not target.scheduled:  # Inlining may then make it too long.
+        drop_ordinary_instructions(target.plan)
+    lower(target)
 
 
 def require_runnable(

@@ -12,8 +12,7 @@ from then on. Products with one use go first. The last step of an approximate di
 multiplication too.
 """
 
-from collections import ChainMap, defaultdict
-from collections.abc import Mapping
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -167,7 +166,7 @@ class _Search:
         local: dict[str, Term] = {}
         behind_call: set[Product] = set()
         for instruction in self._live_instructions(block):
-            result = self._read(instruction, ChainMap(local, self.across_blocks), behind_call)
+            result = self._read(instruction, local, behind_call)
             for register in definitions(instruction):
                 if (old := local.pop(register.key, None)) and instruction.guard:
                     old.product.needed = True
@@ -181,12 +180,16 @@ class _Search:
                 term.product.needed = True
 
     def _read(
-        self, instruction: ptx.Instruction, held: Mapping[str, Term], behind_call: set[Product]
+        self, instruction: ptx.Instruction, local: dict[str, Term], behind_call: set[Product]
     ) -> Term | None:
         """Note what `instruction` does with the products in its sources. Returns the product in its
         result."""
+        read_keys = [register.key for register in uses(instruction)]
+        held = {key: term for key in read_keys if (term := local.get(key) or self.across_blocks.get(key))}
+        if not held:
+            return Term(self._product(instruction)) if _multiplies(instruction) else None
         sources = [held.get(x.key) if isinstance(x, ptx.Register) else None for x in instruction.operands[1:]]
-        read = [held[register.key].product for register in uses(instruction) if register.key in held]
+        read = [held[key].product for key in read_keys if key in held]
         if instruction.opcode in ("add", "sub") and len(sources) == 2 and _plain(instruction, "sat"):
             self.terms[instruction] = sources
             fusable = [p for p in read if _agree(p.instruction, instruction) and p not in behind_call]

@@ -1,6 +1,8 @@
 """Find the loops that may be waiting for another thread, which every target must then let run."""
 
 from collections.abc import Collection, Iterator
+from functools import reduce
+from operator import or_
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.effects import Effect, addresses_of, callee_of, has, leaves
@@ -20,11 +22,10 @@ def may_spin(plan: Plan, loop: Collection[Block], through: Collection[str] = _SH
     thread that polls to those that it tells.
     """
     instructions = [instruction for block in loop for instruction in block.instructions]
-    if any(
-        has(i, Effect.SLEEP) or plan.called_effects(i) & (Effect.POLL | Effect.SLEEP) for i in instructions
-    ):
+    called = reduce(or_, (plan.called_effects(i) for i in instructions if i.opcode == "call"), Effect.NONE)
+    if called & (Effect.POLL | Effect.SLEEP) or any(has(i, Effect.SLEEP) for i in instructions):
         return True
-    sources = set(_polls(plan, instructions))
+    sources = set(_polls(plan, instructions, Effect.FENCE in called))
     if not sources:
         return False
     followed = _PRIVATE.union(through)
@@ -43,12 +44,15 @@ def may_spin(plan: Plan, loop: Collection[Block], through: Collection[str] = _SH
         sources |= {i for i in instructions if plan.spaces_read(i) & reached}
 
 
-def _polls(plan: Plan, instructions: list[ptx.Instruction]) -> Iterator[ptx.Instruction]:
+def _polls(plan: Plan, instructions: list[ptx.Instruction], calls_fence: bool) -> Iterator[ptx.Instruction]:
     """Plain loads count too: after a fence, and of one address in a loop that has nothing else to do."""
-    fenced = any(has(i, Effect.FENCE) or Effect.FENCE in plan.called_effects(i) for i in instructions)
+    fenced = calls_fence or any(has(i, Effect.FENCE) for i in instructions)
     idle = not any(
         plan.spaces_written(i) & _SHARED_WITH_OTHERS and not has(i, Effect.LOAD) for i in instructions
     )
+    if not fenced and not idle:
+        yield from (instruction for instruction in instructions if has(instruction, Effect.POLL))
+        return
     changing = {register.key for instruction in instructions for register in definitions(instruction)}
     for instruction in instructions:
         if has(instruction, Effect.POLL) or (fenced and callee_of(instruction)):
@@ -56,5 +60,5 @@ def _polls(plan: Plan, instructions: list[ptx.Instruction]) -> Iterator[ptx.Inst
         elif plan.spaces_read(instruction) & _SHARED_WITH_OTHERS and "nc" not in instruction.modifiers:
             addresses = addresses_of(instruction)
             moves = any(isinstance(r, ptx.Register) and r.key in changing for r in leaves(addresses[-1:]))
-            if fenced or (idle and not moves):
+            if fenced or not moves:
                 yield instruction

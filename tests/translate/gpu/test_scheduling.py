@@ -2,10 +2,12 @@
 
 import pytest
 
-from tests.translate.gpu.test_devices import Bench, device  # noqa: F401
+from tests.translate.gpu.test_devices import CHOICES, Bench, device  # noqa: F401
 from zluda_trace.translate.targets.gpu_compiler import Source, make_target
 
 THREADS = 96
+WITHOUT_INTEL = [*(choice for choice in CHOICES if choice.id != "intel"), "gfx1100", "gfx942"]
+"""It has no regions."""
 FRAME = """.version 8.0 .target sm_80 .address_size 64
 .entry k(.param .u64 data) {{
     .reg .pred %p, %q; .reg .b32 %t, %x, %y, %n, %s; .reg .b64 %out, %mine, %flags, %flag;
@@ -103,8 +105,18 @@ def test_only_what_needs_it_is_scheduled(name):
     assert {IN_PART if IN_PART in note else WHOLE for note in notes} == {expected} - {NOWHERE}
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_every_lane_gets_what_it_waits_for(device, name):  # noqa: F811
+@pytest.mark.parametrize("name", [name for name in CASES if CASES[name][1] != IN_PART])
+def test_every_thread_gets_past_its_barriers(device, name):  # noqa: F811
+    check(device, name)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if CASES[name][1] == IN_PART])
+@pytest.mark.parametrize("device", WITHOUT_INTEL, indirect=True)
+def test_every_lane_of_a_region_gets_what_it_waits_for(device, name):  # noqa: F811
+    check(device, name)
+
+
+def check(device, name):  # noqa: F811
     body, _, expected = CASES[name]
     bench = Bench(device, FRAME.format(body))
     out = bench.put([0] * (2 * THREADS + 1))

@@ -43,7 +43,7 @@ def find_regions(plan: Plan, routine: Routine, convergence: Convergence) -> Regi
     for loop in graph.loops:
         if (loop.latch, loop.header) in convergence.spinning:
             # A turn that passes a barrier has let every lane run, unless some were left behind before it.
-            if not apart.isdisjoint(filter(is_barrier, loop.blocks)):
+            if not apart.isdisjoint(block for block in loop.blocks if is_barrier(block)):
                 return None
             back = closure([loop.latch], lambda block: () if is_barrier(block) else graph.predecessors[block])
             waiting |= back & _up_to_barriers([loop.header]) if loop.header in back else set()
