@@ -411,7 +411,7 @@ static void beside_a_fault() {
     ASK(cudaGetLastError());
 }
 
-// What CUDA's manuals promise.
+// What CUDA's manuals promise, and an H100 does.
 static void promised() { within_the_host(), one_graph_in_two_streams(), popping(), beside_a_fault(); }
 
 // NVIDIA's driver may crash on these.
