@@ -7,7 +7,7 @@ from zluda_trace.translate.passes.plan import Plan
 
 
 def drop_ordinary_instructions(plan: Plan) -> None:
-    """They are nine in ten, and the dry run has passed them. What is left is of no use as code."""
+    """The dry run has passed them. What is left is of no use as code."""
     for routine in plan.routines.values():
         for block in routine.blocks:
             block.instructions = [each for each in block.instructions if not _is_ordinary(each)]

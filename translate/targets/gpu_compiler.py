@@ -47,6 +47,8 @@ _LINEAR_PASSES = [
     "global_dead_code_eliminate",
 ]
 """For a kernel with more basic blocks than that, on which LLVM's own pipeline is quadratic."""
+_MANY_LINES = 140_000
+"""Of IR. Exact code that is longer gets the same passes, which halve its time."""
 
 
 Stages = dict[str, bytes]
@@ -170,7 +172,8 @@ def _through_llvm(
         if stages is not None:
             stages[".ll"] = str(module).encode()
         blocks = sum(len(routine.blocks) for routine in target.plan.routines.values())
-        _run(module, machine, options, target.passes or (_LINEAR_PASSES if blocks > _MANY_BLOCKS else None))
+        is_large = blocks > _MANY_BLOCKS or (target.plan.exact and text.count("\n") > _MANY_LINES)
+        _run(module, machine, options, target.passes or (_LINEAR_PASSES if is_large else None))
         if stages is not None:
             stages[".opt.ll"] = str(module).encode()
         return emit(module, machine)
