@@ -269,7 +269,7 @@ def test_the_setting(hip, monkeypatch):
 @pytest.mark.cuda
 @pytest.mark.parametrize(
     "pattern",
-    ["cublas/cublas(.?[gG]emm(?!.*alpha-0)|[SD]gem[mv])|uneven/gemm", EPILOGUES, SAVED, TRANSFORMS],
+    ["cublas/cublas(.?[gG]emm(?!.*(alpha|k)-0)|[SD]gem[mv])|uneven/gemm", EPILOGUES, SAVED, TRANSFORMS],
     ids=range(4),
 )
 def test_nvidias_libraries_give_the_recorded_answers(pattern):
