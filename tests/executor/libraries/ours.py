@@ -154,6 +154,9 @@ class LiveBench(OurBench):
     def read(self, address, size):
         return ctypes.string_at(address, size)
 
+    def read_into(self, address, buffer):
+        buffer[:] = self.read(address, len(buffer))
+
     def write(self, address, data):
         ctypes.memmove(address, bytes(data), len(data))
 
