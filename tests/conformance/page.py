@@ -27,7 +27,7 @@ KERNEL = Template((HERE / "example_kernel.ptx").read_text())
 TARGETS = {"CPU": "cpu", "RDNA": "gfx1100", "CDNA": "gfx942", "NVPTX": "sm_90", "SPIR-V": "spirv"}
 BITS = {"h": 16, "r": 32, "s": 32, "d": 64, "g": 64}
 MOST_NAMES = 6
-BOOKKEEPING = re.compile(r"s_(waitcnt|delay_alu|nop|clause|endpgm|code_end|mov|sendmsg|set_inst)|v_mov_b32")
+BOOKKEEPING = re.compile(r"s_(wait|delay_alu|nop|clause|endpgm|code_end|mov|sendmsg|set_inst)|v_mov_b32")
 
 
 def sections():
@@ -86,26 +86,27 @@ def status(source, arch):
 
 
 @cache
-def _mnemonics(text):
+def _mnemonics(text, arch, exact):
     stages = {}
     with suppress(Untranslated):  # The assembly is there before a linker is wanted.
-        compile_kernel(ptx.index(text), "example", TARGETS["RDNA"], stages)
+        compile_kernel(ptx.index(text), "example", arch, stages, exact)
     names = re.findall(r"(?:^\t|:: )([a-z]+_\w+)", stages[".s"].decode(), re.MULTILINE)
     names = (re.sub(r"_e(32|64)$|dual_", "", name) for name in names)
     return Counter(name for name in names if not BOOKKEEPING.match(name))
 
 
-def amd_instructions(example):
-    if status(module(example), TARGETS["RDNA"]) == "no":
+def amd_instructions(example, arch=TARGETS["RDNA"], exact=True):
+    if status(module(example), arch) == "no":
         return ""
-    added = _mnemonics(module(example).text) - _mnemonics(module(example, with_code=False).text)
+    whole, frame = (_mnemonics(module(example, each).text, arch, exact) for each in (True, False))
+    added = whole - frame
     if len(added) <= MOST_NAMES:
         return ", ".join(f"`{name}`" + f" ×{n}" * (n > 1) for name, n in sorted(added.items())) or "none"
     commonest = sorted(added, key=lambda name: (-added[name], name))[:3]
     return f"{added.total()} in all, most often " + ", ".join(f"`{name}`" for name in commonest)
 
 
-def _code(text):
+def code(text):
     return "`" + text.replace("%", "").replace("|", "\\|") + "`"
 
 
@@ -114,7 +115,7 @@ def _table(title, rows):
     yield from ("", f"### {title}", "", f"| Example | {' | '.join(TARGETS)} | On {TARGETS['RDNA']} |")
     yield "|---" * (len(TARGETS) + 2) + "|"
     for text, source, on_amd in rows:
-        cells = [_code(text.rstrip(";")), *(status(source, arch) for arch in TARGETS.values()), on_amd]
+        cells = [code(text.rstrip(";")), *(status(source, arch) for arch in TARGETS.values()), on_amd]
         yield f"| {' | '.join(cells)} |"
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.conformance import forms, kernels, page, recording, values
+from tests.conformance import amd_page, forms, kernels, page, recording, values
 from tests.conformance.form import all_rules, form
 from tests.conformance.forms.surface import surface
 from tests.conformance.forms.texture import image
@@ -190,6 +190,14 @@ def test_a_texture_that_cannot_be_sampled_is_refused(bench, change, reason):
 def test_the_page_has_an_example_of_every_rule():
     shown = page.rules_with_examples() | set(page.forms_as_examples())
     assert {rule.pattern for _, rule in all_rules() if rule.meaning not in shown} == set()
+
+
+def test_the_amd_page_has_every_example_and_is_current_for_a_few():
+    written = (Path(__file__).parents[2] / "docs" / "amd-instructions.md").read_text()
+    examples = [example for section in page.sections().values() for example in section]
+    assert [each for each in examples if f"| {page.code(each.rstrip(';'))} |" not in written] == []
+    assert written.startswith(amd_page.HEAD)
+    assert [row for row in map(amd_page.row, examples[:3]) if row not in written.splitlines()] == []
 
 
 def test_the_page_is_current():
