@@ -11,6 +11,10 @@ void __cudaRegisterVar(void **fatCubinHandle, char *hostVar, char *deviceAddress
 void __cudaRegisterManagedVar(void **fatCubinHandle, void **hostVarPtrAddress, char *deviceAddress,
                               const char *deviceName, int ext, size_t size, int constant, int global);
 void __cudaRegisterHostVar(void **fatCubinHandle, const char *deviceName, char *hostVar, size_t size);
+void __cudaRegisterTexture(void **fatCubinHandle, const void *hostVar, const void **deviceAddress,
+                           const char *deviceName, int dim, int norm, int ext);
+void __cudaRegisterSurface(void **fatCubinHandle, const void *hostVar, const void **deviceAddress,
+                           const char *deviceName, int dim, int ext);
 unsigned __cudaPushCallConfiguration(dim3 gridDim, dim3 blockDim, size_t sharedMem, cudaStream_t stream);
 cudaError_t __cudaPopCallConfiguration(dim3 *gridDim, dim3 *blockDim, size_t *sharedMem, cudaStream_t *stream);
 cudaError_t __cudaGetKernel(cudaKernel_t *kernel, const void *func);

@@ -131,7 +131,7 @@ class Program:
     """The fatbin or cubin, for a device that `runs_binaries`. It is preferred there."""
     variables: Mapping[str, int] = field(default_factory=dict)
     """`.global` and `.const` variables that the caller has mapped and fills, by name. The module maps and
-    initialises the others itself."""
+    initialises the others itself. For a texture or surface reference, a handle of `bind_texture`'s."""
     functions: Mapping[str, int] = field(default_factory=dict)
     """The values that pointers to these functions must have. The module chooses the others."""
 

@@ -62,6 +62,8 @@ class SymbolTable:
         """Map `root` and all that its initialiser points to, which may point back, and then fill them."""
         found = dict[str, tuple[int, ptx.Initializer]]()
         for name, variable in needed(self.module, [root], self.addresses).items():
+            if variable and variable.type in ptx.syntax.OPAQUE_TYPES:
+                raise unbound(variable)
             if variable:
                 found[name] = (max(variable.size, 1), self.module.initial(variable))
             elif name == GRID_WORKSPACE:
@@ -74,6 +76,12 @@ class SymbolTable:
         for name, (_, initializer) in found.items():
             if initializer.data:
                 self.device.write(self.addresses[name], initializer.resolve(self.addresses.__getitem__))
+
+
+def unbound(reference: ptx.Variable) -> Untranslated:
+    """A reference has a meaning only if `Program.variables` gives it the handle of a texture or surface."""
+    reason = f"what the program bound to the reference {reference.name} is known only under `run`"
+    return Untranslated(Blocker(reason, reference.line))
 
 
 def needed(

@@ -10,5 +10,6 @@ else:
 create_memory_file = _side.create_memory_file
 is_occupied = _side.is_occupied
 map_shared = _side.map_shared
+open_memory_file = _side.open_memory_file
 reserve_addresses = _side.reserve_addresses
 zero_pages = _side.zero_pages

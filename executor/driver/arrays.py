@@ -1,6 +1,5 @@
 """Arrays and mipmaps, and the texture and surface objects that reach them."""
 
-import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,6 +8,7 @@ from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.model import arrays, attributes
 from zluda_trace.executor.model.arrays import FORMATS, Array, Mipmap
 from zluda_trace.executor.model.context import Context
+from zluda_trace.executor.model.references import TextureHandles
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import Status, require
 from zluda_trace.executor.thread import Thread
@@ -18,7 +18,7 @@ from zluda_trace.translate.device import CUBEMAP, GATHER, LAYERED, SURFACE_LOAD_
 RESOURCE_ARRAY, RESOURCE_MIPMAP, RESOURCE_LINEAR, RESOURCE_PITCHED = range(4)
 
 
-def _check_format(thread: Thread, format_: int, channels: int) -> None:
+def check_format(thread: Thread, format_: int, channels: int) -> None:
     if format_ > max(FORMATS):
         raise thread.unsupported(f"the array format {format_:#x} is not implemented")
     require(format_ in FORMATS and channels in (1, 2, 4))
@@ -26,7 +26,7 @@ def _check_format(thread: Thread, format_: int, channels: int) -> None:
 
 def _shape(thread: Thread, fields: Mapping[str, Any]) -> ArrayShape:
     width, height, depth, flags = (fields.get(name, 0) for name in ("Width", "Height", "Depth", "Flags"))
-    _check_format(thread, fields["Format"], fields["NumChannels"])
+    check_format(thread, fields["Format"], fields["NumChannels"])
     if flags & ~(LAYERED | SURFACE_LOAD_STORE | CUBEMAP | GATHER):
         raise thread.unsupported("sparse, deferred and graphics arrays are not implemented")
     if flags & CUBEMAP:
@@ -88,7 +88,8 @@ def create_mipmap(thread: Thread, call: Call) -> None:
     shape = _shape(thread, thread.pointee(call, "pMipmappedArrayDesc"))
     longest = max(shape.width, shape.height, 0 if shape.flags & (LAYERED | CUBEMAP) else shape.depth)
     levels = min(max(call["numMipmapLevels"], 1), longest.bit_length())
-    _name(thread, call, "pHandle", Mipmap(thread.allocate_array(replace(shape, levels=levels))))
+    mipmap = Mipmap(thread.allocate_array(replace(shape, levels=levels)))
+    mipmap.handle = _name(thread, call, "pHandle", mipmap)
 
 
 @handles("cuMipmappedArrayGetLevel")
@@ -121,7 +122,6 @@ class TextureObject:
 @dataclass
 class Textures:
     objects: dict[int, TextureObject] = field(default_factory=dict)
-    handles: "itertools.count[int]" = field(default_factory=lambda: itertools.count(1))
 
 
 def array_of(thread: Thread, kind: int, handle: int) -> Array:
@@ -135,24 +135,26 @@ def _texels(thread: Thread, resource: Any) -> Texture:
         return Texture("array", array.address, array.shape)
     require(kind in (RESOURCE_LINEAR, RESOURCE_PITCHED))
     memory = where.linear if kind == RESOURCE_LINEAR else where.pitch2D
-    _check_format(thread, memory.format, memory.numChannels)
+    check_format(thread, memory.format, memory.numChannels)
     shape = ArrayShape(0, 0, 0, memory.format, memory.numChannels)
     texel = shape.texel_bytes
     thread.allocation(memory.devPtr)
     if kind == RESOURCE_LINEAR:
         require(memory.devPtr % texel == 0)
         return Texture("linear", memory.devPtr, replace(shape, width=memory.sizeInBytes // texel))
-    pitch = memory.pitchInBytes
-    require(
-        memory.devPtr % attributes.TEXTURE_ALIGNMENT == 0 and pitch % attributes.TEXTURE_PITCH_ALIGNMENT == 0
-    )
-    require(0 < memory.width * texel <= pitch and memory.height)
-    return Texture("pitch2d", memory.devPtr, replace(shape, width=memory.width, height=memory.height), pitch)
+    shape = replace(shape, width=memory.width, height=memory.height)
+    return pitched_texels(memory.devPtr, shape, memory.pitchInBytes)
+
+
+def pitched_texels(address: int, shape: ArrayShape, pitch: int) -> Texture:
+    require(address % attributes.TEXTURE_ALIGNMENT == 0 and pitch % attributes.TEXTURE_PITCH_ALIGNMENT == 0)
+    require(0 < shape.width * shape.texel_bytes <= pitch and shape.height)
+    return Texture("pitch2d", address, shape, pitch)
 
 
 def _bind(thread: Thread, call: Call, texture: Texture, resource: Any, sampling: Any = None) -> None:
     textures, context = thread.process.state(Textures), thread.context()
-    handle = next(textures.handles)
+    handle = next(thread.process.state(TextureHandles).fresh)
     thread.answer(call, handle)
     thread.process.device.bind_texture(handle, texture)
     thread.process.repeats.revoke_all()

@@ -1,9 +1,18 @@
 """Graphs as wholes: their shape, their copies, instantiating and launching them, and user objects."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from zluda_trace.common.system.processes import path_in
-from zluda_trace.executor.model.graphs import ChildGraph, Executable, Graph, Node, RefCounted
+from zluda_trace.executor.model.graphs import (
+    ChildGraph,
+    Conditional,
+    Executable,
+    Graph,
+    Node,
+    RefCounted,
+    bodies_of,
+)
 from zluda_trace.executor.model.operations import DISABLE_TIMING, Event, HostFunction, RecordEvent, WaitEvent
 from zluda_trace.executor.registry import handles
 from zluda_trace.executor.status import CudaError, Status, require
@@ -12,6 +21,8 @@ from zluda_trace.tracer.api.call import Call
 
 TOPOLOGY_CHANGED, NODE_TYPE_CHANGED = 2, 3
 """`CUgraphExecUpdateResult`."""
+BODY_NODE_TYPES = (0, 1, 2, 4, 5, Conditional.node_type)
+"""Kernels, copies, fills, child graphs and empty nodes, too."""
 MOVE = 1
 """`CU_GRAPH_USER_OBJECT_MOVE`."""
 
@@ -54,6 +65,8 @@ def discard(thread: Thread, graph: Graph) -> None:
         thread.process.objects.pop(node.handle, None)
         if isinstance(node.operation, ChildGraph):
             discard(thread, node.operation.graph)
+        for body in bodies_of(node):
+            discard(thread, body)
     while graph.kept:
         graph.kept.pop().release()
 
@@ -69,9 +82,16 @@ def destroy(thread: Thread, call: Call) -> None:
     discard(thread, graph_at(thread, call["hGraph"]))
 
 
+def clone_of(thread: Thread, handle: int) -> Graph:
+    """A condition has one value, so its node cannot be in two graphs."""
+    graph = graph_at(thread, handle)
+    require(not any(map(bodies_of, graph.nodes)), Status.NOT_SUPPORTED)
+    return graph.clone()
+
+
 @handles("cuGraphClone", live_only=True)
 def clone(thread: Thread, call: Call) -> None:
-    thread.answer(call, handle_of(thread, graph_at(thread, call["originalGraph"]).clone()))
+    thread.answer(call, handle_of(thread, clone_of(thread, call["originalGraph"])))
 
 
 @handles("cuGraphNodeFindInClone", live_only=True)
@@ -146,11 +166,30 @@ def print_dot(thread: Thread, call: Call) -> None:
     path.write_text("\n".join(["digraph {", *lines, "}", ""]))
 
 
+def _check_body(body: Graph) -> None:
+    for operation in (node.operation for node in body.ordered()):
+        require(operation.node_type in BODY_NODE_TYPES)
+        if isinstance(operation, ChildGraph):
+            _check_body(operation.graph)
+
+
+def _check_conditionals(thread: Thread, graph: Graph) -> None:
+    graphs = graph.with_bodies()
+    for body in graphs[1:]:
+        _check_body(body)
+    if conditions := {condition for each in graphs for condition in each.conditions}:
+        require(all(condition.used for condition in conditions))
+        others = (each for each in list(thread.process.objects.values()) if isinstance(each, Executable))
+        require(all(conditions.isdisjoint(other.graph.conditions) for other in others), Status.NOT_SUPPORTED)
+
+
 @handles("cuGraphInstantiate", "cuGraphInstantiateWithFlags", "cuGraphInstantiateWithParams", live_only=True)
 def instantiate(thread: Thread, call: Call) -> None:
     options = call.get("instantiateParams")
     flags = options.flags if options else call.get("flags", 0)
-    thread.create(call, "phGraphExec", Executable(graph_at(thread, call["hGraph"]), flags))
+    graph = graph_at(thread, call["hGraph"])
+    _check_conditionals(thread, graph)
+    thread.create(call, "phGraphExec", Executable(graph, flags))
     if options:
         call.set("instantiateParams", options.replace(hErrNode_out=0, result_out=0))
 
@@ -194,7 +233,25 @@ def _difference(old: Graph, new: Graph) -> tuple[int, Node | None]:
             return NODE_TYPE_CHANGED, node
         if {paired[earlier] for earlier in node.after} != set(counterpart.after):
             return TOPOLOGY_CHANGED, node
+        if len(bodies_of(node)) != len(bodies_of(counterpart)):
+            return TOPOLOGY_CHANGED, node
+        for found in map(_difference, bodies_of(counterpart), bodies_of(node)):
+            if found[0]:
+                return found
     return 0, None
+
+
+def _exchange(target: Graph, fresh: Graph) -> None:
+    """Each keeps its nodes and their bodies, and takes the other's operations."""
+    for old, new in zip(target.nodes, fresh.nodes, strict=True):
+        was, now = old.operation, new.operation
+        if isinstance(was, Conditional) and isinstance(now, Conditional):
+            for pair in zip(was.bodies, now.bodies, strict=True):
+                _exchange(*pair)
+            was, now = replace(was, bodies=now.bodies), replace(now, bodies=was.bodies)
+        old.operation, new.operation = now, was
+    target.kept, fresh.kept = fresh.kept, target.kept
+    target.conditions, fresh.conditions = fresh.conditions, target.conditions
 
 
 @handles("cuGraphExecUpdate", live_only=True)
@@ -210,9 +267,7 @@ def update(thread: Thread, call: Call) -> None:
     if result:
         raise CudaError(Status.GRAPH_EXEC_UPDATE_FAILURE)
     fresh = source.clone()
-    for old, new in zip(target.nodes, fresh.nodes, strict=True):
-        old.operation, new.operation = new.operation, old.operation
-    target.kept, fresh.kept = fresh.kept, target.kept
+    _exchange(target, fresh)
     changed(thread, call["hGraphExec"])
     discard(thread, fresh)
 

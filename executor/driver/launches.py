@@ -8,7 +8,7 @@ from zluda_trace.executor.driver.functions import function_of
 from zluda_trace.executor.driver.streams import record_event
 from zluda_trace.executor.interface import Caller
 from zluda_trace.executor.model import attributes
-from zluda_trace.executor.model.code import Kernel, KernelLaunch
+from zluda_trace.executor.model.code import BindingLaunch, Kernel, KernelLaunch
 from zluda_trace.executor.model.context import Operation
 from zluda_trace.executor.model.images import read_words
 from zluda_trace.executor.model.operations import Event
@@ -48,10 +48,12 @@ class Shape(NamedTuple):
         )
 
 
-def _parameters(caller: Caller, kernel: Kernel, pointers: int, extra: int) -> bytes:
+def _parameters(caller: Caller, kernel: Kernel, pointers: int | bytes, extra: int) -> bytes:
     layout, size = kernel.layout, kernel.param_bytes
     if not layout:
         return b""
+    if isinstance(pointers, bytes):
+        return pointers[:size].ljust(size, b"\0")
     require(bool(pointers) != bool(extra))
     if extra:
         options = {}
@@ -76,12 +78,13 @@ def make_launch(
     thread: Thread,
     handle: int,
     shape: Shape,
-    pointers: int,
+    pointers: int | bytes,
     extra: int = 0,
     *,
     cooperative: bool = False,
     cluster: Dim3 | None = None,
 ) -> Operation:
+    """`pointers` is the address of `kernelParams`, or the parameters themselves."""
     require(handle, Status.INVALID_HANDLE)
     require(shape.is_possible())
 
@@ -100,9 +103,8 @@ def make_launch(
             require(prod(shape.grid) <= resident, Status.COOPERATIVE_LAUNCH_TOO_LARGE)
         params = _parameters(thread.process.caller, kernel, pointers, extra)
         function.prepare()
-        return KernelLaunch(
-            function, Launch(shape.grid, shape.block, params, shape.shared_bytes, cooperative, chosen)
-        )
+        launch = Launch(shape.grid, shape.block, params, shape.shared_bytes, cooperative, chosen)
+        return (BindingLaunch if function.references else KernelLaunch)(function, launch)
 
     return thread.make_operation(make)
 

@@ -67,6 +67,7 @@ def get_variable(thread: Thread, call: Call) -> None:
         module = thread.get(Library, call["library"]).module(thread.context())
     variables = module.library.managed if call.function.base == "cuLibraryGetManaged" else module.variables
     require(call.word("dptr") or call.word("bytes"))
+    require(_name(call) not in module.references)
     require(_name(call) in variables, Status.NOT_FOUND)
     call.set("dptr", variables[call["name"]].address)
     call.set("bytes", variables[call["name"]].size)

@@ -10,12 +10,21 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from zluda_trace.executor.driver import copies, launches, pools
-from zluda_trace.executor.driver.graphs import changed, executable_at, graph_at, handle_of, node_at, nodes_in
+from zluda_trace.executor.driver.conditions import make_conditional
+from zluda_trace.executor.driver.graphs import (
+    changed,
+    clone_of,
+    executable_at,
+    graph_at,
+    handle_of,
+    node_at,
+    nodes_in,
+)
 from zluda_trace.executor.driver.memory import allocation_to_free
 from zluda_trace.executor.interface import Unsupported
-from zluda_trace.executor.model.code import KernelLaunch
+from zluda_trace.executor.model.code import BindingLaunch, KernelLaunch
 from zluda_trace.executor.model.context import NOTHING, Operation
-from zluda_trace.executor.model.graphs import ChildGraph, Graph, Node
+from zluda_trace.executor.model.graphs import ChildGraph, Conditional, Graph, Node
 from zluda_trace.executor.model.operations import Allocate, Event, Free, HostFunction, RecordEvent, WaitEvent
 from zluda_trace.executor.model.transfers import Copy, Fill
 from zluda_trace.executor.registry import handles
@@ -26,7 +35,9 @@ from zluda_trace.tracer.api.call import Call
 
 def _kernel(thread: Thread, graph: Graph, params: Any) -> Operation:
     handle = params.func or params.get("kern", 0)
-    return launches.make_launch(thread, handle, launches.Shape.of(params), params.kernelParams, params.extra)
+    made = launches.make_launch(thread, handle, launches.Shape.of(params), params.kernelParams, params.extra)
+    require(not isinstance(made, BindingLaunch), Status.NOT_SUPPORTED)
+    return made
 
 
 def _kernel_params(thread: Thread, operation: Operation) -> dict[str, int]:
@@ -98,7 +109,7 @@ KINDS = {
     "ChildGraph": Kind(
         ChildGraph.node_type,
         "graph.graph",
-        lambda thread, _, handle: ChildGraph(graph_at(thread, handle).clone()),
+        lambda thread, _, handle: ChildGraph(clone_of(thread, handle)),
         lambda thread, child: handle_of(thread, child.graph),
     ),
     "Empty": Kind(Operation.node_type, "type", lambda *_: NOTHING, lambda *_: None),
@@ -122,6 +133,8 @@ KINDS = {
         lambda _, free: free.allocation.address,
     ),
 }
+_CONDITIONAL = Kind(Conditional.node_type, "conditional", make_conditional, lambda *_: None)
+"""It has no calls of its own."""
 _CHANGEABLE = dict.fromkeys(("Kernel", "Memcpy", "Memset", "Host", "ChildGraph"), "Params") | {
     "EventWait": "Event",
     "EventRecord": "Event",
@@ -145,9 +158,9 @@ def _given(thread: Thread, call: Call, table: dict[str, Kind]) -> tuple[Kind, An
     params = thread.pointee(call, param.name) if param.space == "host" else call[param.name]
     if call.function.base in table:
         return table[call.function.base], params
-    kind = next((kind for kind in KINDS.values() if kind.type == params["type"]), None)
+    kind = next((kind for kind in (*KINDS.values(), _CONDITIONAL) if kind.type == params["type"]), None)
     if kind is None:
-        raise Unsupported("conditional, semaphore and batched graph nodes are not implemented")
+        raise Unsupported("semaphore and batched graph nodes are not implemented")
     for member in kind.member.split("."):
         params = params[member]
     return kind, params
@@ -167,6 +180,10 @@ def add(thread: Thread, call: Call) -> None:
             "nodeParams",
             filled if call.function.base in _ADDERS else call["nodeParams"].replace(alloc=filled),
         )
+    elif isinstance(operation, Conditional):
+        bodies = b"".join(handle_of(thread, body).to_bytes(8, "little") for body in operation.bodies)
+        filled = params.replace(phGraph_out=thread.process.place(bodies))
+        call.set("nodeParams", call["nodeParams"].replace(conditional=filled))
 
 
 def _node(thread: Thread, call: Call) -> Node:
@@ -183,7 +200,7 @@ def _node(thread: Thread, call: Call) -> Node:
 def change(thread: Thread, call: Call) -> None:
     node, (kind, params) = _node(thread, call), _given(thread, call, _SETTERS)
     old = node.operation
-    require(old.node_type == kind.type and not isinstance(old, Allocate | Free))
+    require(old.node_type == kind.type and not isinstance(old, Allocate | Free | Conditional))
     new = kind.make(thread, node.graph, params)
     if isinstance(old, KernelLaunch) and isinstance(new, KernelLaunch):
         cluster = new.launch.cluster or old.launch.cluster
@@ -226,7 +243,7 @@ def _give_attributes(node: Node, given: dict[int, Any]) -> None:
     require(node.operation.node_type == KINDS["Kernel"].type)
     node.attributes |= given
     if isinstance(old := node.operation, KernelLaunch):
-        node.operation = KernelLaunch(old.function, replace(old.launch, **launches.launch_options(given)))
+        node.operation = replace(old, launch=replace(old.launch, **launches.launch_options(given)))
 
 
 @handles("cuGraphKernelNodeSetAttribute", live_only=True)

@@ -39,3 +39,4 @@ class Array:
 class Mipmap:
     whole: Array
     levels: dict[int, Array] = field(default_factory=dict)
+    handle: int = 0

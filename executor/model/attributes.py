@@ -122,6 +122,7 @@ def attributes(info: DeviceInfo, capability: int) -> dict[str, int]:
         "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": most_shared_bytes(info),
         "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": most_shared_bytes(info) + RESERVED_SHARED_BYTES,
         "CONCURRENT_MANAGED_ACCESS": int(shares_memory(info) or info.own_pointers),
+        "IPC_EVENT_SUPPORTED": int(shares_memory(info)),
         # HIP's is in beta, so programs that ask first are kept to plain allocations.
         "VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED": int(not (info.own_pointers and info.backend == "hip")),
     }

@@ -4,15 +4,17 @@ We place a module's variables and choose its function pointers ourselves, among 
 addresses, so that no pointer that a kernel hands to the host can be taken for another.
 """
 
+import threading
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
+from pathlib import Path
 from typing import ClassVar
 
 from zluda_trace.common import ptx
 from zluda_trace.common.gaps import round_up
 from zluda_trace.common.ptx.errors import TranslateError
-from zluda_trace.executor.model import attributes
+from zluda_trace.executor.model import attributes, references
 from zluda_trace.executor.model.context import Context, Operation
 from zluda_trace.executor.model.memory import Allocation
 from zluda_trace.executor.model.process import Process
@@ -26,6 +28,7 @@ from zluda_trace.translate.queues import Work
 FUNCTION_SPACING = 16
 MAX_DYNAMIC_SHARED, REQUIRED_CLUSTER, LARGE_CLUSTERS = 8, (11, 12, 13), 14
 """Of `CUfunction_attribute`."""
+_SETTER, _SET_CONDITIONAL = "cudaGraphSetConditional", Path(__file__).with_name("set_conditional.ptx")
 
 
 def _refusal(process: Process, message: str, status: int = Status.INVALID_PTX) -> CudaError:
@@ -105,17 +108,17 @@ class Kernel:
     def function(self, context: Context) -> "Function":
         return (self.library.modules.get(context) or self.library.module(context)).function(self.name)
 
-    def _reach(self) -> ptx.Reach:
+    def reach(self) -> ptx.Reach:
         index = self.library.index.copy()
         return ptx.reach(index, index.kernels[self.name])
 
     @cached_property
     def static_shared(self) -> int:
-        return self._reach().static_bytes("shared")
+        return self.reach().static_bytes("shared")
 
     @cached_property
     def local_bytes(self) -> int:
-        return sum(v.size for f in self._reach().functions for v in f.body.variables if v.space == "local")
+        return sum(v.size for f in self.reach().functions for v in f.body.variables if v.space == "local")
 
     @property
     def max_dynamic_shared(self) -> int:
@@ -168,19 +171,33 @@ class Module:
             function.name: self._function_base + FUNCTION_SPACING * number
             for number, function in enumerate(index.address_taken)
         }
+        handles = self.process.state(references.TextureHandles).fresh
+        self.references = {
+            name: references.KINDS[variable.type](next(handles))
+            for name, variable in index.variables.items()
+            if variable.type in references.KINDS
+        }
+        self.binding = threading.Lock()
+        """Held while a kernel that uses references runs."""
         try:
             addresses = self._place_variables(functions)
-            self.loaded = self.process.device.load(device.Program(index.text, None, addresses, functions))
+            addresses |= {name: reference.in_kernels for name, reference in self.references.items()}
+            text = index.text + (_SET_CONDITIONAL.read_text() if _SETTER in index.functions else "")
+            self.loaded = self.process.device.load(device.Program(text, None, addresses, functions))
         except TranslateError as error:
             self._free_variables()
             raise _refusal(self.process, f"a module cannot be loaded: {error}") from None
         self.handle = self.process.new_handle(self)
+        for reference in self.references.values():
+            reference.handle = self.process.new_handle(reference)
         context.owned[self] = self.unload
 
     def _place_variables(self, functions: dict[str, int]) -> dict[str, int]:
         index, memory, fresh = self.library.index, self.process.memory, []
         for name, variable in index.variables.items():
             if variable.space not in ("global", "const") or variable.linkage == "extern" or not variable.size:
+                continue
+            if variable.type in ptx.syntax.OPAQUE_TYPES:
                 continue
             if name not in self.library.managed:
                 fresh.append(variable)
@@ -216,9 +233,21 @@ class Module:
             self.process.objects.pop(handle, None)
         self.process.repeats.revoke_all()
         self.context.synchronize()
+        for reference in self.references.values():
+            self.process.objects.pop(reference.handle, None)
+            self.process.device.bind_texture(reference.in_kernels, None)
         self.context.queues.forget(self.loaded)
         self.loaded.unload()
         self._free_variables()
+
+
+@dataclass
+class LaunchSettings:
+    """What `cuLaunchGrid` launches a function with."""
+
+    block: device.Dim3 = (1, 1, 1)
+    shared_bytes: int = 0
+    params: bytes = b""
 
 
 class Function:
@@ -228,6 +257,13 @@ class Function:
         self.handle = module.process.new_handle(self)
         self.prepared = False
         self._refused = False
+        self.settings = LaunchSettings()
+
+    @cached_property
+    def references(self) -> list[references.Reference]:
+        """Those that it uses."""
+        known = self.module.references
+        return [known[v.name] for v in self.kernel.reach().variables if v.name in known] if known else []
 
     def prepare(self) -> None:
         """Compile it now, so that a kernel that we cannot translate fails its own launch and no other
@@ -272,3 +308,29 @@ class KernelLaunch(Operation):
         values = process.place(self.launch.params)
         offsets = (offset for offset, _ in self.function.kernel.layout)
         return process.place(b"".join((values + offset).to_bytes(8, "little") for offset in offsets))
+
+
+class BindingLaunch(KernelLaunch):
+    """A launch of a kernel that uses references. They are as they were bound when it was started."""
+
+    def as_of_now(self) -> Operation:
+        return _BoundLaunch(self, {each.in_kernels: each.binding() for each in self.function.references})
+
+    def work(self, context: Context) -> None:
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class _BoundLaunch(Operation):
+    engine: ClassVar[Engine] = "compute"
+    launch: KernelLaunch
+    bindings: dict[int, device.Texture]
+
+    def run(self, context: Context) -> None:
+        with self.launch.function.module.binding:
+            for handle, texture in self.bindings.items():
+                context.process.device.bind_texture(handle, texture)
+            self.launch.run(context)
+
+    def describe(self) -> str:
+        return self.launch.describe()

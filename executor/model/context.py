@@ -57,7 +57,11 @@ class Operation:
     """It runs even in a context that has faulted."""
 
     def start(self, stream: "Stream") -> None:
-        stream.push(self)
+        stream.push(self.as_of_now())
+
+    def as_of_now(self) -> "Operation":
+        """With whatever it depends on that the program may change before it runs."""
+        return self
 
     def work(self, context: "Context") -> Work | None:
         """What the device can queue for it. If there is nothing, it is `run`."""

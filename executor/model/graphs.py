@@ -8,15 +8,19 @@ host functions need no machinery of their own.
 import heapq
 import itertools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from zluda_trace.executor.model.context import NOTHING, Context, Operation, Stream
+from zluda_trace.executor.model.scheduler import Engine
 from zluda_trace.executor.status import require
 from zluda_trace.translate.queues import Work
 
 GLOBAL, THREAD_LOCAL, RELAXED = range(3)
 """`CUstreamCaptureMode`."""
+
+IF, WHILE, SWITCH = range(3)
+"""`CUgraphConditionalNodeType`."""
 
 _serials = itertools.count(1)
 
@@ -32,6 +36,15 @@ class RefCounted:
         self.count -= count
         if not self.count:
             self.on_last_release()
+
+
+@dataclass(eq=False)
+class Condition:
+    address: int
+    """Of its value, in device memory. That is its handle too."""
+    default: int | None
+    """What each launch of the graph starts with."""
+    used: bool = False
 
 
 @dataclass(eq=False)
@@ -52,6 +65,8 @@ class Graph:
     """In a clone: its node for each of the original's."""
     kept: list[RefCounted] = field(default_factory=list)
     """Once for each reference that the graph holds."""
+    conditions: list[Condition] = field(default_factory=list)
+    """Those that were made for it."""
 
     def add(self, operation: Operation, after: list[Node]) -> Node:
         node = Node(self, operation, list(after))
@@ -61,14 +76,23 @@ class Graph:
     def edges(self) -> list[tuple[Node, Node]]:
         return [(earlier, node) for node in self.nodes for earlier in node.after]
 
+    def with_bodies(self) -> list["Graph"]:
+        """Itself, and the bodies of its conditional nodes at every depth."""
+        bodies = (body for node in self.nodes for body in bodies_of(node))
+        return [self, *(graph for body in bodies for graph in body.with_bodies())]
+
     def clone(self) -> "Graph":
-        clone = Graph(kept=list(self.kept))
+        clone = Graph(kept=list(self.kept), conditions=list(self.conditions))
         for shared in self.kept:
             shared.count += 1
         for node in self.nodes:
             operation = node.operation
             if isinstance(operation, ChildGraph):
                 operation = ChildGraph(operation.graph.clone())
+            elif isinstance(operation, Conditional):
+                operation = replace(operation, bodies=[body.clone() for body in operation.bodies])
+                for body in operation.bodies:
+                    clone.copies |= body.copies
             clone.copies[node] = clone.add(operation, [])
             clone.copies[node].attributes = dict(node.attributes)
         for earlier, node in self.edges():
@@ -106,6 +130,54 @@ class ChildGraph(Operation):
     def work(self, context: Context) -> Work | None:
         parts = _work_of(self.graph.ordered(), context)
         return None if parts is None else Work.sequence(parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Conditional(Operation):
+    """An `Executable` starts it as a `_Branch`."""
+
+    node_type: ClassVar[int] = 13
+    condition: Condition
+    kind: int
+    bodies: list[Graph]
+
+
+def bodies_of(node: Node) -> list[Graph]:
+    return node.operation.bodies if isinstance(node.operation, Conditional) else []
+
+
+@dataclass(frozen=True, eq=False)
+class _Branch(Operation):
+    """The host reads the condition, and runs a body's operations one by one."""
+
+    engine: ClassVar[Engine] = "compute"
+    node: Conditional
+    bodies: list[list[Operation]]
+
+    def run(self, context: Context) -> None:
+        while not context.error and (body := self._chosen(context)) is not None:
+            for operation in body:
+                context.attempt(operation, False)
+            if self.node.kind != WHILE:
+                return
+
+    def _chosen(self, context: Context) -> list[Operation] | None:
+        value = int.from_bytes(context.process.device.read(self.node.condition.address, 4), "little")
+        index = value if self.node.kind == SWITCH else int(not value)
+        return self.bodies[index] if index < len(self.bodies) else None
+
+    def describe(self) -> str:
+        return "a conditional node"
+
+
+@dataclass(frozen=True, eq=False)
+class _AssignDefaults(Operation):
+    conditions: list[Condition]
+
+    def run(self, context: Context) -> None:
+        for condition in self.conditions:
+            if condition.default is not None:
+                context.process.device.write(condition.address, condition.default.to_bytes(4, "little"))
 
 
 def _work_of(nodes: Iterable[Node], context: Context) -> list[Work] | None:
@@ -153,8 +225,26 @@ class Executable:
             stream.push(_Whole(work))
             return
         stream.context.process.repeats.note(None)
+        if conditions := [each for graph in self.graph.with_bodies() for each in graph.conditions]:
+            stream.push(_AssignDefaults(conditions))
         for node in self._enabled():
-            node.operation.start(stream)
+            self._as_started(node.operation).start(stream)
+
+    def _as_started(self, operation: Operation) -> Operation:
+        """Later updates do not reach a launch that is under way."""
+        if isinstance(operation, Conditional):
+            return _Branch(operation, [self._operations(body) for body in operation.bodies])
+        return operation.as_of_now()
+
+    def _operations(self, body: Graph) -> list[Operation]:
+        found = []
+        for operation in (node.operation for node in body.ordered() if node not in self.disabled):
+            found += (
+                self._operations(operation.graph)
+                if isinstance(operation, ChildGraph)
+                else [self._as_started(operation)]
+            )
+        return found
 
     def _enabled(self) -> list[Node]:
         return [node for node in self.order if node not in self.disabled]

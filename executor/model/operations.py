@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from zluda_trace.executor.model.context import Context, Operation, Stream
+from zluda_trace.executor.model.context import NON_BLOCKING, Context, Operation, Stream
 from zluda_trace.executor.model.graphs import Capture, Node
 from zluda_trace.executor.model.memory import Allocation
 from zluda_trace.executor.model.scheduler import Engine, Task
+from zluda_trace.executor.model.shared_events import SharedRecords
 from zluda_trace.translate.device import Device
 from zluda_trace.translate.queues import Marker, Work
 
@@ -26,11 +27,20 @@ class Event:
     capture: Capture | None = None
     """If it was last recorded while capturing, it stands for `frontier` in that capture."""
     frontier: list[Node] = field(default_factory=list)
+    shared: SharedRecords | None = None
+    """Once another process can have it, these stand for `marker` and `task`."""
 
     def is_complete(self) -> bool:
+        if self.shared:
+            return self.shared.last().is_ready(self.context)
         return (not self.task or self.task.done) and (not self.marker or self.marker.is_passed())
 
     def synchronize(self) -> None:
+        if self.shared:
+            if not self.is_complete():
+                (stream := Stream(self.context, NON_BLOCKING)).push(self.shared.last())
+                stream.synchronize()
+            return
         task, marker = self.task, self.marker
         if task:
             task.wait()
@@ -66,6 +76,9 @@ class RecordEvent(Operation):
         """A task that has yet to run may record the marker, or wait for it where it is. Then it is left to
         them."""
         event, repeats = self.event, stream.context.process.repeats
+        if event.shared:
+            stream.push(event.shared.record())
+            return
         if not (marker := event.marker) or repeats.tasks:
             marker = stream.context.queues.marker(timed=not event.flags & DISABLE_TIMING)
         task, replaced = stream.push(_Record(marker)), event.marker not in (None, marker)
@@ -81,7 +94,9 @@ class WaitEvent(Operation):
 
     def start(self, stream: Stream) -> None:
         task, marker = self.event.task, self.event.marker
-        if marker:
+        if self.event.shared:
+            stream.push(self.event.shared.last())
+        elif marker:
             stream.push(_Wait(marker), [task] if task else [])
 
 

@@ -1,5 +1,6 @@
 """Arrays, textures and surfaces: the runtime's descriptions of them, as the driver's and back."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from zluda_trace.executor.driver.arrays import RESOURCE_ARRAY, RESOURCE_LINEAR, RESOURCE_MIPMAP, array_of
@@ -33,7 +34,7 @@ _SAME_MEMORY_FIELDS = ("devPtr", "sizeInBytes", "width", "height", "pitchInBytes
 NO_KIND = 3
 
 
-def _format(channels: Any) -> tuple[int, int]:
+def format_of(channels: Any) -> tuple[int, int]:
     """The `CUarray_format` and the number of channels of a `cudaChannelFormatDesc`."""
     *bits, kind = channels.values()
     if kind > NO_KIND:
@@ -60,7 +61,7 @@ def describe_channels(thread: LiveThread, call: Call) -> None:
 def allocate(thread: LiveThread, call: Call) -> None:
     require(call.arguments.words[0])
     extent = call["extent"].values() if "extent" in call else (call["width"], call["height"], 0)
-    description = (*extent, *_format(thread.pointee(call, "desc")), call["flags"])
+    description = (*extent, *format_of(thread.pointee(call, "desc")), call["flags"])
     if "numLevels" in call:
         values = {"pMipmappedArrayDesc": description, "numMipmapLevels": call["numLevels"]}
         made = call_like(thread, call, "cuMipmappedArrayCreate", **values)
@@ -94,23 +95,28 @@ def _resource(thread: LiveThread, resource: Any) -> tuple[dict[str, Any], int]:
         return {"resType": kind, "res": {"array": {"hArray": handle}}}, format_
     member = "linear" if kind == RESOURCE_LINEAR else "pitch2D"
     memory = resource.res[member]
-    format_, count = _format(memory.desc)
+    format_, count = format_of(memory.desc)
     fields = {name: memory[name] for name in _SAME_MEMORY_FIELDS if name in memory}
     return {"resType": kind, "res": {member: fields | {"format": format_, "numChannels": count}}}, format_
+
+
+def sampling_flags(sampling: Mapping[str, Any], format_: int, linear: bool) -> int:
+    """The `CU_TRSF_*` bits for the fields of a `cudaTextureDesc`."""
+    kind, size = FORMATS[format_]
+    flags = sum(bit for name, bit in _FLAGS.items() if sampling.get(name))
+    if sampling["readMode"]:
+        require(size < 4, Status.INVALID_NORM_SETTING)
+        return flags
+    require(kind == FLOAT or linear or not sampling["filterMode"], Status.INVALID_FILTER_SETTING)
+    return flags | READ_AS_INTEGER
 
 
 @handles("cudaCreateTextureObject")
 def create_texture(thread: LiveThread, call: Call) -> None:
     require(call.word("pTexObject"))
     resource, format_ = _resource(thread, thread.pointee(call, "pResDesc"))
-    sampling, (kind, size) = thread.pointee(call, "pTexDesc"), FORMATS[format_]
-    flags = sum(bit for name, bit in _FLAGS.items() if sampling.get(name))
-    if sampling.readMode:
-        require(size < 4, Status.INVALID_NORM_SETTING)
-    else:
-        filters = sampling.filterMode and resource["resType"] != RESOURCE_LINEAR
-        require(kind == FLOAT or not filters, Status.INVALID_FILTER_SETTING)
-        flags |= READ_AS_INTEGER
+    sampling = thread.pointee(call, "pTexDesc")
+    flags = sampling_flags(sampling, format_, resource["resType"] == RESOURCE_LINEAR)
     values = {
         "pResDesc": resource,
         "pTexDesc": {name: sampling[name] for name in _SAME_FIELDS} | {"flags": flags},

@@ -31,7 +31,8 @@ _SAME_NAME = """
     GraphMemAllocNodeGetParams GraphMemFreeNodeGetParams GraphMemsetNodeGetParams GraphMemsetNodeSetParams
     GraphNodeFindInClone GraphNodeGetDependencies GraphNodeGetDependentNodes GraphNodeGetEnabled
     GraphNodeGetType GraphNodeSetEnabled GraphReleaseUserObject GraphRemoveDependencies
-    GraphRetainUserObject GraphUpload LaunchHostFunc LibraryEnumerateKernels LibraryGetGlobal
+    GraphRetainUserObject GraphUpload IpcCloseMemHandle IpcGetEventHandle IpcGetMemHandle
+    IpcOpenEventHandle IpcOpenMemHandle LaunchHostFunc LibraryEnumerateKernels LibraryGetGlobal
     LibraryGetKernel LibraryGetKernelCount LibraryGetManaged LibraryLoadData LibraryLoadFromFile
     LibraryUnload MemAdvise MemGetDefaultMemPool MemGetInfo MemGetMemPool MemPoolCreate MemPoolDestroy
     MemPoolGetAccess MemPoolGetAttribute MemPoolSetAccess MemPoolSetAttribute MemPoolTrimTo MemPrefetchAsync

@@ -47,6 +47,14 @@ def instantiate(thread: LiveThread, call: Call) -> None:
     forward(thread, call, "cuGraphInstantiateWithFlags" if "flags" in call else "cuGraphInstantiate")
 
 
+@handles("cudaGraphConditionalHandleCreate")
+def create_condition(thread: LiveThread, call: Call) -> None:
+    require(call.word("pHandle_out"))
+    values = {name: call[name] for name in ("defaultLaunchValue", "flags")}
+    values |= {"hGraph": call["graph"], "ctx": thread.activate().handle}
+    thread.answer(call, call_like(thread, call, driver_name(call), **values).output("pHandle_out"))
+
+
 @handles("cudaGraphAddKernelNode", "cudaGraph{,Exec}KernelNodeSetParams")
 def set_kernel(thread: LiveThread, call: Call) -> None:
     _pass_on(thread, call, _kernel_fields(thread, _last(thread, call)))

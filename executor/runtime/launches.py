@@ -15,6 +15,7 @@ from zluda_trace.executor.runtime.forwarding import (
     forward,
     known_fields,
 )
+from zluda_trace.executor.runtime.references import refresh_references
 from zluda_trace.executor.runtime.registration import kernel_handle
 from zluda_trace.executor.status import Status, require
 from zluda_trace.tracer.api.call import Call
@@ -66,6 +67,7 @@ def launch(thread: LiveThread, call: Call) -> None:
     kernel, given = kernel_handle(thread, host, Status.INVALID_HANDLE), call.arguments.inputs
     grid, block = dim3(given["gridDim"]), dim3(given["blockDim"])
     _check(thread, Shape(grid, block, shared))
+    refresh_references(thread)
     words = [kernel, *grid, *block, shared, stream, pointers, 0]
     cooperative = call.function.base == "cudaLaunchCooperativeKernel"
     function = driver_function(
@@ -93,6 +95,7 @@ def cluster_occupancy(thread: LiveThread, call: Call) -> None:
 def launch_with_attributes(thread: LiveThread, call: Call) -> None:
     kernel = kernel_handle(thread, call.word("func"), Status.INVALID_HANDLE)
     values = _configuration(thread, call, "config")
+    refresh_references(thread)
     call_like(thread, call, "cuLaunchKernelEx", f=kernel, kernelParams=call.word("args"), **values)
 
 

@@ -21,6 +21,7 @@ from zluda_trace.translate.device import Span
 class Fatbin:
     address: int
     library: int = 0
+    registered: bool = True
     loading: threading.Lock = field(default_factory=threading.Lock)
     hosts: list[int] = field(default_factory=list)
     managed: dict[int, int] = field(default_factory=dict)
@@ -42,7 +43,7 @@ class Registered:
     """The `CUkernel` of each function that has been used."""
 
 
-def _library(thread: LiveThread, fatbin: Fatbin) -> int:
+def library_of(thread: LiveThread, fatbin: Fatbin) -> int:
     with fatbin.loading:
         if not fatbin.library:
             fatbin.library = thread.driver("cuLibraryLoadData", code=fatbin.address).output("library")
@@ -62,7 +63,7 @@ def kernel_handle(thread: LiveThread, function: int, status: int = Status.INVALI
     require(function in registered.functions, status)
     fatbin, name_address = registered.functions[function]
     name = read_text(thread.process.caller, name_address)
-    found = thread.driver("cuLibraryGetKernel", library=_library(thread, fatbin), name=name)
+    found = thread.driver("cuLibraryGetKernel", library=library_of(thread, fatbin), name=name)
     return registered.kernels.setdefault(function, found.output("pKernel"))
 
 
@@ -74,7 +75,7 @@ def host_function(thread: LiveThread, kernel: int) -> int:
 def _variable(thread: LiveThread, symbol: Symbol, export: str = "cuLibraryGetGlobal") -> Span:
     thread.activate()
     name = read_text(thread.process.caller, symbol.name_address)
-    found = thread.driver(export, library=_library(thread, symbol.fatbin), name=name)
+    found = thread.driver(export, library=library_of(thread, symbol.fatbin), name=name)
     return Span(found.output("dptr"), found.output("bytes"))
 
 
@@ -135,6 +136,7 @@ def initialize_managed(thread: LiveThread, call: Call) -> None:
 def unregister(thread: LiveThread, call: Call) -> None:
     """The code stays loaded: unloading would wait for the device, and a program that exits does not."""
     fatbin, registered = thread.destroy(Fatbin, call.word("fatCubinHandle")), thread.process.state(Registered)
+    fatbin.registered = False
     for table in (registered.functions, registered.variables):
         for host in fatbin.hosts:
             if host in table and table[host].fatbin is fatbin:

@@ -32,6 +32,8 @@ _KINDS = {
     "__cudaRegisterVar": Kind.REGISTER_VARIABLE,
     "__cudaRegisterHostVar": Kind.REGISTER,
     "__cudaRegisterManagedVar": Kind.REGISTER,
+    "__cudaRegisterSurface": Kind.REGISTER,
+    "__cudaRegisterTexture": Kind.REGISTER,
     "__cudaInitModule": Kind.USE_BINARY,
     "__cudaUnregisterFatBinary": Kind.UNREGISTER_BINARY,
     "__cudaPushCallConfiguration": Kind.PUSH,

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from zluda_trace.common import ptx
 from zluda_trace.common.ptx.errors import Blocker, Untranslated
+from zluda_trace.replay.engine.device.conditions import sets_conditions, without_conditions
 from zluda_trace.replay.preflight.devices import usual_device
 from zluda_trace.replay.preflight.programs import ModuleCode
 from zluda_trace.replay.preflight.report import Cause, KernelCauses
@@ -43,6 +44,7 @@ class Needs:
 
 def index_for(arch: str, text: str) -> ptx.Module:
     """The module as the device for `arch` loads it. Raises `Untranslated`."""
+    text = without_conditions(text) if sets_conditions(text) else text
     return ptx.index(text) if arch == "cpu" else Source(text).module
 
 

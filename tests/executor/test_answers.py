@@ -18,13 +18,21 @@ def statuses(done):
     return [int(line.rpartition(" ")[2]) for line in done.stdout.splitlines()]
 
 
+def test_a_launch_that_is_set_up_call_by_call_has_its_parameters_and_its_shape(cli, build):
+    lines = cli("run", "--backend", "cpu", "--", build("legacy"), "launches").stdout.splitlines()
+    seen = [[int(word, 16) for word in line.split()[1:]] for line in lines if ": " in line]
+    asked = [(77, 1, 1), (1, 5, 6), (2, 5, 6), (3, 5, 6), (3, 7, 1)]
+    assert seen == [[value, 0x3FC00000, x, y, 4, 3, 2, 2] for value, x, y in asked]
+    assert [line[-1] for line in lines if " -> " in line] == [*8 * "0", "1", "1"]
+
+
 def test_what_we_lack_is_named_once_and_the_rest_runs(cli, build):
     program = build("refusals")
     program.write_bytes(program.read_bytes().replace(b"pmevent 7", b"frobnic 7"))
     done = cli("run", "--backend", "cpu", "--", program, "unsupported")
     assert statuses(done) == [801, 801, 801, 218, 218, 0, 7]
     call, kernel = done.stderr.splitlines()
-    assert "cudaIpcGetMemHandle" in call
+    assert "cudaImportExternalMemory" in call
     assert "strange cannot run" in kernel and "frobnic" in kernel
 
 

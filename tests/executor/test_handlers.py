@@ -62,7 +62,7 @@ def test_every_handler_is_for_a_real_function():
 
 def test_supported():
     assert supported("driver", "cuMemcpyHtoD_v2_ptds") and supported("driver", "cuGetProcAddress_v2")
-    assert not supported("driver", "cuIpcOpenMemHandle_v2")
+    assert not supported("driver", "cuImportExternalMemory")
     assert supported("cufft", "cufftXtExec") and not supported("cufft", "cufftXtSetCallback")
     assert not supported("no.such/library", "anything")
 

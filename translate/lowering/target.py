@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 from zluda_trace.common import ptx
+from zluda_trace.common.ptx.syntax import OPAQUE_TYPES
 from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.function import FunctionState
 from zluda_trace.translate.lowering.ir import WARP, Builder, Unit, Value
@@ -131,9 +132,9 @@ class Target(ABC):
         """One `i64` of the table that `SymbolTable.packed(plan.symbols)` gives."""
 
     def address_of(self, variable: ptx.Variable) -> Value:
-        """An `i64` address in the variable's own space."""
-        if variable.type in ptx.syntax.OPAQUE_TYPES:
-            raise Unsupported("texture and surface references are not supported, only objects")
+        """An `i64` address in the variable's own space. That of a reference is its handle."""
+        if variable.type == "samplerref" or (variable.type in OPAQUE_TYPES and variable.space != "global"):
+            raise Unsupported("separate samplers, and references that are parameters, are not supported")
         if variable.space in ("global", "const"):
             return self.symbol(self.plan.symbol_name(variable))
         offset = self.plan.offset_of(variable)

@@ -25,6 +25,7 @@ from zluda_trace.translate.passes.fuse import fuse
 from zluda_trace.translate.passes.guards import expand_guards
 from zluda_trace.translate.passes.indirect import resolve_indirect
 from zluda_trace.translate.passes.liveness import find_liveness
+from zluda_trace.translate.passes.old_targets import spell_out_flushing
 from zluda_trace.translate.passes.rewrite import Names
 
 MAX_INSTRUCTIONS = 1_000_000
@@ -152,6 +153,7 @@ def make_plan(module: ptx.Module, kernel: ptx.Function, shared_in_global: bool =
 def _routine(plan: Plan, function: ptx.Function, symbol: str) -> Routine:
     names = Names()
     statements = resolve_indirect(function, plan.reach, names)
+    statements = spell_out_flushing(plan.module, statements)
     statements = expand(statements, names, plan.problems)
     if plan.shared_in_global:
         statements = cluster_barrier.emulate(function, statements, plan.reach, names)

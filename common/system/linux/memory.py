@@ -5,6 +5,7 @@ import mmap
 import os
 import weakref
 from contextlib import suppress
+from pathlib import Path
 
 from zluda_trace.common.system.linux.libc import checked, libc
 from zluda_trace.common.system.linux.processes import regions
@@ -63,3 +64,11 @@ def map_shared(handle: int, size: int, offset: int = 0, address: int = 0) -> mem
 def discard(handle: int, size: int, offset: int) -> None:
     """Frees these pages of a memory file. They read as zeros afterwards."""
     libc().fallocate(handle, _PUNCH_HOLE, offset, size)
+
+
+def open_memory_file(pid: int, handle: int, label: str, size: int) -> int:
+    """Our own handle to another process's. Raises `FileNotFoundError` unless it has this label and size."""
+    path = Path(f"/proc/{pid}/fd/{handle}")
+    if path.readlink().name != f"memfd:{label} (deleted)" or path.stat().st_size != size:
+        raise FileNotFoundError(f"process {pid} has no memory file {label}")
+    return os.open(path, os.O_RDWR)

@@ -57,6 +57,10 @@ def create_memory_file(label: str, size: int) -> int:
     return checked(section, "create shared memory")
 
 
+def open_memory_file(pid: int, handle: int, label: str, size: int) -> int:
+    raise OSError("on Windows, another process's memory file is not supported")
+
+
 def reserve_addresses(size: int, near: int = 0) -> None:
     kernel32.VirtualAlloc(near, size, _RESERVE, _READ_WRITE)
 

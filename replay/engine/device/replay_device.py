@@ -6,7 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 
+from zluda_trace.common.ptx import closure
 from zluda_trace.common.ptx.errors import Untranslated
+from zluda_trace.common.ptx.syntax import OPAQUE_TYPES
 from zluda_trace.replay.engine.device.conditions import sets_conditions, without_conditions
 from zluda_trace.replay.engine.device.memory_sync import Buffer, MemorySync
 from zluda_trace.replay.sourcecode import SourceCode
@@ -19,6 +21,7 @@ from zluda_trace.translate.device import Device, Launch, Module, Program
 from zluda_trace.translate.devices import DeviceChoice, open_device
 from zluda_trace.translate.devices.cuda.memory import CudaDevice
 from zluda_trace.translate.errors import DeviceError
+from zluda_trace.translate.symbols import unbound
 
 _MOST_THREADS = 1024
 _MOST_BLOCKS = (1 << 31) - 1, 65535, 65535
@@ -72,6 +75,7 @@ class ReplayDevice:
         self._prepared: dict[tuple[int, bool, str | None], Module] = {}
         self._conditional: set[int] = set()
         """The loaded modules that set a graph's conditions."""
+        self._with_references: set[int] = set()
         self._variables: dict[int, list[r.Allocation]] = {}
 
     def prepare(
@@ -97,8 +101,17 @@ class ReplayDevice:
                 self._modules[key] = Untranslated(f"the module does not load: {error}")
         if isinstance(module := self._modules[key], Untranslated):
             raise Untranslated(*module.blockers)
+        self._refuse_references(kernel)
         module.prepare(kernel.name)
         return module
+
+    def _refuse_references(self, kernel: r.Kernel) -> None:
+        """A trace does not hold their bindings, and a driver would run the kernel with none."""
+        if kernel.module in self._with_references:
+            source = self.source.recorded(kernel)
+            for variable in closure.reach(source.module, source.function).variables:
+                if variable.type in OPAQUE_TYPES:
+                    raise unbound(variable)
 
     def inputs(self, step: r.Step) -> list[Buffer]:
         """The memory that this step can have read."""
@@ -129,6 +142,8 @@ class ReplayDevice:
         if sets_conditions(ptx := text or self.trace.ptx(module)):
             text = without_conditions(ptx or "")
             self._conditional.add(module_id)
+        if any(f".{word}" in (ptx or "") for word in (*OPAQUE_TYPES, "tex ", "tex\t")):
+            self._with_references.add(module_id)
         if self.device.info.runs_binaries and text is None and module.binary is not None:
             return Program(self.trace.ptx(module), self.trace.image(module.binary), variables)
         text = text or self.source.indexed(module_id).text

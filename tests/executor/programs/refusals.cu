@@ -11,10 +11,11 @@ extern "C" __global__ void doubting(int n) { assert(threadIdx.x < n); }
 int main(int, char **argv) {
     line_buffered();
     int *value, got = 0;
-    cudaIpcMemHandle_t handle;
+    cudaExternalMemory_t memory;
+    cudaExternalMemoryHandleDesc handle = {};
     MUST(cudaMalloc(&value, 4));
     if (!strcmp(argv[1], "unsupported")) {
-        for (int i = 0; i < 2; i++) ASK(cudaIpcGetMemHandle(&handle, value));
+        for (int i = 0; i < 2; i++) ASK(cudaImportExternalMemory(&memory, &handle));
         ASK(cudaGetLastError());
         for (int i = 0; i < 2; i++) ASK(strange<<<1, 1>>>(), cudaGetLastError());
         fine<<<1, 1>>>(value);

@@ -116,6 +116,17 @@ static void share_handle(Call *call) {
     share_mappings_of(physical);
 }
 
+/* Memory that was opened several times stays until it has been closed as often. */
+static void close_import(Call *call) {
+    release(call);
+    Allocation allocation = {.exported = true};
+    lock();
+    bool known = allocation_at(arg(call, 0));
+    unlock();
+    if (!known && !CU(cuMemGetAddressRange_v2, &allocation.address, &allocation.size, arg(call, 0)))
+        add(call, allocation);
+}
+
 static void release_handle(Call *call) {
     if (arg(call, 0)) map_take(&shared_handles, arg(call, 0));
     EACH(mapping, waiting)
@@ -185,7 +196,7 @@ const Handler allocation_handlers[] = {
     {"cuMemFree_v2", release},
     {"cuMemFreeHost", release},
     {"cuMemHostUnregister", release},
-    {"cuIpcCloseMemHandle", release},
+    {"cuIpcCloseMemHandle", close_import},
     {"cuMemFreeAsync", release, 1},
     {"cuMemMap", map, .when = AFTER},
     {"cuMemSetAccess", set_access, .when = AFTER},

@@ -102,14 +102,68 @@ static void launch_configured(Call *call) {
     handle(call, launch, explicit_stream(call->hook, config.stream), pointer(call, 2), pointer(call, 3));
 }
 
+/* What cuLaunchGrid launches a function with. Calls set it piece by piece. */
+typedef struct {
+    uint32_t block[3], shared;
+    uint8_t parameters[MOST_PARAMETER_BYTES];
+} Settings;
+
+static Map settings;
+
+/* Those of the call's function. The lock is held. */
+static Settings *settings_of(const Call *call) {
+    Settings *found = map_get(&settings, arg(call, 0));
+    if (!found) {
+        map_set(&settings, arg(call, 0), found = zeroed(sizeof *found));
+        found->block[0] = found->block[1] = found->block[2] = 1;
+    }
+    return found;
+}
+
+enum { SET_BLOCK, SET_SHARED, SET_INTEGER, SET_FLOAT, SET_BYTES };
+
+static void set_up_launch(Call *call) {
+    uint32_t first = arg32(call, 1), second = arg32(call, 2), third = arg32(call, 3);
+    const void *value = call->variant == SET_BYTES ? pointer(call, 2) : &second;
+    size_t size = call->variant == SET_BYTES ? third : sizeof second;
+    if (call->variant == SET_FLOAT) memcpy(&second, call->registers->frame.sse, sizeof second);
+    if (proceed(call) || !arg(call, 0)) return;
+    lock();
+    Settings *set = settings_of(call);
+    if (call->variant == SET_BLOCK) set->block[0] = first, set->block[1] = second, set->block[2] = third;
+    else if (call->variant == SET_SHARED) set->shared = first;
+    else if (size && first + size <= sizeof set->parameters) memcpy(set->parameters + first, value, size);
+    unlock();
+}
+
+/* The variant is the number of arguments after the function: none, the grid, or the grid and a stream. */
+static void launch_as_set_up(Call *call) {
+    if (!arg(call, 0)) return launch_unseen(call);
+    lock();
+    Settings *set = settings_of(call);
+    unlock();
+    Launch launch = {arg(call, 0), .grid = {1, 1, 1}, .shared = set->shared};
+    if (call->variant) launch.grid[0] = arg(call, 1), launch.grid[1] = arg(call, 2);
+    memcpy(launch.block, set->block, sizeof launch.block);
+    size_t size = sizeof set->parameters;
+    void *extra[] = {(void *)EXTRA_BUFFER, set->parameters, (void *)EXTRA_SIZE, &size, NULL};
+    handle(call, launch, stream_arg(call, call->variant == 3 ? 3 : -1), NULL, extra);
+}
+
 const Handler launch_handlers[] = {
     {"cuLaunchKernel", launch_plainly, false},
     {"cuLaunchCooperativeKernel", launch_plainly, true},
     {"cuLaunchKernelEx", launch_configured},
     {"cuFuncSetAttribute", set_attribute, 1},
     {"cuKernelSetAttribute", set_attribute, 0},
-    {"cuLaunch", launch_unseen},
-    {"cuLaunchGrid*", launch_unseen},
+    {"cuFuncSetBlockShape", set_up_launch, SET_BLOCK},
+    {"cuFuncSetSharedSize", set_up_launch, SET_SHARED},
+    {"cuParamSeti", set_up_launch, SET_INTEGER},
+    {"cuParamSetf", set_up_launch, SET_FLOAT},
+    {"cuParamSetv", set_up_launch, SET_BYTES},
+    {"cuLaunch", launch_as_set_up, 0},
+    {"cuLaunchGrid", launch_as_set_up, 2},
+    {"cuLaunchGridAsync", launch_as_set_up, 3},
     {"cuLaunchCooperativeKernelMultiDevice", launch_unseen},
     {"cuMemBatchDecompressAsync", launch_unseen},
     {0},

@@ -62,10 +62,14 @@ class Image:
         operand = op.operand(index)
         if not isinstance(operand, ptx.Address) or len(operand.more) > 1:
             raise Unsupported("expected an object and its coordinates, with no separate sampler")
-        if not isinstance(operand.base, ptx.Register):
-            raise Unsupported("texture and surface references are not supported, only objects")
+        if isinstance(operand.base, ptx.Register):
+            handle = op.read(operand.base, "b32")
+        elif isinstance(operand.base, ptx.Variable) and operand.base.type in ptx.syntax.OPAQUE_TYPES:
+            handle = op.target.address_of(operand.base).resize(32)
+        else:
+            raise Unsupported("expected an object in a register, or a reference")
         self.op, self._more = op, operand.more
-        key = (op.read(operand.base, "b32") << 1) + (2 + op.opcode.startswith("su"))
+        key = (handle << 1) + (2 + op.opcode.startswith("su"))
         table = op.target.symbol(TEXTURES)
         slots = extreme("max", False, self._load(table, 0, "i32")[0], 1)
         self._slot = table + ((op.b.binary("urem", key, slots) + 1) * SLOT_BYTES).resize(64)
