@@ -47,8 +47,8 @@ _LINEAR_PASSES = [
     "global_dead_code_eliminate",
 ]
 """For a kernel with more basic blocks than that, on which LLVM's own pipeline is quadratic."""
-_MANY_LINES = 140_000
-"""Of IR. Exact code that is longer gets the same passes, which halve its time."""
+_MANY_LINES = 110_000
+"""Of IR. Exact code that is longer gets the same passes."""
 
 
 Stages = dict[str, bytes]
