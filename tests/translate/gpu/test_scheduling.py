@@ -27,7 +27,7 @@ OPPOSITE = "mov.u32 %y, words; mad.lo.u32 %y, %y, 2, 380; sub.u32 %y, %y, %s; ld
 
 
 def side(number):
-    return f"""mad.lo.u32 %n, %t, {number}, 1; st.shared.u32 [%s], %n; bar.sync 0;
+    return f"""mad.lo.u32 %n, %t, {number}, 1; st.shared.u32 [%s], %n; barrier.sync 0;
         {OPPOSITE} add.u32 %x, %x, %n;"""
 
 
@@ -39,25 +39,25 @@ NOWHERE, IN_PART, WHOLE = "nowhere", "in part", "whole"
 CASES = {
     "a chain through lanes and warps": (CHAIN, IN_PART, lambda t: 96 - t),
     "a chain between barriers, in a loop": (
-        f"""TOP: bar.sync 0; {CHAIN} st.shared.u32 [%s], %x; bar.sync 0; {OPPOSITE}
+        f"""TOP: barrier.sync 0; {CHAIN} st.shared.u32 [%s], %x; barrier.sync 0; {OPPOSITE}
         add.u32 %n, %n, 100; setp.lt.u32 %p, %n, 200; @%p bra TOP;""",
         IN_PART,
         lambda t: 101 + t,
     ),
     "a flag that is set after the paths join": (
-        f"setp.eq.u32 %q, %t, 40; @%q bra JOIN; {WAIT} JOIN: @!%q bra SKIP; {SIGNAL} SKIP: bar.sync 0;",
+        f"setp.eq.u32 %q, %t, 40; @%q bra JOIN; {WAIT} JOIN: @!%q bra SKIP; {SIGNAL} SKIP: barrier.sync 0;",
         IN_PART,
         lambda t: 7,
     ),
     "a flag from a lane that ends before the barrier": (
-        f"""bar.sync 0; setp.ne.u32 %q, %t, 40; @%q bra WAIT; {SIGNAL} st.global.u32 [%mine], %x; ret;
-        {WAIT} bar.sync 0;""",
+        f"""barrier.sync 0; setp.ne.u32 %q, %t, 40; @%q bra WAIT; {SIGNAL} st.global.u32 [%mine], %x; ret;
+        {WAIT} barrier.sync 0;""",
         IN_PART,
         lambda t: 7,
     ),
     "a flag from a lane that was left behind at a barrier": (
         f"""setp.ne.u32 %q, %t, 40; @%q bra ON; {SIGNAL} st.global.u32 [%mine], %x; ret;
-        ON: bar.sync 0; {WAIT}""",
+        ON: barrier.sync 0; {WAIT}""",
         WHOLE,
         lambda t: 7,
     ),
@@ -65,33 +65,34 @@ CASES = {
         f"""setp.ge.u32 %q, %t, 32; @%q bra OTHERS;
         WAIT: ld.volatile.global.u32 %x, [%flags]; setp.eq.u32 %p, %x, 0; vote.sync.any.pred %p, %p, -1;
         @%p bra WAIT; add.u32 %x, %x, %t; shfl.sync.bfly.b32 %x, %x, 1, 31, -1; bra JOIN;
-        OTHERS: {SIGNAL} JOIN: bar.sync 0;""",
+        OTHERS: {SIGNAL} JOIN: barrier.sync 0;""",
         IN_PART,
         lambda t: 7 + (t ^ 1) * (t < 32),
     ),
     "a wait with a barrier in each turn": (
-        """TOP: setp.eq.u32 %q, %t, 40; @%q red.global.add.u32 [%flags], 1; bar.sync 0;
-        ld.volatile.global.u32 %x, [%flags]; setp.lt.u32 %p, %x, 3; bar.red.or.pred %p, 0, %p;
+        """TOP: setp.eq.u32 %q, %t, 40; @%q red.global.add.u32 [%flags], 1; barrier.sync 0;
+        ld.volatile.global.u32 %x, [%flags]; setp.lt.u32 %p, %x, 3; barrier.red.or.pred %p, 0, %p;
         @%p bra TOP;""",
         NOWHERE,
         lambda t: 3,
     ),
     "shuffles on both sides": (
-        """bar.sync 0; and.b32 %y, %t, 1; setp.eq.u32 %p, %y, 0; @%p bra EVEN;
+        """barrier.sync 0; and.b32 %y, %t, 1; setp.eq.u32 %p, %y, 0; @%p bra EVEN;
         add.u32 %x, %t, 100; shfl.sync.bfly.b32 %x, %x, 1, 31, -1; bra JOIN;
-        EVEN: shfl.sync.bfly.b32 %x, %t, 1, 31, -1; JOIN: bar.sync 0;""",
+        EVEN: shfl.sync.bfly.b32 %x, %t, 1, 31, -1; JOIN: barrier.sync 0;""",
         IN_PART,
         lambda t: t - 1 if t % 2 else t + 101,
     ),
     "a barrier on each of three sides": (
         f"""rem.u32 %y, %t, 3; setp.eq.u32 %p, %y, 0; @%p bra A; setp.eq.u32 %p, %y, 1; @%p bra B;
-        {side(5)} bra JOIN; A: {side(2)} bra JOIN; B: {side(3)} JOIN: bar.sync 0;""",
+        {side(5)} bra JOIN; A: {side(2)} bra JOIN; B: {side(3)} JOIN: barrier.sync 0;""",
         NOWHERE,
         lambda t: by_residue(t) + by_residue(95 - t),
     ),
     "two barriers on one side, and the second after the other": (
-        f"""setp.lt.u32 %p, %t, 7; @%p bra A; {side(2)} bar.sync 0; bra END;
-        A: {side(2)} setp.eq.u32 %p, %t, 3; @%p bra B; bar.sync 0; B: @!%p bra END; bar.sync 0; END:""",
+        f"""setp.lt.u32 %p, %t, 7; @%p bra A; {side(2)} barrier.sync 0; bra END;
+        A: {side(2)} setp.eq.u32 %p, %t, 3; @%p bra B; barrier.sync 0; B: @!%p bra END;
+        barrier.sync 0; END:""",
         WHOLE,
         lambda t: 192,
     ),
