@@ -5,7 +5,9 @@ import json
 import signal
 import subprocess
 from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import pytest
 
 from tests.tracer.recorder.test_capture import after_adding, contents, launches
@@ -158,3 +160,13 @@ def test_a_served_training_loop_that_makes_a_nan_at_step_500(nvcc, cli, tmp_path
     report = json.loads(cli("replay", "trace.db", "--backend", "cpu", "--json").stdout)
     assert {verdict: count for verdict, count in report["verdicts"].items() if count} == {"identical": 200}
     assert f"When it was recorded, {nan.sentence}." in report["remarks"]
+
+
+def test_a_stack_that_comes_after_several_writes_is_kept():
+    writer = mock.Mock()
+    held = calls.CallWindow(writer, {1: r.Function(1, "driver", "cuLaunchKernel", [])})
+    for id in (1, 2):
+        held.finish(r.Call._make([None] * len(r.Call._fields))._replace(id=id, function=1, status=0))
+        held.write(id, id, ())
+    held.add_callers(np.array([[1, 7], [2, 8]]))
+    assert writer.put.mock_calls == [mock.call(r.Caller(1, 7)), mock.call(r.Caller(2, 8))]

@@ -44,6 +44,7 @@ class CallWindow:
         """Calls that outlast their batch, each with an id that no call under it exceeds."""
         self._written_in_flight: set[int] = set()
         self._stacks: dict[int, int] = {}
+        self._written_without_stack: set[int] = set()
         self._ranges: dict[int, r.Range] = {}
         self._most_labels = _SPARE_LABELS
         self._stateful = np.zeros(0, np.bool_)
@@ -67,11 +68,12 @@ class CallWindow:
         self._loose[call.id] = call, self._newest
 
     def add_callers(self, rows: Numbers) -> None:
-        """A call's stack may come after the call has been written."""
+        """A call's stack may come after the call has been written, and after further writes of its batch."""
         for call, stack in rows.tolist():
             self._stacks[call] = stack
-            if call in self.written:
+            if call in self._written_without_stack:
                 self._writer.put(r.Caller(call, stack))
+        self._written_without_stack &= self.written
         self._limit_labels()
 
     def add_range(self, row: r.Range) -> None:
@@ -115,6 +117,8 @@ class CallWindow:
         for call in new:
             if call.id in self._stacks:
                 self._writer.put(r.Caller(call.id, self._stacks[call.id]))
+            else:
+                self._written_without_stack.add(call.id)
         self._written_in_flight.update(call.id for call in new if call.status is None)
         self._written_until = max(self._written_until, last)
 
