@@ -4,7 +4,7 @@ from zluda_trace.translate.lowering.access import Access, Update
 from zluda_trace.translate.lowering.ir import WARP, Value, bits
 from zluda_trace.translate.lowering.op import Op
 from zluda_trace.translate.lowering.target import Target
-from zluda_trace.translate.passes.blocks import Routine
+from zluda_trace.translate.passes.blocks import Block, Routine
 from zluda_trace.translate.passes.plan import Plan
 from zluda_trace.translate.passes.round_down import simplify_rounding_down
 from zluda_trace.translate.passes.subnormals import flushes_everywhere
@@ -17,6 +17,7 @@ from zluda_trace.translate.targets.amdgpu.target import WAVE_SIZES, AmdgpuTarget
 from zluda_trace.translate.targets.gpu.convergence import Convergence
 from zluda_trace.translate.targets.gpu.divergence import divergent_blocks
 from zluda_trace.translate.targets.gpu.generic import HardwareAddressTarget
+from zluda_trace.translate.targets.gpu.graph import Graph, closure
 from zluda_trace.translate.targets.gpu.schedule import ScheduledFlow
 from zluda_trace.translate.targets.gpu.target import Use
 from zluda_trace.translate.targets.scalar import ordering
@@ -40,6 +41,15 @@ def unit_for(plan: Plan, routine: Routine, arch: str) -> MatrixUnit | None:
     return next((unit for family, unit in UNITS.items() if arch.startswith(family)), None)
 
 
+def _run_apart(plan: Plan, routine: Routine, unit: MatrixUnit) -> set[Block]:
+    """Nothing makes a warp that skips matrix work in a loop wait for the other before its next turn."""
+    apart = divergent_blocks(plan, routine, unit.needs_whole_wave)
+    working = [block for block in apart if any(i.opcode in _MATRIX_WORK for i in block.instructions)]
+    return apart | closure(working, lambda block: block.successors) & Graph(routine.blocks).leading_to(
+        working
+    )
+
+
 class FastAmdgpuTarget(HardwareAddressTarget, AmdgpuTarget):
     for_speed = True
     flat = False
@@ -49,7 +59,7 @@ class FastAmdgpuTarget(HardwareAddressTarget, AmdgpuTarget):
         for routine in plan.routines.values():
             simplify_rounding_down(routine)
             if any(map(is_product, routine.instructions)) and (unit := unit_for(plan, routine, arch)):
-                apart = divergent_blocks(plan, routine, unit.needs_whole_wave) if unit.ignores_exec else set()
+                apart = _run_apart(plan, routine, unit) if unit.ignores_exec else set()
                 Rewriter(routine, unit, self._writer, apart).run()
                 self.block_multiple = WAVE_SIZES[arch] if unit.needs_whole_wave else self.block_multiple
         super().__init__(plan, arch)
