@@ -16,10 +16,10 @@ demo: .venv/installed
 	$(BIN)/zluda-trace replay traces/demo.db --backend cpu
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -n auto --dist worksteal -m "not slow" $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -n auto --dist worksteal -m "not slow and not intel" $(PYTEST_ARGS)
 
 test-slow: .venv/installed-dev
-	$(BIN)/python -m pytest -n auto --dist worksteal -m slow $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -n auto --dist worksteal -m "slow or intel" $(PYTEST_ARGS)
 
 # The lowest version of each dependency that pyproject.toml allows, and the tests that between them use every one.
 OLDEST_TESTS := tests/tui/test_viewer_buffers.py tests/tui/test_command_line.py tests/tracer/images tests/tracer/format \

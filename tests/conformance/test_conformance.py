@@ -18,7 +18,7 @@ DEVICES = [
     pytest.param(DeviceChoice("cuda"), id="cuda", marks=pytest.mark.cuda),
     pytest.param(DeviceChoice("cuda", translate=True), id="nvptx", marks=pytest.mark.cuda),
     pytest.param(DeviceChoice("hip"), id="hip", marks=pytest.mark.hip),
-    pytest.param(DeviceChoice("intel"), id="intel", marks=[pytest.mark.intel, pytest.mark.slow]),
+    pytest.param(DeviceChoice("intel"), id="intel", marks=pytest.mark.intel),
 ]
 
 
@@ -52,6 +52,11 @@ SAMPLES = {
     forms.MODELLED: ["cvt*", "*matrix*", "*mxf4.*"],
 }
 """Of the families that take long to compile, and so run whole only with the slow tests."""
+SAMPLES_ON_INTEL = {
+    "warpgroup": SAMPLES["warpgroup"],
+    "asynchronous": ["*tile* swizzle 3", "*im2col* with steps", "cp.reduce*add* f16", "*to the other block"],
+}
+"""Intel's runtime takes two minutes to compile each of these families: `check --backend intel` runs all."""
 
 
 @pytest.mark.parametrize("family", SAMPLES)
@@ -67,9 +72,11 @@ def test_a_sample_of_each_slow_family_matches(cpu, family):
 def test_every_form_gives_what_the_hardware_gave(choice, family):
     if family == forms.MODELLED and choice.backend == "cuda" and not choice.translate:
         pytest.skip("a card may round these otherwise than the model does: record them on it")
+    globs = SAMPLES_ON_INTEL.get(family, ["*"]) if choice.backend == "intel" else ["*"]
+    assert all(named(family, glob) for glob in globs)
     device = open_device(choice)
     try:
-        assert failures(device, family, forms.family(family)) == []
+        assert failures(device, family, named(family, *globs)) == []
     finally:
         device.close()
 

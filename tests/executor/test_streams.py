@@ -16,6 +16,7 @@ def threads_under(pid):
     return len(tasks) + sum(map(threads_under, children))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("obstacle", ["callbacks", "values", "kernels"])
 def test_ten_thousand_streams_that_wait_starve_no_other(build, obstacle):
     """With `kernels`, a hundred streams spin and the rest wait for an event."""

@@ -17,6 +17,8 @@ from zluda_trace.common.ptx.architecture import Architecture
 from zluda_trace.executor.serve.build import build_stubs
 from zluda_trace.tracer.images.architecture import Targets, best_capability
 
+pytestmark = pytest.mark.slow
+
 SOURCE = Path(__file__).with_name("picking.cu")
 NEW = ("-gencode=arch=compute_90,code=sm_90", "-gencode=arch=compute_120,code=compute_120")
 """As conda-forge builds PyTorch."""

@@ -12,6 +12,8 @@ from zluda_trace.replay import api
 from zluda_trace.tracer.format import records as r
 from zluda_trace.tracer.format.reader import Trace
 
+pytestmark = pytest.mark.slow
+
 SOURCE = Path(__file__).with_name("structures.cu")
 KERNELS = re.findall(r"^KERNEL\((\w+)", SOURCE.read_text(), re.MULTILINE)
 CHANGES = pytest.mark.parametrize(

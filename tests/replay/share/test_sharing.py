@@ -14,6 +14,8 @@ from zluda_trace.tracer.format.reader import Trace
 from zluda_trace.translate.device import Launch, Program
 from zluda_trace.translate.devices import DeviceChoice, open_device
 
+pytestmark = pytest.mark.slow
+
 FAULT = "mix", "shr.s32", "shr.u32"
 
 

@@ -10,6 +10,8 @@ import pytest
 from tests.tracer.recorder.test_capture import after_adding, contents, launches
 from zluda_trace.tracer.format import records as r
 
+pytestmark = pytest.mark.slow
+
 BALLAST = f"alloc={160 << 20}"
 """More than is cheap to scan around every launch."""
 
