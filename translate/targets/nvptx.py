@@ -131,6 +131,10 @@ class NvptxTarget(HardwareAddressTarget):
     def points_to(self, space: str, pointer: Value) -> Value:
         return self._call(f"isspacep.{space}", "i1", pointer)
 
+    def qualifiers(self, access: Access) -> tuple[str, str]:
+        """LLVM makes `.mmio` of what is both atomic and volatile, and a wait on that has hung an H100."""
+        return ("volatile", "") if access.order == "volatile" else ("atomic", super().qualifiers(access)[1])
+
     def update(self, pointer: Value, access: Access, update: Update) -> Value:
         """LLVM leaves the ordering off most atomic instructions, so fences give it."""
         if access.order in ("release", "acq_rel"):

@@ -139,21 +139,26 @@ class ScalarTarget(Target):
 
     def load_words(self, access: Access, pointer: Value) -> list[Value]:
         return [
-            self.b.emit(word, 1, f"load atomic volatile {word}, {at} {how}")
-            for word, at, how in self._words(access, pointer)
+            self.b.emit(word, 1, f"load {kind} {word}, {at} {how}")
+            for kind, word, at, how in self._words(access, pointer)
         ]
 
     def store_words(self, access: Access, pointer: Value, values: Sequence[Value]) -> None:
         parts = regroup(values, min(access.size * 8, 64))
-        for part, (_, at, how) in zip(parts, self._words(access, pointer), strict=True):
-            self.b.do(f"store atomic volatile {part}, {at} {how}")
+        for part, (kind, _, at, how) in zip(parts, self._words(access, pointer), strict=True):
+            self.b.do(f"store {kind} {part}, {at} {how}")
 
-    def _words(self, access: Access, pointer: Value) -> list[tuple[str, Value, str]]:
-        """An ordered access in pieces of 64 bits at most: the type, pointer and ordering of each."""
+    def _words(self, access: Access, pointer: Value) -> list[tuple[str, str, Value, str]]:
+        """An ordered access in pieces of 64 bits at most: the kind, type, pointer and ordering of each."""
         size = min(access.size, 8)
+        kind, order = self.qualifiers(access)
+        how = f"{order}, align {size}"
+        return [(kind, f"i{size * 8}", self.advance(pointer, n), how) for n in range(0, access.size, size)]
+
+    def qualifiers(self, access: Access) -> tuple[str, str]:
+        """What an ordered `load` or `store` has before its operands, and after them."""
         scope = "sys" if access.order == "volatile" else access.scope
-        how = f"{self.sync_scope(scope)} {ordering(access)}, align {size}"
-        return [(f"i{size * 8}", self.advance(pointer, n), how) for n in range(0, access.size, size)]
+        return "atomic volatile", f"{self.sync_scope(scope)} {ordering(access)}"
 
     def advance(self, pointer: Value, offset: int) -> Value:
         return (

@@ -69,6 +69,15 @@ def test_nvidias_assembler_takes_all_that_the_nvptx_target_writes(nvcc, kernels_
     assert len(list(tmp_path.glob("*.cubin"))) == len(module.kernels)
 
 
+@pytest.mark.parametrize("exact", [True, False])
+@pytest.mark.parametrize("access", ["volatile.global.u8", "relaxed.sys.global.u32", "relaxed.gpu.global.u32"])
+def test_a_polled_word_keeps_its_kind_of_access_through_nvptx(access, exact):
+    body = f"ld.param.u64 %a, [p]; ld.{access} %r, [%a]; st.{access} [%a+8], %r;"
+    text = f"{HEAD}.entry k(.param .u64 p) {{ .reg .b64 %a; .reg .b32 %r; {body} ret; }}"
+    code = compile_kernel(Source(text).module, "k", "sm_90", exact=exact).code.decode()
+    assert re.findall(r"(?:ld|st)\.(\S+)\.global", code) == 2 * [access.partition(".global")[0]]
+
+
 def test_a_bad_kernel_costs_only_itself(compile_, nvcc, tmp_path):
     (tmp_path / "two.ptx").write_text(HEAD + GOOD + BAD)
     status, report = compile_(tmp_path / "two.ptx", "sm_80")
