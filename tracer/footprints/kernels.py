@@ -37,6 +37,7 @@ class KernelFootprint:
         if kernel.module.address_size != 64 or "blocksareclusters" in kernel.signature.directives:
             raise Unbounded
         self._slice = Slice(kernel)
+        self._required_block = kernel.signature.directives.get("reqntid")
         self._fields = {
             source
             for block in self._slice.blocks
@@ -53,6 +54,8 @@ class KernelFootprint:
     def ranges(self, arguments: bytes, shape: tuple[int, ...]) -> Ranges | None:
         if len(arguments) < len(self.mask):
             return None
+        if self._required_block and shape[3:] != (*self._required_block, 1, 1)[:3]:
+            return None  # it fails, or the driver chooses the block
         fixed: dict[Source, Interval] = {"%%laneid": (0, 31)}
         for name, sizes in (("ctaid", shape[:3]), ("tid", shape[3:])):
             for axis, size in zip("xyz", sizes, strict=True):

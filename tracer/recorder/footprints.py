@@ -36,5 +36,7 @@ class Footprints:
             return ProductFootprint(function) if function and ProductFootprint.suits(function) else None
         with suppress(Unbounded, PtxError):
             if kernel := self._modules.ptx_that_ran(id):
-                return KernelFootprint(kernel)
+                # The driver may put an overaligned parameter elsewhere than the PTX does.
+                declared = [[param.offset, param.size] for param in kernel.signature.params]
+                return KernelFootprint(kernel) if declared == self._modules.kernels[id].params else None
         return None

@@ -4,6 +4,7 @@ import random
 import struct
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,9 @@ from zluda_trace.tracer.footprints.intervals import OPERATIONS, OPPOSITES, TYPES
 from zluda_trace.tracer.footprints.kernels import KernelFootprint
 from zluda_trace.tracer.footprints.libraries import ProductFootprint
 from zluda_trace.tracer.footprints.slices import Unbounded
+from zluda_trace.tracer.format.records import Kernel
+from zluda_trace.tracer.recorder.footprints import Footprints
+from zluda_trace.tracer.recorder.protocol import Answer
 from zluda_trace.translate.device import Launch, Program
 from zluda_trace.translate.devices import DeviceChoice, open_device
 
@@ -69,6 +73,38 @@ def test_an_address_that_memory_decides_has_no_bound(module, name):
 
 def test_the_mask_has_what_matters(module):
     assert KernelFootprint(module.kernels["guarded"]).mask == b"\xff" * 12 + bytes(4)
+
+
+def storing(parameters, directives=""):
+    """A kernel whose threads each store a byte through its parameter `out`."""
+    return ptx.index(
+        f""".version 8.0 .target sm_90 .address_size 64
+        .entry k({parameters}) {directives} {{
+            .reg .b32 %t; .reg .b64 %a, %b;
+            ld.param.u64 %a, [out]; mov.u32 %t, %tid.x; cvt.u64.u32 %b, %t; add.u64 %a, %a, %b;
+            st.global.u8 [%a], 1; ret;
+        }}"""
+    ).kernels["k"]
+
+
+@pytest.mark.parametrize(
+    ("offset", "answer"),
+    [
+        (64, Answer([True, 1], struct.pack("<QQ64x", 1 << 40, 64) + b"\xff" * 8 + bytes(56))),
+        (112, Answer()),
+    ],
+)
+def test_there_is_none_if_the_driver_has_moved_an_overaligned_parameter(offset, answer):
+    kernel = storing(".param .u32 count, .param .align 64 .b8 out[64]")
+    row = Kernel(1, 1, "k", None, [[0, 4], [offset, 64]])
+    footprints = Footprints(SimpleNamespace(ptx_that_ran=lambda _: kernel, kernels={1: row}), {})
+    assert footprints.answer(bytes(offset) + struct.pack("<Q56x", 1 << 40), False, 1, GRID + BLOCK) == answer
+
+
+@pytest.mark.parametrize(("threads", "ranges"), [(128, [(1 << 40, 128)]), (1, None)])
+def test_there_is_none_if_the_block_is_left_to_the_driver(threads, ranges):
+    footprint = KernelFootprint(storing(".param .u64 out", ".reqntid 128"))
+    assert footprint.ranges(struct.pack("<Q", 1 << 40), (*GRID, threads, 1, 1)) == ranges
 
 
 def reference(name, signed, a, b):
