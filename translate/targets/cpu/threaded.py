@@ -201,8 +201,8 @@ def _form(operand: ptx.Operand | None, numbers: dict[str, int]) -> Hashable:
 
 def _kind(value: Value) -> Hashable:
     if isinstance(value, Affine) and not value.shape.uniform:
-        shape = value.shape
-        return value.llvm_type, shape.offsets, shape.wrap, shape.rows, value.headroom is None
+        shape, room = value.shape, value.headroom
+        return value.llvm_type, shape.offsets, shape.wrap, shape.rows, None if room is None else room.lanes
     return value.llvm_type, isinstance(value, Stored)
 
 

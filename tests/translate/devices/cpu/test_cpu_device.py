@@ -116,6 +116,18 @@ def test_every_pattern_moves_its_own_bytes_and_reports_their_pages(any_level, el
     assert pages == np.unique(np.flatnonzero(expected) >> 12).tolist()
 
 
+def test_an_index_that_wraps_in_a_warp_of_two_rows_is_the_same_after_a_branch(cpu):
+    body = """ld.param.u32 %r0, [start]; ld.param.u32 %r1, [width]; mov.u32 %r2, %tid.y;
+    mad.wide.u32 %mine, %t, 16, %out; mad.wide.u32 %mine, %r2, 256, %mine;
+    add.u32 %r0, %r0, %t; cvt.u64.u32 %rd0, %r0; mul.lo.u32 %r2, %r2, %r1; cvt.u64.u32 %rd1, %r2;
+    add.u64 %rd0, %rd0, %rd1; xor.b64 %rd2, %rd0, 1; setp.eq.u32 %p0, %r1, 0; @%p0 bra END;
+    xor.b64 %rd3, %rd0, 1; st.global.v2.u64 [%mine], {%rd2, %rd3}; END: ret;"""
+    loaded, out = Loaded(cpu, kernel(body, ", .param .u32 start, .param .u32 width")), np.zeros((32, 2), "u8")
+    for start in (5, 0xFFFFFFF8):
+        loaded("k", 1, (16, 2), out, start, 100)
+        assert out.tolist() == [[(start + x) % 2**32 + y * 100 ^ 1] * 2 for y in range(2) for x in range(16)]
+
+
 def test_another_schedule_shows_a_race(cpu):
     ticket = (
         "atom.global.add.u32 %r1, [%out+256], 1; st.global.u32 [%mine], %r1; st.global.u32 [%out+260], %t;"
