@@ -31,7 +31,7 @@ def simplify_rounding_down(routine: Routine) -> None:
 
     def fits(fma: ptx.Instruction) -> bool:
         _, x, factor, addend = fma.operands
-        saturates = (made := maker(x)) and "sat" in made.modifiers and made.modifiers[-1] == "f32"
+        saturates = (made := maker(x)) and "sat" in made.modifiers and _types(made) == {"f32"}
         return bool(saturates) and 1 <= constant(factor) <= constant(addend) / 2 < 2**100
 
     for block in routine.blocks:
@@ -40,6 +40,10 @@ def simplify_rounding_down(routine: Routine) -> None:
             for i in block.instructions
             for each in (_expanded(i) if i.name in _NAMES and fits(i) else [i])
         ]
+
+
+def _types(instruction: ptx.Instruction) -> set[str]:
+    return {modifier for modifier in instruction.modifiers if modifier in ptx.TYPE_BITS}
 
 
 def _expanded(fma: ptx.Instruction) -> list[ptx.Instruction]:

@@ -17,7 +17,7 @@ from tests.translate.gpu.test_devices import Bench
 from tests.translate.gpu.waves import on_the_host
 from zluda_trace.translate.devices import DeviceChoice, open_device
 from zluda_trace.translate.targets.amdgpu import target
-from zluda_trace.translate.targets.gpu_compiler import Source, compile_kernel
+from zluda_trace.translate.targets.gpu_compiler import Source, compile_kernel, make_target
 
 SIDE, DEPTH = 32, 64
 FAMILIES = ("gfx1100", "gfx1201", "gfx942")
@@ -195,3 +195,9 @@ def test_the_rounding_in_expf_is_exact_without_doubles(device):
         expected = 12582913 + np.floor(np.nan_to_num(x).clip(0, 1).astype(np.float64) * 252)
         assert bench.get(at, len(x), np.float32) == expected.tolist()
     assert "f64" not in assembly_of(text, "k", "gfx1100")
+
+
+def test_the_bits_of_a_saturated_integer_are_not_taken_for_a_fraction():
+    text = arithmetic(".reg .b32 %i; cvt.rzi.sat.s32.f32 %i, %x; fma.rm.f32 %y, %i, 0f437C0000, 0f4B400001;")
+    plan = make_target(Source(text).module, "k", "gfx1100", exact=False).plan
+    assert "fma.rm.f32" in [instruction.name for instruction in plan.routines["k"].instructions]
