@@ -50,6 +50,14 @@ CASES = {
     "a shuffle after a loop of each thread's own length": (loop(STORE, "%t") + SHUFFLE, NEVER),
     "atomics in a loop": (loop("atom.global.add.u32 %t, [%at], 1;"), NEVER),
     "an exit before a barrier": ("@%mine ret;" + loop("bar.sync 0;") + "bar.sync 0;", ON_INTEL),
+    "an exit of some threads, on a condition that all share": (
+        f"@%mine bra JOIN; {STORE} @%all ret; JOIN: bar.sync 0;",
+        ON_INTEL,
+    ),
+    "a store of some threads, on a condition that all share": (
+        f"@%mine bra JOIN; {STORE} @%all {STORE} JOIN: bar.sync 0;",
+        NEVER,
+    ),
     "a barrier in a loop of each thread's own length": (loop("bar.sync 0;", "%t"), ON_INTEL),
     "barriers on both sides": (arms("%mine", "bar.sync 0;", "bar.sync 0;"), ALWAYS),
     "calls to a barrier on both sides": (arms("%mine", "call meet;", "call meet;"), ALWAYS),

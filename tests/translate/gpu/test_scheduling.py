@@ -83,6 +83,14 @@ CASES = {
         IN_PART,
         lambda t: t - 1 if t % 2 else t + 101,
     ),
+    "two shuffles, of which each side picks one by a condition that all share": (
+        """and.b32 %y, %t, 1; setp.eq.u32 %p, %y, 0; setp.eq.u32 %q, %n, 0; @%p bra EVEN;
+        @%q bra A; bra B; EVEN: @%q bra B;
+        A: add.u32 %x, %t, 100; shfl.sync.bfly.b32 %x, %x, 1, 31, -1; bra JOIN;
+        B: shfl.sync.bfly.b32 %x, %t, 1, 31, -1; JOIN:""",
+        IN_PART,
+        lambda t: t - 1 if t % 2 else t + 101,
+    ),
     "a barrier on each of three sides": (
         f"""rem.u32 %y, %t, 3; setp.eq.u32 %p, %y, 0; @%p bra A; setp.eq.u32 %p, %y, 1; @%p bra B;
         {side(5)} bra JOIN; A: {side(2)} bra JOIN; B: {side(3)} JOIN: barrier.sync 0;""",

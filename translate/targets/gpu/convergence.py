@@ -137,12 +137,17 @@ class Convergence:
         returns = [] if routine.function.is_kernel else [b for b in routine.blocks if not b.successors]
         waited_for = graph.leading_to([*returns, *filter(sites.get, routine.blocks)])
         divergent = divergent_branches(self._plan, routine, graph, waited_for)
+        apart: set[Block] = set().union(*divergent.values())
+        nested = [block for block in routine.blocks if block.condition and block in apart]
         for kind in kinds:
             ahead = _NextSyncs(graph, sites, kind, returns)
-            for block in divergent:
+            needs_all = kind == BARRIER and self._whole_blocks
+            # Where only some threads are, even a condition that all share makes only some of them exit.
+            for block in [*divergent, *nested] if needs_all else divergent:
                 one, other = (ahead.along(block, successor) for successor in block.successors)
-                if one != other and ((one and other) or (kind == BARRIER and self._whole_blocks)):
-                    self.ambiguous.setdefault(kind, {})[block] = divergent[block]
+                sides = divergent.get(block, set())
+                if ahead.has_choice_in(one, sides) if one == other else (one and other) or needs_all:
+                    self.ambiguous.setdefault(kind, {})[block] = sides
                     self.reasons.add(f"threads may reach `{kind}` by different ways")
 
 
@@ -177,6 +182,10 @@ class _NextSyncs:
                     if (more := self.along(block, successor)) & ~self._places[block]:
                         self._places[block] |= more
                         changed = True
+
+    def has_choice_in(self, places: int, blocks: set[Block]) -> bool:
+        """Whether they are several, and one is in `blocks`. The sides of a branch may each pick another."""
+        return places.bit_count() > 1 and any(places & 12 << 2 * block.index for block in blocks)
 
     def along(self, block: Block, successor: Block) -> int:
         places, inside = self._places[successor], self._inside.get((block, successor), 0)
