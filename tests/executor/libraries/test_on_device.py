@@ -219,6 +219,17 @@ def test_our_kernels_do_the_epilogues_and_what_hipblas_declines(hip):
     )
 
 
+@pytest.mark.slow
+def test_a_gradient_may_replace_the_saved_input_of_gelu(hip):
+    """GELU's slope is a half at zero."""
+    a, d = (hip.placed(np.full((8, 8), value, F32, "F")) for value in (1, 0))
+    (one, zero), ones, saved = (HostValue.of(n, F32) for n in (1, 0)), matrix_of(a), matrix_of(d)
+    operands = one, ones, ones, zero, saved, saved
+    product = Product(8, 8, 8, 1, *operands, Precision(F32), activation="dgelu", auxiliary=saved)
+    hip.do(partial(hip.planner.multiply, product))
+    assert (d.read(hip.device) == 4).all()
+
+
 def test_hipfft_gets_the_transforms(hip):
     assert hip.left_to_the_host(TRANSFORMS) == []
 

@@ -114,6 +114,8 @@ class VendorLibraries(OwnKernels):
             return blas.multiply(p, to.lane)
         if not (isinstance(p.alpha, HostValue) and isinstance(p.beta, HostValue)) or _rounds_early(p, p.beta):
             return None
+        if p.auxiliary and p.auxiliary.address == p.d.address:  # The product would overwrite it unread.
+            return None
         one, parts = HostValue.of(1, p.alpha.dtype), []
         bare = replace(p, c=p.d, bias=None, activation=None, auxiliary=None)
         if p.bias or (p.c != p.d and p.beta.values):
