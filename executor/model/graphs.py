@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
+from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.model.context import NOTHING, Context, Operation, Stream
 from zluda_trace.executor.model.scheduler import Engine
 from zluda_trace.executor.status import require
@@ -83,11 +84,11 @@ class Graph:
 
     def clone(self) -> "Graph":
         clone = Graph(kept=list(self.kept), conditions=list(self.conditions))
-        for shared in self.kept:
-            shared.count += 1
         for node in self.nodes:
             operation = node.operation
             if isinstance(operation, ChildGraph):
+                if any(map(bodies_of, operation.graph.nodes)):
+                    raise Unsupported("a conditional node in a child graph is not implemented")
                 operation = ChildGraph(operation.graph.clone())
             elif isinstance(operation, Conditional):
                 operation = replace(operation, bodies=[body.clone() for body in operation.bodies])
@@ -97,6 +98,8 @@ class Graph:
             clone.copies[node].attributes = dict(node.attributes)
         for earlier, node in self.edges():
             clone.copies[node].after.append(clone.copies[earlier])
+        for shared in self.kept:
+            shared.count += 1
         return clone
 
     def ordered(self) -> list[Node]:

@@ -10,7 +10,7 @@ RECORDS_BYTES = 4096
 
 
 class SharedRecords:
-    """The first word counts them. Each has another, which holds its number until its stream gets there."""
+    """The first word counts them. Each takes turns at another, which holds the last number passed."""
 
     def __init__(self, page: memoryview, name: bytes) -> None:
         self._words = page.cast("Q")
@@ -22,7 +22,6 @@ class SharedRecords:
 
     def record(self) -> Operation:
         number = self._words[0] + 1
-        self._words[self._slot(number)] = number
         self._words[0] = number
         return _Pass(self, number)
 
@@ -30,12 +29,12 @@ class SharedRecords:
         return Passed(self, self._words[0])
 
     def is_passed(self, number: int) -> bool:
-        """If a later record has taken its word, that one answers for both."""
-        return not 0 < number <= self._words[self._slot(number)]
+        """Once a later record with the same word is passed, that one answers for both."""
+        return number <= self._words[self._slot(number)]
 
     def mark_passed(self, number: int) -> None:
-        if self._words[self._slot(number)] == number:
-            self._words[self._slot(number)] = 0
+        if not self.is_passed(number):
+            self._words[self._slot(number)] = number
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,8 +6,11 @@ import weakref
 
 import pytest
 
+from zluda_trace.executor.interface import Unsupported
 from zluda_trace.executor.live import Executor
 from zluda_trace.executor.model.addresses import ARENA_BYTES
+from zluda_trace.executor.model.graphs import IF, ChildGraph, Condition, Conditional, Executable, Graph
+from zluda_trace.executor.model.shared_events import RECORDS_BYTES, SharedRecords
 from zluda_trace.executor.registry import _entries, lookup, supported
 from zluda_trace.executor.runtime import forwarding
 from zluda_trace.tracer.api.call import Call
@@ -158,3 +161,24 @@ def test_destroyed_streams_are_not_kept_for_their_finished_tasks(device):
         thread.driver("cuStreamWriteValue32_v2", stream=handle, addr=word)
         thread.driver("cuStreamDestroy_v2", hStream=handle)
     assert len(streams) < 5
+
+
+def test_a_wait_for_a_shared_event_is_not_held_up_by_later_records():
+    """They may follow work that follows the wait."""
+    records = SharedRecords(memoryview(bytearray(RECORDS_BYTES)), b"")
+    assert records.last().is_ready(None)
+    record, wait = records.record(), records.last()
+    assert not wait.is_ready(None)
+    for _ in range(RECORDS_BYTES):
+        records.record()
+    assert not wait.is_ready(None)
+    record.run(None)
+    assert wait.is_ready(None) and not records.last().is_ready(None)
+
+
+def test_a_conditional_node_in_a_child_graph_is_refused_and_not_skipped():
+    outer, inner = Graph(), Graph()
+    outer.add(ChildGraph(inner), [])
+    inner.add(Conditional(Condition(0, 1), IF, [Graph()]), [])
+    with pytest.raises(Unsupported, match="conditional node in a child graph"):
+        Executable(outer, 0)
