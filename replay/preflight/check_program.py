@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from zluda_trace.common.progress import Progress
-from zluda_trace.common.system.host import core_count
+from zluda_trace.common.system.host import SYSTEM, core_count
 from zluda_trace.common.worker import WorkerLost, map_in_workers
 from zluda_trace.replay.errors import ReplayError
 from zluda_trace.replay.preflight.kernels import examine_module
@@ -51,8 +51,8 @@ def check_program(program: Program, device: DeviceInfo, progress: Progress) -> R
         for call in ("dlopen", "LoadLibrary"):
             if openers := [file.path.name for file in program.files if _imports_any(file, call)]:
                 report.unseen.append(f"any library that {', '.join(openers)} opens with {call}")
-    if isinstance(program.files[0].host, Pe):
-        report.notes.append("`run` cannot start a Windows program: this is about its kernels and its calls")
+    if isinstance(program.files[0].host, Pe) and SYSTEM != "Windows":
+        report.notes.append("`run` starts a Windows program only on Windows: this is about its code")
     return report
 
 
